@@ -1,0 +1,138 @@
+//! Starting the one dumper of a process, and ending it.
+
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use crate::config::{Action, Settings};
+use crate::dumper::Core;
+use crate::error::{Context, Error, Result};
+use crate::sys::fork::PerProcess;
+use crate::sys::sync::{Gate, Lock};
+use crate::sys::{self, signal};
+use crate::trigger::heartbeat::Heartbeats;
+use crate::trigger::{self, Stop};
+use crate::{Mode, logger, sample, text};
+
+/// How long shutdown waits for dumps and threads, and then for the logger.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+const LOG_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Process {
+    /// Held through a start or a shutdown.
+    changing: Gate,
+    running: Lock<Option<(Arc<Core>, Vec<Stop>)>>,
+}
+
+static PROCESS: PerProcess<Process> = PerProcess::new();
+
+fn longest_change() -> Instant {
+    Instant::now() + SHUTDOWN_PATIENCE + LOG_PATIENCE
+}
+
+pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<String>) -> Result<()> {
+    let process = PROCESS.get();
+    let _pass = process.changing.enter(longest_change()).ok_or(Error::AlreadyStarted)?;
+    if process.running.lock().is_some() {
+        return Err(Error::AlreadyStarted);
+    }
+    trigger::signals::catch(&core.settings)?;
+    let mut stops: Vec<Stop> = Vec::new();
+    if core.settings.enabled {
+        let heartbeats = heartbeats.clone();
+        stops.push(Box::new(move |deadline| heartbeats.stop(deadline)));
+        if let Err(error) = start_parts(core, warnings, &mut stops) {
+            end(core, stops);
+            return Err(error);
+        }
+    } else {
+        logger::info("sigdump is turned off (SIGDUMP_ENABLED); its signals are ignored");
+    }
+    *process.running.lock() = Some((Arc::clone(core), stops));
+    Ok(())
+}
+
+fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -> Result<()> {
+    static AT_EXIT: Once = Once::new();
+    logger::start().context("start a thread")?;
+    warnings.into_iter().for_each(logger::warn);
+    AT_EXIT.call_once(|| {
+        if !sys::at_exit(on_exit) {
+            logger::warn("a profile that runs at exit will be lost, as atexit failed");
+        }
+    });
+    if let Err(error) = core.store.probe().and_then(|()| core.store.roll(None)) {
+        logger::warn(format_args!("{error}; it is tried again at each dump"));
+    }
+    if let Err(error) = sample::alloc::start(core.settings.alloc_interval) {
+        logger::warn(format_args!("allocations are not sampled: {error}"));
+    }
+    stops.extend(trigger::watch::start(core)?);
+    stops.push(trigger::signals::start(core)?);
+    stops.extend(trigger::panic::start(core));
+    announce(&core.settings);
+    Ok(())
+}
+
+/// Tells an operator with only a shell all that they need.
+fn announce(settings: &Settings) {
+    let pid = std::process::id();
+    logger::info(format_args!(
+        "{} (pid {pid}) writes dumps to {}",
+        settings.service,
+        settings.store.directory.display()
+    ));
+    for (number, actions) in settings.signals.iter().filter(|(_, actions)| !actions.is_empty()) {
+        let effect = |action: &Action| match *action {
+            Action::Snapshot | Action::Stall => "writes a snapshot".to_owned(),
+            Action::Log => "logs the state and the memory figures".to_owned(),
+            Action::Memory => "logs the memory figures".to_owned(),
+            Action::Threads => "logs every thread's stack".to_owned(),
+            Action::Recent => "writes a profile of the recent past".to_owned(),
+            Action::Profile { mode, duration } => {
+                let (mode, duration) =
+                    (mode.unwrap_or(settings.mode), duration.unwrap_or(settings.duration()));
+                match sample::check(mode) {
+                    Err(error) => format!("would write a profile, but {error}"),
+                    Ok(()) if mode == Mode::Heap => "writes a heap profile".to_owned(),
+                    Ok(()) => format!("writes a {} {mode} profile", text::duration(duration)),
+                }
+            }
+        };
+        let effects: Vec<String> = actions.iter().map(effect).collect();
+        logger::info(format_args!(
+            "kill -{} {pid} {}",
+            signal::name(*number).trim_start_matches("SIG"),
+            effects.join(", then ")
+        ));
+    }
+}
+
+/// Ends the running dumper, if it is `only` or that is not given.
+pub(super) fn shutdown(only: Option<&Arc<Core>>) {
+    let process = PROCESS.get();
+    let _pass = process.changing.enter(longest_change());
+    let running = process.running.lock().take_if(|(core, _)| only.is_none_or(|only| Arc::ptr_eq(only, core)));
+    if let Some((core, stops)) = running {
+        end(&core, stops);
+    }
+}
+
+fn end(core: &Core, stops: Vec<Stop>) {
+    let deadline = Instant::now() + SHUTDOWN_PATIENCE;
+    core.begin_shutdown();
+    stops.into_iter().for_each(|stop| stop(deadline));
+    if !core.finish_shutdown(deadline) {
+        logger::warn(format_args!(
+            "shutting down with a dump unfinished after {}",
+            text::duration(SHUTDOWN_PATIENCE)
+        ));
+    }
+    sample::alloc::stop();
+    logger::stop(Instant::now() + LOG_PATIENCE);
+}
+
+extern "C" fn on_exit() {
+    // Nothing may unwind into libc, and the panic hook has reported it.
+    drop(std::panic::catch_unwind(|| shutdown(None)));
+}

@@ -1,0 +1,72 @@
+//! Profiles, thread stacks and state snapshots from a running service, on a signal.
+//!
+//! ```no_run
+//! fn main() -> Result<(), sigdump::Error> {
+//!     sigdump::init()?;
+//!     // The service runs. `kill -USR1 <pid>` writes a profile, `kill -USR2 <pid>` a snapshot.
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The [`Builder`] adds the service's own state to snapshots, and the [`Dumper`] does from code
+//! what the signals do:
+//!
+//! ```
+//! use std::sync::{Arc, Mutex};
+//! use std::time::Duration;
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let directory = tempfile::tempdir()?;
+//! let nodes = Arc::new(Mutex::new(vec!["a1", "a2"]));
+//! let dumper = sigdump::Dumper::builder()
+//!     .service("scheduler")
+//!     .root_dir(&directory)
+//!     .state("nodes", move || nodes.lock().unwrap().clone())
+//!     .start()?;
+//!
+//! let snapshot = dumper.snapshot()?;
+//! let profile = dumper.profile(sigdump::Mode::Cpu, Duration::from_millis(100))?.wait()?;
+//! assert!(snapshot.files[0].exists() && profile.files[0].exists());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Heap statistics and profiles need the [`Allocator`]. Log lines go to the `log` crate under the
+//! target `sigdump`, or to stderr where the host has no logger.
+
+// Much of what the native samplers share with the rest has no other user.
+#![cfg_attr(not(native), allow(dead_code, unused_imports))]
+
+#[cfg(not(unix))]
+compile_error!("sigdump needs Unix signals; make it a dependency under [target.'cfg(unix)'.dependencies]");
+
+mod api;
+mod config;
+mod dumper;
+mod error;
+mod format;
+mod logger;
+mod mode;
+mod profile;
+mod sample;
+mod snapshot;
+mod stack;
+mod store;
+mod sys;
+mod text;
+mod trigger;
+
+pub use api::{Builder, Dumper, RunningProfile};
+pub use error::Error;
+pub use format::Format;
+pub use mode::Mode;
+pub use sample::alloc::Allocator;
+pub use store::{Dump, Kind, Status};
+pub use trigger::heartbeat::Heartbeat;
+
+/// Starts the dumper with the defaults and the `SIGDUMP_` variables.
+///
+/// The handle may be dropped; the signals go on working.
+pub fn init() -> Result<Dumper, Error> {
+    Dumper::builder().start()
+}

@@ -1,0 +1,83 @@
+//! The wrapper around the host's allocator. Nothing here allocates, locks, logs or panics.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use super::{counters, hook};
+
+/// Wraps any allocator to give exact heap statistics, and the [`Heap`](crate::Mode::Heap) and
+/// [`Alloc`](crate::Mode::Alloc) profiles.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
+/// ```
+///
+/// It sees what Rust code allocates, not what C libraries take from `malloc`. Use one in a program,
+/// as its global allocator: all instances share their figures.
+#[derive(Debug, Default)]
+pub struct Allocator<A = System>(A);
+
+impl Allocator {
+    /// Wraps the system's allocator, which is Rust's default.
+    pub const fn system() -> Self {
+        Self(System)
+    }
+}
+
+impl<A> Allocator<A> {
+    /// Wraps another allocator, such as jemalloc or mimalloc.
+    pub const fn new(inner: A) -> Self {
+        Self(inner)
+    }
+}
+
+#[inline(always)]
+fn allocated(block: *mut u8, size: usize) -> *mut u8 {
+    if !block.is_null()
+        && let Some(counters) = counters::count_allocation(size)
+    {
+        hook::due(counters, block, size);
+    }
+    block
+}
+
+// SAFETY: every call goes to the inner allocator with its arguments unchanged, and its result
+// comes back unchanged. What happens around that neither allocates nor unwinds.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        allocated(unsafe { self.0.alloc(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        allocated(unsafe { self.0.alloc_zeroed(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        counters::count_free(layout.size());
+        // Before the block is freed: after that, another thread may be given the same address.
+        if hook::may_be_sampled(block) {
+            hook::forget(block);
+        }
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let sample = if hook::may_be_sampled(block) { hook::forget(block) } else { None };
+        // SAFETY: the caller keeps the same contract.
+        let moved = unsafe { self.0.realloc(block, layout, size) };
+        if !moved.is_null() {
+            counters::count_free(layout.size());
+        } else if let Some(sample) = sample {
+            hook::remember(block, sample);
+        }
+        allocated(moved, size)
+    }
+}

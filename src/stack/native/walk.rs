@@ -1,0 +1,130 @@
+//! Walking a stack by its unwind tables. All but the constructors is safe in a signal handler.
+
+use std::io;
+use std::sync::Arc;
+
+use framehop::{FrameAddress, MustNotAllocateDuringUnwind, UnwindRegsNative, Unwinder as _};
+
+use super::Modules;
+use crate::sys::native::Registers;
+use crate::sys::native::memory::{OwnStack, Pages};
+
+const MAX_FRAMES: usize = 1024;
+/// The room that a walk needs: its frames and [`CUT`].
+pub(crate) const MAX_WORDS: usize = MAX_FRAMES + 1;
+/// Ends a stack that does not reach its thread's root.
+pub(crate) const CUT: u64 = u64::MAX;
+
+/// A cold unwind takes 17 KB, and 57 KB in a debug build. In the allocator hook the host's signal
+/// handlers may run here too. Untouched pages cost nothing.
+const SIDE_STACK_BYTES: usize = 512 << 10;
+
+pub(super) type Cache = framehop::CacheNative<MustNotAllocateDuringUnwind>;
+
+/// One frame, and the registers in it.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub(super) address: FrameAddress,
+    pub(super) registers: UnwindRegsNative,
+}
+
+impl Cursor {
+    pub(super) fn new(at: Registers) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        let registers = UnwindRegsNative::new(at.pc, at.sp, at.fp);
+        // User addresses have 48 bits; above them may be a pointer's signature.
+        #[cfg(target_arch = "aarch64")]
+        let registers = UnwindRegsNative::new_with_ptr_auth_mask(
+            framehop::aarch64::PtrAuthMask(u64::MAX >> 16),
+            at.lr,
+            at.sp,
+            at.fp,
+        );
+        Self { address: FrameAddress::InstructionPointer(at.pc), registers }
+    }
+}
+
+/// Why a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum End {
+    Root,
+    /// There was no room for more frames.
+    Full,
+    /// The code is in no module with unwind tables. Guessing at frame pointers there could skip
+    /// frames unnoticed.
+    Unknown,
+    /// The last frame could not be unwound; the cursor is still on it.
+    Stuck,
+}
+
+/// Writes addresses to `out`, the innermost first, and returns how many.
+pub(super) fn walk(
+    modules: &Modules,
+    cache: &mut Cache,
+    cursor: &mut Cursor,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+    out: &mut [u64],
+) -> (usize, End) {
+    let mut read = |address: u64| read(address).ok_or(());
+    let mut known = 0..0;
+    for (index, slot) in out.iter_mut().enumerate() {
+        *slot = cursor.address.address_for_lookup();
+        if !known.contains(slot) {
+            match modules.find(*slot).filter(|loaded| loaded.has_tables()) {
+                Some(loaded) => known = loaded.code.clone(),
+                None => return (index + 1, End::Unknown),
+            }
+        }
+        match modules.unwinder.unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read) {
+            Ok(caller) => match caller.and_then(FrameAddress::from_return_address) {
+                Some(caller) => cursor.address = caller,
+                None => return (index + 1, End::Root),
+            },
+            Err(_) => return (index + 1, End::Stuck),
+        }
+    }
+    (out.len(), End::Full)
+}
+
+/// Walks the stack of the thread that calls it, on a side stack, with everything made beforehand.
+pub(crate) struct OwnWalker {
+    side_stack: Pages,
+    cache: Cache,
+    pub(crate) modules: Arc<Modules>,
+}
+
+impl OwnWalker {
+    pub(crate) fn new(modules: &Arc<Modules>) -> io::Result<Self> {
+        Ok(Self {
+            side_stack: Pages::new(SIDE_STACK_BYTES)?,
+            cache: Cache::new_in(),
+            modules: Arc::clone(modules),
+        })
+    }
+
+    /// Returns the stack, which ends in [`CUT`] unless it is whole. `from` must describe a frame
+    /// of this thread that is still live.
+    pub(crate) fn walk<'a>(&mut self, from: Registers, out: &'a mut [u64; MAX_WORDS]) -> &'a [u64] {
+        let (modules, cache) = (&*self.modules, &mut self.cache);
+        let (mut length, end) = self.side_stack.run_on(|| {
+            let mut stack = OwnStack::above(from.sp);
+            walk(
+                modules,
+                cache,
+                &mut Cursor::new(from),
+                &mut |address| stack.read(address),
+                &mut out[..MAX_FRAMES],
+            )
+        });
+        if let Some(slot) = out.get_mut(length).filter(|_| end != End::Root) {
+            *slot = CUT;
+            length += 1;
+        }
+        out.get(..length).unwrap_or_default()
+    }
+
+    /// Whether the walk that gave `stack` ended in code that is in no known module.
+    pub(crate) fn met_unknown_code(&self, stack: &[u64]) -> bool {
+        matches!(stack, [.., last, CUT] if self.modules.find(*last).is_none())
+    }
+}

@@ -1,0 +1,198 @@
+//! Reading the history from a directory, and rolling it.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::{Dump, Kind, META_EXTENSION, Meta, Name, Status, Store, draft};
+use crate::Format;
+use crate::error::{Context, Result};
+
+/// Failed profiles are counted apart, so that they never push out a good one.
+const MAX_FAILED: usize = 3;
+const MAX_META_BYTES: u64 = 1 << 20;
+/// How far another machine's clock may be ahead before its dumps count as being from the future.
+const CLOCK_SLACK: Duration = Duration::from_secs(5);
+
+/// The files of one dump.
+struct Entry {
+    name: Name,
+    files: Vec<PathBuf>,
+    meta: Option<PathBuf>,
+    bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+/// The dumps in `directory`, of one service or of all, newest first; and the drafts.
+fn scan(directory: &Path, service: Option<&str>) -> io::Result<(Vec<Entry>, Vec<PathBuf>)> {
+    let mut entries: HashMap<Name, Entry> = HashMap::new();
+    let mut drafts = Vec::new();
+    for file in fs::read_dir(directory)? {
+        let file = file?;
+        let Ok(file_name) = file.file_name().into_string() else { continue };
+        if service.is_some_and(|service| !file_name.contains(service)) {
+            continue;
+        }
+        let of_draft = draft::final_name(&file_name);
+        let Some((name, extension)) = Name::parse(of_draft.unwrap_or(&file_name)) else { continue };
+        // Links and directories are not ours, whatever they are called.
+        let Some(found) = file.metadata().ok().filter(fs::Metadata::is_file) else { continue };
+        if service.is_some_and(|service| service != name.service) {
+            continue;
+        }
+        if of_draft.is_some() {
+            drafts.push(file.path());
+            continue;
+        }
+        let entry = entries.entry(name.clone()).or_insert(Entry {
+            name,
+            files: Vec::new(),
+            meta: None,
+            bytes: 0,
+            modified: None,
+        });
+        entry.bytes += found.len();
+        entry.modified = entry.modified.max(found.modified().ok());
+        if extension == META_EXTENSION {
+            entry.meta = Some(file.path());
+        } else {
+            entry.files.push(file.path());
+        }
+    }
+    // After the clock is set back, what seems to be from the future is in truth the oldest.
+    let horizon = SystemTime::now() + CLOCK_SLACK;
+    let mut entries: Vec<Entry> = entries.into_values().collect();
+    entries
+        .sort_unstable_by_key(|entry| Reverse((entry.name.time <= horizon, entry.name.time, entry.name.pid)));
+    Ok((entries, drafts))
+}
+
+/// The dumps in `directory`, of one service or of all, newest first.
+pub(crate) fn list(directory: &Path, service: Option<&str>) -> io::Result<Vec<Dump>> {
+    Ok(scan(directory, service)?.0.iter().map(Entry::read).collect())
+}
+
+impl Entry {
+    fn read(&self) -> Dump {
+        let mut files = self.files.clone();
+        files.sort_by_key(|file| {
+            Format::ALL.iter().position(|format| file.to_string_lossy().ends_with(format.extension()))
+        });
+        let Some(meta) = &self.meta else {
+            let trigger =
+                files.first().filter(|_| self.name.mode.is_none()).and_then(|file| snapshot_trigger(file));
+            return Dump { trigger, finished: self.modified, ..Dump::named(&self.name, files) };
+        };
+        match read_meta(meta) {
+            Ok(meta) => {
+                // It may have finished since the directory was read.
+                let named = |format: &Format| {
+                    Some(self.name.file(format.extension())).filter(|file| meta.files.contains(file))
+                };
+                if files.len() < meta.files.len() {
+                    let directory = self.meta.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+                    let paths = Format::ALL.iter().filter_map(named).map(|file| directory.join(file));
+                    files = paths
+                        .filter(|path| path.symlink_metadata().is_ok_and(|found| found.is_file()))
+                        .collect();
+                }
+                meta.into_dump(&self.name, files)
+            }
+            Err(error) => Dump {
+                status: if files.is_empty() { Status::Failed } else { Status::Finished },
+                message: Some(format!("its .meta.json cannot be read: {error}")),
+                ..Dump::named(&self.name, files)
+            },
+        }
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        self.files.iter().chain(&self.meta).try_for_each(|file| match fs::remove_file(file) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        })
+    }
+}
+
+fn read_meta(path: &Path) -> io::Result<Meta> {
+    loop {
+        let file = draft::open(path)?;
+        let mut meta: Meta = serde_json::from_reader(BufReader::new((&file).take(MAX_META_BYTES)))?;
+        if meta.status == Status::Running && draft::is_abandoned(&file) {
+            // Its writer lets go of it only after putting the final one in its place.
+            if file.metadata()?.ino() != path.symlink_metadata()?.ino() {
+                continue;
+            }
+            meta.status = Status::Failed;
+            meta.message = Some("the process ended before the profile was written".to_owned());
+        }
+        return Ok(meta);
+    }
+}
+
+/// A snapshot begins with its plain fields, a line each, so its state need not be read.
+fn snapshot_trigger(path: &Path) -> Option<String> {
+    let mut lines = BufReader::new(draft::open(path).ok()?.take(8192)).lines().map_while(io::Result::ok);
+    lines.find_map(|line| {
+        serde_json::from_str(line.strip_prefix("  \"trigger\":")?.trim_end_matches(',')).ok()
+    })
+}
+
+impl Store {
+    /// This service's dumps, newest first.
+    pub(crate) fn history(&self) -> Result<Vec<Dump>> {
+        match self.check_ownership().and_then(|()| list(&self.policy.directory, Some(&self.service))) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            listed => listed.context(format_args!("read {}", self.policy.directory.display())),
+        }
+    }
+
+    /// Removes leftovers, and the dumps that are past the limits. `newest` always stays.
+    pub(crate) fn roll(&self, newest: Option<&Name>) -> Result<()> {
+        let failed = || format!("remove old dumps from {}", self.policy.directory.display());
+        self.check_ownership().context(failed())?;
+        let (mut entries, drafts) = scan(&self.policy.directory, Some(&self.service)).context(failed())?;
+        for path in drafts {
+            if let Some(_held) = draft::open(&path).ok().filter(draft::is_abandoned) {
+                // Whoever else is rolling may have been quicker.
+                drop(fs::remove_file(&path));
+            }
+        }
+        let Some(newest) = newest else { return Ok(()) };
+        entries.sort_by_key(|entry| entry.name != *newest);
+        let mut places: HashMap<(Kind, Status), usize> = HashMap::new();
+        let (mut bytes, mut others) = (0, Vec::new());
+        for entry in &entries {
+            let (kind, status) = if entry.meta.is_some() {
+                (Kind::Profile, entry.read().status)
+            } else {
+                (if entry.name.mode.is_some() { Kind::Profile } else { Kind::Snapshot }, Status::Finished)
+            };
+            let place = places.entry((kind, status)).or_default();
+            *place += 1;
+            let limit = if status == Status::Failed {
+                MAX_FAILED.min(self.policy.history_size)
+            } else {
+                self.policy.history_size
+            };
+            if status == Status::Running || *place == 1 && status == Status::Finished || entry.name == *newest
+            {
+                bytes += entry.bytes;
+            } else {
+                others.push((entry, *place <= limit));
+            }
+        }
+        let mut outcome = Ok(());
+        for (entry, within_count) in others {
+            bytes += if within_count { entry.bytes } else { 0 };
+            if !within_count || bytes > self.policy.history_bytes {
+                outcome = outcome.and(entry.remove());
+            }
+        }
+        outcome.context(failed())
+    }
+}

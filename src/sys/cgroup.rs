@@ -1,0 +1,187 @@
+//! The memory figures and CPU quota of this process's control group, v1 or v2.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::process::read_text;
+
+/// v1 shows "no limit" as a number near 2^63.
+const UNLIMITED: u64 = 1 << 62;
+
+/// Figures for the whole group, which may hold other processes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Memory {
+    pub(crate) version: u8,
+    pub(crate) usage_bytes: u64,
+    /// The lowest limit of the group and its ancestors.
+    pub(crate) limit_bytes: Option<u64>,
+    pub(crate) peak_bytes: Option<u64>,
+    pub(crate) anon_bytes: Option<u64>,
+    pub(crate) file_bytes: Option<u64>,
+    pub(crate) oom_kills: Option<u64>,
+    /// The least room under any limit, counting idle page cache as room.
+    pub(crate) headroom: Option<u64>,
+}
+
+pub(crate) fn memory() -> Option<Memory> {
+    Group::ours("memory")?.memory()
+}
+
+/// The group's CPU quota, in cores.
+pub(crate) fn cpu_quota() -> Option<f64> {
+    Group::ours("cpu")?.cpu_quota()
+}
+
+struct Group {
+    v1: bool,
+    mount: PathBuf,
+    directory: PathBuf,
+}
+
+impl Group {
+    fn ours(controller: &str) -> Option<Self> {
+        Self::find(
+            controller,
+            &read_text("/proc/self/cgroup").ok()?,
+            &read_text("/proc/self/mountinfo").ok()?,
+        )
+    }
+
+    /// On a hybrid system a controller that has a v1 line is on v1.
+    fn find(controller: &str, memberships: &str, mounts: &str) -> Option<Self> {
+        let lists = |list: &str| list.split(',').any(|name| name == controller);
+        let lines = || memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let (controllers, path) =
+            lines().find(|line| lists(line.0)).or_else(|| lines().find(|line| line.0.is_empty()))?;
+        let v1 = !controllers.is_empty();
+        mounts.lines().find_map(|line| {
+            let (place, source) = line.split_once(" - ")?;
+            let (mut place, mut source) = (place.split(' '), source.split(' '));
+            let fits = match source.next()? {
+                "cgroup" => v1 && lists(source.nth(1)?),
+                kind => !v1 && kind == "cgroup2",
+            };
+            let unescape = |field: &str| PathBuf::from(field.replace("\\040", " ").replace("\\134", "\\"));
+            let (root, mount) = (unescape(place.nth(3)?), unescape(place.next()?));
+            let directory = mount.join(Path::new(path).strip_prefix(root).ok()?);
+            fits.then_some(Self { v1, mount, directory })
+        })
+    }
+
+    /// The group, then each ancestor that we can see.
+    fn levels(&self) -> impl Iterator<Item = &Path> {
+        self.directory.ancestors().take_while(|level| level.starts_with(&self.mount))
+    }
+
+    fn memory(&self) -> Option<Memory> {
+        let name = |v1: &'static str, v2: &'static str| if self.v1 { v1 } else { v2 };
+        let usage = |level: &Path| number(level, name("memory.usage_in_bytes", "memory.current"));
+        let own = self.directory.as_path();
+        let mut limits: Vec<(&Path, u64)> = self
+            .levels()
+            .filter_map(|level| Some((level, number(level, name("memory.limit_in_bytes", "memory.max"))?)))
+            .collect();
+        // v1 also tells of limits above the mount.
+        limits.extend(keyed(own, "memory.stat", "hierarchical_memory_limit").map(|limit| (own, limit)));
+        limits.retain(|(_, limit)| *limit < UNLIMITED);
+        let room = |&(level, limit): &(&Path, u64)| {
+            let idle = keyed(level, "memory.stat", name("total_inactive_file", "inactive_file")).unwrap_or(0);
+            Some(limit.saturating_sub(usage(level)?.saturating_sub(idle)))
+        };
+        Some(Memory {
+            version: if self.v1 { 1 } else { 2 },
+            usage_bytes: usage(own)?,
+            limit_bytes: limits.iter().map(|(_, limit)| *limit).min(),
+            peak_bytes: number(own, name("memory.max_usage_in_bytes", "memory.peak")),
+            anon_bytes: keyed(own, "memory.stat", name("total_rss", "anon")),
+            file_bytes: keyed(own, "memory.stat", name("total_cache", "file")),
+            oom_kills: keyed(own, name("memory.oom_control", "memory.events"), "oom_kill"),
+            headroom: limits.iter().filter_map(room).min(),
+        })
+    }
+
+    fn cpu_quota(&self) -> Option<f64> {
+        let quota = |level: &Path| {
+            let (quota, period): (u64, u64) = if self.v1 {
+                (number(level, "cpu.cfs_quota_us")?, number(level, "cpu.cfs_period_us")?)
+            } else {
+                let text = fs::read_to_string(level.join("cpu.max")).ok()?;
+                let (quota, period) = text.trim().split_once(' ')?;
+                (quota.parse().ok()?, period.parse().ok()?)
+            };
+            (period > 0).then(|| quota as f64 / period as f64)
+        };
+        self.levels().filter_map(quota).min_by(f64::total_cmp)
+    }
+}
+
+fn number(directory: &Path, file: &str) -> Option<u64> {
+    fs::read_to_string(directory.join(file)).ok()?.trim().parse().ok()
+}
+
+fn keyed(directory: &Path, file: &str, key: &str) -> Option<u64> {
+    let text = fs::read_to_string(directory.join(file)).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tree(files: &[(&str, &str)]) -> (tempfile::TempDir, String) {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let at = root.path().display();
+        let mounts = format!(
+            "40 36 0:36 /docker/x {at}/v1 rw shared:1 - cgroup cgroup rw,cpu,memory\n46 36 0:42 / {at}/v\\0402 rw - cgroup2 cgroup2 rw\n"
+        );
+        (root, mounts)
+    }
+
+    #[test]
+    fn v2_takes_the_lowest_limit_of_the_ancestors() {
+        let (_root, mounts) = tree(&[
+            ("v 2/pod/memory.max", "1000\n"),
+            ("v 2/pod/memory.current", "900\n"),
+            ("v 2/pod/memory.stat", "inactive_file 50\n"),
+            ("v 2/pod/cpu.max", "50000 100000\n"),
+            ("v 2/pod/app/cpu.max", "max 100000\n"),
+            ("v 2/pod/app/memory.max", "max\n"),
+            ("v 2/pod/app/memory.current", "400\n"),
+            ("v 2/pod/app/memory.stat", "anon_thp 1\nanon 300\nfile 100\n"),
+            ("v 2/pod/app/memory.events", "oom 3\noom_kill 2\n"),
+        ]);
+        let group = Group::find("memory", "0::/pod/app\n", &mounts).unwrap();
+        let expected = Memory {
+            version: 2,
+            usage_bytes: 400,
+            limit_bytes: Some(1000),
+            peak_bytes: None,
+            anon_bytes: Some(300),
+            file_bytes: Some(100),
+            oom_kills: Some(2),
+            headroom: Some(150),
+        };
+        assert_eq!(group.memory(), Some(expected));
+        assert_eq!(group.cpu_quota(), Some(0.5));
+    }
+
+    #[test]
+    fn hybrid_prefers_v1_and_unlimited_is_left_out() {
+        let (_root, mounts) = tree(&[
+            ("v1/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("v1/memory.usage_in_bytes", "700\n"),
+            ("v1/cpu.cfs_quota_us", "-1\n"),
+            ("v1/cpu.cfs_period_us", "100000\n"),
+            ("v 2/memory.current", "1\n"),
+        ]);
+        let group = Group::find("memory", "4:cpu,memory:/docker/x\n0::/\n", &mounts).unwrap();
+        assert_eq!(group.memory(), Some(Memory { version: 1, usage_bytes: 700, ..Memory::default() }));
+        assert_eq!(group.cpu_quota(), None);
+        assert!(Group::find("memory", "", &mounts).is_none());
+    }
+}

@@ -1,0 +1,75 @@
+//! The operating system, behind safe functions.
+#![allow(unsafe_code)]
+
+pub(crate) mod cgroup;
+pub(crate) mod fork;
+#[cfg(native)]
+pub(crate) mod native;
+pub(crate) mod process;
+pub(crate) mod signal;
+pub(crate) mod sync;
+pub(crate) mod thread;
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::time::Duration;
+
+/// Turns the `-1` of a failed call into its `errno`.
+pub(crate) fn check<T: PartialEq + From<i8>>(returned: T) -> io::Result<T> {
+    if returned == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(returned) }
+}
+
+/// The effective user id.
+pub(crate) fn uid() -> u32 {
+    // SAFETY: takes no arguments and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+pub(crate) fn hostname() -> Option<String> {
+    let mut name = [0_u8; 256];
+    // SAFETY: the call writes at most `name.len()` bytes to `name`.
+    check(unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) }).ok()?;
+    Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+}
+
+/// The bytes that an ordinary user can still write to the file system of `file`.
+pub(crate) fn free_space(file: &File) -> Option<u64> {
+    let mut figures = MaybeUninit::<libc::statvfs>::uninit();
+    // SAFETY: the descriptor is open, and the call fills `figures` when it succeeds.
+    let figures = unsafe {
+        check(libc::fstatvfs(file.as_raw_fd(), figures.as_mut_ptr())).ok()?;
+        figures.assume_init()
+    };
+    // The fields' widths differ between platforms. Some file systems report no size at all.
+    #[allow(clippy::useless_conversion)]
+    (figures.f_blocks > 0).then(|| u64::from(figures.f_bavail).saturating_mul(figures.f_frsize.into()))
+}
+
+/// Reads a clock. A thread's CPU clock fails once the thread is gone.
+pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
+    let mut time = MaybeUninit::<libc::timespec>::uninit();
+    // SAFETY: any clock id is allowed, and the call fills `time` when it succeeds.
+    let time = unsafe {
+        check(libc::clock_gettime(clock, time.as_mut_ptr())).ok()?;
+        time.assume_init()
+    };
+    Some(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec.try_into().ok()?))
+}
+
+/// Writes to stderr without std's lock, which a stuck host thread may hold, and which a `fork`
+/// would copy while we hold it.
+pub(crate) fn write_stderr(text: &str) {
+    // SAFETY: descriptor 2 is only written to, and `ManuallyDrop` keeps it from being closed.
+    let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
+    // There is nowhere left to report a broken stderr.
+    drop(stderr.write_all(text.as_bytes()));
+}
+
+/// Has `hook` called when the process exits normally. Returns whether it will be.
+pub(crate) fn at_exit(hook: extern "C" fn()) -> bool {
+    // SAFETY: `hook` is a safe function that lives as long as the program.
+    unsafe { libc::atexit(hook) == 0 }
+}

@@ -1,0 +1,148 @@
+//! The executable and the shared libraries, as the dynamic loader lists them.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ops::{ControlFlow, Deref, Range};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::slice;
+use std::sync::Arc;
+
+use crate::sys::fork;
+
+/// How many objects have ever been loaded and unloaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Changes {
+    pub(crate) loads: u64,
+    pub(crate) unloads: u64,
+}
+
+/// One loaded object. The loader's lock is held while this exists, so its memory stays mapped.
+pub(crate) struct Object<'a> {
+    /// Empty for the executable.
+    pub(crate) path: &'a Path,
+    /// What is added to an address in the file to get the address in memory.
+    pub(crate) bias: u64,
+    /// It was loaded with the program, and so is never unloaded.
+    pub(crate) permanent: bool,
+    pub(crate) changes: Changes,
+    headers: &'a [libc::Elf64_Phdr],
+}
+
+/// Bytes of an object that stay readable after it is unloaded.
+#[derive(Clone)]
+pub(crate) enum Bytes {
+    Mapped(&'static [u8]),
+    Copied(Arc<[u8]>),
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(bytes) => bytes,
+            Self::Copied(bytes) => bytes,
+        }
+    }
+}
+
+impl Object<'_> {
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &libc::Elf64_Phdr> {
+        self.headers.iter().filter(move |header| header.p_type == kind)
+    }
+
+    /// The span of the executable segments, in the file's addresses, and its offset in the file.
+    pub(crate) fn code(&self) -> Option<(Range<u64>, u64)> {
+        let code = || self.segments(libc::PT_LOAD).filter(|header| header.p_flags & libc::PF_X != 0);
+        let (first, last) = (code().next()?, code().last()?);
+        Some((first.p_vaddr..last.p_vaddr.checked_add(last.p_memsz)?, first.p_offset))
+    }
+
+    /// The bytes from a file's `address` to the end of its segment, if that is read-only.
+    pub(crate) fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        let read_only = |header: &&libc::Elf64_Phdr| header.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R;
+        let length = self.segments(libc::PT_LOAD).filter(read_only).find_map(|header| {
+            header.p_filesz.checked_sub(address.checked_sub(header.p_vaddr)?).filter(|length| *length > 0)
+        })?;
+        // SAFETY: the range lies in a loaded, read-only segment, which the loader's lock keeps mapped.
+        Some(unsafe { slice::from_raw_parts(self.bias.wrapping_add(address) as *const u8, length as usize) })
+    }
+
+    /// The first `length` of [`bytes_from`](Self::bytes_from), for use after the lock is released.
+    pub(crate) fn keep(&self, address: u64, length: usize) -> Option<Bytes> {
+        let bytes = self.bytes_from(address)?.get(..length)?;
+        Some(if self.permanent {
+            // SAFETY: a permanent object stays mapped until the process ends.
+            Bytes::Mapped(unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) })
+        } else {
+            Bytes::Copied(bytes.into())
+        })
+    }
+
+    /// The address and length of `.eh_frame_hdr`.
+    pub(crate) fn eh_frame_hdr(&self) -> Option<(u64, usize)> {
+        self.segments(libc::PT_GNU_EH_FRAME).next().map(|header| (header.p_vaddr, header.p_filesz as usize))
+    }
+
+    pub(crate) fn build_id(&self) -> Option<&[u8]> {
+        const GNU_BUILD_ID: usize = 3;
+        self.segments(libc::PT_NOTE).find_map(|header| {
+            let align = if header.p_align == 8 { 8 } else { 4 };
+            let mut notes = self.bytes_from(header.p_vaddr)?.get(..header.p_filesz as usize)?;
+            loop {
+                let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?) as usize);
+                let (name_length, length, kind) = (word(0)?, word(4)?, word(8)?);
+                let start = (12 + name_length).next_multiple_of(align);
+                if kind == GNU_BUILD_ID && notes.get(12..12 + name_length)? == b"GNU\0" {
+                    return notes.get(start..start + length);
+                }
+                notes = notes.get((start + length).next_multiple_of(align)..)?;
+            }
+        })
+    }
+}
+
+struct Visit<'a> {
+    each: &'a mut dyn FnMut(&Object<'_>) -> ControlFlow<()>,
+    /// The loader lists what came with the program up to itself, and what `dlopen` added after.
+    before_loader: bool,
+}
+
+/// Visits the objects in load order, the executable first. `each` must not panic.
+pub(crate) fn for_each(mut each: impl FnMut(&Object<'_>) -> ControlFlow<()>) {
+    unsafe extern "C" fn callback(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: `visit` is the value passed below, and the loader passes a valid `info`, whose
+        // name is a C string and whose headers are an array, where they are not null.
+        let (visit, info, name, headers, loader) = unsafe {
+            let info = &*info;
+            let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+            let headers = if info.dlpi_phdr.is_null() {
+                &[]
+            } else {
+                slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into())
+            };
+            (&mut *visit.cast::<Visit<'_>>(), info, name, headers, libc::getauxval(libc::AT_BASE))
+        };
+        let object = Object {
+            path: Path::new(OsStr::from_bytes(name.to_bytes())),
+            bias: info.dlpi_addr,
+            permanent: visit.before_loader,
+            changes: Changes { loads: info.dlpi_adds, unloads: info.dlpi_subs },
+            headers,
+        };
+        visit.before_loader &= loader != 0 && info.dlpi_addr != loader;
+        (visit.each)(&object).is_break().into()
+    }
+    let mut visit = Visit { each: &mut each, before_loader: true };
+    // SAFETY: `visit` outlives the call, and `callback` reads it as what it is.
+    fork::hold_off(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) });
+}
+
+pub(crate) fn changes() -> Changes {
+    let mut changes = Changes::default();
+    for_each(|object| {
+        changes = object.changes;
+        ControlFlow::Break(())
+    });
+    changes
+}

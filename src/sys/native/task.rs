@@ -1,0 +1,124 @@
+//! This process's threads, as the kernel sees them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::time::Duration;
+
+use crate::sys::read_clock;
+use crate::sys::thread::Tid;
+
+/// The ids of all threads.
+pub(crate) fn list() -> io::Result<Vec<Tid>> {
+    let entries = fs::read_dir("/proc/self/task")?;
+    let tids: Vec<Tid> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    if !tids.contains(&(std::process::id() as Tid)) {
+        return Err(io::Error::other("/proc belongs to another pid namespace"));
+    }
+    Ok(tids)
+}
+
+/// The kernel's encoding of "scheduler time of this one thread".
+pub(super) fn cpu_clock(tid: Tid) -> libc::clockid_t {
+    (!tid << 3) | 6
+}
+
+/// `None` once the thread is gone.
+pub(crate) fn cpu_time(tid: Tid) -> Option<Duration> {
+    read_clock(cpu_clock(tid))
+}
+
+/// The calling thread's name, padded with zeroes. Safe in a signal handler.
+pub(crate) fn own_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: the kernel writes at most 16 bytes. If it refuses, the name stays empty.
+    unsafe {
+        libc::syscall(libc::SYS_prctl, libc::PR_GET_NAME, name.as_mut_ptr(), 0_usize, 0_usize, 0_usize)
+    };
+    name
+}
+
+fn read<'a>(tid: Tid, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let length = File::open(format!("/proc/self/task/{tid}/{file}"))?.read(buffer)?;
+    Ok(buffer[..length].strip_suffix(b"\n").unwrap_or(&buffer[..length]))
+}
+
+pub(crate) fn name(tid: Tid) -> io::Result<Vec<u8>> {
+    read(tid, "comm", &mut [0; 64]).map(<[u8]>::to_vec)
+}
+
+/// A thread's name and its state in words.
+pub(crate) fn name_and_state(tid: Tid) -> io::Result<(Vec<u8>, &'static str)> {
+    let mut buffer = [0; 128];
+    let stat = read(tid, "stat", &mut buffer)?;
+    let open = stat.iter().position(|byte| *byte == b'(').ok_or(io::ErrorKind::InvalidData)?;
+    let close = stat.iter().rposition(|byte| *byte == b')').ok_or(io::ErrorKind::InvalidData)?;
+    let state = match stat.get(close + 2) {
+        Some(b'R') => "running",
+        Some(b'S' | b'I') => "sleeping",
+        Some(b'D') => "uninterruptible",
+        Some(b'T' | b't') => "stopped",
+        Some(b'Z' | b'X') => "exited",
+        _ => "unknown",
+    };
+    Ok((stat.get(open + 1..close).unwrap_or_default().to_vec(), state))
+}
+
+/// Where a thread waits in the kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Blocked {
+    /// The system call's number and first argument. `None` in a page fault, say.
+    call: Option<(i64, u64)>,
+    pub(crate) sp: u64,
+    pub(crate) pc: u64,
+}
+
+/// `None` if the thread is running or ready to run. The thread is not disturbed.
+pub(crate) fn blocked(tid: Tid) -> io::Result<Option<Blocked>> {
+    let mut buffer = [0; 256];
+    match read(tid, "syscall", &mut buffer)? {
+        b"running" => Ok(None),
+        line => {
+            Ok(Some(str::from_utf8(line).ok().and_then(Blocked::parse).ok_or(io::ErrorKind::InvalidData)?))
+        }
+    }
+}
+
+impl Blocked {
+    /// `NUMBER ARG1 … ARG6 SP PC`, or `-1 SP PC`.
+    fn parse(line: &str) -> Option<Self> {
+        let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
+        let mut fields = line.split(' ');
+        let (pc, sp) = (hex(fields.next_back()?)?, hex(fields.next_back()?)?);
+        let number: i64 = fields.next()?.parse().ok()?;
+        Some(Self { call: fields.next().and_then(hex).map(|argument| (number, argument)), sp, pc })
+    }
+
+    /// The word that the thread sleeps on, if it is in `futex`.
+    pub(crate) fn futex(&self) -> Option<u64> {
+        self.call.filter(|(number, _)| *number == libc::SYS_futex).map(|(_, address)| address)
+    }
+
+    pub(crate) fn call_name(&self) -> Option<String> {
+        let (number, _) = self.call?;
+        macro_rules! named {
+            ($($(#[$only:meta])* $call:ident)*) => {
+                match number {
+                    $($(#[$only])* libc::$call => stringify!($call).trim_start_matches("SYS_").to_owned(),)*
+                    _ => format!("syscall {number}"),
+                }
+            };
+        }
+        Some(named! {
+            SYS_futex SYS_read SYS_write SYS_readv SYS_writev SYS_pread64 SYS_pwrite64 SYS_openat SYS_close
+            SYS_fsync SYS_fdatasync SYS_flock SYS_fcntl SYS_ioctl SYS_statx SYS_getdents64 SYS_splice
+            SYS_accept SYS_accept4 SYS_connect SYS_recvfrom SYS_recvmsg SYS_recvmmsg SYS_sendto SYS_sendmsg
+            SYS_ppoll SYS_pselect6 SYS_epoll_pwait SYS_epoll_pwait2 SYS_io_uring_enter SYS_io_getevents
+            SYS_nanosleep SYS_clock_nanosleep SYS_restart_syscall SYS_wait4 SYS_waitid SYS_clone SYS_clone3
+            SYS_rt_sigtimedwait SYS_rt_sigsuspend SYS_mmap SYS_munmap SYS_madvise SYS_semtimedop
+            #[cfg(target_arch = "x86_64")] SYS_poll
+            #[cfg(target_arch = "x86_64")] SYS_select
+            #[cfg(target_arch = "x86_64")] SYS_epoll_wait
+            #[cfg(target_arch = "x86_64")] SYS_pause
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! POSIX timers that deliver the sampling signal.
+
+use std::ffi::c_int;
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use super::sample_signal::{SIGNAL, Source};
+use super::task;
+use crate::sys::check;
+use crate::sys::thread::Tid;
+
+/// Deleted when dropped. Timers are not inherited by `fork` and do not survive `exec`.
+pub(crate) struct Timer(c_int);
+
+impl Timer {
+    /// Counts the CPU time of one thread and signals that thread, so it never fires during a wait.
+    pub(crate) fn on_thread_cpu(tid: Tid, source: Source) -> io::Result<Self> {
+        Self::new(task::cpu_clock(tid), Some(tid), source)
+    }
+
+    /// Counts real time and signals one thread, which wakes it.
+    pub(crate) fn waking(tid: Tid) -> io::Result<Self> {
+        Self::new(libc::CLOCK_MONOTONIC, Some(tid), Source::Probe)
+    }
+
+    /// Counts the CPU time of the process and signals the thread that the kernel picks.
+    pub(crate) fn on_process_cpu() -> io::Result<Self> {
+        Self::new(libc::CLOCK_PROCESS_CPUTIME_ID, None, Source::Process)
+    }
+
+    fn new(clock: libc::clockid_t, target: Option<Tid>, source: Source) -> io::Result<Self> {
+        // SAFETY: a C struct, for which zeroes are valid.
+        let mut event: libc::sigevent = unsafe { mem::zeroed() };
+        event.sigev_signo = SIGNAL;
+        event.sigev_notify = if target.is_some() { libc::SIGEV_THREAD_ID } else { libc::SIGEV_SIGNAL };
+        event.sigev_notify_thread_id = target.unwrap_or(0);
+        event.sigev_value.sival_ptr = ptr::without_provenance_mut(source.tag(target.unwrap_or(0)));
+        let mut id: c_int = 0;
+        // SAFETY: the kernel reads `event` and writes one `int` to `id`.
+        check(unsafe { libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id) })?;
+        Ok(Self(id))
+    }
+
+    /// Fires after `first`, then every `period`; only once if `period` is zero.
+    pub(crate) fn arm(&self, first: Duration, period: Duration) -> io::Result<()> {
+        let spec = |span: Duration| libc::timespec {
+            tv_sec: span.as_secs() as _,
+            tv_nsec: span.subsec_nanos().into(),
+        };
+        let times = libc::itimerspec {
+            it_value: spec(first.max(Duration::from_nanos(1))),
+            it_interval: spec(period),
+        };
+        // SAFETY: the kernel only reads `times`.
+        check(unsafe { libc::syscall(libc::SYS_timer_settime, self.0, 0, &raw const times, 0_usize) })
+            .map(drop)
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // SAFETY: the timer is ours, and with a valid id the call cannot fail.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+    }
+}
+
+/// How many timers we may make. Each takes from the user's quota of pending signals, of which
+/// half is left to the host.
+pub(crate) fn allowance() -> usize {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call only writes `limit`; if it fails, `limit` stays unlimited.
+    unsafe { libc::getrlimit(libc::RLIMIT_SIGPENDING, &mut limit) };
+    usize::try_from(limit.rlim_cur / 2).unwrap_or(usize::MAX)
+}

@@ -1,0 +1,136 @@
+//! What the test programs share: workloads, and commands on standard input.
+
+use std::hint::black_box;
+use std::io::BufRead;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use sigdump::{Dump, Dumper, Error};
+
+/// Prints the answer that the test waits for.
+pub fn reply(value: Value) {
+    println!("reply {value}");
+}
+
+/// The `n`th argument of the program, or nothing.
+pub fn arg(n: usize) -> String {
+    std::env::args().nth(n).unwrap_or_default()
+}
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::thread::JoinHandle<()> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).unwrap()
+}
+
+fn clock(id: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    assert_eq!(unsafe { libc::clock_gettime(id, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn process_cpu() -> Duration {
+    clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+pub fn thread_cpu() -> Duration {
+    clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// Pure arithmetic, inlined so that its time is the caller's own.
+#[inline(always)]
+pub fn spin(rounds: u64) {
+    let mut state = black_box(1_u64);
+    for round in 0..rounds {
+        state = (state ^ round).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(7);
+    }
+    black_box(state);
+}
+
+/// Uses this much CPU time, however long that takes.
+#[inline(always)]
+pub fn burn(cpu: Duration) {
+    let end = thread_cpu() + cpu;
+    while thread_cpu() < end {
+        spin(50_000);
+    }
+}
+
+/// Computes for this much real time.
+#[inline(always)]
+pub fn compute_for(time: Duration) {
+    let end = Instant::now() + time;
+    while Instant::now() < end {
+        spin(20_000);
+    }
+}
+
+/// Calls `leaf` under `depth` frames of this function.
+#[inline(never)]
+pub fn descend(depth: usize, leaf: &dyn Fn()) {
+    if depth <= 1 {
+        leaf()
+    } else {
+        descend(black_box(depth - 1), leaf)
+    }
+    black_box(depth);
+}
+
+/// What the process holds of the things that can leak.
+pub fn resources() -> Value {
+    let status = String::from_utf8_lossy(&std::fs::read("/proc/self/status").unwrap()).into_owned();
+    let figure = |name: &str| {
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+    };
+    let timers = std::fs::read_to_string("/proc/self/timers").unwrap_or_default().matches("ID:").count();
+    let fds = std::fs::read_dir("/proc/self/fd").unwrap().count();
+    json!({ "threads": figure("Threads:"), "fds": fds, "timers": timers, "anon_bytes": figure("RssAnon:") * 1024 })
+}
+
+pub fn describe(outcome: Result<Dump, Error>) -> Value {
+    match outcome {
+        Err(error) => json!({ "error": error.to_string() }),
+        Ok(dump) => json!({
+            "kind": format!("{:?}", dump.kind),
+            "mode": dump.mode.map(|mode| mode.to_string()),
+            "status": format!("{:?}", dump.status),
+            "trigger": dump.trigger,
+            "seconds": dump.duration.map(|duration| duration.as_secs_f64()),
+            "samples": dump.samples,
+            "message": dump.message,
+            "files": dump.files,
+        }),
+    }
+}
+
+/// Says `ready`, then answers a command for each line until standard input closes.
+pub fn serve(dumper: &Dumper) {
+    serve_with(dumper, |words| panic!("unknown command {words:?}"));
+}
+
+/// Like [`serve`], with `other` for the program's own commands.
+pub fn serve_with(dumper: &Dumper, mut other: impl FnMut(&[&str]) -> Value) {
+    println!("ready");
+    let mut running = None;
+    let start = |mode: &str, seconds: &str| {
+        dumper.profile(mode.parse()?, Duration::from_secs_f64(seconds.parse().unwrap()))
+    };
+    for line in std::io::stdin().lock().lines() {
+        let line = line.unwrap();
+        reply(match line.split(' ').collect::<Vec<_>>()[..] {
+            ["snapshot"] => describe(dumper.snapshot()),
+            ["recent"] => describe(dumper.recent()),
+            ["profile", mode, seconds] => describe(start(mode, seconds).and_then(|profile| profile.wait())),
+            ["start", mode, seconds] => match start(mode, seconds) {
+                Ok(profile) => json!({ "replaced": running.replace(profile).is_some() }),
+                Err(error) => describe(Err(error)),
+            },
+            ["wait"] => describe(running.take().unwrap().wait()),
+            ["stop"] => describe(running.take().unwrap().stop()),
+            ["history"] => dumper.history().unwrap().into_iter().map(|dump| describe(Ok(dump))).collect(),
+            ["shutdown"] => json!(dumper.shutdown()),
+            ["cpu"] => json!(process_cpu().as_secs_f64()),
+            ["resources"] => resources(),
+            ref words => other(words),
+        });
+    }
+}
