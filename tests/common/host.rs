@@ -1,0 +1,109 @@
+//! Building and starting the programs in `tests/hosts`.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use tempfile::TempDir;
+
+use super::{Child, output};
+
+/// The ordinary user that children run as, if one is asked for.
+pub fn test_uid() -> Option<u32> {
+    std::env::var("TEST_UID").ok().map(|uid| uid.parse().unwrap())
+}
+
+/// A temporary directory that children can write to.
+pub fn scratch_dir() -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
+    chown(&directory, test_uid(), test_uid()).unwrap();
+    directory
+}
+
+/// Builds a program with these further arguments to cargo, once, and returns its path.
+pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
+    static BUILT: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
+    let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let path = built.entry(format!("{name} {arguments:?}")).or_insert_with(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+        cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "-p", "sigdump-hosts", "--bin", name]);
+        let messages = output(cargo.args(arguments));
+        let executable = |line: &str| Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into());
+        messages.lines().find_map(executable).unwrap()
+    });
+    path.clone()
+}
+
+/// A program that is about to be started, with a directory of its own.
+pub struct Host {
+    pub command: Command,
+    /// Holds a copy of the program, and is its `TMPDIR`.
+    pub home: Arc<TempDir>,
+    pub executable: PathBuf,
+    dumps: PathBuf,
+}
+
+impl Host {
+    /// A default release build.
+    pub fn new(name: &str) -> Self {
+        Self::at(&build(name, &["--release"]))
+    }
+
+    pub fn debug(name: &str) -> Self {
+        Self::at(&build(name, &[]))
+    }
+
+    /// Its dumps go to `dumps` in its home, and its profiles are written as folded stacks too.
+    pub fn at(program: &Path) -> Self {
+        let home = scratch_dir();
+        let executable = home.path().join(program.file_name().unwrap());
+        // A copy by another process: a descriptor of ours could leak into a sibling's `fork`,
+        // and make the program "busy" when it is started.
+        output(Command::new("cp").arg(program).arg(&executable));
+        fs::set_permissions(&executable, fs::Permissions::from_mode(0o755)).unwrap();
+        let mut command = Command::new(&executable);
+        let inherited = std::env::vars_os().map(|(name, _)| name).filter(|name| name.to_string_lossy().starts_with("SIGDUMP_"));
+        inherited.for_each(|name| _ = command.env_remove(name));
+        command.current_dir(&home).env("TMPDIR", home.path()).env("RUST_BACKTRACE", "0");
+        if let Some(uid) = test_uid() {
+            command.uid(uid).gid(uid);
+        }
+        let dumps = home.path().join("dumps");
+        Self { command, home: Arc::new(home), executable, dumps: dumps.clone() }.dir(&dumps).set("FORMATS", "pprof,html,folded")
+    }
+
+    pub fn args<S: AsRef<OsStr>>(mut self, arguments: impl IntoIterator<Item = S>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    /// Sets `SIGDUMP_<name>`.
+    pub fn set(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(format!("SIGDUMP_{name}"), value);
+        self
+    }
+
+    pub fn dir(mut self, directory: &Path) -> Self {
+        self.dumps = directory.to_owned();
+        self.set("DIR", directory)
+    }
+
+    pub fn spawn(self) -> Child {
+        Child::spawn(self.command, self.home, self.dumps)
+    }
+
+    /// Spawns it, and waits until it says `ready`.
+    #[track_caller]
+    pub fn start(self) -> Child {
+        let child = self.spawn();
+        child.wait_for_line("ready", 1, |line| line == "ready");
+        child
+    }
+}

@@ -1,0 +1,71 @@
+//! The harness: real child processes, real signals, real files, and a deadline on every wait.
+//!
+//! The children are the programs in `tests/hosts`. Where the tests run as root, setting
+//! `TEST_UID` runs the children as that ordinary user.
+#![allow(dead_code, unsafe_code, unreachable_pub, unused_imports, clippy::undocumented_unsafe_blocks)]
+
+pub mod browser;
+mod child;
+mod host;
+pub mod http;
+mod stacks;
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use child::Child;
+pub use host::{Host, build, scratch_dir, test_uid};
+pub use stacks::Stacks;
+
+/// No wait lasts longer. It is long because the machine may be busy.
+pub const DEADLINE: Duration = Duration::from_secs(90);
+
+/// Waits until `probe` gives something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + DEADLINE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// For a measurement by sampling: a noisy run is repeated for longer, never judged more loosely.
+/// `measure` gets a number of seconds, and the last try's error fails the test.
+#[track_caller]
+pub fn for_longer_if_noisy(seconds: f64, mut measure: impl FnMut(f64) -> Result<(), String>) {
+    let outcome = measure(seconds).or_else(|_| measure(seconds * 3.0)).or_else(|_| measure(seconds * 9.0));
+    outcome.unwrap_or_else(|error| panic!("{error}"));
+}
+
+/// An error unless `found` is within `tolerance` of `expected`.
+pub fn near(what: &str, found: f64, expected: f64, tolerance: f64) -> Result<(), String> {
+    let is_near = (found - expected).abs() <= tolerance;
+    is_near.then_some(()).ok_or_else(|| format!("{what} is {found}, not within {tolerance} of {expected}"))
+}
+
+#[track_caller]
+pub fn read_json(path: impl AsRef<Path>) -> serde_json::Value {
+    let path = path.as_ref();
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    assert!(output.status.success(), "{command:?}: {}\n{stdout}\n{stderr}", output.status);
+    stdout
+}
+
+/// What `go tool pprof` prints with these arguments.
+#[track_caller]
+pub fn go_pprof(arguments: &[&str]) -> String {
+    let scratch = tempfile::tempdir().unwrap();
+    output(Command::new("go").args(["tool", "pprof"]).args(arguments).env("PPROF_TMPDIR", scratch.path()))
+}
