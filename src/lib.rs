@@ -41,6 +41,9 @@
 compile_error!("sigdump needs Unix signals; make it a dependency under [target.'cfg(unix)'.dependencies]");
 
 mod api;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod config;
 mod dumper;
 mod error;
@@ -48,6 +51,8 @@ mod format;
 mod logger;
 mod mode;
 mod profile;
+#[cfg(feature = "pyroscope")]
+mod push;
 mod sample;
 mod snapshot;
 mod stack;
@@ -56,6 +61,8 @@ mod sys;
 mod text;
 mod trigger;
 
+#[cfg(feature = "http")]
+pub use api::http::*;
 pub use api::{Builder, Dumper, RunningProfile};
 pub use error::Error;
 pub use format::Format;

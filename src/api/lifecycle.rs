@@ -70,6 +70,12 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
     stops.extend(trigger::watch::start(core)?);
     stops.push(trigger::signals::start(core)?);
     stops.extend(trigger::panic::start(core));
+    stops.extend(trigger::control::start(core)?);
+    stops.extend(trigger::record::start(core)?);
+    #[cfg(feature = "http")]
+    stops.extend(trigger::http::start(core)?);
+    #[cfg(feature = "pyroscope")]
+    stops.extend(crate::push::start(core)?);
     announce(&core.settings);
     Ok(())
 }

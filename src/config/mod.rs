@@ -1,7 +1,10 @@
 //! Settings: their values, their variables and their checks.
 
 mod action;
+pub(crate) mod control;
+pub(crate) mod http;
 pub(crate) mod parse;
+pub(crate) mod push;
 mod rule;
 mod variables;
 
@@ -40,6 +43,9 @@ pub(crate) struct Settings {
     pub(crate) recent: Option<Duration>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) on_panic: bool,
+    pub(crate) control: control::Control,
+    pub(crate) http: http::Http,
+    pub(crate) push: push::Push,
 }
 
 impl Default for Settings {
@@ -82,6 +88,9 @@ impl Default for Settings {
             recent: None,
             rules: Vec::new(),
             on_panic: false,
+            control: control::Control::default(),
+            http: http::Http::default(),
+            push: push::Push::default(),
         }
     }
 }
@@ -132,6 +141,7 @@ impl Settings {
                 return Err(Error::Setting { name, value: action.to_string(), accepted });
             }
         }
-        Ok(())
+        self.http.check()?;
+        self.push.check()
     }
 }

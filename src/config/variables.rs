@@ -54,7 +54,9 @@ const VARIABLES: &[Variable] = &[
 ];
 
 fn all() -> impl Iterator<Item = &'static Variable> {
-    VARIABLES.iter()
+    [VARIABLES, super::control::VARIABLES, super::http::VARIABLES, super::push::VARIABLES]
+        .into_iter()
+        .flatten()
 }
 
 /// Values that may hold a credential, and so are never repeated in a message.

@@ -36,6 +36,11 @@ impl Run {
         self.ends.saturating_duration_since(Instant::now())
     }
 
+    /// The dump as it stood in the history when the sampling began.
+    pub(crate) fn dump(&self) -> Option<Dump> {
+        self.state.lock().begun.clone()
+    }
+
     /// Ends the sampling now. `why` goes into the dump's message.
     pub(crate) fn stop(&self, why: &'static str) {
         self.state.update(|state| state.stop = state.stop.or(Some(why)));

@@ -7,6 +7,8 @@ mod svg;
 
 use std::io::{self, Write};
 
+#[cfg(feature = "pyroscope")]
+pub(crate) use self::pprof::encode as encode_pprof;
 use crate::profile::Profile;
 
 /// A file format for profiles.

@@ -1,8 +1,12 @@
 //! Turning things that happen into requests.
 
+pub(crate) mod control;
 pub(crate) mod heartbeat;
+#[cfg(feature = "http")]
+pub(crate) mod http;
 mod limiter;
 pub(crate) mod panic;
+pub(crate) mod record;
 mod rules;
 pub(crate) mod signals;
 pub(crate) mod watch;

@@ -1,0 +1,1 @@
+//! The public side of the control socket.

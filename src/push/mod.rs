@@ -1,0 +1,11 @@
+//! Continuous push to Pyroscope.
+
+use std::sync::Arc;
+
+use crate::dumper::Core;
+use crate::error::Result;
+use crate::trigger::Stop;
+
+pub(crate) fn start(_: &Arc<Core>) -> Result<Option<Stop>> {
+    Ok(None)
+}

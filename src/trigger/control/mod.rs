@@ -1,0 +1,11 @@
+//! The local socket that the command line uses.
+
+use std::sync::Arc;
+
+use crate::dumper::Core;
+use crate::error::Result;
+use crate::trigger::Stop;
+
+pub(crate) fn start(_: &Arc<Core>) -> Result<Option<Stop>> {
+    Ok(None)
+}
