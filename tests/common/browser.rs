@@ -20,17 +20,40 @@ impl Browser {
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("TMPDIR", home.path());
         let driver = Child::spawn(command, home, PathBuf::new());
-        let port = driver.wait_for("started successfully").trim_end_matches('.').rsplit(' ').next().unwrap().parse().unwrap();
+        let port = driver
+            .wait_for("started successfully")
+            .trim_end_matches('.')
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
         let mut arguments = vec![
-            "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-            "--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--window-size=1280,900",
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--disable-dev-shm-usage",
+            "--window-size=1280,900",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
         ];
         // Chromium does not start as root with its sandbox.
         arguments.extend((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
-        let wanted = json!({ "goog:chromeOptions": { "args": arguments }, "goog:loggingPrefs": { "browser": "ALL" } });
-        let created = http::request(port, "POST", "/session", &[], &json!({ "capabilities": { "alwaysMatch": wanted } }).to_string()).json();
-        let session = created["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{created}")).to_owned();
+        let wanted =
+            json!({ "goog:chromeOptions": { "args": arguments }, "goog:loggingPrefs": { "browser": "ALL" } });
+        let created = http::request(
+            port,
+            "POST",
+            "/session",
+            &[],
+            &json!({ "capabilities": { "alwaysMatch": wanted } }).to_string(),
+        )
+        .json();
+        let session =
+            created["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{created}")).to_owned();
         let browser = Self { port, session, _driver: driver };
         browser.go(url);
         browser
@@ -39,7 +62,13 @@ impl Browser {
     /// Any WebDriver command of this session.
     #[track_caller]
     pub fn post(&self, path: &str, body: Value) -> Value {
-        let response = http::request(self.port, "POST", &format!("/session/{}/{path}", self.session), &[], &body.to_string());
+        let response = http::request(
+            self.port,
+            "POST",
+            &format!("/session/{}/{path}", self.session),
+            &[],
+            &body.to_string(),
+        );
         assert_eq!(response.status, 200, "{path}: {}", response.text());
         response.json()["value"].take()
     }
@@ -80,7 +109,10 @@ impl Browser {
     #[track_caller]
     pub fn text(&self, selector: &str) -> String {
         self.element(selector);
-        self.eval(&format!("document.querySelector({}).innerText", json!(selector))).as_str().unwrap().to_owned()
+        self.eval(&format!("document.querySelector({}).innerText", json!(selector)))
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// The errors in the console since the last call.

@@ -27,9 +27,11 @@ pub struct Child {
 
 impl Child {
     pub fn spawn(mut command: Command, home: Arc<TempDir>, dumps: PathBuf) -> Self {
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut process =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let output: Arc<(Mutex<Output>, Condvar)> = Arc::default();
-        let streams: [Box<dyn Read + Send>; 2] = [Box::new(process.stdout.take().unwrap()), Box::new(process.stderr.take().unwrap())];
+        let streams: [Box<dyn Read + Send>; 2] =
+            [Box::new(process.stdout.take().unwrap()), Box::new(process.stderr.take().unwrap())];
         for stream in streams {
             let output = Arc::clone(&output);
             std::thread::spawn(move || {
@@ -72,10 +74,15 @@ impl Child {
     pub fn wait_for_line(&self, what: &str, n: usize, wanted: impl Fn(&str) -> bool) -> String {
         let find = |output: &Output| output.lines.iter().filter(|line| wanted(line)).nth(n - 1).cloned();
         let pending = |output: &mut Output| output.closed < 2 && find(output).is_none();
-        let found = find(&self.output.1.wait_timeout_while(self.output.0.lock().unwrap(), DEADLINE, pending).unwrap().0);
+        let found = find(
+            &self.output.1.wait_timeout_while(self.output.0.lock().unwrap(), DEADLINE, pending).unwrap().0,
+        );
         let Some(found) = found else {
             let log = self.log();
-            panic!("no line {n} with {what:?} in:\n{}", &log[log.floor_char_boundary(log.len().saturating_sub(6000))..]);
+            panic!(
+                "no line {n} with {what:?} in:\n{}",
+                &log[log.floor_char_boundary(log.len().saturating_sub(6000))..]
+            );
         };
         found
     }
@@ -88,7 +95,10 @@ impl Child {
     #[track_caller]
     pub fn reply(&mut self) -> Value {
         self.replies += 1;
-        serde_json::from_str(&self.wait_for_line("reply", self.replies, |line| line.starts_with("reply "))[6..]).unwrap()
+        serde_json::from_str(
+            &self.wait_for_line("reply", self.replies, |line| line.starts_with("reply "))[6..],
+        )
+        .unwrap()
     }
 
     #[track_caller]
@@ -119,7 +129,10 @@ impl Child {
     }
 
     pub fn snapshots(&self) -> Vec<PathBuf> {
-        self.files(".json").into_iter().filter(|path| !path.to_string_lossy().ends_with(".meta.json")).collect()
+        self.files(".json")
+            .into_iter()
+            .filter(|path| !path.to_string_lossy().ends_with(".meta.json"))
+            .collect()
     }
 
     /// The `n`th snapshot in the directory, once it is there.
@@ -132,7 +145,8 @@ impl Child {
     #[track_caller]
     pub fn wait_for_profile(&self, n: usize) -> Stacks {
         let finished = |path: &PathBuf| read_json(path)["status"] == "FINISHED";
-        let path = eventually("a profile", || self.files(".meta.json").into_iter().filter(finished).nth(n - 1));
+        let path =
+            eventually("a profile", || self.files(".meta.json").into_iter().filter(finished).nth(n - 1));
         Stacks::read(&path.to_string_lossy().replace(".meta.json", ".folded"), read_json(&path))
     }
 
@@ -157,5 +171,25 @@ impl Drop for Child {
     fn drop(&mut self) {
         _ = self.process.kill();
         _ = self.process.wait();
+    }
+}
+
+impl Child {
+    /// Waits until `count` threads whose names begin so are asleep in the kernel.
+    #[track_caller]
+    pub fn wait_until_asleep(&self, name: &str, count: usize) {
+        let is_asleep = |task: &std::fs::DirEntry| {
+            let stat = String::from_utf8_lossy(&std::fs::read(task.path().join("stat")).unwrap_or_default())
+                .into_owned();
+            stat.contains(&format!("({name}")) && stat.contains(") S ")
+        };
+        let asleep = || {
+            std::fs::read_dir(format!("/proc/{}/task", self.pid()))
+                .unwrap()
+                .flatten()
+                .filter(is_asleep)
+                .count()
+        };
+        eventually("threads to sleep", || (asleep() >= count).then_some(()));
     }
 }

@@ -33,9 +33,19 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
     let path = built.entry(format!("{name} {arguments:?}")).or_insert_with(|| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-        cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "-p", "sigdump-hosts", "--bin", name]);
+        cargo.args([
+            "build",
+            "--quiet",
+            "--message-format=json-render-diagnostics",
+            "-p",
+            "sigdump-hosts",
+            "--bin",
+            name,
+        ]);
         let messages = output(cargo.args(arguments));
-        let executable = |line: &str| Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into());
+        let executable = |line: &str| {
+            Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
+        };
         messages.lines().find_map(executable).unwrap()
     });
     path.clone()
@@ -69,14 +79,18 @@ impl Host {
         output(Command::new("cp").arg(program).arg(&executable));
         fs::set_permissions(&executable, fs::Permissions::from_mode(0o755)).unwrap();
         let mut command = Command::new(&executable);
-        let inherited = std::env::vars_os().map(|(name, _)| name).filter(|name| name.to_string_lossy().starts_with("SIGDUMP_"));
+        let inherited = std::env::vars_os()
+            .map(|(name, _)| name)
+            .filter(|name| name.to_string_lossy().starts_with("SIGDUMP_"));
         inherited.for_each(|name| _ = command.env_remove(name));
         command.current_dir(&home).env("TMPDIR", home.path()).env("RUST_BACKTRACE", "0");
         if let Some(uid) = test_uid() {
             command.uid(uid).gid(uid);
         }
         let dumps = home.path().join("dumps");
-        Self { command, home: Arc::new(home), executable, dumps: dumps.clone() }.dir(&dumps).set("FORMATS", "pprof,html,folded")
+        Self { command, home: Arc::new(home), executable, dumps: dumps.clone() }
+            .dir(&dumps)
+            .set("FORMATS", "pprof,html,folded")
     }
 
     pub fn args<S: AsRef<OsStr>>(mut self, arguments: impl IntoIterator<Item = S>) -> Self {

@@ -51,14 +51,16 @@ pub fn near(what: &str, found: f64, expected: f64, tolerance: f64) -> Result<(),
 #[track_caller]
 pub fn read_json(path: impl AsRef<Path>) -> serde_json::Value {
     let path = path.as_ref();
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    serde_json::from_slice(&std::fs::read(path).unwrap())
+        .unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
 /// The standard output of a command that must succeed.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     assert!(output.status.success(), "{command:?}: {}\n{stdout}\n{stderr}", output.status);
     stdout
 }
@@ -68,4 +70,42 @@ pub fn output(command: &mut Command) -> String {
 pub fn go_pprof(arguments: &[&str]) -> String {
     let scratch = tempfile::tempdir().unwrap();
     output(Command::new("go").args(["tool", "pprof"]).args(arguments).env("PPROF_TMPDIR", scratch.path()))
+}
+
+/// Builds a shared library whose `enter` spins in a function of this name, then calls back.
+pub fn library(directory: &Path, file: &str, function: &str) -> String {
+    let (source, path) = (directory.join("library.c"), directory.join(file));
+    let code = format!(
+        "__attribute__((noinline)) void {function}(unsigned long rounds, void (*back)(void)) {{
+             for (volatile unsigned long round = 0; round < rounds; round++) {{}}
+             back();
+             __asm__ volatile(\"\");
+         }}
+         void enter(unsigned long rounds, void (*back)(void)) {{ {function}(rounds, back); __asm__ volatile(\"\"); }}"
+    );
+    std::fs::write(&source, code).unwrap();
+    output(Command::new("cc").args(["-O1", "-shared", "-fPIC", "-o"]).args([&path, &source]));
+    path.to_str().unwrap().to_owned()
+}
+
+/// The first thread of this name in a snapshot.
+#[track_caller]
+pub fn thread<'a>(snapshot: &'a serde_json::Value, name: &str) -> &'a serde_json::Value {
+    let found = snapshot["threads"].as_array().unwrap().iter().find(|thread| thread["name"] == name);
+    found.unwrap_or_else(|| panic!("no thread {name} in {snapshot:#}"))
+}
+
+/// A thread's functions, the innermost first, with `;` between them.
+pub fn functions(thread: &serde_json::Value) -> String {
+    let frames = thread["stack"].as_array().into_iter().flatten();
+    frames.map(|frame| frame["function"].as_str().unwrap()).collect::<Vec<_>>().join(";")
+}
+
+/// Asserts that a text, or the JSON of a value, holds each of the parts.
+#[track_caller]
+pub fn assert_has(text: impl std::fmt::Display, parts: &[&str]) {
+    let text = text.to_string();
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in {}", &text[..text.floor_char_boundary(6000)]);
+    }
 }

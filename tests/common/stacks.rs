@@ -19,7 +19,12 @@ impl Stacks {
     #[track_caller]
     pub fn file_of(dump: &Value, ending: &str) -> String {
         let files = dump["files"].as_array().unwrap_or_else(|| panic!("{dump}"));
-        files.iter().map(|file| file.as_str().unwrap()).find(|file| file.ends_with(ending)).unwrap().to_owned()
+        files
+            .iter()
+            .map(|file| file.as_str().unwrap())
+            .find(|file| file.ends_with(ending))
+            .unwrap()
+            .to_owned()
     }
 
     pub fn read(path: &str, dump: Value) -> Self {

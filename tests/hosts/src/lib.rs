@@ -1,5 +1,7 @@
 //! What the test programs share: workloads, and commands on standard input.
 
+pub mod heap;
+
 use std::hint::black_box;
 use std::io::BufRead;
 use std::time::{Duration, Instant};
@@ -133,4 +135,71 @@ pub fn serve_with(dumper: &Dumper, mut other: impl FnMut(&[&str]) -> Value) {
             ref words => other(words),
         });
     }
+}
+
+/// A shared library, unloaded when dropped.
+pub struct Library(*mut libc::c_void);
+
+impl Library {
+    pub fn open(path: &str) -> Self {
+        let path = std::ffi::CString::new(path).unwrap();
+        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };
+        assert!(!handle.is_null(), "cannot load {path:?}");
+        Self(handle)
+    }
+
+    /// Calls its `enter`, which spins for `rounds` and then calls `back`.
+    pub fn enter(&self, rounds: u64, back: extern "C" fn()) {
+        let enter = unsafe { libc::dlsym(self.0, c"enter".as_ptr()) };
+        let enter =
+            unsafe { std::mem::transmute::<*mut libc::c_void, extern "C" fn(u64, extern "C" fn())>(enter) };
+        enter(rounds, back);
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        assert_eq!(unsafe { libc::dlclose(self.0) }, 0);
+    }
+}
+
+pub extern "C" fn nothing() {}
+
+/// Starts a thread that repeats `work` for good.
+pub fn repeat(name: &str, mut work: impl FnMut() + Send + 'static) {
+    spawn(name, move || {
+        loop {
+            work();
+        }
+    });
+}
+
+pub fn sleep_ms(milliseconds: u64) {
+    std::thread::sleep(Duration::from_millis(milliseconds));
+}
+
+pub fn block(signals: &[i32]) {
+    unsafe {
+        let mut set = std::mem::zeroed();
+        signals.iter().for_each(|signal| _ = libc::sigaddset(&mut set, *signal));
+        assert_eq!(libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut()), 0);
+    }
+}
+
+/// The signals that the calling thread blocks, a bit for each.
+pub fn signal_mask() -> u64 {
+    let mut mask = 0_u64;
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, 0_usize, &raw mut mask, 8_usize) };
+    mask
+}
+
+/// Runs `work` in the child of a `fork`, and returns the child's wait status.
+pub fn in_fork(work: impl FnOnce()) -> i32 {
+    let (pid, mut status) = (unsafe { libc::fork() }, -1);
+    if pid == 0 {
+        work();
+        unsafe { libc::_exit(0) };
+    }
+    while unsafe { libc::waitpid(pid, &mut status, 0) } != pid {}
+    status
 }

@@ -1,0 +1,101 @@
+//! Call sites that hold known amounts of memory, over whichever allocator the program has.
+
+use std::hint::black_box;
+
+use serde_json::json;
+
+use crate::*;
+
+type Blocks = Vec<Vec<u8>>;
+
+/// Each site's name, its block size, and how many blocks it takes in each of `ROUNDS` rounds.
+macro_rules! sites {
+    ($($name:ident $size:expr, $count:expr;)*) => {
+        $(
+            #[inline(never)]
+            fn $name(blocks: &mut Blocks) {
+                (0..$count).for_each(|_| blocks.push(black_box(Vec::with_capacity($size))));
+            }
+        )*
+        const SITES: &[(&str, fn(&mut Blocks), usize, usize)] = &[$((stringify!($name), $name, $size, $count)),*];
+    };
+}
+
+const ROUNDS: usize = 4;
+
+sites! {
+    hold_tiny 16, 500_000;
+    hold_small 1000, 16_000;
+    hold_medium 40_000, 400;
+    hold_large 1 << 20, 16;
+    hold_huge 64 << 20, 1;
+}
+
+#[inline(never)]
+fn grow_each(blocks: &mut Blocks) {
+    blocks.iter_mut().for_each(|block| block.reserve_exact(block.capacity() * 3));
+    black_box(blocks);
+}
+
+#[inline(never)]
+fn take_zeroed() -> Vec<u8> {
+    black_box(vec![0; 1 << 30])
+}
+
+#[inline(never)]
+fn churn_through(bytes: usize) {
+    (0..bytes / 4096).for_each(|_| drop(black_box(Vec::<u8>::with_capacity(4096))));
+}
+
+#[inline(never)]
+fn leak_a_megabyte() {
+    black_box(vec![1_u8; 1 << 20].leak());
+}
+
+extern "C" fn called_from_library() {
+    black_box(vec![1_u8; 32 << 20].leak());
+}
+
+/// Allocates under one of 2^depth different stacks.
+#[inline(never)]
+fn branch<const RIGHT: bool>(depth: u32, path: u32) {
+    match (depth, path & 1) {
+        (0, _) => _ = black_box(Box::leak(Box::new([0_u8; 64]))),
+        (_, 0) => branch::<false>(depth - 1, path >> 1),
+        _ => branch::<true>(depth - 1, path >> 1),
+    }
+    black_box(RIGHT);
+}
+
+pub fn main() -> Result<(), sigdump::Error> {
+    let mut held: Vec<Blocks> = SITES.iter().map(|site| Vec::with_capacity(site.3 * ROUNDS)).collect();
+    let dumper = sigdump::init()?;
+    let site = |name: &str| SITES.iter().position(|site| site.0 == name).unwrap();
+    serve_with(&dumper, |words| match words {
+        ["hold"] => {
+            (0..ROUNDS).for_each(|_| SITES.iter().zip(&mut held).for_each(|(site, blocks)| site.1(blocks)));
+            SITES
+                .iter()
+                .map(|(name, _, size, count)| (*name, json!([count * ROUNDS, size * count * ROUNDS])))
+                .collect()
+        }
+        ["free_elsewhere", name] => {
+            let blocks = std::mem::take(&mut held[site(name)]);
+            json!(spawn("freer", move || drop(blocks)).join().is_ok())
+        }
+        ["grow", name] => json!(grow_each(&mut held[site(name)])),
+        ["zeroed"] => json!(take_zeroed().leak().len()),
+        ["churn", bytes] => json!(churn_through(bytes.parse().unwrap())),
+        ["threads", count] => json!(
+            (0..count.parse().unwrap()).for_each(|_: u32| spawn("brief", leak_a_megabyte).join().unwrap())
+        ),
+        ["leak"] => json!(repeat("leaker", || _ = (leak_a_megabyte(), sleep_ms(25)))),
+        ["branch", depth] => json!(
+            (0..1 << depth.parse::<u32>().unwrap())
+                .for_each(|path| branch::<true>(depth.parse().unwrap(), path))
+        ),
+        ["through", library] => json!(Library::open(library).enter(0, called_from_library)),
+        _ => panic!("unknown command {words:?}"),
+    });
+    Ok(())
+}
