@@ -18,7 +18,8 @@ static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 async fn main() -> Result<(), Box<dyn Error>> {
     let visits = Arc::new(AtomicU64::new(0));
     let counted = Arc::clone(&visits);
-    let dumper = sigdump::Dumper::builder().state("visits", move || counted.load(Ordering::Relaxed)).start()?;
+    let dumper =
+        sigdump::Dumper::builder().state("visits", move || counted.load(Ordering::Relaxed)).start()?;
 
     // This server listens on loopback. On any other, leave `token_optional` out and set SIGDUMP_HTTP_TOKEN.
     let routes = dumper.http_routes().token_optional(&[]);

@@ -79,7 +79,8 @@ mod tests {
             assert_eq!(address(text), Ok(meant.parse().ok()), "{text}");
         }
         assert_eq!(["off", "0"].map(address), [Ok(None), Ok(None)]);
-        for text in ["", "1", "on", "65536", "-1", "localhost", "127.0.0.1", "example.com:80", "https://:80"] {
+        for text in ["", "1", "on", "65536", "-1", "localhost", "127.0.0.1", "example.com:80", "https://:80"]
+        {
             assert!(address(text).is_err(), "{text}");
         }
     }

@@ -35,7 +35,10 @@ fn a_profile_is_created_polled_and_downloaded_under_each_of_flinks_paths() {
         assert!(text(&info["outputFile"]).ends_with(".html"));
         assert_eq!(info["files"].as_array().unwrap().len(), 3);
         for file in info["files"].as_array().unwrap().iter().map(text) {
-            assert_eq!(service.get(&format!("{path}/{file}")).body, fs::read(service.child.dumps.join(file)).unwrap());
+            assert_eq!(
+                service.get(&format!("{path}/{file}")).body,
+                fs::read(service.child.dumps.join(file)).unwrap()
+            );
         }
     }
 }
@@ -124,7 +127,8 @@ fn snapshots_threads_memory_and_the_recent_past_are_served() {
     assert_eq!(snapshot["state"]["nodes"], json!(["a1", "a2"]));
 
     let threads = service.get("/threads").json()["threads"].take();
-    let waiter = threads.as_array().unwrap().iter().find(|thread| thread["name"] == "<b>\"x\"\n\x1b[2J").unwrap();
+    let waiter =
+        threads.as_array().unwrap().iter().find(|thread| thread["name"] == "<b>\"x\"\n\x1b[2J").unwrap();
     assert!(waiter["stack"].to_string().contains("wait_for_the_lock"), "{waiter}");
     assert!(service.get("/memory").json()["heap"]["live_bytes"].as_u64().unwrap() > 0);
     let recent = service.post("/recent", "").json();
@@ -146,7 +150,9 @@ fn only_files_in_the_history_are_downloaded() {
     std::os::unix::fs::symlink(&outside, dumps.join(link)).unwrap();
     let absolute = outside.to_str().unwrap();
     let through = format!("../dumps/{ours}");
-    for name in ["notes.txt", foreign, link, "..", "../outside.txt", "..%2Foutside.txt", absolute, &through, "%00"] {
+    for name in
+        ["notes.txt", foreign, link, "..", "../outside.txt", "..%2Foutside.txt", absolute, &through, "%00"]
+    {
         for route in ["snapshots", "profiler"] {
             assert_eq!(service.get(&format!("/{route}/{name}")).status, 404, "{name}");
         }

@@ -30,10 +30,9 @@ pub(crate) fn assert_all_refused(service: &Service, headers: &[(&str, &str)], st
 
 #[test]
 fn bad_settings_fail_the_start_and_show_no_token() {
-    for (name, value, words) in [
-        ("HTTP_TOKEN", "two words", "SIGDUMP_HTTP_TOKEN=\"***\""),
-        ("HTTP", "yes", "a port such as 6060"),
-    ] {
+    for (name, value, words) in
+        [("HTTP_TOKEN", "two words", "SIGDUMP_HTTP_TOKEN=\"***\""), ("HTTP", "yes", "a port such as 6060")]
+    {
         let mut child = Host::new("http_service").set(name, value).spawn();
         assert!(!child.wait().success());
         assert!(child.log().contains(words) && !child.log().contains("two words"), "{}", child.log());
@@ -52,7 +51,15 @@ fn a_port_that_is_taken_is_logged_and_the_service_goes_on() {
 fn with_a_token_only_the_empty_page_is_free() {
     let service = Service::start(host().set("HTTP_TOKEN", TOKEN).set("INCLUDE", "environment"));
     assert_all_refused(&service, &[], 401);
-    for wrong in ["Bearer", "Bearer s3cret", "Bearer s3cret:token2", "Bearer S3cret:token", TOKEN, "Basic !", "Basic eDo="] {
+    for wrong in [
+        "Bearer",
+        "Bearer s3cret",
+        "Bearer s3cret:token2",
+        "Bearer S3cret:token",
+        TOKEN,
+        "Basic !",
+        "Basic eDo=",
+    ] {
         assert_all_refused(&service, &[("Authorization", wrong)], 401);
     }
     assert_all_refused(&service, &[BEARER, ("Origin", "http://elsewhere.example")], 403);
@@ -65,7 +72,8 @@ fn with_a_token_only_the_empty_page_is_free() {
         assert_eq!(service.send("GET", "/status", &headers, "").status, 200, "{right}");
     }
     let taken = service.send("POST", "/snapshots", &[BEARER], "").json();
-    let snapshot = service.send("GET", &format!("/snapshots/{}", text(&taken["outputFile"])), &[BEARER], "").text();
+    let snapshot =
+        service.send("GET", &format!("/snapshots/{}", text(&taken["outputFile"])), &[BEARER], "").text();
     assert!(snapshot.contains("SIGDUMP_HTTP_TOKEN") && !snapshot.contains(TOKEN));
     assert!(!service.child.log().contains(TOKEN));
 }
@@ -94,11 +102,19 @@ fn a_page_elsewhere_can_neither_start_nor_read() {
     assert_refused(&service.send("GET", "/", &rebound, ""), 403, "use localhost");
 
     let origin = service.url("");
-    for header in [("Origin", origin.as_str()), ("Sec-Fetch-Site", "none"), ("Host", "LOCALHOST:9"), ("Host", "[::1]:9")] {
+    for header in [
+        ("Origin", origin.as_str()),
+        ("Sec-Fetch-Site", "none"),
+        ("Host", "LOCALHOST:9"),
+        ("Host", "[::1]:9"),
+    ] {
         assert_eq!(service.send("GET", "/status", &[header], "").status, 200, "{header:?}");
     }
     let linked = service.send("GET", "/", &[("Sec-Fetch-Site", "cross-site")], "");
-    assert!(linked.status == 200 && linked.header("content-security-policy").unwrap().contains("frame-ancestors 'none'"));
+    assert!(
+        linked.status == 200
+            && linked.header("content-security-policy").unwrap().contains("frame-ancestors 'none'")
+    );
 }
 
 #[test]
@@ -121,6 +137,9 @@ fn names_stay_text_in_headers_and_terminals() {
         service.post("/profiler", r#"{"mode":"<script>\u001b[2J\r\nX-Injected: 1"}"#),
     ] {
         assert!(!response.header("content-type").unwrap().contains("html") && !response.body.contains(&0x1b));
-        assert_eq!([response.header("x-injected"), response.header("x-content-type-options")], [None, Some("nosniff")]);
+        assert_eq!(
+            [response.header("x-injected"), response.header("x-content-type-options")],
+            [None, Some("nosniff")]
+        );
     }
 }

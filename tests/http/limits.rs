@@ -23,7 +23,11 @@ fn large_and_malformed_requests_are_refused() {
     assert_refused(&service.post("/profiler", &" ".repeat(300_000)), 413, "at most 256.0 KiB");
     assert_answer(service.connect(&format!("{POST}Content-Length: 1000000000000\r\n\r\n")), 413, "at most");
     let chunks = format!("1000\r\n{}\r\n", " ".repeat(0x1000)).repeat(70);
-    assert_answer(service.connect(&format!("{POST}Transfer-Encoding: chunked\r\n\r\n{chunks}")), 413, "at most");
+    assert_answer(
+        service.connect(&format!("{POST}Transfer-Encoding: chunked\r\n\r\n{chunks}")),
+        413,
+        "at most",
+    );
     assert_answer(service.connect("\x16\x03\x01 hello\r\n\r\n"), 400, "");
     assert_eq!(service.get("/status").status, 200);
 }
@@ -66,7 +70,8 @@ fn a_large_file_is_streamed_and_a_client_that_stops_reading_is_dropped() {
     let (path, before) = (format!("/snapshots/{file}"), service.child.ask("resources"));
     let mut stalled = service.begin(&path);
     stalled.read_exact(&mut [0; 4096]).unwrap();
-    let held = service.child.ask("resources")["anon_bytes"].as_i64().unwrap() - before["anon_bytes"].as_i64().unwrap();
+    let held = service.child.ask("resources")["anon_bytes"].as_i64().unwrap()
+        - before["anon_bytes"].as_i64().unwrap();
     assert!(held < 8 << 20, "{held} bytes are held");
     assert!(service.get(&path).body == std::fs::read(service.child.dumps.join(file)).unwrap());
 
@@ -89,7 +94,9 @@ fn shutdown_ends_scrapes_and_leaves_nothing_behind() {
 
     // The program's own three threads; and tokio keeps two descriptors for signals once it has run.
     let mut settled = || {
-        let resources = eventually("our threads' end", || Some(service.child.ask("resources")).filter(|now| now["threads"] == 3));
+        let resources = eventually("our threads' end", || {
+            Some(service.child.ask("resources")).filter(|now| now["threads"] == 3)
+        });
         service.child.ask("again");
         [resources["fds"].clone(), resources["timers"].clone()]
     };

@@ -87,7 +87,10 @@ impl Service {
 
     /// A request whose answer is not read yet.
     fn begin(&self, path: &str) -> TcpStream {
-        self.connect(&format!("GET {}{path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n", self.prefix))
+        self.connect(&format!(
+            "GET {}{path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n",
+            self.prefix
+        ))
     }
 
     /// Waits until the child has `count` threads called `sigdump-<job>`.

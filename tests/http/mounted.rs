@@ -19,7 +19,9 @@ fn the_routes_work_under_a_prefix_and_never_block_the_hosts_runtime() {
         assert_eq!(request(service.port, "GET", "/ping", &[], "").text(), "pong");
         assert_eq!(["", "/", "/debug/pprof/"].map(|path| service.get(path).status), [200; 3]);
         let info = service.ended(&service.order("WALL", 0.2));
-        assert!(service.get(&format!("/profiler/{}", text(&info["outputFile"]))).text().contains("busy_loop"));
+        assert!(
+            service.get(&format!("/profiler/{}", text(&info["outputFile"]))).text().contains("busy_loop")
+        );
         assert_refused(&request(service.port, "GET", "/whole/pathless", &[], ""), 404, "under /whole/path");
 
         service.child.ask("shutdown");
@@ -48,7 +50,9 @@ fn origin_and_host_are_checked_behind_a_proxy_too() {
     assert_all_refused(&service, &[("Host", "elsewhere.example")], 403);
     assert_all_refused(&service, &[("Host", "ops.example"), ("Origin", "https://elsewhere.example")], 403);
     let origin = ("Origin", "https://ops.example");
-    for passed_on in [("Host", "ops.example"), ("X-Forwarded-Host", "ops.example"), ("Sec-Fetch-Site", "same-origin")] {
+    for passed_on in
+        [("Host", "ops.example"), ("X-Forwarded-Host", "ops.example"), ("Sec-Fetch-Site", "same-origin")]
+    {
         assert_eq!(service.send("GET", "/status", &[origin, passed_on], "").status, 200, "{passed_on:?}");
     }
 }
@@ -82,7 +86,9 @@ fn hyper_serves_them() {
         async { Ok::<_, Infallible>(response.await) }
     });
     runtime.spawn(async move {
-        http1::Builder::new().serve_connection(TokioIo::new(listener.accept().await.unwrap().0), service).await
+        http1::Builder::new()
+            .serve_connection(TokioIo::new(listener.accept().await.unwrap().0), service)
+            .await
     });
     assert_eq!(request(port, "GET", "/ops/status", &[BEARER], "").json()["pid"], std::process::id());
     dumper.shutdown();

@@ -40,7 +40,9 @@ fn assert_sandboxed(browser: &Browser, service: &Service) {
 #[ignore = "needs chromedriver"]
 fn it_takes_dumps_lists_them_and_opens_a_report() {
     let markup = "<img src=x onerror=\"document.title='ran'\">";
-    let service = Service::start(host().set("RECENT", "60s").set("SERVICE", markup).set("LABELS", format!("<i>={markup}")));
+    let service = Service::start(
+        host().set("RECENT", "60s").set("SERVICE", markup).set("LABELS", format!("<i>={markup}")),
+    );
     let browser = Browser::open(&service.url("/"));
     wait_for_text(&browser, "h1", markup);
     wait_for_text(&browser, "#facts", markup);

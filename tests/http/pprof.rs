@@ -57,7 +57,8 @@ fn scrape(service: &Service, path: &str) -> Profile {
     assert_eq!(response.status, 200, "{}", response.text());
     let attachment = format!("attachment; filename=\"{}\"", path.split('?').next().unwrap());
     assert_eq!(
-        ["content-type", "content-disposition", "x-content-type-options", "content-encoding"].map(|name| response.header(name)),
+        ["content-type", "content-disposition", "x-content-type-options", "content-encoding"]
+            .map(|name| response.header(name)),
         [Some("application/octet-stream"), Some(&*attachment), Some("nosniff"), None]
     );
     decode(&response.body)
@@ -84,9 +85,17 @@ fn each_profile_has_gos_headers_and_types_and_stays_out_of_the_history() {
         ("goroutine?seconds=1", &["goroutine"], "goroutine"),
     ] {
         let profile = scrape(&service, path);
-        assert_eq!((&*profile.type_names(), &*profile.strings[profile.default_type as usize]), (types, default));
+        assert_eq!(
+            (&*profile.type_names(), &*profile.strings[profile.default_type as usize]),
+            (types, default)
+        );
         assert_eq!(profile.duration_nanos > 0, path.contains("seconds"), "{path}");
-        assert!(service.get("/debug/pprof/").text().contains(&format!("href=\"{}?", path.split('?').next().unwrap())));
+        assert!(
+            service
+                .get("/debug/pprof/")
+                .text()
+                .contains(&format!("href=\"{}?", path.split('?').next().unwrap()))
+        );
     }
     assert_eq!(scrape(&service, "goroutine").total("goroutine"), 3);
     assert_eq!(service.child.files(".json").len(), 0);
@@ -121,7 +130,8 @@ fn allocations_count_from_the_start_and_live_bytes_follow_the_heap() {
     let mut service = Service::start(host());
     let mebibytes = |service: &Service, path| {
         let profile = scrape(service, path);
-        ["alloc_space", "inuse_space"].map(|name| (profile.total(name) as f64 / f64::from(32 << 20)).round() as i64 * 32)
+        ["alloc_space", "inuse_space"]
+            .map(|name| (profile.total(name) as f64 / f64::from(32 << 20)).round() as i64 * 32)
     };
     service.child.ask("allocate 64");
     assert_eq!(mebibytes(&service, "allocs"), [64, 64]);
@@ -160,7 +170,12 @@ fn counters_never_go_down() {
         }
         let locks = scrape(&service, ["mutex", "block"][round % 2]);
         let allocations = scrape(&service, ["allocs", "heap"][round % 2]);
-        let now = [locks.total("contentions"), locks.total("delay"), allocations.total("alloc_objects"), allocations.total("alloc_space")];
+        let now = [
+            locks.total("contentions"),
+            locks.total("delay"),
+            allocations.total("alloc_objects"),
+            allocations.total("alloc_space"),
+        ];
         assert!(now.iter().zip(last).all(|(now, last)| *now >= last), "{last:?} became {now:?}");
         last = now;
     }
@@ -199,7 +214,9 @@ fn symbol_names_addresses_from_the_query_or_the_body() {
 #[test]
 #[ignore = "needs go"]
 fn go_tool_pprof_fetches_every_profile() {
-    for mut service in [Service::start(host().set("HTTP_TOKEN", "s3cret")), Service::mounted(host(), "/ops/profiler")] {
+    for mut service in
+        [Service::start(host().set("HTTP_TOKEN", "s3cret")), Service::mounted(host(), "/ops/profiler")]
+    {
         service.child.ask("allocate 64");
         for (path, function) in [
             ("profile?seconds=1", "busy_loop"),

@@ -12,7 +12,8 @@ use crate::stack::{Frame, Resolver};
 pub(super) fn sum(parts: &[(&Profile, i64)]) -> Profile {
     let mut all = Profile::default();
     if let Some((first, _)) = parts.first() {
-        all = Profile { period: first.period.clone(), started: first.started, duration: first.duration, ..all };
+        all =
+            Profile { period: first.period.clone(), started: first.started, duration: first.duration, ..all };
     }
     for (part, _) in parts {
         extend_with_new(&mut all.types, &part.types);
@@ -24,7 +25,8 @@ pub(super) fn sum(parts: &[(&Profile, i64)]) -> Profile {
         let locations = adopt(&mut builder, part);
         for sample in &part.samples {
             let stack: Vec<u32> = sample.stack.iter().map(|location| locations[*location as usize]).collect();
-            let row = rows.entry((stack, sample.thread.clone())).or_insert_with(|| vec![0_i64; all.types.len()]);
+            let row =
+                rows.entry((stack, sample.thread.clone())).or_insert_with(|| vec![0_i64; all.types.len()]);
             for (total, kind) in row.iter_mut().zip(&all.types) {
                 let value = part.types.iter().zip(&sample.values).find(|(own, _)| *own == kind);
                 *total = total.saturating_add(value.map_or(0, |(_, value)| value.saturating_mul(*factor)));
@@ -45,7 +47,8 @@ fn extend_with_new<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {
 /// Copies a profile's tables, and returns where each of its locations went.
 fn adopt(builder: &mut ProfileBuilder, profile: &Profile) -> Vec<u32> {
     let mappings = Vec::from_iter(profile.mappings.iter().map(|mapping| builder.mapping(mapping.clone())));
-    let functions = Vec::from_iter(profile.functions.iter().map(|function| builder.function(function.clone())));
+    let functions =
+        Vec::from_iter(profile.functions.iter().map(|function| builder.function(function.clone())));
     let line = |line: &Line| Line { function: functions[line.function as usize], ..*line };
     let location = |location: &Location| {
         builder.location(Location {
@@ -74,7 +77,8 @@ pub(super) fn of_threads(threads: Vec<RawThread>, resolver: &mut Resolver) -> Pr
         *locations.entry(*frame).or_insert_with(|| {
             let lines = names.symbols(*frame).into_iter().map(|symbol| Line {
                 line: symbol.line.unwrap_or(0),
-                function: builder.function(Function { name: symbol.function, file: symbol.file.unwrap_or_default() }),
+                function: builder
+                    .function(Function { name: symbol.function, file: symbol.file.unwrap_or_default() }),
             });
             let lines = lines.collect();
             builder.location(Location { mapping: None, address: 0, lines })

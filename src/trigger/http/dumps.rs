@@ -57,7 +57,8 @@ impl From<Dump> for Info {
         let succeeded = dump.kind == Kind::Profile && dump.status == Status::Finished;
         let notes = succeeded.then(|| dump.message.replace("Profiling Successful".to_owned())).flatten();
         let duration = dump.duration.unwrap_or_default();
-        let files: Vec<String> = dump.files.iter().filter_map(|path| file_name(path)).map(Into::into).collect();
+        let files: Vec<String> =
+            dump.files.iter().filter_map(|path| file_name(path)).map(Into::into).collect();
         let main = files.iter().find(|file| file.ends_with(".html")).or(files.first());
         Self {
             status: dump.status,
@@ -156,9 +157,7 @@ pub(super) fn threads(call: &Call<'_>) -> Outcome {
 /// What the page needs to offer the right choices.
 pub(super) fn status(call: &Call<'_>) -> Outcome {
     let settings = &call.site.core.settings;
-    let mode = |mode: Mode| {
-        json!({ "mode": upper(mode), "unavailable": sample::check(mode).err().map(|error| error.to_string()) })
-    };
+    let mode = |mode: Mode| json!({ "mode": upper(mode), "unavailable": sample::check(mode).err().map(|error| error.to_string()) });
     Reply::json(&json!({
         "service": settings.service,
         "pid": std::process::id(),
@@ -179,10 +178,11 @@ pub(super) fn download(call: &Call<'_>, kind: Kind) -> Outcome {
     let mut paths = history(call, kind)?.flat_map(|dump| dump.files);
     let path = paths.find(|path| file_name(path) == Some(name)).ok_or_else(unknown)?;
     // It may have been removed just now, or replaced by a link or a pipe.
-    let file = match OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
-        opened => CloseOnFork::new(opened.context(format_args!("read {}", path.display()))?),
-    };
+    let file =
+        match OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
+            opened => CloseOnFork::new(opened.context(format_args!("read {}", path.display()))?),
+        };
     let length = file.metadata().ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
     let reply = |kind| Reply::new(kind, Content::File(file, length));
     Ok(match name.rsplit('.').next() {

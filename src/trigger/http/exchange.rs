@@ -120,7 +120,8 @@ impl Client {
     pub(super) async fn response(self, body: Option<impl Body>) -> Response<HttpBody> {
         let (mut body, mut bytes) = (pin!(body), Vec::new());
         let head = future::poll_fn(|context| {
-            if let Some(Poll::Ready(read)) = body.as_mut().as_pin_mut().map(|body| read(body, &mut bytes, context))
+            if let Some(Poll::Ready(read)) =
+                body.as_mut().as_pin_mut().map(|body| read(body, &mut bytes, context))
             {
                 body.set(None);
                 self.0.0.update(|state| state.request_body = Some(read));
@@ -143,12 +144,18 @@ impl Drop for Client {
     }
 }
 
-fn read(mut body: Pin<&mut impl Body>, bytes: &mut Vec<u8>, context: &mut Context<'_>) -> Poll<Outcome<Vec<u8>>> {
+fn read(
+    mut body: Pin<&mut impl Body>,
+    bytes: &mut Vec<u8>,
+    context: &mut Context<'_>,
+) -> Poll<Outcome<Vec<u8>>> {
     while body.size_hint().lower().saturating_add(bytes.len() as u64) <= MAX_BODY_BYTES {
         match std::task::ready!(body.as_mut().poll_frame(context)) {
             None => return Poll::Ready(Ok(std::mem::take(bytes))),
             Some(Ok(frame)) => frame.into_data().into_iter().for_each(|data| bytes.put(data)),
-            Some(Err(_)) => return Poll::Ready(Err(Refusal::bad("the request's body is cut short or malformed"))),
+            Some(Err(_)) => {
+                return Poll::Ready(Err(Refusal::bad("the request's body is cut short or malformed")));
+            }
         }
     }
     let message = format!("a request's body may have at most {}", text::bytes(MAX_BODY_BYTES));
@@ -165,7 +172,10 @@ impl Body for HttpBody {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         if self.is_end_stream() {
             return Poll::Ready(None);
         }

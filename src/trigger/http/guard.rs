@@ -59,7 +59,9 @@ fn is_from_here(request: &Parts, host: Option<&str>) -> bool {
     if let Some(site) = field(request, "sec-fetch-site") {
         return matches!(site, "same-origin" | "none");
     }
-    let Some(source) = field(request, header::ORIGIN).or(field(request, header::REFERER)) else { return true };
+    let Some(source) = field(request, header::ORIGIN).or(field(request, header::REFERER)) else {
+        return true;
+    };
     // No page can set this header on a request to another origin without our consent.
     let forwarded = field(request, "x-forwarded-host").and_then(|hosts| hosts.split(',').next());
     let source = source.parse::<Uri>().ok().filter(|source| source.scheme().is_some());

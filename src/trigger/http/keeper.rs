@@ -83,7 +83,8 @@ impl Totals {
 
     /// Stops sampling locks if nobody has asked for `idle`. Otherwise returns when that will be.
     fn rest(&mut self, idle: Duration) -> Option<Instant> {
-        if self.locks_read.take_if(|read| read.elapsed() >= idle).is_some() && self.locks.recording.is_some() {
+        if self.locks_read.take_if(|read| read.elapsed() >= idle).is_some() && self.locks.recording.is_some()
+        {
             // A recording that runs cannot fail.
             drop(self.locks.read(Mode::Lock, self.options));
             self.locks.recording = None;
@@ -98,7 +99,8 @@ pub(super) fn name(samples: &Samples, resolver: &mut Resolver) -> (Profile, Coun
 
 impl Keeper {
     pub(super) fn new(sampling: Options, idle: Duration) -> Arc<Self> {
-        let options = Options { frequency: sampling.frequency.min(LOCK_FREQUENCY), continuous: true, ..sampling };
+        let options =
+            Options { frequency: sampling.frequency.min(LOCK_FREQUENCY), continuous: true, ..sampling };
         // This one costs nothing to keep. If it cannot start, a scrape tries again and says why.
         let allocations = Total { recording: Recording::start(Mode::Alloc, options).ok(), sum: None };
         let totals = Lock::new(Totals { options, allocations, locks: Total::default(), locks_read: None });
@@ -110,7 +112,8 @@ impl Keeper {
         self: &Arc<Self>,
         job: impl FnOnce(&mut Resolver, &mut Totals) -> Result<T> + Send + 'static,
     ) -> Outcome<T> {
-        let too_slow = || Refusal::overloaded(format!("reading symbols took over {}", text::duration(PATIENCE)));
+        let too_slow =
+            || Refusal::overloaded(format!("reading symbols took over {}", text::duration(PATIENCE)));
         let (answer, answered) = mpsc::channel();
         self.queue.update(|queue| {
             if queue.stopped || queue.jobs.len() >= MAX_JOBS {
@@ -118,7 +121,8 @@ impl Keeper {
             }
             if queue.thread.is_none() {
                 let keeper = Arc::clone(self);
-                queue.thread = Some(thread::spawn("scrape", move || keeper.serve()).context("start a thread")?);
+                queue.thread =
+                    Some(thread::spawn("scrape", move || keeper.serve()).context("start a thread")?);
             }
             queue.jobs.push_back(Box::new(move |resolver, totals| drop(answer.send(job(resolver, totals)))));
             Ok(())

@@ -143,7 +143,8 @@ fn memory(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
         let before = window.map(|(before, _)| keeper::name(&before, resolver).0).unwrap_or_default();
         let mut all = columns::sum(&[(&allocated, 1), (&now, 1), (&before, -1)]);
         // Notes such as "no allocation was sampled" are true of one half only.
-        (all.shown, all.notes) = if is_heap { (all.shown, now.notes) } else { (allocated.shown, allocated.notes) };
+        (all.shown, all.notes) =
+            if is_heap { (all.shown, now.notes) } else { (allocated.shown, allocated.notes) };
         Ok((all, if is_heap { blocks } else { allocations }))
     })?;
     let scraped = describe(call, mode, named);

@@ -52,7 +52,10 @@ impl Reply {
 
     /// Lines of foreign text, safe for a terminal.
     pub(super) fn lines(lines: impl IntoIterator<Item = String>) -> Self {
-        Self::whole(TEXT, String::from_iter(lines.into_iter().map(|line| format!("{}\n", text::printable(&line)))))
+        Self::whole(
+            TEXT,
+            String::from_iter(lines.into_iter().map(|line| format!("{}\n", text::printable(&line)))),
+        )
     }
 
     /// One of our own documents, which holds no foreign text and may call the other routes.

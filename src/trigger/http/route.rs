@@ -30,7 +30,11 @@ pub(super) struct Call<'a> {
 pub(super) enum Route {
     /// Needs no thread.
     Fixed(Reply),
-    Work { lane: Lane, reads_body: bool, handler: fn(&Call<'_>) -> Outcome },
+    Work {
+        lane: Lane,
+        reads_body: bool,
+        handler: fn(&Call<'_>) -> Outcome,
+    },
 }
 
 pub(super) fn dialect(segments: &[&str]) -> Dialect {

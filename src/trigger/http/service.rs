@@ -7,11 +7,11 @@ use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
 
+use super::Site;
 use super::exchange::{Client, Exchange, HttpBody};
 use super::guard::Guard;
 use super::reply::{Outcome, Refusal};
 use super::route::{self, Call, Route};
-use super::Site;
 use crate::dumper::Core;
 
 /// The profiler's page, its REST API and `/debug/pprof`, for any server that speaks `http` 1.
@@ -92,8 +92,8 @@ impl HttpRoutes {
                 Ok(false)
             }
             Route::Work { lane, reads_body, handler } => {
-                let [name, query] =
-                    [path.last().copied(), request.uri.query()].map(|text| text.unwrap_or_default().to_owned());
+                let [name, query] = [path.last().copied(), request.uri.query()]
+                    .map(|text| text.unwrap_or_default().to_owned());
                 site.serve((lane, route::dialect(path)), exchange, move |site, exchange| {
                     handler(&Call { site, exchange, name: &name, query: &query })
                 })?;

@@ -58,7 +58,9 @@ impl Site {
         self.core.check_running()?;
         if busy.iter().filter(|(other, _)| other.what == lane.what).count() >= lane.limit {
             let Lane { what, limit } = lane;
-            return Err(Refusal::overloaded(format!("{limit} {what} are under way, which is the limit; try again")));
+            return Err(Refusal::overloaded(format!(
+                "{limit} {what} are under way, which is the limit; try again"
+            )));
         }
         busy.push((lane, Arc::clone(exchange)));
         drop(busy);
