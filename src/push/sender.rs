@@ -1,0 +1,45 @@
+//! Sending the queue in order, and deciding what is tried again and when.
+
+use std::time::{Duration, Instant};
+
+use super::client::{Client, Failure};
+use super::outage::Trouble;
+use super::queue::Queue;
+
+/// For one request, from connecting to the end of the answer.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause after a failure doubles from the first, up to three intervals or the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The server answers 500 to a profile that it cannot read, which must not hold up the others.
+const MAX_STRIKES: u32 = 5;
+
+/// Returns when the queue is closed and all that can be sent in time is.
+pub(super) fn run(client: &Client, queue: &Queue, interval: Duration, mut random: fastrand::Rng) {
+    let longest = (interval * 3).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    let mut pause = FIRST_PAUSE;
+    while let Some(mut parcel) = queue.next() {
+        let is_last_try = queue.deadline().is_some();
+        let timeout = Instant::now() + TIMEOUT;
+        let deadline = || queue.deadline().map_or(timeout, |closed| closed.min(timeout));
+        let Err(Failure { status, why, retry_after }) = client.push(&parcel.body, &deadline) else {
+            queue.delivered();
+            pause = FIRST_PAUSE;
+            continue;
+        };
+        parcel.strikes += u32::from(status == Some(500));
+        match status.filter(|status| !matches!(status, 408 | 429 | 500..) || parcel.strikes >= MAX_STRIKES) {
+            Some(status) => queue.failed(Trouble::Refused(status), &why, None),
+            None => {
+                queue.failed(Trouble::Unavailable, &why, Some(parcel));
+                if is_last_try {
+                    return;
+                }
+                // A fleet that lost its server together must not come back together.
+                let jittered = pause.mul_f64(0.5 + random.f64() / 2.0);
+                queue.rest(jittered.max(retry_after.unwrap_or_default().min(LONGEST_PAUSE)));
+                pause = (pause * 2).min(longest);
+            }
+        }
+    }
+}
