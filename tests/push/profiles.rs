@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::process::Command;
+use std::time::Instant;
 
-use crate::common::{Host, eventually, for_longer_if_noisy, go_pprof, near, output};
+use crate::common::{Child, Host, eventually, for_longer_if_noisy, go_pprof, near, output};
 use crate::server::{Mood, Server};
 
 #[test]
@@ -38,14 +39,21 @@ fn each_mode_has_its_profile_type_and_allocations_are_deltas() {
     child.wait_for(&format!("stopped; {} profiles pushed, 0 dropped", stored.len()));
 }
 
-/// Uses `seconds` of CPU, a third of it under a signalled profile in the same mode.
+/// Works for `seconds`, a third of it under a signalled profile in the same mode.
 fn compare_with_the_clock(mode: &str, seconds: f64, interval: f64) -> Result<(), String> {
     let server = Server::start(Mood::Well);
     let host = server.host().set("PYROSCOPE_MODES", mode).set("PYROSCOPE_INTERVAL", interval.to_string());
     let mut child = host.set("MODE", mode).set("DURATION", (seconds / 3.0).to_string()).start();
-    child.ask(&format!("crunch {}", seconds / 3.0));
+    let (began, mut worked) = (Instant::now(), 0.0);
+    let mut work_until = |child: &mut Child, time: f64| {
+        while began.elapsed().as_secs_f64() < time {
+            child.ask("crunch 0.1");
+            worked += 0.1;
+        }
+    };
+    work_until(&mut child, seconds / 3.0);
     child.signal(libc::SIGUSR1);
-    child.ask(&format!("crunch {}", seconds * 2.0 / 3.0));
+    work_until(&mut child, seconds);
     assert!(child.wait_for_profile(1).under("crunch") > 0.0);
     let clock = child.ask("cpu").as_f64().unwrap();
     child.finish();
@@ -54,9 +62,9 @@ fn compare_with_the_clock(mode: &str, seconds: f64, interval: f64) -> Result<(),
         near("a window's start", pair[1].start, pair[0].start + pair[0].duration, seconds / 60.0)?;
     }
     let (pushed, named) = (server.total("cpu", "") / 1e9, server.total("cpu", "crunch") / 1e9);
-    println!("{mode}: {pushed:.3}s pushed of {clock:.3}s; {named:.3}s of {seconds}s in the workload");
+    println!("{mode}: {pushed:.3}s pushed of {clock:.3}s; {named:.3}s of {worked:.1}s in the workload");
     near("pushed CPU time", pushed, clock, 0.05 * clock)?;
-    near("the workload's CPU time", named, seconds, 0.05 * seconds)
+    near("the workload's CPU time", named, worked, 0.05 * worked)
 }
 
 #[test]
