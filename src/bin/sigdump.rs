@@ -1,1 +1,5 @@
-fn main() {}
+//! The `sigdump` command.
+
+fn main() -> std::process::ExitCode {
+    sigdump::cli::main()
+}

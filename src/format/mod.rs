@@ -3,12 +3,16 @@
 mod folded;
 mod html;
 mod pprof;
+mod proto;
+#[cfg(feature = "cli")]
+pub(crate) mod read;
 mod svg;
 
 use std::io::{self, Write};
 
-#[cfg(feature = "pyroscope")]
 pub(crate) use self::pprof::encode as encode_pprof;
+#[cfg(feature = "cli")]
+pub(crate) use self::svg::write_difference;
 use crate::profile::Profile;
 
 /// A file format for profiles.

@@ -1,12 +1,18 @@
 //! A profile as a plain value, with names in place of addresses.
 
 mod builder;
+#[cfg(feature = "cli")]
+mod compare;
+#[cfg(feature = "cli")]
+mod merge;
 mod top;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub(crate) use builder::ProfileBuilder;
+#[cfg(feature = "cli")]
+pub(crate) use merge::Merger;
 
 use crate::text;
 

@@ -1,0 +1,200 @@
+//! The command line, and its help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueHint};
+
+use crate::config::parse;
+use crate::{Format, Mode};
+
+/// Ask a running service for profiles and snapshots, read them, or record a whole run.
+#[derive(Parser)]
+#[command(
+    name = "sigdump",
+    version,
+    after_help = "Examples:
+  sigdump ps                           Find the services
+  sigdump profile scheduler -d 10s     Where does its CPU time go?
+  sigdump threads 4242                 Where is it stuck?
+  sigdump record -- cargo run          Profile a run, into flamegraph.svg"
+)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub(super) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// List the processes that run the library
+    #[command(after_help = "Examples:\n  sigdump ps\n  sigdump ps --json | jq '.[].pid'")]
+    Ps,
+    /// Write a snapshot of a service's state, and print its path
+    #[command(
+        after_help = "Examples:\n  sigdump snapshot 4242\n  sigdump snapshot scheduler -o - | jq .state"
+    )]
+    Snapshot {
+        #[command(flatten)]
+        target: Target,
+        /// Also copy it to this file, or to stdout for -
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Print every thread's stack
+    #[command(after_help = "Examples:\n  sigdump threads scheduler | less")]
+    Threads(Target),
+    /// Print the memory figures
+    #[command(after_help = "Examples:\n  sigdump memory 4242\n  sigdump memory 4242 --json | jq .rss_bytes")]
+    Memory(Target),
+    /// Take a profile; Ctrl-C ends it early
+    #[command(
+        after_help = "Examples:\n  sigdump profile 4242\n  sigdump profile scheduler --mode wall --duration 10s -o wall.svg"
+    )]
+    Profile {
+        #[command(flatten)]
+        target: Target,
+        /// What to measure [default: the service's, normally cpu]
+        #[arg(short, long, ignore_case = true, value_parser = modes(&Mode::ALL))]
+        mode: Option<Mode>,
+        /// How long, such as 10s or 2m [default: the service's, normally 30s]
+        #[arg(short, long, value_parser = |text: &str| parse::duration(parse::bare(text)))]
+        duration: Option<Duration>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Write the recent past, which SIGDUMP_RECENT keeps, as a profile
+    #[command(after_help = "Examples:\n  sigdump recent scheduler -o spike.html")]
+    Recent {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List the dumps in a directory, the newest first
+    #[command(
+        after_help = "Examples:\n  sigdump list\n  sigdump list /var/log/scheduler/dumps\n  sigdump list scheduler"
+    )]
+    List {
+        /// A directory, or a running service or its pid [default: SIGDUMP_DIR, or the library's default]
+        #[arg(value_name = "DIR", value_hint = ValueHint::DirPath)]
+        place: Option<PathBuf>,
+    },
+    /// Print the hottest functions of a profile
+    #[command(
+        after_help = "Examples:\n  sigdump top profile.pb.gz\n  sigdump top --total -n 50 stacks.folded"
+    )]
+    Top {
+        /// pprof or folded stacks, or - for stdin; several are merged
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        rows: Rows,
+        /// Sort by the total, which includes what a function calls
+        #[arg(long)]
+        total: bool,
+        #[command(flatten)]
+        value: Value,
+    },
+    /// Merge profiles into one flame graph, or into any other format [default output: flamegraph.svg]
+    #[command(
+        after_help = "Examples:\n  sigdump flamegraph profile.pb.gz -o cpu.svg\n  sigdump flamegraph host-*.pb.gz -o fleet.html"
+    )]
+    Flamegraph {
+        /// pprof or folded stacks, or - for stdin
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        output: Output,
+        /// The graph's title [default: the files]
+        #[arg(long)]
+        title: Option<String>,
+        #[command(flatten)]
+        value: Value,
+    },
+    /// Compare two profiles, or two snapshots
+    #[command(
+        after_help = "Examples:\n  sigdump diff before.pb.gz after.pb.gz -o change.svg\n  sigdump diff monday.json tuesday.json"
+    )]
+    Diff(Diff),
+    /// Run a command, and profile each of its processes that calls the library [default output: flamegraph.svg]
+    #[command(
+        after_help = "Examples:\n  sigdump record -- cargo run --release\n  sigdump record --mode wall -o run.html -- ./start-workers.sh"
+    )]
+    Record {
+        /// What to measure
+        #[arg(short, long, ignore_case = true, default_value = "cpu",
+              value_parser = modes(&[Mode::Cpu, Mode::Wall, Mode::Lock, Mode::Alloc, Mode::Itimer]))]
+        mode: Mode,
+        #[command(flatten)]
+        output: Output,
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(sigdump completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(super) struct Target {
+    /// A pid, or the name of a service that runs once
+    #[arg(value_name = "PID")]
+    pub(super) process: String,
+}
+
+#[derive(Args)]
+pub(super) struct Output {
+    /// Write to this .svg, .html, .pb.gz or .folded file, or to stdout for -
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
+    pub(super) path: Option<PathBuf>,
+    /// The format, whatever the file's name says
+    #[arg(short, long, ignore_case = true, value_parser = formats())]
+    pub(super) format: Option<Format>,
+}
+
+#[derive(Args)]
+pub(super) struct Rows {
+    /// How many rows; 0 for all [default: 25, or all with --json]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    pub(super) limit: Option<usize>,
+}
+
+#[derive(Args)]
+pub(super) struct Value {
+    /// Which of a profile's values to use, such as samples or alloc_objects
+    #[arg(long = "value", value_name = "NAME")]
+    pub(super) name: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Diff {
+    /// The earlier profile or snapshot
+    pub(super) old: PathBuf,
+    /// The later one
+    pub(super) new: PathBuf,
+    /// Where the differential flame graph of two profiles goes [default: diff.svg, or none with --json]
+    #[arg(short, long, value_name = "FILE")]
+    pub(super) output: Option<PathBuf>,
+    /// Scale the old profile to the new one's total, to compare shares
+    #[arg(long)]
+    pub(super) normalize: bool,
+    #[command(flatten)]
+    pub(super) rows: Rows,
+    #[command(flatten)]
+    pub(super) value: Value,
+}
+
+fn modes(modes: &[Mode]) -> impl TypedValueParser<Value = Mode> + use<> {
+    PossibleValuesParser::new(modes.iter().map(|mode| mode.name())).try_map(|name| name.parse::<Mode>())
+}
+
+fn formats() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::ALL.map(Format::name))
+        .try_map(|name| parse::choice(&name, &Format::ALL, Format::name))
+}

@@ -1,0 +1,221 @@
+//! Finding a service, and talking to it. No signal is ever sent.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use super::processes::Process;
+use super::{Outcome, os};
+use crate::text;
+use crate::trigger::control::protocol::{self, Hello, Reply, Request, VERSION};
+
+/// How long a service may take to greet us, and to do what it was asked.
+const HELLO_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const WORK_PATIENCE: Duration = Duration::from_secs(300);
+const STEP: Duration = Duration::from_millis(100);
+const MAX_LINE_BYTES: usize = 256 << 20;
+
+const STOPPED: &str = "it is stopped; continue it with kill -CONT, or detach its debugger";
+
+pub(super) struct Client {
+    pub(super) hello: Hello,
+    pub(super) link: Link,
+}
+
+pub(super) struct Link {
+    pub(super) process: Process,
+    stream: BufReader<UnixStream>,
+}
+
+/// Why a process cannot be asked.
+pub(super) enum Trouble {
+    /// It has no socket of its own, as far as we can tell.
+    Absent(String),
+    Unreachable(String),
+}
+
+fn check_platform() -> Outcome {
+    match std::fs::metadata("/proc/self/net/unix") {
+        Ok(_) => Ok(()),
+        Err(_) => Err("asking a service needs Linux with /proc mounted; use kill -USR1 or -USR2".into()),
+    }
+}
+
+/// Every process that has a control socket, by pid.
+pub(super) fn discover() -> Outcome<Vec<(Process, Result<Client, String>)>> {
+    check_platform()?;
+    let mut networks: HashMap<Option<u64>, BTreeSet<String>> = HashMap::new();
+    let mut links = Vec::new();
+    for process in Process::all() {
+        let names =
+            process.claims(networks.entry(process.network()).or_insert_with(|| process.visible_sockets()));
+        match Link::open(&process, &names) {
+            Ok(link) => links.push((process, Ok(link))),
+            Err(Trouble::Unreachable(why)) => links.push((process, Err(why))),
+            Err(Trouble::Absent(_)) => {}
+        }
+    }
+    // All are connected before any is waited for, so the silent ones share one wait.
+    let deadline = Instant::now() + HELLO_PATIENCE;
+    Ok(links
+        .into_iter()
+        .map(|(process, link)| (process, link.and_then(|link| link.greet(deadline))))
+        .collect())
+}
+
+impl Client {
+    /// `target` is a pid or a service's name.
+    pub(super) fn connect(target: &str) -> Outcome<Self> {
+        check_platform()?;
+        let (process, client) = match target.trim().parse::<i32>() {
+            Ok(pid) => {
+                let process = Process::read(pid)
+                    .ok_or_else(|| format!("there is no process {pid}; `sigdump ps` lists the services"))?;
+                let link = Link::open(&process, &process.claims(&process.visible_sockets()));
+                let link = link.map_err(|(Trouble::Absent(why) | Trouble::Unreachable(why))| why);
+                (process, link.and_then(|link| link.greet(Instant::now() + HELLO_PATIENCE)))
+            }
+            Err(_) => by_name(target)?,
+        };
+        Ok(client.map_err(|why| blame(&process, &why))?)
+    }
+}
+
+fn by_name(name: &str) -> Outcome<(Process, Result<Client, String>)> {
+    let mut others = discover()?;
+    // A process that does not answer can only go by the 15 bytes that the kernel keeps of its name.
+    let is_named = |(process, client): &mut (Process, Result<Client, String>)| match client {
+        Ok(client) => client.hello.service == name,
+        Err(_) => process.name == name[..name.floor_char_boundary(15)],
+    };
+    let found: Vec<_> = others.extract_if(.., is_named).collect();
+    let silent = others.iter().filter(|(_, client)| client.is_err()).count() as u64;
+    match <[_; 1]>::try_from(found) {
+        Ok([only]) => Ok(only),
+        Err(found) if found.is_empty() => {
+            let silent = if silent > 0 { format!(", and {silent} cannot be asked") } else { String::new() };
+            Err(format!("no service is called {name:?}{silent}; `sigdump ps` lists them").into())
+        }
+        Err(found) => {
+            let pids: Vec<String> = found.iter().map(|(process, _)| process.pid.to_string()).collect();
+            Err(format!(
+                "{} processes are called {name:?}; give one of the pids {}",
+                pids.len(),
+                pids.join(", ")
+            )
+            .into())
+        }
+    }
+}
+
+fn blame(process: &Process, why: &str) -> String {
+    format!("pid {} ({}): {why}", process.pid, process.name)
+}
+
+fn silence(patience: Duration) -> String {
+    format!("no answer in {}; it may be frozen, or out of descriptors or memory", text::duration(patience))
+}
+
+impl Link {
+    fn open(process: &Process, names: &[String]) -> Result<Self, Trouble> {
+        let mut trouble = Trouble::Absent(match process.has_exited {
+            true => "it has exited".to_owned(),
+            false => "it does not run sigdump, or has SIGDUMP_CONTROL off, and was not signalled; `sigdump ps` lists the services".to_owned(),
+        });
+        for name in names {
+            let network = (!process.shares_our_network()).then_some(process.pid);
+            let why = match os::connect(name, network) {
+                Ok((stream, pid)) if pid == process.pid => {
+                    return Ok(Self { process: process.clone(), stream: BufReader::new(stream) });
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock && process.is_stopped => {
+                    STOPPED.to_owned()
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    "it takes no more clients; it may be frozen".to_owned()
+                }
+                Err(error) if error.kind() == ErrorKind::PermissionDenied && network.is_some() => {
+                    "it is in another network namespace; run this as root, or inside its container".to_owned()
+                }
+                Err(error) if error.kind() != ErrorKind::ConnectionRefused => {
+                    format!("cannot connect to it: {error}")
+                }
+                _ if matches!(trouble, Trouble::Unreachable(_)) => continue,
+                _ => {
+                    trouble = Trouble::Absent("the socket with its pid is stale or another process's, so it was neither asked nor signalled".to_owned());
+                    continue;
+                }
+            };
+            trouble = Trouble::Unreachable(why);
+        }
+        Err(trouble)
+    }
+
+    fn greet(mut self, deadline: Instant) -> Result<Client, String> {
+        match self.next(deadline, &silence(HELLO_PATIENCE), || ())? {
+            Reply::Hello(hello) if hello.version == VERSION => Ok(Client { hello, link: self }),
+            _ => Err("it runs another version of sigdump; use the command of that version".to_owned()),
+        }
+    }
+
+    pub(super) fn ask(&mut self, request: &Request) -> Outcome<Reply> {
+        protocol::send(self.stream.get_ref(), request)
+            .map_err(|error| blame(&self.process, &format!("cannot ask it: {error}")))?;
+        self.receive(WORK_PATIENCE, |_| ())
+    }
+
+    /// `waiting` is called ten times a second, with a way to end the profile that runs.
+    pub(super) fn receive(
+        &mut self,
+        patience: Duration,
+        mut waiting: impl FnMut(&dyn Fn()),
+    ) -> Outcome<Reply> {
+        let writer = self.stream.get_ref().try_clone()?;
+        // If this fails the service is gone, which the reading will find.
+        let stop = || drop((&writer).write_all(b"."));
+        let reply = self.next(Instant::now() + patience, &silence(patience), || waiting(&stop));
+        Ok(reply.map_err(|why| blame(&self.process, &why))?)
+    }
+
+    fn next(&mut self, deadline: Instant, silence: &str, mut waiting: impl FnMut()) -> Result<Reply, String> {
+        let mut line = Vec::new();
+        self.stream.get_ref().set_read_timeout(Some(STEP)).map_err(|error| error.to_string())?;
+        // A tracer such as strace stops a thread for moments at a time.
+        let mut stopped_steps = 0;
+        loop {
+            let room = (MAX_LINE_BYTES - line.len()) as u64;
+            match (&mut self.stream).take(room).read_until(b'\n', &mut line) {
+                Ok(_) if line.ends_with(b"\n") => break,
+                Ok(_) if line.len() == MAX_LINE_BYTES => return Err("its answer is too long".to_owned()),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => waiting(),
+                _ => return Err("it ended, or shut sigdump down, before it had answered".to_owned()),
+            }
+            let is_stopped = Process::read(self.process.pid).is_some_and(|process| process.is_stopped);
+            stopped_steps = if is_stopped { stopped_steps + 1 } else { 0 };
+            if stopped_steps == 5 || Instant::now() > deadline {
+                return Err(if is_stopped { STOPPED } else { silence }.to_owned());
+            }
+        }
+        match serde_json::from_slice(&line) {
+            Ok(Reply::Error(why)) => Err(why),
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(format!("its answer cannot be read ({error}); use the command of its version")),
+        }
+    }
+
+    /// Copies the next of the files that were asked for.
+    pub(super) fn file(&mut self, out: &mut dyn Write) -> Outcome {
+        let Reply::File { bytes } = self.receive(WORK_PATIENCE, |_| ())? else { return self.unexpected() };
+        self.stream.get_ref().set_read_timeout(Some(WORK_PATIENCE))?;
+        match io::copy(&mut (&mut self.stream).take(bytes), out) {
+            Ok(copied) if copied == bytes => Ok(()),
+            Ok(_) => Err(blame(&self.process, "it ended before the file was sent").into()),
+            Err(error) => Err(format!("cannot copy the file: {error}").into()),
+        }
+    }
+
+    pub(super) fn unexpected<T>(&self) -> Outcome<T> {
+        Err(blame(&self.process, "it answered something else; use the command of its version").into())
+    }
+}

@@ -1,0 +1,101 @@
+//! `diff`, and its table and graph for profiles.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::arguments::Diff;
+use super::files::{self, Destination, Loaded};
+use super::{Outcome, output, snapshots, top};
+use crate::Format;
+use crate::format::read::Content;
+use crate::format::write_difference;
+use crate::profile::Profile;
+
+pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
+    let (old, new) = match (files::read(&asked.old)?, files::read(&asked.new)?) {
+        (Content::Json(old), Content::Json(new)) => return snapshots::diff(asked, [old, new], json),
+        (old @ Content::Profile(_), new @ Content::Profile(_)) => (old, new),
+        (old, _) => {
+            let (one, other) = if matches!(old, Content::Json(_)) {
+                (&asked.old, &asked.new)
+            } else {
+                (&asked.new, &asked.old)
+            };
+            return Err(format!(
+                "{} is a snapshot, but {} is a profile; use two of one kind",
+                one.display(),
+                other.display()
+            )
+            .into());
+        }
+    };
+    let mut old = Loaded::new(old, &asked.old, asked.value.name.as_deref())?.profile;
+    let new = Loaded::new(new, &asked.new, asked.value.name.as_deref())?.profile;
+    if old.shown_type() != new.shown_type() {
+        return Err(
+            files::different_kinds([(&asked.old, old.shown_type()), (&asked.new, new.shown_type())]).into()
+        );
+    }
+    let [before, after] = [&old, &new].map(|profile| profile.duration.as_secs_f64());
+    if asked.normalize {
+        old.scale_to(new.total());
+    } else if before.min(after) > 0.0 && before.max(after) > 1.1 * before.min(after) {
+        output::note("the profiles differ in length; --normalize compares shares");
+    }
+    // The graph comes first, so that `| head` does not lose it.
+    let graph = match &asked.output {
+        Some(path) => Some(draw(asked, path, [&old, &new], json)?),
+        None if json => None,
+        None => match draw(asked, Path::new("diff.svg"), [&old, &new], json) {
+            Err(super::Failure::Because(cause)) => {
+                output::note(format_args!("{cause}; -o names another place for the graph"));
+                None
+            }
+            drawn => Some(drawn?),
+        },
+    };
+    if graph.as_ref().is_some_and(Destination::is_stdout) {
+        return Ok(());
+    }
+    let graph = graph.as_ref().map(|graph| graph.path.to_string_lossy());
+    let mut changes = new.changes_from(&old);
+    let rest = output::cut(&mut changes, asked.rows.limit, json);
+    if json {
+        let pair = |[old, new]: [i64; 2]| json!({ "old": old, "new": new });
+        let functions: Vec<_> =
+            changes.iter().map(|change| json!({ "name": change.name, "self": pair(change.own), "total": pair(change.total) })).collect();
+        return output::json(
+            &json!({ "old": top::describe(&old), "new": top::describe(&new), "functions": functions, "output": graph }),
+        );
+    }
+    old.notes.iter().for_each(|note| output::note(format_args!("old: {note}")));
+    new.notes.iter().for_each(|note| output::note(format_args!("new: {note}")));
+    let kind = new.shown_type();
+    let signed = |[old, new]: [i64; 2]| {
+        format!("{}{}", if new > old { "+" } else { "" }, kind.show(new.saturating_sub(old)))
+    };
+    let scaled = if asked.normalize { " (scaled)" } else { "" };
+    output::lines([format!("old: {}{scaled}", top::summary(&old)), format!("new: {}", top::summary(&new))])?;
+    let cells = changes.iter().map(|change| {
+        [
+            signed(change.own),
+            kind.show(change.own[0]),
+            kind.show(change.own[1]),
+            signed(change.total),
+            change.name.to_owned(),
+        ]
+    });
+    output::table([">SELF CHANGE", ">OLD", ">NEW", ">TOTAL CHANGE", "FUNCTION"], cells)?;
+    output::lines(rest.into_iter().chain(graph.map(|file| format!("wrote {file}"))))
+}
+
+fn draw(asked: &Diff, path: &Path, [old, new]: [&Profile; 2], json: bool) -> Outcome<Destination> {
+    if files::format_of(path).is_some_and(|format| format != Format::Svg) {
+        return Err(format!("a differential flame graph is SVG; end {} in .svg", path.display()).into());
+    }
+    let [before, after] = [&asked.old, &asked.new].map(|path| path.file_name().unwrap_or_default().display());
+    let destination = Destination::new(path, 0o666, json)?;
+    destination.write(|out| write_difference(old, new, &format!("{before} → {after}"), out))?;
+    Ok(destination)
+}

@@ -1,0 +1,227 @@
+//! The files that the command reads and writes.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::arguments::Output;
+use super::{Outcome, output};
+use crate::format::About;
+use crate::format::read::{self, Content, MAX_BYTES};
+use crate::profile::{Merger, Profile, ValueType};
+use crate::{Format, text};
+
+pub(super) const DEFAULT_GRAPH: &str = "flamegraph.svg";
+
+pub(super) fn read(path: &Path) -> Outcome<Content> {
+    let content = if path == "-" {
+        read::read(io::stdin().lock(), MAX_BYTES)
+    } else {
+        let file = File::open(path).map_err(|error| format!("cannot open {}: {error}", path.display()))?;
+        match file.metadata()? {
+            found if found.is_dir() => Err("is a directory; `sigdump list` shows the dumps in it".to_owned()),
+            found if found.len() > MAX_BYTES => Err(read::too_large(MAX_BYTES)),
+            _ => read::read(file, MAX_BYTES),
+        }
+    };
+    Ok(content.map_err(|why| format!("{} {why}", path.display()))?)
+}
+
+/// A profile, and the facts that its file states.
+pub(super) struct Loaded {
+    pub(super) profile: Profile,
+    pub(super) facts: Vec<(String, String)>,
+}
+
+impl Loaded {
+    /// `path` only gives the name. `value` names the type to show.
+    pub(super) fn new(content: Content, path: &Path, value: Option<&str>) -> Outcome<Self> {
+        let file = path.display();
+        let Content::Profile(profile) = content else {
+            return Err(
+                format!("{file} is JSON, not a profile; for two snapshots there is `sigdump diff`").into()
+            );
+        };
+        let mut profile = *profile;
+        let ours =
+            path.file_name().and_then(|name| name.to_str()).filter(|name| name.starts_with("profile-"));
+        if profile.types == [ValueType::new("weight", "count")] {
+            match ours.and_then(folded_type) {
+                Some(kind) => profile.types = vec![kind],
+                None if profile.samples.is_empty()
+                    && path.extension().is_none_or(|ending| ending != "folded") =>
+                {
+                    return Err(format!("{file} is empty").into());
+                }
+                None => {}
+            }
+        }
+        if let Some(value) = value {
+            let names: Vec<&str> = profile.types.iter().map(|kind| kind.name.as_str()).collect();
+            let found = names.iter().position(|name| name.eq_ignore_ascii_case(value));
+            profile.shown =
+                found.ok_or_else(|| format!("{file} has no value {value:?}, only {}", names.join(", ")))?;
+        }
+        let fact = |note: &String| {
+            let (name, value) = note.split_once(": ").filter(|(name, _)| !name.contains(' '))?;
+            Some((name.to_owned(), value.to_owned()))
+        };
+        let facts = profile.notes.iter().filter_map(fact).collect();
+        profile.notes.retain(|note| fact(note).is_none());
+        Ok(Self { profile, facts })
+    }
+}
+
+/// Folded stacks name no unit, but a dump's name has its mode.
+fn folded_type(file: &str) -> Option<ValueType> {
+    let (name, unit) = match file.rsplit('-').nth(2)? {
+        "cpu" | "itimer" => ("cpu", "nanoseconds"),
+        "wall" => ("wall", "nanoseconds"),
+        "lock" => ("delay", "nanoseconds"),
+        "alloc" => ("alloc_space", "bytes"),
+        "heap" => ("inuse_space", "bytes"),
+        _ => return None,
+    };
+    Some(ValueType::new(name, unit))
+}
+
+pub(super) fn different_kinds(files: [(&Path, &ValueType); 2]) -> String {
+    let [one, other] = files.map(|(path, kind)| match kind.name.as_str() {
+        "weight" => format!("{} has folded stacks of no stated unit", path.display()),
+        name => format!("{} measures {name} ({})", path.display(), kind.unit),
+    });
+    format!("{one}, but {other}; use profiles of one kind")
+}
+
+/// One profile as it is, or the sum of several.
+pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> Outcome<Loaded> {
+    let one = |path: &Path| Loaded::new(read(path)?, path, value);
+    if let [path] = paths {
+        return one(path);
+    }
+    let mut merger = Merger::default();
+    for path in paths {
+        let mut profile = one(path)?.profile;
+        // That one host was idle, say, is not true of them all.
+        profile.notes.iter_mut().for_each(|note| *note = format!("in {}: {note}", path.display()));
+        merger
+            .add(&profile, None)
+            .map_err(|kind| different_kinds([(&paths[0], &kind), (path, profile.shown_type())]))?;
+    }
+    let profile = merger.finish().ok_or("no file was given")?;
+    read::check_sums([&profile]).map_err(|why| format!("the sum {why}"))?;
+    let total = (profile.shown_type().name.clone(), profile.shown_type().show(profile.total()));
+    Ok(Loaded {
+        facts: vec![("merged".to_owned(), text::counted(paths.len() as u64, "profile")), total],
+        profile,
+    })
+}
+
+/// A file that appears only when whole, or stdout.
+pub(super) struct Destination {
+    pub(super) path: PathBuf,
+    /// Before the umask.
+    mode: u32,
+}
+
+impl Destination {
+    /// Fails now if the file could not be written, rather than after the work.
+    pub(super) fn new(path: &Path, mode: u32, json: bool) -> Outcome<Self> {
+        let destination = Self { path: path.to_owned(), mode };
+        if destination.is_stdout() && json {
+            return Err("-o - and --json both need stdout; leave one out".into());
+        } else if path.is_dir() {
+            return Err(format!("{} is a directory; name a file", path.display()).into());
+        } else if !destination.is_stdout() && !destination.is_special() {
+            destination.draft().map_err(|error| destination.failed(&error))?;
+        }
+        Ok(destination)
+    }
+
+    pub(super) fn is_stdout(&self) -> bool {
+        self.path == Path::new("-")
+    }
+
+    /// A device, a pipe or a link is written to, not replaced.
+    fn is_special(&self) -> bool {
+        self.path.symlink_metadata().is_ok_and(|found| !found.is_file())
+    }
+
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let directory = self.path.parent().unwrap_or(Path::new(""));
+        let draft = tempfile::Builder::new()
+            .prefix(".sigdump")
+            .permissions(Permissions::from_mode(self.mode))
+            .tempfile_in(directory);
+        // The draft's name would only confuse.
+        draft.map_err(|error| error.kind().into())
+    }
+
+    fn failed(&self, error: &io::Error) -> String {
+        format!("cannot write {}: {error}", self.path.display())
+    }
+
+    pub(super) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
+        if self.is_stdout() {
+            return output::stdout(write);
+        }
+        let fill = |file: &File| {
+            let mut out = BufWriter::new(file);
+            write(&mut out).and_then(|()| out.flush())
+        };
+        let written = match self.is_special() {
+            true => File::create(&self.path).and_then(|file| fill(&file)),
+            false => self
+                .draft()
+                .and_then(|draft| fill(draft.as_file()).and_then(|()| Ok(_ = draft.persist(&self.path)?))),
+        };
+        Ok(written.map_err(|error| self.failed(&error))?)
+    }
+}
+
+/// Where a profile goes, and as what.
+pub(super) struct Export {
+    pub(super) to: Destination,
+    pub(super) format: Format,
+}
+
+impl Export {
+    pub(super) fn new(path: &Path, format: Option<Format>, json: bool) -> Outcome<Self> {
+        let format = format.or_else(|| format_of(path)).ok_or_else(|| {
+            format!(
+                "{} names no format; end it in .svg, .html, .pb.gz or .folded, or add --format",
+                path.display()
+            )
+        })?;
+        if path == "-" && format == Format::Pprof && io::stdout().is_terminal() {
+            return Err("pprof is not text; name a file, or redirect stdout".into());
+        }
+        Ok(Self { to: Destination::new(path, 0o666, json)?, format })
+    }
+
+    /// As asked for, or else `flamegraph` with the format's ending.
+    pub(super) fn or_default(output: &Output, json: bool) -> Outcome<Self> {
+        let default =
+            Path::new(DEFAULT_GRAPH).with_extension(output.format.unwrap_or(Format::Svg).extension());
+        Self::new(output.path.as_ref().unwrap_or(&default), output.format, json)
+    }
+
+    pub(super) fn write(&self, loaded: &Loaded, title: String) -> Outcome {
+        let about = About { title, facts: loaded.facts.clone(), ..About::default() };
+        self.to.write(|out| self.format.write(&loaded.profile, &about, out))
+    }
+}
+
+pub(super) fn format_of(path: &Path) -> Option<Format> {
+    match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+        "svg" => Some(Format::Svg),
+        "html" | "htm" => Some(Format::Html),
+        "folded" | "collapsed" | "txt" => Some(Format::Folded),
+        "pb" | "pprof" | "prof" => Some(Format::Pprof),
+        "gz" => format_of(path.file_stem()?.as_ref()).filter(|inner| *inner == Format::Pprof),
+        _ => None,
+    }
+}

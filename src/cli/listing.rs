@@ -1,0 +1,95 @@
+//! `ps` and `list`.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::client::{self, Client};
+use super::{Outcome, output};
+use crate::config::Settings;
+use crate::trigger::control::protocol::{Entry, Hello, Reply, Request};
+use crate::{store, text};
+
+pub(super) fn ps(json: bool) -> Outcome {
+    let found: Vec<_> = client::discover()?
+        .into_iter()
+        .map(|(process, client)| (process, client.map(|client| client.hello)))
+        .collect();
+    if json {
+        let entries = found.iter().map(|(process, hello)| match hello {
+            Ok(hello) => json!({
+                "pid": process.pid, "service": hello.service, "directory": hello.directory,
+                "doing": doing(hello), "profiling": hello.profiling, "warnings": hello.warnings,
+            }),
+            Err(why) => json!({ "pid": process.pid, "process": process.name, "error": why }),
+        });
+        return output::json(&Value::from_iter(entries));
+    } else if found.is_empty() {
+        output::say("no process here runs sigdump");
+        return Ok(());
+    }
+    let rows = found.iter().map(|(process, hello)| match hello {
+        Ok(hello) => [hello.service.clone(), process.pid.to_string(), hello.directory.clone(), doing(hello)],
+        Err(why) => [format!("({})", process.name), process.pid.to_string(), "?".to_owned(), why.clone()],
+    });
+    output::table(["SERVICE", ">PID", "DIRECTORY", "DOING"], rows)?;
+    for (process, hello) in &found {
+        hello
+            .iter()
+            .flat_map(|hello| &hello.warnings)
+            .for_each(|warning| output::note(format_args!("pid {}: {warning}", process.pid)));
+    }
+    Ok(())
+}
+
+fn doing(hello: &Hello) -> String {
+    let profiling = hello.profiling.as_ref().map(|run| match run.remaining_seconds.ceil() as u64 {
+        0 => format!("writing a {} profile", run.mode),
+        left => format!("profiling {}, {} left", run.mode, text::duration(Duration::from_secs(left))),
+    });
+    let all: Vec<String> = profiling.into_iter().chain(hello.activities.iter().cloned()).collect();
+    if all.is_empty() { "idle".to_owned() } else { all.join("; ") }
+}
+
+pub(super) fn list(place: Option<PathBuf>, json: bool) -> Outcome {
+    let is_named = place.is_some();
+    let directory = place.unwrap_or_else(|| {
+        let mut settings = Settings::default();
+        // Only an empty value is refused, and that means unset.
+        drop(settings.set("DIR", &std::env::var_os("SIGDUMP_DIR").unwrap_or_default()));
+        settings.store.directory
+    });
+    let service = directory.to_str().filter(|name| is_named && !name.contains('/') && !directory.is_dir());
+    let (entries, directory): (Vec<Entry>, String) = match service {
+        Some(service) => {
+            let Client { hello, mut link } = Client::connect(service)
+                .inspect_err(|_| output::note(format_args!("{service} is no directory")))?;
+            let Reply::History(entries) = link.ask(&Request::History {})? else { return link.unexpected() };
+            (entries, hello.directory)
+        }
+        None => match store::list(&directory, None) {
+            Err(error) if is_named || error.kind() != ErrorKind::NotFound => {
+                return Err(format!("cannot read {}: {error}", directory.display()).into());
+            }
+            dumps => {
+                (dumps.unwrap_or_default().iter().map(Entry::from).collect(), directory.display().to_string())
+            }
+        },
+    };
+    if json {
+        return output::json(&entries);
+    } else if entries.is_empty() {
+        output::say(format_args!("no dumps in {directory}; `sigdump ps` shows each service's directory"));
+        return Ok(());
+    }
+    output::say(format_args!("{} in {directory}", text::counted(entries.len() as u64, "dump")));
+    let rows = entries.into_iter().map(|entry| {
+        let status = format!("{:?}", entry.status).to_uppercase();
+        let file = entry.files.first().and_then(|file| file.rsplit('/').next()).unwrap_or("-").to_owned();
+        let (mode, size) = (entry.mode.unwrap_or_else(|| "-".to_owned()), text::bytes(entry.size_bytes));
+        [entry.started, entry.kind, mode, status, size, file, entry.message.unwrap_or_default()]
+    });
+    output::table(["TIME", "KIND", "MODE", "STATUS", ">SIZE", "FILE", "MESSAGE"], rows)
+}

@@ -1,0 +1,195 @@
+//! Adding up the slices that the recorded processes send.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use tempfile::TempDir;
+
+use crate::format::read::{MAX_BYTES, decode_pprof};
+use crate::profile::{Merger, Profile};
+use crate::sample::Counts;
+use crate::sys::sync::Watched;
+use crate::sys::thread;
+use crate::trigger::control::protocol::random_word;
+use crate::trigger::record::{Message, VERSION, socket_address};
+use crate::{Mode, text};
+
+/// So many processes get a root frame each. Later ones share one for each service.
+const MAX_ROOTS: usize = 32;
+const MAX_TROUBLES: usize = 8;
+const MAX_LINE_BYTES: u64 = 16 << 10;
+/// How long a client may take to show the secret, and the last slices to be read.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Collected {
+    merger: Merger,
+    pub(super) counts: Counts,
+    /// The service and pid of each process that sent samples.
+    pub(super) processes: HashSet<(String, u32)>,
+    pub(super) troubles: BTreeSet<String>,
+    /// The end of the latest slice.
+    ended: Option<SystemTime>,
+    readers: usize,
+}
+
+pub(super) struct Collector {
+    address: String,
+    secret: String,
+    collected: Arc<Watched<Collected>>,
+    /// Holds the socket where there is no abstract namespace.
+    _directory: Option<TempDir>,
+}
+
+impl Collector {
+    pub(super) fn start() -> io::Result<Self> {
+        let directory = (!cfg!(target_os = "linux")).then(tempfile::tempdir).transpose()?;
+        let address = match &directory {
+            Some(directory) => directory.path().join("socket").to_string_lossy().into_owned(),
+            None => format!("@sigdump-record.{}", random_word()),
+        };
+        let listener = UnixListener::bind_addr(&socket_address(&address)?)?;
+        let (secret, collected) = (random_word() + &random_word(), Arc::new(Watched::<Collected>::default()));
+        let (expected, shared) = (secret.clone(), Arc::clone(&collected));
+        thread::spawn("collect", move || {
+            listener.incoming().for_each(|stream| match stream {
+                Ok(stream) => admit(stream, &expected, &shared),
+                // Out of descriptors: the client stays in the queue until a reader is done.
+                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            })
+        })?;
+        Ok(Self { address, secret, collected, _directory: directory })
+    }
+
+    /// The value of `SIGDUMP_RECORD`.
+    pub(super) fn variable(&self, mode: Mode) -> String {
+        format!("{mode}:{}:{}", self.secret, self.address)
+    }
+
+    /// Call it once the processes have ended.
+    pub(super) fn finish(self) -> Collected {
+        // Clients are admitted in order, so once this one is closed, all before it have a reader.
+        let last = socket_address(&self.address).and_then(|address| UnixStream::connect_addr(&address));
+        drop(last.and_then(|mut last| {
+            last.set_read_timeout(Some(PATIENCE))?;
+            last.shutdown(std::net::Shutdown::Write)?;
+            last.read(&mut [0])
+        }));
+        let mut collected =
+            self.collected.wait(Some(Instant::now() + PATIENCE), |collected| collected.readers == 0);
+        let readers = collected.readers;
+        if readers > 0 {
+            collected.trouble("a process was still being recorded when the graph was written".to_owned());
+        }
+        std::mem::replace(&mut *collected, Collected { readers, ..Collected::default() })
+    }
+}
+
+fn admit(stream: UnixStream, secret: &str, collected: &Arc<Watched<Collected>>) {
+    collected.lock().readers += 1;
+    let (secret, shared) = (secret.to_owned(), Arc::clone(collected));
+    let reader = thread::spawn("slices", move || {
+        let trouble = read(BufReader::new(stream), &secret, &shared);
+        shared.update(|collected| collected.leave(trouble));
+    });
+    if let Err(error) = reader {
+        collected.update(|collected| {
+            collected.leave(Some(format!("a process was left out: cannot start a thread: {error}")))
+        });
+    }
+}
+
+fn message(stream: &mut BufReader<UnixStream>) -> io::Result<Message> {
+    let mut line = Vec::new();
+    stream.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+    serde_json::from_slice(&line).map_err(|_| ErrorKind::InvalidData.into())
+}
+
+/// Reads one process's slices. Returns what went wrong, unless it was a stranger.
+fn read(mut stream: BufReader<UnixStream>, expected: &str, collected: &Watched<Collected>) -> Option<String> {
+    stream.get_ref().set_read_timeout(Some(PATIENCE)).ok()?;
+    let Message::Hello { version, secret, service, pid } = message(&mut stream).ok()? else { return None };
+    if secret != expected {
+        return None;
+    } else if version != VERSION {
+        return Some(format!("{service} runs another version of sigdump, and was left out"));
+    }
+    stream.get_ref().set_read_timeout(None).ok()?;
+    let cut_short = format!("{service} ended without warning, so up to a second of it is missing");
+    let mut root = None;
+    loop {
+        let (bytes, counts, last) = match message(&mut stream) {
+            Ok(Message::Slice { bytes, taken, lost, truncated, last }) => {
+                (bytes, Counts { taken, lost, truncated }, last)
+            }
+            Ok(Message::Failed(why)) => return Some(format!("{service} was not recorded: {why}")),
+            _ => return Some(cut_short),
+        };
+        let mut body = Vec::new();
+        let read = (&mut stream).take(bytes.min(MAX_BYTES)).read_to_end(&mut body);
+        let Some(slice) =
+            read.ok().filter(|read| *read as u64 == bytes).and_then(|_| decode_pprof(&body).ok())
+        else {
+            return Some(cut_short);
+        };
+        let mut collected = collected.lock();
+        let root = root.get_or_insert_with(|| {
+            collected.processes.insert((service.clone(), pid));
+            match collected.processes.len() <= MAX_ROOTS {
+                true => format!("{service} (pid {pid})"),
+                false => format!("{service} (other processes)"),
+            }
+        });
+        if !collected.add(slice, counts, root) {
+            return Some(format!("{service} sent another kind of profile, and was left out"));
+        } else if last {
+            return None;
+        }
+    }
+}
+
+impl Collected {
+    fn trouble(&mut self, trouble: String) {
+        if self.troubles.len() < MAX_TROUBLES {
+            self.troubles.insert(trouble);
+        }
+    }
+
+    fn leave(&mut self, trouble: Option<String>) {
+        trouble.into_iter().for_each(|trouble| self.trouble(trouble));
+        self.readers -= 1;
+    }
+
+    fn add(&mut self, mut slice: Profile, counts: Counts, root: &str) -> bool {
+        // Each process has its code at other addresses, which would keep equal stacks apart.
+        slice.mappings.clear();
+        slice.locations.iter_mut().for_each(|location| (location.mapping, location.address) = (None, 0));
+        self.ended = self.ended.max(slice.started.and_then(|started| started.checked_add(slice.duration)));
+        self.counts.taken += counts.taken;
+        self.counts.lost += counts.lost;
+        self.counts.truncated += counts.truncated;
+        self.merger.add(&slice, Some(root)).is_ok()
+    }
+
+    /// The whole run, unless no slice came.
+    pub(super) fn into_profile(self) -> Option<Profile> {
+        let mut profile = self.merger.finish()?;
+        if self.processes.len() == 1 {
+            profile.samples.iter_mut().for_each(|sample| _ = sample.stack.pop());
+        }
+        let span =
+            self.ended.zip(profile.started).and_then(|(ended, started)| ended.duration_since(started).ok());
+        profile.duration = span.unwrap_or_default();
+        profile.notes.extend(self.troubles);
+        if self.counts.taken == 0 {
+            profile.notes.push(format!(
+                "nothing was sampled in {}: the run was too short or idle for this mode",
+                text::duration(profile.duration)
+            ));
+        }
+        Some(profile)
+    }
+}

@@ -1,0 +1,96 @@
+//! `record`: a prefix for any command. Its own lines go to stderr, since stdout is the command's.
+
+mod collect;
+mod supervise;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode};
+
+use serde_json::json;
+
+use self::collect::{Collected, Collector};
+use self::supervise::Supervisor;
+use super::arguments::Output;
+use super::files::{Export, Loaded};
+use super::{Outcome, os, output, top};
+use crate::{Mode, text};
+
+pub(super) fn record(mode: Mode, to: &Output, words: &[OsString], json: bool) -> Outcome<ExitCode> {
+    let export = Export::or_default(to, json)?;
+    let (program, arguments) = words.split_first().ok_or("no command was given")?;
+    let collector =
+        Collector::start().map_err(|error| format!("cannot open a socket for the samples: {error}"))?;
+    let mut command = Command::new(program);
+    command.args(arguments).env("SIGDUMP_RECORD", collector.variable(mode));
+    let mut supervisor = Supervisor::new(&mut command)?;
+    let status = match command.spawn() {
+        Ok(child) => supervisor.wait(child),
+        Err(error) => {
+            output::say(format_args!("sigdump: cannot run {}: {error}", program.display()));
+            // As a shell has it.
+            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+    supervisor.end_the_rest(status.signal().is_some());
+    let is_written = super::report(write(collector.finish(), mode, &export, &title(words), json));
+    if let Some(signal) = status.signal() {
+        os::die_of(signal);
+    }
+    Ok(match status.code().or(status.signal().map(|signal| 128 + signal)) {
+        Some(0) if !is_written => ExitCode::FAILURE,
+        code => ExitCode::from(code.unwrap_or(1) as u8),
+    })
+}
+
+/// The command as one would type it.
+fn title(words: &[OsString]) -> String {
+    let word = |word: &OsString| match word.to_string_lossy() {
+        word if word.is_empty() || word.contains(char::is_whitespace) => format!("'{word}'"),
+        word => word.into_owned(),
+    };
+    text::shorten(&words.iter().map(word).collect::<Vec<_>>().join(" "), 300).into_owned()
+}
+
+fn write(collected: Collected, mode: Mode, export: &Export, title: &str, json: bool) -> Outcome {
+    let (counts, processes, troubles) =
+        (collected.counts, collected.processes.len(), collected.troubles.clone());
+    let Some(profile) = collected.into_profile() else {
+        troubles.iter().for_each(output::note);
+        if !troubles.is_empty() {
+            return Err("no process could be recorded, so no graph was written".into());
+        }
+        output::say(
+            "sigdump: no process called the library, so no graph was written. Run `cargo add sigdump`, and begin main with:",
+        );
+        output::say("    sigdump::init()?;");
+        output::say(
+            "If it is there, check that SIGDUMP_ENABLED is not false, and that sudo or env -i does not drop SIGDUMP_RECORD.",
+        );
+        return if json { output::json(&json!({ "output": null, "processes": 0 })) } else { Ok(()) };
+    };
+    let kind = profile.shown_type();
+    let facts = [
+        ("mode", mode.to_string()),
+        (kind.name.as_str(), kind.show(profile.total())),
+        ("duration", text::duration(profile.duration)),
+        ("samples", counts.to_string()),
+        ("processes", processes.to_string()),
+    ];
+    let loaded = Loaded { facts: facts.map(|(name, value)| (name.to_owned(), value)).into(), profile };
+    export.write(&loaded, title.to_owned())?;
+    let (profile, file) = (&loaded.profile, export.to.path.to_string_lossy());
+    if json {
+        return output::json(
+            &json!({ "output": file, "processes": processes, "samples": counts.taken, "profile": top::describe(profile) }),
+        );
+    }
+    profile.notes.iter().for_each(output::note);
+    top::hottest(profile).iter().for_each(output::say);
+    output::say(format_args!(
+        "wrote {file}: {processes} process{}, {counts}",
+        if processes == 1 { "" } else { "es" }
+    ));
+    Ok(())
+}

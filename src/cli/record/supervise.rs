@@ -1,0 +1,103 @@
+//! Standing in for the command: its signals go in, and nothing that it started stays behind.
+
+use std::ffi::c_int;
+use std::io;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::low_level::siginfo::Cause;
+
+use crate::cli::processes::{self, Process};
+use crate::cli::{os, output};
+use crate::sys::signal;
+
+const PASSED_ON: [c_int; 8] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGWINCH,
+];
+/// How long what outlives the command gets to end by itself, and then after each signal.
+const GRACE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(10);
+const STEP: Duration = Duration::from_millis(25);
+
+pub(super) struct Supervisor {
+    signals: SignalsInfo<WithOrigin>,
+    /// Children that we had before the command, such as the `tee` of `> >(tee log)`.
+    strangers: Vec<Process>,
+}
+
+impl Supervisor {
+    pub(super) fn new(command: &mut Command) -> io::Result<Self> {
+        os::adopt(command)?;
+        // What `nohup` ignores must stay ignored, for the command too.
+        let caught = PASSED_ON.into_iter().filter(|signal| !os::is_ignored(*signal)).chain([libc::SIGCHLD]);
+        Ok(Self { signals: SignalsInfo::new(caught)?, strangers: processes::descendants(&[]) })
+    }
+
+    pub(super) fn wait(&mut self, child: Child) -> ExitStatus {
+        let pid = child.id() as i32;
+        loop {
+            if let Some((_, status)) = std::iter::from_fn(os::reap).find(|(ended, _)| *ended == pid) {
+                return status;
+            }
+            for origin in self.signals.wait().filter(|origin| origin.signal != libc::SIGCHLD) {
+                // A terminal has signalled its whole foreground group, the command included.
+                let is_from_terminal = matches!(origin.signal, libc::SIGINT | libc::SIGQUIT | libc::SIGWINCH)
+                    && !matches!(origin.cause, Cause::Sent(_))
+                    && origin.process.is_none();
+                if !is_from_terminal {
+                    os::kill(pid, origin.signal);
+                }
+            }
+        }
+    }
+
+    pub(super) fn end_the_rest(&mut self, at_once: bool) {
+        let mut left = self.outliving(if at_once { STEP } else { GRACE }, None);
+        for number in [libc::SIGTERM, libc::SIGKILL] {
+            if left.is_empty() {
+                return;
+            }
+            let names: Vec<String> =
+                left.iter().take(8).map(|process| format!("{} ({})", process.name, process.pid)).collect();
+            let more = if left.len() > names.len() { ", …" } else { "" };
+            output::note(format_args!(
+                "sending {} to what outlived the command: {}{more}",
+                signal::name(number),
+                names.join(", ")
+            ));
+            left = self.outliving(PATIENCE, Some(number));
+        }
+        left.iter().for_each(|process| {
+            output::note(format_args!("{} ({}) could not be ended", process.name, process.pid))
+        });
+    }
+
+    /// What still runs after `patience`, or after Ctrl-C. Each process gets `signal` once.
+    fn outliving(&mut self, patience: Duration, signal: Option<c_int>) -> Vec<Process> {
+        let (deadline, mut signalled) = (Instant::now() + patience, std::collections::HashSet::new());
+        self.signals.pending().for_each(drop);
+        loop {
+            let left = processes::descendants(&self.strangers);
+            while os::reap().is_some() {}
+            for process in left.iter().filter(|process| signalled.insert(process.pid)) {
+                signal.into_iter().for_each(|signal| os::kill(process.pid, signal));
+            }
+            if left.is_empty()
+                || Instant::now() > deadline
+                || self.signals.pending().any(|origin| origin.signal == libc::SIGINT)
+            {
+                return left;
+            }
+            std::thread::sleep(STEP);
+        }
+    }
+}

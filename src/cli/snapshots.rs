@@ -1,0 +1,147 @@
+//! What changed between two snapshots.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::arguments::Diff;
+use super::{Outcome, output};
+use crate::text;
+
+/// As values, a document takes many times its size.
+const MAX_BYTES: usize = 64 << 20;
+/// The fields by which the items of two lists are paired, where one tells them all apart.
+const IDENTITIES: [&str; 4] = ["tid", "id", "name", "key"];
+
+#[derive(Serialize)]
+struct Change<'a> {
+    path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    old: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    new: Option<&'a Value>,
+}
+
+pub(super) fn diff(asked: &Diff, [old, new]: [String; 2], json: bool) -> Outcome {
+    if asked.output.is_some() || asked.normalize || asked.value.name.is_some() {
+        return Err("--output, --normalize and --value are for profiles, and these are snapshots".into());
+    }
+    let (old, new) = (parse(old, &asked.old)?, parse(new, &asked.new)?);
+    let mut changes = Vec::new();
+    compare(String::new(), Some(&old), Some(&new), &mut changes);
+    // The service's own state is what people look for.
+    changes.sort_by_key(|change| {
+        [".time", ".state", ".errors", ".memory", ".process"]
+            .iter()
+            .position(|start| change.path.starts_with(start))
+            .unwrap_or(usize::MAX)
+    });
+    let rest = output::cut(&mut changes, asked.rows.limit, json);
+    if json {
+        return output::json(&serde_json::json!({ "changes": changes }));
+    } else if changes.is_empty() {
+        return output::lines(["nothing changed"]);
+    }
+    output::table(["PATH", "OLD", "NEW", ">CHANGE"], changes.iter().map(Change::cells))?;
+    output::lines(rest)
+}
+
+fn parse(text: String, path: &Path) -> Outcome<Value> {
+    let file = path.display();
+    if text.len() > MAX_BYTES {
+        let limit = text::bytes(MAX_BYTES as u64);
+        return Err(format!(
+            "{file} is larger than {limit}, the limit for comparing; drop sections with jq 'del(.state.NAME)'"
+        )
+        .into());
+    }
+    let mut document: Value = serde_json::from_str(&text)
+        .map_err(|error| format!("{file} is cut off or damaged ({error}); copy it again"))?;
+    if document["format"] != 1 || !document["state"].is_object() {
+        return Err(format!("{file} is JSON, but not a snapshot of format 1").into());
+    }
+    // A stack that has moved is one change, and our own threads are none.
+    if let Some(threads) = document.get_mut("threads").and_then(Value::as_array_mut) {
+        threads.retain(|thread| thread["own"] != true);
+        for stack in threads.iter_mut().filter_map(|thread| thread.get_mut("stack")) {
+            let functions =
+                stack.as_array().into_iter().flatten().filter_map(|frame| frame["function"].as_str());
+            *stack = functions.collect::<Vec<_>>().join(" < ").into();
+        }
+    }
+    Ok(document)
+}
+
+/// Paths are spelt as for jq, but for items that are paired by a field.
+fn compare<'a>(path: String, old: Option<&'a Value>, new: Option<&'a Value>, changes: &mut Vec<Change<'a>>) {
+    match (old, new) {
+        _ if old == new => {}
+        (Some(Value::Object(old)), Some(Value::Object(new))) => {
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                let is_plain = key.starts_with(char::is_alphabetic)
+                    && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                let path = if is_plain {
+                    format!("{path}.{key}")
+                } else {
+                    format!("{path}[{}]", Value::from(key.as_str()))
+                };
+                compare(path, old.get(key), new.get(key), changes);
+            }
+        }
+        (Some(Value::Array(old)), Some(Value::Array(new))) => {
+            match IDENTITIES
+                .iter()
+                .find_map(|field| Some((field, by_field(old, field)?, by_field(new, field)?)))
+            {
+                Some((field, old, new)) => {
+                    for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                        compare(
+                            format!("{path}[{field}={key}]"),
+                            old.get(key).copied(),
+                            new.get(key).copied(),
+                            changes,
+                        );
+                    }
+                }
+                None => (0..old.len().max(new.len()))
+                    .for_each(|at| compare(format!("{path}[{at}]"), old.get(at), new.get(at), changes)),
+            }
+        }
+        _ => changes.push(Change { path, old, new }),
+    }
+}
+
+fn by_field<'a>(items: &'a [Value], field: &str) -> Option<BTreeMap<String, &'a Value>> {
+    let keyed: BTreeMap<_, _> =
+        items.iter().map(|item| Some((item.get(field)?.to_string(), item))).collect::<Option<_>>()?;
+    (keyed.len() == items.len()).then_some(keyed)
+}
+
+impl Change<'_> {
+    fn cells(&self) -> [String; 4] {
+        let is_size = self.path.ends_with("_bytes");
+        let show = |value: Option<&Value>| match (value, value.and_then(Value::as_u64)) {
+            (None, _) => "(none)".to_owned(),
+            (_, Some(bytes)) if is_size => text::bytes(bytes),
+            (Some(value), _) => text::shorten(&value.to_string(), 40).into_owned(),
+        };
+        let change = || {
+            let (old, new) = (self.old?.as_number()?, self.new?.as_number()?);
+            Some(match new.as_i128().zip(old.as_i128()).map(|(new, old)| new - old) {
+                Some(change) if is_size => {
+                    format!(
+                        "{}{}",
+                        if change < 0 { '-' } else { '+' },
+                        text::bytes(change.unsigned_abs().try_into().ok()?)
+                    )
+                }
+                Some(change) => format!("{change:+}"),
+                // Fewer digits hide the noise of subtracting.
+                None => format!("{:+}", (new.as_f64()? - old.as_f64()?) as f32),
+            })
+        };
+        [self.path.clone(), show(self.old), show(self.new), change().unwrap_or_default()]
+    }
+}
