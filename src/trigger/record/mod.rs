@@ -57,7 +57,8 @@ pub(crate) enum Message {
 pub(crate) fn socket_address(address: &str) -> io::Result<SocketAddr> {
     #[cfg(target_os = "linux")]
     if let Some(name) = address.strip_prefix('@') {
-        return std::os::linux::net::SocketAddrExt::from_abstract_name(name);
+        use std::os::linux::net::SocketAddrExt;
+        return SocketAddr::from_abstract_name(name);
     }
     SocketAddr::from_pathname(address)
 }
