@@ -61,8 +61,6 @@ mod sys;
 mod text;
 mod trigger;
 
-#[cfg(feature = "http")]
-pub use api::http::*;
 pub use api::{Builder, Dumper, RunningProfile};
 pub use error::Error;
 pub use format::Format;
@@ -70,6 +68,8 @@ pub use mode::Mode;
 pub use sample::alloc::Allocator;
 pub use store::{Dump, Kind, Status};
 pub use trigger::heartbeat::Heartbeat;
+#[cfg(feature = "http")]
+pub use trigger::http::{HttpBody, HttpRoutes};
 
 /// Starts the dumper with the defaults and the `SIGDUMP_` variables.
 ///

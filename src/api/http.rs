@@ -2,7 +2,7 @@
 
 use super::Builder;
 #[cfg(feature = "http")]
-pub use crate::trigger::http::{HttpBody, HttpRoutes};
+use crate::HttpRoutes;
 
 impl Builder {
     /// Serves the profiler's page, its REST API and `/debug/pprof`; by default nothing is served.

@@ -3,7 +3,7 @@
 mod builder;
 mod control;
 mod handle;
-pub(crate) mod http;
+mod http;
 mod lifecycle;
 mod push;
 

@@ -87,6 +87,13 @@ impl Child {
         found
     }
 
+    /// The port of its built-in server.
+    #[track_caller]
+    pub fn http_port(&self) -> u16 {
+        let line = self.wait_for("open http://127.0.0.1:");
+        line.split("127.0.0.1:").nth(1).unwrap().split('/').next().unwrap().parse().unwrap()
+    }
+
     pub fn send(&mut self, command: &str) {
         writeln!(self.process.stdin.as_mut().unwrap(), "{command}").unwrap();
     }

@@ -8,6 +8,8 @@ pub mod browser;
 mod child;
 mod host;
 pub mod http;
+#[cfg(feature = "pyroscope")]
+pub mod pyroscope;
 mod stacks;
 
 use std::path::Path;

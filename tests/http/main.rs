@@ -35,9 +35,7 @@ fn host() -> Host {
 impl Service {
     fn start(host: Host) -> Self {
         let child = host.start();
-        let line = child.wait_for("open http://127.0.0.1:");
-        let port = line.split("127.0.0.1:").nth(1).unwrap().split('/').next().unwrap().parse().unwrap();
-        Self { child, port, prefix: "" }
+        Self { port: child.http_port(), child, prefix: "" }
     }
 
     /// With the routes in the child's own server.

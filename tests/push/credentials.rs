@@ -8,8 +8,8 @@ use std::sync::Arc;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::common::pyroscope::{Mood, Server};
 use crate::common::{output, scratch_dir};
-use crate::server::{Mood, Server};
 
 const SECRET: &str = "zq8/xv7k2";
 const IN_URL: &str = "me:zq8%2Fxv7k2";

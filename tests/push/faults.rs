@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::common::pyroscope::{Mood, Server};
 use crate::common::{Child, eventually, near};
-use crate::server::{Mood, Server};
 
 fn says(status: u16, body: &str) -> Mood {
     Mood::Says(status, "", body.to_owned())
@@ -40,7 +40,7 @@ fn a_long_outage_drops_the_oldest_and_counts_them() {
     let server = Server::start(Mood::Stalled);
     let host = server.host().set("PYROSCOPE_MODES", "cpu,wall,lock,alloc,heap");
     let mut child = host.set("PYROSCOPE_INTERVAL", "100ms").start();
-    let first = crate::protocol::accept(&server.requests(1)[0].body).unwrap();
+    let first = crate::common::pyroscope::protocol::accept(&server.requests(1)[0].body).unwrap();
     child.wait_for("the queue is full");
     let before = child.ask("resources");
     let next_try = server.requests(0).len() + 1;

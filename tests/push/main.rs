@@ -7,6 +7,4 @@ mod common;
 mod credentials;
 mod faults;
 mod profiles;
-mod protocol;
-mod server;
 mod settings;

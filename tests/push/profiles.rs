@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::time::Instant;
 
+use crate::common::pyroscope::{Mood, Server};
 use crate::common::{Child, Host, eventually, for_longer_if_noisy, go_pprof, near, output};
-use crate::server::{Mood, Server};
 
 #[test]
 fn each_mode_has_its_profile_type_and_allocations_are_deltas() {

@@ -2,7 +2,7 @@
 
 use sigdump::{Builder, Dumper, Mode};
 
-use crate::server::{Mood, Server};
+use crate::common::pyroscope::{Mood, Server};
 
 #[test]
 fn a_bad_variable_fails_the_start_and_repeats_no_secret() {

@@ -1,12 +1,15 @@
 //! A stand-in for Pyroscope on loopback, which can also fail, stall, speak TLS and play a proxy.
 
+pub mod protocol;
+
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use crate::common::{Host, eventually};
-use crate::protocol::{self, Pushed};
+use protocol::Pushed;
+
+use super::{Host, eventually};
 
 #[derive(Clone)]
 pub enum Mood {
@@ -82,6 +85,15 @@ impl Server {
         let seen = self.seen.lock().unwrap();
         assert!(seen.broken_rules.is_empty(), "{:?}", seen.broken_rules);
         seen.stored.iter().filter(|pushed| pushed.kind.contains(kind)).cloned().collect()
+    }
+
+    /// Lets go of all that it has seen, and returns how many pushes it had stored.
+    #[track_caller]
+    pub fn forget(&self) -> usize {
+        let mut seen = self.seen.lock().unwrap();
+        assert!(seen.broken_rules.is_empty(), "{:?}", seen.broken_rules);
+        seen.requests.clear();
+        seen.stored.drain(..).len()
     }
 
     /// The sum over all pushes of `kind`, of the stacks that hold `name`.

@@ -1,0 +1,136 @@
+//! Runs the measurements, each in a process of its own, and prints them as Markdown tables.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+const GROUPS: [(&str, fn()); 5] = [
+    ("peers", peers),
+    ("allocator", allocator),
+    ("features", features),
+    ("scaling", scaling),
+    ("outage", outage),
+];
+
+fn run(command: &str) -> Value {
+    run_with(command, "")
+}
+
+fn run_with(command: &str, jemalloc_options: &str) -> Value {
+    let mut words = command.split(' ');
+    let program = std::env::current_exe().unwrap().with_file_name(words.next().unwrap());
+    let output =
+        Command::new(program).args(words).env("_RJEM_MALLOC_CONF", jemalloc_options).output().unwrap();
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
+        eprintln!("{command}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+        Value::Null
+    })
+}
+
+fn figure(result: &Value, key: &str) -> f64 {
+    result[key].as_f64().unwrap_or(f64::NAN)
+}
+
+fn heading(columns: &[&str]) {
+    println!("\n| | {} | Target |\n|---|{}---|", columns.join(" | "), "--:|".repeat(columns.len()));
+}
+
+fn row(what: &str, figures: &[f64], target: &str) {
+    let show = |figure: &f64| match figure.abs() {
+        size if size.is_nan() => "–".to_owned(),
+        size if size >= 100.0 => format!("{figure:.0}"),
+        size if size >= 10.0 => format!("{figure:.1}"),
+        _ => format!("{figure:.2}"),
+    };
+    println!("| {what} | {} | {target} |", figures.iter().map(show).collect::<Vec<_>>().join(" | "));
+}
+
+fn peers() {
+    let each =
+        |what: &str| ["ours", "with_pprof", "with_rpprof"].map(|program| run(&format!("{program} {what}")));
+    let of = |results: &[Value; 3], key: &str| results.each_ref().map(|result| figure(result, key));
+    heading(&["sigdump", "pprof", "rpprof"]);
+    row(
+        "A sample at 40 frames, µs",
+        &of(&each("sample 40"), "microseconds"),
+        "at most 2, and 5x below the best peer",
+    );
+    row("A sample at 110 frames, µs", &of(&each("sample 110"), "microseconds"), "5x below the best peer");
+    row("CPU added to a busy thread at 99 Hz, %", &of(&each("added"), "percent"), "under 0.3");
+    let life = each("life");
+    row("Size of the binary, MB", &of(&life, "binary_mb"), "");
+    row("Request to sampling, ms", &of(&life, "start_ms"), "under 10, and 10x below pprof");
+    row("Memory while sampling, MiB", &of(&life, "sampling_mib"), "under 16");
+    row("End of sampling to files, ms", &of(&life, "finish_ms"), "under 300");
+    row("Anonymous memory left, MiB", &of(&life, "left_mib"), "under 3");
+}
+
+fn allocator() {
+    let [ours, peer, bare] = ["ours", "rpprof", "jemalloc"].map(|name| run(&format!("allocators {name}")));
+    let profiling = run_with("allocators jemalloc", "prof:true");
+    let of =
+        |key: &str| [figure(&ours, key), figure(&peer, key), figure(&profiling, key) - figure(&bare, key)];
+    heading(&["sigdump", "rpprof", "jemalloc's profiler"]);
+    row("Added to a 64-byte allocate and free, one thread, ns", &of("one_ns"), "at most 1.5");
+    row("The same with two threads, ns", &of("two_ns"), "at most 1.5");
+    row("Added to JSON work, %", &of("json_percent"), "at most 2");
+    row("Tables for a 10 GiB heap, MiB", &of("tables_mib"), "under 16");
+}
+
+fn features() {
+    let [idle, threads, state, recent, push, open] =
+        ["idle", "threads 1000", "state 100", "recent", "push", "open"]
+            .map(|what| run(&format!("ours {what}")));
+    heading(&["sigdump"]);
+    for (what, result, key, target) in [
+        ("Idle: wake-ups in 5 s", &idle, "wakeups", "0"),
+        ("Idle: anonymous memory, MiB", &idle, "mib", "under 1"),
+        ("1,000 waiting threads add to a snapshot, ms", &threads, "ms", "under 100"),
+        ("`wall` over 1,000 idle threads, % of a core", &threads, "wall_percent", "under 2"),
+        ("Snapshot of 100 MB, times bare `serde_json`", &state, "ratio", "at most 1.3"),
+        ("Snapshot of 100 MB: memory, MiB", &state, "mib", "under 8"),
+        ("`recent` and four rules: CPU added, %", &recent, "percent", "under 0.2"),
+        ("`recent` and four rules: memory, MiB", &recent, "mib", "under 8"),
+        ("`recent`: growth over two more windows, MiB", &recent, "growth_mib", "flat"),
+        ("Pushing `cpu`: CPU added, %", &push, "percent", "under 1"),
+        ("`sigdump top` on 100,000 stacks, ms", &open, "ms", "under 1,000"),
+    ] {
+        row(what, &[figure(result, key)], target);
+    }
+}
+
+fn scaling() {
+    heading(&["Time", "Memory"]);
+    for (what, name, least) in [
+        ("1,000 to 10,000 threads", "threads", 1000),
+        ("2,000 to 20,000 distinct stacks", "stacks", 2000),
+        ("10 to 100 MB of state", "state", 10),
+        ("1,000 to 10,000 files", "files", 1000),
+    ] {
+        let [small, large] = [least, least * 10].map(|size| run(&format!("ours {name} {size}")));
+        // Less than a mebibyte is within what the kernel's counters can tell.
+        let memory = figure(&large, "mib").max(1.0) / figure(&small, "mib").max(1.0);
+        row(&format!("{what}, factor"), &[figure(&large, "ms") / figure(&small, "ms"), memory], "at most 12");
+    }
+}
+
+fn outage() {
+    heading(&["sigdump"]);
+    row(
+        "Growth through a ten-minute outage of the push server, MiB",
+        &[figure(&run("ours outage"), "growth_mib")],
+        "flat",
+    );
+}
+
+fn main() {
+    let asked: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(unknown) = asked.iter().find(|name| GROUPS.iter().all(|(known, _)| known != name)) {
+        eprintln!("{unknown:?} is not one of {}", GROUPS.map(|(name, _)| name).join(", "));
+        std::process::exit(2);
+    }
+    GROUPS
+        .iter()
+        .filter(|(name, _)| asked.is_empty() || asked.iter().any(|asked| asked == name))
+        .for_each(|(_, group)| group());
+}

@@ -1,0 +1,3 @@
+//! The shared measurements, of the `pprof` crate.
+
+sigdump_benches::peer!(pprof);

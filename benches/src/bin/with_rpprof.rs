@@ -1,0 +1,3 @@
+//! The shared measurements, of the `rpprof` crate.
+
+sigdump_benches::peer!(rpprof);

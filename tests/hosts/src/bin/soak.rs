@@ -1,0 +1,55 @@
+//! A host that churns threads, allocates, panics, forks, and loads the library that its argument
+//! names. `tests/soak.rs` turns everything on at once and judges it.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use serde_json::json;
+use sigdump_hosts::*;
+
+#[global_allocator]
+static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
+
+fn main() -> Result<(), sigdump::Error> {
+    std::panic::set_hook(Box::new(|info| {
+        // The host's own panics are meant; any other is ours.
+        if info.payload_as_str() != Some("meant") {
+            println!("UNEXPECTED {info}");
+        }
+    }));
+    let mut builder = sigdump::Dumper::builder().state("rows", || vec![(1, f64::NAN); 500]);
+    for (offset, actions) in (0..).zip([
+        "profile:wall:1s",
+        "profile:lock:1s",
+        "profile:alloc:1s",
+        "profile:itimer:1s",
+        "profile:heap",
+        "recent",
+        "threads",
+    ]) {
+        builder = builder.on_signal(libc::SIGRTMIN() + offset, actions);
+    }
+    let dumper = builder.start()?;
+    let heartbeat = dumper.heartbeat("churn", Duration::from_secs(30))?;
+    static CONTENDED: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let contend = || drop((CONTENDED.lock(), spin(100_000)));
+    let works: [(&str, Box<dyn FnMut() + Send>); 6] = [
+        ("churn", Box::new(move || _ = (spawn("brief", contend).join(), heartbeat.tick()))),
+        ("locks", Box::new(contend)),
+        (
+            "allocs",
+            Box::new(|| drop(black_box((1..100).map(|size| vec![1_u8; size * 100]).collect::<Vec<_>>()))),
+        ),
+        ("panics", Box::new(|| drop(std::panic::catch_unwind(|| descend(20, &|| panic!("meant")))))),
+        (
+            "forks",
+            Box::new(|| _ = (assert_eq!(in_fork(|| drop(black_box(vec![1_u8; 1 << 20]))), 0), sleep_ms(200))),
+        ),
+        ("loads", Box::new(|| Library::open(&arg(1)).enter(100_000, nothing))),
+    ];
+    for (name, mut work) in works {
+        repeat(name, move || _ = (work(), sleep_ms(2)));
+    }
+    serve_with(&dumper, |_| json!(null));
+    Ok(())
+}
