@@ -227,7 +227,7 @@ impl Builder {
     }
 
     /// Whether a process-wide timer may sample threads that live only for milliseconds; by default
-    /// it may. It can, rarely, interrupt a waiting thread with `EINTR`. `SIGDUMP_PROCESS_TIMER`.
+    /// it may. While it does, waiting threads can see `EINTR`. `SIGDUMP_PROCESS_TIMER`.
     pub fn process_timer(self, allowed: bool) -> Self {
         self.set("PROCESS_TIMER", allowed.to_string())
     }

@@ -94,7 +94,7 @@ impl Dumper {
     /// Afterwards the signals are ignored, and a new dumper can be started. A normal exit of the
     /// process does this by itself.
     pub fn shutdown(&self) {
-        lifecycle::shutdown(Some(&self.core));
+        lifecycle::shutdown(&self.core);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Starting the one dumper of a process, and ending it.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::{Action, Settings};
@@ -8,7 +8,7 @@ use crate::dumper::Core;
 use crate::error::{Context, Error, Result};
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::{Gate, Lock};
-use crate::sys::{self, signal};
+use crate::sys::{exit, signal};
 use crate::trigger::heartbeat::Heartbeats;
 use crate::trigger::{self, Stop};
 use crate::{Mode, logger, sample, text};
@@ -53,14 +53,8 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
 }
 
 fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -> Result<()> {
-    static AT_EXIT: Once = Once::new();
     logger::start().context("start a thread")?;
     warnings.into_iter().for_each(logger::warn);
-    AT_EXIT.call_once(|| {
-        if !sys::at_exit(on_exit) {
-            logger::warn("a profile that runs at exit will be lost, as atexit failed");
-        }
-    });
     if let Err(error) = core.store.probe().and_then(|()| core.store.roll(None)) {
         logger::warn(format_args!("{error}; it is tried again at each dump"));
     }
@@ -68,7 +62,8 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
         logger::warn(format_args!("allocations are not sampled: {error}"));
     }
     stops.extend(trigger::watch::start(core)?);
-    stops.push(trigger::signals::start(core)?);
+    stops.push(trigger::signals::start(core, on_exit)?);
+    exit::hold(SHUTDOWN_PATIENCE + LOG_PATIENCE);
     stops.extend(trigger::panic::start(core));
     stops.extend(trigger::control::start(core)?);
     stops.extend(trigger::record::start(core)?);
@@ -114,11 +109,11 @@ fn announce(settings: &Settings) {
     }
 }
 
-/// Ends the running dumper, if it is `only` or that is not given.
-pub(super) fn shutdown(only: Option<&Arc<Core>>) {
+/// Ends `core`, if it is the running dumper.
+pub(super) fn shutdown(core: &Arc<Core>) {
     let process = PROCESS.get();
     let _pass = process.changing.enter(longest_change());
-    let running = process.running.lock().take_if(|(core, _)| only.is_none_or(|only| Arc::ptr_eq(only, core)));
+    let running = process.running.lock().take_if(|(running, _)| Arc::ptr_eq(running, core));
     if let Some((core, stops)) = running {
         end(&core, stops);
     }
@@ -136,9 +131,16 @@ fn end(core: &Core, stops: Vec<Stop>) {
     }
     sample::alloc::stop();
     logger::stop(Instant::now() + LOG_PATIENCE);
+    exit::release();
 }
 
-extern "C" fn on_exit() {
-    // Nothing may unwind into libc, and the panic hook has reported it.
-    drop(std::panic::catch_unwind(|| shutdown(None)));
+/// The exiting thread may hold the allocator's lock, so with nothing to save, nothing is taken down.
+fn on_exit(core: &Arc<Core>) {
+    core.begin_shutdown();
+    if core.is_dumping() || core.settings.push.url.is_some() || core.settings.control.record.is_some() {
+        shutdown(core);
+    } else {
+        logger::flush(Instant::now() + LOG_PATIENCE);
+    }
+    exit::release();
 }

@@ -97,6 +97,10 @@ impl Core {
         self.running_profile().inspect(|run| run.stop("cut short by shutdown"));
     }
 
+    pub(crate) fn is_dumping(&self) -> bool {
+        *self.active.lock() > 0
+    }
+
     /// Waits for the dumps that are being made. Returns whether they were done by `deadline`.
     pub(crate) fn finish_shutdown(&self, deadline: Instant) -> bool {
         let done = *self.active.wait(Some(deadline), |count| *count == 0) == 0;

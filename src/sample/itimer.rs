@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use pprof::ProfilerGuard;
+use pprof::{ProfilerGuard, ProfilerGuardBuilder};
 
 use super::samples::{Key, ThreadName, Weight};
 use super::{Options, Samples, Source};
@@ -54,8 +54,12 @@ impl Profiler {
         {
             return Err(taken(&"another profiler in this process handles SIGPROF"));
         }
-        self.running =
-            Some((ProfilerGuard::new(frequency as i32).map_err(|error| taken(&error))?, cpu_time()));
+        let builder = ProfilerGuardBuilder::default().frequency(frequency as i32);
+        // Its unwinder crashes on a thread that is itself unwinding. The longer list that the crate
+        // advises would drop most samples.
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        let builder = builder.blocklist(&["libgcc", "libunwind"]);
+        self.running = Some((builder.build().map_err(|error| taken(&error))?, cpu_time()));
         Ok(())
     }
 
@@ -124,6 +128,15 @@ impl Source for Subscription {
         let mut samples =
             recording.map_or_else(|| Samples::new(self.mode, 1), |(_, samples)| samples.turn(duration));
         samples.settle(cpu.saturating_sub(std::mem::replace(&mut self.cpu_since, cpu)));
+        // Our own handler blocks SIGPROF, so one that falls due with it goes to another thread.
+        #[cfg(native)]
+        if super::native::has_cpu_timers() {
+            samples.notes.insert(
+                "a cpu or wall recording ran beside this one, so some samples are charged to idle threads; \
+                 use the cpu mode"
+                    .to_owned(),
+            );
+        }
         samples
     }
 }

@@ -14,6 +14,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) use draft::{Draft, Published};
 pub use dump::{Dump, Kind, Status};
 pub(crate) use dump::{META_EXTENSION, Meta};
+#[cfg(feature = "cli")]
 pub(crate) use history::list;
 pub(crate) use name::Name;
 

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod cgroup;
+pub(crate) mod exit;
 pub(crate) mod fork;
 #[cfg(native)]
 pub(crate) mod native;
@@ -66,10 +67,4 @@ pub(crate) fn write_stderr(text: &str) {
     let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
     // There is nowhere left to report a broken stderr.
     drop(stderr.write_all(text.as_bytes()));
-}
-
-/// Has `hook` called when the process exits normally. Returns whether it will be.
-pub(crate) fn at_exit(hook: extern "C" fn()) -> bool {
-    // SAFETY: `hook` is a safe function that lives as long as the program.
-    unsafe { libc::atexit(hook) == 0 }
 }

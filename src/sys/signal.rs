@@ -149,24 +149,21 @@ pub(crate) fn unblock(signals: impl IntoIterator<Item = c_int>) {
     }
 }
 
-/// Runs `spawn` with all signals blocked but faults and samples. A thread born there inherits
-/// the mask, so it never takes a signal that the host waits for with `sigwait` or `signalfd`,
-/// and `SIGPIPE` and `SIGXFSZ` become plain errors on it.
-pub(super) fn with_host_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    let open =
-        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS, libc::SIGURG, libc::SIGPROF];
+/// Runs `work` with all signals blocked but faults and those in `open`. Safe in an allocator hook.
+pub(crate) fn with_all_blocked<T>(open: &[c_int], work: impl FnOnce() -> T) -> T {
+    let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS];
     let mut blocked = MaybeUninit::<libc::sigset_t>::zeroed();
     let mut before = MaybeUninit::<libc::sigset_t>::zeroed();
     // SAFETY: `sigfillset` initialises `blocked`, and `pthread_sigmask` fills `before`. With these
     // arguments the calls cannot fail.
     unsafe {
         libc::sigfillset(blocked.as_mut_ptr());
-        for signal in open {
-            libc::sigdelset(blocked.as_mut_ptr(), signal);
+        for signal in faults.iter().chain(open) {
+            libc::sigdelset(blocked.as_mut_ptr(), *signal);
         }
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
     }
-    let result = spawn();
+    let result = work();
     // SAFETY: `before` was filled above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     result

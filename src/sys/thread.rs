@@ -38,7 +38,9 @@ pub(crate) fn spawn<T: Send + 'static>(
     let result = Arc::new(Watched::new(None));
     let report = Arc::clone(&result);
     let builder = thread::Builder::new().name(format!("sigdump-{job}")).stack_size(STACK_BYTES);
-    let handle = signal::with_host_signals_blocked(|| {
+    // The thread inherits the mask, so it never takes a signal that the host waits for with
+    // `sigwait` or `signalfd`, and `SIGPIPE` and `SIGXFSZ` become plain errors on it.
+    let handle = signal::with_all_blocked(&[libc::SIGURG, libc::SIGPROF], || {
         builder.spawn(move || {
             IS_OURS.set(true);
             let tid = current_id();

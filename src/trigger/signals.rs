@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::dumper::{Core, Request};
 use crate::error::{Context, Result};
 use crate::sys::signal::{self, Listener};
-use crate::sys::thread;
+use crate::sys::{exit, thread};
 use crate::{logger, sample};
 
 fn bound(settings: &Settings) -> HashMap<c_int, Request> {
@@ -28,7 +28,8 @@ pub(crate) fn catch(settings: &Settings) -> Result<()> {
     })
 }
 
-pub(crate) fn start(core: &Arc<Core>) -> Result<Stop> {
+/// The thread also calls `on_exit`, once the process is exiting.
+pub(crate) fn start(core: &Arc<Core>, on_exit: fn(&Arc<Core>)) -> Result<Stop> {
     let listener = Listener::new().context("make a socket for the signal handlers")?;
     let core = Arc::clone(core);
     let worker = thread::spawn("signal", move || {
@@ -51,8 +52,11 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Stop> {
                     logger::error(format_args!(
                         "signals are ignored from now on, as their socket failed: {error}"
                     ));
-                    return;
+                    return exit::release();
                 }
+            }
+            if exit::is_under_way() {
+                return on_exit(&core);
             }
             sample::alloc::refresh_if_asked();
         }
@@ -60,6 +64,9 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Stop> {
     let worker = worker.context("start a thread")?;
     Ok(Box::new(move |deadline| {
         signal::wake();
-        worker.join(Some(deadline));
+        // At exit, it is that very thread that shuts down.
+        if !exit::is_under_way() {
+            worker.join(Some(deadline));
+        }
     }))
 }

@@ -7,8 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 
-use crate::common::{Child, DEADLINE, Host, eventually, read_json, scratch_dir};
-use crate::{holds, json, ok, refused, run_command, sigdump};
+use crate::common::{Child, DEADLINE, Host, assert_has, eventually, read_json, scratch_dir};
+use crate::{json, ok, refused, run_command, sigdump};
 
 fn start(host: Host) -> (Child, String) {
     let child = host.start();
@@ -23,7 +23,7 @@ fn connect(pid: &str) -> BufReader<UnixStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
     stream.set_read_timeout(Some(DEADLINE)).unwrap();
     let mut stream = BufReader::new(stream);
-    holds(&(&mut stream).lines().next().unwrap().unwrap(), &["\"hello\""]);
+    assert_has((&mut stream).lines().next().unwrap().unwrap(), &["\"hello\""]);
     stream
 }
 
@@ -39,24 +39,24 @@ fn a_name_or_a_pid_is_enough_whatever_the_directory() {
         || Host::new("plain").args(["1"]).set("SERVICE", &name).set("RECENT", "10s").dir(&directory);
     let (child, pid) = start(service());
     let listed = ok(&["ps"]);
-    holds(
+    assert_has(
         listed.lines().find(|line| line.contains(&format!(" {pid} "))).unwrap(),
         &["cli\\u{1b}[2J", "longlong", "keeping"],
     );
     assert_eq!(read_json(ok(&["snapshot", &name]).trim())["trigger"], "command");
-    holds(&ok(&["snapshot", &pid, "-o", "-"]), &["\"a1\""]);
-    holds(&ok(&["threads", &pid]), &["2 threads", "busy_loop"]);
-    holds(&json(&["threads", &pid])["threads"].to_string(), &["busy_loop"]);
-    holds(&ok(&["memory", &pid]), &["peak_rss", "MiB"]);
+    assert_has(ok(&["snapshot", &pid, "-o", "-"]), &["\"a1\""]);
+    assert_has(ok(&["threads", &pid]), &["2 threads", "busy_loop"]);
+    assert_has(json(&["threads", &pid])["threads"].to_string(), &["busy_loop"]);
+    assert_has(ok(&["memory", &pid]), &["peak_rss", "MiB"]);
     assert!(json(&["memory", &pid])["rss_bytes"].as_u64().unwrap() > 0);
     let graph = home.path().join("out.svg");
-    holds(
-        &ok(&["profile", &pid, "-d", "1", "-o", graph.to_str().unwrap()]),
+    assert_has(
+        ok(&["profile", &pid, "-d", "1", "-o", graph.to_str().unwrap()]),
         &["hottest", "busy_loop", ".pb.gz", "out.svg"],
     );
-    holds(&std::fs::read_to_string(graph).unwrap(), &["<svg", "busy_loop"]);
+    assert_has(std::fs::read_to_string(graph).unwrap(), &["<svg", "busy_loop"]);
     assert_eq!(json(&["recent", &pid])["status"], "FINISHED");
-    holds(&ok(&["list", directory.to_str().unwrap()]), &["snapshot", "cpu", "FINISHED", "KiB"]);
+    assert_has(ok(&["list", directory.to_str().unwrap()]), &["snapshot", "cpu", "FINISHED", "KiB"]);
     assert_eq!(json(&["list", &pid]).as_array().unwrap().len(), 4);
 
     let (_twin, twin) = start(service());
@@ -82,7 +82,7 @@ fn a_second_profile_is_told_and_ctrl_c_ends_the_first_whole() {
     eventually("some work", || (child.ask("cpu").as_f64().unwrap() > before + 0.3).then_some(()));
     first.signal(libc::SIGINT);
     assert!(first.wait().success());
-    holds(&first.log(), &["stopped early", "busy_loop", ".html"]);
+    assert_has(first.log(), &["stopped early", "busy_loop", ".html"]);
     assert!(child.wait_for_profile(1).under("busy_loop") > 0.0);
 }
 
@@ -101,7 +101,7 @@ fn a_process_without_the_library_is_never_signalled() {
     let mut heard = Vec::new();
     stale.accept().unwrap().0.read_to_end(&mut heard).unwrap();
     assert!(heard.is_empty());
-    holds(&status(&pid), &["S (sleeping)"]);
+    assert_has(status(&pid), &["S (sleeping)"]);
     bystander.signal(libc::SIGKILL);
     bystander.wait();
     refused(&["snapshot", &pid], &["there is no process"]);
@@ -135,7 +135,7 @@ fn stalled_and_wrong_clients_hold_up_nobody() {
     {
         let mut wrong = connect(&pid);
         wrong.get_mut().write_all(request.as_bytes()).unwrap();
-        holds(&wrong.lines().next().unwrap().unwrap(), &[answer]);
+        assert_has(wrong.lines().next().unwrap().unwrap(), &[answer]);
     }
     ok(&["snapshot", &pid]);
     assert!(child.ask("resources")["fds"].as_u64().unwrap() < 50);
@@ -153,7 +153,7 @@ fn only_its_own_user_and_root_are_served() {
     let (_child, pid) = start(host);
     let as_user = |uid: u32| run_command(sigdump(&["memory", &pid]).command.uid(uid).gid(60001));
     assert_eq!([0, 60001, 60002].map(|uid| as_user(uid).code), [Some(0), Some(0), Some(1)]);
-    holds(&as_user(60002).err, &["only its own user (uid 60001) and root"]);
+    assert_has(&as_user(60002).err, &["only its own user (uid 60001) and root"]);
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn root_reaches_a_service_in_a_container() {
     let child = Child::spawn(unshare, host.home, "".into());
     child.wait_for("ready");
     let copy = run_command(sigdump(&["snapshot", &name, "-o", "-"]).command.uid(0));
-    holds(&copy.out, &["\"pid\": 1,"]);
+    assert_has(&copy.out, &["\"pid\": 1,"]);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn root_reaches_a_service_in_a_container() {
 fn a_terminal_gets_a_progress_bar() {
     let (_child, pid) = start(Host::new("plain"));
     let line = format!("{} profile {pid} -d 2s", env!("CARGO_BIN_EXE_sigdump"));
-    holds(
+    assert_has(
         &run_command(Command::new("script").args(["-qec", &line, "/dev/null"]).env("TERM", "xterm")).out,
         &["█", "s left"],
     );

@@ -8,8 +8,8 @@ use std::process::Command;
 use flate2::{Compression, write::GzEncoder};
 use serde_json::json;
 
-use crate::common::{Host, Stacks, go_pprof, output, scratch_dir};
-use crate::{holds, json, ok, refused, run_command, sigdump};
+use crate::common::{Host, Stacks, assert_has, go_pprof, output, scratch_dir};
+use crate::{json, ok, refused, run_command, sigdump};
 
 fn at(directory: impl AsRef<Path>, name: &str) -> String {
     directory.as_ref().join(name).to_str().unwrap().to_owned()
@@ -42,7 +42,7 @@ fn a_merge_adds_up_and_other_kinds_are_refused() {
         ok(&["flamegraph", &first, &Stacks::file_of(&two.dump, ".folded"), "-o", out]);
     }
     assert_eq!([total(&merged), total(&folded)], [(one.total() + two.total()) as i64; 2]);
-    holds(&std::fs::read_to_string(page).unwrap(), &["2 profiles", "busy_loop"]);
+    assert_has(std::fs::read_to_string(page).unwrap(), &["2 profiles", "busy_loop"]);
     refused(&["flamegraph", &second, &other], &[&second, "measures cpu", &other, "measures wall"]);
     refused(&["diff", &second, &other], &["measures cpu", "measures wall"]);
     let whole = std::fs::read(&first).unwrap();
@@ -73,7 +73,7 @@ func main() {
     ok(&["flamegraph", &first, &second, &cpu, "-o", &merged]);
     assert_eq!([go_total("ns", &[&merged]), go_total("ns", &[&first, &second, &cpu])], [total(&merged); 2]);
     assert_eq!(go_total("B", &[&heap]), total(&heap));
-    holds(&ok(&["top", &heap, "--value", "alloc_objects"]), &["alloc_objects", "main.main"]);
+    assert_has(ok(&["top", &heap, "--value", "alloc_objects"]), &["alloc_objects", "main.main"]);
 }
 
 #[test]
@@ -97,10 +97,10 @@ fn top_and_diff_show_figures_and_keep_text_as_text() {
     let old = file(&home, "old.folded", "main;a 30\nmain;<b>\x1b[2J 10\nmain;gone 5\n");
     let new = file(&home, "new.folded", "main;a 10\r\nmain;<b>\x1b[2J 70\r\nmain;a;a 20\r\n");
     assert_eq!(json(&["top", &new])["functions"][1], json!({ "name": "a", "self": 30, "total": 30 }));
-    holds(&ok(&["top", &new, "-n", "1"]), &["70.0%", "<b>\\u{1b}[2J", "2 more"]);
+    assert_has(ok(&["top", &new, "-n", "1"]), &["70.0%", "<b>\\u{1b}[2J", "2 more"]);
     let graph = at(&home, "change.svg");
-    holds(&ok(&["diff", &old, &new, "-o", &graph]), &["+60", "-5", "gone"]);
-    holds(&std::fs::read_to_string(graph).unwrap(), &["&lt;b&gt;", "+60.00%"]);
+    assert_has(ok(&["diff", &old, &new, "-o", &graph]), &["+60", "-5", "gone"]);
+    assert_has(std::fs::read_to_string(graph).unwrap(), &["&lt;b&gt;", "+60.00%"]);
     assert_eq!(json(&["diff", &old, &new, "--normalize"])["old"]["total"], 100);
 
     let mut closed = sigdump(&["top", &new]);
@@ -117,8 +117,8 @@ fn a_diff_of_snapshots_names_paths_and_figures() {
     document["state"] = json!({ "jobs": [{ "id": 2, "n": 8 }], "a b": 1 });
     document["memory"]["rss_bytes"] = (document["memory"]["rss_bytes"].as_u64().unwrap() + (1 << 20)).into();
     let new = file(&*child.home, "new.json", format!("\u{feff}{document:#}"));
-    holds(
-        &ok(&["diff", &old, &new]),
+    assert_has(
+        ok(&["diff", &old, &new]),
         &[".state.jobs[id=1]", "(none)", ".state.jobs[id=2].n", "+3", "+1.0 MiB"],
     );
     assert_eq!(json(&["diff", &old, &new])["changes"].as_array().unwrap().len(), 3);

@@ -9,7 +9,7 @@ mod record;
 
 use std::process::Command;
 
-use common::Host;
+use common::{Host, assert_has};
 use serde_json::Value;
 
 /// The command, with a home of its own.
@@ -49,12 +49,7 @@ fn json(arguments: &[&str]) -> Value {
 fn refused(arguments: &[&str], causes: &[&str]) {
     let ran = run(arguments);
     assert!(ran.code == Some(1) && ran.out.is_empty(), "{ran:?}");
-    holds(&ran.err, causes);
-}
-
-#[track_caller]
-fn holds(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
+    assert_has(&ran.err, causes);
 }
 
 #[test]
@@ -73,10 +68,10 @@ fn every_verb_has_examples_and_completions() {
         "record",
     ];
     for verb in verbs {
-        holds(&ok(&[verb, "--help"]), &[&format!("Examples:\n  sigdump {verb}")]);
+        assert_has(ok(&[verb, "--help"]), &[&format!("Examples:\n  sigdump {verb}")]);
     }
     for shell in ["bash", "zsh", "fish"] {
-        holds(&ok(&["completions", shell]), &verbs);
+        assert_has(ok(&["completions", shell]), &verbs);
     }
     assert_eq!(run(&["profile", "1", "--mode", "fast"]).code, Some(2));
 }

@@ -2,8 +2,8 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use crate::common::{Child, Host, Stacks, eventually, near};
-use crate::{holds, run, sigdump};
+use crate::common::{Child, Host, Stacks, assert_has, eventually, near};
+use crate::{run, sigdump};
 
 /// Records a shell script, to which `$0` is the program.
 fn record(options: &[&str], script: &str) -> (Child, Host) {
@@ -15,7 +15,7 @@ fn record(options: &[&str], script: &str) -> (Child, Host) {
 const FOLDED: &[&str] = &["-o", "run.folded"];
 
 fn stacks(child: &Child) -> Stacks {
-    holds(&child.log(), &["wrote run.folded"]);
+    assert_has(child.log(), &["wrote run.folded"]);
     Stacks::read(child.home.path().join("run.folded").to_str().unwrap(), ().into())
 }
 
@@ -27,7 +27,7 @@ fn a_parent_and_three_workers_give_one_graph() {
     for job in ["parent_job", "first_job", "second_job", "third_job"] {
         near(job, stacks.under(job), 700e6, 150e6).unwrap();
     }
-    holds(&child.log(), &["4 processes"]);
+    assert_has(child.log(), &["4 processes"]);
     assert!(child.files("").is_empty());
 }
 
@@ -36,9 +36,9 @@ fn streams_and_status_pass_and_the_graph_has_the_command_as_its_title() {
     let (mut child, _work) = record(&[], "read line; echo out $line; echo err >&2; $0 first 200; exit 3");
     child.send("typed");
     assert_eq!(child.wait().code(), Some(3));
-    holds(&child.log(), &["out typed", "err", "hottest"]);
-    holds(
-        &std::fs::read_to_string(child.home.path().join("flamegraph.svg")).unwrap(),
+    assert_has(child.log(), &["out typed", "err", "hottest"]);
+    assert_has(
+        std::fs::read_to_string(child.home.path().join("flamegraph.svg")).unwrap(),
         &["first_job", "$0 first 200; exit 3"],
     );
 }
@@ -98,9 +98,9 @@ fn a_killed_recorder_takes_its_command_along() {
 fn it_says_why_there_is_no_graph() {
     let ran = run(&["record", "echo", "-n", "hello"]);
     assert_eq!((ran.code, ran.out.as_str()), (Some(0), "hello"));
-    holds(&ran.err, &["no process called the library", "sigdump::init()?;"]);
+    assert_has(&ran.err, &["no process called the library", "sigdump::init()?;"]);
     assert_eq!(run(&["record", "--", "/nowhere/program"]).code, Some(127));
     let (mut child, _work) = record(&["-m", "alloc"], "$0 first 1");
     assert_eq!(child.wait().code(), Some(1));
-    holds(&child.log(), &["was not recorded", "#[global_allocator]"]);
+    assert_has(child.log(), &["was not recorded", "#[global_allocator]"]);
 }

@@ -84,6 +84,8 @@ impl Host {
             .filter(|name| name.to_string_lossy().starts_with("SIGDUMP_"));
         inherited.for_each(|name| _ = command.env_remove(name));
         command.current_dir(&home).env("TMPDIR", home.path()).env("RUST_BACKTRACE", "0");
+        // A shell has its background jobs ignore this, and so their children.
+        unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
         if let Some(uid) = test_uid() {
             command.uid(uid).gid(uid);
         }

@@ -41,11 +41,11 @@ pub(super) fn due(counters: &Counters, block: *mut u8, size: usize) {
         counters.sample_after(draw(counters, interval), interval);
         if sampled && !thread::current_is_ours() {
             let objects = -1.0 / (-(size as f64) / interval as f64).exp_m1();
-            let sample = Block {
-                site: site(registers),
-                bytes: (objects * size as f64).round() as u64,
-                objects: objects as f32,
-            };
+            // A handler that ran now could leave by `longjmp` with a walker held. And if we are in one
+            // on the alternate stack, the walk leaves that stack, so the next would overwrite it.
+            let site = signal::with_all_blocked(&[], || site(registers));
+            let sample =
+                Block { site, bytes: (objects * size as f64).round() as u64, objects: objects as f32 };
             sites::count(sample);
             remember(block, sample);
         }

@@ -266,6 +266,12 @@ impl Engine {
     }
 }
 
+/// Whether running threads are being sampled just now.
+#[cfg(feature = "itimer")]
+pub(crate) fn has_cpu_timers() -> bool {
+    ENGINE.get().lock().cpu.is_some()
+}
+
 /// Runs `work`, and returns its result with the CPU time that it took.
 fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let clock = || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();

@@ -8,4 +8,6 @@ mod waits;
 mod wall;
 
 pub(super) use engine::Subscription;
+#[cfg(feature = "itimer")]
+pub(super) use engine::has_cpu_timers;
 pub(super) use moment::capture_threads;

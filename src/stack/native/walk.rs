@@ -15,9 +15,8 @@ pub(crate) const MAX_WORDS: usize = MAX_FRAMES + 1;
 /// Ends a stack that does not reach its thread's root.
 pub(crate) const CUT: u64 = u64::MAX;
 
-/// A cold unwind takes 17 KB, and 57 KB in a debug build. In the allocator hook the host's signal
-/// handlers may run here too. Untouched pages cost nothing.
-const SIDE_STACK_BYTES: usize = 512 << 10;
+/// A cold unwind takes 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
+const SIDE_STACK_BYTES: usize = 256 << 10;
 
 pub(super) type Cache = framehop::CacheNative<MustNotAllocateDuringUnwind>;
 

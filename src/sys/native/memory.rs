@@ -66,19 +66,31 @@ impl Drop for Pages {
 pub(crate) struct OwnStack {
     /// Only addresses from here up can belong to callers.
     floor: u64,
+    /// The stack ends below this.
+    ceiling: u64,
     readable_page: u64,
 }
 
 impl OwnStack {
     pub(crate) fn above(sp: u64) -> Self {
+        // libc keeps a thread's own record at the top of its stack, but for the first thread's,
+        // which lies above all else.
+        // SAFETY: takes no arguments, cannot fail, and is async-signal-safe.
+        let record = unsafe { libc::pthread_self() } as u64;
+        let ceiling = if sp < record { record } else { u64::MAX };
         // A leaf function may keep saved registers in the 128 bytes below the stack pointer.
-        Self { floor: sp.saturating_sub(128).max(PAGE), readable_page: 0 }
+        Self { floor: sp.saturating_sub(128).max(PAGE), ceiling, readable_page: 0 }
     }
 
     #[inline]
     pub(crate) fn read(&mut self, address: u64) -> Option<u64> {
         if address < self.floor || !address.is_multiple_of(8) {
             return None;
+        }
+        if address >= self.ceiling {
+            // Another segment of a split stack, or a wrong guess at memory that may be going away.
+            let mut bytes = [0; 8];
+            return matches!(copy_by_kernel(address, &mut bytes), Ok(8)).then(|| u64::from_ne_bytes(bytes));
         }
         if address / PAGE != self.readable_page {
             if !is_readable(address) {
@@ -89,8 +101,11 @@ impl OwnStack {
         let word: u64;
         // The word may be padding or belong to any Rust object, so it is loaded out of the
         // compiler's sight.
-        // SAFETY: the kernel has just read this page. Unwind tables lead only into the stack of
-        // this thread, which cannot be unmapped while the thread runs.
+        // SAFETY: the kernel has just read this page, and it lies between this thread's stack
+        // pointer and the top of its stack, which cannot be unmapped while the thread runs. On a
+        // coroutine's stack that span holds other mappings too. Only a guess at a frame pointer,
+        // for rules that framehop lacks, leads there, and it faults only if that very page is
+        // unmapped between the check and this load.
         unsafe {
             #[cfg(target_arch = "x86_64")]
             std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
@@ -109,6 +124,16 @@ fn is_readable(address: u64) -> bool {
     returned == -1 && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
 }
 
+/// Safe in a signal handler; changes `errno`.
+fn copy_by_kernel(address: u64, into: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: into.len() };
+    // The calling thread stands for the process, whose first thread may have exited.
+    let tid = crate::sys::thread::current_id().unwrap_or_default();
+    // SAFETY: the kernel writes at most `into.len()` bytes to `into`, and checks `address`.
+    check(unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) }).map(|copied| copied as usize)
+}
+
 /// Copies this process's memory through the kernel, so that a bad address is an error, not a fault.
 #[derive(Default)]
 pub(crate) struct Copier {
@@ -123,14 +148,8 @@ impl Copier {
         if let Some(memory) = &self.fallback {
             return Ok(memory.read_at(into, address).unwrap_or(0));
         }
-        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        let remote =
-            libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: into.len() };
-        // The calling thread stands for the process, whose first thread may have exited.
-        let tid = crate::sys::thread::current_id().unwrap_or_default();
-        // SAFETY: the kernel writes at most `into.len()` bytes to `into`, and checks `address`.
-        match check(unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) }) {
-            Ok(copied) => Ok(copied as usize),
+        match copy_by_kernel(address, into) {
+            Ok(copied) => Ok(copied),
             Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(0),
             Err(refusal) => {
                 self.fallback = Some(File::open("/proc/self/mem").map_err(|error| {

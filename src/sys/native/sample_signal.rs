@@ -1,4 +1,4 @@
-//! The handler of the sampling signal. Everything but `install` runs in a signal handler.
+//! The handler of the sampling signal. All below `has_huge_signal_frames` runs in it.
 //!
 //! The signal is `SIGURG`, whose default action is to ignore it, so a late one cannot kill, not
 //! even after `exec`. Our timers are known by a tag in their value, and any other `SIGURG` goes to
@@ -64,24 +64,47 @@ pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
     ON_TICK.get_or_init(|| on_tick);
     let ours = handler as *const () as usize;
     let mut action = signal::action(SIGNAL)?;
-    if action.sa_sigaction == ours {
+    let is_ours = action.sa_sigaction == ours;
+    if !is_ours {
+        let previous = match action.sa_sigaction {
+            libc::SIG_DFL | libc::SIG_IGN => 0,
+            address if action.sa_flags & libc::SA_SIGINFO != 0 => address as u64 | TAKES_INFO,
+            address => address as u64,
+        };
+        LATEST.store(previous, SeqCst);
+        ORIGINAL.get_or_init(|| previous);
+    }
+    // The alternate stack spares threads with little stack of their own. But it is small, and the
+    // host's handler, which ours calls, must have the stack that it asked for.
+    let suits_the_host = LATEST.load(SeqCst) == 0 || action.sa_flags & libc::SA_ONSTACK != 0;
+    let stack = if suits_the_host && !has_huge_signal_frames() { libc::SA_ONSTACK } else { 0 };
+    // Saving and restoring a handler with `signal` loses its flags.
+    if is_ours && action.sa_flags & (libc::SA_SIGINFO | libc::SA_ONSTACK) == libc::SA_SIGINFO | stack {
         return Ok(());
     }
-    let previous = match action.sa_sigaction {
-        libc::SIG_DFL | libc::SIG_IGN => 0,
-        address if action.sa_flags & libc::SA_SIGINFO != 0 => address as u64 | TAKES_INFO,
-        address => address as u64,
-    };
-    LATEST.store(previous, SeqCst);
-    ORIGINAL.get_or_init(|| previous);
     action.sa_sigaction = ours;
-    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | stack;
     // SAFETY: `action` is initialised and `handler` is async-signal-safe. All signals are blocked
     // in it because it leaves the alternate stack, which a nested signal would then overwrite.
     unsafe {
         libc::sigfillset(&mut action.sa_mask);
         check(libc::sigaction(SIGNAL, &action, ptr::null_mut())).map(drop)
     }
+}
+
+/// Whether the process may use Intel's AMX, whose registers fill Rust's alternate stack by themselves.
+fn has_huge_signal_frames() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const ARCH_GET_XCOMP_PERM: c_int = 0x1022;
+        const TILE_DATA: u64 = 1 << 18;
+        let mut permitted = 0_u64;
+        // SAFETY: the call writes one word to `permitted`, or nothing on a kernel that lacks it.
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_GET_XCOMP_PERM, &raw mut permitted) };
+        permitted & TILE_DATA != 0
+    }
+    #[cfg(target_arch = "aarch64")]
+    false
 }
 
 /// The start of a `siginfo_t` whose code is `SI_TIMER`.

@@ -64,8 +64,11 @@ fn replace(number: c_int, old: libc::sighandler_t, new: libc::sighandler_t) -> b
         return false;
     };
     (action.sa_sigaction, action.sa_flags) = (new, libc::SA_RESTART);
+    // After a stack overflow this runs on the small alternate stack, so nothing may nest in it.
     // SAFETY: `action` is whole, and its handler is the default or `on_signal`.
-    unsafe { libc::sigaction(number, &action, ptr::null_mut()) == 0 }
+    unsafe {
+        libc::sigfillset(&mut action.sa_mask) == 0 && libc::sigaction(number, &action, ptr::null_mut()) == 0
+    }
 }
 
 /// Runs in a signal handler.

@@ -24,8 +24,9 @@ fn main() -> Result<(), sigdump::Error> {
         "second" => second_job(cpu),
         "third" => third_job(cpu),
         _ => {
-            let start =
-                |job| Command::new(std::env::current_exe().unwrap()).args([job, &arg(2)]).spawn().unwrap();
+            let start = |job: &str| {
+                Command::new(std::env::current_exe().unwrap()).args([job, &arg(2)]).spawn().unwrap()
+            };
             let workers = ["first", "second", "third"].map(start);
             parent_job(cpu);
             workers.into_iter().for_each(|mut worker| assert!(worker.wait().unwrap().success()));

@@ -10,6 +10,8 @@ use sigdump_hosts::*;
 #[global_allocator]
 static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 
+type Work = Box<dyn FnMut() + Send>;
+
 fn main() -> Result<(), sigdump::Error> {
     std::panic::set_hook(Box::new(|info| {
         // The host's own panics are meant; any other is ours.
@@ -33,7 +35,7 @@ fn main() -> Result<(), sigdump::Error> {
     let heartbeat = dumper.heartbeat("churn", Duration::from_secs(30))?;
     static CONTENDED: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let contend = || drop((CONTENDED.lock(), spin(100_000)));
-    let works: [(&str, Box<dyn FnMut() + Send>); 6] = [
+    let works: [(&str, Work); 6] = [
         ("churn", Box::new(move || _ = (spawn("brief", contend).join(), heartbeat.tick()))),
         ("locks", Box::new(contend)),
         (

@@ -1,0 +1,60 @@
+//! A host whose own signal handlers do what handlers should not, but often do.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use serde_json::json;
+use sigdump_hosts::*;
+
+#[global_allocator]
+static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
+
+fn handle(signal: i32, handler: extern "C" fn(i32), flags: i32) {
+    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+    (action.sa_sigaction, action.sa_flags) = (handler as usize, flags);
+    assert_eq!(unsafe { libc::sigaction(signal, &action, std::ptr::null_mut()) }, 0);
+}
+
+extern "C" fn exits(_: i32) {
+    unsafe { libc::exit(7) }
+}
+
+/// Too large for the alternate stack that Rust gives a thread.
+extern "C" fn takes_much_stack(_: i32) {
+    black_box(&mut [0_u8; 32 << 10]);
+}
+
+extern "C" fn allocates(_: i32) {
+    let end = thread_cpu() + Duration::from_millis(500);
+    while thread_cpu() < end {
+        black_box(Vec::<u8>::with_capacity(100_000));
+    }
+}
+
+fn main() -> Result<(), sigdump::Error> {
+    handle(libc::SIGTERM, exits, 0);
+    handle(libc::SIGALRM, allocates, libc::SA_ONSTACK);
+    if arg(1) == "sigurg" {
+        handle(libc::SIGURG, takes_much_stack, 0);
+    }
+    let dumper = sigdump::init()?;
+    serve_with(&dumper, |words| match *words {
+        ["raise", signal] => json!(unsafe { libc::raise(signal.parse().unwrap()) }),
+        ["large_alternate_stack"] => {
+            let room = vec![0_u8; 256 << 10].leak();
+            let stack = libc::stack_t { ss_sp: room.as_mut_ptr().cast(), ss_flags: 0, ss_size: room.len() };
+            json!(unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) })
+        }
+        ["allocate"] => {
+            reply(json!(null));
+            loop {
+                allocates(0);
+            }
+        }
+        ["unwind"] => json!(repeat("unwind", || {
+            drop(std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(spin(500)))))
+        })),
+        _ => panic!("unknown command {words:?}"),
+    });
+    Ok(())
+}
