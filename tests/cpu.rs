@@ -130,6 +130,7 @@ fn stacks_are_whole_up_to_1024_frames_and_marked_beyond() {
         assert_eq!(read_json(running.files(".meta.json").last().unwrap())["truncated_samples"] != 0, is_cut);
 
         let mut waiting = Host::new("work").args([workload, depth, "waiting"]).start();
+        waiting.wait_until_asleep("deep", 1);
         check(&eventually("it to sleep", || {
             Some(functions(thread(&waiting.snapshot(), "deep"))).filter(|stack| stack.contains("sleep"))
         }));

@@ -115,7 +115,9 @@ fn names_of_services_labels_and_sections_stay_text() {
     let log = child.log();
     assert!(
         !log.contains('\x1b')
-            && log.lines().all(|line| line.starts_with(['[', ' ']) || line.starts_with("re")),
+            && log
+                .lines()
+                .all(|line| ["[", " ", "100.0% ", "re"].iter().any(|start| line.starts_with(start))),
         "{log}"
     );
 }

@@ -37,6 +37,7 @@ impl Run {
     }
 
     /// The dump as it stood in the history when the sampling began.
+    #[cfg(feature = "http")]
     pub(crate) fn dump(&self) -> Option<Dump> {
         self.state.lock().begun.clone()
     }

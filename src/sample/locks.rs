@@ -41,8 +41,7 @@ const KINDS: [LockKind; 6] = [
 
 /// The kind of lock in whose slow path `symbol` lies, if any.
 pub(crate) fn slow_path(symbol: &Symbol) -> Option<LockKind> {
-    // A C library's symbol can carry a version.
-    let name = symbol.function.split('@').next().unwrap_or_default();
+    let name = &symbol.function;
     KINDS.into_iter().find(|kind| {
         name.trim_start_matches(['<', '_'])
             .trim_start_matches("GI_")
@@ -62,7 +61,7 @@ mod tests {
         assert_eq!(kind("<std::sys::sync::mutex::futex::Mutex>::lock_contended"), Some("std::sync::Mutex"));
         assert_eq!(kind("parking_lot::raw_rwlock::RawRwLock::lock_shared_slow"), Some("parking_lot::RwLock"));
         assert_eq!(kind("__GI___pthread_mutex_lock"), Some("pthread_mutex"));
-        assert_eq!(kind("pthread_rwlock_wrlock@@GLIBC_2.34"), Some("pthread_rwlock"));
+        assert_eq!(kind("pthread_rwlock_wrlock"), Some("pthread_rwlock"));
         for idle in [
             "pthread_cond_wait",
             "pthread_mutex_unlock",

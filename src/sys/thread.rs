@@ -6,7 +6,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::fork::PerProcess;
 use super::signal;
@@ -18,7 +18,18 @@ const STACK_BYTES: usize = 8 << 20;
 /// A thread's id, as the kernel knows it.
 pub(crate) type Tid = i32;
 
-static OURS: PerProcess<Lock<HashSet<Tid>>> = PerProcess::new();
+/// A thread that has done its work is gone within this time, and its id is not yet reused.
+const LINGERING: Duration = Duration::from_millis(500);
+
+static OURS: PerProcess<Lock<Ours>> = PerProcess::new();
+
+#[derive(Default)]
+struct Ours {
+    working: HashSet<Tid>,
+    leaving: Vec<(Tid, Instant)>,
+    /// The CPU time of those that have done their work.
+    spent: Duration,
+}
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
@@ -38,21 +49,34 @@ pub(crate) fn spawn<T: Send + 'static>(
     let result = Arc::new(Watched::new(None));
     let report = Arc::clone(&result);
     let builder = thread::Builder::new().name(format!("sigdump-{job}")).stack_size(STACK_BYTES);
+    // Held until the thread is listed, so that no sampler takes it for the host's.
+    #[cfg(native)]
+    let mut ours = OURS.get().lock();
     // The thread inherits the mask, so it never takes a signal that the host waits for with
     // `sigwait` or `signalfd`, and `SIGPIPE` and `SIGXFSZ` become plain errors on it.
     let handle = signal::with_all_blocked(&[libc::SIGURG, libc::SIGPROF], || {
         builder.spawn(move || {
             IS_OURS.set(true);
-            let tid = current_id();
-            OURS.get().lock().extend(tid);
             let outcome = catch_unwind(AssertUnwindSafe(work));
+            #[cfg(native)]
+            super::native::arena::give_back();
+            leave();
             report.update(|slot| *slot = Some(outcome));
-            if let Some(tid) = tid {
-                OURS.get().lock().remove(&tid);
-            }
         })
     })?;
+    #[cfg(native)]
+    ours.working.extend(super::native::task::id_of(&handle));
     Ok(Worker { handle, result })
+}
+
+fn leave() {
+    let mut ours = OURS.get().lock();
+    let now = Instant::now();
+    ours.leaving.retain(|(_, since)| now - *since < LINGERING);
+    if let Some(tid) = current_id().filter(|tid| ours.working.remove(tid)) {
+        ours.leaving.push((tid, now));
+        ours.spent += super::read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
+    }
 }
 
 impl<T> Worker<T> {
@@ -70,7 +94,16 @@ pub(crate) fn current_is_ours() -> bool {
 }
 
 pub(crate) fn is_ours(tid: Tid) -> bool {
-    OURS.get().lock().contains(&tid)
+    let ours = OURS.get().lock();
+    ours.working.contains(&tid)
+        || ours.leaving.iter().any(|(left, since)| *left == tid && since.elapsed() < LINGERING)
+}
+
+/// The CPU time that all our threads have ever used.
+#[cfg(native)]
+pub(crate) fn own_cpu_time() -> Duration {
+    let ours = OURS.get().lock();
+    ours.spent + ours.working.iter().filter_map(|tid| super::native::task::cpu_time(*tid)).sum::<Duration>()
 }
 
 /// The calling thread's id, where the platform has one. Safe in a signal handler.

@@ -84,8 +84,12 @@ impl Host {
             .filter(|name| name.to_string_lossy().starts_with("SIGDUMP_"));
         inherited.for_each(|name| _ = command.env_remove(name));
         command.current_dir(&home).env("TMPDIR", home.path()).env("RUST_BACKTRACE", "0");
-        // A shell has its background jobs ignore this, and so their children.
-        unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
+        // Whatever started the tests may have left descriptors open, or SIGINT ignored.
+        let start_afresh = || {
+            (3..1024).for_each(|fd| _ = unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) });
+            Ok(_ = unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) })
+        };
+        unsafe { command.pre_exec(start_afresh) };
         if let Some(uid) = test_uid() {
             command.uid(uid).gid(uid);
         }

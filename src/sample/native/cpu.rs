@@ -14,7 +14,7 @@ use crate::sys::native::sample_signal::Source;
 use crate::sys::native::task;
 use crate::sys::native::timer::{self, Timer};
 use crate::sys::process;
-use crate::sys::thread::Tid;
+use crate::sys::thread::{self, Tid};
 
 /// The process-wide timer starts when threads without a timer use over this share of the CPU time
 /// in two looks running, and stops when they use less in `CALM_LOOKS` running.
@@ -30,7 +30,7 @@ const NOISE: Duration = Duration::from_micros(500);
 pub(super) struct CpuTimers {
     pub(super) period: Duration,
     threads: HashMap<Tid, Timed>,
-    process_clock: Duration,
+    host_clock: Duration,
     process_timer: Option<Timer>,
     /// How many looks in a row have spoken for switching the process-wide timer.
     streak: u32,
@@ -43,6 +43,13 @@ pub(super) struct CpuTimers {
 struct Timed {
     timer: Timer,
     clock: Duration,
+    ours: bool,
+}
+
+/// Our own threads are short-lived too, but no reason to risk interrupting the host's.
+fn host_cpu_time() -> Duration {
+    let own = thread::own_cpu_time();
+    process::cpu_time().unwrap_or_default().saturating_sub(own)
 }
 
 /// A random time up to `period`, so that threads that use less than a period are sampled fairly.
@@ -55,7 +62,7 @@ impl CpuTimers {
         let mut timers = Self {
             period,
             threads: HashMap::new(),
-            process_clock: process::cpu_time().unwrap_or_default(),
+            host_clock: host_cpu_time(),
             process_timer: None,
             streak: 0,
             futile: Duration::ZERO,
@@ -89,15 +96,17 @@ impl CpuTimers {
 
     /// Follows the threads that came and went. Returns whether to look again soon.
     pub(super) fn look(&mut self, process_timer_allowed: bool) -> bool {
-        let now = process::cpu_time().unwrap_or_default();
-        let used = now.saturating_sub(std::mem::replace(&mut self.process_clock, now));
         let mut timed_use = Duration::ZERO;
         self.threads.retain(|tid, timed| {
             // A clock that has gone back is that of a new thread with an old id.
             let Some(now) = task::cpu_time(*tid).filter(|now| *now >= timed.clock) else { return false };
-            timed_use += now - std::mem::replace(&mut timed.clock, now);
+            let used = now - std::mem::replace(&mut timed.clock, now);
+            timed_use += if timed.ours { Duration::ZERO } else { used };
             true
         });
+        // Read last: reading a running thread's clock is what brings the process's up to date.
+        let now = host_cpu_time();
+        let used = now.saturating_sub(std::mem::replace(&mut self.host_clock, now));
         let untimed = used.saturating_sub(timed_use);
         if untimed > NOISE || process::thread_count().is_some_and(|count| count != self.threads.len() as u64)
         {
@@ -152,7 +161,7 @@ impl CpuTimers {
                 // A thread that has no clock any more has exited.
                 if let Some(clock) = task::cpu_time(tid) {
                     let timer = timer.map_err(|error| io::Error::other(format!("timer_create: {error}")))?;
-                    self.threads.insert(tid, Timed { timer, clock });
+                    self.threads.insert(tid, Timed { timer, clock, ours: thread::is_ours(tid) });
                 }
             }
             Ok(())

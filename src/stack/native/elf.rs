@@ -16,6 +16,8 @@ use crate::text;
 /// Debug information is read only with this much memory to spare, plus twice the file's size.
 const HEADROOM_BYTES: u64 = 128 << 20;
 
+const DEBUG_DIRECTORY: &str = "/usr/lib/debug/.build-id";
+
 pub(crate) struct Reader(Symbolizer);
 
 impl Reader {
@@ -54,7 +56,9 @@ impl Reader {
             );
         }
         let source = |debug_syms: bool| Source::Elf(Elf { debug_syms, ..Elf::new(&path) });
-        let (full, table) = (source(short.is_none()), source(false));
+        // The debug information of a system library is packed, and costs far more than it tells.
+        let is_of_the_system = !module.is_executable && path.starts_with(DEBUG_DIRECTORY);
+        let (full, table) = (source(short.is_none() && !is_of_the_system), source(false));
         let mut failure = None;
         let mut find = |source: &Source<'_>, frame: Frame| {
             let found = self.0.symbolize_single(source, Input::VirtOffset(frame.address()));
@@ -94,9 +98,8 @@ impl Reader {
 /// A path to the module's separate debug file, or else to the file that was loaded.
 fn locate(module: &Module) -> Option<PathBuf> {
     let id = module.build_id_hex();
-    let debug_file = id
-        .split_at_checked(2)
-        .map(|(head, rest)| format!("/usr/lib/debug/.build-id/{head}/{rest}.debug").into());
+    let debug_file =
+        id.split_at_checked(2).map(|(head, rest)| format!("{DEBUG_DIRECTORY}/{head}/{rest}.debug").into());
     // This link leads to the running executable even after a deploy has replaced it.
     let running = module.is_executable.then(|| PathBuf::from("/proc/self/exe"));
     let is_the_module = |path: &PathBuf| match fs::metadata(path) {
@@ -110,8 +113,11 @@ fn locate(module: &Module) -> Option<PathBuf> {
 
 fn flatten(sym: &Sym<'_>) -> Vec<Symbol> {
     let symbol = |name: &str, place: Option<&CodeInfo<'_>>| Symbol {
-        // The optimiser numbers its copies of a function.
-        function: name.split_once(".llvm.").map_or(name, |(name, _)| name).to_owned(),
+        // The optimiser numbers its copies of a function, and a C library's can carry a version.
+        function: [".llvm.", "@"]
+            .iter()
+            .fold(name, |name, mark| name.split(mark).next().unwrap_or(name))
+            .to_owned(),
         file: place.map(|place| place.to_path().to_string_lossy().into_owned()),
         line: place.and_then(|place| place.line).filter(|line| *line > 0),
     };

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::thread::JoinHandleExt;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::sys::read_clock;
@@ -20,6 +22,14 @@ pub(crate) fn list() -> io::Result<Vec<Tid>> {
 /// The kernel's encoding of "scheduler time of this one thread".
 pub(super) fn cpu_clock(tid: Tid) -> libc::clockid_t {
     (!tid << 3) | 6
+}
+
+/// The id of a thread that has not ended, read back from its clock's.
+pub(crate) fn id_of(handle: &JoinHandle<()>) -> Option<Tid> {
+    let mut clock = 0;
+    // SAFETY: the handle keeps the thread's record valid, and the call only writes `clock`.
+    (unsafe { libc::pthread_getcpuclockid(handle.as_pthread_t() as _, &mut clock) } == 0)
+        .then_some(!(clock >> 3))
 }
 
 /// `None` once the thread is gone.

@@ -19,8 +19,12 @@ pub fn arg(n: usize) -> String {
     std::env::args().nth(n).unwrap_or_default()
 }
 
+/// Returns once the thread has its name.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::thread::JoinHandle<()> {
-    std::thread::Builder::new().name(name.to_owned()).spawn(work).unwrap()
+    let (named, is_named) = std::sync::mpsc::channel::<()>();
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || _ = (drop(named), work()));
+    _ = is_named.recv();
+    thread.unwrap()
 }
 
 fn clock(id: libc::clockid_t) -> Duration {
