@@ -80,7 +80,8 @@ fn everything_at_once() {
 
     let (done, mut held, mut metas, mut pushes) = (AtomicBool::new(false), Vec::new(), BTreeMap::new(), 0);
     let scrapes = std::thread::scope(|scope| {
-        let deadline = Instant::now() + Duration::from_secs(seconds);
+        let began = Instant::now();
+        let progress = || began.elapsed().as_secs_f64() / seconds as f64;
         let scraper = scope.spawn(|| {
             let paths = SCRAPES.iter().cycle().take_while(|_| !done.load(Relaxed));
             let scrape = |path| {
@@ -90,16 +91,19 @@ fn everything_at_once() {
             };
             paths.map(scrape).count()
         });
-        let signals =
-            Vec::from_iter((0..7).map(|n| libc::SIGRTMIN() + n).chain([libc::SIGUSR1, libc::SIGUSR2]));
+        let signals = Vec::from_iter(
+            [libc::SIGUSR1, libc::SIGUSR2].into_iter().chain((0..7).map(|n| libc::SIGRTMIN() + n)),
+        );
         let mut random = fastrand::Rng::with_seed(1);
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            while Instant::now() < deadline {
+            while progress() < 1.0 {
+                // The `pprof` crate keeps much memory for good, so `itimer` joins in once that is measured.
+                let with_itimer = progress() > 0.85;
                 for _ in 0..3 {
-                    child.signal(*random.choice(&signals).unwrap());
+                    child.signal(signals[random.usize(..signals.len() - usize::from(!with_itimer))]);
                     std::thread::sleep(Duration::from_millis(random.u64(0..500)));
                 }
-                held.push(child.ask("resources"));
+                held.extend((!with_itimer).then(|| child.ask("resources")));
                 check_files(&child, &mut metas);
                 pushes += server.forget();
             }

@@ -147,6 +147,8 @@ impl Drop for Subscription {
         profiler.recordings.remove(&self.id);
         if profiler.recordings.is_empty() {
             profiler.running = None;
+            // That is where the crate keeps all the debug information that it has parsed.
+            backtrace::clear_symbol_cache();
         }
     }
 }

@@ -13,8 +13,9 @@ use crate::sys::process;
 /// Each size is served from what the larger ones have left.
 const BLOCK_BYTES: [usize; 3] = [1 << 20, 96 << 10, 16 << 10];
 /// The most blocks of each size, which bounds the time that this takes.
-const MAX_BLOCKS: usize = 512;
+const MAX_BLOCKS: usize = 1024;
 /// After this many blocks in a row that were not resident, the arena has no more of their size.
+/// A thread that has touched much memory has left wider gaps, and gets one more for each mebibyte.
 const MAX_MISSES: usize = 8;
 
 /// Does nothing but with glibc. Other allocators give memory back by themselves.
@@ -22,7 +23,7 @@ pub(crate) fn give_back() {
     if !cfg!(target_env = "gnu") {
         return;
     }
-    let mut held: Vec<*mut c_void> = Vec::new();
+    let (mut held, max_misses) = (Vec::new(), MAX_MISSES + (touched_bytes() >> 20));
     for bytes in BLOCK_BYTES {
         let mut misses = 0;
         for _ in 0..MAX_BLOCKS {
@@ -32,13 +33,24 @@ pub(crate) fn give_back() {
             // SAFETY: the block is ours and unused, and has this size.
             match (!block.is_null()).then(|| unsafe { drop_pages(block, bytes) }).flatten() {
                 Some(true) => misses = 0,
-                Some(false) if misses < MAX_MISSES => misses += 1,
+                Some(false) if misses < max_misses => misses += 1,
                 _ => break,
             }
         }
     }
     // SAFETY: each is null or came from `malloc` above, and is freed once.
     held.into_iter().rev().for_each(|block| unsafe { libc::free(block) });
+}
+
+/// How much memory the calling thread has faulted in.
+fn touched_bytes() -> usize {
+    // SAFETY: zeroes are a valid `rusage`, and the call only writes it.
+    let faults = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_minflt
+    };
+    (faults as usize).saturating_mul(process::page_size() as usize)
 }
 
 /// Drops the pages that lie wholly in a block. Returns whether any was resident, or `None` if the

@@ -24,10 +24,10 @@ fn main() -> Result<(), sigdump::Error> {
         "profile:wall:1s",
         "profile:lock:1s",
         "profile:alloc:1s",
-        "profile:itimer:1s",
         "profile:heap",
         "recent",
         "threads",
+        "profile:itimer:1s",
     ]) {
         builder = builder.on_signal(libc::SIGRTMIN() + offset, actions);
     }
