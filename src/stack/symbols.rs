@@ -1,6 +1,7 @@
 //! From frames to function names.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Frame, Module, Origin, Symbol};
@@ -17,7 +18,7 @@ const MAX_REMEMBERED: usize = 100_000;
 static READING: PerProcess<Gate> = PerProcess::new();
 
 /// What is known of some frames.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Names {
     known: HashMap<Frame, Vec<Symbol>>,
     /// For code without a symbol: where its function starts, so that its samples add up.
@@ -107,6 +108,16 @@ impl Resolver {
     fn resolve_in(&mut self, _: &Module, _: &[Frame]) {}
 }
 
+/// The names lie scattered among all that was parsed, and would keep this thread from giving that
+/// memory back. Another thread's copy lies elsewhere.
+fn moved_out(names: Names) -> Names {
+    let names = Arc::new(names);
+    let shared = Arc::clone(&names);
+    let copy =
+        thread::spawn("symbols", move || Names::clone(&shared)).ok().and_then(|copier| copier.join(None));
+    copy.unwrap_or_else(|| Arc::unwrap_or_clone(names))
+}
+
 /// Names frames on a short-lived thread, so that all that was parsed is freed. Past `patience`
 /// the frames are left as modules and offsets, with a note.
 pub(crate) fn resolve_once(frames: impl IntoIterator<Item = Frame>, patience: Duration) -> Names {
@@ -121,7 +132,7 @@ pub(crate) fn resolve_once(frames: impl IntoIterator<Item = Frame>, patience: Du
             let _pass = pass;
             let mut resolver = Resolver::new();
             resolver.resolve(frames);
-            resolver.names
+            moved_out(resolver.names)
         });
         let worker = worker.map_err(|error| format!("cannot start a thread to read symbols: {error}"))?;
         let failed =

@@ -24,7 +24,7 @@ static MODULES: PerProcess<Lock<Option<Arc<Modules>>>> = PerProcess::new();
 pub(crate) fn start(interval: u64) -> io::Result<()> {
     if counters::stats().is_some() {
         let modules = refresh();
-        let walker = |_| Ok((OwnWalker::new(&modules)?, [0; MAX_WORDS]));
+        let walker = |place| Ok((OwnWalker::new(&modules, place)?, [0; MAX_WORDS]));
         WALKERS.fill((0..(2 * process::cores()).clamp(4, 16)).map(walker).collect::<io::Result<_>>()?);
         INTERVAL.store(interval, Relaxed);
         counters::make_all_due();

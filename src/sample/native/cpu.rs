@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lanes::Hit;
 use crate::sys::native::sample_signal::Source;
@@ -30,6 +30,8 @@ const NOISE: Duration = Duration::from_micros(500);
 pub(super) struct CpuTimers {
     pub(super) period: Duration,
     threads: HashMap<Tid, Timed>,
+    /// When a thread of the host was last given a timer, or a recording began.
+    pub(super) last_found: Instant,
     host_clock: Duration,
     process_timer: Option<Timer>,
     /// How many looks in a row have spoken for switching the process-wide timer.
@@ -62,6 +64,7 @@ impl CpuTimers {
         let mut timers = Self {
             period,
             threads: HashMap::new(),
+            last_found: Instant::now(),
             host_clock: host_cpu_time(),
             process_timer: None,
             streak: 0,
@@ -161,7 +164,9 @@ impl CpuTimers {
                 // A thread that has no clock any more has exited.
                 if let Some(clock) = task::cpu_time(tid) {
                     let timer = timer.map_err(|error| io::Error::other(format!("timer_create: {error}")))?;
-                    self.threads.insert(tid, Timed { timer, clock, ours: thread::is_ours(tid) });
+                    let ours = thread::is_ours(tid);
+                    self.threads.insert(tid, Timed { timer, clock, ours });
+                    self.last_found = if ours { self.last_found } else { Instant::now() };
                 }
             }
             Ok(())

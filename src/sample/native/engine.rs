@@ -22,10 +22,11 @@ use crate::sys::thread::{self, Tid};
 use crate::sys::{process, read_clock};
 
 /// How often the lanes are emptied and new threads are looked for: while short-lived threads are
-/// suspected, for an on-demand recording, and for a continuous one.
+/// suspected, at first, and once the threads have long stayed the same.
 const LOOK_SOON: Duration = Duration::from_millis(30);
 const LOOK: Duration = Duration::from_millis(100);
-const LOOK_CONTINUOUS: Duration = Duration::from_millis(500);
+const LOOK_SELDOM: Duration = Duration::from_millis(500);
+
 /// The pause after a piece of work is at least this many times its cost. That holds looking for
 /// threads to 0.25% of a core, and wall ticks to 1%, however many threads there are.
 const LOOK_REST: u32 = 400;
@@ -68,6 +69,7 @@ impl Subscription {
     pub(crate) fn start(mode: Mode, options: Options) -> Result<Self> {
         ENGINE.get().update(|engine| {
             engine.catch_up();
+            engine.cpu.iter_mut().for_each(|cpu| cpu.last_found = Instant::now());
             engine.version += 1;
             let id = engine.version;
             let samples = Samples::new(mode, 1_000_000_000 / u64::from(options.frequency));
@@ -260,9 +262,17 @@ impl Engine {
     }
 
     fn drain_interval(&self) -> Duration {
-        let relaxed =
-            |recording: &Recording| recording.options.continuous && recording.options.frequency <= 100;
-        if self.recordings.values().all(relaxed) { LOOK_CONTINUOUS } else { LOOK }
+        let all = |wanted: fn(&Options) -> bool| {
+            self.recordings.values().all(|recording| wanted(&recording.options))
+        };
+        match &self.cpu {
+            _ if !all(|options| options.frequency <= 100) => LOOK,
+            // So a thread that is found late has lost a tenth of the time before it, at most.
+            Some(cpu) if !all(|options| options.continuous) => {
+                (cpu.last_found.elapsed() / 10).clamp(LOOK, LOOK_SELDOM)
+            }
+            _ => LOOK_SELDOM,
+        }
     }
 }
 

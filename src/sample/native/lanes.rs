@@ -65,8 +65,9 @@ pub(super) struct Lanes {
 impl Lanes {
     pub(super) fn open() -> io::Result<Self> {
         let modules = Modules::current();
-        let lane =
-            |_| Ok(Lane { walker: OwnWalker::new(&modules)?, buffer: Pages::new(LANE_BYTES)?, used: 0 });
+        let lane = |place| {
+            Ok(Lane { walker: OwnWalker::new(&modules, place)?, buffer: Pages::new(LANE_BYTES)?, used: 0 })
+        };
         LANES.fill((0..(2 * process::cores() + 2).min(MAX_PLACES)).map(lane).collect::<io::Result<_>>()?);
         LOST.store(0, Relaxed);
         let lanes = Self { modules };

@@ -73,7 +73,7 @@ impl Window {
 impl WaitingWalker {
     pub(crate) fn new() -> Self {
         let stack = Window { copier: Copier::default(), start: 0, length: 0, bytes: vec![0; WINDOW_BYTES] };
-        Self { modules: Modules::current(), cache: Cache::new_in(), stack, addresses: vec![0; MAX_WORDS] }
+        Self { modules: Modules::current(), cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
     }
 
     /// Takes note of libraries that were loaded or unloaded.

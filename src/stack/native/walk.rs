@@ -18,7 +18,23 @@ pub(crate) const CUT: u64 = u64::MAX;
 /// A cold unwind takes 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
 const SIDE_STACK_BYTES: usize = 256 << 10;
 
-pub(super) type Cache = framehop::CacheNative<MustNotAllocateDuringUnwind>;
+/// Unwind rules by address. One of framehop's caches has 509 places, too few for a large program,
+/// and a miss costs as much as 50 hits. So the addresses are spread over several.
+pub(super) struct Cache(Vec<framehop::CacheNative<MustNotAllocateDuringUnwind>>);
+
+impl Cache {
+    /// The first few walkers of a pool do nearly all of its work, so only they get much room.
+    pub(super) fn new(place_in_pool: usize) -> Self {
+        Self((0..if place_in_pool < 3 { 8 } else { 1 }).map(|_| framehop::CacheNative::new_in()).collect())
+    }
+
+    fn part(&mut self, address: u64) -> Option<&mut framehop::CacheNative<MustNotAllocateDuringUnwind>> {
+        // The length is a power of two.
+        let index =
+            (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize & self.0.len().wrapping_sub(1);
+        self.0.get_mut(index)
+    }
+}
 
 /// One frame, and the registers in it.
 #[derive(Clone, Copy)]
@@ -74,6 +90,7 @@ pub(super) fn walk(
                 None => return (index + 1, End::Unknown),
             }
         }
+        let Some(cache) = cache.part(*slot) else { return (index + 1, End::Stuck) };
         match modules.unwinder.unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read) {
             Ok(caller) => match caller.and_then(FrameAddress::from_return_address) {
                 Some(caller) => cursor.address = caller,
@@ -93,10 +110,10 @@ pub(crate) struct OwnWalker {
 }
 
 impl OwnWalker {
-    pub(crate) fn new(modules: &Arc<Modules>) -> io::Result<Self> {
+    pub(crate) fn new(modules: &Arc<Modules>, place_in_pool: usize) -> io::Result<Self> {
         Ok(Self {
             side_stack: Pages::new(SIDE_STACK_BYTES)?,
-            cache: Cache::new_in(),
+            cache: Cache::new(place_in_pool),
             modules: Arc::clone(modules),
         })
     }
