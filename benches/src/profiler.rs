@@ -56,11 +56,16 @@ fn own_ids() -> (i32, i32) {
     unsafe { (libc::getpid(), libc::gettid()) }
 }
 
-/// The time in the handler: a replayed tick, less one that goes to an empty handler.
-fn sample_cost(signal: i32, frames: usize) -> Value {
+/// A signal whose handler does nothing.
+fn empty_signal() -> i32 {
     extern "C" fn empty(_: i32) {}
     // SAFETY: the handler does nothing.
     unsafe { libc::signal(libc::SIGWINCH, empty as *const () as usize) };
+    libc::SIGWINCH
+}
+
+/// The time in the handler: a replayed tick, less one that goes to an empty handler.
+fn sample_cost(signal: i32, frames: usize) -> Value {
     let (tick, ids) = (catch_tick(signal), own_ids());
     let batch = |signal: i32| {
         let mut taken = 0.0;
@@ -70,7 +75,7 @@ fn sample_cost(signal: i32, frames: usize) -> Value {
         taken / 300.0 * 1e6
     };
     // The pause lets a profiler empty its buffers, so that no sample is cheap for being dropped.
-    json!({ "microseconds": median((0..15).map(|_| (batch(signal) - batch(libc::SIGWINCH), sleep(0.12)).0)) })
+    json!({ "microseconds": median((0..15).map(|_| (batch(signal) - batch(empty_signal()), sleep(0.12)).0)) })
 }
 
 /// What sampling adds to a busy thread, in percent: its other threads' CPU time, and `rate` ticks
@@ -80,24 +85,29 @@ pub fn added_cpu(signal: i32, rate: f64, duration: f64) -> Value {
     work::serve(duration, || ());
     let threads =
         (others_cpu_seconds() - before) / (cpu_seconds(libc::CLOCK_THREAD_CPUTIME_ID) - busy_before);
-    let (tick, ids, mut costs, mut last) = (catch_tick(signal), own_ids(), Vec::new(), Instant::now());
+    let tick = catch_tick(signal);
+    let [handled, delivered] =
+        [signal, empty_signal()].map(|sent_as| cold_tick_seconds(signal, tick, sent_as, rate));
+    json!({ "percent": 100.0 * (threads + handled * rate), "kernel_percent": 100.0 * delivered * rate })
+}
+
+fn cold_tick_seconds(signal: i32, tick: libc::siginfo_t, sent_as: i32, rate: f64) -> f64 {
+    let (ids, mut costs, mut last) = (own_ids(), Vec::new(), Instant::now());
     mask(libc::SIG_BLOCK, signal);
     work::serve(3.0, || {
         if last.elapsed().as_secs_f64() > 1.0 / rate {
             // The timer's own tick is taken away first, so that exactly one is handled.
+            let set = mask(libc::SIG_BLOCK, sent_as);
             // SAFETY: zeroes are a valid `timespec`, and no `siginfo_t` is asked for.
-            while unsafe {
-                libc::sigtimedwait(&mask(libc::SIG_BLOCK, signal), std::ptr::null_mut(), &zeroed())
-            } > 0
-            {}
-            replay(signal, tick, ids);
-            costs.push(seconds(|| _ = mask(libc::SIG_UNBLOCK, signal)));
+            while unsafe { libc::sigtimedwait(&set, std::ptr::null_mut(), &zeroed()) } > 0 {}
+            replay(sent_as, tick, ids);
+            costs.push(seconds(|| _ = mask(libc::SIG_UNBLOCK, sent_as)));
             mask(libc::SIG_BLOCK, signal);
             last = Instant::now();
         }
     });
     mask(libc::SIG_UNBLOCK, signal);
-    json!({ "percent": 100.0 * (threads + median(costs) * rate), "threads_percent": 100.0 * threads })
+    median(costs)
 }
 
 /// One whole profile of a busy thread.

@@ -56,7 +56,9 @@ fn peers() {
         "at most 2, and 5x below the best peer",
     );
     row("A sample at 110 frames, µs", &of(&each("sample 110"), "microseconds"), "5x below the best peer");
-    row("CPU added to a busy thread at 99 Hz, %", &of(&each("added"), "percent"), "under 0.3");
+    let added = each("added");
+    row("CPU added to a busy thread at 99 Hz, %", &of(&added, "percent"), "under 0.3");
+    row("Of that, the kernel's delivery of the signal, %", &of(&added, "kernel_percent"), "");
     let life = each("life");
     row("Size of the binary, MB", &of(&life, "binary_mb"), "");
     row("Request to sampling, ms", &of(&life, "start_ms"), "under 10, and 10x below pprof");

@@ -15,15 +15,16 @@ const BLOCK_BYTES: [usize; 3] = [1 << 20, 96 << 10, 16 << 10];
 /// The most blocks of each size, which bounds the time that this takes.
 const MAX_BLOCKS: usize = 1024;
 /// After this many blocks in a row that were not resident, the arena has no more of their size.
-/// A thread that has touched much memory has left wider gaps, and gets one more for each mebibyte.
-const MAX_MISSES: usize = 8;
+/// Each costs the page that its header lies in.
+const MAX_MISSES: usize = 4;
 
 /// Does nothing but with glibc. Other allocators give memory back by themselves.
 pub(crate) fn give_back() {
     if !cfg!(target_env = "gnu") {
         return;
     }
-    let (mut held, max_misses) = (Vec::new(), MAX_MISSES + (touched_bytes() >> 20));
+    // A thread that has touched much memory has left wide gaps, which the largest blocks must cross.
+    let (mut held, mut max_misses) = (Vec::new(), MAX_MISSES + touched_bytes() / BLOCK_BYTES[0] / 2);
     for bytes in BLOCK_BYTES {
         let mut misses = 0;
         for _ in 0..MAX_BLOCKS {
@@ -37,6 +38,7 @@ pub(crate) fn give_back() {
                 _ => break,
             }
         }
+        max_misses = MAX_MISSES;
     }
     // SAFETY: each is null or came from `malloc` above, and is freed once.
     held.into_iter().rev().for_each(|block| unsafe { libc::free(block) });
