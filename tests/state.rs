@@ -84,6 +84,26 @@ fn what_json_cannot_hold_stays_recognisable() {
 }
 
 #[test]
+fn large_sections_are_whole_or_absent_in_any_company() {
+    for names in [
+        "megabytes more_megabytes",
+        "fails_halfway",
+        "blocks_halfway",
+        "fails_halfway blocks_halfway megabytes",
+    ] {
+        let mut child = Host::new("state").start();
+        child.ask(&format!("add {names}"));
+        let snapshot = child.snapshot();
+        assert_eq!(snapshot["state"]["good"], json!([1, 2]));
+        for name in names.split(' ') {
+            let rows = snapshot["state"][name].as_array().map(Vec::len);
+            assert_eq!(rows, name.ends_with("megabytes").then_some(5 << 10), "{name}");
+            assert_eq!(snapshot["errors"][name].is_string(), rows.is_none(), "{name}");
+        }
+    }
+}
+
+#[test]
 fn a_gigabyte_of_state_is_an_error_for_its_section_and_is_cut_in_the_log() {
     let mut child = Host::new("state").set("USR1", "log").set("STATE_TIMEOUT", "30s").start();
     child.ask("add gigabyte megabytes");

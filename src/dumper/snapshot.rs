@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::{Core, logged};
 use crate::error::{Context, Error, Result};
-use crate::snapshot::{self, Header, Memory, Sections, Threads};
+use crate::snapshot::{self, Document, Header, Memory, Sections, Threads};
 use crate::store::Dump;
 use crate::sys::thread;
 use crate::{logger, sample, text};
@@ -45,13 +45,15 @@ impl Core {
     fn write_snapshot(&self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
         let settings = &self.settings;
         let header = Header::read(&settings.service, trigger, &settings.labels, settings.extras);
-        let (name, mut draft) = self.store.begin(None)?;
+        let (name, draft) = self.store.begin(None)?;
+        let document = Document::begin(&header, &self.store, draft).context(self.store.writing())?;
         // State and stacks are both taken first; what is slow, the symbols, comes after.
-        let asked = self.providers.ask(Some(Arc::clone(&self.store)), settings.state);
+        let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
         let raw = sample::threads::capture(stacks, settings.sampling);
         let sections = asked.wait();
         let threads = raw.map(|raw| Threads::name(raw, SYMBOL_PATIENCE)).map_err(|error| error.to_string());
-        snapshot::write(&header, &sections, threads.as_ref().map_err(String::as_str), &mut draft)
+        let draft = document
+            .finish(&sections, threads.as_ref().map_err(String::as_str))
             .context(self.store.writing())?;
         let size = text::bytes(draft.length());
         let path = draft.publish().context(self.store.writing())?.path;

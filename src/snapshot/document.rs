@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::figures::{Extras, Memory, Process};
-use super::layout::{new_line, spread};
+use super::layout::{item, spread};
+use super::spool::Disk;
 use super::{Sections, Threads};
-use crate::store::Draft;
+use crate::store::{Draft, Store};
 
 /// The fields before the state. Their figures are those of the moment of the request.
 #[derive(Serialize)]
@@ -46,34 +48,46 @@ impl<'a> Header<'a> {
     }
 }
 
-/// Starts the next item of a list or object at `level`, with its name if it has one.
-fn item(is_first: bool, level: usize, name: Option<&str>, out: &mut impl Write) -> io::Result<()> {
-    out.write_all(if is_first { b"" } else { b"," })?;
-    new_line(level, out)?;
-    name.map_or(Ok(()), |name| write!(out, "{}: ", serde_json::Value::from(name)))
-}
-
 fn field(name: &str, value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
     item(false, 1, Some(name), out)?;
     spread(&serde_json::to_vec(value)?, 1, out)
 }
 
-/// `threads` is the list, or why there is none.
-pub(crate) fn write(
-    header: &Header<'_>,
+/// A snapshot that is written up to its first section.
+pub(crate) struct Document {
+    pub(crate) disk: Arc<Disk>,
+    header_bytes: u64,
+}
+
+impl Document {
+    pub(crate) fn begin(header: &Header<'_>, store: &Arc<Store>, mut draft: Draft) -> io::Result<Self> {
+        let mut start = Vec::new();
+        spread(&serde_json::to_vec(header)?, 0, &mut start)?;
+        draft.write_all(start.strip_suffix(b"\n}").unwrap_or(&start))?;
+        draft.write_all(b",\n  \"state\": {")?;
+        Ok(Self { header_bytes: draft.length(), disk: Arc::new(Disk::new(Arc::clone(store), draft)) })
+    }
+
+    /// `threads` is the list, or why there is none.
+    pub(crate) fn finish(self, sections: &Sections, threads: Result<&Threads, &str>) -> io::Result<Draft> {
+        let mut draft = self.disk.take_draft()?;
+        let has_section = sections.whole().any(|(_, spool)| spool.is_in_snapshot());
+        if !has_section {
+            draft.truncate(self.header_bytes)?;
+        }
+        write_rest(sections, threads, has_section, &mut draft).map(|()| draft)
+    }
+}
+
+fn write_rest(
     sections: &Sections,
     threads: Result<&Threads, &str>,
+    has_section: bool,
     draft: &mut Draft,
 ) -> io::Result<()> {
     let out = &mut BufWriter::with_capacity(64 << 10, draft);
-    let mut start = Vec::new();
-    spread(&serde_json::to_vec(header)?, 0, &mut start)?;
-    out.write_all(start.strip_suffix(b"\n}").unwrap_or(&start))?;
-
-    out.write_all(b",\n  \"state\": {")?;
-    let whole = sections.0.iter().filter_map(|(name, section)| Some((name, section.as_ref().ok()?)));
-    for (index, (name, spool)) in whole.enumerate() {
-        item(index == 0, 2, Some(name), out)?;
+    for (index, (name, spool)) in sections.whole().filter(|(_, spool)| !spool.is_in_snapshot()).enumerate() {
+        item(index == 0 && !has_section, 2, Some(name), out)?;
         match spool.rest()? {
             None => spread(&spool.head, 2, out)?,
             Some((file, length)) => {

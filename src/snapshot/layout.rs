@@ -31,9 +31,16 @@ fn flat_length(json: &[u8]) -> Option<usize> {
     }
 }
 
-pub(super) fn new_line(level: usize, out: &mut impl Write) -> io::Result<()> {
+fn new_line(level: usize, out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"\n")?;
     (0..level).try_for_each(|_| out.write_all(b"  "))
+}
+
+/// Starts the next item of a list or object at `level`, with its name if it has one.
+pub(super) fn item(is_first: bool, level: usize, name: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+    out.write_all(if is_first { b"" } else { b"," })?;
+    new_line(level, out)?;
+    name.map_or(Ok(()), |name| write!(out, "{}: ", serde_json::Value::from(name)))
 }
 
 /// Writes `json`, whose first line is already indented to `level`.

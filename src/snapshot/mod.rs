@@ -8,7 +8,7 @@ mod providers;
 mod spool;
 mod threads;
 
-pub(crate) use document::{Header, write};
+pub(crate) use document::{Document, Header};
 pub(crate) use figures::{Extras, Memory};
 pub(crate) use providers::{Limits, Provider, Providers, Sections, on_provider_thread};
 pub(crate) use threads::Threads;

@@ -16,8 +16,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::guard;
-use super::spool::{Progress, Spool};
-use crate::store::Store;
+use super::spool::{Disk, Progress, Spool};
 use crate::sys::sync::{Gate, Lock, Watched};
 use crate::sys::thread;
 use crate::text;
@@ -115,15 +114,15 @@ impl Providers {
         drop(removed);
     }
 
-    /// Begins to call them all. Without a store, only the start of each section is kept.
-    pub(crate) fn ask(&self, store: Option<Arc<Store>>, limits: Limits) -> Asked {
+    /// Begins to call them all. Without a disk, only the start of each section is kept.
+    pub(crate) fn ask(&self, disk: Option<Arc<Disk>>, limits: Limits) -> Asked {
         let jobs: Vec<_> =
             self.0.lock().iter().map(|provider| (Arc::clone(provider), Arc::default())).collect();
         let answers =
             Watched::new(Answers { sections: jobs.iter().map(|_| None).collect(), missing: jobs.len() });
         let deadline = Instant::now() + limits.timeout;
         let mut asked = Asked {
-            round: Arc::new(Round { jobs, next: AtomicUsize::new(0), answers, store, limits, deadline }),
+            round: Arc::new(Round { jobs, next: AtomicUsize::new(0), answers, disk, limits, deadline }),
             trouble: None,
         };
         asked.add_threads();
@@ -136,7 +135,7 @@ struct Round {
     jobs: Vec<(Arc<Provider>, Arc<Progress>)>,
     next: AtomicUsize,
     answers: Watched<Answers>,
-    store: Option<Arc<Store>>,
+    disk: Option<Arc<Disk>>,
     limits: Limits,
     deadline: Instant,
 }
@@ -152,7 +151,8 @@ impl Round {
         loop {
             let index = self.next.fetch_add(1, Relaxed);
             let Some((provider, progress)) = self.jobs.get(index) else { return };
-            let spool = Spool::new(self.store.clone(), self.limits.bytes, Arc::clone(progress));
+            let spool =
+                Spool::new(&provider.name, self.disk.clone(), self.limits.bytes, Arc::clone(progress));
             let section = provider.run(spool, self.limits.timeout, self.deadline);
             self.answers.update(|answers| {
                 if let Some(place) = answers.sections.get_mut(index) {
@@ -230,9 +230,13 @@ impl Asked {
 }
 
 /// Each provider's name, and its JSON or its error.
-pub(crate) struct Sections(pub(super) Vec<(String, Result<Spool, String>)>);
+pub(crate) struct Sections(Vec<(String, Result<Spool, String>)>);
 
 impl Sections {
+    pub(super) fn whole(&self) -> impl Iterator<Item = (&str, &Spool)> {
+        self.0.iter().filter_map(|(name, section)| Some((name.as_str(), section.as_ref().ok()?)))
+    }
+
     pub(crate) fn errors(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(|(name, section)| Some((name.as_str(), section.as_ref().err()?.as_str())))
     }

@@ -4,7 +4,7 @@
 //! writer dies, so any process can tell a leftover from work in progress, whatever its pid was.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -73,6 +73,12 @@ impl Draft {
             copied if copied == length => Ok(()),
             _ => Err(io::ErrorKind::UnexpectedEof.into()),
         }
+    }
+
+    /// Takes back all but the first `length` bytes.
+    pub(crate) fn truncate(&mut self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)?;
+        (&*self.file).seek(io::SeekFrom::Start(length)).map(|at| self.written = at)
     }
 
     fn spend(&mut self, bytes: u64) -> io::Result<()> {

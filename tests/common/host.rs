@@ -18,6 +18,11 @@ pub fn test_uid() -> Option<u32> {
     std::env::var("TEST_UID").ok().map(|uid| uid.parse().unwrap())
 }
 
+/// The architecture that children are built for and emulated as, if one is asked for.
+fn emulated() -> Option<String> {
+    std::env::var("TEST_QEMU").ok()
+}
+
 /// A temporary directory that children can write to.
 pub fn scratch_dir() -> TempDir {
     let directory = tempfile::tempdir().unwrap();
@@ -42,6 +47,7 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
             "--bin",
             name,
         ]);
+        cargo.args(emulated().map(|arch| format!("--target={arch}-unknown-linux-gnu")));
         let messages = output(cargo.args(arguments));
         let executable = |line: &str| {
             Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
@@ -78,7 +84,9 @@ impl Host {
         // and make the program "busy" when it is started.
         output(Command::new("cp").arg(program).arg(&executable));
         fs::set_permissions(&executable, fs::Permissions::from_mode(0o755)).unwrap();
-        let mut command = Command::new(&executable);
+        let mut command =
+            Command::new(emulated().map_or(executable.clone(), |arch| format!("qemu-{arch}").into()));
+        command.args(emulated().map(|_| &executable));
         let inherited = std::env::vars_os()
             .map(|(name, _)| name)
             .filter(|name| name.to_string_lossy().starts_with("SIGDUMP_"));

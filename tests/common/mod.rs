@@ -1,7 +1,7 @@
 //! The harness: real child processes, real signals, real files, and a deadline on every wait.
 //!
 //! The children are the programs in `tests/hosts`. Where the tests run as root, setting
-//! `TEST_UID` runs the children as that ordinary user.
+//! `TEST_UID` runs the children as that ordinary user. `TEST_QEMU=aarch64` emulates them.
 #![allow(dead_code, unsafe_code, unreachable_pub, unused_imports, clippy::undocumented_unsafe_blocks)]
 
 pub mod browser;

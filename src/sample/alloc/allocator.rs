@@ -42,13 +42,41 @@ fn allocated(block: *mut u8, size: usize) -> *mut u8 {
     block
 }
 
+// With these out of line, the usual paths end by jumping to the inner allocator. That halves what
+// the wrapper costs.
+impl<A: GlobalAlloc> Allocator<A> {
+    /// # Safety
+    /// As for `alloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn unusual_alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        allocated(unsafe { self.0.alloc(layout) }, layout.size())
+    }
+
+    /// # Safety
+    /// As for `dealloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn unusual_dealloc(&self, block: *mut u8, layout: Layout) {
+        counters::count_free(layout.size());
+        // Before the block is freed: after that, another thread may be given the same address.
+        if hook::may_be_sampled(block) {
+            hook::forget(block);
+        }
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+}
+
 // SAFETY: every call goes to the inner allocator with its arguments unchanged, and its result
 // comes back unchanged. What happens around that neither allocates nor unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let is_usual = counters::count_usual_allocation(layout.size());
         // SAFETY: the caller keeps the same contract.
-        allocated(unsafe { self.0.alloc(layout) }, layout.size())
+        unsafe { if is_usual { self.0.alloc(layout) } else { self.unusual_alloc(layout) } }
     }
 
     #[inline]
@@ -59,13 +87,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        counters::count_free(layout.size());
-        // Before the block is freed: after that, another thread may be given the same address.
-        if hook::may_be_sampled(block) {
-            hook::forget(block);
-        }
+        let is_usual = !hook::may_be_sampled(block) && counters::count_usual_free(layout.size());
         // SAFETY: the caller keeps the same contract.
-        unsafe { self.0.dealloc(block, layout) }
+        unsafe { if is_usual { self.0.dealloc(block, layout) } else { self.unusual_dealloc(block, layout) } }
     }
 
     #[inline]

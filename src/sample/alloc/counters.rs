@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 const MAX_THREADS: usize = 16_384;
+/// Programs go on after a request of this size is refused, so it is counted only once it is granted.
+const MAY_FAIL_BYTES: usize = 16 << 10;
 
 /// Aligned to two cache lines, which processors fetch in pairs.
 #[repr(align(128))]
@@ -69,6 +71,19 @@ fn bump(counter: &AtomicU64, by: u64) -> u64 {
     sum
 }
 
+/// Counts an allocation before it is made, if it is small and no sample is due. Returns whether it did.
+#[inline(always)]
+pub(super) fn count_usual_allocation(size: usize) -> bool {
+    let Some(own) = OWN.get() else { return false };
+    let allocated = own.allocated.load(Relaxed).wrapping_add(size as u64);
+    let is_usual = size < MAY_FAIL_BYTES && allocated <= own.sample_at.load(Relaxed);
+    if is_usual {
+        own.allocated.store(allocated, Relaxed);
+        bump(&own.allocations, 1);
+    }
+    is_usual
+}
+
 /// Returns the counters that were used, if a sample is due.
 #[inline(always)]
 pub(super) fn count_allocation(size: usize) -> Option<&'static Counters> {
@@ -77,12 +92,18 @@ pub(super) fn count_allocation(size: usize) -> Option<&'static Counters> {
     (bump(&own.allocated, size as u64) > own.sample_at.load(Relaxed)).then_some(own)
 }
 
+/// Counts a free, if the thread has counters of its own. Returns whether it did.
+#[inline(always)]
+pub(super) fn count_usual_free(size: usize) -> bool {
+    let Some(own) = OWN.get() else { return false };
+    bump(&own.frees, 1);
+    bump(&own.freed, size as u64);
+    true
+}
+
 #[inline(always)]
 pub(super) fn count_free(size: usize) {
-    if let Some(own) = OWN.get() {
-        bump(&own.frees, 1);
-        bump(&own.freed, size as u64);
-    } else {
+    if !count_usual_free(size) {
         count_shared(size as u64, 0, 1);
     }
 }

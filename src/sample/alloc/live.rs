@@ -52,7 +52,7 @@ impl Bucket {
 /// Blocks that lie together share a cache line of the filter.
 #[inline(always)]
 fn filter(block: *mut u8) -> &'static AtomicU8 {
-    &FILTER[(block.addr() >> 6 ^ block.addr() >> 24) % FILTER_SIZE]
+    &FILTER[(block.addr() >> 6) % FILTER_SIZE]
 }
 
 /// Adds `step` to the block's count in the filter. A count that has reached the top stays there.

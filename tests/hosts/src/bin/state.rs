@@ -79,7 +79,7 @@ fn add(dumper: &Dumper, name: &str) {
             ring.0.get_or_init(|| Arc::clone(&ring));
             ring
         }),
-        "megabytes" => dumper.add_state(name, || Rows(5 << 10, || Ok(()))),
+        "megabytes" | "more_megabytes" => dumper.add_state(name, || Rows(5 << 10, || Ok(()))),
         "gigabyte" => dumper.add_state(name, || Rows(1 << 20, || Ok(()))),
         other => dumper.add_state(other, || "plain"),
     }
