@@ -175,9 +175,19 @@ mod tests {
         let mut pages = Pages::new(1).unwrap();
         pages.words()[0] = 42;
         let start = pages.start() as u64;
-        let mut stack = OwnStack::above(0);
+        let mut stack = OwnStack { ceiling: u64::MAX, ..OwnStack::above(0) };
         assert_eq!([start, start - 8, start + 1, 8].map(|at| stack.read(at)), [Some(42), None, None, None]);
         assert_eq!(Copier::default().array(start), Some(42_u64.to_ne_bytes()));
         assert_eq!(Copier::default().array::<8>(8), None);
+    }
+
+    #[test]
+    fn beyond_the_stack_the_kernel_does_the_reading() {
+        let mut pages = Pages::new(1).unwrap();
+        pages.words()[0] = 42;
+        let start = pages.start() as u64;
+        let mut stack = OwnStack { ceiling: 0, ..OwnStack::above(0) };
+        assert_eq!([start, start - 8].map(|at| stack.read(at)), [Some(42), None]);
+        assert_eq!(stack.readable_page, 0);
     }
 }
