@@ -13,8 +13,9 @@ use crate::sys::native::Registers;
 use crate::sys::native::memory::{Copier, PAGE};
 use crate::sys::native::task::Blocked;
 
-/// Stands for a register's unknown value. Nothing can be read there.
-pub(super) const UNKNOWN: u64 = 0xdead_0000_0000_0000;
+/// Stands for a register's unknown value. Nothing can be read there. Its low bits are not zero, since
+/// aarch64 strips the high ones from a return address, and zero would pass for the stack's root.
+pub(super) const UNKNOWN: u64 = 0xdead_0000_0000_0010;
 /// How far above the stack pointer a frame record is looked for.
 pub(super) const MAX_SCAN_BYTES: u64 = 256 << 10;
 
