@@ -41,6 +41,7 @@
 compile_error!("sigdump needs Unix signals; make it a dependency under [target.'cfg(unix)'.dependencies]");
 
 mod api;
+// Public only so that the command's binary can call it; no part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -94,7 +94,16 @@ fn draw(asked: &Diff, path: &Path, [old, new]: [&Profile; 2], json: bool) -> Out
     if files::format_of(path).is_some_and(|format| format != Format::Svg) {
         return Err(format!("a differential flame graph is SVG; end {} in .svg", path.display()).into());
     }
-    let [before, after] = [&asked.old, &asked.new].map(|path| path.file_name().unwrap_or_default().display());
+    // Two whole names of dumps are too long for the title.
+    let name = |path: &Path| {
+        path.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .trim_start_matches("profile-")
+            .trim_end_matches(".pb.gz")
+            .to_owned()
+    };
+    let (before, after) = (name(&asked.old), name(&asked.new));
     let destination = Destination::new(path, 0o666, json)?;
     destination.write(|out| write_difference(old, new, &format!("{before} → {after}"), out))?;
     Ok(destination)

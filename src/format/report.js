@@ -101,7 +101,8 @@ function drawFlame() {
 
 function drawTable() {
   const searching = $("search").value.trim() !== "";
-  const rows = view.rows.filter((row) => !searching || view.matches[row.name]);
+  const isShown = (row) => row.self > 0 || !isPlumbing[row.name] || $("plumbing").checked;
+  const rows = view.rows.filter((row) => (searching ? view.matches[row.name] : isShown(row)));
   rows.sort((a, b) => b[view.sort] - a[view.sort] || b.total - a.total);
   $("top").replaceChildren(...rows.slice(0, view.limit).map((row) => {
     const line = element("tr");
