@@ -117,12 +117,10 @@ fn scaling() {
 }
 
 fn outage() {
+    let result = run("ours outage");
     heading(&["sigdump"]);
-    row(
-        "Growth through a ten-minute outage of the push server, MiB",
-        &[figure(&run("ours outage"), "growth_mib")],
-        "flat",
-    );
+    row("Push server down: growth while the queue fills, MiB", &[figure(&result, "filling_mib")], "bounded");
+    row("Growth in the next five minutes, MiB", &[figure(&result, "growth_mib")], "flat");
 }
 
 fn main() {

@@ -177,16 +177,16 @@ fn push(builder: Builder) -> Value {
     result
 }
 
-/// Ten minutes with nothing at the server's port. Growth is counted from the end of the first.
+/// Ten minutes with nothing at the server's port, and windows so short that the queue is full after five.
 fn outage(builder: Builder) -> Value {
     let url = format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
-    builder.pyroscope_url(&url).start().unwrap();
+    builder.pyroscope_url(&url).pyroscope_interval(Duration::from_millis(500)).start().unwrap();
     let after = |seconds: u32| {
         (0..seconds * 10).for_each(|_| _ = (work::serve(0.02, || ()), sleep(0.08)));
         mebibytes("RssAnon:")
     };
-    let first = after(60);
-    json!({ "growth_mib": after(540) - first })
+    let (first, full) = (after(10), after(290));
+    json!({ "filling_mib": full - first, "growth_mib": after(300) - full })
 }
 
 /// `sigdump top` on 100,000 distinct stacks of 30 frames, among 5,000 functions.
