@@ -26,6 +26,23 @@ impl ProfileBuilder {
         self.locations.index(location)
     }
 
+    /// Copies the tables of `profile`, and returns where each of its locations went.
+    #[cfg(any(feature = "cli", feature = "http"))]
+    pub(crate) fn adopt(&mut self, profile: &Profile) -> Vec<u32> {
+        let mappings = Vec::from_iter(profile.mappings.iter().map(|mapping| self.mapping(mapping.clone())));
+        let functions =
+            Vec::from_iter(profile.functions.iter().map(|function| self.function(function.clone())));
+        let line = |line: &super::Line| super::Line { function: functions[line.function as usize], ..*line };
+        let location = |location: &Location| {
+            self.location(Location {
+                mapping: location.mapping.map(|mapping| mappings[mapping as usize]),
+                address: location.address,
+                lines: location.lines.iter().map(line).collect(),
+            })
+        };
+        profile.locations.iter().map(location).collect()
+    }
+
     /// `profile` with these tables in place of its own.
     pub(crate) fn finish(self, profile: Profile) -> Profile {
         Profile {

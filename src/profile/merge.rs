@@ -28,7 +28,7 @@ impl Merger {
     /// is the other type that the sum shows.
     pub(crate) fn add(&mut self, profile: &Profile, root: Option<&str>) -> Result<(), ValueType> {
         let columns = self.add_head(profile)?;
-        let locations = self.add_tables(profile);
+        let locations = self.tables.adopt(profile);
         let root = root.map(|name| self.tables.named(name));
         for sample in &profile.samples {
             let stack = sample.stack.iter().map(|location| locations[*location as usize]).chain(root);
@@ -76,24 +76,6 @@ impl Merger {
             }
         }
         Ok(columns.into_iter().flatten().collect())
-    }
-
-    /// Returns the sum's index for each of the locations of `profile`.
-    fn add_tables(&mut self, profile: &Profile) -> Vec<u32> {
-        let tables = &mut self.tables;
-        let mappings: Vec<u32> =
-            profile.mappings.iter().map(|mapping| tables.mapping(mapping.clone())).collect();
-        let functions: Vec<u32> =
-            profile.functions.iter().map(|function| tables.function(function.clone())).collect();
-        let line = |line: &Line| Line { function: functions[line.function as usize], ..*line };
-        let location = |location: &Location| {
-            tables.location(Location {
-                mapping: location.mapping.map(|mapping| mappings[mapping as usize]),
-                address: location.address,
-                lines: location.lines.iter().map(line).collect(),
-            })
-        };
-        profile.locations.iter().map(location).collect()
     }
 
     /// The sum, unless nothing was added.

@@ -95,7 +95,8 @@ impl Host {
         // Whatever started the tests may have left descriptors open, or SIGINT ignored.
         let start_afresh = || {
             (3..1024).for_each(|fd| _ = unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) });
-            Ok(_ = unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) })
+            unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+            Ok(())
         };
         unsafe { command.pre_exec(start_afresh) };
         if let Some(uid) = test_uid() {

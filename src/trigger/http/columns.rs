@@ -22,7 +22,7 @@ pub(super) fn sum(parts: &[(&Profile, i64)]) -> Profile {
     let mut builder = ProfileBuilder::default();
     let mut rows = BTreeMap::new();
     for (part, factor) in parts {
-        let locations = adopt(&mut builder, part);
+        let locations = builder.adopt(part);
         for sample in &part.samples {
             let stack: Vec<u32> = sample.stack.iter().map(|location| locations[*location as usize]).collect();
             let row =
@@ -42,22 +42,6 @@ pub(super) fn sum(parts: &[(&Profile, i64)]) -> Profile {
 fn extend_with_new<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {
     let new: Vec<T> = more.iter().filter(|item| !all.contains(item)).cloned().collect();
     all.extend(new);
-}
-
-/// Copies a profile's tables, and returns where each of its locations went.
-fn adopt(builder: &mut ProfileBuilder, profile: &Profile) -> Vec<u32> {
-    let mappings = Vec::from_iter(profile.mappings.iter().map(|mapping| builder.mapping(mapping.clone())));
-    let functions =
-        Vec::from_iter(profile.functions.iter().map(|function| builder.function(function.clone())));
-    let line = |line: &Line| Line { function: functions[line.function as usize], ..*line };
-    let location = |location: &Location| {
-        builder.location(Location {
-            mapping: location.mapping.map(|mapping| mappings[mapping as usize]),
-            address: location.address,
-            lines: location.lines.iter().map(line).collect(),
-        })
-    };
-    profile.locations.iter().map(location).collect()
 }
 
 /// One sample for each of the host's threads, under the type that scrapers expect.
