@@ -113,7 +113,7 @@ impl Builder {
     /// What `SIGUSR1` does; by default `"profile"`. `SIGDUMP_USR1`.
     ///
     /// The actions, with commas between them, are `snapshot`, `log`, `memory`, `threads`,
-    /// `profile[:mode[:duration]]` and `recent`. `"none"` leaves the signal alone.
+    /// `profile[:mode][:duration]` and `recent`. `"none"` leaves the signal alone.
     pub fn usr1(self, actions: &str) -> Self {
         self.set("USR1", actions)
     }

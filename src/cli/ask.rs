@@ -201,7 +201,7 @@ pub(super) fn profile(
     }
     // It draws on stderr, and only on a terminal.
     let bar = ProgressBar::new(length.as_millis() as u64)
-        .with_style(ProgressStyle::with_template("{bar:40} {msg}")?);
+        .with_style(ProgressStyle::with_template("{wide_bar} {msg:9}")?);
     let mut stopped: Option<Instant> = None;
     let reply = link.receive(length + WORK_PATIENCE, |stop| {
         if interrupted.swap(false, SeqCst) {

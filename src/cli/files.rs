@@ -157,7 +157,10 @@ impl Destination {
             .permissions(Permissions::from_mode(self.mode))
             .tempfile_in(directory);
         // The draft's name would only confuse.
-        draft.map_err(|error| error.kind().into())
+        draft.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::other("its directory does not exist"),
+            kind => kind.into(),
+        })
     }
 
     fn failed(&self, error: &io::Error) -> String {

@@ -24,7 +24,7 @@ pub(crate) enum Action {
 }
 
 const ACCEPTED: &str = "expected actions with commas between them: snapshot, log, memory, threads, \
-                        profile[:mode[:duration]] or recent; or none";
+                        profile[:mode][:duration] or recent; or none";
 
 impl Action {
     /// A list with commas, or `none`.

@@ -125,9 +125,9 @@ fn threshold(metric: Metric, text: &str) -> Result<Threshold, String> {
             .ok_or_else(|| "expected a share between 0% and 100%".to_owned())
     });
     match metric {
-        // A bare 80 or 0.8 is surely meant as a share, not as bytes.
+        // A bare 80 or 2048 is surely not meant as bytes.
         Metric::Rss => share.unwrap_or_else(|| {
-            let size = parse::size(text).ok().filter(|size| *size >= 1024).map(Threshold::Amount);
+            let size = parse::size(text).ok().filter(|size| *size >= 1_000_000).map(Threshold::Amount);
             size.ok_or_else(|| {
                 "expected a size such as 2GiB, or a share of the memory limit such as 80%".to_owned()
             })

@@ -95,17 +95,25 @@ impl Settings {
             if upper == full && all().any(|(known, _)| *known == name) {
                 outcome = outcome.and(self.set(name, &value));
             } else if !is_service_link(name, &text) {
-                let nearest = all()
-                    .map(|(known, _)| *known)
-                    .max_by(|a, b| strsim::jaro_winkler(name, a).total_cmp(&strsim::jaro_winkler(name, b)));
-                warnings.push(format!(
-                    "{full} is not a setting and is ignored; did you mean SIGDUMP_{}?",
-                    nearest.unwrap_or_default()
-                ));
+                let advice = nearest(name).map(|known| format!("; did you mean SIGDUMP_{known}?"));
+                warnings
+                    .push(format!("{full} is not a setting and is ignored{}", advice.unwrap_or_default()));
             }
         }
         (warnings, outcome)
     }
+}
+
+/// The setting that a name ends like, or else one that it is a slip of the pen from.
+fn nearest(name: &str) -> Option<&'static str> {
+    let score = |known: &str| {
+        f64::from(name.ends_with(known) || known.ends_with(&format!("_{name}")))
+            + strsim::jaro_winkler(name, known)
+    };
+    all()
+        .map(|(known, _)| *known)
+        .max_by(|a, b| score(a).total_cmp(&score(b)))
+        .filter(|known| score(known) >= 0.8)
 }
 
 /// Kubernetes sets such variables in every pod for a service whose name begins with `sigdump`.
@@ -254,5 +262,13 @@ mod tests {
             }
         }
         assert!(refused > 10_000);
+    }
+
+    #[test]
+    fn only_a_near_name_is_offered() {
+        let offered =
+            ["ROOT_DIR", "DUMP_DIR", "TIMEOUT", "SIGUSR1", "FREQENCY", "ENABLE", "PATH"].map(nearest);
+        let wanted = ["DIR", "DIR", "STATE_TIMEOUT", "USR1", "FREQUENCY", "ENABLED", ""];
+        assert_eq!(offered.map(Option::unwrap_or_default), wanted);
     }
 }

@@ -85,7 +85,7 @@ impl Samples {
         (tables.builder.finish(profile), shown.counts())
     }
 
-    /// Says why a profile is empty, or where a notable part of it has no stack.
+    /// Says why a profile is empty, or that a notable part of it has no stack or is not the host's.
     fn remarks(&self, duration: Duration) -> Vec<String> {
         let total = self.amount();
         if self.counts().taken == 0 {
@@ -107,14 +107,19 @@ impl Samples {
                 }
             }];
         }
-        let share = |marker: Frame| {
-            let under = self.stacks.iter().filter(|(key, _)| key.frames.first() == Some(&marker));
+        let share = |wanted: fn(&Key) -> bool| {
+            let under = self.stacks.iter().filter(|(key, _)| wanted(key));
             100.0 * under.map(|(_, weight)| weight.amount as f64).sum::<f64>() / total as f64
         };
-        let (unsampled, overflow) = (share(Frame::UNSAMPLED), share(Frame::OVERFLOW));
+        let unsampled = share(|key| key.frames.first() == Some(&Frame::UNSAMPLED));
+        let overflow = share(|key| key.frames.first() == Some(&Frame::OVERFLOW));
+        let own = share(|key| key.thread.is_ours());
         let mut remarks = Vec::new();
         if unsampled >= 10.0 {
             remarks.push(format!("{unsampled:.0}% is [unsampled]: it was spent, but no sample shows where"));
+        }
+        if own >= 10.0 {
+            remarks.push(format!("{own:.0}% is sigdump's own work, on the threads called sigdump-…"));
         }
         if overflow > 0.0 {
             remarks.push(format!("{overflow:.1}% is [overflow]: the table of stacks was full"));

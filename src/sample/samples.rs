@@ -30,9 +30,16 @@ impl ThreadName {
         [bits as u64, (bits >> 64) as u64]
     }
 
+    fn bytes(&self) -> Option<&[u8]> {
+        self.0.split(|byte| *byte == 0).next().filter(|name| !name.is_empty())
+    }
+
     pub(super) fn text(&self) -> Option<Arc<str>> {
-        let name = self.0.split(|byte| *byte == 0).next().filter(|name| !name.is_empty())?;
-        Some(String::from_utf8_lossy(name).into())
+        self.bytes().map(|name| String::from_utf8_lossy(name).into())
+    }
+
+    pub(super) fn is_ours(&self) -> bool {
+        self.bytes().is_some_and(crate::sys::thread::is_our_name)
     }
 }
 
@@ -118,6 +125,12 @@ impl Samples {
         self.lost += later.lost;
         self.notes.extend(later.notes.iter().cloned());
         later.stacks.iter().for_each(|(key, weight)| self.add(key, *weight));
+    }
+
+    /// Leaves out what our own threads did.
+    pub(crate) fn without_our_threads(mut self) -> Self {
+        self.stacks.retain(|key, _| !key.thread.is_ours());
+        self
     }
 
     /// Makes the amounts add up to `used`, the CPU time that the process's clock shows.

@@ -25,6 +25,8 @@ static OURS: PerProcess<Lock<Ours>> = PerProcess::new();
 
 #[derive(Default)]
 struct Ours {
+    /// As the kernel keeps them.
+    names: HashSet<Vec<u8>>,
     working: HashSet<Tid>,
     leaving: Vec<(Tid, Instant)>,
     /// The CPU time of those that have done their work.
@@ -48,7 +50,9 @@ pub(crate) fn spawn<T: Send + 'static>(
 ) -> io::Result<Worker<T>> {
     let result = Arc::new(Watched::new(None));
     let report = Arc::clone(&result);
-    let builder = thread::Builder::new().name(format!("sigdump-{job}")).stack_size(STACK_BYTES);
+    let name = format!("sigdump-{job}");
+    OURS.get().lock().names.insert(name.bytes().take(15).collect());
+    let builder = thread::Builder::new().name(name).stack_size(STACK_BYTES);
     // Held until the thread is listed, so that no sampler takes it for the host's.
     #[cfg(native)]
     let mut ours = OURS.get().lock();
@@ -97,6 +101,11 @@ pub(crate) fn is_ours(tid: Tid) -> bool {
     let ours = OURS.get().lock();
     ours.working.contains(&tid)
         || ours.leaving.iter().any(|(left, since)| *left == tid && since.elapsed() < LINGERING)
+}
+
+/// Whether one of our threads has had this name.
+pub(crate) fn is_our_name(name: &[u8]) -> bool {
+    OURS.get().lock().names.contains(name)
 }
 
 /// The CPU time that all our threads have ever used.

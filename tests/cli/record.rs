@@ -28,6 +28,7 @@ fn a_parent_and_three_workers_give_one_graph() {
         near(job, stacks.under(job), 700e6, 150e6).unwrap();
     }
     assert_has(child.log(), &["4 processes"]);
+    assert_eq!(stacks.under("send_slice"), 0.0);
     assert!(child.files("").is_empty());
 }
 

@@ -105,21 +105,23 @@ fn follow(core: &Core, mut recording: Recording, stream: &UnixStream) -> io::Res
     let (mut resolver, mut due) = (Resolver::new(), Instant::now() + SLICE);
     while !core.stopping.wait(Instant::now() + STEP) && !dying::is_dying() {
         if dying::take_hint() || Instant::now() >= due {
-            send_slice(&recording.take(), false, &mut resolver, stream)?;
+            send_slice(recording.take(), false, &mut resolver, stream)?;
             due = Instant::now() + SLICE;
         }
     }
     let samples = recording.take();
     drop(recording);
-    send_slice(&samples, true, &mut resolver, stream)
+    send_slice(samples, true, &mut resolver, stream)
 }
 
 fn send_slice(
-    samples: &Samples,
+    samples: Samples,
     last: bool,
     resolver: &mut Resolver,
     mut stream: &UnixStream,
 ) -> io::Result<()> {
+    // Naming the frames is much of a short run, and is not what was asked about.
+    let samples = samples.without_our_threads();
     let names = resolver.resolve(samples.frames());
     let (mut profile, counts) = samples.to_profile_with(names);
     // That one slice was idle, say, is not true of the run.
