@@ -137,7 +137,7 @@ pub fn measure<P: Profiler>() -> Value {
     }
     profiler.start();
     let result =
-        if arg(1) == "sample" { sample_cost(P::SIGNAL, number(2)) } else { added_cpu(P::SIGNAL, 99.0, 10.0) };
+        if arg(1) == "sample" { sample_cost(P::SIGNAL, number(2)) } else { added_cpu(P::SIGNAL, 99.0, 30.0) };
     profiler.finish(directory.path());
     result
 }

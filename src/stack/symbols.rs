@@ -1,7 +1,6 @@
 //! From frames to function names.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Frame, Module, Origin, Symbol};
@@ -108,14 +107,13 @@ impl Resolver {
     fn resolve_in(&mut self, _: &Module, _: &[Frame]) {}
 }
 
-/// The names lie scattered among all that was parsed, and would keep this thread from giving that
-/// memory back. Another thread's copy lies elsewhere.
+/// The names lie scattered among all that was parsed, so they are copied out. Then a new thread, to
+/// which glibc gives the arena that was last let go of, hands that memory back as it ends.
 fn moved_out(names: Names) -> Names {
-    let names = Arc::new(names);
-    let shared = Arc::clone(&names);
-    let copy =
-        thread::spawn("symbols", move || Names::clone(&shared)).ok().and_then(|copier| copier.join(None));
-    copy.unwrap_or_else(|| Arc::unwrap_or_clone(names))
+    let copy = names.clone();
+    // Without that thread the names are dropped here, and a little memory stays.
+    drop(thread::spawn("sweep", move || drop(names)).map(|sweeper| sweeper.join(None)));
+    copy
 }
 
 /// Names frames on a short-lived thread, so that all that was parsed is freed. Past `patience`
@@ -132,12 +130,12 @@ pub(crate) fn resolve_once(frames: impl IntoIterator<Item = Frame>, patience: Du
             let _pass = pass;
             let mut resolver = Resolver::new();
             resolver.resolve(frames);
-            moved_out(resolver.names)
+            resolver.names
         });
         let worker = worker.map_err(|error| format!("cannot start a thread to read symbols: {error}"))?;
         let failed =
             || if Instant::now() < deadline { "reading symbols failed".to_owned() } else { too_slow() };
-        worker.join(Some(deadline)).ok_or_else(failed)
+        worker.join(Some(deadline)).map(moved_out).ok_or_else(failed)
     });
     resolved.unwrap_or_else(|why| Names {
         notes: BTreeSet::from([format!("{why}, so frames are shown as module and offset")]),

@@ -67,7 +67,8 @@ fn main() {
     let added = || match arg(1).as_str() {
         "ours" => pair(&OURS) - pair(&System),
         "rpprof" => pair(&PEER) - pair(&System),
-        _ => pair(&tikv_jemallocator::Jemalloc),
+        // Its profiler is chosen for a whole process, so `System` is the yardstick between two.
+        _ => pair(&tikv_jemallocator::Jemalloc) / pair(&System),
     };
     let on_threads = |count: usize| {
         std::thread::scope(|scope| {
@@ -77,6 +78,7 @@ fn main() {
         })
     };
     let mut result = json!({ "one_ns": on_threads(1), "two_ns": on_threads(2) });
+    result["bare_ns"] = json!(median((0..51).map(|_| pair(&System))));
     if let Some(chosen) = ["ours", "rpprof"].iter().position(|name| *name == arg(1)) {
         let document = work::document();
         let with = |chosen: u8| {

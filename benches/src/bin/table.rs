@@ -70,8 +70,13 @@ fn peers() {
 fn allocator() {
     let [ours, peer, bare] = ["ours", "rpprof", "jemalloc"].map(|name| run(&format!("allocators {name}")));
     let profiling = run_with("allocators jemalloc", "prof:true");
-    let of =
-        |key: &str| [figure(&ours, key), figure(&peer, key), figure(&profiling, key) - figure(&bare, key)];
+    let of = |key: &str| {
+        [
+            figure(&ours, key),
+            figure(&peer, key),
+            (figure(&profiling, key) - figure(&bare, key)) * figure(&ours, "bare_ns"),
+        ]
+    };
     heading(&["sigdump", "rpprof", "jemalloc's profiler"]);
     row("Added to a 64-byte allocate and free, one thread, ns", &of("one_ns"), "at most 1.5");
     row("The same with two threads, ns", &of("two_ns"), "at most 1.5");
