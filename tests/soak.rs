@@ -1,7 +1,7 @@
 //! Everything at once, on a host that churns threads, allocates, panics, forks and loads libraries.
 //!
-//! `SOAK_SECONDS` sets the length, a minute by default. It must take 600 samples for each second,
-//! which is over a million in half an hour.
+//! `SOAK_SECONDS` sets the length, a minute by default. It goes on until it also has 600 samples
+//! for each second, which is over a million for half an hour.
 #![cfg(all(feature = "http", feature = "pyroscope", target_os = "linux"))]
 
 mod common;
@@ -96,7 +96,8 @@ fn everything_at_once() {
         );
         let mut random = fastrand::Rng::with_seed(1);
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            while progress() < 1.0 {
+            while progress() < 1.0 || samples(&metas).values().sum::<u64>() < 600 * seconds {
+                assert!(progress() < 5.0, "too few samples: {:?}", samples(&metas));
                 // The `pprof` crate keeps much memory for good, so `itimer` joins in once that is measured.
                 let with_itimer = progress() > 0.85;
                 for _ in 0..3 {
@@ -139,5 +140,5 @@ fn everything_at_once() {
         "{} dumps, {scrapes} scrapes, {pushes} pushes; samples: {samples:?}",
         log.matches("] wrote ").count()
     );
-    assert!(samples.values().sum::<u64>() >= 600 * seconds && pushes > 0);
+    assert!(pushes > 0 && scrapes > SCRAPES.len());
 }

@@ -87,7 +87,7 @@ pub fn resources() -> Value {
         let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
         line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
     };
-    let timers = std::fs::read_to_string("/proc/self/timers").unwrap_or_default().matches("ID:").count();
+    let timers = std::fs::read_to_string("/proc/self/timers").unwrap_or_default().matches("ClockID:").count();
     let fds = std::fs::read_dir("/proc/self/fd").unwrap().count();
     json!({ "threads": figure("Threads:"), "fds": fds, "timers": timers, "anon_bytes": figure("RssAnon:") * 1024 })
 }
