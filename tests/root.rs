@@ -52,8 +52,12 @@ fn a_small_disk_is_never_filled_and_a_full_one_costs_no_earlier_dump() {
         unshared(Host::new("state"), &[], "mkdir dumps; mount -t tmpfs -o size=4m none dumps; exec \"$0\"")
             .start();
     child.dumps = format!("/proc/{}/root{}", child.pid(), child.dumps.display()).into();
-    child.ask("add megabytes");
-    assert_has(child.ask("snapshot"), &["Finished", "too large for the free space"]);
+    // One goes into the snapshot itself, and the other into a file of its own.
+    child.ask("add megabytes more_megabytes");
+    assert_has(
+        child.ask("snapshot"),
+        &["Finished", "the disk is nearly full", "too large for the free space"],
+    );
 
     let filler = child.dumps.join("filler");
     assert!(fs::write(&filler, vec![0; 5 << 20]).is_err());

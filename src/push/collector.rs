@@ -12,6 +12,7 @@ use crate::config::Settings;
 use crate::sample::{self, Options, Recording, Samples};
 use crate::stack::Resolver;
 use crate::sys::sync::Latch;
+use crate::sys::thread;
 use crate::{Mode, logger};
 
 /// How many different notes are ever logged.
@@ -81,6 +82,8 @@ impl Collector {
             if is_last {
                 return;
             }
+            // Queued requests outlive the large buffers that they were made in, and split up their space.
+            thread::give_memory_back();
             // After a pause, one long window has covered all that was missed.
             due = Some(due + self.interval).filter(|due| *due > now).unwrap_or(now + self.interval);
         }

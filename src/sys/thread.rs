@@ -62,8 +62,7 @@ pub(crate) fn spawn<T: Send + 'static>(
         builder.spawn(move || {
             IS_OURS.set(true);
             let outcome = catch_unwind(AssertUnwindSafe(work));
-            #[cfg(native)]
-            super::native::arena::give_back();
+            give_memory_back();
             leave();
             report.update(|slot| *slot = Some(outcome));
         })
@@ -71,6 +70,12 @@ pub(crate) fn spawn<T: Send + 'static>(
     #[cfg(native)]
     ours.working.extend(super::native::task::id_of(&handle));
     Ok(Worker { handle, result })
+}
+
+/// Hands what the calling thread has freed back to the kernel. Each of our threads does so as it ends.
+pub(crate) fn give_memory_back() {
+    #[cfg(native)]
+    super::native::arena::give_back();
 }
 
 fn leave() {

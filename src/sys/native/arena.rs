@@ -6,6 +6,7 @@
 //! its free lists. So the thread takes its arena's free space in blocks, has the kernel drop their
 //! pages, and frees them again.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 
 use crate::sys::process;
@@ -44,15 +45,16 @@ pub(crate) fn give_back() {
     held.into_iter().rev().for_each(|block| unsafe { libc::free(block) });
 }
 
-/// How much memory the calling thread has faulted in.
+/// How much memory the calling thread has faulted in since it last asked.
 fn touched_bytes() -> usize {
+    thread_local!(static BEFORE: Cell<usize> = const { Cell::new(0) });
     // SAFETY: zeroes are a valid `rusage`, and the call only writes it.
     let faults = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
         libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-        usage.ru_minflt
+        usage.ru_minflt as usize
     };
-    (faults as usize).saturating_mul(process::page_size() as usize)
+    faults.saturating_sub(BEFORE.replace(faults)).saturating_mul(process::page_size() as usize)
 }
 
 /// Drops the pages that lie wholly in a block. Returns whether any was resident, or `None` if the
