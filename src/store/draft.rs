@@ -125,7 +125,7 @@ pub(super) fn final_name(draft: &str) -> Option<&str> {
 }
 
 /// Opens a file of the directory without following a link or waiting on a pipe.
-pub(super) fn open(path: &Path) -> io::Result<File> {
+pub(crate) fn open(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 

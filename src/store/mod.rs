@@ -11,7 +11,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-pub(crate) use draft::{Draft, Published};
+pub(crate) use draft::{Draft, Published, open};
 pub use dump::{Dump, Kind, Status};
 pub(crate) use dump::{META_EXTENSION, Meta};
 #[cfg(feature = "cli")]

@@ -1,9 +1,7 @@
 //! Serving one request, on a thread of its own.
 
-use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -129,9 +127,7 @@ impl Client<'_> {
             };
             let reading = || format!("read {}", path.display());
             // Others may be able to write to the directory, and must not make us send another file.
-            let file =
-                File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
-            let file = file.context(reading())?;
+            let file = crate::store::open(path).context(reading())?;
             let bytes = file.metadata().context(reading())?.len();
             self.send(&Reply::File { bytes })?;
             if io::copy(&mut file.take(bytes), self).ok() != Some(bytes) {

@@ -1,9 +1,7 @@
 //! The REST API: Flink's for profiles, and the like of it for the rest.
 
 use std::collections::BTreeMap;
-use std::fs::OpenOptions;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -178,11 +176,10 @@ pub(super) fn download(call: &Call<'_>, kind: Kind) -> Outcome {
     let mut paths = history(call, kind)?.flat_map(|dump| dump.files);
     let path = paths.find(|path| file_name(path) == Some(name)).ok_or_else(unknown)?;
     // It may have been removed just now, or replaced by a link or a pipe.
-    let file =
-        match OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
-            opened => CloseOnFork::new(opened.context(format_args!("read {}", path.display()))?),
-        };
+    let file = match crate::store::open(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
+        opened => CloseOnFork::new(opened.context(format_args!("read {}", path.display()))?),
+    };
     let length = file.metadata().ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
     let reply = |kind| Reply::new(kind, Content::File(file, length));
     Ok(match name.rsplit('.').next() {
