@@ -40,37 +40,31 @@
 #[cfg(not(unix))]
 compile_error!("sigdump needs Unix signals; make it a dependency under [target.'cfg(unix)'.dependencies]");
 
+mod agent;
+mod analyze;
 mod api;
 // Public only so that the command's binary can call it; no part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod config;
-mod dumper;
-mod error;
-mod format;
-mod logger;
-mod mode;
-mod profile;
-#[cfg(feature = "pyroscope")]
-mod push;
-mod sample;
-mod snapshot;
-mod stack;
+mod collect;
+mod model;
+mod probe;
+mod render;
+mod serve;
 mod store;
+mod symbols;
 mod sys;
-mod text;
-mod trigger;
+#[cfg(native)]
+mod unwind;
+mod wire;
 
+pub use agent::triggers::heartbeat::Heartbeat;
 pub use api::{Builder, Dumper, RunningProfile};
-pub use error::Error;
-pub use format::Format;
-pub use mode::Mode;
-pub use sample::alloc::Allocator;
-pub use store::{Dump, Kind, Status};
-pub use trigger::heartbeat::Heartbeat;
+pub use model::{Dump, Error, Format, Kind, Mode, Status};
+pub use probe::alloc::Allocator;
 #[cfg(feature = "http")]
-pub use trigger::http::{HttpBody, HttpRoutes};
+pub use serve::http::{HttpBody, HttpRoutes};
 
 /// Starts the dumper with the defaults and the `SIGDUMP_` variables.
 ///

@@ -9,12 +9,12 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Dumper, lifecycle};
-use crate::config::{self, Action, Rule, Settings};
-use crate::dumper::Core;
-use crate::snapshot::{Provider, Providers};
+use crate::agent::Core;
+use crate::agent::settings::{self, Action, Rule, Settings};
+use crate::agent::snapshot::{Provider, Providers};
+use crate::agent::triggers::heartbeat::Heartbeats;
+use crate::model::{Error, Format, Mode};
 use crate::sys::signal;
-use crate::trigger::heartbeat::Heartbeats;
-use crate::{Error, Format, Mode};
 
 /// Sets up a [`Dumper`].
 ///
@@ -131,7 +131,7 @@ impl Builder {
                 .to_owned()
         };
         let parsed = if signal::can_bind(signal) {
-            Action::parse_list(config::parse::bare(actions))
+            Action::parse_list(settings::parse::bare(actions))
         } else {
             Err(unusable())
         };
@@ -249,7 +249,7 @@ impl Builder {
     /// `SIGDUMP_DUMP_WHEN` takes the place of all rules that are added here.
     pub fn dump_when(mut self, rule: &str) -> Self {
         let outcome = Rule::parse_list(rule).map(|rules| self.settings.rules.extend(rules));
-        self.keep(outcome.map_err(|accepted| config::refuse("DUMP_WHEN", rule, accepted)))
+        self.keep(outcome.map_err(|accepted| settings::refuse("DUMP_WHEN", rule, accepted)))
     }
 
     /// Whether a panic writes a snapshot, at most one a minute and three an hour; by default not.

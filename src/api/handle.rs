@@ -8,10 +8,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Builder, lifecycle};
-use crate::dumper::{Core, Run};
-use crate::snapshot::Provider;
-use crate::trigger::heartbeat::Heartbeats;
-use crate::{Dump, Error, Heartbeat, Mode};
+use crate::Heartbeat;
+use crate::agent::snapshot::Provider;
+use crate::agent::triggers::heartbeat::Heartbeats;
+use crate::agent::{Core, Run};
+use crate::model::{Dump, Error, Mode};
 
 /// The trigger of dumps that are asked for here.
 const TRIGGER: &str = "code";

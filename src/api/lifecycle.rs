@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::config::{Action, Settings};
-use crate::dumper::Core;
-use crate::error::{Context, Error, Result};
+use crate::agent::settings::{Action, Settings};
+use crate::agent::triggers::heartbeat::Heartbeats;
+use crate::agent::triggers::{self, Stop};
+use crate::agent::{Core, logger};
+use crate::collect;
+use crate::model::error::{Context, Error, Result};
+use crate::model::{Mode, text};
+use crate::probe::exit;
+use crate::serve;
 use crate::sys::fork::PerProcess;
+use crate::sys::signal;
 use crate::sys::sync::{Gate, Lock};
-use crate::sys::{exit, signal};
-use crate::trigger::heartbeat::Heartbeats;
-use crate::trigger::{self, Stop};
-use crate::{Mode, logger, sample, text};
 
 /// How long shutdown waits for dumps and threads, and then for the logger.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
@@ -36,7 +39,7 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
     if process.running.lock().is_some() {
         return Err(Error::AlreadyStarted);
     }
-    trigger::signals::catch(&core.settings)?;
+    triggers::signals::catch(&core.settings)?;
     let mut stops: Vec<Stop> = Vec::new();
     if core.settings.enabled {
         let heartbeats = heartbeats.clone();
@@ -58,19 +61,19 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
     if let Err(error) = core.store.probe().and_then(|()| core.store.roll(None)) {
         logger::warn(format_args!("{error}; it is tried again at each dump"));
     }
-    if let Err(error) = sample::alloc::start(core.settings.alloc_interval) {
+    if let Err(error) = collect::heap::start(core.settings.alloc_interval) {
         logger::warn(format_args!("allocations are not sampled: {error}"));
     }
-    stops.extend(trigger::watch::start(core)?);
-    stops.push(trigger::signals::start(core, on_exit)?);
+    stops.extend(triggers::watch::start(core)?);
+    stops.push(triggers::signals::start(core, on_exit)?);
     exit::hold(SHUTDOWN_PATIENCE + LOG_PATIENCE);
-    stops.extend(trigger::panic::start(core));
-    stops.extend(trigger::control::start(core)?);
-    stops.extend(trigger::record::start(core)?);
+    stops.extend(triggers::panic::start(core));
+    stops.extend(serve::control::start(core)?);
+    stops.extend(serve::record::start(core)?);
     #[cfg(feature = "http")]
-    stops.extend(trigger::http::start(core)?);
+    stops.extend(serve::http::start(core)?);
     #[cfg(feature = "pyroscope")]
-    stops.extend(crate::push::start(core)?);
+    stops.extend(serve::push::start(core)?);
     announce(&core.settings);
     Ok(())
 }
@@ -93,7 +96,7 @@ fn announce(settings: &Settings) {
             Action::Profile { mode, duration } => {
                 let (mode, duration) =
                     (mode.unwrap_or(settings.mode), duration.unwrap_or(settings.duration()));
-                match sample::check(mode) {
+                match collect::check(mode) {
                     Err(error) => format!("would write a profile, but {error}"),
                     Ok(()) if mode == Mode::Heap => "writes a heap profile".to_owned(),
                     Ok(()) => format!("writes a {} {mode} profile", text::duration(duration)),
@@ -129,7 +132,7 @@ fn end(core: &Core, stops: Vec<Stop>) {
             text::duration(SHUTDOWN_PATIENCE)
         ));
     }
-    sample::alloc::stop();
+    collect::heap::stop();
     logger::stop(Instant::now() + LOG_PATIENCE);
     exit::release();
 }

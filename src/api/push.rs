@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::Builder;
-use crate::Mode;
+use crate::model::Mode;
 
 /// Continuous push to Pyroscope, which needs the feature `pyroscope`.
 ///

@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 
-use crate::config::parse;
-use crate::{Format, Mode};
+use crate::agent::settings::parse;
+use crate::model::{Format, Mode};
 
 /// Ask a running service for profiles and snapshots, read them, or record a whole run.
 #[derive(Parser)]

@@ -14,9 +14,9 @@ use super::arguments::Output;
 use super::client::{Client, WORK_PATIENCE};
 use super::files::{Destination, Export, Loaded};
 use super::{Outcome, os, output, top};
-use crate::format::read;
-use crate::trigger::control::protocol::{Entry, Reply, Request};
-use crate::{Format, Mode, text};
+use crate::model::{Format, Mode, text};
+use crate::render::read;
+use crate::wire::control::{Entry, Reply, Request};
 
 pub(super) fn snapshot(target: &str, copy: Option<&Path>, json: bool) -> Outcome {
     // State can hold secrets.

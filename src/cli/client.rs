@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::processes::Process;
 use super::{Outcome, os};
-use crate::text;
-use crate::trigger::control::protocol::{self, Hello, Reply, Request, VERSION};
+use crate::model::text;
+use crate::wire::control::{self, Hello, Reply, Request, VERSION};
 
 /// How long a service may take to greet us, and to do what it was asked.
 const HELLO_PATIENCE: Duration = Duration::from_secs(5);
@@ -160,7 +160,7 @@ impl Link {
     }
 
     pub(super) fn ask(&mut self, request: &Request) -> Outcome<Reply> {
-        protocol::send(self.stream.get_ref(), request)
+        control::send(self.stream.get_ref(), request)
             .map_err(|error| blame(&self.process, &format!("cannot ask it: {error}")))?;
         self.receive(WORK_PATIENCE, |_| ())
     }

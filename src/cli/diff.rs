@@ -7,10 +7,10 @@ use serde_json::json;
 use super::arguments::Diff;
 use super::files::{self, Destination, Loaded};
 use super::{Outcome, output, snapshots, top};
-use crate::Format;
-use crate::format::read::Content;
-use crate::format::write_difference;
-use crate::profile::Profile;
+use crate::model::Format;
+use crate::model::profile::Profile;
+use crate::render::read::Content;
+use crate::render::write_difference;
 
 pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
     let (old, new) = match (files::read(&asked.old)?, files::read(&asked.new)?) {

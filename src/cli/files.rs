@@ -9,10 +9,11 @@ use tempfile::NamedTempFile;
 
 use super::arguments::Output;
 use super::{Outcome, output};
-use crate::format::About;
-use crate::format::read::{self, Content, MAX_BYTES};
-use crate::profile::{Merger, Profile, ValueType};
-use crate::{Format, text};
+use crate::analyze::Merger;
+use crate::model::profile::{Profile, ValueType};
+use crate::model::{Format, text};
+use crate::render::About;
+use crate::render::read::{self, Content, MAX_BYTES};
 
 pub(super) const DEFAULT_GRAPH: &str = "flamegraph.svg";
 

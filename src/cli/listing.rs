@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::client::{self, Client};
 use super::{Outcome, output};
-use crate::config::Settings;
-use crate::trigger::control::protocol::{Entry, Hello, Reply, Request};
-use crate::{store, text};
+use crate::agent::settings::Settings;
+use crate::model::text;
+use crate::store;
+use crate::wire::control::{Entry, Hello, Reply, Request};
 
 pub(super) fn ps(json: bool) -> Outcome {
     let found: Vec<_> = client::discover()?

@@ -37,7 +37,7 @@ pub(super) fn connect(name: &str, network: Option<i32>) -> io::Result<(UnixStrea
     // SAFETY: the descriptor is open, and `length` is within `address`.
     check(unsafe { libc::connect(stream.as_raw_fd(), (&raw const address).cast(), length as _) })?;
     stream.set_nonblocking(false)?;
-    let pid = crate::trigger::control::os::peer(&stream)?.pid;
+    let pid = crate::sys::socket::peer(&stream)?.pid;
     Ok((stream, pid))
 }
 

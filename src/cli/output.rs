@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
 use super::{Failure, Outcome};
-use crate::text::printable;
+use crate::model::text::printable;
 
 const DEFAULT_ROWS: usize = 25;
 
@@ -68,7 +68,10 @@ pub(super) fn table<const N: usize>(
 /// Keeps the rows that were asked for. Returns a line that says how many are left out, if any are.
 pub(super) fn cut<T>(rows: &mut Vec<T>, limit: Option<usize>, json: bool) -> Option<String> {
     let limit = limit.or((!json).then_some(DEFAULT_ROWS)).filter(|limit| (1..rows.len()).contains(limit))?;
-    Some(format!("… and {} more; -n 0 shows all", crate::text::count(rows.drain(limit..).len() as u64)))
+    Some(format!(
+        "… and {} more; -n 0 shows all",
+        crate::model::text::count(rows.drain(limit..).len() as u64)
+    ))
 }
 
 pub(super) fn percent(part: i64, whole: i64) -> String {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use crate::sys::process::read_text;
-use crate::trigger::control::protocol::NAME_PREFIX;
+use crate::wire::control::NAME_PREFIX;
 
 #[derive(Clone)]
 pub(super) struct Process {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::arguments::Diff;
 use super::{Outcome, output};
-use crate::text;
+use crate::model::text;
 
 /// As values, a document takes many times its size.
 const MAX_BYTES: usize = 64 << 20;

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::arguments::Output;
 use super::files::{self, Export};
 use super::{Outcome, output};
-use crate::profile::Profile;
-use crate::text;
+use crate::model::profile::Profile;
+use crate::model::text;
 
 /// `2.97s cpu in 3s`.
 pub(super) fn summary(profile: &Profile) -> String {

@@ -9,8 +9,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::model::text;
+use crate::sys;
 use crate::sys::fork::CloseOnFork;
-use crate::{sys, text};
 
 /// Where the file system has no locks, a file that is this old is taken to be abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);

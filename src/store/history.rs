@@ -8,9 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::{Dump, Kind, META_EXTENSION, Meta, Name, Status, Store, draft};
-use crate::Format;
-use crate::error::{Context, Result};
+use super::{META_EXTENSION, Meta, Name, Store, draft};
+use crate::model::error::{Context, Result};
+use crate::model::{Dump, Format, Kind, Status};
 
 /// Failed profiles are counted apart, so that they never push out a good one.
 const MAX_FAILED: usize = 3;

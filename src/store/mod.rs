@@ -1,8 +1,8 @@
 //! The dump directory: names, whole-or-nothing files, and rolling history.
 
 mod draft;
-mod dump;
 mod history;
+mod meta;
 mod name;
 
 use std::fs::{self, DirBuilder, File};
@@ -12,14 +12,14 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 pub(crate) use draft::{Draft, Published, open};
-pub use dump::{Dump, Kind, Status};
-pub(crate) use dump::{META_EXTENSION, Meta};
+
 #[cfg(feature = "cli")]
 pub(crate) use history::list;
+pub(crate) use meta::{META_EXTENSION, Meta};
 pub(crate) use name::Name;
 
-use crate::Mode;
-use crate::error::{Context, Result};
+use crate::model::Mode;
+use crate::model::error::{Context, Result};
 use crate::sys;
 use crate::sys::sync::Lock;
 

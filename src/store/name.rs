@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use chrono::{DateTime, NaiveDateTime, Utc};
 
 use super::META_EXTENSION;
-use crate::{Format, Mode};
+use crate::model::{Format, Mode};
 
 const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 const MAX_SERVICE_BYTES: usize = 64;

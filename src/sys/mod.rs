@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod cgroup;
-pub(crate) mod exit;
+
 pub(crate) mod fork;
 #[cfg(native)]
 pub(crate) mod native;
 pub(crate) mod process;
 pub(crate) mod signal;
+#[cfg(target_os = "linux")]
+pub(crate) mod socket;
 pub(crate) mod sync;
 pub(crate) mod thread;
 

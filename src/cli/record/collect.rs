@@ -8,14 +8,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 
-use crate::format::read::{MAX_BYTES, decode_pprof};
-use crate::profile::{Merger, Profile};
-use crate::sample::Counts;
+use crate::analyze::Merger;
+use crate::model::capture::Counts;
+use crate::model::profile::Profile;
+use crate::model::{Mode, text};
+use crate::render::read::{MAX_BYTES, decode_pprof};
 use crate::sys::sync::Watched;
 use crate::sys::thread;
-use crate::trigger::control::protocol::random_word;
-use crate::trigger::record::{Message, VERSION, socket_address};
-use crate::{Mode, text};
+use crate::wire::control::random_word;
+use crate::wire::record::{Message, VERSION, socket_address};
 
 /// So many processes get a root frame each. Later ones share one for each service.
 const MAX_ROOTS: usize = 32;

@@ -15,7 +15,7 @@ use self::supervise::Supervisor;
 use super::arguments::Output;
 use super::files::{Export, Loaded};
 use super::{Outcome, os, output, top};
-use crate::{Mode, text};
+use crate::model::{Mode, text};
 
 pub(super) fn record(mode: Mode, to: &Output, words: &[OsString], json: bool) -> Outcome<ExitCode> {
     let export = Export::or_default(to, json)?;

@@ -3,8 +3,7 @@
 pub(crate) mod arena;
 pub(crate) mod loader;
 pub(crate) mod memory;
-pub(crate) mod pool;
-pub(crate) mod sample_signal;
+
 pub(crate) mod task;
 pub(crate) mod timer;
 
@@ -46,7 +45,7 @@ impl Registers {
     }
 
     /// The registers of the code that a signal interrupted.
-    fn interrupted(context: &libc::ucontext_t) -> Self {
+    pub(crate) fn interrupted(context: &libc::ucontext_t) -> Self {
         let saved = &context.uc_mcontext;
         #[cfg(target_arch = "x86_64")]
         return Self {

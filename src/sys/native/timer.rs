@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
-use super::sample_signal::{SIGNAL, Source};
 use super::task;
+use crate::probe::sample_signal::{SIGNAL, Source};
 use crate::sys::check;
 use crate::sys::thread::Tid;
 

@@ -1,0 +1,131 @@
+//! Serving requests. The limits, and "one profile at a time", live here.
+
+pub(crate) mod logger;
+mod profile;
+mod recent;
+mod report;
+mod requests;
+pub(crate) mod settings;
+pub(crate) mod snapshot;
+pub(crate) mod triggers;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use profile::Run;
+pub(crate) use requests::Request;
+
+use crate::agent::settings::Settings;
+use crate::agent::snapshot::Providers;
+use crate::model::error::{Error, Result};
+use crate::store::{Name, Store};
+use crate::sys::fork;
+use crate::sys::sync::{Latch, Lock, Watched};
+
+/// One running dumper. Every trigger comes here.
+pub(crate) struct Core {
+    pub(crate) settings: Settings,
+    pub(crate) store: Arc<Store>,
+    pub(crate) providers: Providers,
+    /// Set when shutdown begins. Threads that serve the dumper sleep on it.
+    pub(crate) stopping: Latch,
+    generation: u32,
+    /// The on-demand profile.
+    running: Lock<Option<Arc<Run>>>,
+    recent: Lock<Option<recent::Ring>>,
+    queues: requests::Queues,
+    /// How many dumps are being made.
+    active: Watched<usize>,
+}
+
+/// Shutdown waits for these.
+pub(crate) struct Active(Arc<Core>);
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.0.active.update(|count| *count -= 1);
+    }
+}
+
+impl Core {
+    pub(crate) fn new(settings: Settings, providers: Providers) -> Arc<Self> {
+        Arc::new(Self {
+            store: Arc::new(Store::new(&settings.service, settings.store.clone())),
+            settings,
+            providers,
+            stopping: Latch::default(),
+            generation: fork::generation(),
+            running: Lock::default(),
+            recent: Lock::default(),
+            queues: requests::Queues::default(),
+            active: Watched::default(),
+        })
+    }
+
+    /// Fails in the child of a `fork`, where none of the dumper's locks may be touched.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.generation == fork::generation() {
+            return Ok(());
+        }
+        Err(Error::NotRunning("it was started before this process was forked; start it again here"))
+    }
+
+    pub(crate) fn check_running(&self) -> Result<()> {
+        self.check_process()?;
+        match (self.settings.enabled, self.stopping.is_set()) {
+            (true, false) => Ok(()),
+            (false, _) => Err(Error::NotRunning("it is turned off (SIGDUMP_ENABLED)")),
+            (_, true) => Err(Error::NotRunning("it was shut down")),
+        }
+    }
+
+    /// Admits one piece of work, which shutdown then waits for.
+    pub(crate) fn admit(self: &Arc<Self>) -> Result<Active> {
+        self.check_process()?;
+        *self.active.lock() += 1;
+        let active = Active(Arc::clone(self));
+        self.check_running().map(|()| active)
+    }
+
+    /// Refuses a length of profile that is zero or over the maximum.
+    pub(crate) fn check_duration(&self, requested: Duration) -> Result<()> {
+        let max = self.settings.max_duration;
+        if requested.is_zero() || requested > max { Err(Error::Duration { requested, max }) } else { Ok(()) }
+    }
+
+    /// Refuses new work and ends the running profile, which is still written.
+    pub(crate) fn begin_shutdown(&self) {
+        self.stopping.set();
+        self.running_profile().inspect(|run| run.stop("cut short by shutdown"));
+    }
+
+    pub(crate) fn is_dumping(&self) -> bool {
+        *self.active.lock() > 0
+    }
+
+    /// Waits for the dumps that are being made. Returns whether they were done by `deadline`.
+    pub(crate) fn finish_shutdown(&self, deadline: Instant) -> bool {
+        let done = *self.active.wait(Some(deadline), |count| *count == 0) == 0;
+        *self.recent.lock() = None;
+        self.providers.clear();
+        done
+    }
+
+    /// Rolls the history after `newest` was written. Failing to is no failure of that dump.
+    fn roll(&self, newest: &Name) {
+        if let Err(error) = self.store.roll(Some(newest)) {
+            logger::warn(error);
+        }
+    }
+}
+
+/// Logs a request that failed, whoever made it.
+fn logged<T>(trigger: &str, what: &str, outcome: Result<T>) -> Result<T> {
+    outcome.inspect_err(|error| match error {
+        Error::NotRunning(_) => {}
+        Error::Busy { .. } | Error::Duration { .. } => {
+            logger::warn(format_args!("{trigger}: {what} refused: {error}"))
+        }
+        _ => logger::error(format_args!("{trigger}: {what} failed: {error}")),
+    })
+}

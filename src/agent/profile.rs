@@ -1,0 +1,146 @@
+//! On-demand profiles: one at a time, each on a thread of its own.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::report::Report;
+use super::{Core, logged};
+use crate::agent::logger;
+use crate::collect;
+use crate::collect::Recording;
+use crate::model::error::{Context, Error, Result};
+use crate::model::{Dump, Mode, text};
+use crate::sys::sync::Watched;
+use crate::sys::thread;
+
+/// One profile. Its deadline and its stop are its own, so they can never end another.
+pub(crate) struct Run {
+    pub(crate) mode: Mode,
+    ends: Instant,
+    state: Watched<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The dump as it stands in the history, once sampling has begun.
+    begun: Option<Dump>,
+    /// Why it is to end early.
+    stop: Option<&'static str>,
+    done: bool,
+    outcome: Option<Result<Dump>>,
+}
+
+impl Run {
+    /// How long it still samples, unless it is stopped.
+    pub(crate) fn remaining(&self) -> Duration {
+        self.ends.saturating_duration_since(Instant::now())
+    }
+
+    /// The dump as it stood in the history when the sampling began.
+    #[cfg(feature = "http")]
+    pub(crate) fn dump(&self) -> Option<Dump> {
+        self.state.lock().begun.clone()
+    }
+
+    /// Ends the sampling now. `why` goes into the dump's message.
+    pub(crate) fn stop(&self, why: &'static str) {
+        self.state.update(|state| state.stop = state.stop.or(Some(why)));
+    }
+
+    /// Whether the files are written, waiting until `deadline` at most.
+    pub(crate) fn is_done_by(&self, deadline: Option<Instant>) -> bool {
+        self.state.wait(deadline, |state| state.done).done
+    }
+
+    /// Waits for the outcome, which only the first caller gets.
+    pub(crate) fn wait(&self) -> Result<Dump> {
+        self.is_done_by(None);
+        self.state
+            .lock()
+            .outcome
+            .take()
+            .unwrap_or_else(|| Err(Error::Failed("the profile's outcome was taken already".to_owned())))
+    }
+}
+
+impl Core {
+    /// Returns once sampling has begun. A heap profile takes no time, so it needs no turn.
+    pub(crate) fn profile(
+        self: &Arc<Self>,
+        mode: Mode,
+        duration: Duration,
+        trigger: &str,
+    ) -> Result<Arc<Run>> {
+        let run = logged(trigger, &format!("{mode} profile"), self.launch(mode, duration, trigger))?;
+        let begun = run.state.wait(None, |state| state.begun.is_some() || state.done).begun.is_some();
+        if begun { Ok(run) } else { run.wait().map(|_| run) }
+    }
+
+    pub(crate) fn running_profile(&self) -> Option<Arc<Run>> {
+        self.running.lock().clone()
+    }
+
+    fn launch(self: &Arc<Self>, mode: Mode, duration: Duration, trigger: &str) -> Result<Arc<Run>> {
+        let active = self.admit()?;
+        collect::check(mode)?;
+        let duration = if mode == Mode::Heap {
+            Duration::ZERO
+        } else {
+            self.check_duration(duration).map(|()| duration)?
+        };
+        let run = Arc::new(Run { mode, ends: Instant::now() + duration, state: Watched::default() });
+        let mut running = self.running.lock();
+        if let Some(other) = running.as_ref().filter(|_| mode != Mode::Heap) {
+            return Err(Error::Busy { mode: other.mode, remaining: other.remaining() });
+        }
+        // Under the lock, so that a shutdown either is seen here or sees this profile.
+        self.check_running()?;
+        let (own, trigger) = (Arc::clone(&run), trigger.to_owned());
+        thread::spawn("profile", move || {
+            let core = &active.0;
+            let outcome = catch_unwind(AssertUnwindSafe(|| core.conduct(&own, duration, &trigger)));
+            let outcome = outcome.unwrap_or_else(|panic| {
+                Err(Error::Failed(format!("panicked: {}", text::panic_message(&*panic))))
+            });
+            let outcome = logged(&trigger, &format!("{mode} profile"), outcome);
+            core.running.lock().take_if(|running| Arc::ptr_eq(running, &own));
+            own.state.update(|state| (state.done, state.outcome) = (true, Some(outcome)));
+        })
+        .context("start a thread")?;
+        if mode != Mode::Heap {
+            *running = Some(Arc::clone(&run));
+        }
+        Ok(run)
+    }
+
+    fn conduct(&self, run: &Run, duration: Duration, trigger: &str) -> Result<Dump> {
+        // Sampling comes first: the disk may be slow.
+        let recording = Recording::start(run.mode, self.settings.sampling);
+        let ends = Instant::now() + duration;
+        let report = Report::open(self, run.mode, duration, trigger)?;
+        let mut recording = match recording {
+            Ok(recording) => recording,
+            Err(error) => return Err(report.fail(error)),
+        };
+        if run.mode != Mode::Heap {
+            let (length, end) = (text::duration(duration), text::time(SystemTime::now() + run.remaining()));
+            logger::info(format_args!(
+                "{trigger}: {} profile started for {length}; it ends at {end}",
+                run.mode
+            ));
+        }
+        run.state.update(|state| state.begun = Some(report.dump(Vec::new())));
+        let stop = run.state.wait(Some(ends), |state| state.stop.is_some()).stop;
+        let mut samples = recording.take();
+        drop(recording);
+        if let Some(why) = stop.filter(|_| samples.duration < duration) {
+            samples.notes.insert(format!(
+                "{why} after {} of {}",
+                text::duration(samples.duration),
+                text::duration(duration)
+            ));
+        }
+        report.finish(samples, Vec::new())
+    }
+}

@@ -1,0 +1,102 @@
+//! The recent past: a ring of CPU samples, in memory and without names until it is asked for.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::report::Report;
+use super::{Core, logged};
+use crate::collect::{Options, Recording};
+use crate::model::capture::Samples;
+use crate::model::error::{Context, Error, Result};
+use crate::model::{Dump, Mode};
+use crate::render::Point;
+use crate::sys::{process, thread};
+
+/// Enough for a two-second spike on one core to leave some forty samples.
+const FREQUENCY: u32 = 19;
+/// Shared evenly among the slices, so that a busy second cannot push out the rest of the window.
+const MAX_BYTES: usize = 4 << 20;
+const MAX_SLICES: u32 = 120;
+
+pub(super) struct Ring {
+    recording: Recording,
+    window: Duration,
+    /// The oldest first, each with the resident memory at its end.
+    slices: VecDeque<(Samples, Option<u64>)>,
+}
+
+fn slice_length(window: Duration) -> Duration {
+    (window / MAX_SLICES).max(Duration::from_secs(1))
+}
+
+impl Ring {
+    fn turn(&mut self) {
+        let mut samples = self.recording.take();
+        let slice = slice_length(self.window);
+        samples.thin(
+            (MAX_BYTES as f64 * (samples.duration.min(slice)).div_duration_f64(self.window + slice)) as usize
+                + 4096,
+        );
+        self.slices.push_back((samples, process::rss()));
+        // A slice goes once most of it is out of the window.
+        let mut held: Duration = self.slices.iter().map(|(samples, _)| samples.duration).sum();
+        while let Some((oldest, _)) = self.slices.front()
+            && self.slices.len() > 1
+            && (held - oldest.duration / 2 > self.window || self.slices.len() > 4 * MAX_SLICES as usize)
+        {
+            held -= oldest.duration;
+            self.slices.pop_front();
+        }
+    }
+
+    fn read(&mut self) -> Option<(Samples, Vec<Point>)> {
+        self.turn();
+        let mut all = self.slices.front()?.0.clone();
+        self.slices.iter().skip(1).for_each(|(samples, _)| all.append(samples));
+        let mut seconds = 0.0;
+        let point = |(samples, rss_bytes): &(Samples, Option<u64>)| {
+            seconds += samples.duration.as_secs_f64();
+            // A sliver of a slice is mostly our own work on this request, and would draw a spike.
+            let cores =
+                samples.amount() as f64 / samples.duration.max(Duration::from_millis(100)).as_nanos() as f64;
+            Point { seconds, cores, rss_bytes: *rss_bytes }
+        };
+        Some((all, self.slices.iter().map(point).collect()))
+    }
+}
+
+impl Core {
+    /// Begins to keep `window` of the past. Returns how often `turn_recent` must be called.
+    pub(crate) fn keep_recent(&self, window: Duration) -> Result<Duration> {
+        let frequency = FREQUENCY.min(self.settings.sampling.frequency);
+        let recording =
+            Recording::start(Mode::Cpu, Options { frequency, continuous: true, ..self.settings.sampling })?;
+        *self.recent.lock() = Some(Ring { recording, window, slices: VecDeque::new() });
+        Ok(slice_length(window))
+    }
+
+    pub(crate) fn turn_recent(&self) {
+        self.recent.lock().iter_mut().for_each(Ring::turn);
+    }
+
+    /// Writes the recent past as a CPU profile. That takes no time, so it needs no turn.
+    pub(crate) fn recent(self: &Arc<Self>, trigger: &str) -> Result<Dump> {
+        let (active, owned) = (self.admit()?, trigger.to_owned());
+        let worker = thread::spawn("recent", move || active.0.write_recent(&owned)).context("start a thread");
+        let written = worker.and_then(|worker| {
+            worker.join(None).unwrap_or_else(|| Err(Error::Failed("it panicked".to_owned())))
+        });
+        logged(trigger, "profile of the recent past", written)
+    }
+
+    fn write_recent(&self, trigger: &str) -> Result<Dump> {
+        let (samples, timeline) = self.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
+            Error::Unsupported(match self.settings.recent {
+                None => "nothing is kept of the past; start the service with SIGDUMP_RECENT=60s".to_owned(),
+                Some(_) => "nothing is kept of the past, for the reason that was logged at start".to_owned(),
+            })
+        })?;
+        Report::open(self, Mode::Cpu, samples.duration, trigger)?.finish(samples, timeline)
+    }
+}

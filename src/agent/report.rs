@@ -1,0 +1,150 @@
+//! From samples to a profile's files, its `.meta.json` and its lines in the log.
+
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use super::Core;
+use crate::agent::logger;
+use crate::model::capture::{Counts, Samples};
+use crate::model::error::{Context, Error, Result};
+use crate::model::profile::Profile;
+use crate::model::{Dump, Format, Mode, Status, text};
+use crate::render::{About, Point};
+use crate::store::{Draft, META_EXTENSION, Meta, Name, Published};
+
+/// A profile that stands in the history as running.
+pub(super) struct Report<'a> {
+    core: &'a Core,
+    name: Name,
+    meta: Meta,
+    /// Its lock tells other processes that we are alive.
+    running: Published,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn open(core: &'a Core, mode: Mode, duration: Duration, trigger: &str) -> Result<Self> {
+        let (name, draft) = core.store.begin(Some(mode))?;
+        let meta = Meta::running(&name, trigger, duration);
+        let running = write_meta(&meta, draft).context(core.store.writing())?;
+        Ok(Self { core, name, meta, running })
+    }
+
+    pub(super) fn dump(&self, files: Vec<PathBuf>) -> Dump {
+        self.meta.clone().into_dump(&self.name, files)
+    }
+
+    /// Records the failure in the history, and hands it back.
+    pub(super) fn fail(mut self, error: Error) -> Error {
+        self.meta.files.clear();
+        if self.close(Status::Failed, error.to_string()).is_err() {
+            // Left as it is, it would say that the process died. The log has the true cause.
+            drop(std::fs::remove_file(&self.running.path));
+        }
+        self.core.roll(&self.name);
+        error
+    }
+
+    pub(super) fn finish(mut self, samples: Samples, timeline: Vec<Point>) -> Result<Dump> {
+        let (profile, counts) = samples.to_profile();
+        let about = About { timeline, ..self.core.about(samples.mode, &self.meta.trigger, &profile, counts) };
+        drop(samples);
+        self.meta.duration_seconds = profile.duration.as_millis() as f64 / 1e3;
+        (self.meta.samples, self.meta.lost_samples, self.meta.truncated_samples) =
+            (Some(counts.taken), Some(counts.lost), Some(counts.truncated));
+        self.meta.files =
+            self.core.settings.formats.iter().map(|format| self.name.file(format.extension())).collect();
+        let mut files = Vec::new();
+        let written = self
+            .write_files(&profile, &about, &mut files)
+            .and_then(|()| self.close(Status::Finished, profile.notes.join("; ")));
+        if written.is_ok() {
+            self.core.roll(&self.name);
+            // The log names the file that people open, and the others by their endings.
+            let formats = &self.core.settings.formats;
+            let main = formats.iter().position(|format| *format == Format::Html).unwrap_or(0);
+            let others = formats
+                .iter()
+                .enumerate()
+                .filter(|(at, _)| *at != main)
+                .map(|(_, format)| format!(" and .{}", format.extension()));
+            files.get(main).inspect(|path| {
+                logger::info(format_args!("wrote {}{}: {counts}", path.display(), others.collect::<String>()))
+            });
+        }
+        // Also when the disk is full: the log is then all that the operator gets.
+        profile.notes.iter().for_each(logger::warn);
+        let hottest = profile.hottest();
+        if !hottest.is_empty() {
+            let kind = profile.shown_type();
+            let heading = format!("hottest functions, of {} {}:", kind.show(profile.total()), kind.name);
+            logger::block(&[heading].into_iter().chain(hottest).collect::<Vec<_>>());
+        }
+        match written {
+            Ok(()) => Ok(self.dump(files)),
+            Err(error) => {
+                files.iter().for_each(|file| drop(std::fs::remove_file(file)));
+                Err(self.fail(error))
+            }
+        }
+    }
+
+    fn write_files(&self, profile: &Profile, about: &About, published: &mut Vec<PathBuf>) -> Result<()> {
+        let store = &self.core.store;
+        let write = |format: &Format| {
+            let mut draft = store.draft(&self.name, format.extension())?;
+            let mut out = BufWriter::with_capacity(64 << 10, &mut draft);
+            format.write(profile, about, &mut out).and_then(|()| out.flush()).context(store.writing())?;
+            drop(out);
+            Ok(draft)
+        };
+        for draft in self.core.settings.formats.iter().map(write).collect::<Result<Vec<Draft>>>()? {
+            published.push(draft.publish().context(store.writing())?.path);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, status: Status, message: String) -> Result<()> {
+        self.meta.status = status;
+        self.meta.finished = Some(text::time(SystemTime::now()));
+        self.meta.message = Some(message).filter(|message| !message.is_empty());
+        let draft = self.core.store.draft(&self.name, META_EXTENSION)?;
+        write_meta(&self.meta, draft).map(drop).context(self.core.store.writing())
+    }
+}
+
+fn write_meta(meta: &Meta, mut draft: Draft) -> std::io::Result<Published> {
+    draft.write_all((serde_json::to_string_pretty(meta)? + "\n").as_bytes())?;
+    draft.publish()
+}
+
+impl Core {
+    /// What a report says of where and when `profile` was taken.
+    pub(crate) fn about(&self, mode: Mode, trigger: &str, profile: &Profile, counts: Counts) -> About {
+        let (settings, kind) = (&self.settings, profile.shown_type());
+        let mut total = kind.show(profile.total());
+        if matches!(mode, Mode::Cpu | Mode::Itimer) && !profile.duration.is_zero() {
+            total += &format!(" ({:.2} cores)", profile.total() as f64 / profile.duration.as_nanos() as f64);
+        }
+        let rate = profile.period.as_ref().and_then(|(kind, period)| match kind.unit.as_str() {
+            "nanoseconds" => Some(format!("{:.0} Hz", 1e9 / *period as f64)),
+            "bytes" => Some(format!("one in {}", kind.show(*period))),
+            _ => None,
+        });
+        let facts = [
+            ("started", profile.started.map(text::time)),
+            ("duration", (mode != Mode::Heap).then(|| text::duration(profile.duration))),
+            (kind.name.as_str(), Some(total)),
+            ("samples", Some(counts.to_string())),
+            ("rate", rate),
+            ("trigger", Some(trigger.to_owned())),
+            ("pid", Some(std::process::id().to_string())),
+        ];
+        let facts = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        About {
+            title: format!("{}: {mode} profile", settings.service),
+            facts: facts.chain(settings.labels.clone()).collect(),
+            timeline: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Requests that nobody waits for: from signals, rules and heartbeats.
+//!
+//! Each source has one thread at most and one waiting request at most. So a burst coalesces, the
+//! last request of a burst is always served, and a slow dump holds up no other source.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Core;
+use crate::agent::logger;
+use crate::agent::settings::Action;
+use crate::sys::sync::Lock;
+use crate::sys::thread;
+
+/// The least time between two requests of one source, so that a flood cannot keep us busy.
+const REST: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    /// What asked, for the log and the dump.
+    pub(crate) trigger: String,
+    pub(crate) actions: Vec<Action>,
+}
+
+/// For each source that is being served, the request that waits.
+#[derive(Default)]
+pub(super) struct Queues(Lock<HashMap<String, Option<Request>>>);
+
+impl Core {
+    pub(crate) fn submit(self: &Arc<Self>, source: &str, request: Request) {
+        if self.queues.0.lock().insert(source.to_owned(), Some(request)).is_some() {
+            return;
+        }
+        let (core, name) = (Arc::clone(self), source.to_owned());
+        if thread::spawn("request", move || core.serve(&name)).is_err() {
+            // Out of threads, the caller's own must do.
+            self.serve(source);
+        }
+    }
+
+    fn serve(self: &Arc<Self>, source: &str) {
+        loop {
+            let mut queues = self.queues.0.lock();
+            let Some(request) = queues.get_mut(source).and_then(Option::take) else {
+                queues.remove(source);
+                return;
+            };
+            drop(queues);
+            let began = Instant::now();
+            if let Ok(_active) = self.admit() {
+                // The panic hook has reported it, and the source must not stay blocked.
+                drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.act(&request))));
+            }
+            self.stopping.wait(began + REST);
+        }
+    }
+
+    /// Every failure is logged where it happens, and stops no later action.
+    fn act(self: &Arc<Self>, Request { trigger, actions }: &Request) {
+        let mut state_lines = None;
+        for action in actions {
+            match *action {
+                Action::Snapshot => {
+                    state_lines = self
+                        .snapshot_here(trigger, self.settings.stacks)
+                        .ok()
+                        .map(|(_, sections)| sections.log_lines())
+                }
+                Action::Stall => drop(self.snapshot_here(trigger, true)),
+                Action::Log => {
+                    // The providers are not made to work twice for one request.
+                    let lines = state_lines
+                        .take()
+                        .unwrap_or_else(|| self.providers.ask(None, self.settings.state).wait().log_lines());
+                    lines.into_iter().for_each(logger::info);
+                    logger::info(self.memory());
+                }
+                Action::Memory => logger::info(self.memory()),
+                Action::Threads => {
+                    let threads = super::logged(trigger, "thread dump", self.threads());
+                    threads
+                        .iter()
+                        .flat_map(|threads| threads.describe())
+                        .for_each(|block| logger::block(&block));
+                }
+                Action::Profile { mode, duration } => {
+                    drop(self.profile(
+                        mode.unwrap_or(self.settings.mode),
+                        duration.unwrap_or(self.settings.duration()),
+                        trigger,
+                    ));
+                }
+                Action::Recent => drop(self.recent(trigger)),
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Settings: their values, their variables and their checks.
+
+mod action;
+pub(crate) mod control;
+pub(crate) mod http;
+pub(crate) mod parse;
+pub(crate) mod push;
+mod rule;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::time::Duration;
+
+pub(crate) use action::Action;
+pub(crate) use rule::{Metric, Rule, Threshold};
+
+use crate::agent::snapshot::Limits;
+use crate::collect::figures::Extras;
+use crate::model::error::{Error, Result};
+use crate::model::{Format, Mode, text};
+use crate::store::Policy;
+use crate::{collect, sys};
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(30);
+
+/// Every value has passed its variable's own check; [`finish`](Self::finish) checks them together.
+pub(crate) struct Settings {
+    pub(crate) enabled: bool,
+    pub(crate) service: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) store: Policy,
+    /// A signal without actions is left alone.
+    pub(crate) signals: BTreeMap<c_int, Vec<Action>>,
+    pub(crate) mode: Mode,
+    duration: Option<Duration>,
+    pub(crate) max_duration: Duration,
+    pub(crate) sampling: collect::Options,
+    pub(crate) formats: Vec<Format>,
+    pub(crate) state: Limits,
+    pub(crate) stacks: bool,
+    pub(crate) extras: Extras,
+    pub(crate) memory_log_interval: Option<Duration>,
+    pub(crate) alloc_interval: u64,
+    pub(crate) recent: Option<Duration>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) on_panic: bool,
+    pub(crate) control: control::Control,
+    pub(crate) http: http::Http,
+    pub(crate) push: push::Push,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let executable = std::env::current_exe().ok().or_else(|| std::env::args_os().next().map(Into::into));
+        let service =
+            executable.as_deref().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
+        Self {
+            enabled: true,
+            service: service
+                .map_or_else(|| "service".to_owned(), |name| name.trim_end_matches(" (deleted)").to_owned()),
+            labels: sys::hostname().map(|name| ("hostname".to_owned(), name)).into_iter().collect(),
+            store: Policy {
+                directory: default_directory(),
+                is_default: true,
+                file_mode: 0o600,
+                directory_mode: 0o700,
+                history_size: 10,
+                history_bytes: 512 << 20,
+            },
+            signals: BTreeMap::from([
+                (libc::SIGUSR1, vec![Action::Profile { mode: None, duration: None }]),
+                (libc::SIGUSR2, vec![Action::Snapshot, Action::Log]),
+            ]),
+            mode: Mode::Cpu,
+            duration: None,
+            max_duration: Duration::from_secs(300),
+            sampling: collect::Options {
+                frequency: 99,
+                continuous: false,
+                process_timer: true,
+                signal_waiting: false,
+            },
+            formats: vec![Format::Pprof, Format::Html],
+            state: Limits { timeout: Duration::from_secs(2), bytes: 256 << 20 },
+            stacks: true,
+            extras: Extras::default(),
+            memory_log_interval: None,
+            alloc_interval: 512 << 10,
+            recent: None,
+            rules: Vec::new(),
+            on_panic: false,
+            control: control::Control::default(),
+            http: http::Http::default(),
+            push: push::Push::default(),
+        }
+    }
+}
+
+pub(crate) fn default_directory() -> std::path::PathBuf {
+    std::env::temp_dir().join(format!("sigdump-{}", sys::uid()))
+}
+
+/// The error for a setting, named without its prefix.
+pub(crate) fn refuse(name: &str, value: &str, accepted: impl Into<String>) -> Error {
+    Error::Setting { name: format!("SIGDUMP_{name}"), value: value.to_owned(), accepted: accepted.into() }
+}
+
+impl Settings {
+    /// How long a bare `profile` samples.
+    pub(crate) fn duration(&self) -> Duration {
+        self.duration.unwrap_or(DEFAULT_DURATION.min(self.max_duration))
+    }
+
+    /// Checks the settings against each other, once they are all in.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        // A daemon changes its directory.
+        self.store.directory =
+            std::path::absolute(&self.store.directory).unwrap_or_else(|_| self.store.directory.clone());
+        let too_long =
+            format!("a profile lasts at most {} (SIGDUMP_MAX_DURATION)", text::duration(self.max_duration));
+        if self.duration() > self.max_duration {
+            return Err(refuse("DURATION", &text::duration(self.duration()), too_long));
+        }
+        let of_signals = self.signals.iter().map(|(signal, actions)| match *signal {
+            libc::SIGUSR1 => ("SIGDUMP_USR1".to_owned(), actions),
+            libc::SIGUSR2 => ("SIGDUMP_USR2".to_owned(), actions),
+            other => (sys::signal::name(other), actions),
+        });
+        for (name, actions) in
+            of_signals.chain(self.rules.iter().map(|rule| ("SIGDUMP_DUMP_WHEN".to_owned(), &rule.actions)))
+        {
+            for action in actions {
+                let accepted = match action {
+                    Action::Profile { duration: Some(duration), .. } if *duration > self.max_duration => {
+                        too_long.clone()
+                    }
+                    Action::Recent if self.recent.is_none() => {
+                        "nothing is kept of the past; set SIGDUMP_RECENT=60s too".to_owned()
+                    }
+                    _ => continue,
+                };
+                return Err(Error::Setting { name, value: action.to_string(), accepted });
+            }
+        }
+        self.http.check()?;
+        self.push.check()
+    }
+}

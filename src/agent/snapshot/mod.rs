@@ -1,0 +1,9 @@
+//! A snapshot: the service's state, its figures and its threads.
+
+mod document;
+mod providers;
+mod spool;
+mod take;
+
+pub(crate) use document::{Document, Header};
+pub(crate) use providers::{Limits, Provider, Providers, Sections, on_provider_thread};

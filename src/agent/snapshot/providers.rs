@@ -1,0 +1,265 @@
+//! Calling the host's state providers, any of which may block, fail or panic.
+//!
+//! Providers run side by side on threads of ours, which also serialize their values, since that
+//! can block too. A thread that misses the deadline is left behind. Its provider is not called
+//! again until that call returns, so each provider holds one thread at most.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::io::{BufWriter, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::spool::{Disk, Progress, Spool};
+use crate::model::text;
+use crate::render::any_json;
+use crate::sys::sync::{Gate, Lock, Watched};
+use crate::sys::thread;
+
+/// Threads are added in steps of this many, for as long as providers are still to be called.
+const THREADS_AT_A_TIME: usize = 8;
+const STEP: Duration = Duration::from_millis(10);
+/// A value that is being written gets another timeout for each of these that it has added.
+const PROGRESS_BYTES: u64 = 1 << 20;
+const MAX_EXTENSIONS: u32 = 15;
+/// How much of a section the log shows.
+const LOGGED_BYTES: usize = 4096;
+
+thread_local! {
+    static CALLS_PROVIDERS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the caller is running inside a provider.
+pub(crate) fn on_provider_thread() -> bool {
+    CALLS_PROVIDERS.get()
+}
+
+type Call = Box<dyn FnMut(&mut Spool) -> Result<(), String> + Send>;
+
+pub(crate) struct Provider {
+    name: String,
+    call: Lock<Call>,
+    gate: Gate,
+    called_at: Lock<Option<Instant>>,
+}
+
+impl Provider {
+    pub(crate) fn new<T: Serialize, E: Display>(
+        name: String,
+        mut provide: impl FnMut() -> Result<T, E> + Send + 'static,
+    ) -> Self {
+        let call = move |spool: &mut Spool| {
+            let value = provide().map_err(|error| error.to_string())?;
+            let mut out = BufWriter::with_capacity(64 << 10, spool);
+            any_json::write_json(&value, &mut out).map_err(|error| error.to_string())?;
+            out.flush().map_err(|error| error.to_string())
+        };
+        Self { name, call: Lock::new(Box::new(call)), gate: Gate::default(), called_at: Lock::default() }
+    }
+
+    fn run(&self, mut spool: Spool, timeout: Duration, deadline: Instant) -> Result<Spool, String> {
+        // Another snapshot may be calling it just now, and gets until its own deadline.
+        let earlier = *self.called_at.lock();
+        let Some(_pass) = self.gate.enter(earlier.map_or(deadline, |at| deadline.min(at + timeout))) else {
+            let ago = text::duration(earlier.map_or(timeout, |at| at.elapsed()));
+            return Err(format!("timed out: still blocked in a call that began {ago} ago"));
+        };
+        *self.called_at.lock() = Some(Instant::now());
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.call.lock()(&mut spool)));
+        *self.called_at.lock() = None;
+        match outcome {
+            Ok(Err(error)) if !spool.cut => Err(error),
+            Ok(_) => Ok(spool),
+            Err(panic) => Err(format!("panicked: {}", text::panic_message(&*panic))),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) timeout: Duration,
+    pub(crate) bytes: u64,
+}
+
+/// In the order in which they were added.
+#[derive(Default)]
+pub(crate) struct Providers(Lock<Vec<Arc<Provider>>>);
+
+impl Providers {
+    /// Takes the place of a provider of the same name.
+    pub(crate) fn add(&self, provider: Provider) {
+        let mut providers = self.0.lock();
+        match providers.iter_mut().find(|known| known.name == provider.name) {
+            Some(known) => {
+                let old = std::mem::replace(known, Arc::new(provider));
+                // The host's closure may do anything when it is dropped.
+                drop((providers, old));
+            }
+            None => providers.push(Arc::new(provider)),
+        }
+    }
+
+    pub(crate) fn remove(&self, name: &str) -> bool {
+        let removed: Vec<_> = self.0.lock().extract_if(.., |provider| provider.name == name).collect();
+        !removed.is_empty()
+    }
+
+    pub(crate) fn clear(&self) {
+        let removed = std::mem::take(&mut *self.0.lock());
+        drop(removed);
+    }
+
+    /// Begins to call them all. Without a disk, only the start of each section is kept.
+    pub(crate) fn ask(&self, disk: Option<Arc<Disk>>, limits: Limits) -> Asked {
+        let jobs: Vec<_> =
+            self.0.lock().iter().map(|provider| (Arc::clone(provider), Arc::default())).collect();
+        let answers =
+            Watched::new(Answers { sections: jobs.iter().map(|_| None).collect(), missing: jobs.len() });
+        let deadline = Instant::now() + limits.timeout;
+        let mut asked = Asked {
+            round: Arc::new(Round { jobs, next: AtomicUsize::new(0), answers, disk, limits, deadline }),
+            trouble: None,
+        };
+        asked.add_threads();
+        asked
+    }
+}
+
+/// One snapshot's calls.
+struct Round {
+    jobs: Vec<(Arc<Provider>, Arc<Progress>)>,
+    next: AtomicUsize,
+    answers: Watched<Answers>,
+    disk: Option<Arc<Disk>>,
+    limits: Limits,
+    deadline: Instant,
+}
+
+struct Answers {
+    sections: Vec<Option<Result<Spool, String>>>,
+    missing: usize,
+}
+
+impl Round {
+    fn work(&self) {
+        CALLS_PROVIDERS.set(true);
+        loop {
+            let index = self.next.fetch_add(1, Relaxed);
+            let Some((provider, progress)) = self.jobs.get(index) else { return };
+            let spool =
+                Spool::new(&provider.name, self.disk.clone(), self.limits.bytes, Arc::clone(progress));
+            let section = provider.run(spool, self.limits.timeout, self.deadline);
+            self.answers.update(|answers| {
+                if let Some(place) = answers.sections.get_mut(index) {
+                    *place = Some(section);
+                    answers.missing -= 1;
+                }
+            });
+        }
+    }
+
+    fn uncalled(&self) -> usize {
+        self.jobs.len().saturating_sub(self.next.load(Relaxed))
+    }
+
+    fn is_done_by(&self, deadline: Instant) -> bool {
+        self.answers.wait(Some(deadline), |answers| answers.missing == 0).missing == 0
+    }
+}
+
+pub(crate) struct Asked {
+    round: Arc<Round>,
+    /// Why no more threads could be started.
+    trouble: Option<String>,
+}
+
+impl Asked {
+    fn add_threads(&mut self) {
+        for _ in 0..self.round.uncalled().min(THREADS_AT_A_TIME) {
+            let round = Arc::clone(&self.round);
+            if let Err(error) = thread::spawn("state", move || round.work()) {
+                self.trouble = Some(format!("not called: cannot start a thread: {error}"));
+                return;
+            }
+        }
+    }
+
+    pub(crate) fn wait(mut self) -> Sections {
+        let round = Arc::clone(&self.round);
+        while round.uncalled() > 0
+            && !round.is_done_by(Instant::now() + STEP)
+            && Instant::now() < round.deadline
+        {
+            self.add_threads();
+        }
+        let written =
+            || round.jobs.iter().map(|(_, progress)| progress.bytes.load(Relaxed)).collect::<Vec<u64>>();
+        let (mut deadline, mut before) = (round.deadline, vec![0; round.jobs.len()]);
+        for _ in 0..=MAX_EXTENSIONS {
+            if round.is_done_by(deadline) {
+                break;
+            }
+            let (now, answers) = (written(), round.answers.lock());
+            if !(0..now.len())
+                .any(|job| answers.sections[job].is_none() && now[job] >= before[job] + PROGRESS_BYTES)
+            {
+                break;
+            }
+            (deadline, before) = (Instant::now() + round.limits.timeout, now);
+        }
+        let called = round.next.swap(round.jobs.len(), Relaxed);
+        let answers = std::mem::take(&mut round.answers.lock().sections);
+        let timed_out = format!("timed out after {}", text::duration(round.limits.timeout));
+        let mut sections = Vec::new();
+        for (index, ((provider, progress), answer)) in round.jobs.iter().zip(answers).enumerate() {
+            progress.given_up.store(true, Relaxed);
+            let why = self.trouble.as_ref().filter(|_| index >= called).unwrap_or(&timed_out);
+            let answer = answer.unwrap_or_else(|| Err(why.clone()));
+            sections.push((
+                provider.name.clone(),
+                answer.map_err(|error| text::shorten(&error, LOGGED_BYTES).into_owned()),
+            ));
+        }
+        Sections(sections)
+    }
+}
+
+/// Each provider's name, and its JSON or its error.
+pub(crate) struct Sections(Vec<(String, Result<Spool, String>)>);
+
+impl Sections {
+    pub(super) fn whole(&self) -> impl Iterator<Item = (&str, &Spool)> {
+        self.0.iter().filter_map(|(name, section)| Some((name.as_str(), section.as_ref().ok()?)))
+    }
+
+    pub(crate) fn errors(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(name, section)| Some((name.as_str(), section.as_ref().err()?.as_str())))
+    }
+
+    /// A line for each section, of bounded length.
+    pub(crate) fn log_lines(&self) -> Vec<String> {
+        let line = |(name, section): &(String, Result<Spool, String>)| match section {
+            Err(error) => format!("state {name} failed: {error}"),
+            Ok(spool) if spool.head.len() <= LOGGED_BYTES => {
+                format!("state {name}: {}", String::from_utf8_lossy(&spool.head))
+            }
+            Ok(spool) => {
+                let size = if spool.cut {
+                    format!("over {}", text::bytes(spool.head.len() as u64))
+                } else {
+                    text::bytes(spool.length())
+                };
+                format!(
+                    "state {name}: {}… (cut short; {size} in all)",
+                    String::from_utf8_lossy(&spool.head[..LOGGED_BYTES])
+                )
+            }
+        };
+        self.0.iter().map(line).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Taking a snapshot, or only its threads or memory figures.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::agent::logger;
+use crate::agent::snapshot::{self, Document, Header, Sections};
+use crate::agent::{Core, logged};
+use crate::collect;
+use crate::collect::figures::Memory;
+use crate::model::error::{Context, Error, Result};
+use crate::model::{Dump, text};
+use crate::render::threads::Threads;
+use crate::sys::thread;
+
+/// How long a snapshot waits for the names of its stacks' frames.
+const SYMBOL_PATIENCE: Duration = Duration::from_secs(10);
+
+impl Core {
+    /// Takes a snapshot on a thread of ours, and waits for it until `deadline`, if any.
+    pub(crate) fn snapshot(self: &Arc<Self>, trigger: &str, deadline: Option<Instant>) -> Result<Dump> {
+        let active = self.admit()?;
+        if snapshot::on_provider_thread() {
+            return Err(Error::Failed(
+                "a state provider cannot take a snapshot, which would call it again".to_owned(),
+            ));
+        }
+        let (owned, stacks) = (trigger.to_owned(), self.settings.stacks);
+        let taken =
+            match thread::spawn("snap", move || active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump))
+            {
+                Ok(worker) => worker.join(deadline),
+                Err(_) if deadline.is_none() => {
+                    Some(self.snapshot_here(trigger, stacks).map(|(dump, _)| dump))
+                }
+                Err(error) => return logged(trigger, "snapshot", Err(error).context("start a thread")),
+            };
+        taken.unwrap_or_else(|| {
+            logged(trigger, "snapshot", Err(Error::Failed("it did not finish in time".to_owned())))
+        })
+    }
+
+    pub(crate) fn snapshot_here(&self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
+        logger::info(format_args!("{trigger}: taking a snapshot"));
+        logged(trigger, "snapshot", self.write_snapshot(trigger, stacks))
+    }
+
+    fn write_snapshot(&self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
+        let settings = &self.settings;
+        let header = Header::read(&settings.service, trigger, &settings.labels, settings.extras);
+        let (name, draft) = self.store.begin(None)?;
+        let document = Document::begin(&header, &self.store, draft).context(self.store.writing())?;
+        // State and stacks are both taken first; what is slow, the symbols, comes after.
+        let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
+        let raw = collect::threads::capture(stacks, settings.sampling);
+        let sections = asked.wait();
+        let threads = raw.map(|raw| Threads::name(raw, SYMBOL_PATIENCE)).map_err(|error| error.to_string());
+        let draft = document
+            .finish(&sections, threads.as_ref().map_err(String::as_str))
+            .context(self.store.writing())?;
+        let size = text::bytes(draft.length());
+        let path = draft.publish().context(self.store.writing())?.path;
+        self.roll(&name);
+
+        let errors: Vec<String> =
+            sections.errors().map(|(name, error)| format!("state {name} is missing: {error}")).collect();
+        errors.iter().for_each(logger::warn);
+        logger::info(format_args!("wrote {}: {size}", path.display()));
+        let dump = Dump {
+            trigger: Some(trigger.to_owned()),
+            finished: Some(SystemTime::now()),
+            message: Some(errors.join("; ")).filter(|message| !message.is_empty()),
+            ..Dump::named(&name, vec![path])
+        };
+        Ok((dump, sections))
+    }
+
+    /// Every thread with its stack, whatever the setting for snapshots says.
+    pub(crate) fn threads(&self) -> Result<Threads> {
+        collect::threads::capture(true, self.settings.sampling).map(|raw| Threads::name(raw, SYMBOL_PATIENCE))
+    }
+
+    pub(crate) fn memory(&self) -> Memory {
+        Memory::read(self.settings.extras)
+    }
+}

@@ -1,0 +1,63 @@
+//! A snapshot when a thread panics.
+//!
+//! The hook runs before unwinding or aborting, so the panicking thread's stack is still whole.
+
+use std::panic::{self, PanicHookInfo};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use super::Stop;
+use super::limiter::Limiter;
+use crate::agent::{Core, logger};
+use crate::model::text;
+use crate::sys::fork::PerProcess;
+use crate::sys::sync::Lock;
+use crate::sys::thread;
+
+/// The panicking thread waits this long beyond the providers' timeout: it may hold their locks.
+const PATIENCE: Duration = Duration::from_secs(3);
+const COOLDOWN: Duration = Duration::from_secs(60);
+const PER_HOUR: usize = 3;
+
+type Watching = Option<(Arc<Core>, Limiter)>;
+
+static WATCHING: PerProcess<Lock<Watching>> = PerProcess::new();
+
+pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
+    static HOOK: Once = Once::new();
+    // The hook cannot be changed during a panic.
+    if !core.settings.on_panic || std::thread::panicking() {
+        return None;
+    }
+    // It is never taken out again, as the host may have put its own on top.
+    HOOK.call_once(|| {
+        let hosts = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            // Ours goes first, because the host's may end the process.
+            on_panic(info);
+            hosts(info);
+        }));
+    });
+    *WATCHING.get().lock() = Some((Arc::clone(core), Limiter::new(COOLDOWN, PER_HOUR)));
+    Some(Box::new(|_| *WATCHING.get().lock() = None))
+}
+
+fn on_panic(info: &PanicHookInfo<'_>) {
+    // A provider that panics is in a snapshot already.
+    if thread::current_is_ours() {
+        return;
+    }
+    let now = Instant::now();
+    let core = WATCHING
+        .get()
+        .lock()
+        .as_mut()
+        .and_then(|(core, limiter)| limiter.allows(now).then(|| Arc::clone(core)));
+    let Some(core) = core else { return };
+    let by = thread::current_id().map(|tid| format!(" in thread {tid}")).unwrap_or_default();
+    let at = info.location().map(|location| format!(" at {location}")).unwrap_or_default();
+    let trigger = format!("panic{by}{at}: {}", text::shorten(text::panic_message(info.payload()), 500));
+    // A failure is logged, and the panic goes on either way.
+    drop(core.snapshot(&trigger, Some(now + core.settings.state.timeout + PATIENCE)));
+    logger::flush(Instant::now() + Duration::from_millis(200));
+}

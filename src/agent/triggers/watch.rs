@@ -1,0 +1,67 @@
+//! The thread for what happens by the clock. It exists only if a setting asks for it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Stop, rules};
+use crate::agent::{Core, logger};
+use crate::model::error::{Context, Result};
+use crate::model::text;
+use crate::sys::thread;
+
+struct Chore {
+    every: Duration,
+    due: Instant,
+    work: Work,
+}
+
+type Work = Box<dyn FnMut(&Arc<Core>) + Send>;
+
+pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
+    let (settings, mut chores, began) = (&core.settings, Vec::new(), Instant::now());
+    // They count from one moment, so that those that fall due together share a wake-up.
+    let mut add = |every: Duration, work| chores.push(Chore { every, due: began + every, work });
+    let mut rules: Vec<_> =
+        settings.rules.iter().map(|rule| rules::Watched::new(rule, settings)).collect::<Result<_>>()?;
+    if !rules.is_empty() {
+        rules.iter().for_each(|rule| logger::info(rule.describe()));
+        add(
+            rules::INTERVAL,
+            Box::new(move |core| {
+                rules.iter_mut().enumerate().for_each(|(number, rule)| rule.check(number, core))
+            }),
+        );
+    }
+    if let Some(every) = settings.memory_log_interval {
+        add(every, Box::new(|core| logger::info(core.memory())));
+    }
+    if let Some(window) = settings.recent {
+        match core.keep_recent(window) {
+            Ok(every) => {
+                logger::info(format_args!(
+                    "keeping the last {} of CPU profile in memory",
+                    text::duration(window)
+                ));
+                add(every, Box::new(|core| core.turn_recent()));
+            }
+            Err(error) => logger::warn(format_args!("the recent past is not kept: {error}")),
+        }
+    }
+    if chores.is_empty() {
+        return Ok(None);
+    }
+    let core = Arc::clone(core);
+    let worker = thread::spawn("watch", move || {
+        while chores.iter().map(|chore| chore.due).min().is_some_and(|due| !core.stopping.wait(due)) {
+            let now = Instant::now();
+            for chore in chores.iter_mut().filter(|chore| chore.due <= now) {
+                (chore.work)(&core);
+                // After a pause, what was missed is not made up for.
+                chore.due =
+                    Some(chore.due + chore.every).filter(|due| *due > now).unwrap_or(now + chore.every);
+            }
+        }
+    });
+    let worker = worker.context("start a thread")?;
+    Ok(Some(Box::new(move |deadline| _ = worker.join(Some(deadline)))))
+}

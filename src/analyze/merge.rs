@@ -1,0 +1,102 @@
+//! Adding profiles up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, Sample, ValueType};
+
+/// 256 MiB of stacks. Past this, new stacks are counted under `[overflow]`.
+const MAX_FRAMES: usize = 64 << 20;
+/// What a stack takes beside its frames, in frames.
+const ENTRY_FRAMES: usize = 32;
+const MAX_NOTES: usize = 20;
+
+/// The sum of profiles that show the same type. It has the types that all of them have.
+#[derive(Default)]
+pub(crate) struct Merger {
+    /// All but the samples and tables.
+    head: Option<Profile>,
+    tables: ProfileBuilder,
+    stacks: HashMap<Key, Vec<i64>>,
+    frames: usize,
+}
+
+type Key = (Vec<u32>, Option<Arc<str>>);
+
+impl Merger {
+    /// Adds `profile`, with the frame `root` under each of its stacks if that is given. The error
+    /// is the other type that the sum shows.
+    pub(crate) fn add(&mut self, profile: &Profile, root: Option<&str>) -> Result<(), ValueType> {
+        let columns = self.add_head(profile)?;
+        let locations = self.tables.adopt(profile);
+        let root = root.map(|name| self.tables.named(name));
+        for sample in &profile.samples {
+            let stack = sample.stack.iter().map(|location| locations[*location as usize]).chain(root);
+            let mut key: Key = (stack.collect(), sample.thread.clone());
+            if !self.stacks.contains_key(&key) {
+                self.frames += key.0.len() + ENTRY_FRAMES;
+                if self.frames > MAX_FRAMES {
+                    key = ([self.tables.named("[overflow]")].into_iter().chain(root).collect(), None);
+                }
+            }
+            let sums = self.stacks.entry(key).or_insert_with(|| vec![0; columns.len()]);
+            for (sum, column) in sums.iter_mut().zip(&columns) {
+                *sum = sum.saturating_add(sample.values[*column]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns where `profile` has each of the sum's types, or else the other type that the sum shows.
+    fn add_head(&mut self, profile: &Profile) -> Result<Vec<usize>, ValueType> {
+        let head = self.head.get_or_insert_with(|| Profile {
+            types: profile.types.clone(),
+            shown: profile.shown,
+            period: profile.period.clone(),
+            ..Profile::default()
+        });
+        if head.shown_type() != profile.shown_type() {
+            return Err(head.shown_type().clone());
+        }
+        let column = |(at, kind): (usize, &ValueType)| match at == head.shown {
+            true => Some(profile.shown),
+            false => profile.types.iter().position(|other| other == kind),
+        };
+        let columns: Vec<Option<usize>> = head.types.iter().enumerate().map(column).collect();
+        for (lacking, _) in columns.iter().enumerate().rev().filter(|(_, column)| column.is_none()) {
+            head.types.remove(lacking);
+            head.shown -= usize::from(lacking < head.shown);
+            self.stacks.values_mut().for_each(|sums| _ = sums.remove(lacking));
+        }
+        head.started = head.started.into_iter().chain(profile.started).min();
+        head.duration = head.duration.saturating_add(profile.duration);
+        for note in &profile.notes {
+            if head.notes.len() < MAX_NOTES && !head.notes.contains(note) {
+                head.notes.push(note.clone());
+            }
+        }
+        Ok(columns.into_iter().flatten().collect())
+    }
+
+    /// The sum, unless nothing was added.
+    pub(crate) fn finish(self) -> Option<Profile> {
+        let mut head = self.head?;
+        if self.frames > MAX_FRAMES {
+            head.notes
+                .push("there were too many distinct stacks; the later ones are under [overflow]".to_owned());
+        }
+        let mut stacks = Vec::from_iter(self.stacks);
+        stacks.sort_unstable();
+        head.samples =
+            stacks.into_iter().map(|((stack, thread), values)| Sample { stack, values, thread }).collect();
+        Some(self.tables.finish(head))
+    }
+}
+
+impl ProfileBuilder {
+    /// The location of a function of which only the name is known.
+    pub(crate) fn named(&mut self, name: &str) -> u32 {
+        let function = self.function(Function { name: name.to_owned(), file: String::new() });
+        self.location(Location { mapping: None, address: 0, lines: vec![Line { function, line: 0 }] })
+    }
+}

@@ -1,0 +1,14 @@
+//! From captures to profiles, and what can be worked out from those. All of it is pure.
+
+#[cfg(feature = "cli")]
+mod compare;
+pub(crate) mod locks;
+#[cfg(feature = "cli")]
+mod merge;
+mod naming;
+#[cfg(feature = "http")]
+pub(crate) mod sum;
+mod top;
+
+#[cfg(feature = "cli")]
+pub(crate) use merge::Merger;

@@ -1,0 +1,50 @@
+//! Functions by the share of a profile that they take.
+
+use std::cmp::Reverse;
+
+use crate::model::profile::Profile;
+use crate::model::text;
+
+/// One function's share of the shown values.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Row<'a> {
+    pub(crate) name: &'a str,
+    /// In the function itself.
+    pub(crate) own: i64,
+    /// In it and all that it calls. Recursion counts once.
+    pub(crate) total: i64,
+}
+
+impl Profile {
+    /// Every function with a share, the largest own share first.
+    pub(crate) fn top(&self) -> Vec<Row<'_>> {
+        let (names, name_of) = self.names();
+        let mut rows: Vec<Row<'_>> = names.into_iter().map(|name| Row { name, own: 0, total: 0 }).collect();
+        let mut counted_for = vec![usize::MAX; rows.len()];
+        for (number, sample) in self.samples.iter().enumerate() {
+            let value = sample.values[self.shown];
+            for (depth, name) in self.functions_of(sample).map(|function| name_of[function]).enumerate() {
+                let row = &mut rows[name];
+                if depth == 0 {
+                    row.own = row.own.saturating_add(value);
+                }
+                if std::mem::replace(&mut counted_for[name], number) != number {
+                    row.total = row.total.saturating_add(value);
+                }
+            }
+        }
+        rows.retain(|row| row.own != 0 || row.total != 0);
+        rows.sort_by_key(|row| Reverse((row.own, row.total)));
+        rows
+    }
+
+    /// The five hottest functions, a line each. The names are not escaped.
+    pub(crate) fn hottest(&self) -> Vec<String> {
+        let total = self.total() as f64;
+        let line = |row: &Row<'_>| {
+            let (share, amount) = (100.0 * row.own as f64 / total, self.shown_type().show(row.own));
+            format!("{share:5.1}% {amount:>10}  {}", text::shorten(row.name, 200))
+        };
+        self.top().iter().take_while(|row| row.own > 0).take(5).map(line).collect()
+    }
+}

@@ -1,0 +1,153 @@
+//! CPU samples by the `pprof` crate.
+//!
+//! That crate has one profiler for the process and no way to drain it. So whenever a recording
+//! starts or takes its samples, the profiler is stopped, read out to all recordings, and started
+//! again. Its totals are wrong at high rates, so they are scaled to the process's CPU clock.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use pprof::{ProfilerGuard, ProfilerGuardBuilder};
+
+use super::{Options, Source};
+use crate::model::capture::{Key, Samples, ThreadName, Weight};
+use crate::model::error::{Error, Result};
+use crate::model::{Frame, Mode, Symbol};
+use crate::sys::fork::PerProcess;
+use crate::sys::sync::Lock;
+use crate::sys::{process, signal};
+
+static PROFILER: PerProcess<Lock<Profiler>> = PerProcess::new();
+
+#[derive(Default)]
+struct Profiler {
+    /// With the CPU clock at its start.
+    running: Option<(ProfilerGuard<'static>, Duration)>,
+    recordings: HashMap<u64, (u32, Samples)>,
+    last_id: u64,
+}
+
+pub(super) struct Subscription {
+    id: u64,
+    mode: Mode,
+    since: Instant,
+    cpu_since: Duration,
+}
+
+fn cpu_time() -> Duration {
+    process::cpu_time().unwrap_or_default()
+}
+
+impl Profiler {
+    fn start(&mut self) -> Result<()> {
+        let Some(frequency) = self.recordings.values().map(|(frequency, _)| *frequency).max() else {
+            return Ok(());
+        };
+        let taken = |why: &dyn std::fmt::Display| {
+            Error::Failed(format!(
+                "the itimer mode cannot start ({why}); use the cpu mode, which leaves SIGPROF alone"
+            ))
+        };
+        if signal::action(libc::SIGPROF)
+            .is_ok_and(|action| ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction))
+        {
+            return Err(taken(&"another profiler in this process handles SIGPROF"));
+        }
+        let builder = ProfilerGuardBuilder::default().frequency(frequency as i32);
+        // Its unwinder crashes on a thread that is itself unwinding. The longer list that the crate
+        // advises would drop most samples.
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        let builder = builder.blocklist(&["libgcc", "libunwind"]);
+        self.running = Some((builder.build().map_err(|error| taken(&error))?, cpu_time()));
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        let Some((guard, cpu_at_start)) = self.running.take() else { return };
+        let used = cpu_time().saturating_sub(cpu_at_start);
+        let stacks = guard.report().build().map(|report| report.data).unwrap_or_else(|error| {
+            self.note(&format!("the pprof crate lost its samples: {error}"));
+            HashMap::new()
+        });
+        drop(guard);
+        let each = used.as_nanos() as f64 / stacks.values().sum::<isize>().max(1) as f64;
+        for (stack, seen) in stacks {
+            let symbol = |symbol: &pprof::Symbol| Symbol {
+                function: symbol.name(),
+                file: symbol.filename.as_ref().map(|file| file.to_string_lossy().into_owned()),
+                line: symbol.lineno,
+            };
+            let symbols: Vec<Symbol> = stack.frames.iter().flatten().map(symbol).collect();
+            let in_handler =
+                symbols.iter().rposition(|symbol| symbol.function.contains("pprof::backtrace::"));
+            let cut = (stack.frames.len() >= pprof::MAX_DEPTH - 4).then_some(Frame::TRUNCATED);
+            let frames =
+                symbols.into_iter().skip(in_handler.map_or(0, |at| at + 1)).map(Frame::named).chain(cut);
+            let frames: Vec<Frame> = frames.collect();
+            let frames = if frames.is_empty() { [Frame::UNKNOWN].into() } else { frames.into() };
+            let key = Key { thread: ThreadName::new(stack.thread_name.as_bytes()), frames };
+            let weight =
+                Weight { seen: seen as u64, count: seen as f64, amount: (seen as f64 * each) as u64 };
+            self.recordings.values_mut().for_each(|(_, samples)| samples.add(&key, weight));
+        }
+    }
+
+    fn restart(&mut self) {
+        if let Err(error) = self.start() {
+            self.note(&error.to_string());
+        }
+    }
+
+    fn note(&mut self, note: &str) {
+        self.recordings.values_mut().for_each(|(_, samples)| _ = samples.notes.insert(note.to_owned()));
+    }
+}
+
+impl Subscription {
+    pub(super) fn start(mode: Mode, options: Options) -> Result<Self> {
+        let mut profiler = PROFILER.get().lock();
+        profiler.stop();
+        profiler.last_id += 1;
+        let id = profiler.last_id;
+        let samples = Samples::new(mode, 1_000_000_000 / u64::from(options.frequency));
+        profiler.recordings.insert(id, (options.frequency, samples));
+        profiler.start().inspect_err(|_| drop(profiler.recordings.remove(&id)))?;
+        Ok(Self { id, mode, since: Instant::now(), cpu_since: cpu_time() })
+    }
+}
+
+impl Source for Subscription {
+    fn take(&mut self) -> Samples {
+        let mut profiler = PROFILER.get().lock();
+        let (now, cpu) = (Instant::now(), cpu_time());
+        profiler.stop();
+        profiler.restart();
+        let duration = now - std::mem::replace(&mut self.since, now);
+        let recording = profiler.recordings.get_mut(&self.id);
+        let mut samples =
+            recording.map_or_else(|| Samples::new(self.mode, 1), |(_, samples)| samples.turn(duration));
+        samples.settle(cpu.saturating_sub(std::mem::replace(&mut self.cpu_since, cpu)));
+        // Our own handler blocks SIGPROF, so one that falls due with it goes to another thread.
+        #[cfg(native)]
+        if super::native::has_cpu_timers() {
+            samples.notes.insert(
+                "a cpu or wall recording ran beside this one, so some samples are charged to idle threads; \
+                 use the cpu mode"
+                    .to_owned(),
+            );
+        }
+        samples
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut profiler = PROFILER.get().lock();
+        profiler.recordings.remove(&self.id);
+        if profiler.recordings.is_empty() {
+            profiler.running = None;
+            // That is where the crate keeps all the debug information that it has parsed.
+            backtrace::clear_symbol_cache();
+        }
+    }
+}

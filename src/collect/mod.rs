@@ -1,0 +1,94 @@
+//! The sources of raw stacks. Each serves any number of recordings at once.
+
+pub(crate) mod figures;
+#[cfg(native)]
+pub(crate) mod heap;
+#[cfg(feature = "itimer")]
+mod itimer;
+#[cfg(native)]
+mod native;
+pub(crate) mod threads;
+
+use crate::model::Mode;
+use crate::model::capture::Samples;
+use crate::model::error::{Error, Result};
+use crate::probe::alloc;
+
+/// How a recording samples.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options {
+    /// Samples a second. A sampler runs at the highest rate that any of its recordings asks for.
+    pub(crate) frequency: u32,
+    /// The recording runs for good, so new threads are looked for less often.
+    pub(crate) continuous: bool,
+    /// A process-wide timer may be added for threads too short-lived to get their own.
+    pub(crate) process_timer: bool,
+    /// Waiting threads that cannot be read may be woken by a signal.
+    pub(crate) signal_waiting: bool,
+}
+
+/// One source's side of a recording.
+trait Source: Send {
+    fn take(&mut self) -> Samples;
+}
+
+/// Samples from its start until it is dropped.
+pub(crate) struct Recording(Box<dyn Source>);
+
+impl Recording {
+    pub(crate) fn start(mode: Mode, options: Options) -> Result<Self> {
+        check(mode)?;
+        Ok(Self(match mode {
+            #[cfg(native)]
+            Mode::Cpu | Mode::Wall | Mode::Lock => Box::new(native::Subscription::start(mode, options)?),
+            #[cfg(native)]
+            Mode::Alloc | Mode::Heap => Box::new(heap::Window::start(mode)?),
+            #[cfg(feature = "itimer")]
+            _ => Box::new(itimer::Subscription::start(mode, options)?),
+            #[cfg(not(feature = "itimer"))]
+            _ => return Err(no_itimer()),
+        }))
+    }
+
+    /// What was sampled since the start or the last call, with no gap between two calls.
+    /// For `heap`, what is live now.
+    pub(crate) fn take(&mut self) -> Samples {
+        self.0.take()
+    }
+}
+
+/// Whether this build, platform and program can record in `mode`.
+pub(crate) fn check(mode: Mode) -> Result<()> {
+    match mode {
+        Mode::Cpu if cfg!(native) => Ok(()),
+        Mode::Cpu | Mode::Itimer if cfg!(feature = "itimer") => Ok(()),
+        Mode::Cpu | Mode::Itimer => Err(no_itimer()),
+        _ if !cfg!(native) => Err(unsupported(&format!("the {mode} mode"))),
+        Mode::Wall | Mode::Lock => Ok(()),
+        Mode::Alloc | Mode::Heap if alloc::stats().is_some() => Ok(()),
+        Mode::Alloc | Mode::Heap => Err(Error::Unsupported(format!(
+            "the {mode} mode needs sigdump's allocator; add this line to the program: \
+             #[global_allocator] static ALLOC: sigdump::Allocator = sigdump::Allocator::system();"
+        ))),
+    }
+}
+
+fn no_itimer() -> Error {
+    Error::Unsupported("this mode needs sigdump's feature `itimer`, which is off in this build".to_owned())
+}
+
+fn unsupported(what: &str) -> Error {
+    Error::Unsupported(format!("{what} is unsupported on this platform; it needs Linux on x86-64 or aarch64"))
+}
+
+/// Without our unwinder, allocations are only counted.
+#[cfg(not(native))]
+pub(crate) mod heap {
+    pub(crate) fn start(_: u64) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    pub(crate) fn stop() {}
+
+    pub(crate) fn refresh_if_asked() {}
+}

@@ -1,0 +1,324 @@
+//! One set of timers and one thread, shared by all `cpu`, `wall` and `lock` recordings.
+//!
+//! Whoever holds the engine's lock does the work: a recording when it starts, takes its samples
+//! or ends, and in between the engine's thread. Nothing exists while nobody records.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::cpu::{self, CpuTimers};
+use super::wall::{Doing, Span, WallSampler};
+use crate::collect::{Options, Source};
+use crate::model::capture::{Key, Samples, Weight};
+use crate::model::error::{Context, Result};
+use crate::model::{Frame, Mode};
+use crate::probe::lanes::Lanes;
+use crate::probe::sample_signal;
+use crate::sys::fork::PerProcess;
+use crate::sys::native::timer::Timer;
+use crate::sys::sync::Watched;
+use crate::sys::thread::{self, Tid};
+use crate::sys::{process, read_clock};
+
+/// How often the lanes are emptied and new threads are looked for: while short-lived threads are
+/// suspected, at first, and once the threads have long stayed the same.
+const LOOK_SOON: Duration = Duration::from_millis(30);
+const LOOK: Duration = Duration::from_millis(100);
+const LOOK_SELDOM: Duration = Duration::from_millis(500);
+
+/// The pause after a piece of work is at least this many times its cost. That holds looking for
+/// threads to 0.25% of a core, and wall ticks to 1%, however many threads there are.
+const LOOK_REST: u32 = 400;
+const TICK_REST: u32 = 100;
+const LONGEST_REST: Duration = Duration::from_secs(2);
+
+pub(super) static ENGINE: PerProcess<Watched<Engine>> = PerProcess::new();
+
+#[derive(Default)]
+pub(super) struct Engine {
+    recordings: HashMap<u64, Recording>,
+    /// Counts up whenever the recordings change.
+    version: u64,
+    has_thread: bool,
+    // Timers are dropped before the lanes that they fill.
+    cpu: Option<CpuTimers>,
+    wall: Option<WallSampler>,
+    lanes: Option<Lanes>,
+    /// The stacks that probes have brought. `Some` while someone waits for them.
+    pub(super) probed: Option<HashMap<Tid, Key>>,
+}
+
+struct Recording {
+    options: Options,
+    samples: Samples,
+    since: Instant,
+    cpu_since: Duration,
+    ticks: u32,
+}
+
+impl Recording {
+    fn period(&self) -> Duration {
+        Duration::from_secs(1) / self.options.frequency
+    }
+}
+
+pub(crate) struct Subscription(u64, Mode);
+
+impl Subscription {
+    pub(crate) fn start(mode: Mode, options: Options) -> Result<Self> {
+        ENGINE.get().update(|engine| {
+            engine.catch_up();
+            engine.cpu.iter_mut().for_each(|cpu| cpu.last_found = Instant::now());
+            engine.version += 1;
+            let id = engine.version;
+            let samples = Samples::new(mode, 1_000_000_000 / u64::from(options.frequency));
+            let cpu_since = process::cpu_time().unwrap_or_default();
+            engine
+                .recordings
+                .insert(id, Recording { options, samples, since: Instant::now(), cpu_since, ticks: 0 });
+            engine.equip().map(|()| Self(id, mode)).inspect_err(|_| engine.remove(id))
+        })
+    }
+}
+
+impl Source for Subscription {
+    fn take(&mut self) -> Samples {
+        let mut engine = ENGINE.get().lock();
+        let (now, cpu) = (Instant::now(), process::cpu_time().unwrap_or_default());
+        engine.catch_up();
+        let cpu_trouble =
+            engine.cpu.as_ref().and_then(|cpu| cpu.trouble.clone()).filter(|_| self.1 != Mode::Lock);
+        let wall_trouble =
+            engine.wall.as_ref().and_then(|wall| wall.trouble.clone()).filter(|_| self.1 != Mode::Cpu);
+        let Some(recording) = engine.recordings.get_mut(&self.0) else { return Samples::new(self.1, 1) };
+        let mut samples = recording.samples.turn(now - std::mem::replace(&mut recording.since, now));
+        samples.notes.extend(cpu_trouble.into_iter().chain(wall_trouble));
+        let ticks = std::mem::take(&mut recording.ticks).max(1);
+        if self.1 == Mode::Cpu {
+            samples.settle(cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu)));
+        } else if samples.duration / ticks > recording.period().mul_f64(1.25) {
+            samples.period = (samples.duration / ticks).as_nanos() as u64;
+            let (rate, asked) = (1e9 / samples.period as f64, recording.options.frequency);
+            samples.notes.insert(format!(
+                "the rate was lowered from {asked} to {rate:.1} Hz to keep the cost near 1% of a core"
+            ));
+        }
+        samples
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        ENGINE.get().update(|engine| engine.remove(self.0));
+    }
+}
+
+impl Engine {
+    /// The shortest period among the recordings in one of `modes`.
+    fn period(&self, modes: &[Mode]) -> Option<Duration> {
+        self.recordings
+            .values()
+            .filter(|recording| modes.contains(&recording.samples.mode))
+            .map(Recording::period)
+            .min()
+    }
+
+    fn remove(&mut self, id: u64) {
+        self.recordings.remove(&id);
+        self.version += 1;
+        // Less is needed than before, so there is nothing to start that could fail.
+        drop(self.equip());
+    }
+
+    /// Starts what the recordings and probes need, and stops what they do not.
+    pub(super) fn equip(&mut self) -> Result<()> {
+        let cpu_period = self.period(&[Mode::Cpu, Mode::Wall]);
+        let wants_wall = self.period(&[Mode::Wall, Mode::Lock]).is_some();
+        let wakes = wants_wall && self.recordings.values().any(|recording| recording.options.signal_waiting);
+        let wants_lanes = cpu_period.is_some() || wakes || self.probed.is_some();
+        if self.cpu.as_ref().is_some_and(|cpu| Some(cpu.period) != cpu_period) {
+            self.drain();
+        }
+        self.cpu.take_if(|_| cpu_period.is_none());
+        self.wall.take_if(|_| !wants_wall);
+        self.lanes.take_if(|_| !wants_lanes);
+        if !self.has_thread && !self.recordings.is_empty() {
+            thread::spawn("sample", serve).context("start the sampling thread")?;
+            self.has_thread = true;
+        }
+        if wants_lanes && self.lanes.is_none() {
+            self.lanes = Some(Lanes::open().context("set up the sampling signal")?);
+        }
+        match (&mut self.cpu, cpu_period) {
+            (Some(cpu), Some(period)) if cpu.period != period => cpu.set_period(period),
+            (None, Some(period)) => {
+                self.cpu =
+                    Some(CpuTimers::start(period, self.process_timer_allowed()).context("start CPU timers")?);
+            }
+            _ => {}
+        }
+        if wants_wall && self.wall.is_none() {
+            self.wall = Some(WallSampler::start().context("list the threads in /proc/self/task")?);
+        }
+        Ok(())
+    }
+
+    fn process_timer_allowed(&self) -> bool {
+        self.recordings.values().all(|recording| recording.options.process_timer)
+    }
+
+    /// Hands everything sampled so far to the recordings.
+    fn catch_up(&mut self) {
+        self.tick();
+        self.drain();
+        self.wall.iter_mut().for_each(WallSampler::flush);
+        self.share_spans();
+    }
+
+    pub(super) fn drain(&mut self) {
+        let Some(lanes) = &mut self.lanes else { return };
+        let (hits, lost) = lanes.drain();
+        let mut cpu_recordings: Vec<&mut Samples> = self
+            .recordings
+            .values_mut()
+            .map(|recording| &mut recording.samples)
+            .filter(|samples| samples.mode == Mode::Cpu)
+            .collect();
+        cpu_recordings.iter_mut().for_each(|samples| samples.lost += lost);
+        for hit in hits {
+            if hit.source == sample_signal::Source::Probe {
+                self.wall.iter_mut().for_each(|wall| wall.saw_woken(hit.tid, &hit.key));
+                self.probed.iter_mut().for_each(|probed| drop(probed.insert(hit.tid, hit.key.clone())));
+            } else if let Some(cpu) = &mut self.cpu
+                && cpu.accepts(&hit)
+            {
+                let amount = (cpu.period * hit.periods).as_nanos() as u64;
+                for samples in &mut cpu_recordings {
+                    samples.add(
+                        &hit.key,
+                        Weight { seen: 1, count: amount as f64 / samples.period as f64, amount },
+                    );
+                }
+                self.wall.iter_mut().for_each(|wall| wall.saw_running(hit.tid, &hit.key));
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        let Some(wall) = &mut self.wall else { return };
+        let unreadable = wall.tick();
+        if !unreadable.is_empty()
+            && self.recordings.values().any(|recording| recording.options.signal_waiting)
+        {
+            wall.trouble =
+                Some("waiting threads were woken by a signal to be read (SIGDUMP_SIGNAL_WAITING)".to_owned());
+            let wake = |tid: Tid| {
+                Timer::waking(tid).and_then(|timer| timer.arm(Duration::ZERO, Duration::ZERO).map(|()| timer))
+            };
+            for batch in unreadable.chunks(64) {
+                // A thread that is not reached in this time stays `[unreadable]` for this wait.
+                let _timers: Vec<Timer> = batch.iter().filter_map(|tid| wake(*tid).ok()).collect();
+                std::thread::sleep(Duration::from_millis(3));
+                self.drain();
+            }
+        }
+        self.recordings
+            .values_mut()
+            .for_each(|recording| recording.ticks = recording.ticks.saturating_add(1));
+        self.drain();
+        self.share_spans();
+    }
+
+    fn share_spans(&mut self) {
+        for Span { key, weight, doing } in self.wall.iter_mut().flat_map(|wall| wall.spans.drain(..)) {
+            for Recording { samples, .. } in self.recordings.values_mut() {
+                if samples.mode == Mode::Wall {
+                    let root = if doing == Doing::Running { Frame::RUNNING } else { Frame::WAITING };
+                    samples.add(
+                        &Key {
+                            thread: key.thread,
+                            frames: key.frames.iter().copied().chain([root]).collect(),
+                        },
+                        weight,
+                    );
+                } else if samples.mode == Mode::Lock && doing == Doing::MaybeLocking {
+                    samples.add(&key, weight);
+                }
+            }
+        }
+    }
+
+    /// Follows the threads, and returns how long until it should do so again.
+    fn look(&mut self) -> Duration {
+        let allowed = self.process_timer_allowed();
+        let soon = self.cpu.as_mut().is_some_and(|cpu| cpu.look(allowed));
+        if let (Some(lanes), Some(cpu)) = (&self.lanes, &mut self.cpu)
+            && let Err(error) = lanes.claim_signal()
+        {
+            cpu.trouble = Some(format!("the sampling signal's handler cannot be installed: {error}"));
+        }
+        if soon { LOOK_SOON } else { self.drain_interval() }
+    }
+
+    fn drain_interval(&self) -> Duration {
+        let all = |wanted: fn(&Options) -> bool| {
+            self.recordings.values().all(|recording| wanted(&recording.options))
+        };
+        match &self.cpu {
+            _ if !all(|options| options.frequency <= 100) => LOOK,
+            // So a thread that is found late has lost a tenth of the time before it, at most.
+            Some(cpu) if !all(|options| options.continuous) => {
+                (cpu.last_found.elapsed() / 10).clamp(LOOK, LOOK_SELDOM)
+            }
+            _ => LOOK_SELDOM,
+        }
+    }
+}
+
+/// Whether running threads are being sampled just now.
+#[cfg(feature = "itimer")]
+pub(crate) fn has_cpu_timers() -> bool {
+    ENGINE.get().lock().cpu.is_some()
+}
+
+/// Runs `work`, and returns its result with the CPU time that it took.
+fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let clock = || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
+    let (before, result) = (clock(), work());
+    (result, clock().saturating_sub(before))
+}
+
+/// The engine's thread. It ends with the last recording.
+fn serve() {
+    let (mut next_look, mut next_tick) = (Instant::now() + LOOK_SOON, Instant::now());
+    let mut tick_cost = Duration::ZERO;
+    let mut engine = ENGINE.get().lock();
+    while !engine.recordings.is_empty() {
+        let now = Instant::now();
+        let tick_period = engine.period(&[Mode::Wall, Mode::Lock]);
+        if let Some(period) = tick_period.filter(|_| now >= next_tick) {
+            // A running mean, so that the gap after a tick does not depend on what that tick saw.
+            tick_cost = (tick_cost * 7 + costed(|| engine.tick()).1) / 8;
+            let period = period.max((tick_cost * TICK_REST).min(LONGEST_REST));
+            // Jitter keeps the ticks from falling in step with a periodic host.
+            next_tick = now + period * 3 / 4 + cpu::random_part(period / 2);
+        } else {
+            engine.drain();
+        }
+        if now >= next_look {
+            engine.drain();
+            let (pause, cost) = costed(|| engine.look());
+            next_look = now
+                + if pause == LOOK_SOON { pause } else { pause.max((cost * LOOK_REST).min(LONGEST_REST)) };
+        }
+        let wake =
+            next_look.min(now + engine.drain_interval()).min(tick_period.map_or(next_look, |_| next_tick));
+        let version = engine.version;
+        drop(engine);
+        engine = ENGINE.get().wait(Some(wake), |engine| engine.version != version);
+        if engine.version != version {
+            next_look = next_look.min(Instant::now() + LOOK);
+        }
+    }
+    engine.has_thread = false;
+}

@@ -1,0 +1,153 @@
+//! The stacks of all threads at one moment.
+//!
+//! A waiting thread is read from outside. A running one gets a one-off timer on its own CPU clock,
+//! which fires only while it runs; if it goes to sleep first, it is read like the others.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::engine::ENGINE;
+use super::waiting_thread::{self, Look};
+use crate::collect::Options;
+use crate::collect::threads::RawThread;
+use crate::model::error::{Context, Result};
+use crate::probe::sample_signal::Source;
+use crate::sys::fork::PerProcess;
+use crate::sys::native::memory::Copier;
+use crate::sys::native::task;
+use crate::sys::native::timer::Timer;
+use crate::sys::sync::Lock;
+use crate::sys::thread::{self, Tid};
+use crate::unwind::WaitingWalker;
+
+/// How long running threads have to reach a kernel tick. On a crowded host they must first get a core.
+const PATIENCE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(2);
+
+/// The engine has one box for probes' answers.
+static PROBING: PerProcess<Lock<()>> = PerProcess::new();
+
+pub(crate) fn capture_threads(stacks: bool, options: Options) -> Result<Vec<RawThread>> {
+    let tids = task::list().context("list the threads in /proc/self/task")?;
+    let mut reader = stacks.then(|| Reader { walker: WaitingWalker::new(), copier: Copier::default() });
+    let mut threads = Vec::with_capacity(tids.len());
+    let mut pending = Vec::new();
+    for tid in tids {
+        let Some(cpu_time) = task::cpu_time(tid) else { continue };
+        let (name, state) =
+            task::name_and_state(tid).map_or((None, "unknown"), |(name, state)| (Some(name), state));
+        let name = name.map(|name| String::from_utf8_lossy(&name).into_owned());
+        let ours = thread::is_ours(tid);
+        let mut thread = RawThread {
+            tid,
+            name,
+            state,
+            cpu_time: Some(cpu_time),
+            ours,
+            waits_in: None,
+            futex: None,
+            stack: None,
+        };
+        if let Some(reader) = reader.as_mut().filter(|_| !ours) {
+            let unreadable = reader.read(&mut thread);
+            if thread.stack.is_none() || unreadable && options.signal_waiting {
+                pending.push((threads.len(), unreadable));
+            }
+        }
+        threads.push(thread);
+    }
+    if let Some(reader) = reader.as_mut().filter(|_| !pending.is_empty()) {
+        probe(reader, &mut threads, &pending, options);
+    }
+    Ok(threads)
+}
+
+struct Reader {
+    walker: WaitingWalker,
+    copier: Copier,
+}
+
+impl Reader {
+    /// Leaves the stack unset if the thread runs. Returns whether it waits but cannot be read.
+    fn read(&mut self, thread: &mut RawThread) -> bool {
+        let look = task::cpu_time(thread.tid)
+            .map_or(Look::Gone, |clock| waiting_thread::look(&mut self.walker, thread.tid, clock));
+        let unreadable = matches!(look, Look::Unreadable(_));
+        thread.stack = match look {
+            Look::Running => None,
+            Look::Waiting(at, frames) => {
+                thread.waits_in = at.call_name();
+                thread.futex = at.futex().map(|word| (word, self.parked_on(word)));
+                if thread.state == "running" {
+                    thread.state = "sleeping";
+                }
+                Some(Ok(frames))
+            }
+            Look::Unreadable(why) => Some(Err(why)),
+            Look::Gone => Some(Err("the thread has exited".to_owned())),
+        };
+        unreadable
+    }
+
+    /// `parking_lot` parks a thread on a word of its own, and keeps the lock's address 32 bytes
+    /// before that. No version promises this, so the address counts only if what it points to has
+    /// a "someone is parked" bit set, as a lock's first byte would.
+    fn parked_on(&mut self, word: u64) -> Option<u64> {
+        let key = u64::from_ne_bytes(self.copier.array(word.checked_sub(32)?)?);
+        // A writer that waits for readers parks on its lock's address plus one.
+        let [state] = self
+            .copier
+            .array(key)
+            .filter(|[state]| state & 0b11 != 0)
+            .or_else(|| self.copier.array(key & !1))?;
+        (state & 0b11 != 0).then_some(key)
+    }
+}
+
+/// Gets the stacks of the `pending` threads, each an index and whether it must be woken.
+fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool)], options: Options) {
+    let _alone = PROBING.get().lock();
+    let equipped = ENGINE.get().update(|engine| {
+        engine.probed = Some(HashMap::new());
+        engine.equip().map_err(|error| error.to_string())
+    });
+    let arm = |tid: Tid, wake: bool| {
+        equipped.clone()?;
+        let timer = if wake { Timer::waking(tid) } else { Timer::on_thread_cpu(tid, Source::Probe) };
+        timer
+            .and_then(|timer| timer.arm(Duration::ZERO, Duration::ZERO).map(|()| timer))
+            .map_err(|error| format!("timer_create: {error}"))
+    };
+    let mut waiting: Vec<_> =
+        pending.iter().map(|&(index, wake)| (index, wake, arm(threads[index].tid, wake))).collect();
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline && waiting.iter().any(|(_, _, timer)| timer.is_ok()) {
+        std::thread::sleep(POLL);
+        let mut answers = ENGINE.get().update(|engine| {
+            engine.drain();
+            engine.probed.replace(HashMap::new()).unwrap_or_default()
+        });
+        waiting.retain_mut(|(index, wake, timer)| {
+            let thread = &mut threads[*index];
+            if let Some(key) = answers.remove(&thread.tid) {
+                thread.stack = Some(Ok(key.frames));
+                return false;
+            }
+            if !*wake && reader.read(thread) && options.signal_waiting {
+                (*wake, *timer) = (true, arm(thread.tid, true));
+            }
+            *wake || thread.stack.is_none()
+        });
+    }
+    for (index, _, timer) in waiting {
+        let why = timer.err().unwrap_or_else(|| {
+            "it took no signal within a second; it may block SIGURG, or be busy in the kernel".to_owned()
+        });
+        threads[index].stack = Some(Err(format!("the thread could not be sampled: {why}")));
+    }
+    ENGINE.get().update(|engine| {
+        engine.probed = None;
+        // Less is needed than before, so there is nothing to start that could fail.
+        drop(engine.equip());
+    });
+}

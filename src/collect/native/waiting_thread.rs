@@ -1,0 +1,44 @@
+//! One look at one thread that may be waiting.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::Frame;
+use crate::sys::native::task::{self, Blocked};
+use crate::sys::thread::Tid;
+use crate::unwind::WaitingWalker;
+
+pub(super) enum Look {
+    /// It runs, is ready to, or ran while we looked.
+    Running,
+    /// The stack stays true for as long as the thread's CPU clock stands still.
+    Waiting(Blocked, Arc<[Frame]>),
+    /// It waits, but its stack cannot be read, for this reason.
+    Unreadable(String),
+    Gone,
+}
+
+/// `clock` is the thread's CPU time, read just before.
+pub(super) fn look(walker: &mut WaitingWalker, tid: Tid, clock: Duration) -> Look {
+    let seen =
+        task::blocked(tid).and_then(|blocked| blocked.map(|at| Ok((at, walker.walk(&at)?))).transpose());
+    match (seen, task::cpu_time(tid)) {
+        (_, None) => Look::Gone,
+        (Ok(Some((at, _))), _) if at.sp == 0 => Look::Gone,
+        (Ok(Some((at, frames))), Some(now)) if now == clock => Look::Waiting(at, frames),
+        (Ok(_), _) => Look::Running,
+        (Err(error), _) => match task::name_and_state(tid) {
+            Ok((_, "running")) => Look::Running,
+            Ok((_, "exited")) => Look::Gone,
+            _ if error.kind() == io::ErrorKind::PermissionDenied => Look::Unreadable(
+                "waiting threads cannot be read, as the process is not dumpable (after setuid, or with file \
+                 capabilities); call prctl(PR_SET_DUMPABLE, 1), or set SIGDUMP_SIGNAL_WAITING=true"
+                    .to_owned(),
+            ),
+            _ => Look::Unreadable(format!(
+                "waiting threads cannot be read ({error}); SIGDUMP_SIGNAL_WAITING=true wakes them instead"
+            )),
+        },
+    }
+}

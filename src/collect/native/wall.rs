@@ -1,0 +1,178 @@
+//! Where each thread's time goes, running or waiting.
+//!
+//! At each tick the time since the last one goes to whatever each thread is doing. A waiting
+//! thread is read once and then costs one clock read a tick until it runs again. A running thread
+//! cannot be read, so its time is owed until its CPU timer brings a stack.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::waiting_thread::{self, Look};
+use crate::model::Frame;
+use crate::model::capture::{Key, ThreadName, Weight};
+use crate::sys::native::task;
+use crate::sys::process;
+use crate::sys::thread::{self, Tid};
+use crate::unwind::WaitingWalker;
+
+/// Time that one thread spent on one stack.
+pub(super) struct Span {
+    pub(super) key: Key,
+    /// Its count is 1 for the first span of a wait, and else 0.
+    pub(super) weight: Weight,
+    pub(super) doing: Doing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Doing {
+    Running,
+    /// It waits in `futex`, as for every lock, or we cannot tell.
+    MaybeLocking,
+    OtherWait,
+}
+
+pub(super) struct WallSampler {
+    walker: WaitingWalker,
+    threads: HashMap<Tid, Watched>,
+    last_tick: Instant,
+    pub(super) spans: Vec<Span>,
+    pub(super) trouble: Option<String>,
+}
+
+#[derive(Default)]
+struct Watched {
+    name: ThreadName,
+    ours: bool,
+    clock: Duration,
+    /// The wait that it is in, with the time not yet passed on.
+    wait: Option<(Arc<[Frame]>, Doing, Weight)>,
+    owed: Weight,
+    last_running: Option<Arc<[Frame]>>,
+}
+
+impl Watched {
+    fn pass_wait_on(&mut self, spans: &mut Vec<Span>) {
+        if let Some((frames, doing, weight)) = self.wait.as_mut().filter(|(_, _, weight)| weight.amount > 0) {
+            let key = Key { thread: self.name, frames: Arc::clone(frames) };
+            spans.push(Span { key, weight: std::mem::take(weight), doing: *doing });
+        }
+    }
+
+    fn pass_owed_on(&mut self, spans: &mut Vec<Span>) {
+        if self.owed.amount > 0 {
+            let frames = self.last_running.clone().unwrap_or_else(|| [Frame::UNSAMPLED].into());
+            spans.push(Span {
+                key: Key { thread: self.name, frames },
+                weight: std::mem::take(&mut self.owed),
+                doing: Doing::Running,
+            });
+        }
+    }
+}
+
+impl WallSampler {
+    pub(super) fn start() -> io::Result<Self> {
+        let threads = task::list()?.into_iter().map(|tid| (tid, Watched::default())).collect();
+        Ok(Self {
+            walker: WaitingWalker::new(),
+            threads,
+            last_tick: Instant::now(),
+            spans: Vec::new(),
+            trouble: None,
+        })
+    }
+
+    /// Returns the threads that have begun a wait that cannot be read.
+    pub(super) fn tick(&mut self) -> Vec<Tid> {
+        let now = Instant::now();
+        let step = Weight {
+            seen: 1,
+            count: 0.0,
+            amount: (now - std::mem::replace(&mut self.last_tick, now)).as_nanos() as u64,
+        };
+        if process::thread_count() != Some(self.threads.len() as u64) {
+            match task::list() {
+                Ok(tids) => tids.into_iter().for_each(|tid| _ = self.threads.entry(tid).or_default()),
+                Err(error) => self.trouble = Some(format!("new threads cannot be listed: {error}")),
+            }
+        }
+        let (mut unreadable, mut refreshed) = (Vec::new(), false);
+        self.threads.retain(|&tid, thread| {
+            let clock = task::cpu_time(tid);
+            if thread.ours {
+                return clock.is_some();
+            }
+            if let Some((_, _, weight)) = thread.wait.as_mut().filter(|_| clock == Some(thread.clock)) {
+                weight.add(step);
+                return true;
+            }
+            thread.pass_wait_on(&mut self.spans);
+            thread.wait = None;
+            if thread::is_ours(tid) {
+                *thread = Watched { ours: true, ..Watched::default() };
+                return true;
+            }
+            if !std::mem::replace(&mut refreshed, true) {
+                self.walker.refresh();
+            }
+            thread.clock = clock.unwrap_or_default();
+            let first = Weight { count: 1.0, ..step };
+            match clock.map_or(Look::Gone, |clock| waiting_thread::look(&mut self.walker, tid, clock)) {
+                Look::Running => thread.owed.add(step),
+                Look::Waiting(at, frames) => {
+                    thread.wait = Some((
+                        frames,
+                        if at.futex().is_some() { Doing::MaybeLocking } else { Doing::OtherWait },
+                        first,
+                    ));
+                }
+                Look::Unreadable(why) => {
+                    thread.wait = Some(([Frame::UNREADABLE].into(), Doing::MaybeLocking, first));
+                    self.trouble = Some(why);
+                    unreadable.push(tid);
+                }
+                Look::Gone => {
+                    thread.pass_owed_on(&mut self.spans);
+                    // A main thread that has exited stays listed.
+                    thread.ours = true;
+                    return clock.is_some();
+                }
+            }
+            if thread.wait.is_some() || thread.name == ThreadName::default() {
+                thread.name = task::name(tid).map_or(thread.name, |name| ThreadName::new(&name));
+            }
+            true
+        });
+        unreadable
+    }
+
+    /// Takes a stack that a thread's CPU timer brought.
+    pub(super) fn saw_running(&mut self, tid: Tid, key: &Key) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.name = key.thread;
+            thread.last_running = Some(Arc::clone(&key.frames));
+            thread.pass_owed_on(&mut self.spans);
+        }
+    }
+
+    /// Takes the stack of a wait that could only be seen by waking the thread.
+    pub(super) fn saw_woken(&mut self, tid: Tid, key: &Key) {
+        if let Some(thread) = self.threads.get_mut(&tid)
+            && let Some((frames, _, _)) = &mut thread.wait
+        {
+            *frames = Arc::clone(&key.frames);
+            // Our signal has moved its clock, which must not look like a new wait.
+            thread.clock = task::cpu_time(tid).unwrap_or_default();
+        }
+    }
+
+    /// Turns all time so far into spans.
+    pub(super) fn flush(&mut self) {
+        for thread in self.threads.values_mut() {
+            thread.pass_wait_on(&mut self.spans);
+            thread.pass_owed_on(&mut self.spans);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What callers are told of one dump.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::Mode;
+
+/// What a dump holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// The service's state, figures and threads, as JSON.
+    Snapshot,
+    /// Samples, in one or more formats.
+    Profile,
+}
+
+/// How far a dump has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum Status {
+    /// It is being sampled or written.
+    Running,
+    /// Its files are whole.
+    Finished,
+    /// It could not be made, or its process died. The message says why.
+    Failed,
+}
+
+/// One snapshot or profile in the dump directory.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Dump {
+    /// Snapshot or profile.
+    pub kind: Kind,
+    /// A profile's mode.
+    pub mode: Option<Mode>,
+    /// Running, finished or failed.
+    pub status: Status,
+    /// The service, as it stands in the file names.
+    pub service: String,
+    /// The process that made it.
+    pub pid: u32,
+    /// What asked for it: a signal's name, `code`, a rule, and so on.
+    pub trigger: Option<String>,
+    /// When it was asked for.
+    pub started: SystemTime,
+    /// When its files were written.
+    pub finished: Option<SystemTime>,
+    /// How long a profile sampled, or is to sample while it runs.
+    pub duration: Option<Duration>,
+    /// How many samples a finished profile has.
+    pub samples: Option<u64>,
+    /// Why it failed, or what a reader should know.
+    pub message: Option<String>,
+    /// The snapshot, or the profile in each format. `.meta.json` is not among them.
+    pub files: Vec<PathBuf>,
+}

@@ -1,0 +1,124 @@
+//! A profile as a plain value, with names in place of addresses.
+
+mod builder;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+pub(crate) use builder::ProfileBuilder;
+
+use crate::model::text;
+
+/// Indices into its own tables are always valid, and each sample has one value for each type.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Profile {
+    pub(crate) types: Vec<ValueType>,
+    /// The index of the type that graphs and tables show.
+    pub(crate) shown: usize,
+    /// What lies between two samples, and how much of it.
+    pub(crate) period: Option<(ValueType, i64)>,
+    pub(crate) started: Option<SystemTime>,
+    pub(crate) duration: Duration,
+    pub(crate) samples: Vec<Sample>,
+    pub(crate) locations: Vec<Location>,
+    pub(crate) functions: Vec<Function>,
+    /// The executable first.
+    pub(crate) mappings: Vec<Mapping>,
+    /// What a reader must know so as not to be misled.
+    pub(crate) notes: Vec<String>,
+}
+
+/// What a value measures, in pprof's words: `cpu` in `nanoseconds`, say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ValueType {
+    pub(crate) name: String,
+    pub(crate) unit: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Sample {
+    /// Locations, the innermost first.
+    pub(crate) stack: Vec<u32>,
+    pub(crate) values: Vec<i64>,
+    pub(crate) thread: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Location {
+    pub(crate) mapping: Option<u32>,
+    pub(crate) address: u64,
+    /// The innermost inlined function first. Never empty.
+    pub(crate) lines: Vec<Line>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Line {
+    pub(crate) function: u32,
+    /// 0 where unknown.
+    pub(crate) line: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Function {
+    pub(crate) name: String,
+    /// Empty where unknown.
+    pub(crate) file: String,
+}
+
+/// The code of one executable or library.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Mapping {
+    pub(crate) start: u64,
+    pub(crate) limit: u64,
+    pub(crate) file_offset: u64,
+    pub(crate) path: String,
+    pub(crate) build_id: String,
+}
+
+impl ValueType {
+    pub(crate) fn new(name: &str, unit: &str) -> Self {
+        Self { name: name.to_owned(), unit: unit.to_owned() }
+    }
+
+    /// A value of this type for people: `1.2s`, `3.5 MiB`, `2,970`.
+    pub(crate) fn show(&self, value: i64) -> String {
+        let size = value.unsigned_abs();
+        let figure = match self.unit.as_str() {
+            "nanoseconds" => text::duration(Duration::from_nanos(size)),
+            "bytes" => text::bytes(size),
+            _ => text::count(size),
+        };
+        if value < 0 { format!("-{figure}") } else { figure }
+    }
+}
+
+impl Profile {
+    pub(crate) fn shown_type(&self) -> &ValueType {
+        &self.types[self.shown]
+    }
+
+    /// The sum of the shown values.
+    pub(crate) fn total(&self) -> i64 {
+        self.samples.iter().fold(0, |total, sample| total.saturating_add(sample.values[self.shown]))
+    }
+
+    /// A sample's functions with the inlined ones spelt out, the innermost first.
+    pub(crate) fn functions_of<'a>(
+        &'a self,
+        sample: &'a Sample,
+    ) -> impl DoubleEndedIterator<Item = usize> + 'a {
+        let lines = sample.stack.iter().flat_map(|location| &self.locations[*location as usize].lines);
+        lines.map(|line| line.function as usize)
+    }
+
+    /// The distinct function names, and for each function the index of its name. Graphs and tables
+    /// go by name, while a function is a name in one file.
+    pub(crate) fn names(&self) -> (Vec<&str>, Vec<usize>) {
+        let mut names: Vec<&str> = self.functions.iter().map(|function| function.name.as_str()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let index = |function: &Function| names.partition_point(|name| *name < function.name.as_str());
+        let indices = self.functions.iter().map(index).collect();
+        (names, indices)
+    }
+}

@@ -1,0 +1,197 @@
+//! Exact allocation counts without a shared counter. All but `stats` runs in the allocator hook.
+//!
+//! Each thread owns one set of counters in a fixed table, and writes it with plain stores. When
+//! the thread exits, the set goes to a later thread with its counts intact, so the sum over the
+//! table is always right. Threads that find the table full, and threads in the last moments of
+//! their exit, add atomically to one shared set.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+const MAX_THREADS: usize = 16_384;
+/// Programs go on after a request of this size is refused, so it is counted only once it is granted.
+const MAY_FAIL_BYTES: usize = 16 << 10;
+
+/// Aligned to two cache lines, which processors fetch in pairs.
+#[repr(align(128))]
+pub(crate) struct Counters {
+    allocated: AtomicU64,
+    allocations: AtomicU64,
+    freed: AtomicU64,
+    frees: AtomicU64,
+    /// The value of `allocated` past which the next sample is due.
+    sample_at: AtomicU64,
+    /// The mean interval that `sample_at` was drawn with; 0 while sampling is off.
+    pub(crate) interval: AtomicU64,
+    pub(crate) random: AtomicU64,
+    owned: AtomicBool,
+}
+
+static TABLE: [Counters; MAX_THREADS] = [const { Counters::new() }; MAX_THREADS];
+static SHARED: Counters = Counters::new();
+/// How much of the table has ever been used.
+static USED: AtomicUsize = AtomicUsize::new(0);
+/// The key whose destructor tells us of a thread's exit, plus one.
+static EXIT_KEY: AtomicU64 = AtomicU64::new(0);
+
+// These have no destructors, so they can be read at any time in a thread's life.
+thread_local! {
+    static OWN: Cell<Option<&'static Counters>> = const { Cell::new(None) };
+    static HAS_ASKED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Counters {
+    const fn new() -> Self {
+        Self {
+            allocated: AtomicU64::new(0),
+            allocations: AtomicU64::new(0),
+            freed: AtomicU64::new(0),
+            frees: AtomicU64::new(0),
+            sample_at: AtomicU64::new(0),
+            interval: AtomicU64::new(0),
+            random: AtomicU64::new(0),
+            owned: AtomicBool::new(false),
+        }
+    }
+
+    /// Makes a sample due once more than `bytes` further bytes are allocated.
+    pub(crate) fn sample_after(&self, bytes: u64, interval: u64) {
+        self.interval.store(interval, Relaxed);
+        self.sample_at.store(self.allocated.load(Relaxed).saturating_add(bytes), Relaxed);
+    }
+}
+
+#[inline(always)]
+fn bump(counter: &AtomicU64, by: u64) -> u64 {
+    let sum = counter.load(Relaxed).wrapping_add(by);
+    counter.store(sum, Relaxed);
+    sum
+}
+
+/// Counts an allocation before it is made, if it is small and no sample is due. Returns whether it did.
+#[inline(always)]
+pub(crate) fn count_usual_allocation(size: usize) -> bool {
+    let Some(own) = OWN.get() else { return false };
+    let allocated = own.allocated.load(Relaxed).wrapping_add(size as u64);
+    let is_usual = size < MAY_FAIL_BYTES && allocated <= own.sample_at.load(Relaxed);
+    if is_usual {
+        own.allocated.store(allocated, Relaxed);
+        bump(&own.allocations, 1);
+    }
+    is_usual
+}
+
+/// Returns the counters that were used, if a sample is due.
+#[inline(always)]
+pub(crate) fn count_allocation(size: usize) -> Option<&'static Counters> {
+    let Some(own) = OWN.get() else { return count_shared(size as u64, 1, 0) };
+    bump(&own.allocations, 1);
+    (bump(&own.allocated, size as u64) > own.sample_at.load(Relaxed)).then_some(own)
+}
+
+/// Counts a free, if the thread has counters of its own. Returns whether it did.
+#[inline(always)]
+pub(crate) fn count_usual_free(size: usize) -> bool {
+    let Some(own) = OWN.get() else { return false };
+    bump(&own.frees, 1);
+    bump(&own.freed, size as u64);
+    true
+}
+
+#[inline(always)]
+pub(crate) fn count_free(size: usize) {
+    if !count_usual_free(size) {
+        count_shared(size as u64, 0, 1);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn count_shared(size: u64, allocations: u64, frees: u64) -> Option<&'static Counters> {
+    if !HAS_ASKED.replace(true) {
+        OWN.set(claim());
+    }
+    let counters = OWN.get().unwrap_or(&SHARED);
+    counters.allocations.fetch_add(allocations, Relaxed);
+    counters.frees.fetch_add(frees, Relaxed);
+    counters.freed.fetch_add(size * frees, Relaxed);
+    let allocated = counters.allocated.fetch_add(size * allocations, Relaxed).wrapping_add(size);
+    (allocated > counters.sample_at.load(Relaxed)).then_some(counters)
+}
+
+fn claim() -> Option<&'static Counters> {
+    let key = exit_key()?;
+    let is_won = |counters: &Counters| !counters.owned.load(Relaxed) && !counters.owned.swap(true, Acquire);
+    let (index, counters) = TABLE.iter().enumerate().find(|(_, counters)| is_won(counters))?;
+    USED.fetch_max(index + 1, Release);
+    // SAFETY: the key is valid, and the value only has to be non-null. The key is made at the
+    // program's first allocation, so it is among those that libc stores without allocating.
+    if unsafe { libc::pthread_setspecific(key, std::ptr::from_ref(counters).cast()) } != 0 {
+        counters.owned.store(false, Release);
+        return None;
+    }
+    Some(counters)
+}
+
+fn exit_key() -> Option<libc::pthread_key_t> {
+    extern "C" fn on_exit(_: *mut c_void) {
+        if let Some(counters) = OWN.take() {
+            counters.owned.store(false, Release);
+        }
+    }
+    if EXIT_KEY.load(Acquire) == 0 {
+        let mut key: libc::pthread_key_t = 0;
+        // SAFETY: the call writes `key`, and `on_exit` lives as long as the program. A thread
+        // that loses the race deletes a key that nobody else has seen.
+        unsafe {
+            if libc::pthread_key_create(&mut key, Some(on_exit)) != 0 {
+                return None;
+            }
+            #[allow(clippy::unnecessary_cast)] // The key's type differs between platforms.
+            if EXIT_KEY.compare_exchange(0, key as u64 + 1, AcqRel, Acquire).is_err() {
+                libc::pthread_key_delete(key);
+            }
+        }
+    }
+    Some((EXIT_KEY.load(Acquire) - 1) as libc::pthread_key_t)
+}
+
+fn all() -> impl Iterator<Item = &'static Counters> {
+    TABLE.iter().take(USED.load(Acquire)).chain([&SHARED])
+}
+
+/// Sends each thread's next allocation to the hook, so that it sees a new interval.
+pub(crate) fn make_all_due() {
+    all().for_each(|counters| counters.sample_at.store(0, Relaxed));
+}
+
+/// What Rust code has asked the allocator for since the process began.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stats {
+    pub(crate) live_bytes: u64,
+    pub(crate) live_objects: u64,
+    pub(crate) allocated_bytes: u64,
+    pub(crate) allocations: u64,
+    pub(crate) frees: u64,
+}
+
+/// `None` unless our allocator is in use.
+pub(crate) fn stats() -> Option<Stats> {
+    let sum = |counter: fn(&Counters) -> &AtomicU64| {
+        all().fold(0, |sum: u64, counters| sum.wrapping_add(counter(counters).load(Acquire)))
+    };
+    // Frees are read first, so that a free is never counted without its allocation.
+    let (freed, frees) = (sum(|counters| &counters.freed), sum(|counters| &counters.frees));
+    let (allocated_bytes, allocations) =
+        (sum(|counters| &counters.allocated), sum(|counters| &counters.allocations));
+    (allocations > 0).then_some(Stats {
+        live_bytes: allocated_bytes.saturating_sub(freed),
+        live_objects: allocations.saturating_sub(frees),
+        allocated_bytes,
+        allocations,
+        frees,
+    })
+}

@@ -1,0 +1,47 @@
+//! Holding a normal exit back until our threads have written what they have.
+//!
+//! Hosts call `exit` from signal handlers, perhaps in the middle of `malloc`. So the exiting
+//! thread does none of the work: it wakes the listener, and sleeps until that is done or late.
+
+use std::sync::Once;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
+use crate::sys::{fork, signal};
+
+const STEP: Duration = Duration::from_micros(200);
+
+/// The generation of the process whose exit is held back, or 0.
+static HELD: AtomicU32 = AtomicU32::new(0);
+/// The generation of the process that is exiting, or 0.
+static EXITING: AtomicU32 = AtomicU32::new(0);
+static PATIENCE_MILLIS: AtomicU64 = AtomicU64::new(0);
+
+/// Makes an exit wait for [`release`], for `patience` at most.
+pub(crate) fn hold(patience: Duration) {
+    static REGISTERED: Once = Once::new();
+    // SAFETY: `on_exit` is a safe function. The call fails only without memory, and an exit then
+    // loses a running profile, as a crash would.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(on_exit) });
+    PATIENCE_MILLIS.store(patience.as_millis() as u64, SeqCst);
+    HELD.store(fork::generation(), SeqCst);
+}
+
+pub(crate) fn release() {
+    HELD.store(0, SeqCst);
+}
+
+pub(crate) fn is_under_way() -> bool {
+    EXITING.load(SeqCst) == fork::generation()
+}
+
+/// May run in a signal handler.
+extern "C" fn on_exit() {
+    EXITING.store(fork::generation(), SeqCst);
+    signal::wake();
+    let (began, patience) = (Instant::now(), Duration::from_millis(PATIENCE_MILLIS.load(SeqCst)));
+    while HELD.load(SeqCst) == fork::generation() && began.elapsed() < patience {
+        std::thread::sleep(STEP);
+    }
+}

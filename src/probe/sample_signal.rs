@@ -1,0 +1,173 @@
+//! The handler of the sampling signal. All below `has_huge_signal_frames` runs in it.
+//!
+//! The signal is `SIGURG`, whose default action is to ignore it, so a late one cannot kill, not
+//! even after `exec`. Our timers are known by a tag in their value, and any other `SIGURG` goes to
+//! the handler that was there before.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::{io, mem, ptr};
+
+use crate::sys::native::{Registers, keeping_errno};
+use crate::sys::thread::{self, Tid};
+use crate::sys::{check, signal};
+
+pub(crate) const SIGNAL: c_int = libc::SIGURG;
+
+/// The top bytes of our timers' values. No pointer looks like this.
+const TAG: usize = 0x5D_5D_5D << 40;
+/// Stands in `si_errno` while a foreign signal is being passed on.
+const PASSING: c_int = 0x5D5D;
+/// Marks a handler's address as that of a function with three arguments.
+const TAKES_INFO: u64 = 1 << 63;
+
+/// The kind of timer that fired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// A thread's own periodic timer.
+    Thread,
+    /// The periodic timer of the whole process.
+    Process,
+    /// A single request for one thread's stack.
+    Probe,
+}
+
+impl Source {
+    pub(crate) fn from_number(number: u8) -> Option<Self> {
+        [Self::Thread, Self::Process, Self::Probe].get(usize::from(number)).copied()
+    }
+
+    pub(crate) fn tag(self, tid: Tid) -> usize {
+        TAG | (self as usize) << 32 | tid as u32 as usize
+    }
+}
+
+/// One firing of one of our timers.
+pub(crate) struct Tick {
+    pub(crate) source: Source,
+    pub(crate) tid: Tid,
+    /// How many periods this tick stands for: more than one when the kernel's tick is slower.
+    pub(crate) periods: u32,
+    pub(crate) registers: Registers,
+}
+
+static ON_TICK: OnceLock<fn(&Tick)> = OnceLock::new();
+/// The handler that we last replaced, and the one that we replaced first.
+static LATEST: AtomicU64 = AtomicU64::new(0);
+static ORIGINAL: OnceLock<u64> = OnceLock::new();
+
+/// Makes ours the handler of the signal, unless it is already. `on_tick` runs in the handler, with
+/// all signals blocked and perhaps little stack, and must be the same function each time.
+pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
+    ON_TICK.get_or_init(|| on_tick);
+    let ours = handler as *const () as usize;
+    let mut action = signal::action(SIGNAL)?;
+    let is_ours = action.sa_sigaction == ours;
+    if !is_ours {
+        let previous = match action.sa_sigaction {
+            libc::SIG_DFL | libc::SIG_IGN => 0,
+            address if action.sa_flags & libc::SA_SIGINFO != 0 => address as u64 | TAKES_INFO,
+            address => address as u64,
+        };
+        LATEST.store(previous, SeqCst);
+        ORIGINAL.get_or_init(|| previous);
+    }
+    // The alternate stack spares threads with little stack of their own. But it is small, and the
+    // host's handler, which ours calls, must have the stack that it asked for.
+    let suits_the_host = LATEST.load(SeqCst) == 0 || action.sa_flags & libc::SA_ONSTACK != 0;
+    let stack = if suits_the_host && !has_huge_signal_frames() { libc::SA_ONSTACK } else { 0 };
+    // Saving and restoring a handler with `signal` loses its flags.
+    if is_ours && action.sa_flags & (libc::SA_SIGINFO | libc::SA_ONSTACK) == libc::SA_SIGINFO | stack {
+        return Ok(());
+    }
+    action.sa_sigaction = ours;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | stack;
+    // SAFETY: `action` is initialised and `handler` is async-signal-safe. All signals are blocked
+    // in it because it leaves the alternate stack, which a nested signal would then overwrite.
+    unsafe {
+        libc::sigfillset(&mut action.sa_mask);
+        check(libc::sigaction(SIGNAL, &action, ptr::null_mut())).map(drop)
+    }
+}
+
+/// Whether the process may use Intel's AMX, whose registers fill Rust's alternate stack by themselves.
+fn has_huge_signal_frames() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const ARCH_GET_XCOMP_PERM: c_int = 0x1022;
+        const TILE_DATA: u64 = 1 << 18;
+        let mut permitted = 0_u64;
+        // SAFETY: the call writes one word to `permitted`, or nothing on a kernel that lacks it.
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_GET_XCOMP_PERM, &raw mut permitted) };
+        permitted & TILE_DATA != 0
+    }
+    #[cfg(target_arch = "aarch64")]
+    false
+}
+
+/// The start of a `siginfo_t` whose code is `SI_TIMER`.
+#[repr(C)]
+struct TimerInfo {
+    header: [c_int; 4],
+    timer: c_int,
+    overrun: c_int,
+    value: usize,
+}
+
+extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    if info.is_null() || context.is_null() {
+        return;
+    }
+    // SAFETY: the kernel passes a whole `siginfo_t` of 128 initialised bytes.
+    let (code, timer) = unsafe { ((*info).si_code, info.cast::<TimerInfo>().read()) };
+    let source = Source::from_number((timer.value >> 32) as u8);
+    let Some(source) = source.filter(|_| code == libc::SI_TIMER && timer.value >> 40 == TAG >> 40) else {
+        // SAFETY: these are the arguments that the kernel gave us.
+        return unsafe { pass_on(info, context) };
+    };
+    // SAFETY: the kernel passes a `ucontext_t` that outlives the handler.
+    let registers = Registers::interrupted(unsafe { &*context.cast() });
+    keeping_errno(|| {
+        let tid = match timer.value as Tid {
+            0 => thread::current_id().unwrap_or_default(),
+            tid => tid,
+        };
+        let periods = u32::try_from(timer.overrun).unwrap_or(0).saturating_add(1);
+        if let Some(on_tick) = ON_TICK.get() {
+            on_tick(&Tick { source, tid, periods, registers });
+        }
+    });
+}
+
+/// Calls the handler that ours replaced. If that one had replaced ours, it may call ours in turn;
+/// the signal then goes to the original handler, rather than round and round.
+///
+/// # Safety
+/// The arguments must be those of a running signal handler.
+unsafe fn pass_on(info: *mut libc::siginfo_t, context: *mut c_void) {
+    let (latest, original) = (LATEST.load(SeqCst), ORIGINAL.get().copied().unwrap_or(0));
+    // SAFETY: `info` is this handler's own copy. Each stored address was installed as a handler
+    // with the number of arguments that its mark tells.
+    unsafe {
+        let errno = (*info).si_errno;
+        let next = match (errno == PASSING, latest == original) {
+            (false, _) => latest,
+            (true, false) => original,
+            (true, true) => 0,
+        };
+        if latest != original {
+            (*info).si_errno = PASSING;
+        }
+        let address = (next & !TAKES_INFO) as usize;
+        if next & TAKES_INFO != 0 {
+            mem::transmute::<usize, extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)>(address)(
+                SIGNAL, info, context,
+            );
+        } else if address != 0 {
+            mem::transmute::<usize, extern "C" fn(c_int)>(address)(SIGNAL);
+        }
+        (*info).si_errno = errno;
+    }
+}

@@ -1,0 +1,56 @@
+//! The files that a profile is written as.
+
+pub(crate) mod any_json;
+mod folded;
+mod html;
+pub(crate) mod json_layout;
+mod pprof;
+mod proto;
+#[cfg(feature = "cli")]
+pub(crate) mod read;
+mod svg;
+pub(crate) mod threads;
+
+use std::io::{self, Write};
+
+pub(crate) use self::pprof::encode as encode_pprof;
+#[cfg(feature = "cli")]
+pub(crate) use self::svg::write_difference;
+use crate::model::Format;
+use crate::model::profile::Profile;
+
+impl Format {
+    /// `out` gets many small writes, so it should be buffered.
+    pub(crate) fn write(self, profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Pprof => pprof::write(profile, about, out),
+            Self::Html => html::write(profile, about, out),
+            Self::Svg => svg::write(profile, about, out),
+            Self::Folded => folded::write(profile, out),
+        }
+    }
+}
+
+/// What a report says besides the samples.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct About {
+    pub(crate) title: String,
+    /// Names and values: what, where and when.
+    pub(crate) facts: Vec<(String, String)>,
+    pub(crate) timeline: Vec<Point>,
+}
+
+/// The process's use of CPU and memory in one slice of a profile.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub(crate) struct Point {
+    /// The slice's end, from the profile's start.
+    pub(crate) seconds: f64,
+    pub(crate) cores: f64,
+    pub(crate) rss_bytes: Option<u64>,
+}
+
+/// `text` for HTML or XML, as content or in a quoted attribute.
+fn escape(text: &str) -> String {
+    let text = crate::model::text::printable(text).replace('&', "&amp;");
+    text.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace('\'', "&#39;")
+}

@@ -1,0 +1,168 @@
+//! Serving one request, on a thread of its own.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::agent::{Core, Run};
+use crate::model::error::{Context, Error, Result};
+use crate::model::{Dump, text};
+use crate::sys::signal;
+use crate::sys::socket;
+use crate::wire::control::{self, Entry, Hello, Profiling, Reply, Request, VERSION};
+
+/// The trigger of dumps that are asked for here.
+const TRIGGER: &str = "command";
+/// How long a client may take for a whole reply, and how long it may take none of it.
+const REPLY_PATIENCE: Duration = Duration::from_secs(120);
+const STALL_PATIENCE: Duration = Duration::from_secs(10);
+/// What is left of that once shutdown has begun.
+const LAST_PATIENCE: Duration = Duration::from_secs(1);
+/// How often a request that waits for its client looks for the end of a profile, or for shutdown.
+const STEP: Duration = Duration::from_millis(50);
+
+pub(super) fn hello(core: &Core) -> Hello {
+    let settings = &core.settings;
+    let activities = [
+        settings.control.record.as_ref().map(|record| format!("recording {}", record.mode)),
+        settings.recent.map(|window| format!("keeping the last {}", text::duration(window))),
+        (!settings.rules.is_empty())
+            .then(|| format!("watching {}", text::counted(settings.rules.len() as u64, "rule"))),
+    ];
+    let replaced = settings
+        .signals
+        .iter()
+        .filter(|(number, actions)| !actions.is_empty() && signal::was_replaced(**number));
+    let warning = |(number, _): (&i32, _)| {
+        format!("other code has taken over {}, so that signal may make no dump", signal::name(*number))
+    };
+    Hello {
+        version: VERSION,
+        service: settings.service.clone(),
+        directory: settings.store.directory.to_string_lossy().into_owned(),
+        formats: settings.formats.iter().map(|format| format.extension().to_owned()).collect(),
+        profiling: core.running_profile().map(|run| profiling(&run)),
+        activities: activities.into_iter().flatten().collect(),
+        warnings: replaced.map(warning).collect(),
+    }
+}
+
+fn profiling(run: &Run) -> Profiling {
+    Profiling { mode: run.mode.to_string(), remaining_seconds: run.remaining().as_secs_f64() }
+}
+
+pub(super) fn serve(core: &Arc<Core>, stream: &UnixStream, request: Request) {
+    let mut client = Client { core, stream, deadline: None, is_broken: false };
+    if let Err(error) = client.serve(request) {
+        // A client that cannot be told has left.
+        drop(client.send(&Reply::Error(error.to_string())));
+    }
+}
+
+struct Client<'a> {
+    core: &'a Arc<Core>,
+    /// It does not block.
+    stream: &'a UnixStream,
+    /// Set by the first write that has to wait.
+    deadline: Option<Instant>,
+    /// Something was sent in part, so nothing may follow.
+    is_broken: bool,
+}
+
+impl Client<'_> {
+    fn serve(&mut self, request: Request) -> Result<()> {
+        let core = self.core;
+        core.check_running()?;
+        match request {
+            Request::Snapshot { fetch } => self.deliver(&core.snapshot(TRIGGER, None)?, &fetch),
+            Request::Recent { fetch } => self.deliver(&core.recent(TRIGGER)?, &fetch),
+            Request::Profile { mode, seconds, fetch } => {
+                let mode = mode.map_or(Ok(core.settings.mode), |mode| mode.parse())?;
+                let duration = seconds.map_or(core.settings.duration(), |seconds| {
+                    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+                });
+                let run = core.profile(mode, duration, TRIGGER)?;
+                self.send(&Reply::Started(profiling(&run)))?;
+                self.follow(&run).context("hear the client")?;
+                self.deliver(&run.wait()?, &fetch)
+            }
+            Request::Threads { json: true } => {
+                let threads = core.threads()?;
+                self.send(&Reply::Json(json!({ "threads": threads.list, "notes": threads.notes })))
+            }
+            Request::Threads { json: false } => {
+                self.send(&Reply::Lines(core.threads()?.describe().join(&String::new())))
+            }
+            Request::Memory {} => self.send(&Reply::Json(json!(core.memory()))),
+            Request::History {} => {
+                self.send(&Reply::History(core.store.history()?.iter().map(Entry::from).collect()))
+            }
+        }
+    }
+
+    /// Waits until the sampling ends, or the client ends it.
+    fn follow(&mut self, run: &Run) -> io::Result<()> {
+        while !run.remaining().is_zero() && !run.is_done_by(Some(Instant::now())) {
+            socket::wait([self.stream.as_raw_fd()], libc::POLLIN, Some(STEP))?;
+            match self.stream.read(&mut [0]) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(_) => run.stop("stopped early"),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, dump: &Dump, fetch: &[String]) -> Result<()> {
+        self.send(&Reply::Dump(Box::new(dump.into())))?;
+        for extension in fetch {
+            let ending = format!(".{extension}");
+            let Some(path) = dump.files.iter().find(|path| path.to_string_lossy().ends_with(&ending)) else {
+                continue;
+            };
+            let reading = || format!("read {}", path.display());
+            // Others may be able to write to the directory, and must not make us send another file.
+            let file = crate::store::open(path).context(reading())?;
+            let bytes = file.metadata().context(reading())?.len();
+            self.send(&Reply::File { bytes })?;
+            if io::copy(&mut file.take(bytes), self).ok() != Some(bytes) {
+                self.is_broken = true;
+                return Err(Error::Failed("the file was sent in part".to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, reply: &Reply) -> Result<()> {
+        control::send(self, reply).context("answer")
+    }
+}
+
+impl Write for Client<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let began = Instant::now();
+        while !self.is_broken {
+            match self.stream.write(bytes) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                written => return written,
+            }
+            let now = Instant::now();
+            let deadline = self.deadline.get_or_insert(now + REPLY_PATIENCE);
+            if self.core.stopping.is_set() {
+                *deadline = (now + LAST_PATIENCE).min(*deadline);
+            }
+            self.is_broken = now > (began + STALL_PATIENCE).min(*deadline);
+            socket::wait([self.stream.as_raw_fd()], libc::POLLOUT, Some(STEP))?;
+        }
+        Err(ErrorKind::TimedOut.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

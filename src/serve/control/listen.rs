@@ -1,0 +1,169 @@
+//! The thread that admits clients and reads their requests. It never waits for any one of them.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::answer;
+use crate::agent::triggers::Stop;
+use crate::agent::{Core, logger};
+use crate::sys;
+use crate::sys::fork::CloseOnFork;
+use crate::sys::socket;
+use crate::sys::thread::{self, Worker};
+use crate::wire::control::{self, NAME_PREFIX, Reply, Request};
+
+/// Clients that have not yet asked. One more pushes out the oldest.
+const MAX_WAITING: usize = 32;
+/// Requests that are being served, each on a thread.
+const MAX_SERVED: usize = 16;
+const MAX_REQUEST_BYTES: usize = 4096;
+const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+/// The pause after a failure that may pass, such as a lack of descriptors.
+const REST: Duration = Duration::from_millis(250);
+
+type Stream = Arc<CloseOnFork<UnixStream>>;
+
+struct Waiting {
+    stream: Stream,
+    line: Vec<u8>,
+    deadline: Instant,
+}
+
+struct Server {
+    core: Arc<Core>,
+    listener: Arc<CloseOnFork<UnixListener>>,
+    /// The oldest first.
+    waiting: VecDeque<Waiting>,
+    /// Each thread holds a clone of its token until it is done.
+    served: Vec<(Arc<()>, Worker<()>)>,
+}
+
+pub(super) fn start(core: &Arc<Core>) -> io::Result<Stop> {
+    let name = format!("{NAME_PREFIX}{}.{}", std::process::id(), control::random_word());
+    let listener =
+        Arc::new(CloseOnFork::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?));
+    listener.set_nonblocking(true)?;
+    let server = Server {
+        core: Arc::clone(core),
+        listener: Arc::clone(&listener),
+        waiting: VecDeque::new(),
+        served: Vec::new(),
+    };
+    let worker = thread::spawn("control", move || server.run())?;
+    Ok(Box::new(move |deadline| {
+        socket::stop_listening(&listener);
+        for (_, request) in worker.join(Some(deadline)).unwrap_or_default() {
+            request.join(Some(deadline));
+        }
+    }))
+}
+
+impl Server {
+    /// Returns the requests that may still be running.
+    fn run(mut self) -> Vec<(Arc<()>, Worker<()>)> {
+        while !self.core.stopping.is_set() {
+            let fds = self.waiting.iter().map(|client| client.stream.as_raw_fd());
+            let timeout =
+                self.waiting.front().map(|oldest| oldest.deadline.saturating_duration_since(Instant::now()));
+            let woken = socket::wait(fds.chain([self.listener.as_raw_fd()]), libc::POLLIN, timeout);
+            for client in std::mem::take(&mut self.waiting) {
+                self.hear(client);
+            }
+            match woken.and_then(|()| self.listener.accept()) {
+                // A client that cannot be greeted has left.
+                Ok((stream, _)) => drop(self.greet(CloseOnFork::new(stream))),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EBADF | libc::ENOTSOCK)) => {
+                    logger::warn(
+                        "the sigdump command cannot reach this process any more: other code closed its socket",
+                    );
+                    // Closing it again would close whatever has its number now.
+                    std::mem::forget(self.listener);
+                    break;
+                }
+                Err(_) => _ = self.core.stopping.wait(Instant::now() + REST),
+            }
+        }
+        self.served
+    }
+
+    fn greet(&mut self, stream: CloseOnFork<UnixStream>) -> io::Result<()> {
+        stream.set_nonblocking(true)?;
+        if !is_trusted(socket::peer(&stream)?) {
+            let refusal = format!("only its own user (uid {}) and root are served; try sudo", sys::uid());
+            return control::send(&*stream, &Reply::Error(refusal));
+        }
+        control::send(&*stream, &Reply::Hello(answer::hello(&self.core)))?;
+        if self.waiting.len() == MAX_WAITING {
+            self.waiting.pop_front();
+        }
+        let deadline = Instant::now() + REQUEST_PATIENCE;
+        self.waiting.push_back(Waiting { stream: Arc::new(stream), line: Vec::new(), deadline });
+        Ok(())
+    }
+
+    /// Reads what has come, and serves the request once it is whole.
+    fn hear(&mut self, mut client: Waiting) {
+        let room = MAX_REQUEST_BYTES - client.line.len();
+        let read = (&**client.stream).take(room as u64).read_to_end(&mut client.line);
+        let may_send_more = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let outcome = match client.line.iter().position(|byte| *byte == b'\n') {
+            Some(end) => serde_json::from_slice(&client.line[..end])
+                .map_err(|error| {
+                    format!("it does not know this request ({error}); use the command of its version")
+                })
+                .and_then(|request| self.serve(&client.stream, request)),
+            None if client.line.len() == MAX_REQUEST_BYTES => {
+                Err(format!("a request is at most {MAX_REQUEST_BYTES} bytes"))
+            }
+            None if may_send_more && Instant::now() < client.deadline => {
+                return self.waiting.push_back(client);
+            }
+            None => Err("no request came in time".to_owned()),
+        };
+        if let Err(refusal) = outcome {
+            drop(control::send(&**client.stream, &Reply::Error(refusal)));
+        }
+    }
+
+    fn serve(&mut self, stream: &Stream, request: Request) -> Result<(), String> {
+        self.served.retain(|(token, _)| Arc::strong_count(token) > 1);
+        if self.served.len() == MAX_SERVED {
+            return Err(format!("it is busy with {MAX_SERVED} other requests; ask again later"));
+        }
+        let token = Arc::new(());
+        let (core, stream, held) = (Arc::clone(&self.core), Arc::clone(stream), Arc::clone(&token));
+        let worker = thread::spawn("command", move || {
+            let _held = held;
+            answer::serve(&core, &stream, request);
+        });
+        self.served.push((token, worker.map_err(|error| format!("it cannot start a thread: {error}"))?));
+        Ok(())
+    }
+}
+
+fn is_trusted(peer: libc::ucred) -> bool {
+    peer.uid == 0 || peer.uid == sys::uid() && !may_be_anyone(peer)
+}
+
+/// In a user namespace every user from outside it has one uid, which may be ours too.
+fn may_be_anyone(peer: libc::ucred) -> bool {
+    let overflow =
+        fs::read_to_string("/proc/sys/kernel/overflowuid").ok().and_then(|uid| uid.trim().parse().ok());
+    let all_are_mapped = || match fs::read_to_string("/proc/self/uid_map") {
+        Ok(map) => map.split_whitespace().eq(["0", "0", "4294967295"]),
+        // A kernel without user namespaces.
+        Err(_) => {
+            fs::exists("/proc/self/uid_map").is_ok_and(|exists| !exists) && fs::metadata("/proc/self").is_ok()
+        }
+    };
+    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();
+    let is_inside = || namespace("self").is_some_and(|ours| Some(ours) == namespace(&peer.pid.to_string()));
+    peer.uid == overflow.unwrap_or(65534) && !all_are_mapped() && !is_inside()
+}

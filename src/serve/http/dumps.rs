@@ -1,0 +1,193 @@
+//! The REST API: Flink's for profiles, and the like of it for the rest.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use http::StatusCode;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::TRIGGER;
+use super::reply::{self, Content, Outcome, Refusal, Reply};
+use super::route::Call;
+use crate::agent::settings::parse;
+use crate::collect;
+use crate::model::error::Context;
+use crate::model::{Dump, Kind, Mode, Status};
+use crate::render::threads::Threads;
+use crate::sys::fork::CloseOnFork;
+
+/// How long a request waits for a profile that has stopped sampling to give up its turn.
+const TURN_PATIENCE: Duration = Duration::from_secs(2);
+const EXAMPLE: &str = r#"send JSON such as {"mode":"CPU","duration":30}"#;
+
+/// A dump in the words of Flink's `ProfilingInfo`, with what we know besides.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Info {
+    status: Status,
+    #[serde(flatten)]
+    profile: Option<ProfileInfo>,
+    trigger_time: u64,
+    finished_time: Option<u64>,
+    message: Option<String>,
+    output_file: Option<String>,
+    files: Vec<String>,
+    trigger: Option<String>,
+    pid: u32,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ProfileInfo {
+    mode: String,
+    profiling_mode: String,
+    /// Whole seconds, as Flink's clients expect.
+    duration: u64,
+    samples: Option<u64>,
+    /// What a reader should know. A finished profile's `message` has to be Flink's.
+    notes: Option<String>,
+}
+
+impl From<Dump> for Info {
+    fn from(mut dump: Dump) -> Self {
+        let succeeded = dump.kind == Kind::Profile && dump.status == Status::Finished;
+        let notes = succeeded.then(|| dump.message.replace("Profiling Successful".to_owned())).flatten();
+        let duration = dump.duration.unwrap_or_default();
+        let files: Vec<String> =
+            dump.files.iter().filter_map(|path| file_name(path)).map(Into::into).collect();
+        let main = files.iter().find(|file| file.ends_with(".html")).or(files.first());
+        Self {
+            status: dump.status,
+            profile: dump.mode.map(|mode| ProfileInfo {
+                mode: upper(mode),
+                profiling_mode: upper(mode),
+                duration: (duration.as_secs_f64().round() as u64).max((!duration.is_zero()).into()),
+                samples: dump.samples,
+                notes,
+            }),
+            trigger_time: millis(dump.started),
+            finished_time: dump.finished.map(millis),
+            message: dump.message,
+            output_file: main.filter(|_| dump.status == Status::Finished).cloned(),
+            files,
+            trigger: dump.trigger,
+            pid: dump.pid,
+        }
+    }
+}
+
+fn upper(mode: Mode) -> String {
+    mode.name().to_ascii_uppercase()
+}
+
+fn millis(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
+fn file_name(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()
+}
+
+fn history(call: &Call<'_>, kind: Kind) -> Outcome<impl Iterator<Item = Dump>> {
+    Ok(call.site.core.store.history()?.into_iter().filter(move |dump| dump.kind == kind))
+}
+
+fn list(call: &Call<'_>, kind: Kind, field: &str) -> Outcome {
+    Reply::json(&BTreeMap::from([(field, Vec::from_iter(history(call, kind)?.map(Info::from)))]))
+}
+
+pub(super) fn profiles(call: &Call<'_>) -> Outcome {
+    list(call, Kind::Profile, "profilingList")
+}
+
+pub(super) fn snapshots(call: &Call<'_>) -> Outcome {
+    list(call, Kind::Snapshot, "snapshotList")
+}
+
+pub(super) fn start_profile(call: &Call<'_>) -> Outcome {
+    let (mode, duration) = read_order(&call.exchange.request_body()?)?;
+    let core = &call.site.core;
+    // The history shows a profile as finished a moment before its turn is over.
+    if let Some(ending) = core.running_profile().filter(|run| run.remaining().is_zero()) {
+        ending.is_done_by(Some(Instant::now() + TURN_PATIENCE));
+    }
+    let run = core.profile(mode, duration, TRIGGER)?;
+    let dump = run.dump().filter(|_| mode != Mode::Heap).map_or_else(|| run.wait(), Ok)?;
+    Reply::json(&Info::from(dump))
+}
+
+fn read_order(body: &[u8]) -> Outcome<(Mode, Duration)> {
+    let order: Value = serde_json::from_slice(body)
+        .map_err(|error| Refusal::bad(format!("the body is not JSON ({error}); {EXAMPLE}")))?;
+    let missing = |name: &str| Refusal::bad(format!("the {name} is missing; {EXAMPLE}"));
+    let mode = order.get("mode").and_then(Value::as_str).ok_or_else(|| missing("mode"))?;
+    let mode: Mode = mode.parse().map_err(Refusal::bad)?;
+    let duration = match order.get("duration") {
+        _ if mode == Mode::Heap => return Ok((mode, Duration::ZERO)),
+        None | Some(Value::Null) => return Err(missing("duration")),
+        Some(duration) => duration,
+    };
+    let span = parse::span(parse::bare(&duration.to_string()));
+    let unusable = |_| Refusal::bad(format!("the duration must be a number of seconds, not {duration}"));
+    Ok((mode, span.map_err(unusable)?))
+}
+
+pub(super) fn take_snapshot(call: &Call<'_>) -> Outcome {
+    Reply::json(&Info::from(call.site.core.snapshot(TRIGGER, None)?))
+}
+
+pub(super) fn recent(call: &Call<'_>) -> Outcome {
+    Reply::json(&Info::from(call.site.core.recent(TRIGGER)?))
+}
+
+pub(super) fn threads(call: &Call<'_>) -> Outcome {
+    #[derive(Serialize)]
+    struct Document<T> {
+        threads: T,
+        notes: Vec<String>,
+    }
+    let Threads { list, notes } = call.site.core.threads()?;
+    Reply::json(&Document { threads: list, notes })
+}
+
+/// What the page needs to offer the right choices.
+pub(super) fn status(call: &Call<'_>) -> Outcome {
+    let settings = &call.site.core.settings;
+    let mode = |mode: Mode| json!({ "mode": upper(mode), "unavailable": collect::check(mode).err().map(|error| error.to_string()) });
+    Reply::json(&json!({
+        "service": settings.service,
+        "pid": std::process::id(),
+        "labels": settings.labels,
+        "time": millis(SystemTime::now()),
+        "modes": Mode::ALL.map(mode),
+        "defaultMode": upper(settings.mode),
+        "defaultDuration": settings.duration().as_secs_f64(),
+        "maxDuration": settings.max_duration.as_secs_f64(),
+        "recent": settings.recent.map(|window| window.as_secs_f64()),
+    }))
+}
+
+/// The name is only ever compared with those in the history, never made into a path.
+pub(super) fn download(call: &Call<'_>, kind: Kind) -> Outcome {
+    let name = call.name;
+    let unknown = || Refusal::new(StatusCode::NOT_FOUND, format!("{name:?} is not a file in the history"));
+    let mut paths = history(call, kind)?.flat_map(|dump| dump.files);
+    let path = paths.find(|path| file_name(path) == Some(name)).ok_or_else(unknown)?;
+    // It may have been removed just now, or replaced by a link or a pipe.
+    let file = match crate::store::open(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
+        opened => CloseOnFork::new(opened.context(format_args!("read {}", path.display()))?),
+    };
+    let length = file.metadata().ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
+    let reply = |kind| Reply::new(kind, Content::File(file, length));
+    Ok(match name.rsplit('.').next() {
+        Some("html") => reply(reply::HTML),
+        Some("svg") => reply("image/svg+xml"),
+        Some("json") => reply(reply::JSON),
+        Some("folded") => reply(reply::TEXT),
+        _ => reply(reply::BINARY).attachment(name),
+    })
+}

@@ -1,0 +1,67 @@
+//! The HTTP routes and the built-in server.
+//!
+//! A server, ours or the host's, only checks a request and passes bytes. Every handler is plain
+//! blocking code on a thread of ours, and an [`exchange`] joins the two.
+
+mod access;
+mod dumps;
+mod exchange;
+
+mod pprof;
+mod reply;
+mod route;
+mod server;
+mod service;
+mod socket;
+mod totals;
+mod workers;
+
+use std::sync::Arc;
+
+pub use exchange::HttpBody;
+pub use service::HttpRoutes;
+
+use crate::agent::triggers::Stop;
+use crate::agent::{Core, logger};
+use crate::model::error::Result;
+use crate::sys::fork::PerProcess;
+use crate::sys::sync::Lock;
+
+/// The trigger of dumps that are asked for here.
+const TRIGGER: &str = "http";
+
+/// What all the routes of one dumper share, wherever they are mounted.
+struct Site {
+    core: Arc<Core>,
+    workers: workers::Workers,
+    keeper: Arc<totals::Keeper>,
+}
+
+static SITE: PerProcess<Lock<Option<Arc<Site>>>> = PerProcess::new();
+
+impl Site {
+    fn of(core: &Arc<Core>) -> Result<Arc<Self>> {
+        core.check_running()?;
+        let site = SITE.get().lock().clone().filter(|site| Arc::ptr_eq(&site.core, core));
+        site.ok_or(crate::model::Error::NotRunning("it was shut down"))
+    }
+}
+
+/// Without an address this starts no thread; routes can still be mounted.
+pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
+    let keeper = totals::Keeper::new(core.settings.sampling, totals::IDLE);
+    let site = Arc::new(Site { core: Arc::clone(core), workers: workers::Workers::default(), keeper });
+    *SITE.get().lock() = Some(Arc::clone(&site));
+    // A port that is taken must not keep the service from starting.
+    let server = core.settings.http.address.and_then(|address| {
+        let failed = |error| logger::error(format_args!("{error}; the service goes on without that server"));
+        server::start(core, address).map_err(failed).ok()
+    });
+    Ok(Some(Box::new(move |deadline| {
+        *SITE.get().lock() = None;
+        site.workers.interrupt();
+        server.into_iter().for_each(|stop| stop(deadline));
+        site.keeper.stop(deadline);
+        site.workers.wait(deadline);
+    })))
+}

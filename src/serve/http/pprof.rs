@@ -1,0 +1,202 @@
+//! Go's `/debug/pprof/`. A scrape has recordings of its own, takes no turn and leaves no file.
+
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+
+use super::TRIGGER;
+use super::reply::{self, Outcome, Refusal, Reply};
+use super::route::Call;
+use super::totals::{self, IDLE};
+use crate::agent::settings::parse;
+use crate::analyze::sum;
+use crate::collect;
+use crate::collect::Recording;
+use crate::model::capture::{Counts, Samples};
+use crate::model::profile::Profile;
+use crate::model::{Format, Frame, Mode, text};
+use crate::render::About;
+
+/// Go's, for `profile` without a usable `seconds`.
+const DEFAULT_LENGTH: Duration = Duration::from_secs(30);
+
+/// Each profile's name, the query of its link in the index, and what it shows.
+const PROFILES: [(&str, &str, &str); 7] = [
+    ("profile", "?seconds=30", "Where CPU time goes."),
+    ("wall", "?seconds=30", "Where each thread spends its time, running or waiting."),
+    ("heap", "?debug=1", "Who allocated what is live now."),
+    ("allocs", "?debug=1", "Who has allocated since the start."),
+    ("mutex", "?debug=1", "Who has waited for a lock since the first scrape."),
+    ("block", "?debug=1", "The same as mutex."),
+    ("goroutine", "?debug=1", "The stack of every thread."),
+];
+
+/// Its links are relative, so they work under any prefix.
+pub(super) fn index(ends_in_slash: bool) -> Reply {
+    let base = if ends_in_slash { "" } else { "pprof/" };
+    let row = |(name, query, what)| format!("<dt><a href=\"{base}{name}{query}\">{name}</a><dd>{what}\n");
+    Reply::page(format!(
+        "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<link rel=\"icon\" href=\"data:,\">\n\
+         <title>/debug/pprof/</title>\n<body style=\"font: 15px/1.5 system-ui, sans-serif; margin: 24px\">\n\
+         <h1>/debug/pprof/</h1>\n<dl>\n{}</dl>\n\
+         <p>Without <code>debug=1</code> each is a file for <code>go tool pprof</code>; \
+         with <code>seconds=N</code>, of the next N seconds.\n",
+        PROFILES.map(row).concat()
+    ))
+}
+
+pub(super) fn scrape(call: &Call<'_>) -> Outcome {
+    let parameter = |name: &str| {
+        let mut pairs = form_urlencoded::parse(call.query.as_bytes());
+        pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
+    };
+    let seconds = parameter("seconds").map(|seconds| {
+        let span = parse::duration(&seconds).ok();
+        // Too many seconds are to be refused as such.
+        span.or_else(|| seconds.parse().ok().filter(|many| *many > 0).map(Duration::from_secs))
+    });
+    let as_text = parameter("debug").is_some_and(|level| level.parse::<i64>().is_ok_and(|level| level != 0));
+    let length = seconds.flatten().unwrap_or(DEFAULT_LENGTH.min(call.site.core.settings.max_duration));
+    let change = || match seconds {
+        Some(None) => Err(Refusal::bad("seconds must be a number above zero")),
+        Some(_) if as_text => Err(Refusal::bad("seconds and debug cannot be used together")),
+        _ => Ok(seconds.flatten()),
+    };
+    let (profile, about) = match call.name {
+        "profile" => window(call, Mode::Cpu, length)?,
+        "wall" => window(call, Mode::Wall, length)?,
+        "heap" | "allocs" => memory(call, change()?)?,
+        "mutex" | "block" => change()?.map_or_else(|| locks(call), |span| window(call, Mode::Lock, span))?,
+        "goroutine" if change()?.is_none() && as_text => {
+            let blocks = call.site.core.threads()?.describe();
+            return Ok(Reply::lines(blocks.join(&String::new())));
+        }
+        "goroutine" => threads(call, change()?)?,
+        _ => {
+            let names = PROFILES.map(|(name, ..)| name).join(", ");
+            return Err(Refusal::new(StatusCode::NOT_FOUND, format!("unknown profile; there are {names}")));
+        }
+    };
+    if as_text && !matches!(call.name, "profile" | "wall") {
+        let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
+        let lines = facts.chain(profile.notes.iter().cloned()).chain([String::new()]);
+        return Ok(Reply::lines(lines.chain(profile.hottest())));
+    }
+    let mut file = Vec::new();
+    Format::Pprof.write(&profile, &about, &mut file).map_err(Refusal::internal)?;
+    Ok(Reply::whole(reply::BINARY, file).attachment(call.name))
+}
+
+type Scraped = (Profile, About);
+
+fn describe(call: &Call<'_>, mode: Mode, (profile, counts): (Profile, Counts)) -> Scraped {
+    let about = call.site.core.about(mode, TRIGGER, &profile, counts);
+    (profile, about)
+}
+
+/// As in Go, a total has the time of its reading and no duration, which marks a change.
+fn as_of_now((profile, about): Scraped) -> Scraped {
+    (Profile { started: Some(SystemTime::now()), duration: Duration::ZERO, ..profile }, about)
+}
+
+fn record(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Samples> {
+    let mut recording = Recording::start(mode, call.site.core.settings.sampling)?;
+    call.exchange.sleep(length)?;
+    Ok(recording.take())
+}
+
+fn window(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Scraped> {
+    call.site.core.check_duration(length)?;
+    let samples = record(call, mode, length)?;
+    Ok(describe(call, mode, call.site.keeper.run(move |resolver, _| Ok(totals::name(&samples, resolver)))?))
+}
+
+fn locks(call: &Call<'_>) -> Outcome<Scraped> {
+    collect::check(Mode::Lock)?;
+    let (mut profile, counts) =
+        call.site.keeper.run(|resolver, totals| Ok(totals::name(totals.read(Mode::Lock)?, resolver)))?;
+    let note = format!(
+        "locks have been sampled for {}: from the first scrape on, until none comes for {}; \
+         add ?seconds=30 to sample now",
+        text::duration(profile.duration),
+        text::duration(IDLE)
+    );
+    profile.notes.insert(0, note);
+    Ok(as_of_now(describe(call, Mode::Lock, (profile, counts))))
+}
+
+/// Go's four columns: what was allocated, and what is live or how that has changed.
+fn memory(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
+    let is_heap = call.name == "heap";
+    let mode = if is_heap { Mode::Heap } else { Mode::Alloc };
+    collect::check(mode)?;
+    let live = || record(call, Mode::Heap, Duration::ZERO);
+    let window = change.map(|span| -> Outcome<_> {
+        call.site.core.check_duration(span)?;
+        Ok((live()?, record(call, Mode::Alloc, span)?))
+    });
+    let (window, now) = (window.transpose()?, live()?);
+    let named = call.site.keeper.run(move |resolver, totals| {
+        let (allocated, allocations) = match &window {
+            Some((_, during)) => totals::name(during, resolver),
+            None => totals::name(totals.read(Mode::Alloc)?, resolver),
+        };
+        let (now, blocks) = totals::name(&now, resolver);
+        let before = window.map(|(before, _)| totals::name(&before, resolver).0).unwrap_or_default();
+        let mut all = sum::sum(&[(&allocated, 1), (&now, 1), (&before, -1)]);
+        // Notes such as "no allocation was sampled" are true of one half only.
+        (all.shown, all.notes) =
+            if is_heap { (all.shown, now.notes) } else { (allocated.shown, allocated.notes) };
+        Ok((all, if is_heap { blocks } else { allocations }))
+    })?;
+    let scraped = describe(call, mode, named);
+    Ok(if change.is_some() { scraped } else { as_of_now(scraped) })
+}
+
+fn threads(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
+    let (core, started) = (&call.site.core, SystemTime::now());
+    let capture = || collect::threads::capture(true, core.settings.sampling);
+    let mut before = Vec::new();
+    if let Some(span) = change {
+        core.check_duration(span)?;
+        before = capture()?;
+        call.exchange.sleep(span)?;
+    }
+    let now = capture()?;
+    let profile = call.site.keeper.run(move |resolver, _| {
+        let [now, before] = [now, before].map(|threads| sum::of_threads(threads, resolver));
+        Ok(sum::sum(&[(&now, 1), (&before, -1)]))
+    })?;
+    let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };
+    Ok((Profile { started: Some(started), duration: change.unwrap_or_default(), ..profile }, about))
+}
+
+/// Names the addresses, which have `+` between them. As in Go, one without a name gets no line.
+pub(super) fn symbol(call: &Call<'_>, addresses: &[u8]) -> Outcome {
+    let number = |word: &str| match word.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => word.parse().ok(),
+    };
+    let frames = frames_at(String::from_utf8_lossy(addresses).split('+').map(str::trim).filter_map(number));
+    let lines = call.site.keeper.run(move |resolver, _| {
+        let names = resolver.resolve(frames.iter().map(|(_, frame)| *frame));
+        let line = |(address, frame): &(u64, Frame)| {
+            Some(format!("{address:#x} {}", names.found(*frame).last()?.function))
+        };
+        Ok(Vec::from_iter(frames.iter().filter_map(line)))
+    })?;
+    Ok(Reply::lines(["num_symbols: 1".to_owned()].into_iter().chain(lines)))
+}
+
+#[cfg(native)]
+fn frames_at(addresses: impl Iterator<Item = u64>) -> Vec<(u64, Frame)> {
+    let modules = crate::unwind::Modules::current();
+    let now = crate::unwind::Interval::new(&modules, &modules);
+    addresses.map(|address| (address, now.frame(address))).collect()
+}
+
+/// Only our own samplers put addresses into profiles.
+#[cfg(not(native))]
+fn frames_at(_: impl Iterator<Item = u64>) -> Vec<(u64, Frame)> {
+    Vec::new()
+}

@@ -1,0 +1,93 @@
+//! From a method and a path to a handler.
+
+use http::{Method, StatusCode, header};
+
+use super::exchange::Exchange;
+use super::reply::{Dialect, Outcome, Refusal, Reply};
+use super::workers::Lane;
+use super::{Site, dumps, pprof};
+use crate::model::Kind;
+
+const PAGE: &str = concat!(
+    include_str!("page.html"),
+    "<style>\n",
+    include_str!("../../render/report.css"),
+    include_str!("page.css"),
+    "</style>\n<script>\n",
+    include_str!("page.js"),
+    "</script>\n",
+);
+
+/// What a handler is given.
+pub(super) struct Call<'a> {
+    pub(super) site: &'a Site,
+    pub(super) exchange: &'a Exchange,
+    /// The path's last segment, as it was sent.
+    pub(super) name: &'a str,
+    pub(super) query: &'a str,
+}
+
+pub(super) enum Route {
+    /// Needs no thread.
+    Fixed(Reply),
+    Work {
+        lane: Lane,
+        reads_body: bool,
+        handler: fn(&Call<'_>) -> Outcome,
+    },
+}
+
+pub(super) fn dialect(segments: &[&str]) -> Dialect {
+    if segments.starts_with(&["debug", "pprof"]) { Dialect::Go } else { Dialect::Flink }
+}
+
+impl Route {
+    pub(super) fn find(method: &Method, segments: &[&str], ends_in_slash: bool) -> Outcome<Self> {
+        let work = |lane, handler| Some(Self::Work { lane, reads_body: false, handler });
+        let reading = |lane, handler| Some(Self::Work { lane, reads_body: true, handler });
+        let segments = match segments {
+            ["v1", "jobmanager", rest @ ..] | ["v1" | "jobmanager", rest @ ..]
+                if rest.first() == Some(&"profiler") =>
+            {
+                rest
+            }
+            _ => segments,
+        };
+        let (get, post) = match segments {
+            [] => (Some(Self::Fixed(Reply::page(PAGE))), None),
+            ["profiler"] => (work(Lane::QUICK, dumps::profiles), reading(Lane::QUICK, dumps::start_profile)),
+            ["profiler", _] => (work(Lane::DOWNLOAD, |call| dumps::download(call, Kind::Profile)), None),
+            ["snapshots"] => (work(Lane::QUICK, dumps::snapshots), work(Lane::DUMP, dumps::take_snapshot)),
+            ["snapshots", _] => (work(Lane::DOWNLOAD, |call| dumps::download(call, Kind::Snapshot)), None),
+            ["recent"] => (None, work(Lane::DUMP, dumps::recent)),
+            ["threads"] => (work(Lane::DUMP, dumps::threads), None),
+            ["memory"] => (work(Lane::QUICK, |call| Reply::json(&call.site.core.memory())), None),
+            ["status"] => (work(Lane::QUICK, dumps::status), None),
+            ["debug", "pprof"] => (Some(Self::Fixed(pprof::index(ends_in_slash))), None),
+            ["debug", "pprof", "symbol"] => (
+                work(Lane::SCRAPE, |call| pprof::symbol(call, call.query.as_bytes())),
+                reading(Lane::SCRAPE, |call| pprof::symbol(call, &call.exchange.request_body()?)),
+            ),
+            ["debug", "pprof", _] => (work(Lane::SCRAPE, pprof::scrape), None),
+            _ => {
+                let message = "there is no such route; there are /, /profiler, /snapshots, /recent, /threads, \
+                               /memory, /status and /debug/pprof/";
+                return Err(Refusal::new(StatusCode::NOT_FOUND, message));
+            }
+        };
+        let allowed = match (&get, &post) {
+            (Some(_), Some(_)) => "GET, HEAD, POST",
+            (Some(_), None) => "GET, HEAD",
+            (None, _) => "POST",
+        };
+        let found = match *method {
+            Method::GET | Method::HEAD => get,
+            Method::POST => post,
+            _ => None,
+        };
+        found.ok_or_else(|| {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes {allowed}"))
+                .with(header::ALLOW, allowed)
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! A thread for each request, up to a limit for each kind of work.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Site;
+use super::exchange::Exchange;
+use super::reply::{Content, Dialect, Outcome, Refusal};
+use crate::model::text;
+use crate::sys::sync::Watched;
+use crate::sys::thread;
+
+/// Counted apart, so that slow work of one kind shuts out no other.
+#[derive(Clone, Copy)]
+pub(super) struct Lane {
+    what: &'static str,
+    limit: usize,
+}
+
+impl Lane {
+    pub(super) const QUICK: Self = Self { what: "requests", limit: 16 };
+    /// Each calls into the host or reads symbols.
+    pub(super) const DUMP: Self = Self { what: "dumps", limit: 4 };
+    pub(super) const DOWNLOAD: Self = Self { what: "downloads", limit: 8 };
+    /// Three scrapers that each ask for five profiles at once.
+    pub(super) const SCRAPE: Self = Self { what: "scrapes", limit: 16 };
+}
+
+#[derive(Default)]
+pub(super) struct Workers(Watched<Vec<(Lane, Arc<Exchange>)>>);
+
+impl Workers {
+    /// Ends every wait. The dumper admits nothing new by now.
+    pub(super) fn interrupt(&self) {
+        self.0.lock().iter().for_each(|(_, exchange)| exchange.interrupt());
+    }
+
+    pub(super) fn wait(&self, deadline: Instant) {
+        drop(self.0.wait(Some(deadline), Vec::is_empty));
+    }
+
+    fn release(&self, exchange: &Arc<Exchange>) {
+        self.0.update(|busy| busy.retain(|(_, other)| !Arc::ptr_eq(other, exchange)));
+    }
+}
+
+impl Site {
+    /// Has a thread answer `exchange` with what `work` returns, or refuses at once.
+    pub(super) fn serve(
+        self: Arc<Self>,
+        (lane, dialect): (Lane, Dialect),
+        exchange: &Arc<Exchange>,
+        work: impl FnOnce(&Self, &Exchange) -> Outcome + Send + 'static,
+    ) -> Outcome<()> {
+        let mut busy = self.workers.0.lock();
+        // Under the lock, so that a shutdown either is seen here or interrupts this request.
+        self.core.check_running()?;
+        if busy.iter().filter(|(other, _)| other.what == lane.what).count() >= lane.limit {
+            let Lane { what, limit } = lane;
+            return Err(Refusal::overloaded(format!(
+                "{limit} {what} are under way, which is the limit; try again"
+            )));
+        }
+        busy.push((lane, Arc::clone(exchange)));
+        drop(busy);
+        let (site, own) = (Arc::clone(&self), Arc::clone(exchange));
+        let spawned = thread::spawn("serve", move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&site, &own))).unwrap_or_else(|panic| {
+                Err(Refusal::internal(format!("panicked: {}", text::panic_message(&*panic))))
+            });
+            let reply = outcome.unwrap_or_else(|refusal| refusal.into_reply(dialect));
+            // The place is free before the client can ask again, unless there is a file to send.
+            if let Content::Whole(_) = reply.0.body() {
+                site.workers.release(&own);
+            }
+            own.respond(reply);
+            site.workers.release(&own);
+        });
+        spawned.map(drop).map_err(|error| {
+            self.workers.release(exchange);
+            Refusal::overloaded(format!("cannot start a thread: {error}"))
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! What talks to other programs: the command, HTTP clients and Pyroscope.
+
+pub(crate) mod control;
+#[cfg(feature = "http")]
+pub(crate) mod http;
+#[cfg(feature = "pyroscope")]
+pub(crate) mod push;
+pub(crate) mod record;

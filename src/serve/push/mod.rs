@@ -1,0 +1,80 @@
+//! Continuous push to Pyroscope.
+//!
+//! ```text
+//! recordings ──▶ collector ──▶ queue ──▶ sender ──▶ client ──▶ http
+//!                (split, request)        (outage)
+//! ```
+//!
+//! The collector and the sender have a thread each and share only the bounded queue, so nothing
+//! that a server does can make a gap between two windows.
+
+mod client;
+mod collector;
+mod http;
+mod labels;
+mod outage;
+mod queue;
+mod request;
+mod sender;
+mod socket;
+mod split;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use self::client::Client;
+use self::collector::Collector;
+use self::queue::Queue;
+use self::request::Requests;
+use crate::agent::triggers::Stop;
+use crate::agent::{Core, logger};
+use crate::model::error::{Context, Result};
+use crate::model::text;
+use crate::sys::thread;
+
+/// How long shutdown, and with it the host's exit, waits for the last window to be sent.
+const FLUSH: Duration = Duration::from_secs(3);
+
+pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
+    let settings = &core.settings;
+    let Some(url) = &settings.push.url else { return Ok(None) };
+    let interval = settings.push.interval;
+    // The thread's own generator would give each child of a `fork` the same ids.
+    let seed = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let labels = labels::of(settings, &format!("{:016x}", random.u64(..)))?;
+    let client = Client::new(url, &settings.push)?;
+    let identity = labels::identity(&labels);
+    let Some(collector) = Collector::start(settings, Requests::new(labels, random.fork())) else {
+        logger::error("pyroscope: nothing is pushed, as none of SIGDUMP_PYROSCOPE_MODES can be recorded");
+        return Ok(None);
+    };
+    let modes = collector.modes();
+
+    let queue = Arc::new(Queue::new(url.to_string(), interval));
+    let sending = thread::spawn("send", {
+        let queue = Arc::clone(&queue);
+        move || sender::run(&client, &queue, interval, random)
+    });
+    let sending = sending.context("start a thread")?;
+    let collecting = thread::spawn("collect", {
+        let (core, queue) = (Arc::clone(core), Arc::clone(&queue));
+        move || collector.run(&core.stopping, &queue)
+    });
+    let collecting = collecting.inspect_err(|_| queue.close(Instant::now())).context("start a thread")?;
+    logger::info(format_args!(
+        "pyroscope: pushing {modes} to {url} every {} as {identity}",
+        text::duration(interval)
+    ));
+
+    Ok(Some(Box::new(move |deadline| {
+        let deadline = deadline.min(Instant::now() + FLUSH);
+        if collecting.join(Some(deadline)).is_none() {
+            logger::warn("pyroscope: the last window is lost, as its symbols were not read in time");
+        }
+        queue.close(deadline);
+        sending.join(Some(deadline + 3 * socket::GLANCE));
+        queue.abandon();
+    })))
+}

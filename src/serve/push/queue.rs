@@ -1,0 +1,180 @@
+//! The requests that wait to be sent, in bounded memory, and the count of those that never were.
+//!
+//! The collector adds at the back and never waits. The sender takes from the front, and puts back
+//! there what is to be tried again. When the queue is full the oldest requests go.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::outage::{Outages, Trouble};
+use crate::model::text;
+use crate::sys::sync::Watched;
+
+const MAX_BYTES: usize = 4 << 20;
+const MAX_PARCELS: usize = 512;
+/// The server refuses a window that began an hour ago, by its own clock.
+const MAX_AGE: Duration = Duration::from_secs(50 * 60);
+
+/// One request. It is the same at each try, its id included.
+pub(super) struct Parcel {
+    pub(super) body: Box<[u8]>,
+    /// How often the server has failed on it in a way that may be this request's fault.
+    pub(super) strikes: u32,
+    started: SystemTime,
+}
+
+impl Parcel {
+    /// `started` is when its window began.
+    pub(super) fn new(body: Vec<u8>, started: SystemTime) -> Self {
+        Self { body: body.into(), strikes: 0, started }
+    }
+}
+
+pub(super) struct Queue(Watched<State>);
+
+struct State {
+    parcels: VecDeque<Parcel>,
+    bytes: usize,
+    /// The sender has one more.
+    in_flight: bool,
+    /// Nothing more is added, and sending must end by then.
+    closed: Option<Instant>,
+    outages: Outages,
+}
+
+impl Queue {
+    /// `server` names it in the log.
+    pub(super) fn new(server: String, interval: Duration) -> Self {
+        let outages = Outages::new(server, interval);
+        Self(Watched::new(State {
+            parcels: VecDeque::new(),
+            bytes: 0,
+            in_flight: false,
+            closed: None,
+            outages,
+        }))
+    }
+
+    pub(super) fn add(&self, parcel: Parcel) {
+        self.0.update(|state| {
+            if state.closed.is_none() {
+                state.bytes += parcel.body.len();
+                state.parcels.push_back(parcel);
+                state.trim();
+            }
+        });
+    }
+
+    /// Waits for the oldest request. `None` once the queue is closed, and empty or out of time.
+    pub(super) fn next(&self) -> Option<Parcel> {
+        loop {
+            let mut state = self.0.wait(None, |state| !state.parcels.is_empty() || state.closed.is_some());
+            state.trim();
+            if state.closed.is_some_and(|deadline| state.parcels.is_empty() || Instant::now() >= deadline) {
+                return None;
+            }
+            if let Some(parcel) = state.pop() {
+                state.in_flight = true;
+                return Some(parcel);
+            }
+        }
+    }
+
+    /// The server has taken the request from [`next`](Self::next).
+    pub(super) fn delivered(&self) {
+        self.settle(|state| state.outages.delivered(Instant::now(), state.parcels.is_empty()));
+    }
+
+    /// It has not. Unless the request is handed back to be tried `again`, it is dropped.
+    pub(super) fn failed(&self, trouble: Trouble, why: &str, again: Option<Parcel>) {
+        self.settle(|state| {
+            state.outages.failed(Instant::now(), trouble, why, u64::from(again.is_none()));
+            if let Some(parcel) = again {
+                state.bytes += parcel.body.len();
+                state.parcels.push_front(parcel);
+                state.trim();
+            }
+        });
+    }
+
+    /// A request that shutdown has given up on was counted then.
+    fn settle(&self, outcome: impl FnOnce(&mut State)) {
+        let mut state = self.0.lock();
+        if std::mem::take(&mut state.in_flight) {
+            outcome(&mut state);
+        }
+    }
+
+    /// Sleeps for `pause`, or until the queue is closed.
+    pub(super) fn rest(&self, pause: Duration) {
+        drop(self.0.wait(Some(Instant::now() + pause), |state| state.closed.is_some()));
+    }
+
+    pub(super) fn close(&self, deadline: Instant) {
+        self.0.update(|state| state.closed = Some(deadline));
+    }
+
+    /// By when sending must end, once the queue is closed.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.0.lock().closed
+    }
+
+    /// Drops what is left of a closed queue, and logs the final count.
+    pub(super) fn abandon(&self) {
+        let mut state = self.0.lock();
+        let left =
+            std::mem::take(&mut state.parcels).len() + usize::from(std::mem::take(&mut state.in_flight));
+        state.bytes = 0;
+        state.outages.finish(left as u64);
+    }
+}
+
+impl State {
+    fn pop(&mut self) -> Option<Parcel> {
+        self.parcels.pop_front().inspect(|parcel| self.bytes -= parcel.body.len())
+    }
+
+    fn trim(&mut self) {
+        while let Some(oldest) = self.parcels.front() {
+            let why = if self.bytes > MAX_BYTES || self.parcels.len() > MAX_PARCELS {
+                format!("the queue is full ({MAX_PARCELS} profiles or {})", text::bytes(MAX_BYTES as u64))
+            } else if oldest.started.elapsed().is_ok_and(|age| age > MAX_AGE) {
+                format!("after {} a profile is too old for the server", text::duration(MAX_AGE))
+            } else {
+                return;
+            };
+            self.pop();
+            self.outages.failed(Instant::now(), Trouble::Backlog, &why, 1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Adds parcels of these sizes and ages. Returns the numbers of those that come out.
+    fn survivors(parcels: impl Iterator<Item = (usize, Duration)>) -> Vec<u32> {
+        let queue = Queue::new("server".to_owned(), Duration::from_secs(10));
+        let mut added = 0;
+        for (bytes, age) in parcels {
+            queue.add(Parcel { strikes: added, ..Parcel::new(vec![0; bytes], SystemTime::now() - age) });
+            added += 1;
+        }
+        queue.close(Instant::now() + Duration::from_secs(3600));
+        let left = Vec::from_iter(std::iter::from_fn(|| queue.next()).map(|parcel| parcel.strikes));
+        assert_eq!(queue.0.lock().outages.dropped + left.len() as u64, u64::from(added));
+        left
+    }
+
+    #[test]
+    fn the_oldest_go_and_are_counted() {
+        let fresh = |bytes, count| std::iter::repeat_n((bytes, Duration::ZERO), count);
+        assert_eq!(survivors(fresh(1 << 20, 6)), [2, 3, 4, 5]);
+        assert_eq!(survivors(fresh(1, 600)), Vec::from_iter(88..600));
+        assert_eq!(
+            survivors([55, 45, 0].into_iter().map(|minutes| (1, Duration::from_secs(minutes * 60)))),
+            [1, 2]
+        );
+    }
+}

@@ -1,0 +1,99 @@
+//! Profiling a whole run for `sigdump record`.
+//!
+//! The samples are named here, slice by slice, and sent to the recorder, which adds them up. So
+//! nothing grows with the length of the run, nothing goes to disk, and what was sent survives
+//! whatever ends the process.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::agent::settings::control::Record;
+use crate::agent::triggers::Stop;
+use crate::agent::{Core, logger};
+use crate::collect::Recording;
+use crate::model::capture::Samples;
+use crate::model::error::{Context, Result};
+use crate::probe::fatal_signals;
+use crate::render::{About, encode_pprof};
+use crate::symbols::Resolver;
+use crate::sys::fork::CloseOnFork;
+use crate::sys::thread;
+use crate::wire::control::send;
+use crate::wire::record::{Message, VERSION, socket_address};
+
+/// The most that an end without warning, such as `SIGKILL`, loses.
+const SLICE: Duration = Duration::from_secs(1);
+/// How soon the thread notices that the process is dying.
+const STEP: Duration = Duration::from_millis(20);
+
+/// The program runs whether or not it can be recorded.
+pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
+    let started = core.settings.control.record.as_ref().map(|record| begin(core, record)).transpose();
+    Ok(started
+        .inspect_err(|error| logger::warn(format_args!("this process is not recorded: {error}")))
+        .ok()
+        .flatten())
+}
+
+fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
+    let reaching = "reach `sigdump record` (SIGDUMP_RECORD)";
+    let stream = socket_address(&record.address).and_then(|address| UnixStream::connect_addr(&address));
+    let stream = CloseOnFork::new(stream.context(reaching)?);
+    let (secret, service) = (record.secret.clone(), core.settings.service.clone());
+    let hello = Message::Hello { version: VERSION, secret, service, pid: std::process::id() };
+    // Sampling begins before `start` returns, but only our own thread may risk a `SIGPIPE`.
+    let recording = Recording::start(record.mode, core.settings.sampling);
+    let (core, watch) = (Arc::clone(core), fatal_signals::Watch::new());
+    let worker = thread::spawn("record", move || {
+        let sent = send(&*stream, &hello).and_then(|()| match recording {
+            Ok(recording) => follow(&core, recording, &stream),
+            Err(error) => send(&*stream, &Message::Failed(error.to_string())),
+        });
+        drop(watch);
+        if let Err(error) = sent {
+            logger::warn(format_args!("this process is no longer recorded: cannot {reaching}: {error}"));
+        }
+    });
+    let worker = worker.context("start a thread")?;
+    Ok(Box::new(move |deadline| {
+        worker.join(Some(deadline));
+        // An exit must not overtake the signal that is ending the process.
+        while fatal_signals::is_dying() && Instant::now() < deadline {
+            std::thread::sleep(STEP);
+        }
+    }))
+}
+
+fn follow(core: &Core, mut recording: Recording, stream: &UnixStream) -> io::Result<()> {
+    let (mut resolver, mut due) = (Resolver::new(), Instant::now() + SLICE);
+    while !core.stopping.wait(Instant::now() + STEP) && !fatal_signals::is_dying() {
+        if fatal_signals::take_hint() || Instant::now() >= due {
+            send_slice(recording.take(), false, &mut resolver, stream)?;
+            due = Instant::now() + SLICE;
+        }
+    }
+    let samples = recording.take();
+    drop(recording);
+    send_slice(samples, true, &mut resolver, stream)
+}
+
+fn send_slice(
+    samples: Samples,
+    last: bool,
+    resolver: &mut Resolver,
+    mut stream: &UnixStream,
+) -> io::Result<()> {
+    // Naming the frames is much of a short run, and is not what was asked about.
+    let samples = samples.without_our_threads();
+    let names = resolver.resolve(samples.frames());
+    let (mut profile, counts) = samples.to_profile_with(names);
+    // That one slice was idle, say, is not true of the run.
+    profile.notes.retain(|note| samples.notes.contains(note) || names.notes.contains(note));
+    let mut body = Vec::new();
+    encode_pprof(&profile, &About::default(), &mut body)?;
+    let (taken, lost, truncated) = (counts.taken, counts.lost, counts.truncated);
+    send(stream, &Message::Slice { bytes: body.len() as u64, taken, lost, truncated, last })?;
+    stream.write_all(&body)
+}

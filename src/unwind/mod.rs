@@ -1,0 +1,12 @@
+//! From registers and a stack to the addresses of the callers.
+
+mod modules;
+#[cfg_attr(target_arch = "x86_64", path = "recover_x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "recover_aarch64.rs")]
+mod recover;
+mod waiting;
+mod walk;
+
+pub(crate) use modules::{Interval, Modules};
+pub(crate) use waiting::WaitingWalker;
+pub(crate) use walk::{CUT, MAX_WORDS, OwnWalker};

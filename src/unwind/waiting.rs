@@ -1,0 +1,101 @@
+//! The stack of a thread that waits in the kernel, read without waking it.
+//!
+//! The kernel tells only the thread's stack pointer and program counter. The walk starts with the
+//! other registers unknown, and when a frame needs one, `recover` finds it.
+
+use std::io;
+use std::sync::Arc;
+
+use super::walk::{Cache, Cursor, End, walk};
+use super::{CUT, Interval, MAX_WORDS, Modules, recover};
+use crate::model::Frame;
+use crate::sys::native::Registers;
+use crate::sys::native::memory::{Copier, PAGE};
+use crate::sys::native::task::Blocked;
+
+/// Stands for a register's unknown value. Nothing can be read there. Its low bits are not zero, since
+/// aarch64 strips the high ones from a return address, and zero would pass for the stack's root.
+pub(super) const UNKNOWN: u64 = 0xdead_0000_0000_0010;
+/// How far above the stack pointer a frame record is looked for.
+pub(super) const MAX_SCAN_BYTES: u64 = 256 << 10;
+
+/// Most stacks fit in one copy of this size.
+const WINDOW_BYTES: usize = 2 * PAGE as usize;
+
+pub(crate) struct WaitingWalker {
+    modules: Arc<Modules>,
+    cache: Cache,
+    stack: Window,
+    addresses: Vec<u64>,
+}
+
+/// A walk in progress, as `recover` sees it.
+pub(super) struct Walk<'a> {
+    pub(super) modules: &'a Modules,
+    pub(super) stack: &'a mut Window,
+    cache: &'a mut Cache,
+}
+
+impl Walk<'_> {
+    pub(super) fn run(&mut self, cursor: &mut Cursor, out: &mut [u64]) -> (usize, End) {
+        walk(self.modules, self.cache, cursor, &mut |address| self.stack.read(address), out)
+    }
+}
+
+/// A copy of the part of a stack that was last asked for.
+pub(super) struct Window {
+    pub(super) copier: Copier,
+    start: u64,
+    length: usize,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    fn load(&mut self, address: u64) -> io::Result<()> {
+        (self.start, self.length) = (address, 0);
+        // Ending on a page boundary lets the copy stop cleanly at the top of the stack.
+        self.length =
+            self.copier.copy(address, &mut self.bytes[..WINDOW_BYTES - (address % PAGE) as usize])?;
+        Ok(())
+    }
+
+    pub(super) fn read(&mut self, address: u64) -> Option<u64> {
+        let held = |window: &Self| {
+            let offset = usize::try_from(address.checked_sub(window.start)?).ok()?;
+            window.bytes[..window.length].get(offset..)?.first_chunk().map(|word| u64::from_ne_bytes(*word))
+        };
+        held(self).or_else(|| {
+            (address < UNKNOWN - PAGE).then(|| self.load(address).ok())??;
+            held(self)
+        })
+    }
+}
+
+impl WaitingWalker {
+    pub(crate) fn new() -> Self {
+        let stack = Window { copier: Copier::default(), start: 0, length: 0, bytes: vec![0; WINDOW_BYTES] };
+        Self { modules: Modules::current(), cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
+    }
+
+    /// Takes note of libraries that were loaded or unloaded.
+    pub(crate) fn refresh(&mut self) {
+        self.modules = Modules::current();
+    }
+
+    /// The result holds only if the thread has not run since `at` was read.
+    pub(crate) fn walk(&mut self, at: &Blocked) -> io::Result<Arc<[Frame]>> {
+        self.stack.load(at.sp)?;
+        let mut walk = Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache };
+        let out = &mut self.addresses[..MAX_WORDS - 1];
+        // The counter stands after the system call, which may be the last of its function.
+        let mut cursor =
+            Cursor::new(Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN });
+        let (mut length, mut end) = walk.run(&mut cursor, out);
+        if matches!(end, End::Stuck | End::Unknown) {
+            (length, end) = recover::resume(&mut walk, &cursor, out, length).unwrap_or((length, end));
+        }
+        let cut = (end != End::Root).then_some(&CUT);
+        let interval = Interval::new(&self.modules, &self.modules);
+        Ok(out[..length].iter().chain(cut).map(|address| interval.frame(*address)).collect())
+    }
+}

@@ -1,0 +1,125 @@
+//! What is said on the control socket: one JSON value to a line.
+//!
+//! The service speaks first, with [`Reply::Hello`] or a refusal, so no request is ever left waiting
+//! in a process that is stopped. The client then sends one [`Request`], or hangs up. Fields may be
+//! added within a version.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::{Dump, Kind, Status, text};
+
+pub(crate) const VERSION: u32 = 1;
+/// A socket is called `sigdump.<pid>.<random>`, with the pid as its process knows it.
+pub(crate) const NAME_PREFIX: &str = "sigdump.";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Request {
+    /// `fetch` has the extensions of the dump's files that are to be sent.
+    Snapshot {
+        fetch: Vec<String>,
+    },
+    Recent {
+        fetch: Vec<String>,
+    },
+    /// One more byte from the client ends it early. If the client leaves, it runs to its end.
+    Profile {
+        mode: Option<String>,
+        seconds: Option<f64>,
+        fetch: Vec<String>,
+    },
+    Threads {
+        json: bool,
+    },
+    Memory {},
+    History {},
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reply {
+    Hello(Hello),
+    Error(String),
+    Started(Profiling),
+    /// A [`File`](Self::File) follows for each extension that was asked for and that the dump has.
+    Dump(Box<Entry>),
+    /// This many bytes follow the line.
+    File {
+        bytes: u64,
+    },
+    History(Vec<Entry>),
+    Lines(Vec<String>),
+    Json(Value),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub(crate) version: u32,
+    pub(crate) service: String,
+    pub(crate) directory: String,
+    /// The extensions of the files that a profile is written as.
+    pub(crate) formats: Vec<String>,
+    pub(crate) profiling: Option<Profiling>,
+    /// What else goes on.
+    pub(crate) activities: Vec<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Profiling {
+    pub(crate) mode: String,
+    pub(crate) remaining_seconds: f64,
+}
+
+/// A dump, as it is sent and as `--json` prints it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) kind: String,
+    pub(crate) mode: Option<String>,
+    pub(crate) status: Status,
+    pub(crate) service: String,
+    pub(crate) pid: u32,
+    pub(crate) trigger: Option<String>,
+    pub(crate) started: String,
+    pub(crate) finished: Option<String>,
+    pub(crate) duration_seconds: Option<f64>,
+    pub(crate) samples: Option<u64>,
+    pub(crate) message: Option<String>,
+    pub(crate) size_bytes: u64,
+    pub(crate) files: Vec<String>,
+}
+
+impl From<&Dump> for Entry {
+    fn from(dump: &Dump) -> Self {
+        Self {
+            kind: if dump.kind == Kind::Snapshot { "snapshot" } else { "profile" }.to_owned(),
+            mode: dump.mode.map(|mode| mode.to_string()),
+            status: dump.status,
+            service: dump.service.clone(),
+            pid: dump.pid,
+            trigger: dump.trigger.clone(),
+            started: text::time(dump.started),
+            finished: dump.finished.map(text::time),
+            duration_seconds: dump.duration.map(|duration| duration.as_secs_f64()),
+            samples: dump.samples,
+            message: dump.message.clone(),
+            size_bytes: dump.files.iter().flat_map(|file| file.metadata()).map(|file| file.len()).sum(),
+            files: dump.files.iter().map(|file| file.to_string_lossy().into_owned()).collect(),
+        }
+    }
+}
+
+pub(crate) fn send(mut out: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    out.write_all(&line)
+}
+
+/// Sixteen hex digits that another process cannot guess: std keys its hasher from the system.
+pub(crate) fn random_word() -> String {
+    format!("{:016x}", RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now())))
+}

@@ -1,0 +1,24 @@
+//! The tests that run real programs. They are one binary, so that it is linked once.
+#![cfg(target_os = "linux")]
+#![allow(unreachable_pub)]
+
+mod automatic;
+#[cfg(feature = "cli")]
+mod cli;
+mod clients;
+mod common;
+mod cpu;
+mod deploy;
+mod handlers;
+mod heap;
+#[cfg(feature = "http")]
+mod http;
+#[cfg(feature = "pyroscope")]
+mod push;
+mod root;
+mod signals;
+#[cfg(all(feature = "http", feature = "pyroscope"))]
+mod soak;
+mod state;
+mod store;
+mod waits;

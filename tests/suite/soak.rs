@@ -1,0 +1,141 @@
+//! Everything at once, on a host that churns threads, allocates, panics, forks and loads libraries.
+//!
+//! `SOAK_SECONDS` sets the length, a minute by default. It goes on until it also has 600 samples
+//! for each second, which is over a million for half an hour.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crate::common::pyroscope::{Mood, Server};
+use crate::common::{Child, Host, eventually, http, library, read_json};
+use serde_json::Value;
+
+const SCRAPES: [&str; 7] =
+    ["profile?seconds=1", "wall?seconds=1", "heap", "allocs", "allocs?seconds=1", "mutex", "goroutine"];
+
+fn unzip(bytes: &[u8]) {
+    flate2::read::GzDecoder::new(bytes).read_to_end(&mut Vec::new()).unwrap();
+}
+
+/// Every file that has its name is whole; one may roll out while we look. Adds to `metas`.
+fn check_files(child: &Child, metas: &mut BTreeMap<PathBuf, Value>) {
+    for path in child.files("").into_iter().filter(|path| !path.to_string_lossy().ends_with(".tmp")) {
+        let Ok(bytes) = std::fs::read(&path) else { continue };
+        match path.extension().unwrap().to_str().unwrap() {
+            "json" => {
+                let document: Value = serde_json::from_slice(&bytes).unwrap();
+                if document["status"].is_string() {
+                    assert_ne!(document["status"], "FAILED", "{document}");
+                    metas.insert(path, document);
+                }
+            }
+            "gz" => unzip(&bytes),
+            "html" => assert!(bytes.ends_with(b"</html>\n"), "{path:?}"),
+            _ => assert!(bytes.is_empty() || bytes.ends_with(b"\n"), "{path:?}"),
+        }
+    }
+}
+
+/// The samples by mode. Profiles of the heap and of the recent past repeat theirs, and are left out.
+fn samples(metas: &BTreeMap<PathBuf, Value>) -> BTreeMap<&str, u64> {
+    let mut samples = BTreeMap::new();
+    for meta in metas.values() {
+        let mode = meta["mode"].as_str().unwrap();
+        if mode != "heap" && (mode != "cpu" || meta["trigger"] == "SIGUSR1") {
+            *samples.entry(mode).or_default() += meta["samples"].as_u64().unwrap_or(0);
+        }
+    }
+    samples
+}
+
+#[test]
+#[ignore = "needs a minute and a C compiler"]
+fn everything_at_once() {
+    let seconds: u64 = std::env::var("SOAK_SECONDS").map_or(60, |seconds| seconds.parse().unwrap());
+    let server = Server::start(Mood::Well);
+    let host = Host::new("soak");
+    let plugin = library(host.home.path(), "plugin.so", "plugin_work");
+    let settings = [
+        ("FREQUENCY", "1000"),
+        ("DURATION", "1s"),
+        ("ALLOC_INTERVAL", "16KiB"),
+        ("RECENT", "10s"),
+        ("ON_PANIC", "true"),
+        ("DUMP_WHEN", "rss > 1MiB cooldown 7s max 3600/h; cpu > 1% for 1s cooldown 11s max 3600/h"),
+        ("HTTP", ":0"),
+        ("PYROSCOPE_URL", &format!("http://127.0.0.1:{}", server.port)),
+        ("PYROSCOPE_MODES", "cpu,wall,lock,alloc,heap"),
+        ("PYROSCOPE_INTERVAL", "2s"),
+    ];
+    let mut child =
+        settings.iter().fold(host, |host, (name, value)| host.set(name, value)).args([plugin]).start();
+    let port = child.http_port();
+
+    let (done, mut held, mut metas, mut pushes) = (AtomicBool::new(false), Vec::new(), BTreeMap::new(), 0);
+    let scrapes = std::thread::scope(|scope| {
+        let began = Instant::now();
+        let progress = || began.elapsed().as_secs_f64() / seconds as f64;
+        let scraper = scope.spawn(|| {
+            let paths = SCRAPES.iter().cycle().take_while(|_| !done.load(Relaxed));
+            let scrape = |path| {
+                let response = http::request(port, "GET", &format!("/debug/pprof/{path}"), &[], "");
+                assert_eq!(response.status, 200, "{path}: {}", response.text());
+                unzip(&response.body);
+            };
+            paths.map(scrape).count()
+        });
+        let signals = Vec::from_iter(
+            [libc::SIGUSR1, libc::SIGUSR2].into_iter().chain((0..7).map(|n| libc::SIGRTMIN() + n)),
+        );
+        let mut random = fastrand::Rng::with_seed(1);
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            while progress() < 1.0 || samples(&metas).values().sum::<u64>() < 600 * seconds {
+                assert!(progress() < 5.0, "too few samples: {:?}", samples(&metas));
+                // The `pprof` crate keeps much memory for good, so `itimer` joins in once that is measured.
+                let with_itimer = progress() > 0.85;
+                for _ in 0..3 {
+                    child.signal(signals[random.usize(..signals.len() - usize::from(!with_itimer))]);
+                    std::thread::sleep(Duration::from_millis(random.u64(0..500)));
+                }
+                held.extend((!with_itimer).then(|| child.ask("resources")));
+                check_files(&child, &mut metas);
+                pushes += server.forget();
+            }
+        }));
+        done.store(true, Relaxed);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        scraper.join().unwrap()
+    });
+
+    // Dumps come and go, so what is held at the quietest is compared: in the second and the last quarter.
+    let quarters: Vec<&[Value]> = held.chunks(held.len().div_ceil(4)).collect();
+    for (name, slack) in [("anon_bytes", 8 << 20), ("fds", 3), ("timers", 4), ("threads", 3)] {
+        let least =
+            |quarter: &&[Value]| quarter.iter().map(|held| held[name].as_u64().unwrap()).min().unwrap();
+        let least: Vec<u64> = quarters.iter().map(least).collect();
+        println!("least {name} in each quarter: {least:?}");
+        assert!(least[3] <= least[1] + slack, "{name} grew");
+    }
+
+    child.ask("shutdown");
+    eventually("no timers", || (child.ask("resources")["timers"] == 0).then_some(()));
+    child.finish();
+    check_files(&child, &mut metas);
+    assert_eq!(child.files(".tmp"), [] as [PathBuf; 0]);
+    assert!(child.files(".meta.json").iter().all(|meta| read_json(meta)["status"] == "FINISHED"));
+    let log = child.log();
+    let bad = |line: &&str| {
+        line.contains("UNEXPECTED") || line.contains(" ERROR ") || line.contains("heartbeat churn")
+    };
+    assert_eq!(Vec::from_iter(log.lines().filter(bad)), [""; 0]);
+    let samples = samples(&metas);
+    println!(
+        "{} dumps, {scrapes} scrapes, {pushes} pushes; samples: {samples:?}",
+        log.matches("] wrote ").count()
+    );
+    assert!(pushes > 0 && scrapes > SCRAPES.len());
+}
