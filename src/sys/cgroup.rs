@@ -1,19 +1,22 @@
 //! The memory figures and CPU quota of this process's control group, v1 or v2.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::process::read_text;
+use procfs_core::ProcessCGroups;
+use procfs_core::process::MountInfo;
+
+use super::process::{own, parse_own, read_text};
 
 /// v1 shows "no limit" as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
 
-/// Figures for the whole group, which may hold other processes.
+/// Figures for the nearest group that counts memory, which may hold other processes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Memory {
     pub(crate) version: u8,
     pub(crate) usage_bytes: u64,
-    /// The lowest limit of the group and its ancestors.
+    /// The lowest limit of the group and its ancestors. `memory.high`, above which the kernel
+    /// slows the group to a crawl, counts as one.
     pub(crate) limit_bytes: Option<u64>,
     pub(crate) peak_bytes: Option<u64>,
     pub(crate) anon_bytes: Option<u64>,
@@ -40,30 +43,26 @@ struct Group {
 
 impl Group {
     fn ours(controller: &str) -> Option<Self> {
-        Self::find(
-            controller,
-            &read_text("/proc/self/cgroup").ok()?,
-            &read_text("/proc/self/mountinfo").ok()?,
-        )
+        Self::find(controller, &parse_own("cgroup")?, &read_text(own("mountinfo")).ok()?)
     }
 
     /// On a hybrid system a controller that has a v1 line is on v1.
-    fn find(controller: &str, memberships: &str, mounts: &str) -> Option<Self> {
-        let lists = |list: &str| list.split(',').any(|name| name == controller);
-        let lines = || memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let (controllers, path) =
-            lines().find(|line| lists(line.0)).or_else(|| lines().find(|line| line.0.is_empty()))?;
-        let v1 = !controllers.is_empty();
-        mounts.lines().find_map(|line| {
-            let (place, source) = line.split_once(" - ")?;
-            let (mut place, mut source) = (place.split(' '), source.split(' '));
-            let fits = match source.next()? {
-                "cgroup" => v1 && lists(source.nth(1)?),
+    fn find(controller: &str, memberships: &ProcessCGroups, mounts: &str) -> Option<Self> {
+        let groups = || memberships.0.iter();
+        let group = groups()
+            .find(|group| group.controllers.iter().any(|name| name == controller))
+            .or_else(|| groups().find(|group| group.controllers.is_empty()))?;
+        let v1 = !group.controllers.is_empty();
+        // Line by line: a machine may have thousands of mounts, and one odd line must not hide ours.
+        mounts.lines().filter(|line| line.contains("cgroup")).find_map(|line| {
+            let found = MountInfo::from_line(line).ok()?;
+            let fits = match found.fs_type.as_str() {
+                "cgroup" => v1 && found.super_options.contains_key(controller),
                 kind => !v1 && kind == "cgroup2",
             };
             let unescape = |field: &str| PathBuf::from(field.replace("\\040", " ").replace("\\134", "\\"));
-            let (root, mount) = (unescape(place.nth(3)?), unescape(place.next()?));
-            let directory = mount.join(Path::new(path).strip_prefix(root).ok()?);
+            let (root, mount) = (unescape(&found.root), unescape(found.mount_point.to_str()?));
+            let directory = mount.join(Path::new(&group.pathname).strip_prefix(root).ok()?);
             fits.then_some(Self { v1, mount, directory })
         })
     }
@@ -76,10 +75,13 @@ impl Group {
     fn memory(&self) -> Option<Memory> {
         let name = |v1: &'static str, v2: &'static str| if self.v1 { v1 } else { v2 };
         let usage = |level: &Path| number(level, name("memory.usage_in_bytes", "memory.current"));
-        let own = self.directory.as_path();
+        // On v2 a group has no memory files unless its parent hands the controller down.
+        let (own, usage_bytes) = self.levels().find_map(|level| Some((level, usage(level)?)))?;
+        let files: &[&str] =
+            if self.v1 { &["memory.limit_in_bytes"] } else { &["memory.max", "memory.high"] };
         let mut limits: Vec<(&Path, u64)> = self
             .levels()
-            .filter_map(|level| Some((level, number(level, name("memory.limit_in_bytes", "memory.max"))?)))
+            .filter_map(|level| Some((level, files.iter().filter_map(|file| number(level, file)).min()?)))
             .collect();
         // v1 also tells of limits above the mount.
         limits.extend(keyed(own, "memory.stat", "hierarchical_memory_limit").map(|limit| (own, limit)));
@@ -90,7 +92,7 @@ impl Group {
         };
         Some(Memory {
             version: if self.v1 { 1 } else { 2 },
-            usage_bytes: usage(own)?,
+            usage_bytes,
             limit_bytes: limits.iter().map(|(_, limit)| *limit).min(),
             peak_bytes: number(own, name("memory.max_usage_in_bytes", "memory.peak")),
             anon_bytes: keyed(own, "memory.stat", name("total_rss", "anon")),
@@ -105,7 +107,7 @@ impl Group {
             let (quota, period): (u64, u64) = if self.v1 {
                 (number(level, "cpu.cfs_quota_us")?, number(level, "cpu.cfs_period_us")?)
             } else {
-                let text = fs::read_to_string(level.join("cpu.max")).ok()?;
+                let text = read_text(level.join("cpu.max")).ok()?;
                 let (quota, period) = text.trim().split_once(' ')?;
                 (quota.parse().ok()?, period.parse().ok()?)
             };
@@ -116,17 +118,25 @@ impl Group {
 }
 
 fn number(directory: &Path, file: &str) -> Option<u64> {
-    fs::read_to_string(directory.join(file)).ok()?.trim().parse().ok()
+    read_text(directory.join(file)).ok()?.trim().parse().ok()
 }
 
 fn keyed(directory: &Path, file: &str, key: &str) -> Option<u64> {
-    let text = fs::read_to_string(directory.join(file)).ok()?;
+    let text = read_text(directory.join(file)).ok()?;
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse().ok())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
+    use procfs_core::FromRead;
+
     use super::*;
+
+    fn find(memberships: &str, mounts: &str) -> Option<Group> {
+        Group::find("memory", &ProcessCGroups::from_read(memberships.as_bytes()).unwrap(), mounts)
+    }
 
     fn tree(files: &[(&str, &str)]) -> (tempfile::TempDir, String) {
         let root = tempfile::tempdir().unwrap();
@@ -137,7 +147,7 @@ mod tests {
         }
         let at = root.path().display();
         let mounts = format!(
-            "40 36 0:36 /docker/x {at}/v1 rw shared:1 - cgroup cgroup rw,cpu,memory\n46 36 0:42 / {at}/v\\0402 rw - cgroup2 cgroup2 rw\n"
+            "an odd cgroup line\n40 36 0:36 /docker/x {at}/v1 rw shared:1 - cgroup cgroup rw,cpu,memory\n46 36 0:42 / {at}/v\\0402 rw - cgroup2 cgroup2 rw\n"
         );
         (root, mounts)
     }
@@ -155,7 +165,7 @@ mod tests {
             ("v 2/pod/app/memory.stat", "anon_thp 1\nanon 300\nfile 100\n"),
             ("v 2/pod/app/memory.events", "oom 3\noom_kill 2\n"),
         ]);
-        let group = Group::find("memory", "0::/pod/app\n", &mounts).unwrap();
+        let group = find("0::/pod/app\n", &mounts).unwrap();
         let expected = Memory {
             version: 2,
             usage_bytes: 400,
@@ -171,6 +181,30 @@ mod tests {
     }
 
     #[test]
+    fn a_v2_leaf_without_the_controller_has_its_parents_figures() {
+        let (_root, mounts) = tree(&[
+            ("v 2/pod/memory.max", "1000\n"),
+            ("v 2/pod/memory.current", "900\n"),
+            ("v 2/pod/app/cgroup.procs", "1\n"),
+        ]);
+        let found = find("0::/pod/app\n", &mounts).unwrap().memory().unwrap();
+        assert_eq!((found.usage_bytes, found.limit_bytes, found.headroom), (900, Some(1000), Some(100)));
+    }
+
+    #[test]
+    fn memory_high_is_a_limit() {
+        for max in ["max\n", "1000\n"] {
+            let (_root, mounts) = tree(&[
+                ("v 2/app/memory.max", max),
+                ("v 2/app/memory.high", "600\n"),
+                ("v 2/app/memory.current", "400\n"),
+            ]);
+            let found = find("0::/app\n", &mounts).unwrap().memory().unwrap();
+            assert_eq!((found.limit_bytes, found.headroom), (Some(600), Some(200)));
+        }
+    }
+
+    #[test]
     fn hybrid_prefers_v1_and_unlimited_is_left_out() {
         let (_root, mounts) = tree(&[
             ("v1/memory.limit_in_bytes", "9223372036854771712\n"),
@@ -179,9 +213,9 @@ mod tests {
             ("v1/cpu.cfs_period_us", "100000\n"),
             ("v 2/memory.current", "1\n"),
         ]);
-        let group = Group::find("memory", "4:cpu,memory:/docker/x\n0::/\n", &mounts).unwrap();
+        let group = find("4:cpu,memory:/docker/x\n0::/\n", &mounts).unwrap();
         assert_eq!(group.memory(), Some(Memory { version: 1, usage_bytes: 700, ..Memory::default() }));
         assert_eq!(group.cpu_quota(), None);
-        assert!(Group::find("memory", "", &mounts).is_none());
+        assert!(find("", &mounts).is_none());
     }
 }

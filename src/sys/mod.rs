@@ -13,11 +13,10 @@ pub(crate) mod socket;
 pub(crate) mod sync;
 pub(crate) mod thread;
 
-use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::{ManuallyDrop, MaybeUninit};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::FromRawFd;
 use std::time::Duration;
 
 /// Turns the `-1` of a failed call into its `errno`.
@@ -27,31 +26,24 @@ pub(crate) fn check<T: PartialEq + From<i8>>(returned: T) -> io::Result<T> {
 
 /// The effective user id.
 pub(crate) fn uid() -> u32 {
-    // SAFETY: takes no arguments and cannot fail.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 pub(crate) fn hostname() -> Option<String> {
-    let mut name = [0_u8; 256];
-    // SAFETY: the call writes at most `name.len()` bytes to `name`.
-    check(unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) }).ok()?;
-    Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    (!name.is_empty()).then_some(name)
 }
 
 /// The bytes that an ordinary user can still write to the file system of `file`.
 pub(crate) fn free_space(file: &File) -> Option<u64> {
-    let mut figures = MaybeUninit::<libc::statvfs>::uninit();
-    // SAFETY: the descriptor is open, and the call fills `figures` when it succeeds.
-    let figures = unsafe {
-        check(libc::fstatvfs(file.as_raw_fd(), figures.as_mut_ptr())).ok()?;
-        figures.assume_init()
-    };
-    // The fields' widths differ between platforms. Some file systems report no size at all.
-    #[allow(clippy::useless_conversion)]
-    (figures.f_blocks > 0).then(|| u64::from(figures.f_bavail).saturating_mul(figures.f_frsize.into()))
+    let figures = rustix::fs::fstatvfs(file).ok()?;
+    // Some file systems report no size at all.
+    (figures.f_blocks > 0).then(|| figures.f_bavail.saturating_mul(figures.f_frsize))
 }
 
 /// Reads a clock. A thread's CPU clock fails once the thread is gone.
+///
+/// Not by `rustix`, which cannot name the clock of another thread.
 pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
     let mut time = MaybeUninit::<libc::timespec>::uninit();
     // SAFETY: any clock id is allowed, and the call fills `time` when it succeeds.

@@ -6,7 +6,16 @@ use std::mem::MaybeUninit;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use procfs_core::FromRead;
+use procfs_core::process::{Stat, StatM};
+use rustix::process::{Resource, getrlimit};
+
 use super::{cgroup, check, read_clock};
+
+/// The path of one of this process's files in `/proc`.
+pub(crate) fn own(file: impl std::fmt::Display) -> String {
+    format!("/proc/self/{file}")
+}
 
 pub(crate) fn cpu_time() -> Option<Duration> {
     read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
@@ -17,7 +26,14 @@ pub(crate) fn read_text(path: impl AsRef<std::path::Path>) -> std::io::Result<St
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Reads and parses one of this process's files in `/proc`.
+pub(super) fn parse_own<T: FromRead>(file: &str) -> Option<T> {
+    T::from_read(read_text(own(file)).ok()?.as_bytes()).ok()
+}
+
 /// The `Name: 12 kB` lines of a file in `/proc`, in bytes.
+///
+/// Not by `procfs-core`, which gives no figure at all if a sandbox leaves out one of dozens of lines.
 pub(crate) fn sizes(path: &str) -> BTreeMap<String, u64> {
     let size = |line: &str| {
         let (name, value) = line.split_once(':')?;
@@ -27,21 +43,15 @@ pub(crate) fn sizes(path: &str) -> BTreeMap<String, u64> {
     read_text(path).unwrap_or_default().lines().filter_map(size).collect()
 }
 
-fn configured(name: libc::c_int) -> Option<u64> {
-    // SAFETY: the call takes any name and touches no memory.
-    u64::try_from(unsafe { libc::sysconf(name) }).ok().filter(|value| *value > 0)
-}
-
 pub(crate) fn page_size() -> u64 {
-    configured(libc::_SC_PAGESIZE).unwrap_or(4096)
+    rustix::param::page_size() as u64
 }
 
 pub(crate) fn rss() -> Option<u64> {
-    let pages: u64 = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * page_size())
+    Some(parse_own::<StatM>("statm")?.resident.saturating_mul(page_size()))
 }
 
-/// The peak resident size, for systems without `/proc`.
+/// The peak resident size, for systems without `/proc`. `rustix` lacks the call.
 pub(crate) fn peak_rss() -> Option<u64> {
     let mut usage = MaybeUninit::<libc::rusage>::uninit();
     // SAFETY: the call fills `usage` when it succeeds.
@@ -55,13 +65,13 @@ pub(crate) fn peak_rss() -> Option<u64> {
 
 pub(crate) fn thread_count() -> Option<u64> {
     // A directory has two links and one for each directory in it. This takes no descriptor.
-    fs::metadata("/proc/self/task").ok()?.nlink().checked_sub(2).filter(|count| *count > 0)
+    fs::metadata(own("task")).ok()?.nlink().checked_sub(2).filter(|count| *count > 0)
 }
 
 pub(crate) fn open_fds() -> Option<u64> {
-    let directory = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+    let directory = if cfg!(target_os = "linux") { own("fd") } else { "/dev/fd".to_owned() };
     // Since Linux 6.2 the directory's size is the count.
-    let size = fs::metadata(directory).ok()?.len();
+    let size = fs::metadata(&directory).ok()?.len();
     if cfg!(target_os = "linux") && size > 0 {
         return Some(size);
     }
@@ -70,37 +80,40 @@ pub(crate) fn open_fds() -> Option<u64> {
 }
 
 pub(crate) fn uptime() -> Option<Duration> {
-    let stat = read_text("/proc/self/stat").ok()?;
-    let started: f64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let ticks = parse_own::<Stat>("stat")?.starttime as f64;
     #[cfg(target_os = "linux")]
     let now = read_clock(libc::CLOCK_BOOTTIME)?;
     #[cfg(not(target_os = "linux"))]
     let now = read_clock(libc::CLOCK_MONOTONIC)?;
-    let started = Duration::try_from_secs_f64(started / configured(libc::_SC_CLK_TCK)? as f64).ok()?;
+    let started = Duration::try_from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64).ok()?;
     Some(now.saturating_sub(started))
 }
 
 /// The cores that this process may run on, whatever its quota.
 pub(crate) fn cores() -> usize {
     #[cfg(target_os = "linux")]
-    {
-        // SAFETY: zeroes are an empty set, and the call writes no more than the size given.
-        let allowed = unsafe {
-            let mut set: libc::cpu_set_t = std::mem::zeroed();
-            check(libc::sched_getaffinity(libc::getpid(), size_of_val(&set), &mut set))
-                .map(|_| libc::CPU_COUNT(&set))
-        };
-        if let Ok(count @ 1..) = allowed {
-            return count as usize;
-        }
+    if let Ok(allowed) = rustix::thread::sched_getaffinity(Some(rustix::process::getpid())) {
+        return allowed.count().max(1) as usize;
     }
-    configured(libc::_SC_NPROCESSORS_ONLN).map_or(1, |count| count as usize)
+    // SAFETY: the call takes any name and touches no memory.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
 }
 
-/// How much more memory the process can take before the cgroup or the machine runs out.
+/// How many more bytes the process may map under `RLIMIT_AS` and `RLIMIT_DATA`. With neither set,
+/// no file is read.
+pub(crate) fn spare_address_space() -> Option<u64> {
+    let [all, data] = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
+    all.or(data)?;
+    let used: StatM = parse_own("statm")?;
+    let spare = |limit: u64, pages: u64| limit.saturating_sub(pages.saturating_mul(page_size()));
+    all.map(|all| spare(all, used.size)).into_iter().chain(data.map(|data| spare(data, used.data))).min()
+}
+
+/// How much more memory the process can take before the machine, the cgroup or its own limits run out.
 pub(crate) fn memory_headroom() -> Option<u64> {
     let machine = sizes("/proc/meminfo").get("MemAvailable").copied();
-    machine.into_iter().chain(cgroup::memory().and_then(|memory| memory.headroom)).min()
+    let group = cgroup::memory().and_then(|memory| memory.headroom);
+    [machine, group, spare_address_space()].into_iter().flatten().min()
 }
 
 /// glibc's `struct mallinfo2`: `arena`, `ordblks`, `smblks`, `hblks`, `hblkhd`, `usmblks`,
