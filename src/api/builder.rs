@@ -19,7 +19,8 @@ use crate::sys::signal;
 /// Sets up a [`Dumper`].
 ///
 /// Each setting is also a `SIGDUMP_` variable, and the variable wins, so that operators need no
-/// rebuild. A value that cannot be used makes [`start`](Self::start) fail.
+/// rebuild. A value that cannot be used makes [`start`](Self::start) fail. Names, paths and
+/// passwords keep any spaces and quotes around them, which a variable's value loses.
 #[must_use = "nothing runs until `start` is called"]
 pub struct Builder {
     settings: Settings,

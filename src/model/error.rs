@@ -60,7 +60,8 @@ pub enum Error {
     Io {
         /// What was being done.
         action: String,
-        /// The system's answer.
+        /// The system's answer, which is also the error's [`source`](std::error::Error::source).
+        #[source]
         cause: io::Error,
     },
     /// A dump could not be made, for the reason given.
@@ -83,5 +84,19 @@ pub(crate) trait Context<T> {
 impl<T> Context<T> for io::Result<T> {
     fn context(self, action: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| Error::Io { action: action.to_string(), cause })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn the_source_is_the_answer_of_the_system() {
+        let error = std::fs::read("/").context("read the root").unwrap_err();
+        let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+        assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::IsADirectory));
     }
 }

@@ -6,3 +6,5 @@ pub(crate) mod http;
 #[cfg(feature = "pyroscope")]
 pub(crate) mod push;
 pub(crate) mod record;
+#[cfg(any(feature = "http", feature = "pyroscope"))]
+mod thread_names;

@@ -144,6 +144,8 @@ impl Settings {
             }
         }
         self.http.check()?;
-        self.push.check()
+        #[cfg(feature = "pyroscope")]
+        self.push.check()?;
+        Ok(())
     }
 }

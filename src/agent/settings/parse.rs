@@ -9,9 +9,14 @@ use crate::model::Mode;
 /// Longer than any use, and short enough to add to any clock.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
+/// `text` without the spaces, line ends and byte order marks around it.
+pub(super) fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+}
+
 /// `text` without the spaces, line ends and quotes around it.
 pub(crate) fn bare(text: &str) -> &str {
-    let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let text = trim(text);
     let quoted = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')].into_iter().find_map(|(open, close)| {
         text.strip_prefix(open)?.strip_suffix(close).filter(|inside| !inside.contains([open, close]))
     });

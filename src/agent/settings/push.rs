@@ -2,16 +2,18 @@
 // Without the feature they are still known, so that asking for it is an error and not a typo.
 #![cfg_attr(not(feature = "pyroscope"), allow(dead_code))]
 
+#[cfg(feature = "pyroscope")]
 mod url;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[cfg(feature = "pyroscope")]
 pub(crate) use url::Url;
 
+use super::parse;
 use super::variables::Variable;
-use super::{parse, refuse};
 use crate::model::{Mode, text};
 
 /// The server refuses a window that began an hour ago, and there must be time left to retry.
@@ -20,6 +22,10 @@ const INTERVALS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duratio
 const MAX_CREDENTIAL_BYTES: usize = 8192;
 /// The server's limit.
 pub(crate) const MAX_LABEL_VALUE_BYTES: usize = 2048;
+
+/// Without the feature there is never one.
+#[cfg(not(feature = "pyroscope"))]
+pub(crate) enum Url {}
 
 /// Holds credentials, and so has no `Debug`.
 pub(crate) struct Push {
@@ -79,6 +85,7 @@ pub(super) const VARIABLES: &[Variable] = &[
 
 impl Push {
     /// Leaves the Basic credentials, wherever they were given, in `user` and `password`.
+    #[cfg(feature = "pyroscope")]
     pub(super) fn check(&mut self) -> crate::model::error::Result<()> {
         let Some(url) = &mut self.url else { return Ok(()) };
         self.user = self.user.take().or(url.user.take());
@@ -96,29 +103,30 @@ impl Push {
             ),
             _ => return Ok(()),
         };
-        Err(refuse(name, "***", accepted))
+        Err(super::refuse(name, "***", accepted))
     }
 }
 
 fn server(text: &str) -> Result<Option<Url>, String> {
     match parse::flag(text) {
         Ok(false) => Ok(None),
-        _ if !cfg!(feature = "pyroscope") => Err(parse::feature_is_off("pyroscope")),
+        #[cfg(feature = "pyroscope")]
         _ => Url::parse(text).map(Some),
+        #[cfg(not(feature = "pyroscope"))]
+        _ => Err(parse::feature_is_off("pyroscope")),
     }
 }
 
 fn proxy(text: &str) -> Result<Option<Url>, String> {
-    if parse::flag(text) == Ok(false) {
-        return Ok(None);
+    match server(text) {
+        // It alone asks for no pushing.
+        _ if !cfg!(feature = "pyroscope") => Ok(None),
+        #[cfg(feature = "pyroscope")]
+        Ok(Some(url)) if url.is_tls() || !url.path().is_empty() => {
+            Err("expected http://host:port without a path; an https server is reached through it".to_owned())
+        }
+        outcome => outcome,
     }
-    let url = Url::parse(text)?;
-    if url.is_tls || !url.path.is_empty() {
-        return Err(
-            "expected http://host:port without a path; an https server is reached through it".to_owned()
-        );
-    }
-    Ok(Some(url))
 }
 
 fn modes(text: &str) -> Result<Vec<Mode>, String> {

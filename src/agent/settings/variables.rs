@@ -64,12 +64,31 @@ fn is_secret(name: &str) -> bool {
     ["TOKEN", "PASSWORD", "URL"].iter().any(|ending| name.ends_with(ending))
 }
 
+/// What is kept of a value that is given in code. No shell or env file has added quotes to it.
+fn from_code<'a>(name: &str, text: &'a str) -> &'a str {
+    match name {
+        "SERVICE" | "DIR" => text,
+        // These can hold no line end, and one that was read from a file often has one.
+        "PYROSCOPE_APPLICATION" | "PYROSCOPE_USER" | "PYROSCOPE_PASSWORD" | "PYROSCOPE_CA_FILE" => {
+            text.trim_end_matches(['\r', '\n'])
+        }
+        // These can hold quotes, but no spaces.
+        "HTTP_TOKEN" | "PYROSCOPE_TOKEN" | "PYROSCOPE_TENANT" => parse::trim(text),
+        // Keywords, numbers and addresses, in which neither means anything.
+        _ => parse::bare(text),
+    }
+}
+
 impl Settings {
-    /// Sets what the variable `SIGDUMP_<name>` sets.
+    /// Sets from code what the variable `SIGDUMP_<name>` sets.
     pub(crate) fn set(&mut self, name: &str, value: &OsStr) -> Result<()> {
+        self.read(name, value, |text| from_code(name, text))
+    }
+
+    fn read(&mut self, name: &str, value: &OsStr, strip: impl Fn(&str) -> &str) -> Result<()> {
         let outcome = match (all().find(|(known, _)| *known == name), value.to_str()) {
             (None, _) => Err("there is no such setting".to_owned()),
-            (Some((_, set)), Some(text)) => set(self, parse::bare(text)),
+            (Some((_, set)), Some(text)) => set(self, strip(text)),
             (Some(_), None) if name == "DIR" => directory(self, value),
             (Some(_), None) => Err("expected text in UTF-8".to_owned()),
         };
@@ -93,7 +112,7 @@ impl Settings {
                 continue;
             }
             if upper == full && all().any(|(known, _)| *known == name) {
-                outcome = outcome.and(self.set(name, &value));
+                outcome = outcome.and(self.read(name, &value, parse::bare));
             } else if !is_service_link(name, &text) {
                 let advice = nearest(name).map(|known| format!("; did you mean SIGDUMP_{known}?"));
                 warnings
@@ -104,7 +123,7 @@ impl Settings {
     }
 }
 
-/// The setting that a name ends like, or else one that it is a slip of the pen from.
+/// The setting that a name ends like, or else one that it is a misspelling of.
 fn nearest(name: &str) -> Option<&'static str> {
     let score = |known: &str| {
         f64::from(name.ends_with(known) || known.ends_with(&format!("_{name}")))
@@ -208,6 +227,46 @@ mod tests {
         assert!(
             warnings[0].ends_with("SIGDUMP_HISTORY_SIZE?") && warnings[1].ends_with("SIGDUMP_DIR?"),
             "{warnings:?}"
+        );
+    }
+
+    #[test]
+    fn free_text_from_code_is_kept_and_that_of_variables_is_unquoted() {
+        let names = ["SERVICE", "DIR", "PYROSCOPE_APPLICATION", "PYROSCOPE_USER", "PYROSCOPE_PASSWORD"];
+        let (mut code, mut variables) = (Settings::default(), Settings::default());
+        for name in names.into_iter().chain(["PYROSCOPE_CA_FILE"]) {
+            code.set(name, " 'a b' ".as_ref()).unwrap();
+            let variable = (format!("SIGDUMP_{name}").into(), " 'a b' ".into());
+            variables.apply([variable].into_iter()).1.unwrap();
+        }
+        for (Settings { service, store, push, .. }, kept) in [(code, " 'a b' "), (variables, "a b")] {
+            let texts = [Some(service), push.application, push.user, push.password];
+            assert_eq!(texts.map(Option::unwrap), [kept; 4]);
+            assert_eq!([&store.directory, &push.ca_file.unwrap()].map(|path| path.as_os_str()), [kept; 2]);
+        }
+    }
+
+    #[test]
+    #[cfg(all(feature = "http", feature = "pyroscope"))]
+    fn stray_space_in_code_fails_no_keyword_address_or_credential() {
+        let mut settings = Settings::default();
+        for (name, value) in [
+            ("USR1", " 'snapshot, log'\n"),
+            ("INCLUDE", " smaps\n"),
+            ("HTTP", " \"6060\"\n"),
+            ("HTTP_TOKEN", " 'a'\n"),
+            ("PYROSCOPE_URL", " \"http://localhost:4040\"\n"),
+            ("PYROSCOPE_PROXY_URL", "off\n"),
+            ("PYROSCOPE_TOKEN", " Bearer b\r\n"),
+            ("PYROSCOPE_TENANT", " c\n"),
+            ("PYROSCOPE_PASSWORD", "d \r\n"),
+        ] {
+            settings.set(name, value.as_ref()).unwrap();
+        }
+        let Settings { http, push, .. } = settings;
+        assert_eq!(
+            [http.token, push.token, push.tenant, push.password].map(Option::unwrap),
+            ["'a'", "b", "c", "d "]
         );
     }
 

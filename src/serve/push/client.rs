@@ -28,11 +28,22 @@ const MAX_CA_BYTES: u64 = 4 << 20;
 /// A message that has this many bytes in a row in common with a secret is not shown.
 const TELLING_BYTES: usize = 5;
 
+/// Whether a request is worth sending again. All later ones wait while it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Retry {
+    /// The server is at fault, and would fail the others too.
+    Always,
+    /// Either the server or this one profile may be at fault.
+    FewTimes,
+    Never,
+}
+
 pub(super) struct Failure {
     /// `None` where there was no answer.
     pub(super) status: Option<u16>,
     /// Safe to log.
     pub(super) why: String,
+    pub(super) retry: Retry,
     pub(super) retry_after: Option<Duration>,
 }
 
@@ -67,12 +78,12 @@ impl Client {
         let for_proxy =
             header("Proxy-Authorization", proxy.and_then(|proxy| basic(&proxy.user, &proxy.password)));
 
-        let path = format!("{}{ROUTE}", url.path.trim_end_matches(ROUTE));
+        let path = format!("{}{ROUTE}", url.path().trim_end_matches(ROUTE));
         let (target, for_proxy, tunnel) = match proxy {
             None => (path, for_proxy, None),
-            Some(_) if !url.is_tls => (format!("{url}{path}"), for_proxy, None),
+            Some(_) if !url.is_tls() => (format!("{url}{path}"), for_proxy, None),
             Some(_) => {
-                let to = format!("{}:{}", url.host, url.port());
+                let to = format!("{}:{}", url.host(), url.port());
                 (path, String::new(), Some(format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{for_proxy}\r\n")))
             }
         };
@@ -83,11 +94,11 @@ impl Client {
             env!("CARGO_PKG_VERSION"),
             header("X-Scope-OrgID", settings.tenant.clone()),
         );
-        let tls = url.is_tls.then(|| tls(url, settings.ca_file.as_deref())).transpose()?;
+        let tls = url.is_tls().then(|| tls(url, settings.ca_file.as_deref())).transpose()?;
         let peer = proxy.unwrap_or(url).clone();
-        let is_local =
-            peer.host == "localhost" || peer.name().parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        if !for_server.is_empty() && !url.is_tls && !is_local {
+        let is_local = peer.host().eq_ignore_ascii_case("localhost")
+            || peer.name().parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        if !for_server.is_empty() && !url.is_tls() && !is_local {
             logger::warn(format_args!("pyroscope: credentials go to {url} unencrypted; prefer https://"));
         }
         Ok(Self { peer, is_proxied: proxy.is_some(), tunnel, tls, head, secrets })
@@ -99,9 +110,15 @@ impl Client {
             Ok(answer) => Err(Failure {
                 status: Some(answer.status),
                 why: self.explain(&answer),
+                retry: retry(&answer),
                 retry_after: answer.retry_after,
             }),
-            Err(error) => Err(Failure { status: None, why: explain_error(&error), retry_after: None }),
+            Err(error) => Err(Failure {
+                status: None,
+                why: explain_error(&error),
+                retry: Retry::Always,
+                retry_after: None,
+            }),
         }
     }
 
@@ -137,6 +154,9 @@ impl Client {
             401 | 403 => "; check SIGDUMP_PYROSCOPE_USER and _PASSWORD, or _TOKEN, and _TENANT",
             404 | 405 => "; check the port and path of SIGDUMP_PYROSCOPE_URL",
             407 => "; check the user and password in SIGDUMP_PYROSCOPE_PROXY_URL",
+            429 if is_over_series_limit(answer) => {
+                "; the tenant has too many series: raise its limit, or turn SIGDUMP_PYROSCOPE_THREAD_LABEL off"
+            }
             _ => "",
         };
         let message = self.message(answer).map(|message| format!(" ({:?})", text::shorten(&message, 300)));
@@ -146,9 +166,7 @@ impl Client {
     /// What the server said, unless it may repeat a credential. A gateway can echo one in any
     /// encoding, so with credentials only Pyroscope's own kind of message is even considered.
     fn message(&self, answer: &Answer) -> Option<String> {
-        let json: serde_json::Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-        let own = json.get("code").and(json.get("message")).and_then(serde_json::Value::as_str);
-        let message = match own {
+        let message = match pyroscope_message(answer) {
             _ if !self.secrets.is_empty() && matches!(answer.status, 401 | 403 | 407) => return None,
             Some(message) => message.into(),
             None if self.secrets.is_empty() && !answer.is_html => String::from_utf8_lossy(&answer.body),
@@ -162,6 +180,29 @@ impl Client {
             message.as_bytes().windows(width).any(is_in_secret)
         };
         Some(message.trim().to_owned()).filter(|shown| !shown.is_empty() && !self.secrets.iter().any(tells))
+    }
+}
+
+/// The text of an error in Pyroscope's own format, which a gateway in front of it does not use.
+fn pyroscope_message(answer: &Answer) -> Option<String> {
+    let json: serde_json::Value = serde_json::from_slice(&answer.body).ok()?;
+    Some(json.get("code").and(json.get("message"))?.as_str()?.to_owned())
+}
+
+fn is_over_series_limit(answer: &Answer) -> bool {
+    pyroscope_message(answer).is_some_and(|message| message.contains("series limit"))
+}
+
+fn retry(answer: &Answer) -> Retry {
+    match answer.status {
+        // Only new series are refused, so the other modes may well be taken.
+        429 if is_over_series_limit(answer) => Retry::Never,
+        // Its rate limit passes within seconds, but never for a profile that is larger than the burst.
+        429 if pyroscope_message(answer).is_some() => Retry::FewTimes,
+        // Also the answer to a profile that it cannot read.
+        500 => Retry::FewTimes,
+        408 | 429 | 501.. => Retry::Always,
+        _ => Retry::Never,
     }
 }
 

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::labels::ThreadNames;
-use super::queue::{Parcel, Queue};
+use super::queue::{Queue, Upload};
 use super::request::Requests;
 use super::split;
 use crate::agent::logger;
@@ -14,6 +13,7 @@ use crate::collect;
 use crate::collect::{Options, Recording};
 use crate::model::Mode;
 use crate::model::capture::Samples;
+use crate::serve::thread_names::ThreadNames;
 use crate::symbols::Resolver;
 use crate::sys::sync::Latch;
 use crate::sys::thread;
@@ -109,9 +109,8 @@ impl Collector {
             let named = self.thread_names.as_mut().zip(sample.thread.take());
             sample.thread = named.map(|(names, name)| names.admit(name));
         }
-        split::merge_samples(&mut profile);
-        split::encode_parts(profile, &mut |pprof| {
-            queue.add(Parcel::new(self.requests.body(samples.mode, pprof)?, samples.started));
+        split::encode(samples.mode, profile, &mut |pprof| {
+            queue.add(Upload::new(self.requests.body(samples.mode, pprof)?, samples.started));
             Ok(())
         })
     }

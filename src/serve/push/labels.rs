@@ -1,7 +1,6 @@
 //! The labels of a series, within what the server accepts.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use crate::agent::settings::push::MAX_LABEL_VALUE_BYTES;
 use crate::agent::settings::{Settings, refuse};
@@ -10,8 +9,6 @@ use crate::model::error::Result;
 /// The server's limits.
 const MAX_LABELS: usize = 30;
 const MAX_NAME_BYTES: usize = 1024;
-/// Each thread name is a series, of which a whole tenant may have 5,000.
-const MAX_THREAD_NAMES: usize = 64;
 
 const SERVICE: &str = "service_name";
 const INSTANCE: &str = "instance_id";
@@ -68,31 +65,4 @@ pub(super) fn identity(labels: &Labels) -> String {
 fn plain_name(key: &str) -> String {
     let lead = key.starts_with(|c: char| c.is_ascii_digit()).then_some('_');
     lead.into_iter().chain(key.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })).collect()
-}
-
-/// The thread names that have been pushed.
-#[derive(Default)]
-pub(super) struct ThreadNames(HashSet<Arc<str>>);
-
-impl ThreadNames {
-    /// `name`, or `[other]` for a new one once there are too many.
-    pub(super) fn admit(&mut self, name: Arc<str>) -> Arc<str> {
-        if self.0.len() < MAX_THREAD_NAMES {
-            self.0.insert(Arc::clone(&name));
-        }
-        if self.0.contains(&name) { name } else { "[other]".into() }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn thread_names_are_capped_and_the_first_keep_theirs() {
-        let mut names = ThreadNames::default();
-        let pushed: HashSet<_> = (0..1000).map(|number| names.admit(format!("t{number}").into())).collect();
-        assert_eq!(pushed.len(), MAX_THREAD_NAMES + 1);
-        assert_eq!([&*names.admit("t0".into()), &*names.admit("t999".into())], ["t0", "[other]"]);
-    }
 }

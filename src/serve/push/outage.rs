@@ -6,11 +6,11 @@ use crate::agent::logger;
 use crate::model::text;
 
 /// The longest that pushes must work before an outage counts as over.
-const LONGEST_CALM: Duration = Duration::from_secs(600);
+const LONGEST_RECOVERY: Duration = Duration::from_secs(600);
 
 /// Each kind is logged once in an outage, since each asks something else of the reader.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Trouble {
+pub(super) enum Problem {
     /// It may pass, so the request is tried again.
     Unavailable,
     /// The server answered with this status, and would do so again.
@@ -25,7 +25,7 @@ pub(super) struct Outages {
     delivered: u64,
     pub(super) dropped: u64,
     current: Option<Outage>,
-    /// When the last outage was over, and the calm that it took.
+    /// When the last outage was over, and its `recovery`.
     previous: Option<(Instant, Duration)>,
 }
 
@@ -36,8 +36,8 @@ struct Outage {
     working_since: Option<Instant>,
     /// How long nothing may fail for it to be over. It grows while a server comes and goes, and
     /// is over an interval, so that one mode that is always refused is one outage.
-    calm: Duration,
-    logged: Vec<Trouble>,
+    recovery: Duration,
+    logged: Vec<Problem>,
     dropped_before: u64,
 }
 
@@ -46,32 +46,33 @@ impl Outages {
         Self { server, interval, delivered: 0, dropped: 0, current: None, previous: None }
     }
 
-    pub(super) fn failed(&mut self, now: Instant, trouble: Trouble, why: &str, dropped: u64) {
+    pub(super) fn failed(&mut self, now: Instant, problem: Problem, why: &str, dropped: u64) {
         let outage = self.current.get_or_insert_with(|| {
-            let recent = self.previous.filter(|(ended, _)| now - *ended < LONGEST_CALM);
-            let calm = recent.map_or(Duration::ZERO, |(_, calm)| (calm * 4).min(LONGEST_CALM));
+            let recent = self.previous.filter(|(ended, _)| now - *ended < LONGEST_RECOVERY);
+            let recovery =
+                recent.map_or(Duration::ZERO, |(_, recovery)| (recovery * 4).min(LONGEST_RECOVERY));
             Outage {
                 began: now,
                 last_failure: now,
                 working_since: None,
-                calm: calm.max(self.interval * 3 / 2),
+                recovery: recovery.max(self.interval * 3 / 2),
                 logged: Vec::new(),
                 dropped_before: self.dropped,
             }
         });
         (outage.last_failure, outage.working_since) = (now, None);
         self.dropped += dropped;
-        if !outage.logged.contains(&trouble) {
-            outage.logged.push(trouble);
+        if !outage.logged.contains(&problem) {
+            outage.logged.push(problem);
             let server = &self.server;
-            logger::warn(match trouble {
-                Trouble::Unavailable => {
+            logger::warn(match problem {
+                Problem::Unavailable => {
                     format!("pyroscope: cannot push to {server}: {why}; profiles are queued and tried again")
                 }
-                Trouble::Refused(_) => {
+                Problem::Refused(_) => {
                     format!("pyroscope: {server} refused a profile: {why}; such profiles are dropped")
                 }
-                Trouble::Backlog => format!("pyroscope: dropping the oldest profiles for {server}: {why}"),
+                Problem::Backlog => format!("pyroscope: dropping the oldest profiles for {server}: {why}"),
             });
         }
     }
@@ -80,14 +81,14 @@ impl Outages {
         self.delivered += 1;
         let Some(outage) = &mut self.current else { return };
         let working_since = *outage.working_since.get_or_insert(now);
-        if caught_up && now - outage.last_failure >= outage.calm {
+        if caught_up && now - outage.last_failure >= outage.recovery {
             logger::info(format_args!(
                 "pyroscope: pushing to {} works again after {}; {} dropped",
                 self.server,
                 text::duration(working_since - outage.began),
                 text::counted(self.dropped - outage.dropped_before, "profile")
             ));
-            (self.previous, self.current) = (Some((now, outage.calm)), None);
+            (self.previous, self.current) = (Some((now, outage.recovery)), None);
         }
     }
 
@@ -114,7 +115,7 @@ mod tests {
             let now = start + interval * window;
             if window % 6 == 0 && window < 8640 {
                 begun += u32::from(outages.current.is_none());
-                outages.failed(now, Trouble::Refused(400), "400", 1);
+                outages.failed(now, Problem::Refused(400), "400", 1);
             } else {
                 outages.delivered(now, true);
             }

@@ -6,36 +6,36 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::outage::{Outages, Trouble};
+use super::outage::{Outages, Problem};
 use crate::model::text;
 use crate::sys::sync::Watched;
 
 const MAX_BYTES: usize = 4 << 20;
-const MAX_PARCELS: usize = 512;
+const MAX_UPLOADS: usize = 512;
 /// The server refuses a window that began an hour ago, by its own clock.
 const MAX_AGE: Duration = Duration::from_secs(50 * 60);
 
 /// One request. It is the same at each try, its id included.
-pub(super) struct Parcel {
+pub(super) struct Upload {
     pub(super) body: Box<[u8]>,
-    /// How often the server has failed on it in a way that may be this request's fault.
-    pub(super) strikes: u32,
+    /// How often the server has refused it in a way that may or may not pass.
+    pub(super) refusals: u32,
     started: SystemTime,
 }
 
-impl Parcel {
+impl Upload {
     /// `started` is when its window began.
     pub(super) fn new(body: Vec<u8>, started: SystemTime) -> Self {
-        Self { body: body.into(), strikes: 0, started }
+        Self { body: body.into(), refusals: 0, started }
     }
 }
 
 pub(super) struct Queue(Watched<State>);
 
 struct State {
-    parcels: VecDeque<Parcel>,
+    uploads: VecDeque<Upload>,
     bytes: usize,
-    /// The sender has one more.
+    /// The sender is sending a request, which is not in `uploads`.
     in_flight: bool,
     /// Nothing more is added, and sending must end by then.
     closed: Option<Instant>,
@@ -47,7 +47,7 @@ impl Queue {
     pub(super) fn new(server: String, interval: Duration) -> Self {
         let outages = Outages::new(server, interval);
         Self(Watched::new(State {
-            parcels: VecDeque::new(),
+            uploads: VecDeque::new(),
             bytes: 0,
             in_flight: false,
             closed: None,
@@ -55,50 +55,50 @@ impl Queue {
         }))
     }
 
-    pub(super) fn add(&self, parcel: Parcel) {
+    pub(super) fn add(&self, upload: Upload) {
         self.0.update(|state| {
             if state.closed.is_none() {
-                state.bytes += parcel.body.len();
-                state.parcels.push_back(parcel);
+                state.bytes += upload.body.len();
+                state.uploads.push_back(upload);
                 state.trim();
             }
         });
     }
 
     /// Waits for the oldest request. `None` once the queue is closed, and empty or out of time.
-    pub(super) fn next(&self) -> Option<Parcel> {
+    pub(super) fn next(&self) -> Option<Upload> {
         loop {
-            let mut state = self.0.wait(None, |state| !state.parcels.is_empty() || state.closed.is_some());
+            let mut state = self.0.wait(None, |state| !state.uploads.is_empty() || state.closed.is_some());
             state.trim();
-            if state.closed.is_some_and(|deadline| state.parcels.is_empty() || Instant::now() >= deadline) {
+            if state.closed.is_some_and(|deadline| state.uploads.is_empty() || Instant::now() >= deadline) {
                 return None;
             }
-            if let Some(parcel) = state.pop() {
+            if let Some(upload) = state.pop() {
                 state.in_flight = true;
-                return Some(parcel);
+                return Some(upload);
             }
         }
     }
 
     /// The server has taken the request from [`next`](Self::next).
     pub(super) fn delivered(&self) {
-        self.settle(|state| state.outages.delivered(Instant::now(), state.parcels.is_empty()));
+        self.end_try(|state| state.outages.delivered(Instant::now(), state.uploads.is_empty()));
     }
 
     /// It has not. Unless the request is handed back to be tried `again`, it is dropped.
-    pub(super) fn failed(&self, trouble: Trouble, why: &str, again: Option<Parcel>) {
-        self.settle(|state| {
-            state.outages.failed(Instant::now(), trouble, why, u64::from(again.is_none()));
-            if let Some(parcel) = again {
-                state.bytes += parcel.body.len();
-                state.parcels.push_front(parcel);
+    pub(super) fn failed(&self, problem: Problem, why: &str, again: Option<Upload>) {
+        self.end_try(|state| {
+            state.outages.failed(Instant::now(), problem, why, u64::from(again.is_none()));
+            if let Some(upload) = again {
+                state.bytes += upload.body.len();
+                state.uploads.push_front(upload);
                 state.trim();
             }
         });
     }
 
-    /// A request that shutdown has given up on was counted then.
-    fn settle(&self, outcome: impl FnOnce(&mut State)) {
+    /// Records how the request in flight ended, unless shutdown has counted it as dropped already.
+    fn end_try(&self, outcome: impl FnOnce(&mut State)) {
         let mut state = self.0.lock();
         if std::mem::take(&mut state.in_flight) {
             outcome(&mut state);
@@ -106,7 +106,7 @@ impl Queue {
     }
 
     /// Sleeps for `pause`, or until the queue is closed.
-    pub(super) fn rest(&self, pause: Duration) {
+    pub(super) fn pause(&self, pause: Duration) {
         drop(self.0.wait(Some(Instant::now() + pause), |state| state.closed.is_some()));
     }
 
@@ -123,28 +123,28 @@ impl Queue {
     pub(super) fn abandon(&self) {
         let mut state = self.0.lock();
         let left =
-            std::mem::take(&mut state.parcels).len() + usize::from(std::mem::take(&mut state.in_flight));
+            std::mem::take(&mut state.uploads).len() + usize::from(std::mem::take(&mut state.in_flight));
         state.bytes = 0;
         state.outages.finish(left as u64);
     }
 }
 
 impl State {
-    fn pop(&mut self) -> Option<Parcel> {
-        self.parcels.pop_front().inspect(|parcel| self.bytes -= parcel.body.len())
+    fn pop(&mut self) -> Option<Upload> {
+        self.uploads.pop_front().inspect(|upload| self.bytes -= upload.body.len())
     }
 
     fn trim(&mut self) {
-        while let Some(oldest) = self.parcels.front() {
-            let why = if self.bytes > MAX_BYTES || self.parcels.len() > MAX_PARCELS {
-                format!("the queue is full ({MAX_PARCELS} profiles or {})", text::bytes(MAX_BYTES as u64))
+        while let Some(oldest) = self.uploads.front() {
+            let why = if self.bytes > MAX_BYTES || self.uploads.len() > MAX_UPLOADS {
+                format!("the queue is full ({MAX_UPLOADS} profiles or {})", text::bytes(MAX_BYTES as u64))
             } else if oldest.started.elapsed().is_ok_and(|age| age > MAX_AGE) {
                 format!("after {} a profile is too old for the server", text::duration(MAX_AGE))
             } else {
                 return;
             };
             self.pop();
-            self.outages.failed(Instant::now(), Trouble::Backlog, &why, 1);
+            self.outages.failed(Instant::now(), Problem::Backlog, &why, 1);
         }
     }
 }
@@ -153,16 +153,16 @@ impl State {
 mod tests {
     use super::*;
 
-    /// Adds parcels of these sizes and ages. Returns the numbers of those that come out.
-    fn survivors(parcels: impl Iterator<Item = (usize, Duration)>) -> Vec<u32> {
+    /// Adds uploads of these sizes and ages. Returns the numbers of those that come out.
+    fn survivors(uploads: impl Iterator<Item = (usize, Duration)>) -> Vec<u32> {
         let queue = Queue::new("server".to_owned(), Duration::from_secs(10));
         let mut added = 0;
-        for (bytes, age) in parcels {
-            queue.add(Parcel { strikes: added, ..Parcel::new(vec![0; bytes], SystemTime::now() - age) });
+        for (bytes, age) in uploads {
+            queue.add(Upload { refusals: added, ..Upload::new(vec![0; bytes], SystemTime::now() - age) });
             added += 1;
         }
         queue.close(Instant::now() + Duration::from_secs(3600));
-        let left = Vec::from_iter(std::iter::from_fn(|| queue.next()).map(|parcel| parcel.strikes));
+        let left = Vec::from_iter(std::iter::from_fn(|| queue.next()).map(|upload| upload.refusals));
         assert_eq!(queue.0.lock().outages.dropped + left.len() as u64, u64::from(added));
         left
     }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::client::{Client, Failure};
-use super::outage::Trouble;
+use super::client::{Client, Failure, Retry};
+use super::outage::Problem;
 use super::queue::Queue;
 
 /// For one request, from connecting to the end of the answer.
@@ -11,33 +11,33 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after a failure doubles from the first, up to three intervals or the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// The server answers 500 to a profile that it cannot read, which must not hold up the others.
-const MAX_STRIKES: u32 = 5;
+/// For [`Retry::FewTimes`].
+const MAX_TRIES: u32 = 5;
 
 /// Returns when the queue is closed and all that can be sent in time is.
 pub(super) fn run(client: &Client, queue: &Queue, interval: Duration, mut random: fastrand::Rng) {
     let longest = (interval * 3).clamp(FIRST_PAUSE, LONGEST_PAUSE);
     let mut pause = FIRST_PAUSE;
-    while let Some(mut parcel) = queue.next() {
+    while let Some(mut upload) = queue.next() {
         let is_last_try = queue.deadline().is_some();
         let timeout = Instant::now() + TIMEOUT;
         let deadline = || queue.deadline().map_or(timeout, |closed| closed.min(timeout));
-        let Err(Failure { status, why, retry_after }) = client.push(&parcel.body, &deadline) else {
+        let Err(Failure { status, why, retry, retry_after }) = client.push(&upload.body, &deadline) else {
             queue.delivered();
             pause = FIRST_PAUSE;
             continue;
         };
-        parcel.strikes += u32::from(status == Some(500));
-        match status.filter(|status| !matches!(status, 408 | 429 | 500..) || parcel.strikes >= MAX_STRIKES) {
-            Some(status) => queue.failed(Trouble::Refused(status), &why, None),
+        upload.refusals += u32::from(retry == Retry::FewTimes);
+        match status.filter(|_| retry == Retry::Never || upload.refusals >= MAX_TRIES) {
+            Some(status) => queue.failed(Problem::Refused(status), &why, None),
             None => {
-                queue.failed(Trouble::Unavailable, &why, Some(parcel));
+                queue.failed(Problem::Unavailable, &why, Some(upload));
                 if is_last_try {
                     return;
                 }
                 // A fleet that lost its server together must not come back together.
                 let jittered = pause.mul_f64(0.5 + random.f64() / 2.0);
-                queue.rest(jittered.max(retry_after.unwrap_or_default().min(LONGEST_PAUSE)));
+                queue.pause(jittered.max(retry_after.unwrap_or_default().min(LONGEST_PAUSE)));
                 pause = (pause * 2).min(longest);
             }
         }

@@ -1,10 +1,15 @@
-//! Cutting a profile into parts that the server takes whole. The parts add up to the profile.
+//! Fitting a profile to the server's limits, with its total unchanged.
+//!
+//! The server adds up the profiles of a stretch of time, so a large window is cut into parts. It
+//! does not add up those of live memory, each of which is a level, so these are thinned instead.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::io;
+use std::time::Duration;
 
 use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, Sample};
-use crate::model::text;
+use crate::model::{Mode, text};
 use crate::render::{About, encode_pprof};
 
 /// The server's limit.
@@ -16,11 +21,30 @@ const MAX_BYTES: usize = 1_000_000;
 /// Well below the length at which the server would drop a name's beginning.
 const MAX_NAME_BYTES: usize = 16 << 10;
 
+/// The server keeps only one of a series' profiles that begin in the same millisecond.
+const PART_SPACING: Duration = Duration::from_millis(1);
+
 const TRUNCATED: &str = "[truncated]";
+const SMALLER: &str = "[smaller stacks]";
+
+/// Gives `emit` each profile to push, as a bare pprof message. There is at least one.
+pub(super) fn encode(
+    mode: Mode,
+    mut profile: Profile,
+    emit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut samples = std::mem::take(&mut profile.samples);
+    merge_samples(&mut samples);
+    for function in &mut profile.functions {
+        for name in [&mut function.name, &mut function.file] {
+            *name = text::shorten(name, MAX_NAME_BYTES).into_owned();
+        }
+    }
+    if mode == Mode::Heap { emit(&thinned(profile, samples)?) } else { in_parts(profile, &samples, emit) }
+}
 
 /// Adds up the samples that have the same stack and thread, and drops those that weigh nothing.
-pub(super) fn merge_samples(profile: &mut Profile) {
-    let samples = &mut profile.samples;
+fn merge_samples(samples: &mut Vec<Sample>) {
     samples.retain(|sample| sample.values.iter().any(|value| *value > 0));
     // By the root first, so that the samples of one part share their frames.
     samples.sort_unstable_by(|a, b| {
@@ -38,24 +62,18 @@ pub(super) fn merge_samples(profile: &mut Profile) {
     });
 }
 
-/// Gives each part, as a bare pprof message, to `emit`. There is at least one.
-pub(super) fn encode_parts(
-    mut profile: Profile,
+fn in_parts(
+    mut whole: Profile,
+    samples: &[Sample],
     emit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
-    let samples = std::mem::take(&mut profile.samples);
-    for function in &mut profile.functions {
-        for name in [&mut function.name, &mut function.file] {
-            *name = text::shorten(name, MAX_NAME_BYTES).into_owned();
-        }
-    }
-    let mut pending = vec![(samples.as_slice(), MAX_DEPTH)];
+    let mut pending = vec![(samples, MAX_DEPTH)];
     while let Some((samples, depth)) = pending.pop() {
         if samples.len() <= MAX_SAMPLES {
-            let mut bytes = Vec::new();
-            encode_pprof(&part(&profile, samples, depth), &About::default(), &mut bytes)?;
+            let bytes = encode_part(&whole, samples, depth)?;
             if bytes.len() <= MAX_BYTES || samples.len() <= 1 && depth <= 3 {
                 emit(&bytes)?;
+                whole.started = whole.started.map(|started| started + PART_SPACING);
                 continue;
             }
         }
@@ -65,6 +83,35 @@ pub(super) fn encode_parts(
         }
     }
     Ok(())
+}
+
+/// As many of the largest stacks as fit, and the sum of the others under one frame.
+fn thinned(mut whole: Profile, mut samples: Vec<Sample>) -> io::Result<Vec<u8>> {
+    let lines = vec![Line { function: whole.functions.len() as u32, line: 0 }];
+    let smaller = whole.locations.len() as u32;
+    whole.functions.push(Function { name: SMALLER.to_owned(), file: String::new() });
+    whole.locations.push(Location { mapping: None, address: 0, lines });
+    samples.sort_by_key(|sample| Reverse(sample.values[whole.shown]));
+    let mut kept = samples.len();
+    loop {
+        if samples.len() <= MAX_SAMPLES || kept == 0 {
+            let bytes = encode_part(&whole, &samples, MAX_DEPTH)?;
+            if bytes.len() <= MAX_BYTES || kept == 0 {
+                return Ok(bytes);
+            }
+        }
+        kept = kept.min(MAX_SAMPLES) * 3 / 4;
+        let mut others = samples.split_off(kept);
+        others.iter_mut().for_each(|sample| sample.stack = vec![smaller]);
+        merge_samples(&mut others);
+        samples.append(&mut others);
+    }
+}
+
+fn encode_part(whole: &Profile, samples: &[Sample], depth: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    encode_pprof(&part(whole, samples, depth), &About::default(), &mut bytes)?;
+    Ok(bytes)
 }
 
 /// `samples`, at most `depth` deep, with only those of `whole`'s tables that they use.
@@ -145,6 +192,8 @@ mod tests {
     struct Part {
         #[prost(message, repeated, tag = "2")]
         samples: Vec<PartSample>,
+        #[prost(int64, tag = "9")]
+        nanoseconds: i64,
     }
 
     #[derive(Message)]
@@ -162,6 +211,7 @@ mod tests {
             |function| Location { mapping: None, address: 0, lines: vec![Line { function, line: 0 }] };
         Profile {
             types: vec![ValueType::new("wall", "nanoseconds")],
+            started: Some(std::time::SystemTime::now()),
             locations: (0..functions.len() as u32).map(location).collect(),
             functions,
             samples: stacks.map(|stack| Sample { stack, values: vec![7], thread: None }).collect(),
@@ -180,22 +230,24 @@ mod tests {
             (9, 1025, 9, 1, 1),
             (1, 999, 150, 70_000, 1),
         ] {
-            let mut whole = profile(
+            let whole = profile(
                 (0..functions).map(|number| number.to_string() + &"x".repeat(name_bytes)),
                 (0..samples).map(|_| (0..depth).map(|_| random.u32(..functions)).collect()),
             );
-            merge_samples(&mut whole);
-            let (mut parts, mut total) = (0, 0);
-            let mut check = |bytes: &[u8]| {
-                let part = Part::decode(bytes)?;
-                assert!(bytes.len() <= MAX_BYTES && part.samples.len() <= MAX_SAMPLES);
-                assert!(part.samples.iter().all(|sample| sample.stack.len() <= MAX_DEPTH));
-                total += part.samples.iter().map(|sample| sample.values[0]).sum::<i64>();
-                parts += 1;
-                Ok(())
-            };
-            encode_parts(whole, &mut check).unwrap();
-            assert!(total == 7 * samples && parts >= least_parts, "{samples} samples: {total} in {parts}");
+            for (mode, count) in [(Mode::Wall, least_parts..=usize::MAX), (Mode::Heap, 1..=1)] {
+                let (mut milliseconds, mut total) = (Vec::new(), 0);
+                let mut check = |bytes: &[u8]| {
+                    let part = Part::decode(bytes)?;
+                    assert!(bytes.len() <= MAX_BYTES && part.samples.len() <= MAX_SAMPLES);
+                    assert!(part.samples.iter().all(|sample| sample.stack.len() <= MAX_DEPTH));
+                    total += part.samples.iter().map(|sample| sample.values[0]).sum::<i64>();
+                    milliseconds.push(part.nanoseconds / 1_000_000);
+                    Ok(())
+                };
+                encode(mode, whole.clone(), &mut check).unwrap();
+                assert!(total == 7 * samples, "{mode}, {samples} samples: {total}");
+                assert!(count.contains(&milliseconds.len()) && milliseconds.is_sorted_by(|a, b| a < b));
+            }
         }
     }
 

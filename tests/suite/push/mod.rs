@@ -2,5 +2,6 @@
 
 mod credentials;
 mod faults;
+mod limits;
 mod profiles;
 mod settings;

@@ -38,6 +38,21 @@ fn hoard(blocks: usize) {
     }
 }
 
+/// Keeps 1 KiB, under a stack that spells out the lowest `bits` of `number`.
+#[inline(never)]
+fn scatter(number: u32, bits: u32) {
+    #[inline(never)]
+    fn via<const BIT: u32>(number: u32, bits: u32) {
+        scatter(number, bits);
+        black_box(BIT);
+    }
+    match (bits, number % 2) {
+        (0, _) => std::mem::forget(black_box(Vec::<u8>::with_capacity(1024))),
+        (_, 0) => via::<0>(number / 2, bits - 1),
+        _ => via::<1>(number / 2, bits - 1),
+    }
+}
+
 #[inline(never)]
 fn wait_for_lock() {
     drop(black_box(LOCK.lock()));
@@ -59,6 +74,7 @@ fn main() -> Result<(), sigdump::Error> {
             ["crunch", seconds] => crunch(seconds.parse().unwrap()),
             ["deep", seconds] => descend(2000, &|| crunch(seconds.parse().unwrap())),
             ["hoard", blocks] => hoard(blocks.parse().unwrap()),
+            ["scatter", stacks] => (0..stacks.parse().unwrap()).for_each(|number| scatter(number, 15)),
             ["contend"] => {
                 std::mem::forget(LOCK.lock());
                 spawn("waiter", wait_for_lock);

@@ -18,6 +18,8 @@ pub enum Mood {
     Stalled,
     /// Answers with this status, these headers and this body.
     Says(u16, &'static str, String),
+    /// Answers 429 with the second text to profile types that hold the first, and takes the others.
+    Limits(&'static str, &'static str),
 }
 
 #[derive(Clone)]
@@ -143,8 +145,13 @@ fn serve(mut stream: impl Read + Write, seen: &Mutex<Seen>) -> io::Result<()> {
             seen.broken_rules.push(rule.clone());
             (400, "", serde_json::json!({ "code": "invalid_argument", "message": rule }).to_string())
         }
-        (Ok(pushed), Mood::Well) => {
-            seen.stored.push(pushed);
+        (Ok(pushed), Mood::Limits(kind, message)) if pushed.kind.contains(kind) => {
+            (429, "", serde_json::json!({ "code": "resource_exhausted", "message": message }).to_string())
+        }
+        (Ok(pushed), Mood::Well | Mood::Limits(..)) => {
+            if !seen.stored.iter().any(|stored| pushed.is_duplicate_of(stored)) {
+                seen.stored.push(pushed);
+            }
             (200, "Content-Type: application/proto\r\n", String::new())
         }
         (_, Mood::Says(status, headers, body)) => (status, headers, body),

@@ -51,9 +51,17 @@ pub struct Pushed {
     /// In seconds.
     pub start: f64,
     pub duration: f64,
+    millisecond: i64,
     /// The sample's labels and its functions from the root on, with `;` between; its last value.
     pub stacks: Vec<(String, i64)>,
     pub raw_profile: Vec<u8>,
+}
+
+impl Pushed {
+    /// The server takes such a profile and then drops it, whatever its id and its samples.
+    pub fn is_duplicate_of(&self, other: &Self) -> bool {
+        self.millisecond == other.millisecond && self.kind == other.kind && self.labels == other.labels
+    }
 }
 
 fn require(holds: bool, rule: &str) -> Result<(), String> {
@@ -118,6 +126,7 @@ pub fn accept(body: &[u8]) -> Result<Pushed, String> {
         id: raw.id.clone(),
         start,
         duration: profile.duration as f64 / 1e9,
+        millisecond: profile.time / 1_000_000,
         stacks,
         raw_profile: raw.profile.clone(),
     })
