@@ -8,6 +8,7 @@ mod merge;
 mod naming;
 #[cfg(feature = "http")]
 pub(crate) mod sum;
+pub(crate) mod threads;
 mod top;
 
 #[cfg(feature = "cli")]

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::arguments::Diff;
 use super::{Outcome, output};
+use crate::model::snapshot::{FORMAT, Snapshot, Thread};
 use crate::model::text;
 
 /// As values, a document takes many times its size.
@@ -57,21 +58,30 @@ fn parse(text: String, path: &Path) -> Outcome<Value> {
         )
         .into());
     }
-    let mut document: Value = serde_json::from_str(&text)
-        .map_err(|error| format!("{file} is cut off or damaged ({error}); copy it again"))?;
-    if document["format"] != 1 || !document["state"].is_object() {
-        return Err(format!("{file} is JSON, but not a snapshot of format 1").into());
+    let foreign = format!("{file} is JSON, but not a snapshot of format {FORMAT}");
+    let mut snapshot: Snapshot = serde_json::from_str(&text).map_err(|error| match error.is_data() {
+        true => format!("{foreign} ({error})"),
+        false => format!("{file} is cut off or damaged ({error}); copy it again"),
+    })?;
+    if snapshot.header.format != FORMAT {
+        return Err(foreign.into());
     }
     // A stack that has moved is one change, and our own threads are none.
-    if let Some(threads) = document.get_mut("threads").and_then(Value::as_array_mut) {
-        threads.retain(|thread| thread["own"] != true);
-        for stack in threads.iter_mut().filter_map(|thread| thread.get_mut("stack")) {
-            let functions =
-                stack.as_array().into_iter().flatten().filter_map(|frame| frame["function"].as_str());
-            *stack = functions.collect::<Vec<_>>().join(" < ").into();
-        }
+    let threads = snapshot.footer.threads.take();
+    let mut document = serde_json::to_value(snapshot).map_err(|error| format!("{foreign} ({error})"))?;
+    if let Some(threads) = threads {
+        document["threads"] = threads.into_iter().filter(|thread| !thread.own).map(with_flat_stack).collect();
     }
     Ok(document)
+}
+
+fn with_flat_stack(mut thread: Thread) -> Value {
+    let stack = thread.stack.take();
+    let mut value = serde_json::json!(thread);
+    if let Some(stack) = stack {
+        value["stack"] = Vec::from_iter(stack.symbols().map(|symbol| &*symbol.function)).join(" < ").into();
+    }
+    value
 }
 
 /// Paths are spelt as for jq, but for items that are paired by a field.

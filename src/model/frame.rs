@@ -43,7 +43,7 @@ impl Module {
 }
 
 /// A function, and the place in it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Symbol {
     pub(crate) function: String,
     #[serde(skip_serializing_if = "Option::is_none")]

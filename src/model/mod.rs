@@ -8,6 +8,7 @@ mod format;
 mod frame;
 mod mode;
 pub(crate) mod profile;
+pub(crate) mod snapshot;
 pub(crate) mod text;
 
 pub(crate) use budget::Budget;

@@ -1,7 +1,7 @@
 //! Any `Serialize` value as JSON, where `serde_json` alone would fail, lose data or overflow.
 //!
-//! A [`Guard`] stands between the value and `serde_json`, at every level. It bounds the depth,
-//! writes non-finite numbers as strings rather than `null`, and turns keys that JSON does not
+//! A [`CheckingSerializer`] stands between the value and `serde_json`, at every level. It bounds the
+//! depth, writes non-finite numbers as strings rather than `null`, and turns keys that JSON does not
 //! allow into strings that hold their JSON.
 
 use std::io::Write;
@@ -16,27 +16,31 @@ const WRAPPERS_PER_LEVEL: u32 = 16;
 const BAD_PATH: &str = "path contains invalid UTF-8 characters";
 
 pub(crate) fn write_json<T: Serialize + ?Sized>(value: &T, out: impl Write) -> serde_json::Result<()> {
-    serde_json::to_writer(out, &Guarded { value, depth: 0, is_key: false })
+    serde_json::to_writer(out, &Checked { value, depth: 0, is_key: false })
 }
 
-struct Guarded<'a, T: ?Sized> {
+struct Checked<'a, T: ?Sized> {
     value: &'a T,
     depth: u32,
     is_key: bool,
 }
 
-impl<T: Serialize + ?Sized> Serialize for Guarded<'_, T> {
+impl<T: Serialize + ?Sized> Serialize for Checked<'_, T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut inner = Some(serializer);
-        match self.value.serialize(Guard { inner: &mut inner, depth: self.depth, is_key: self.is_key }) {
+        match self.value.serialize(CheckingSerializer {
+            inner: &mut inner,
+            depth: self.depth,
+            is_key: self.is_key,
+        }) {
             Ok(done) => Ok(done),
             Err(error) => self.second_try(inner, error),
         }
     }
 }
 
-impl<T: Serialize + ?Sized> Guarded<'_, T> {
+impl<T: Serialize + ?Sized> Checked<'_, T> {
     /// `inner` is still there if the value failed before anything was written.
     #[cold]
     fn second_try<S: Serializer>(&self, inner: Option<S>, error: S::Error) -> Result<S::Ok, S::Error> {
@@ -45,7 +49,7 @@ impl<T: Serialize + ?Sized> Guarded<'_, T> {
             Some(inner) if self.is_key => {
                 // Each level of keys within keys doubles the escapes, so few are allowed.
                 let depth = self.depth + MAX_NESTING * WRAPPERS_PER_LEVEL / 8;
-                let json = serde_json::to_string(&Guarded { value: self.value, depth, is_key: false });
+                let json = serde_json::to_string(&Checked { value: self.value, depth, is_key: false });
                 inner.serialize_str(&json.map_err(S::Error::custom)?)
             }
             _ => Err(error),
@@ -53,13 +57,13 @@ impl<T: Serialize + ?Sized> Guarded<'_, T> {
     }
 }
 
-struct Guard<'a, S> {
+struct CheckingSerializer<'a, S> {
     inner: &'a mut Option<S>,
     depth: u32,
     is_key: bool,
 }
 
-impl<S: Serializer> Guard<'_, S> {
+impl<S: Serializer> CheckingSerializer<'_, S> {
     #[inline]
     fn plain(self) -> Result<S, S::Error> {
         self.inner.take().ok_or_else(|| S::Error::custom("a value was serialized twice"))
@@ -89,7 +93,7 @@ impl<S: Serializer> Guard<'_, S> {
     /// An option or a newtype, which JSON shows as what it holds.
     #[inline]
     fn wrapper<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
-        value.serialize(Guard { depth: self.deeper(1)?, ..self })
+        value.serialize(CheckingSerializer { depth: self.deeper(1)?, ..self })
     }
 
     fn non_finite(self, number: f64) -> Result<S::Ok, S::Error> {
@@ -122,9 +126,9 @@ macro_rules! compound {
     )*};
 }
 
-type Name = &'static str;
+type StaticName = &'static str;
 
-impl<S: Serializer> Serializer for Guard<'_, S> {
+impl<S: Serializer> Serializer for CheckingSerializer<'_, S> {
     type Ok = S::Ok;
     type Error = S::Error;
 
@@ -134,17 +138,17 @@ impl<S: Serializer> Serializer for Guard<'_, S> {
         serialize_i64(value: i64); serialize_i128(value: i128);
         serialize_u8(value: u8); serialize_u16(value: u16); serialize_u32(value: u32);
         serialize_u64(value: u64); serialize_u128(value: u128);
-        serialize_unit_variant(name: Name, index: u32, variant: Name);
+        serialize_unit_variant(name: StaticName, index: u32, variant: StaticName);
     }
 
     compound! {
         serialize_seq(length: Option<usize>) -> SerializeSeq, 1;
         serialize_tuple(length: usize) -> SerializeTuple, 1;
-        serialize_tuple_struct(name: Name, length: usize) -> SerializeTupleStruct, 1;
-        serialize_tuple_variant(name: Name, index: u32, variant: Name, length: usize) -> SerializeTupleVariant, 2;
+        serialize_tuple_struct(name: StaticName, length: usize) -> SerializeTupleStruct, 1;
+        serialize_tuple_variant(name: StaticName, index: u32, variant: StaticName, length: usize) -> SerializeTupleVariant, 2;
         serialize_map(length: Option<usize>) -> SerializeMap, 1;
-        serialize_struct(name: Name, length: usize) -> SerializeStruct, 1;
-        serialize_struct_variant(name: Name, index: u32, variant: Name, length: usize) -> SerializeStructVariant, 2;
+        serialize_struct(name: StaticName, length: usize) -> SerializeStruct, 1;
+        serialize_struct_variant(name: StaticName, index: u32, variant: StaticName, length: usize) -> SerializeStructVariant, 2;
     }
 
     #[inline]
@@ -169,7 +173,7 @@ impl<S: Serializer> Serializer for Guard<'_, S> {
         self.nested(0)?.0.serialize_unit()
     }
 
-    fn serialize_unit_struct(self, _: Name) -> Result<S::Ok, S::Error> {
+    fn serialize_unit_struct(self, _: StaticName) -> Result<S::Ok, S::Error> {
         self.serialize_unit()
     }
 
@@ -179,19 +183,23 @@ impl<S: Serializer> Serializer for Guard<'_, S> {
     }
 
     #[inline]
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, value: &T) -> Result<S::Ok, S::Error> {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: StaticName,
+        value: &T,
+    ) -> Result<S::Ok, S::Error> {
         self.wrapper(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
-        name: Name,
+        name: StaticName,
         index: u32,
-        variant: Name,
+        variant: StaticName,
         value: &T,
     ) -> Result<S::Ok, S::Error> {
         let (inner, depth) = self.nested(1)?;
-        inner.serialize_newtype_variant(name, index, variant, &Guarded { value, depth, is_key: false })
+        inner.serialize_newtype_variant(name, index, variant, &Checked { value, depth, is_key: false })
     }
 
     fn collect_str<T: std::fmt::Display + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
@@ -212,8 +220,8 @@ macro_rules! parts {
 
             $(
                 #[inline]
-                fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Result<(), C::Error> {
-                    self.inner.$method($($name,)? &Guarded { value, depth: self.depth, is_key: $is_key })
+                fn $method<T: Serialize + ?Sized>(&mut self, $($name: StaticName,)? value: &T) -> Result<(), C::Error> {
+                    self.inner.$method($($name,)? &Checked { value, depth: self.depth, is_key: $is_key })
                 }
             )*
 
@@ -294,7 +302,7 @@ mod tests {
             let compact = text(&value).unwrap();
             assert_eq!(compact, value.to_string());
             let mut spread = Vec::new();
-            crate::render::json_layout::spread(compact.as_bytes(), 0, &mut spread).unwrap();
+            crate::render::json_layout::write_section(compact.as_bytes(), &mut spread).unwrap();
             assert_eq!(
                 serde_json::from_slice::<Value>(&spread).unwrap(),
                 serde_json::from_str::<Value>(&compact).unwrap()

@@ -1,4 +1,4 @@
-//! The files that a profile is written as.
+//! The files and the text that profiles and snapshots are written as, and their readers.
 
 pub(crate) mod any_json;
 mod folded;
@@ -8,8 +8,8 @@ mod pprof;
 mod proto;
 #[cfg(feature = "cli")]
 pub(crate) mod read;
+mod snapshot_text;
 mod svg;
-pub(crate) mod threads;
 
 use std::io::{self, Write};
 

@@ -5,5 +5,5 @@ mod providers;
 mod spool;
 mod take;
 
-pub(crate) use document::{Document, Header};
+pub(crate) use document::Document;
 pub(crate) use providers::{Limits, Provider, Providers, Sections, on_provider_thread};

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::model::text;
-use crate::render::json_layout::item;
+use crate::render::json_layout::begin_section;
 use crate::store::{Draft, Store};
 use crate::sys::sync::Lock;
 
@@ -100,7 +100,7 @@ impl Spool {
             }
             none => {
                 let mut start = Vec::new();
-                item(true, 2, Some(&self.name), &mut start)?;
+                begin_section(true, &self.name, &mut start)?;
                 disk.write(&start).and_then(|()| disk.write(&self.head))?;
                 none.insert(Rest::InSnapshot)
             }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::agent::logger;
-use crate::agent::snapshot::{self, Document, Header, Sections};
+use crate::agent::snapshot::{self, Document, Sections};
 use crate::agent::{Core, logged};
+use crate::analyze;
 use crate::collect;
-use crate::collect::figures::Memory;
+use crate::collect::threads::RawThread;
 use crate::model::error::{Context, Error, Result};
+use crate::model::snapshot::{Header, MemoryFigures, Threads};
 use crate::model::{Dump, text};
-use crate::render::threads::Threads;
+use crate::symbols::{self, Names};
 use crate::sys::thread;
 
 /// How long a snapshot waits for the names of its stacks' frames.
@@ -54,10 +56,8 @@ impl Core {
         let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
         let raw = collect::threads::capture(stacks, settings.sampling);
         let sections = asked.wait();
-        let threads = raw.map(|raw| Threads::name(raw, SYMBOL_PATIENCE)).map_err(|error| error.to_string());
-        let draft = document
-            .finish(&sections, threads.as_ref().map_err(String::as_str))
-            .context(self.store.writing())?;
+        let threads = raw.map(name_threads).map_err(|error| error.to_string());
+        let draft = document.finish(&sections, threads).context(self.store.writing())?;
         let size = text::bytes(draft.length());
         let path = draft.publish().context(self.store.writing())?.path;
         self.roll(&name);
@@ -77,10 +77,18 @@ impl Core {
 
     /// Every thread with its stack, whatever the setting for snapshots says.
     pub(crate) fn threads(&self) -> Result<Threads> {
-        collect::threads::capture(true, self.settings.sampling).map(|raw| Threads::name(raw, SYMBOL_PATIENCE))
+        collect::threads::capture(true, self.settings.sampling).map(name_threads)
     }
 
-    pub(crate) fn memory(&self) -> Memory {
-        Memory::read(self.settings.extras)
+    pub(crate) fn memory(&self) -> MemoryFigures {
+        MemoryFigures::read(self.settings.extras)
     }
+}
+
+fn name_threads(raw: Vec<RawThread>) -> Threads {
+    let names = match analyze::threads::frames(&raw).next() {
+        Some(_) => symbols::resolve_once(analyze::threads::frames(&raw), SYMBOL_PATIENCE),
+        None => Names::default(),
+    };
+    analyze::threads::name(raw, &names)
 }

@@ -15,8 +15,8 @@ use super::route::Call;
 use crate::agent::settings::parse;
 use crate::collect;
 use crate::model::error::Context;
+use crate::model::snapshot::Threads;
 use crate::model::{Dump, Kind, Mode, Status};
-use crate::render::threads::Threads;
 use crate::sys::fork::CloseOnFork;
 
 /// How long a request waits for a profile that has stopped sampling to give up its turn.

@@ -1,0 +1,180 @@
+//! A snapshot, as its JSON file holds it. The fields' names and order here are the file's.
+//!
+//! The service writes the [`Header`], streams the state, and then writes the [`Footer`]. A reader
+//! gets all three as a [`Snapshot`]. It passes over fields that a later version has added, and does
+//! without those that someone has removed with `jq`.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::Symbol;
+
+/// The value of `format`. Fields may be added within one.
+pub(crate) const FORMAT: u32 = 1;
+
+/// A whole file.
+#[cfg(feature = "cli")]
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    #[serde(flatten)]
+    pub(crate) header: Header,
+    /// Each provider's JSON, unparsed.
+    pub(crate) state: BTreeMap<String, Box<serde_json::value::RawValue>>,
+    #[serde(flatten)]
+    pub(crate) footer: Footer,
+    /// The top-level fields that this version does not know.
+    #[serde(flatten)]
+    pub(crate) added: BTreeMap<String, serde_json::Value>,
+}
+
+/// The fields before the state. Their figures are those of the moment of the request.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Header {
+    pub(crate) format: u32,
+    pub(crate) service: String,
+    pub(crate) pid: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) hostname: Option<String>,
+    pub(crate) time: String,
+    pub(crate) trigger: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) process: ProcessFigures,
+    pub(crate) memory: MemoryFigures,
+}
+
+/// The fields after the state.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Footer {
+    /// For each provider that has no section, why.
+    pub(crate) errors: BTreeMap<String, String>,
+    /// Why threads or names are missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) threads: Option<Vec<Thread>>,
+}
+
+/// To the microsecond, which prints without a tail of digits.
+pub(crate) fn seconds(span: Duration) -> f64 {
+    span.as_micros() as f64 / 1e6
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ProcessFigures {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) uptime_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cpu_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) threads: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) open_fds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) command_line: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) environment: Option<BTreeMap<String, String>>,
+}
+
+/// Declares a struct of numbers, and after `;` of groups of numbers. What was not measured is `None`,
+/// and is left out of the file.
+macro_rules! figures {
+    ($($(#[$doc:meta])* $name:ident { $($number:ident),* $(; $($group:ident: $kind:ident),*)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+        pub(crate) struct $name {
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub(crate) $number: Option<u64>,)*
+            $($(#[serde(skip_serializing_if = "Option::is_none")] pub(crate) $group: Option<$kind>,)*)?
+        }
+
+        impl $name {
+            /// The measured numbers in order. A group's are called `group_number`.
+            pub(crate) fn listed(&self) -> Vec<(String, u64)> {
+                let mut all = Vec::new();
+                $(all.extend(self.$number.map(|value| (stringify!($number).to_owned(), value)));)*
+                $($(for (name, value) in self.$group.iter().flat_map($kind::listed) {
+                    all.push((format!("{}_{name}", stringify!($group)), value));
+                })*)?
+                all
+            }
+        }
+    )*};
+}
+
+figures! {
+    MemoryFigures {
+        rss_bytes, peak_rss_bytes, anon_bytes, file_bytes, swap_bytes, virtual_bytes;
+        heap: HeapFigures, cgroup: CgroupFigures, smaps: SmapsFigures, malloc: MallocFigures
+    }
+    /// From our global allocator.
+    HeapFigures { live_bytes, live_objects, allocated_bytes, allocations, frees }
+    CgroupFigures { version, usage_bytes, limit_bytes, peak_bytes, anon_bytes, file_bytes, oom_kills }
+    SmapsFigures { pss_bytes, private_dirty_bytes, lazy_free_bytes, anon_huge_pages_bytes }
+    /// From glibc's `malloc`.
+    MallocFigures { in_use_bytes, free_bytes, system_bytes }
+}
+
+/// Every thread at one moment, with named stacks.
+pub(crate) struct Threads {
+    pub(crate) list: Vec<Thread>,
+    /// What a reader should know about missing names.
+    pub(crate) notes: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Thread {
+    pub(crate) tid: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) name: Option<String>,
+    pub(crate) state: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cpu_seconds: Option<f64>,
+    /// One of sigdump's own threads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) own: bool,
+    /// The system call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waits_in: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) lock: Option<WaitedLock>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stack: Option<NamedStack>,
+    /// Why it has no stack.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct WaitedLock {
+    pub(crate) kind: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<String>,
+}
+
+/// Functions, the innermost first. Stacks share their symbols, so a frame takes one word.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct NamedStack(pub(crate) Arc<[Arc<Symbol>]>);
+
+impl NamedStack {
+    pub(crate) fn symbols(&self) -> impl ExactSizeIterator<Item = &Symbol> + Clone {
+        self.0.iter().map(Arc::as_ref)
+    }
+}
+
+impl Serialize for NamedStack {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.symbols())
+    }
+}
+
+impl<'de> Deserialize<'de> for NamedStack {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Vec::<Symbol>::deserialize(deserializer)?.into_iter().map(Arc::new).collect()))
+    }
+}
