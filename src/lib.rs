@@ -53,8 +53,11 @@ mod probe;
 mod render;
 mod serve;
 mod store;
+#[cfg(native)]
 mod symbols;
 mod sys;
+#[cfg(native)]
+mod target;
 #[cfg(native)]
 mod unwind;
 mod wire;

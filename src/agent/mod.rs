@@ -1,10 +1,12 @@
 //! Serving requests. The limits, and "one profile at a time", live here.
 
 pub(crate) mod logger;
+mod namer;
 mod profile;
 mod recent;
 mod report;
 mod requests;
+mod session;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod triggers;
@@ -12,8 +14,10 @@ pub(crate) mod triggers;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use namer::{Named, Namer};
 pub(crate) use profile::Run;
 pub(crate) use requests::Request;
+pub(crate) use session::{Pace, Session};
 
 use crate::agent::settings::Settings;
 use crate::agent::snapshot::Providers;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::report::Report;
-use super::{Core, logged};
+use super::{Core, Pace, Session, logged};
 use crate::agent::logger;
-use crate::collect;
-use crate::collect::Recording;
+
+
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Dump, Mode, text};
 use crate::sys::sync::Watched;
@@ -65,7 +65,7 @@ impl Run {
 }
 
 impl Core {
-    /// Returns once sampling has begun. A heap profile takes no time, so it needs no turn.
+    /// Returns once sampling has begun. A heap profile is immediate, so it may run beside another.
     pub(crate) fn profile(
         self: &Arc<Self>,
         mode: Mode,
@@ -83,7 +83,7 @@ impl Core {
 
     fn launch(self: &Arc<Self>, mode: Mode, duration: Duration, trigger: &str) -> Result<Arc<Run>> {
         let active = self.admit()?;
-        collect::check(mode)?;
+        Session::check(mode)?;
         let duration = if mode == Mode::Heap {
             Duration::ZERO
         } else {
@@ -99,7 +99,7 @@ impl Core {
         let (own, trigger) = (Arc::clone(&run), trigger.to_owned());
         thread::spawn("profile", move || {
             let core = &active.0;
-            let outcome = catch_unwind(AssertUnwindSafe(|| core.conduct(&own, duration, &trigger)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| core.sample_and_write(&own, duration, &trigger)));
             let outcome = outcome.unwrap_or_else(|panic| {
                 Err(Error::Failed(format!("panicked: {}", text::panic_message(&*panic))))
             });
@@ -114,13 +114,13 @@ impl Core {
         Ok(run)
     }
 
-    fn conduct(&self, run: &Run, duration: Duration, trigger: &str) -> Result<Dump> {
+    fn sample_and_write(&self, run: &Run, duration: Duration, trigger: &str) -> Result<Dump> {
         // Sampling comes first: the disk may be slow.
-        let recording = Recording::start(run.mode, self.settings.sampling);
+        let session = Session::start(&self.settings, run.mode, Pace::OnDemand);
         let ends = Instant::now() + duration;
         let report = Report::open(self, run.mode, duration, trigger)?;
-        let mut recording = match recording {
-            Ok(recording) => recording,
+        let mut session = match session {
+            Ok(session) => session,
             Err(error) => return Err(report.fail(error)),
         };
         if run.mode != Mode::Heap {
@@ -132,15 +132,15 @@ impl Core {
         }
         run.state.update(|state| state.begun = Some(report.dump(Vec::new())));
         let stop = run.state.wait(Some(ends), |state| state.stop.is_some()).stop;
-        let mut samples = recording.take();
-        drop(recording);
-        if let Some(why) = stop.filter(|_| samples.duration < duration) {
-            samples.notes.insert(format!(
+        let mut capture = session.take();
+        drop(session);
+        if let Some(why) = stop.filter(|_| capture.duration < duration) {
+            capture.notes.insert(format!(
                 "{why} after {} of {}",
-                text::duration(samples.duration),
+                text::duration(capture.duration),
                 text::duration(duration)
             ));
         }
-        report.finish(samples, Vec::new())
+        report.finish(capture, Vec::new())
     }
 }

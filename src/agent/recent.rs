@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::report::Report;
-use super::{Core, logged};
-use crate::collect::{Options, Recording};
-use crate::model::capture::Samples;
+use super::{Core, Pace, Session, logged};
+
+use crate::model::Capture;
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Dump, Mode};
 use crate::render::Point;
@@ -20,10 +20,10 @@ const MAX_BYTES: usize = 4 << 20;
 const MAX_SLICES: u32 = 120;
 
 pub(super) struct Ring {
-    recording: Recording,
+    session: Session,
     window: Duration,
     /// The oldest first, each with the resident memory at its end.
-    slices: VecDeque<(Samples, Option<u64>)>,
+    slices: VecDeque<(Capture, Option<u64>)>,
 }
 
 fn slice_length(window: Duration) -> Duration {
@@ -32,15 +32,15 @@ fn slice_length(window: Duration) -> Duration {
 
 impl Ring {
     fn turn(&mut self) {
-        let mut samples = self.recording.take();
+        let mut capture = self.session.take();
         let slice = slice_length(self.window);
-        samples.thin(
-            (MAX_BYTES as f64 * (samples.duration.min(slice)).div_duration_f64(self.window + slice)) as usize
+        capture.thin(
+            (MAX_BYTES as f64 * (capture.duration.min(slice)).div_duration_f64(self.window + slice)) as usize
                 + 4096,
         );
-        self.slices.push_back((samples, process::rss()));
+        self.slices.push_back((capture, process::rss()));
         // A slice goes once most of it is out of the window.
-        let mut held: Duration = self.slices.iter().map(|(samples, _)| samples.duration).sum();
+        let mut held: Duration = self.slices.iter().map(|(capture, _)| capture.duration).sum();
         while let Some((oldest, _)) = self.slices.front()
             && self.slices.len() > 1
             && (held - oldest.duration / 2 > self.window || self.slices.len() > 4 * MAX_SLICES as usize)
@@ -50,16 +50,16 @@ impl Ring {
         }
     }
 
-    fn read(&mut self) -> Option<(Samples, Vec<Point>)> {
+    fn read(&mut self) -> Option<(Capture, Vec<Point>)> {
         self.turn();
         let mut all = self.slices.front()?.0.clone();
-        self.slices.iter().skip(1).for_each(|(samples, _)| all.append(samples));
+        self.slices.iter().skip(1).for_each(|(capture, _)| all.append(capture));
         let mut seconds = 0.0;
-        let point = |(samples, rss_bytes): &(Samples, Option<u64>)| {
-            seconds += samples.duration.as_secs_f64();
+        let point = |(capture, rss_bytes): &(Capture, Option<u64>)| {
+            seconds += capture.duration.as_secs_f64();
             // A sliver of a slice is mostly our own work on this request, and would draw a spike.
             let cores =
-                samples.amount() as f64 / samples.duration.max(Duration::from_millis(100)).as_nanos() as f64;
+                capture.amount() as f64 / capture.duration.max(Duration::from_millis(100)).as_nanos() as f64;
             Point { seconds, cores, rss_bytes: *rss_bytes }
         };
         Some((all, self.slices.iter().map(point).collect()))
@@ -69,10 +69,8 @@ impl Ring {
 impl Core {
     /// Begins to keep `window` of the past. Returns how often `turn_recent` must be called.
     pub(crate) fn keep_recent(&self, window: Duration) -> Result<Duration> {
-        let frequency = FREQUENCY.min(self.settings.sampling.frequency);
-        let recording =
-            Recording::start(Mode::Cpu, Options { frequency, continuous: true, ..self.settings.sampling })?;
-        *self.recent.lock() = Some(Ring { recording, window, slices: VecDeque::new() });
+        let session = Session::start(&self.settings, Mode::Cpu, Pace::Continuous(FREQUENCY))?;
+        *self.recent.lock() = Some(Ring { session, window, slices: VecDeque::new() });
         Ok(slice_length(window))
     }
 
@@ -80,7 +78,7 @@ impl Core {
         self.recent.lock().iter_mut().for_each(Ring::turn);
     }
 
-    /// Writes the recent past as a CPU profile. That takes no time, so it needs no turn.
+    /// Writes the recent past as a CPU profile. That is immediate, so it may run beside another profile.
     pub(crate) fn recent(self: &Arc<Self>, trigger: &str) -> Result<Dump> {
         let (active, owned) = (self.admit()?, trigger.to_owned());
         let worker = thread::spawn("recent", move || active.0.write_recent(&owned)).context("start a thread");
@@ -91,12 +89,12 @@ impl Core {
     }
 
     fn write_recent(&self, trigger: &str) -> Result<Dump> {
-        let (samples, timeline) = self.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
+        let (capture, timeline) = self.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
             Error::Unsupported(match self.settings.recent {
                 None => "nothing is kept of the past; start the service with SIGDUMP_RECENT=60s".to_owned(),
                 Some(_) => "nothing is kept of the past, for the reason that was logged at start".to_owned(),
             })
         })?;
-        Report::open(self, Mode::Cpu, samples.duration, trigger)?.finish(samples, timeline)
+        Report::open(self, Mode::Cpu, capture.duration, trigger)?.finish(capture, timeline)
     }
 }

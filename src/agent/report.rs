@@ -4,11 +4,11 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::Core;
+use super::{Core, Named, Namer};
 use crate::agent::logger;
-use crate::model::capture::{Counts, Samples};
 use crate::model::error::{Context, Error, Result};
 use crate::model::profile::Profile;
+use crate::model::{Capture, Counts};
 use crate::model::{Dump, Format, Mode, Status, text};
 use crate::render::{About, Point};
 use crate::store::{Draft, META_EXTENSION, Meta, Name, Published};
@@ -45,10 +45,11 @@ impl<'a> Report<'a> {
         error
     }
 
-    pub(super) fn finish(mut self, samples: Samples, timeline: Vec<Point>) -> Result<Dump> {
-        let (profile, counts) = samples.to_profile();
-        let about = About { timeline, ..self.core.about(samples.mode, &self.meta.trigger, &profile, counts) };
-        drop(samples);
+    pub(super) fn finish(mut self, capture: Capture, timeline: Vec<Point>) -> Result<Dump> {
+        let mode = capture.mode;
+        let Named { profile, counts, .. } = Namer::default().profile(capture);
+        let about = About { timeline, ..self.core.about(mode, &self.meta.trigger, &profile, counts) };
+
         self.meta.duration_seconds = profile.duration.as_millis() as f64 / 1e3;
         (self.meta.samples, self.meta.lost_samples, self.meta.truncated_samples) =
             (Some(counts.taken), Some(counts.lost), Some(counts.truncated));

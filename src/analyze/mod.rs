@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod compare;
+mod leaf;
 pub(crate) mod locks;
 #[cfg(feature = "cli")]
 mod merge;
@@ -13,3 +14,4 @@ mod top;
 
 #[cfg(feature = "cli")]
 pub(crate) use merge::Merger;
+pub(crate) use naming::to_profile;

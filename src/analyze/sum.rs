@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::collect::threads::RawThread;
 use crate::model::Frame;
 use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, Sample, ValueType};
-use crate::symbols::Resolver;
+use crate::model::{Names, RawThread};
 
 /// Adds profiles up, each times its factor, with a column for every sample type among them.
 /// All else is the first one's, but for the notes. Stacks that come to nothing are left out.
@@ -46,7 +45,7 @@ fn extend_with_new<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {
 }
 
 /// One sample for each of the host's threads, under the type that scrapers expect.
-pub(crate) fn of_threads(threads: Vec<RawThread>, resolver: &mut Resolver) -> Profile {
+pub(crate) fn of_threads(threads: Vec<RawThread>, names: &Names) -> Profile {
     let (kind, mut builder) = (ValueType::new("goroutine", "count"), ProfileBuilder::default());
     let mut profile = Profile { types: vec![kind.clone()], period: Some((kind, 1)), ..Profile::default() };
     let mut stacks = Vec::new();
@@ -55,7 +54,7 @@ pub(crate) fn of_threads(threads: Vec<RawThread>, resolver: &mut Resolver) -> Pr
         extend_with_new(&mut profile.notes, stack.as_ref().err().cloned().as_slice());
         stacks.push((name, stack.unwrap_or_else(|_| Arc::new([Frame::UNREADABLE]))));
     }
-    let names = resolver.resolve(stacks.iter().flat_map(|(_, frames)| frames.iter().copied()));
+
     profile.notes.extend(names.notes.iter().cloned());
     let mut locations = BTreeMap::new();
     let mut locate = |frame: &Frame| {

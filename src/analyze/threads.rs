@@ -4,18 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::locks;
-use crate::collect::threads::RawThread;
-use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
-use crate::model::{Frame, Symbol};
-use crate::symbols::Names;
 
-/// The frames whose names [`name`] needs.
-pub(crate) fn frames(threads: &[RawThread]) -> impl Iterator<Item = Frame> {
-    threads
-        .iter()
-        .filter_map(|thread| thread.stack.as_ref()?.as_ref().ok())
-        .flat_map(|stack| stack.iter().copied())
-}
+use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
+use crate::model::{Frame, Names, RawThread, Symbol};
+
 
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     let mut symbols: HashMap<Frame, Vec<Arc<Symbol>>> = HashMap::new();

@@ -5,13 +5,13 @@
 //! again. Its totals are wrong at high rates, so they are scaled to the process's CPU clock.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use pprof::{ProfilerGuard, ProfilerGuardBuilder};
 
-use super::{Options, Source};
-use crate::model::capture::{Key, Samples, ThreadName, Weight};
+use super::{Options, Sampler};
 use crate::model::error::{Error, Result};
+use crate::model::{Capture, Event, EventKind, Labels, ThreadName, Weight};
 use crate::model::{Frame, Mode, Symbol};
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
@@ -23,7 +23,7 @@ static PROFILER: PerProcess<Lock<Profiler>> = PerProcess::new();
 struct Profiler {
     /// With the CPU clock at its start.
     running: Option<(ProfilerGuard<'static>, Duration)>,
-    recordings: HashMap<u64, (u32, Samples)>,
+    recordings: HashMap<u64, (u32, Capture)>,
     last_id: u64,
 }
 
@@ -81,14 +81,25 @@ impl Profiler {
             let in_handler =
                 symbols.iter().rposition(|symbol| symbol.function.contains("pprof::backtrace::"));
             let cut = (stack.frames.len() >= pprof::MAX_DEPTH - 4).then_some(Frame::TRUNCATED);
-            let frames =
-                symbols.into_iter().skip(in_handler.map_or(0, |at| at + 1)).map(Frame::named).chain(cut);
-            let frames: Vec<Frame> = frames.collect();
-            let frames = if frames.is_empty() { [Frame::UNKNOWN].into() } else { frames.into() };
-            let key = Key { thread: ThreadName::new(stack.thread_name.as_bytes()), frames };
+            let symbols = &symbols[in_handler.map_or(0, |at| at + 1)..];
+            let end = cut.or(symbols.is_empty().then_some(Frame::UNKNOWN));
+            let name = ThreadName::new(stack.thread_name.as_bytes());
             let weight =
                 Weight { seen: seen as u64, count: seen as f64, amount: (seen as f64 * each) as u64 };
-            self.recordings.values_mut().for_each(|(_, samples)| samples.add(&key, weight));
+            for (_, capture) in self.recordings.values_mut() {
+                let frames = symbols.iter().map(|symbol| capture.frame_table.add_named(symbol.clone()));
+                let event = Event::anonymous(
+                    stack.sample_timestamp,
+                    EventKind::Running,
+                    frames.chain(end).collect(),
+                    weight,
+                );
+                capture.add(&Event {
+                    actor: super::actor(None, name),
+                    labels: Labels::of_thread(name),
+                    ..event
+                });
+            }
         }
     }
 
@@ -109,24 +120,32 @@ impl Subscription {
         profiler.stop();
         profiler.last_id += 1;
         let id = profiler.last_id;
-        let samples = Samples::new(mode, 1_000_000_000 / u64::from(options.frequency));
+        let samples = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
         profiler.recordings.insert(id, (options.frequency, samples));
         profiler.start().inspect_err(|_| drop(profiler.recordings.remove(&id)))?;
         Ok(Self { id, mode, since: Instant::now(), cpu_since: cpu_time() })
     }
 }
 
-impl Source for Subscription {
-    fn take(&mut self) -> Samples {
+impl Sampler for Subscription {
+    fn limit(&mut self, bytes: usize) {
+        if let Some((_, capture)) = PROFILER.get().lock().recordings.get_mut(&self.id) {
+            capture.max_bytes = bytes;
+        }
+    }
+
+    fn take(&mut self) -> Capture {
         let mut profiler = PROFILER.get().lock();
         let (now, cpu) = (Instant::now(), cpu_time());
         profiler.stop();
         profiler.restart();
         let duration = now - std::mem::replace(&mut self.since, now);
         let recording = profiler.recordings.get_mut(&self.id);
-        let mut samples =
-            recording.map_or_else(|| Samples::new(self.mode, 1), |(_, samples)| samples.turn(duration));
-        samples.settle(cpu.saturating_sub(std::mem::replace(&mut self.cpu_since, cpu)));
+        let mut samples = recording.map_or_else(
+            || Capture::new(self.mode, 1, SystemTime::now()),
+            |(_, samples)| samples.restart(duration, SystemTime::now()),
+        );
+        samples.match_cpu_clock(cpu.saturating_sub(std::mem::replace(&mut self.cpu_since, cpu)));
         // Our own handler blocks SIGPROF, so one that falls due with it goes to another thread.
         #[cfg(native)]
         if super::native::has_cpu_timers() {

@@ -9,10 +9,12 @@ mod itimer;
 mod native;
 pub(crate) mod threads;
 
+use crate::model::Capture;
 use crate::model::Mode;
-use crate::model::capture::Samples;
 use crate::model::error::{Error, Result};
+use crate::model::{Actor, ThreadName, Tid};
 use crate::probe::alloc;
+use crate::sys::thread;
 
 /// How a recording samples.
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +29,16 @@ pub(crate) struct Options {
     pub(crate) signal_waiting: bool,
 }
 
-/// One source's side of a recording.
-trait Source: Send {
-    fn take(&mut self) -> Samples;
+/// One sampler's side of a recording.
+trait Sampler: Send {
+    fn take(&mut self) -> Capture;
+
+    /// Sets how much memory the stacks may take from now on.
+    fn limit(&mut self, bytes: usize);
 }
 
 /// Samples from its start until it is dropped.
-pub(crate) struct Recording(Box<dyn Source>);
+pub(crate) struct Recording(Box<dyn Sampler>);
 
 impl Recording {
     pub(crate) fn start(mode: Mode, options: Options) -> Result<Self> {
@@ -52,8 +57,18 @@ impl Recording {
 
     /// What was sampled since the start or the last call, with no gap between two calls.
     /// For `heap`, what is live now.
-    pub(crate) fn take(&mut self) -> Samples {
-        self.0.take()
+    pub(crate) fn take(&mut self) -> Capture {
+        #[cfg_attr(not(native), expect(unused_mut))]
+        let mut capture = self.0.take();
+        #[cfg(native)]
+        {
+            capture.frame_table.modules = crate::target::this_process().frame_table().modules;
+        }
+        capture
+    }
+
+    pub(crate) fn limit(&mut self, bytes: usize) {
+        self.0.limit(bytes);
     }
 }
 
@@ -70,6 +85,15 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
             "the {mode} mode needs sigdump's allocator; add this line to the program: \
              #[global_allocator] static ALLOC: sigdump::Allocator = sigdump::Allocator::system();"
         ))),
+    }
+}
+
+/// A thread of this process, known by its name too, as it may be gone by now.
+fn actor(tid: Option<Tid>, name: ThreadName) -> Actor {
+    if name.bytes().is_some_and(thread::is_our_name) {
+        Actor::Sigdump
+    } else {
+        tid.map_or(Actor::Unknown, Actor::Thread)
     }
 }
 

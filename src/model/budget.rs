@@ -17,6 +17,16 @@ impl Budget {
         Self(spare.map_or(MOST, |spare| (spare / SHARE).clamp(LEAST, MOST)) as usize)
     }
 
+    /// The bytes for the stacks that a recording gathers.
+    pub(crate) fn stacks(self) -> usize {
+        (self.0 / 4).min(8 << 20)
+    }
+
+    /// The bytes of stacks that can be named and rendered, which takes many times their own size.
+    pub(crate) fn rendered_stacks(self) -> usize {
+        self.0 / 24
+    }
+
     /// The bytes for reading symbols and debug information. They are freed before rendering begins.
     pub(crate) fn symbols(self) -> usize {
         self.0 / 4 * 3

@@ -1,81 +1,25 @@
-//! Raw stacks and their weights, in bounded memory.
+//! The events of one recording, in bounded memory.
+//!
+//! Events that differ only in their weight, and fall into one slot of time, are kept as one. As
+//! they grow many, the slots get longer; in the end their threads are no longer told apart.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::model::{Frame, Mode, text};
+use super::{
+    Actor, Budget, Event, EventKind, Frame, FrameTable, Interner, Labels, Mode, Origin, Weight, text,
+};
 
-/// 8 MiB. Past this, new stacks are counted under `[overflow]`.
-const MAX_WORDS: usize = 1 << 20;
-/// What an entry takes beside its frames.
-const ENTRY_WORDS: usize = 12;
+const FINEST_SLOT: Duration = Duration::from_millis(100);
+/// So many events are kept before any time is given up.
+const FEW_EVENTS: usize = 4096;
+/// What an entry takes in its table, beside a stack's frames.
+const ENTRY_BYTES: usize = 64;
 
-/// A thread's name as the kernel keeps it: 15 bytes, padded with zeroes. Empty where unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct ThreadName(pub(crate) [u8; 16]);
-
-impl ThreadName {
-    pub(crate) fn new(name: &[u8]) -> Self {
-        Self(std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)))
-    }
-
-    pub(crate) fn from_words(words: [u64; 2]) -> Self {
-        Self((u128::from(words[1]) << 64 | u128::from(words[0])).to_le_bytes())
-    }
-
-    pub(crate) fn words(self) -> [u64; 2] {
-        let bits = u128::from_le_bytes(self.0);
-        [bits as u64, (bits >> 64) as u64]
-    }
-
-    fn bytes(&self) -> Option<&[u8]> {
-        self.0.split(|byte| *byte == 0).next().filter(|name| !name.is_empty())
-    }
-
-    pub(crate) fn text(&self) -> Option<Arc<str>> {
-        self.bytes().map(|name| String::from_utf8_lossy(name).into())
-    }
-
-    pub(crate) fn is_ours(&self) -> bool {
-        self.bytes().is_some_and(crate::sys::thread::is_our_name)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Key {
-    pub(crate) thread: ThreadName,
-    /// The innermost first.
-    pub(crate) frames: Arc<[Frame]>,
-}
-
-impl Key {
-    pub(crate) fn marker(frame: Frame) -> Self {
-        Self { thread: ThreadName::default(), frames: Arc::new([frame]) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Weight {
-    /// How often the stack was really seen.
-    pub(crate) seen: u64,
-    /// How many periods, waits or objects that stands for.
-    pub(crate) count: f64,
-    /// Nanoseconds or bytes.
-    pub(crate) amount: u64,
-}
-
-impl Weight {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.seen += other.seen;
-        self.count += other.count;
-        self.amount = self.amount.saturating_add(other.amount);
-    }
-}
-
-/// What a recording gathered in one span of time.
+/// It holds addresses and its own tables, so it can be named later or elsewhere.
 #[derive(Clone, Debug)]
-pub(crate) struct Samples {
+pub(crate) struct Capture {
     pub(crate) mode: Mode,
     pub(crate) started: SystemTime,
     pub(crate) duration: Duration,
@@ -84,101 +28,204 @@ pub(crate) struct Samples {
     /// Samples that were due but could not be kept.
     pub(crate) lost: u64,
     pub(crate) notes: BTreeSet<String>,
-    pub(crate) stacks: HashMap<Key, Weight>,
-    words: usize,
+    pub(crate) frame_table: FrameTable,
+    /// Past this, new stacks are counted under `[overflow]`.
+    pub(crate) max_bytes: usize,
+    events: Events,
 }
 
-impl Samples {
-    pub(crate) fn new(mode: Mode, period: u64) -> Self {
+#[derive(Clone, Debug, Default)]
+struct Events {
+    stacks: Interner<Arc<[Frame]>>,
+    labels: Interner<Labels>,
+    weights: HashMap<Key, Weight>,
+    frames: usize,
+    /// How often the slots have been doubled.
+    doublings: u32,
+    /// How many events there were after that was last done.
+    merged_to: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Key {
+    slot: u32,
+    actor: Actor,
+    stack: u32,
+    labels: u32,
+    kind: EventKind,
+}
+
+impl Capture {
+    pub(crate) fn new(mode: Mode, period: u64, started: SystemTime) -> Self {
         Self {
             mode,
-            started: SystemTime::now(),
+            started,
             duration: Duration::ZERO,
             period,
             lost: 0,
             notes: BTreeSet::new(),
-            stacks: HashMap::new(),
-            words: 0,
+            frame_table: FrameTable::default(),
+            max_bytes: Budget::of(None).stacks(),
+            events: Events::default(),
         }
     }
 
-    /// Closes the span after `duration`, returns it, and begins the next.
-    pub(crate) fn turn(&mut self, duration: Duration) -> Self {
-        Self { duration, ..std::mem::replace(self, Self::new(self.mode, self.period)) }
+    /// Closes the capture after `duration`, returns it, and begins the next one `now`.
+    pub(crate) fn restart(&mut self, duration: Duration, now: SystemTime) -> Self {
+        let next = Self { max_bytes: self.max_bytes, ..Self::new(self.mode, self.period, now) };
+        Self { duration, ..std::mem::replace(self, next) }
     }
 
-    pub(crate) fn add(&mut self, key: &Key, weight: Weight) {
-        if let Some(known) = self.stacks.get_mut(key) {
-            known.add(weight);
-        } else if self.words < MAX_WORDS || *key.frames == [Frame::UNSAMPLED] && key.thread.text().is_none() {
-            self.words += key.frames.len() + ENTRY_WORDS;
-            self.stacks.insert(key.clone(), weight);
-        } else {
-            self.stacks.entry(Key::marker(Frame::OVERFLOW)).or_default().add(weight);
+    pub(crate) fn add(&mut self, event: &Event) {
+        if self.events.weights.len() > FEW_EVENTS.max(2 * self.events.merged_to) {
+            self.merge_events(self.events.weights.len() / 2);
         }
+        let since_start = event.time.duration_since(self.started).unwrap_or_default();
+        let slot = (since_start.as_millis() / FINEST_SLOT.as_millis()) >> self.events.doublings;
+        let is_full = self.bytes() >= self.max_bytes;
+        let Events { stacks, labels, weights, frames, .. } = &mut self.events;
+        let known = stacks.find(&event.stack).zip(labels.find(&event.labels));
+        let (stack, labels) = known.unwrap_or_else(|| {
+            let is_unsampled = *event.stack == [Frame::UNSAMPLED];
+            if is_full {
+                let marker = if is_unsampled { Frame::UNSAMPLED } else { Frame::OVERFLOW };
+                return (stacks.add(&[marker].into()), labels.add(&Labels::default()));
+            }
+            *frames += if stacks.find(&event.stack).is_none() { event.stack.len() } else { 0 };
+            (stacks.add(&event.stack), labels.add(&event.labels))
+        });
+        let slot = slot.try_into().unwrap_or(u32::MAX);
+        weights
+            .entry(Key { slot, actor: event.actor, stack, labels, kind: event.kind })
+            .or_default()
+            .add(event.weight);
     }
 
-    /// Adds a later span of the same mode.
+    /// Adds an amount that belongs to no thread and has only `marker` for a stack.
+    pub(crate) fn add_marker(&mut self, marker: Frame, kind: EventKind, weight: Weight) {
+        self.add(&Event::anonymous(self.started, kind, [marker].into(), weight));
+    }
+
+    /// Gives up time, and then threads, until there are `at_most` events or nothing more to give up.
+    fn merge_events(&mut self, at_most: usize) {
+        let events = &mut self.events;
+        let mut has_time = true;
+        while events.weights.len() > at_most && has_time {
+            has_time = events.weights.keys().any(|key| key.slot > 0);
+            events.doublings += u32::from(has_time);
+            for (mut key, weight) in std::mem::take(&mut events.weights) {
+                key.slot /= 2;
+                if !has_time && key.actor != Actor::Sigdump {
+                    key.actor = Actor::Unknown;
+                }
+                events.weights.entry(key).or_default().add(weight);
+            }
+        }
+        events.merged_to = events.weights.len();
+    }
+
+    /// In no order. An event's time is the start of its slot.
+    pub(crate) fn events(&self) -> impl Iterator<Item = Event> + '_ {
+        let Events { stacks, labels, weights, doublings, .. } = &self.events;
+        let slot_length = FINEST_SLOT.saturating_mul(2_u32.saturating_pow(*doublings));
+        weights.iter().map(move |(key, weight)| Event {
+            time: self.started.checked_add(slot_length.saturating_mul(key.slot)).unwrap_or(self.started),
+            actor: key.actor,
+            stack: Arc::clone(&stacks.values()[key.stack as usize]),
+            labels: labels.values()[key.labels as usize].clone(),
+            kind: key.kind,
+            weight: *weight,
+        })
+    }
+
+    /// Takes all events out, so that some can be put back.
+    fn take_events(&mut self) -> Vec<Event> {
+        let events = self.events().collect();
+        self.events = Events { doublings: self.events.doublings, ..Events::default() };
+        events
+    }
+
+    /// Adds a later capture of the same mode and target.
     pub(crate) fn append(&mut self, later: &Self) {
         self.duration += later.duration;
         self.lost += later.lost;
         self.notes.extend(later.notes.iter().cloned());
-        later.stacks.iter().for_each(|(key, weight)| self.add(key, *weight));
+        self.frame_table.modules.clone_from(&later.frame_table.modules);
+        for mut event in later.events() {
+            if event.stack.iter().any(|frame| frame.is_named()) {
+                let adopt = |frame: &Frame| match later.frame_table.origin(*frame) {
+                    Origin::Named(symbol) if frame.is_named() => self.frame_table.add_named(symbol),
+                    _ => *frame,
+                };
+                event.stack = event.stack.iter().map(adopt).collect();
+            }
+            self.add(&event);
+        }
     }
 
     /// Leaves out what our own threads did.
     pub(crate) fn without_our_threads(mut self) -> Self {
-        self.stacks.retain(|key, _| !key.thread.is_ours());
+        self.take_events()
+            .iter()
+            .filter(|event| event.actor != Actor::Sigdump)
+            .for_each(|event| self.add(event));
         self
     }
 
     /// Makes the amounts add up to `used`, the CPU time that the process's clock shows.
-    pub(crate) fn settle(&mut self, used: Duration) {
+    pub(crate) fn match_cpu_clock(&mut self, used: Duration) {
         let (used, sampled) = (used.as_nanos() as u64, self.amount());
         if sampled < used {
             let amount = used - sampled;
             let count = amount as f64 / self.period as f64;
-            self.add(&Key::marker(Frame::UNSAMPLED), Weight { seen: 0, count, amount });
+            self.add_marker(Frame::UNSAMPLED, EventKind::Running, Weight { seen: 0, count, amount });
         } else if sampled > used {
             let scale = used as f64 / sampled as f64;
-            self.stacks.values_mut().for_each(|weight| weight.amount = (weight.amount as f64 * scale) as u64);
+            self.events
+                .weights
+                .values_mut()
+                .for_each(|weight| weight.amount = (weight.amount as f64 * scale) as u64);
         }
     }
 
     pub(crate) fn amount(&self) -> u64 {
-        self.stacks.values().fold(0, |sum, weight| sum.saturating_add(weight.amount))
+        self.events.weights.values().fold(0, |sum, weight| sum.saturating_add(weight.amount))
     }
 
     /// Roughly the memory that this takes.
     pub(crate) fn bytes(&self) -> usize {
-        self.words * 8
+        let Events { stacks, labels, weights, frames, .. } = &self.events;
+        frames * size_of::<Frame>()
+            + (stacks.values().len() + labels.values().len() + weights.len()) * ENTRY_BYTES
     }
 
-    /// Drops stacks until about `bytes` are left. Each is kept with a chance in proportion to its
-    /// amount and stands in for those dropped, so that shares stay right on average.
+    /// Gives up time and threads, and then drops stacks, until about `bytes` are left. Each stack
+    /// is kept with a chance in proportion to its amount and stands in for those dropped, so that
+    /// shares stay right on average.
     pub(crate) fn thin(&mut self, bytes: usize) {
-        while self.bytes() > bytes && self.stacks.len() > 2 {
-            let before = self.stacks.len();
+        if self.bytes() > bytes {
+            self.merge_events(0);
+        }
+        while self.bytes() > bytes && self.events.weights.len() > 2 {
+            let before = self.events.weights.len();
             let step = (self.amount() / (before * bytes / self.bytes()).clamp(1, before - 1) as u64).max(1);
-            let (stacks, mut owed, mut last) = (std::mem::take(&mut self.stacks), Weight::default(), None);
-            self.words = 0;
-            for (key, weight) in stacks {
-                if weight.amount >= step {
-                    self.add(&key, weight);
+            let (mut owed, mut last) = (Weight::default(), None);
+            for event in self.take_events() {
+                if event.weight.amount >= step {
+                    self.add(&event);
                     continue;
                 }
-                owed.add(weight);
+                owed.add(event.weight);
                 if owed.amount >= step {
-                    let share = Weight { amount: step, ..owed };
+                    self.add(&Event { weight: Weight { amount: step, ..owed }, ..event.clone() });
                     owed = Weight { amount: owed.amount - step, ..Weight::default() };
-                    self.add(&key, share);
                 }
-                last = Some(key);
+                last = Some(event);
             }
-            last.inspect(|key| self.add(key, owed));
+            last.into_iter().for_each(|event| self.add(&Event { weight: owed, ..event }));
             self.notes
                 .insert("rare stacks were thinned out to bound memory; small shares are rough".to_owned());
-            if self.stacks.len() >= before {
+            if self.events.weights.len() >= before {
                 break;
             }
         }
@@ -186,19 +233,7 @@ impl Samples {
 
     /// Every frame, with repeats.
     pub(crate) fn frames(&self) -> impl Iterator<Item = Frame> + '_ {
-        self.stacks.keys().flat_map(|key| key.frames.iter().copied())
-    }
-
-    pub(crate) fn counts(&self) -> Counts {
-        let seen = |(_, weight): (&Key, &Weight)| weight.seen;
-        let cut = |(key, _): &(&Key, &Weight)| {
-            key.frames.iter().rev().take(2).any(|frame| *frame == Frame::TRUNCATED)
-        };
-        Counts {
-            taken: self.stacks.iter().map(seen).sum(),
-            lost: self.lost,
-            truncated: self.stacks.iter().filter(cut).map(seen).sum(),
-        }
+        self.events.stacks.values().iter().flat_map(|stack| stack.iter().copied())
     }
 }
 
@@ -209,6 +244,13 @@ pub(crate) struct Counts {
     pub(crate) lost: u64,
     /// Of those taken, how many do not reach their thread's root.
     pub(crate) truncated: u64,
+}
+
+impl Counts {
+    pub(crate) fn add(&mut self, event: &Event) {
+        self.taken += event.weight.seen;
+        self.truncated += if event.stack.last() == Some(&Frame::TRUNCATED) { event.weight.seen } else { 0 };
+    }
 }
 
 impl std::fmt::Display for Counts {
@@ -223,42 +265,90 @@ impl std::fmt::Display for Counts {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::UNIX_EPOCH;
 
-    fn filled(stacks: u64, depth: usize) -> Samples {
-        let mut samples = Samples::new(Mode::Cpu, 10);
-        for stack in 0..stacks {
-            let key = Key { thread: ThreadName::new(b"t"), frames: vec![Frame::new(1, stack); depth].into() };
-            samples.add(&key, Weight { seen: 1, count: 1.0, amount: if stack == 0 { 5000 } else { 10 } });
+    use super::*;
+    use crate::model::{Symbol, ThreadName};
+
+    fn event(millis: u64, tid: i32, stack: Vec<Frame>, amount: u64) -> Event {
+        Event {
+            time: UNIX_EPOCH + Duration::from_millis(millis),
+            actor: Actor::Thread(tid),
+            stack: stack.into(),
+            labels: Labels::of_thread(ThreadName::new(b"t")),
+            kind: EventKind::Running,
+            weight: Weight { seen: 1, count: 1.0, amount },
         }
-        samples
+    }
+
+    fn filled(stacks: u64, depth: usize) -> Capture {
+        let mut capture = Capture::new(Mode::Cpu, 10, UNIX_EPOCH);
+        for stack in 0..stacks {
+            capture.add(&event(0, 1, vec![Frame::new(1, stack); depth], if stack == 0 { 5000 } else { 10 }));
+        }
+        capture
+    }
+
+    #[test]
+    fn an_event_keeps_its_time_thread_and_labels() {
+        let mut capture = filled(0, 0);
+        capture.add(&event(1234, 7, vec![Frame::new(1, 2)], 10));
+        assert_eq!(Vec::from_iter(capture.events()), [event(1200, 7, vec![Frame::new(1, 2)], 10)]);
+    }
+
+    #[test]
+    fn a_long_run_with_ever_new_threads_stays_small_and_keeps_its_total() {
+        for threads in [4, i32::MAX] {
+            let mut capture = filled(0, 0);
+            for tick in 0..100_000 {
+                let half = Frame::new(1, u64::from(tick >= 50_000));
+                capture.add(&event(tick as u64 * 10, tick % threads, vec![half], 10));
+            }
+            assert!(capture.bytes() < 600_000 && capture.amount() == 1_000_000);
+            let late = |event: &Event| event.time >= UNIX_EPOCH + Duration::from_secs(495);
+            assert!(
+                threads != 4 || capture.events().all(|event| event.stack[0].address() == 0 || late(&event))
+            );
+        }
     }
 
     #[test]
     fn a_full_table_shows_its_overflow_and_keeps_the_total() {
-        let samples = filled(2000, 1000);
-        assert!(samples.bytes() < (MAX_WORDS + 2000) * 8);
-        assert!(samples.stacks[&Key::marker(Frame::OVERFLOW)].seen > 900);
-        assert_eq!(samples.amount(), 5000 + 1999 * 10);
+        let capture = filled(2000, 1000);
+        assert!(capture.bytes() < capture.max_bytes + 16_000);
+        assert!(capture.events().any(|event| *event.stack == [Frame::OVERFLOW] && event.weight.seen > 900));
+        assert_eq!(capture.amount(), 5000 + 1999 * 10);
     }
 
     #[test]
     fn thinning_keeps_the_total_and_large_stacks() {
-        let mut samples = filled(1000, 40);
-        samples.thin(20_000);
-        assert!(samples.bytes() <= 20_000);
-        assert_eq!((samples.amount(), samples.counts().taken), (5000 + 999 * 10, 1000));
-        assert!(
-            samples.stacks.iter().any(|(key, weight)| key.frames[0].address() == 0 && weight.amount == 5000)
-        );
+        let mut capture = filled(1000, 40);
+        capture.thin(20_000);
+        assert!(capture.bytes() <= 20_000);
+        let seen: u64 = capture.events().map(|event| event.weight.seen).sum();
+        assert_eq!((capture.amount(), seen), (5000 + 999 * 10, 1000));
+        assert!(capture.events().any(|event| event.stack[0].address() == 0 && event.weight.amount == 5000));
     }
 
     #[test]
-    fn settling_matches_the_clock_from_either_side() {
+    fn the_total_matches_the_clock_from_either_side() {
         for used in [2500, 10_000] {
-            let mut samples = filled(1, 1);
-            samples.settle(Duration::from_nanos(used));
-            assert_eq!(samples.amount(), used);
+            let mut capture = filled(1, 1);
+            capture.match_cpu_clock(Duration::from_nanos(used));
+            assert_eq!(capture.amount(), used);
         }
+    }
+
+    #[test]
+    fn appended_frames_keep_their_ready_made_names() {
+        let [mut first, second] = [("a", 1), ("b", 2)].map(|(name, amount)| {
+            let mut capture = filled(0, 0);
+            let frame = capture.frame_table.add_named(Symbol::bare(name));
+            capture.add(&event(0, 1, vec![frame], amount));
+            capture
+        });
+        first.append(&second);
+        let frame = first.events().find(|event| event.weight.amount == 2).unwrap().stack[0];
+        assert!(matches!(first.frame_table.origin(frame), Origin::Named(symbol) if symbol.function == "b"));
     }
 }

@@ -1,16 +1,13 @@
 //! A frame in one word, which keeps its meaning after its library is unloaded.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::sys::fork::PerProcess;
-use crate::sys::sync::Lock;
+use super::Interner;
 
 /// A file of code, wherever and however often it was loaded.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Module {
     pub(crate) path: PathBuf,
     pub(crate) is_executable: bool,
@@ -20,6 +17,8 @@ pub(crate) struct Module {
     /// The span of its code, in the file's addresses.
     pub(crate) code: Range<u64>,
     pub(crate) code_offset: u64,
+    /// What was added to the file's addresses where it was first seen loaded.
+    pub(crate) bias: u64,
 }
 
 impl Module {
@@ -29,16 +28,6 @@ impl Module {
 
     pub(crate) fn build_id_hex(&self) -> String {
         self.build_id.iter().map(|byte| format!("{byte:02x}")).collect()
-    }
-
-    /// The module's number in frames, or `None` once 65,000 different files have been seen.
-    pub(crate) fn register(self, bias: u64) -> Option<u16> {
-        let mut registry = REGISTRY.get().lock();
-        let index = registry.modules.intern(self, usize::from(NAMED) - 1)?;
-        if index == registry.biases.len() {
-            registry.biases.push(bias);
-        }
-        u16::try_from(index + 1).ok()
     }
 }
 
@@ -59,22 +48,21 @@ impl Symbol {
 }
 
 /// The top 16 bits say what the other 48 are: an address in no module (0), an address in the file
-/// of a registered module, the number of a ready-made symbol, or a marker.
+/// of a module, the number of a ready-made symbol, or a marker. A [`FrameTable`] tells which is which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Frame(u64);
 
 const NAMED: u16 = u16::MAX - 1;
+const MAX_NAMED: usize = 1 << 17;
 const MARKER: u16 = u16::MAX;
-const MARKERS: [&str; 7] =
-    ["[unknown]", "[truncated]", "[unsampled]", "[overflow]", "[running]", "[waiting]", "[unreadable]"];
+const MARKERS: [&str; 5] = ["[unknown]", "[truncated]", "[unsampled]", "[overflow]", "[unreadable]"];
 const LOW: u64 = (1 << 48) - 1;
 
 /// What a frame stands for.
-pub(crate) enum Origin {
-    /// `address` is the file's; `bias` is where the module was first seen loaded.
+pub(crate) enum Origin<'a> {
+    /// `address` is the file's.
     Code {
-        module: Arc<Module>,
-        bias: u64,
+        module: &'a Arc<Module>,
         address: u64,
     },
     Named(Symbol),
@@ -89,22 +77,12 @@ impl Frame {
     pub(crate) const UNSAMPLED: Self = Self::new(MARKER, 2);
     /// What was seen after a table was full.
     pub(crate) const OVERFLOW: Self = Self::new(MARKER, 3);
-    /// The two roots of a wall profile.
-    pub(crate) const RUNNING: Self = Self::new(MARKER, 4);
-    pub(crate) const WAITING: Self = Self::new(MARKER, 5);
     /// The stack of a waiting thread that we may not read.
-    pub(crate) const UNREADABLE: Self = Self::new(MARKER, 6);
+    pub(crate) const UNREADABLE: Self = Self::new(MARKER, 4);
 
     /// `address` is the file's, and lies inside the instruction: one less than a return address.
     pub(crate) const fn new(module: u16, address: u64) -> Self {
         Self((module as u64) << 48 | address & LOW)
-    }
-
-    /// A frame that another profiler has named already.
-    #[cfg(feature = "itimer")]
-    pub(crate) fn named(symbol: Symbol) -> Self {
-        let index = REGISTRY.get().lock().symbols.intern(symbol, 1 << 17);
-        index.map_or(Self::OVERFLOW, |index| Self::new(NAMED, index as u64))
     }
 
     pub(crate) fn module(self) -> u16 {
@@ -115,53 +93,49 @@ impl Frame {
         self.0 & LOW
     }
 
-    pub(crate) fn origin(self) -> Origin {
-        let registry = REGISTRY.get().lock();
-        let address = self.address();
-        let origin = match self.module() {
+    /// Whether its name came with it, rather than from a module's file.
+    pub(super) fn is_named(self) -> bool {
+        self.module() == NAMED
+    }
+}
+
+/// What the frames of one capture or thread dump stand for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FrameTable {
+    /// Module `n` is at `n - 1`. A target never changes a module's number, so its later tables
+    /// begin with its earlier ones.
+    pub(crate) modules: Vec<Arc<Module>>,
+    named: Interner<Arc<Symbol>>,
+}
+
+impl FrameTable {
+    /// How many modules frames can tell apart.
+    pub(crate) const MAX_MODULES: usize = NAMED as usize - 1;
+
+    pub(crate) fn new(modules: Vec<Arc<Module>>) -> Self {
+        Self { modules, named: Interner::default() }
+    }
+
+    /// The frame for a function that another profiler has named already.
+    pub(crate) fn add_named(&mut self, symbol: Symbol) -> Frame {
+        if self.named.values().len() >= MAX_NAMED {
+            return Frame::OVERFLOW;
+        }
+        Frame::new(NAMED, self.named.add(&Arc::new(symbol)).into())
+    }
+
+    pub(crate) fn origin(&self, frame: Frame) -> Origin<'_> {
+        let address = frame.address();
+        let origin = match frame.module() {
             MARKER => MARKERS.get(address as usize).map(|name| Origin::Named(Symbol::bare(*name))),
             NAMED => {
-                registry.symbols.values.get(address as usize).map(|symbol| Origin::Named((**symbol).clone()))
+                self.named.values().get(address as usize).map(|symbol| Origin::Named(Symbol::clone(symbol)))
             }
-            number => usize::from(number).checked_sub(1).and_then(|index| {
-                let (module, bias) = (registry.modules.values.get(index)?, registry.biases.get(index)?);
-                Some(Origin::Code { module: Arc::clone(module), bias: *bias, address })
-            }),
+            number => usize::from(number)
+                .checked_sub(1)
+                .and_then(|index| self.modules.get(index))
+                .map(|module| Origin::Code { module, address }),
         };
         origin.unwrap_or_else(|| Origin::Named(Symbol::bare(MARKERS[0])))
-    }
-}
-
-static REGISTRY: PerProcess<Lock<Registry>> = PerProcess::new();
-
-#[derive(Default)]
-struct Registry {
-    modules: Numbered<Module>,
-    biases: Vec<u64>,
-    symbols: Numbered<Symbol>,
-}
-
-struct Numbered<T> {
-    values: Vec<Arc<T>>,
-    numbers: HashMap<Arc<T>, usize>,
-}
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Self { values: Vec::new(), numbers: HashMap::new() }
-    }
-}
-
-impl<T: Eq + Hash> Numbered<T> {
-    fn intern(&mut self, value: T, limit: usize) -> Option<usize> {
-        let next = self.values.len();
-        self.numbers.get(&value).copied().or_else(|| {
-            (next < limit).then(|| {
-                let value = Arc::new(value);
-                self.values.push(Arc::clone(&value));
-                self.numbers.insert(value, next);
-                next
-            })
-        })
     }
 }

@@ -1,19 +1,28 @@
 //! Plain data, and the words for it. Nothing here asks the operating system or keeps a global.
 
 mod budget;
-pub(crate) mod capture;
+mod capture;
 mod dump;
 pub(crate) mod error;
+mod event;
 mod format;
 mod frame;
+mod interner;
 mod mode;
+mod names;
 pub(crate) mod profile;
 pub(crate) mod snapshot;
 pub(crate) mod text;
+mod thread;
 
 pub(crate) use budget::Budget;
+pub(crate) use capture::{Capture, Counts};
 pub use dump::{Dump, Kind, Status};
 pub use error::Error;
+pub(crate) use event::{Actor, Event, EventKind, Labels, Weight};
 pub use format::Format;
-pub(crate) use frame::{Frame, Module, Origin, Symbol};
+pub(crate) use frame::{Frame, FrameTable, Module, Origin, Symbol};
+pub(crate) use interner::Interner;
 pub use mode::Mode;
+pub(crate) use names::Names;
+pub(crate) use thread::{RawThread, ThreadName, Tid};

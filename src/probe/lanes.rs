@@ -8,20 +8,23 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::model::capture::{Key, ThreadName};
-use crate::probe::pool::{MAX_PLACES, Pool};
-use crate::probe::sample_signal::{self, Source, Tick};
+use super::own_stack::OwnWalker;
+use super::pool::{MAX_PLACES, Pool};
+use super::sample_signal::{self, Tick};
+use crate::model::{Frame, ThreadName, Tid};
 use crate::sys::native::memory::Pages;
 use crate::sys::native::task;
-use crate::sys::process;
-use crate::sys::thread::Tid;
-use crate::unwind::{Interval, MAX_WORDS, Modules, OwnWalker};
+use crate::sys::native::timer::Source;
+use crate::sys::{process, read_clock};
+use crate::target::{Interval, this_process};
+use crate::unwind::{MAX_WORDS, Modules};
 
 /// With two lanes for each core, room for a tenth of a second of the deepest stacks at 1000 Hz.
 const LANE_BYTES: usize = 512 << 10;
-/// A record's first words: source and length, thread id and periods, and the thread's name.
-const HEADER_WORDS: usize = 4;
+/// A record's first words: source and length, thread id and periods, the thread's name, and the time.
+const HEADER_WORDS: usize = 5;
 
 static LANES: Pool<Lane> = Pool::new();
 static LOST: AtomicU64 = AtomicU64::new(0);
@@ -40,7 +43,9 @@ fn on_tick(tick: &Tick) {
         let length = lane.walker.walk(tick.registers, rest.first_chunk_mut::<MAX_WORDS>()?).len();
         let [name_low, name_high] = ThreadName(task::own_name()).words();
         let (source, tid) = (tick.source as u64, u64::from(tick.tid as u32));
-        *header = [source << 32 | length as u64, tid << 32 | u64::from(tick.periods), name_low, name_high];
+        let time = read_clock(libc::CLOCK_REALTIME).unwrap_or_default().as_nanos() as u64;
+        *header =
+            [source << 32 | length as u64, tid << 32 | u64::from(tick.periods), name_low, name_high, time];
         lane.used += HEADER_WORDS + length;
         Some(())
     });
@@ -54,7 +59,9 @@ pub(crate) struct Hit {
     pub(crate) source: Source,
     pub(crate) tid: Tid,
     pub(crate) periods: u32,
-    pub(crate) key: Key,
+    pub(crate) time: SystemTime,
+    pub(crate) thread: ThreadName,
+    pub(crate) stack: Arc<[Frame]>,
 }
 
 /// While this exists, the handler has lanes. The engine has at most one.
@@ -64,7 +71,7 @@ pub(crate) struct Lanes {
 
 impl Lanes {
     pub(crate) fn open() -> io::Result<Self> {
-        let modules = Modules::current();
+        let modules = Modules::of(&*this_process());
         let lane = |place| {
             Ok(Lane { walker: OwnWalker::new(&modules, place)?, buffer: Pages::new(LANE_BYTES)?, used: 0 })
         };
@@ -88,7 +95,8 @@ impl Lanes {
         if words.is_empty() {
             return (Vec::new(), LOST.swap(0, Relaxed));
         }
-        let before = std::mem::replace(&mut self.modules, Modules::current());
+        let (before, target) = (Arc::clone(&self.modules), this_process());
+        self.modules = before.refreshed(&*target);
         if !Arc::ptr_eq(&before, &self.modules) {
             // What has come in since may be from before the change, so it joins this batch.
             LANES.for_each(|lane| {
@@ -96,17 +104,25 @@ impl Lanes {
                 lane.walker.modules = Arc::clone(&self.modules);
             });
         }
-        let latest =
-            if Arc::ptr_eq(&before, &self.modules) { Arc::clone(&before) } else { Modules::current() };
+        let latest = if Arc::ptr_eq(&before, &self.modules) {
+            Arc::clone(&before)
+        } else {
+            self.modules.refreshed(&*target)
+        };
         let interval = Interval::new(&before, &latest);
         let (mut hits, mut rest) = (Vec::new(), words.as_slice());
-        while let [first, second, name_low, name_high, after @ ..] = rest
+        while let [first, second, name_low, name_high, time, after @ ..] = rest
             && let Some((stack, after)) = after.split_at_checked(*first as u32 as usize)
             && let Some(source) = Source::from_number((first >> 32) as u8)
         {
-            let frames = stack.iter().map(|address| interval.frame(*address)).collect();
-            let key = Key { thread: ThreadName::from_words([*name_low, *name_high]), frames };
-            hits.push(Hit { source, tid: (second >> 32) as Tid, periods: *second as u32, key });
+            hits.push(Hit {
+                source,
+                tid: (second >> 32) as Tid,
+                periods: *second as u32,
+                time: UNIX_EPOCH + Duration::from_nanos(*time),
+                thread: ThreadName::from_words([*name_low, *name_high]),
+                stack: stack.iter().map(|address| interval.frame(*address)).collect(),
+            });
             rest = after;
         }
         (hits, LOST.swap(0, Relaxed))

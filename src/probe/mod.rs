@@ -8,6 +8,8 @@ pub(crate) mod fatal_signals;
 #[cfg(native)]
 pub(crate) mod lanes;
 #[cfg(native)]
+pub(crate) mod own_stack;
+#[cfg(native)]
 pub(crate) mod pool;
 #[cfg(native)]
 pub(crate) mod sample_signal;

@@ -10,39 +10,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{io, mem, ptr};
 
+use crate::sys::native::timer::{SIGNAL, Source};
 use crate::sys::native::{Registers, keeping_errno};
 use crate::sys::thread::{self, Tid};
 use crate::sys::{check, signal};
 
-pub(crate) const SIGNAL: c_int = libc::SIGURG;
-
-/// The top bytes of our timers' values. No pointer looks like this.
-const TAG: usize = 0x5D_5D_5D << 40;
 /// Stands in `si_errno` while a foreign signal is being passed on.
 const PASSING: c_int = 0x5D5D;
 /// Marks a handler's address as that of a function with three arguments.
 const TAKES_INFO: u64 = 1 << 63;
-
-/// The kind of timer that fired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
-    /// A thread's own periodic timer.
-    Thread,
-    /// The periodic timer of the whole process.
-    Process,
-    /// A single request for one thread's stack.
-    Probe,
-}
-
-impl Source {
-    pub(crate) fn from_number(number: u8) -> Option<Self> {
-        [Self::Thread, Self::Process, Self::Probe].get(usize::from(number)).copied()
-    }
-
-    pub(crate) fn tag(self, tid: Tid) -> usize {
-        TAG | (self as usize) << 32 | tid as u32 as usize
-    }
-}
 
 /// One firing of one of our timers.
 pub(crate) struct Tick {
@@ -122,8 +98,7 @@ extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void
     }
     // SAFETY: the kernel passes a whole `siginfo_t` of 128 initialised bytes.
     let (code, timer) = unsafe { ((*info).si_code, info.cast::<TimerInfo>().read()) };
-    let source = Source::from_number((timer.value >> 32) as u8);
-    let Some(source) = source.filter(|_| code == libc::SI_TIMER && timer.value >> 40 == TAG >> 40) else {
+    let Some(source) = Source::of_tag(timer.value).filter(|_| code == libc::SI_TIMER) else {
         // SAFETY: these are the arguments that the kernel gave us.
         return unsafe { pass_on(info, context) };
     };

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use crate::agent::settings::control::Record;
 use crate::agent::triggers::Stop;
 use crate::agent::{Core, logger};
-use crate::collect::Recording;
-use crate::model::capture::Samples;
+use crate::agent::{Named, Namer, Pace, Session};
+use crate::model::Capture;
 use crate::model::error::{Context, Result};
 use crate::probe::fatal_signals;
 use crate::render::{About, encode_pprof};
-use crate::symbols::Resolver;
+
 use crate::sys::fork::CloseOnFork;
 use crate::sys::thread;
 use crate::wire::control::send;
@@ -44,11 +44,11 @@ fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
     let (secret, service) = (record.secret.clone(), core.settings.service.clone());
     let hello = Message::Hello { version: VERSION, secret, service, pid: std::process::id() };
     // Sampling begins before `start` returns, but only our own thread may risk a `SIGPIPE`.
-    let recording = Recording::start(record.mode, core.settings.sampling);
+    let session = Session::start(&core.settings, record.mode, Pace::OnDemand);
     let (core, watch) = (Arc::clone(core), fatal_signals::Watch::new());
     let worker = thread::spawn("record", move || {
-        let sent = send(&*stream, &hello).and_then(|()| match recording {
-            Ok(recording) => follow(&core, recording, &stream),
+        let sent = send(&*stream, &hello).and_then(|()| match session {
+            Ok(session) => follow(&core, session, &stream),
             Err(error) => send(&*stream, &Message::Failed(error.to_string())),
         });
         drop(watch);
@@ -66,31 +66,24 @@ fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
     }))
 }
 
-fn follow(core: &Core, mut recording: Recording, stream: &UnixStream) -> io::Result<()> {
-    let (mut resolver, mut due) = (Resolver::new(), Instant::now() + SLICE);
+fn follow(core: &Core, mut session: Session, stream: &UnixStream) -> io::Result<()> {
+    let (namer, mut due) = (Namer::default(), Instant::now() + SLICE);
     while !core.stopping.wait(Instant::now() + STEP) && !fatal_signals::is_dying() {
         if fatal_signals::take_hint() || Instant::now() >= due {
-            send_slice(recording.take(), false, &mut resolver, stream)?;
+            send_slice(session.take(), false, &namer, stream)?;
             due = Instant::now() + SLICE;
         }
     }
-    let samples = recording.take();
-    drop(recording);
-    send_slice(samples, true, &mut resolver, stream)
+    let capture = session.take();
+    drop(session);
+    send_slice(capture, true, &namer, stream)
 }
 
-fn send_slice(
-    samples: Samples,
-    last: bool,
-    resolver: &mut Resolver,
-    mut stream: &UnixStream,
-) -> io::Result<()> {
+fn send_slice(capture: Capture, last: bool, namer: &Namer, mut stream: &UnixStream) -> io::Result<()> {
     // Naming the frames is much of a short run, and is not what was asked about.
-    let samples = samples.without_our_threads();
-    let names = resolver.resolve(samples.frames());
-    let (mut profile, counts) = samples.to_profile_with(names);
+    let Named { mut profile, counts, caveats } = namer.profile(capture.without_our_threads());
     // That one slice was idle, say, is not true of the run.
-    profile.notes.retain(|note| samples.notes.contains(note) || names.notes.contains(note));
+    profile.notes.retain(|note| caveats.contains(note));
     let mut body = Vec::new();
     encode_pprof(&profile, &About::default(), &mut body)?;
     let (taken, lost, truncated) = (counts.taken, counts.lost, counts.truncated);

@@ -10,7 +10,6 @@ use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 
 use crate::model::{Frame, Module, Symbol, text};
-use crate::sys::process;
 
 /// Debug information is read only with this much memory to spare, plus twice the file's size.
 const HEADROOM_BYTES: u64 = 128 << 20;
@@ -28,14 +27,16 @@ impl Reader {
     pub(crate) fn read(
         &self,
         module: &Module,
+        paths: &[PathBuf],
         frames: &[Frame],
+        budget: crate::model::Budget,
         notes: &mut BTreeSet<String>,
     ) -> Vec<Vec<Symbol>> {
         let describe = || match module.build_id_hex() {
             id if id.is_empty() => module.path.display().to_string(),
             id => format!("{} (build id {id})", module.path.display()),
         };
-        let Some(path) = locate(module) else {
+        let Some(path) = locate(module, paths) else {
             if module.path.parent().is_some_and(|parent| parent != Path::new("")) {
                 notes.insert(format!(
                     "{} was deleted or replaced, or cannot be read, so its frames are shown as offsets; \
@@ -46,7 +47,7 @@ impl Reader {
             return vec![Vec::new(); frames.len()];
         };
         let needed = HEADROOM_BYTES + 2 * fs::metadata(&path).map_or(0, |file| file.len());
-        let short = process::memory_headroom().filter(|headroom| *headroom < needed);
+        let short = Some(budget.symbols() as u64 * 4).filter(|headroom| *headroom < needed);
         if short.is_some() {
             notes.insert(
                 "memory is short, so debug information was skipped: names are from the symbol table, \
@@ -95,19 +96,17 @@ impl Reader {
 }
 
 /// A path to the module's separate debug file, or else to the file that was loaded.
-fn locate(module: &Module) -> Option<PathBuf> {
+fn locate(module: &Module, paths: &[PathBuf]) -> Option<PathBuf> {
     let id = module.build_id_hex();
     let debug_file =
         id.split_at_checked(2).map(|(head, rest)| format!("{DEBUG_DIRECTORY}/{head}/{rest}.debug").into());
-    // This link leads to the running executable even after a deploy has replaced it.
-    let running = module.is_executable.then(|| PathBuf::from("/proc/self/exe"));
     let is_the_module = |path: &PathBuf| match fs::metadata(path) {
         Ok(file) if !file.is_file() => false,
         Ok(file) if id.is_empty() => module.inode == Some(file.ino()),
         Ok(_) => read_elf_build_id(path).ok().flatten().is_some_and(|found| *found == *module.build_id),
         Err(_) => false,
     };
-    [debug_file, Some(module.path.clone()), running].into_iter().flatten().find(is_the_module)
+    debug_file.into_iter().chain(paths.iter().cloned()).find(is_the_module)
 }
 
 fn flatten(sym: &Sym<'_>) -> Vec<Symbol> {

@@ -7,6 +7,6 @@ mod recover;
 mod waiting;
 mod walk;
 
-pub(crate) use modules::{Interval, Modules};
+pub(crate) use modules::Modules;
 pub(crate) use waiting::WaitingWalker;
-pub(crate) use walk::{CUT, MAX_WORDS, OwnWalker};
+pub(crate) use walk::{Cache, Cursor, End, MAX_FRAMES, MAX_WORDS, walk};

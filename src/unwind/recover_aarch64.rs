@@ -56,7 +56,7 @@ fn follow(walk: &mut Walk<'_>, mut record: u64, frames: &mut Vec<u64>, room: usi
 fn callee(walk: &mut Walk<'_>, return_address: u64) -> Option<Option<u64>> {
     walk.modules.find(return_address)?;
     let call = return_address.checked_sub(4)?;
-    let instruction = u32::from_le_bytes(walk.stack.copier.array(call)?);
+    let instruction = u32::from_le_bytes(walk.stack.target.array(call)?);
     if instruction >> 26 == 0b10_0101 {
         let target = call.wrapping_add_signed(i64::from((instruction << 6) as i32 >> 4));
         return Some(Some(target).filter(|target| walk.modules.function_start(*target) == Some(*target)));

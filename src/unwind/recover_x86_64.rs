@@ -27,7 +27,7 @@ pub(super) fn resume(
         let (more, end) = walk.run(&mut cursor, &mut out[kept..]);
         (more > 1 && matches!(end, End::Root | End::Full)).then_some((kept + more, end))
     };
-    let by_prologue = walk.stack.copier.array::<64>(function).and_then(|code| frame_size(&code));
+    let by_prologue = walk.stack.target.array::<64>(function).and_then(|code| frame_size(&code));
     if let Some(fp) = by_prologue.map(|size| sp + size)
         && walk.stack.read(fp + 8).and_then(|address| callee(walk, address)).is_some()
         && let Some(found) = attempt(walk, fp)
@@ -49,19 +49,19 @@ pub(super) fn resume(
 /// `None` unless a call stands before `return_address`; then its target, if the code tells it.
 fn callee(walk: &mut Walk<'_>, return_address: u64) -> Option<Option<u64>> {
     let module = walk.modules.find(return_address)?.code.clone();
-    let code: [u8; 7] = walk.stack.copier.array(return_address.checked_sub(7)?)?;
+    let code: [u8; 7] = walk.stack.target.array(return_address.checked_sub(7)?)?;
     let [.., a, b, c, d] = code;
     let relative = return_address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
     match code {
         [_, _, 0xe8, ..] if module.contains(&relative) => {
             // A call into another module goes through a stub that only jumps.
             let is_stub = matches!(
-                walk.stack.copier.array::<5>(relative)?,
+                walk.stack.target.array::<5>(relative)?,
                 [0xff, 0x25, ..] | [0xf3, 0x0f, 0x1e, 0xfa, 0xff | 0xf2]
             );
             Some((!is_stub).then_some(relative))
         }
-        [_, 0xff, 0x15, ..] => Some(walk.stack.copier.array(relative).map(u64::from_ne_bytes)),
+        [_, 0xff, 0x15, ..] => Some(walk.stack.target.array(relative).map(u64::from_ne_bytes)),
         _ => code.windows(2).any(|pair| pair[0] == 0xff && pair[1] & 0x38 == 0x10).then_some(None),
     }
 }

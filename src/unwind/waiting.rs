@@ -7,11 +7,12 @@ use std::io;
 use std::sync::Arc;
 
 use super::walk::{Cache, Cursor, End, walk};
-use super::{CUT, Interval, MAX_WORDS, Modules, recover};
+use super::{MAX_WORDS, Modules, recover};
 use crate::model::Frame;
 use crate::sys::native::Registers;
-use crate::sys::native::memory::{Copier, PAGE};
+use crate::sys::native::memory::PAGE;
 use crate::sys::native::task::Blocked;
+use crate::target::{CUT, Interval, Target};
 
 /// Stands for a register's unknown value. Nothing can be read there. Its low bits are not zero, since
 /// aarch64 strips the high ones from a return address, and zero would pass for the stack's root.
@@ -44,7 +45,7 @@ impl Walk<'_> {
 
 /// A copy of the part of a stack that was last asked for.
 pub(super) struct Window {
-    pub(super) copier: Copier,
+    pub(super) target: Arc<dyn Target>,
     start: u64,
     length: usize,
     bytes: Vec<u8>,
@@ -55,7 +56,7 @@ impl Window {
         (self.start, self.length) = (address, 0);
         // Ending on a page boundary lets the copy stop cleanly at the top of the stack.
         self.length =
-            self.copier.copy(address, &mut self.bytes[..WINDOW_BYTES - (address % PAGE) as usize])?;
+            self.target.read(address, &mut self.bytes[..WINDOW_BYTES - (address % PAGE) as usize])?;
         Ok(())
     }
 
@@ -72,14 +73,14 @@ impl Window {
 }
 
 impl WaitingWalker {
-    pub(crate) fn new() -> Self {
-        let stack = Window { copier: Copier::default(), start: 0, length: 0, bytes: vec![0; WINDOW_BYTES] };
-        Self { modules: Modules::current(), cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
+    pub(crate) fn new(target: &Arc<dyn Target>) -> Self {
+        let stack = Window { target: Arc::clone(target), start: 0, length: 0, bytes: vec![0; WINDOW_BYTES] };
+        Self { modules: Modules::of(&**target), cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
     }
 
     /// Takes note of libraries that were loaded or unloaded.
     pub(crate) fn refresh(&mut self) {
-        self.modules = Modules::current();
+        self.modules = self.modules.refreshed(&*self.stack.target);
     }
 
     /// The result holds only if the thread has not run since `at` was read.

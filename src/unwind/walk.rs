@@ -1,30 +1,21 @@
 //! Walking a stack by its unwind tables. All but the constructors is safe in a signal handler.
 
-use std::io;
-use std::sync::Arc;
-
 use framehop::{FrameAddress, MustNotAllocateDuringUnwind, UnwindRegsNative, Unwinder as _};
 
 use super::Modules;
 use crate::sys::native::Registers;
-use crate::sys::native::memory::{OwnStack, Pages};
 
-const MAX_FRAMES: usize = 1024;
-/// The room that a walk needs: its frames and [`CUT`].
+pub(crate) const MAX_FRAMES: usize = 1024;
+/// The room that a walk needs: its frames and `CUT`.
 pub(crate) const MAX_WORDS: usize = MAX_FRAMES + 1;
-/// Ends a stack that does not reach its thread's root.
-pub(crate) const CUT: u64 = u64::MAX;
-
-/// A cold unwind takes 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
-const SIDE_STACK_BYTES: usize = 256 << 10;
 
 /// Unwind rules by address. One of framehop's caches has 509 places, too few for a large program,
 /// and a miss costs as much as 50 hits. So the addresses are spread over several.
-pub(super) struct Cache(Vec<framehop::CacheNative<MustNotAllocateDuringUnwind>>);
+pub(crate) struct Cache(Vec<framehop::CacheNative<MustNotAllocateDuringUnwind>>);
 
 impl Cache {
     /// The first few walkers of a pool do nearly all of its work, so only they get much room.
-    pub(super) fn new(place_in_pool: usize) -> Self {
+    pub(crate) fn new(place_in_pool: usize) -> Self {
         Self((0..if place_in_pool < 3 { 8 } else { 1 }).map(|_| framehop::CacheNative::new_in()).collect())
     }
 
@@ -38,13 +29,13 @@ impl Cache {
 
 /// One frame, and the registers in it.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     pub(super) address: FrameAddress,
     pub(super) registers: UnwindRegsNative,
 }
 
 impl Cursor {
-    pub(super) fn new(at: Registers) -> Self {
+    pub(crate) fn new(at: Registers) -> Self {
         #[cfg(target_arch = "x86_64")]
         let registers = UnwindRegsNative::new(at.pc, at.sp, at.fp);
         // User addresses have 48 bits; above them may be a pointer's signature.
@@ -61,7 +52,7 @@ impl Cursor {
 
 /// Why a walk ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum End {
+pub(crate) enum End {
     Root,
     /// There was no room for more frames.
     Full,
@@ -73,7 +64,7 @@ pub(super) enum End {
 }
 
 /// Writes addresses to `out`, the innermost first, and returns how many.
-pub(super) fn walk(
+pub(crate) fn walk(
     modules: &Modules,
     cache: &mut Cache,
     cursor: &mut Cursor,
@@ -100,47 +91,4 @@ pub(super) fn walk(
         }
     }
     (out.len(), End::Full)
-}
-
-/// Walks the stack of the thread that calls it, on a side stack, with everything made beforehand.
-pub(crate) struct OwnWalker {
-    side_stack: Pages,
-    cache: Cache,
-    pub(crate) modules: Arc<Modules>,
-}
-
-impl OwnWalker {
-    pub(crate) fn new(modules: &Arc<Modules>, place_in_pool: usize) -> io::Result<Self> {
-        Ok(Self {
-            side_stack: Pages::new(SIDE_STACK_BYTES)?,
-            cache: Cache::new(place_in_pool),
-            modules: Arc::clone(modules),
-        })
-    }
-
-    /// Returns the stack, which ends in [`CUT`] unless it is whole. `from` must describe a frame
-    /// of this thread that is still live.
-    pub(crate) fn walk<'a>(&mut self, from: Registers, out: &'a mut [u64; MAX_WORDS]) -> &'a [u64] {
-        let (modules, cache) = (&*self.modules, &mut self.cache);
-        let (mut length, end) = self.side_stack.run_on(|| {
-            let mut stack = OwnStack::above(from.sp);
-            walk(
-                modules,
-                cache,
-                &mut Cursor::new(from),
-                &mut |address| stack.read(address),
-                &mut out[..MAX_FRAMES],
-            )
-        });
-        if let Some(slot) = out.get_mut(length).filter(|_| end != End::Root) {
-            *slot = CUT;
-            length += 1;
-        }
-        out.get(..length).unwrap_or_default()
-    }
-
-    /// Whether the walk that gave `stack` ended in code that is in no known module.
-    pub(crate) fn met_unknown_code(&self, stack: &[u64]) -> bool {
-        matches!(stack, [.., last, CUT] if self.modules.find(*last).is_none())
-    }
 }

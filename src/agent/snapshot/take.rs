@@ -1,22 +1,20 @@
 //! Taking a snapshot, or only its threads or memory figures.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
+use crate::agent::Namer;
 use crate::agent::logger;
 use crate::agent::snapshot::{self, Document, Sections};
 use crate::agent::{Core, logged};
 use crate::analyze;
 use crate::collect;
-use crate::collect::threads::RawThread;
+
 use crate::model::error::{Context, Error, Result};
 use crate::model::snapshot::{Header, MemoryFigures, Threads};
 use crate::model::{Dump, text};
-use crate::symbols::{self, Names};
+use crate::model::{FrameTable, RawThread};
 use crate::sys::thread;
-
-/// How long a snapshot waits for the names of its stacks' frames.
-const SYMBOL_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Core {
     /// Takes a snapshot on a thread of ours, and waits for it until `deadline`, if any.
@@ -77,7 +75,12 @@ impl Core {
 
     /// Every thread with its stack, whatever the setting for snapshots says.
     pub(crate) fn threads(&self) -> Result<Threads> {
-        collect::threads::capture(true, self.settings.sampling).map(name_threads)
+        self.raw_threads().map(name_threads)
+    }
+
+    /// Every thread with its stack, as yet without names.
+    pub(crate) fn raw_threads(&self) -> Result<(Vec<RawThread>, FrameTable)> {
+        collect::threads::capture(true, self.settings.sampling)
     }
 
     pub(crate) fn memory(&self) -> MemoryFigures {
@@ -85,10 +88,7 @@ impl Core {
     }
 }
 
-fn name_threads(raw: Vec<RawThread>) -> Threads {
-    let names = match analyze::threads::frames(&raw).next() {
-        Some(_) => symbols::resolve_once(analyze::threads::frames(&raw), SYMBOL_PATIENCE),
-        None => Names::default(),
-    };
+fn name_threads((raw, table): (Vec<RawThread>, FrameTable)) -> Threads {
+    let names = Namer::default().names(&table, raw.iter().flat_map(RawThread::frames));
     analyze::threads::name(raw, &names)
 }

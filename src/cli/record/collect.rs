@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tempfile::TempDir;
 
 use crate::analyze::Merger;
-use crate::model::capture::Counts;
+use crate::model::Counts;
 use crate::model::profile::Profile;
 use crate::model::{Mode, text};
 use crate::render::read::{MAX_BYTES, decode_pprof};

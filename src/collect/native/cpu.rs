@@ -10,8 +10,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use crate::probe::lanes::Hit;
-use crate::probe::sample_signal::Source;
 use crate::sys::native::task;
+use crate::sys::native::timer::Source;
 use crate::sys::native::timer::{self, Timer};
 use crate::sys::process;
 use crate::sys::thread::{self, Tid};

@@ -4,21 +4,20 @@
 //! or ends, and in between the engine's thread. Nothing exists while nobody records.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use super::cpu::{self, CpuTimers};
 use super::wall::{Doing, Span, WallSampler};
-use crate::collect::{Options, Source};
-use crate::model::capture::{Key, Samples, Weight};
+use crate::collect::{Options, Sampler, actor};
 use crate::model::error::{Context, Result};
-use crate::model::{Frame, Mode};
+use crate::model::{Capture, Event, EventKind, Frame, Labels, Mode, Tid, Weight};
 use crate::probe::lanes::Lanes;
-use crate::probe::sample_signal;
 use crate::sys::fork::PerProcess;
-use crate::sys::native::timer::Timer;
+use crate::sys::native::timer::{Source, Timer};
 use crate::sys::sync::Watched;
-use crate::sys::thread::{self, Tid};
-use crate::sys::{process, read_clock};
+use crate::sys::{process, read_clock, thread};
+use crate::target::this_process;
 
 /// How often the lanes are emptied and new threads are looked for: while short-lived threads are
 /// suspected, at first, and once the threads have long stayed the same.
@@ -36,7 +35,7 @@ pub(super) static ENGINE: PerProcess<Watched<Engine>> = PerProcess::new();
 
 #[derive(Default)]
 pub(super) struct Engine {
-    recordings: HashMap<u64, Recording>,
+    recordings: HashMap<u64, Subscriber>,
     /// Counts up whenever the recordings change.
     version: u64,
     has_thread: bool,
@@ -45,18 +44,18 @@ pub(super) struct Engine {
     wall: Option<WallSampler>,
     lanes: Option<Lanes>,
     /// The stacks that probes have brought. `Some` while someone waits for them.
-    pub(super) probed: Option<HashMap<Tid, Key>>,
+    pub(super) probed: Option<HashMap<Tid, Arc<[Frame]>>>,
 }
 
-struct Recording {
+struct Subscriber {
     options: Options,
-    samples: Samples,
+    capture: Capture,
     since: Instant,
     cpu_since: Duration,
     ticks: u32,
 }
 
-impl Recording {
+impl Subscriber {
     fn period(&self) -> Duration {
         Duration::from_secs(1) / self.options.frequency
     }
@@ -71,18 +70,24 @@ impl Subscription {
             engine.cpu.iter_mut().for_each(|cpu| cpu.last_found = Instant::now());
             engine.version += 1;
             let id = engine.version;
-            let samples = Samples::new(mode, 1_000_000_000 / u64::from(options.frequency));
+            let capture = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
             let cpu_since = process::cpu_time().unwrap_or_default();
             engine
                 .recordings
-                .insert(id, Recording { options, samples, since: Instant::now(), cpu_since, ticks: 0 });
-            engine.equip().map(|()| Self(id, mode)).inspect_err(|_| engine.remove(id))
+                .insert(id, Subscriber { options, capture, since: Instant::now(), cpu_since, ticks: 0 });
+            engine.adjust_samplers().map(|()| Self(id, mode)).inspect_err(|_| engine.remove(id))
         })
     }
 }
 
-impl Source for Subscription {
-    fn take(&mut self) -> Samples {
+impl Sampler for Subscription {
+    fn limit(&mut self, bytes: usize) {
+        if let Some(recording) = ENGINE.get().lock().recordings.get_mut(&self.0) {
+            recording.capture.max_bytes = bytes;
+        }
+    }
+
+    fn take(&mut self) -> Capture {
         let mut engine = ENGINE.get().lock();
         let (now, cpu) = (Instant::now(), process::cpu_time().unwrap_or_default());
         engine.catch_up();
@@ -90,20 +95,23 @@ impl Source for Subscription {
             engine.cpu.as_ref().and_then(|cpu| cpu.trouble.clone()).filter(|_| self.1 != Mode::Lock);
         let wall_trouble =
             engine.wall.as_ref().and_then(|wall| wall.trouble.clone()).filter(|_| self.1 != Mode::Cpu);
-        let Some(recording) = engine.recordings.get_mut(&self.0) else { return Samples::new(self.1, 1) };
-        let mut samples = recording.samples.turn(now - std::mem::replace(&mut recording.since, now));
-        samples.notes.extend(cpu_trouble.into_iter().chain(wall_trouble));
+        let Some(recording) = engine.recordings.get_mut(&self.0) else {
+            return Capture::new(self.1, 1, SystemTime::now());
+        };
+        let mut capture =
+            recording.capture.restart(now - std::mem::replace(&mut recording.since, now), SystemTime::now());
+        capture.notes.extend(cpu_trouble.into_iter().chain(wall_trouble));
         let ticks = std::mem::take(&mut recording.ticks).max(1);
         if self.1 == Mode::Cpu {
-            samples.settle(cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu)));
-        } else if samples.duration / ticks > recording.period().mul_f64(1.25) {
-            samples.period = (samples.duration / ticks).as_nanos() as u64;
-            let (rate, asked) = (1e9 / samples.period as f64, recording.options.frequency);
-            samples.notes.insert(format!(
+            capture.match_cpu_clock(cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu)));
+        } else if capture.duration / ticks > recording.period().mul_f64(1.25) {
+            capture.period = (capture.duration / ticks).as_nanos() as u64;
+            let (rate, asked) = (1e9 / capture.period as f64, recording.options.frequency);
+            capture.notes.insert(format!(
                 "the rate was lowered from {asked} to {rate:.1} Hz to keep the cost near 1% of a core"
             ));
         }
-        samples
+        capture
     }
 }
 
@@ -118,8 +126,8 @@ impl Engine {
     fn period(&self, modes: &[Mode]) -> Option<Duration> {
         self.recordings
             .values()
-            .filter(|recording| modes.contains(&recording.samples.mode))
-            .map(Recording::period)
+            .filter(|recording| modes.contains(&recording.capture.mode))
+            .map(Subscriber::period)
             .min()
     }
 
@@ -127,11 +135,11 @@ impl Engine {
         self.recordings.remove(&id);
         self.version += 1;
         // Less is needed than before, so there is nothing to start that could fail.
-        drop(self.equip());
+        drop(self.adjust_samplers());
     }
 
     /// Starts what the recordings and probes need, and stops what they do not.
-    pub(super) fn equip(&mut self) -> Result<()> {
+    pub(super) fn adjust_samplers(&mut self) -> Result<()> {
         let cpu_period = self.period(&[Mode::Cpu, Mode::Wall]);
         let wants_wall = self.period(&[Mode::Wall, Mode::Lock]).is_some();
         let wakes = wants_wall && self.recordings.values().any(|recording| recording.options.signal_waiting);
@@ -158,7 +166,8 @@ impl Engine {
             _ => {}
         }
         if wants_wall && self.wall.is_none() {
-            self.wall = Some(WallSampler::start().context("list the threads in /proc/self/task")?);
+            self.wall =
+                Some(WallSampler::start(this_process()).context("list the threads in /proc/self/task")?);
         }
         Ok(())
     }
@@ -178,28 +187,32 @@ impl Engine {
     pub(super) fn drain(&mut self) {
         let Some(lanes) = &mut self.lanes else { return };
         let (hits, lost) = lanes.drain();
-        let mut cpu_recordings: Vec<&mut Samples> = self
+        let mut cpu_recordings: Vec<&mut Capture> = self
             .recordings
             .values_mut()
-            .map(|recording| &mut recording.samples)
-            .filter(|samples| samples.mode == Mode::Cpu)
+            .map(|recording| &mut recording.capture)
+            .filter(|capture| capture.mode == Mode::Cpu)
             .collect();
-        cpu_recordings.iter_mut().for_each(|samples| samples.lost += lost);
+        cpu_recordings.iter_mut().for_each(|capture| capture.lost += lost);
         for hit in hits {
-            if hit.source == sample_signal::Source::Probe {
-                self.wall.iter_mut().for_each(|wall| wall.saw_woken(hit.tid, &hit.key));
-                self.probed.iter_mut().for_each(|probed| drop(probed.insert(hit.tid, hit.key.clone())));
+            if hit.source == Source::Probe {
+                self.wall.iter_mut().for_each(|wall| wall.saw_woken(&hit));
+                self.probed.iter_mut().for_each(|probed| drop(probed.insert(hit.tid, hit.stack.clone())));
             } else if let Some(cpu) = &mut self.cpu
                 && cpu.accepts(&hit)
             {
                 let amount = (cpu.period * hit.periods).as_nanos() as u64;
-                for samples in &mut cpu_recordings {
-                    samples.add(
-                        &hit.key,
-                        Weight { seen: 1, count: amount as f64 / samples.period as f64, amount },
-                    );
+                for capture in &mut cpu_recordings {
+                    capture.add(&Event {
+                        time: hit.time,
+                        actor: actor(Some(hit.tid), hit.thread),
+                        stack: hit.stack.clone(),
+                        labels: Labels::of_thread(hit.thread),
+                        kind: EventKind::Running,
+                        weight: Weight { seen: 1, count: amount as f64 / capture.period as f64, amount },
+                    });
                 }
-                self.wall.iter_mut().for_each(|wall| wall.saw_running(hit.tid, &hit.key));
+                self.wall.iter_mut().for_each(|wall| wall.saw_running(&hit));
             }
         }
     }
@@ -230,19 +243,22 @@ impl Engine {
     }
 
     fn share_spans(&mut self) {
-        for Span { key, weight, doing } in self.wall.iter_mut().flat_map(|wall| wall.spans.drain(..)) {
-            for Recording { samples, .. } in self.recordings.values_mut() {
-                if samples.mode == Mode::Wall {
-                    let root = if doing == Doing::Running { Frame::RUNNING } else { Frame::WAITING };
-                    samples.add(
-                        &Key {
-                            thread: key.thread,
-                            frames: key.frames.iter().copied().chain([root]).collect(),
-                        },
-                        weight,
-                    );
-                } else if samples.mode == Mode::Lock && doing == Doing::MaybeLocking {
-                    samples.add(&key, weight);
+        let time = SystemTime::now();
+        for Span { tid, thread, stack, weight, doing } in
+            self.wall.iter_mut().flat_map(|wall| wall.spans.drain(..))
+        {
+            let kind = if doing == Doing::Running { EventKind::Running } else { EventKind::Waiting };
+            let event = Event {
+                time,
+                actor: actor(Some(tid), thread),
+                stack,
+                labels: Labels::of_thread(thread),
+                kind,
+                weight,
+            };
+            for Subscriber { capture, .. } in self.recordings.values_mut() {
+                if capture.mode == Mode::Wall || capture.mode == Mode::Lock && doing == Doing::MaybeLocking {
+                    capture.add(&event);
                 }
             }
         }

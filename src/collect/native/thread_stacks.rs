@@ -4,20 +4,21 @@
 //! which fires only while it runs; if it goes to sleep first, it is read like the others.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::engine::ENGINE;
 use super::waiting_thread::{self, Look};
 use crate::collect::Options;
-use crate::collect::threads::RawThread;
+use crate::model::RawThread;
 use crate::model::error::{Context, Result};
-use crate::probe::sample_signal::Source;
 use crate::sys::fork::PerProcess;
-use crate::sys::native::memory::Copier;
-use crate::sys::native::task;
+use crate::sys::native::timer::Source;
+use crate::target::Target;
+
 use crate::sys::native::timer::Timer;
 use crate::sys::sync::Lock;
-use crate::sys::thread::{self, Tid};
+use crate::sys::thread::Tid;
 use crate::unwind::WaitingWalker;
 
 /// How long running threads have to reach a kernel tick. On a crowded host they must first get a core.
@@ -27,17 +28,22 @@ const POLL: Duration = Duration::from_millis(2);
 /// The engine has one box for probes' answers.
 static PROBING: PerProcess<Lock<()>> = PerProcess::new();
 
-pub(crate) fn capture_threads(stacks: bool, options: Options) -> Result<Vec<RawThread>> {
-    let tids = task::list().context("list the threads in /proc/self/task")?;
-    let mut reader = stacks.then(|| Reader { walker: WaitingWalker::new(), copier: Copier::default() });
+pub(crate) fn capture_threads(
+    target: &Arc<dyn Target>,
+    stacks: bool,
+    options: Options,
+) -> Result<Vec<RawThread>> {
+    let tids = target.threads().context("list the threads in /proc/self/task")?;
+    let mut reader =
+        stacks.then(|| Reader { walker: WaitingWalker::new(target), target: Arc::clone(target) });
     let mut threads = Vec::with_capacity(tids.len());
     let mut pending = Vec::new();
     for tid in tids {
-        let Some(cpu_time) = task::cpu_time(tid) else { continue };
+        let Some(cpu_time) = target.cpu_time(tid) else { continue };
         let (name, state) =
-            task::name_and_state(tid).map_or((None, "unknown"), |(name, state)| (Some(name), state));
-        let name = name.map(|name| String::from_utf8_lossy(&name).into_owned());
-        let ours = thread::is_ours(tid);
+            target.name_and_state(tid).map_or((None, "unknown"), |(name, state)| (Some(name), state));
+        let name = name.map(|name| String::from_utf8_lossy(name.bytes().unwrap_or_default()).into_owned());
+        let ours = target.is_ours(tid);
         let mut thread = RawThread {
             tid,
             name,
@@ -64,14 +70,15 @@ pub(crate) fn capture_threads(stacks: bool, options: Options) -> Result<Vec<RawT
 
 struct Reader {
     walker: WaitingWalker,
-    copier: Copier,
+    target: Arc<dyn Target>,
 }
 
 impl Reader {
     /// Leaves the stack unset if the thread runs. Returns whether it waits but cannot be read.
     fn read(&mut self, thread: &mut RawThread) -> bool {
-        let look = task::cpu_time(thread.tid)
-            .map_or(Look::Gone, |clock| waiting_thread::look(&mut self.walker, thread.tid, clock));
+        let look = self.target.cpu_time(thread.tid).map_or(Look::Gone, |clock| {
+            waiting_thread::look(&*self.target, &mut self.walker, thread.tid, clock)
+        });
         let unreadable = matches!(look, Look::Unreadable(_));
         thread.stack = match look {
             Look::Running => None,
@@ -93,13 +100,13 @@ impl Reader {
     /// before that. No version promises this, so the address counts only if what it points to has
     /// a "someone is parked" bit set, as a lock's first byte would.
     fn parked_on(&mut self, word: u64) -> Option<u64> {
-        let key = u64::from_ne_bytes(self.copier.array(word.checked_sub(32)?)?);
+        let key = u64::from_ne_bytes(self.target.array(word.checked_sub(32)?)?);
         // A writer that waits for readers parks on its lock's address plus one.
         let [state] = self
-            .copier
+            .target
             .array(key)
             .filter(|[state]| state & 0b11 != 0)
-            .or_else(|| self.copier.array(key & !1))?;
+            .or_else(|| self.target.array(key & !1))?;
         (state & 0b11 != 0).then_some(key)
     }
 }
@@ -107,12 +114,12 @@ impl Reader {
 /// Gets the stacks of the `pending` threads, each an index and whether it must be woken.
 fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool)], options: Options) {
     let _alone = PROBING.get().lock();
-    let equipped = ENGINE.get().update(|engine| {
+    let ready = ENGINE.get().update(|engine| {
         engine.probed = Some(HashMap::new());
-        engine.equip().map_err(|error| error.to_string())
+        engine.adjust_samplers().map_err(|error| error.to_string())
     });
     let arm = |tid: Tid, wake: bool| {
-        equipped.clone()?;
+        ready.clone()?;
         let timer = if wake { Timer::waking(tid) } else { Timer::on_thread_cpu(tid, Source::Probe) };
         timer
             .and_then(|timer| timer.arm(Duration::ZERO, Duration::ZERO).map(|()| timer))
@@ -129,8 +136,8 @@ fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool
         });
         waiting.retain_mut(|(index, wake, timer)| {
             let thread = &mut threads[*index];
-            if let Some(key) = answers.remove(&thread.tid) {
-                thread.stack = Some(Ok(key.frames));
+            if let Some(stack) = answers.remove(&thread.tid) {
+                thread.stack = Some(Ok(stack));
                 return false;
             }
             if !*wake && reader.read(thread) && options.signal_waiting {
@@ -148,6 +155,6 @@ fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool
     ENGINE.get().update(|engine| {
         engine.probed = None;
         // Less is needed than before, so there is nothing to start that could fail.
-        drop(engine.equip());
+        drop(engine.adjust_samplers());
     });
 }

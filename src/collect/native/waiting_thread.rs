@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::Frame;
-use crate::sys::native::task::{self, Blocked};
+use crate::sys::native::task::Blocked;
 use crate::sys::thread::Tid;
+use crate::target::Target;
 use crate::unwind::WaitingWalker;
 
 pub(super) enum Look {
@@ -20,15 +21,15 @@ pub(super) enum Look {
 }
 
 /// `clock` is the thread's CPU time, read just before.
-pub(super) fn look(walker: &mut WaitingWalker, tid: Tid, clock: Duration) -> Look {
+pub(super) fn look(target: &dyn Target, walker: &mut WaitingWalker, tid: Tid, clock: Duration) -> Look {
     let seen =
-        task::blocked(tid).and_then(|blocked| blocked.map(|at| Ok((at, walker.walk(&at)?))).transpose());
-    match (seen, task::cpu_time(tid)) {
+        target.blocked(tid).and_then(|blocked| blocked.map(|at| Ok((at, walker.walk(&at)?))).transpose());
+    match (seen, target.cpu_time(tid)) {
         (_, None) => Look::Gone,
         (Ok(Some((at, _))), _) if at.sp == 0 => Look::Gone,
         (Ok(Some((at, frames))), Some(now)) if now == clock => Look::Waiting(at, frames),
         (Ok(_), _) => Look::Running,
-        (Err(error), _) => match task::name_and_state(tid) {
+        (Err(error), _) => match target.name_and_state(tid) {
             Ok((_, "running")) => Look::Running,
             Ok((_, "exited")) => Look::Gone,
             _ if error.kind() == io::ErrorKind::PermissionDenied => Look::Unreadable(

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::waiting_thread::{self, Look};
-use crate::model::Frame;
-use crate::model::capture::{Key, ThreadName, Weight};
-use crate::sys::native::task;
-use crate::sys::process;
-use crate::sys::thread::{self, Tid};
+use crate::model::{Frame, ThreadName, Tid, Weight};
+use crate::probe::lanes::Hit;
+use crate::target::Target;
 use crate::unwind::WaitingWalker;
 
 /// Time that one thread spent on one stack.
 pub(super) struct Span {
-    pub(super) key: Key,
+    pub(super) tid: Tid,
+    pub(super) thread: ThreadName,
+    pub(super) stack: Arc<[Frame]>,
     /// Its count is 1 for the first span of a wait, and else 0.
     pub(super) weight: Weight,
     pub(super) doing: Doing,
@@ -34,15 +34,16 @@ pub(super) enum Doing {
 }
 
 pub(super) struct WallSampler {
+    target: Arc<dyn Target>,
     walker: WaitingWalker,
-    threads: HashMap<Tid, Watched>,
+    threads: HashMap<Tid, Followed>,
     last_tick: Instant,
     pub(super) spans: Vec<Span>,
     pub(super) trouble: Option<String>,
 }
 
 #[derive(Default)]
-struct Watched {
+struct Followed {
     name: ThreadName,
     ours: bool,
     clock: Duration,
@@ -52,19 +53,26 @@ struct Watched {
     last_running: Option<Arc<[Frame]>>,
 }
 
-impl Watched {
-    fn pass_wait_on(&mut self, spans: &mut Vec<Span>) {
+impl Followed {
+    fn pass_wait_on(&mut self, tid: Tid, spans: &mut Vec<Span>) {
         if let Some((frames, doing, weight)) = self.wait.as_mut().filter(|(_, _, weight)| weight.amount > 0) {
-            let key = Key { thread: self.name, frames: Arc::clone(frames) };
-            spans.push(Span { key, weight: std::mem::take(weight), doing: *doing });
+            spans.push(Span {
+                tid,
+                thread: self.name,
+                stack: Arc::clone(frames),
+                weight: std::mem::take(weight),
+                doing: *doing,
+            });
         }
     }
 
-    fn pass_owed_on(&mut self, spans: &mut Vec<Span>) {
+    fn pass_owed_on(&mut self, tid: Tid, spans: &mut Vec<Span>) {
         if self.owed.amount > 0 {
             let frames = self.last_running.clone().unwrap_or_else(|| [Frame::UNSAMPLED].into());
             spans.push(Span {
-                key: Key { thread: self.name, frames },
+                tid,
+                thread: self.name,
+                stack: frames,
                 weight: std::mem::take(&mut self.owed),
                 doing: Doing::Running,
             });
@@ -73,10 +81,11 @@ impl Watched {
 }
 
 impl WallSampler {
-    pub(super) fn start() -> io::Result<Self> {
-        let threads = task::list()?.into_iter().map(|tid| (tid, Watched::default())).collect();
+    pub(super) fn start(target: Arc<dyn Target>) -> io::Result<Self> {
+        let threads = target.threads()?.into_iter().map(|tid| (tid, Followed::default())).collect();
         Ok(Self {
-            walker: WaitingWalker::new(),
+            walker: WaitingWalker::new(&target),
+            target,
             threads,
             last_tick: Instant::now(),
             spans: Vec::new(),
@@ -92,15 +101,18 @@ impl WallSampler {
             count: 0.0,
             amount: (now - std::mem::replace(&mut self.last_tick, now)).as_nanos() as u64,
         };
-        if process::thread_count() != Some(self.threads.len() as u64) {
-            match task::list() {
+        // A thread that has gone may have made way for a new one, with the count unchanged.
+        let mut clocks: HashMap<Tid, Duration> =
+            self.threads.keys().filter_map(|tid| Some((*tid, self.target.cpu_time(*tid)?))).collect();
+        if clocks.len() < self.threads.len() || self.target.thread_count() != Some(clocks.len() as u64) {
+            match self.target.threads() {
                 Ok(tids) => tids.into_iter().for_each(|tid| _ = self.threads.entry(tid).or_default()),
                 Err(error) => self.trouble = Some(format!("new threads cannot be listed: {error}")),
             }
         }
         let (mut unreadable, mut refreshed) = (Vec::new(), false);
         self.threads.retain(|&tid, thread| {
-            let clock = task::cpu_time(tid);
+            let clock = clocks.remove(&tid).or_else(|| self.target.cpu_time(tid));
             if thread.ours {
                 return clock.is_some();
             }
@@ -108,10 +120,10 @@ impl WallSampler {
                 weight.add(step);
                 return true;
             }
-            thread.pass_wait_on(&mut self.spans);
+            thread.pass_wait_on(tid, &mut self.spans);
             thread.wait = None;
-            if thread::is_ours(tid) {
-                *thread = Watched { ours: true, ..Watched::default() };
+            if self.target.is_ours(tid) {
+                *thread = Followed { ours: true, ..Followed::default() };
                 return true;
             }
             if !std::mem::replace(&mut refreshed, true) {
@@ -119,7 +131,9 @@ impl WallSampler {
             }
             thread.clock = clock.unwrap_or_default();
             let first = Weight { count: 1.0, ..step };
-            match clock.map_or(Look::Gone, |clock| waiting_thread::look(&mut self.walker, tid, clock)) {
+            match clock
+                .map_or(Look::Gone, |clock| waiting_thread::look(&*self.target, &mut self.walker, tid, clock))
+            {
                 Look::Running => thread.owed.add(step),
                 Look::Waiting(at, frames) => {
                     thread.wait = Some((
@@ -134,14 +148,14 @@ impl WallSampler {
                     unreadable.push(tid);
                 }
                 Look::Gone => {
-                    thread.pass_owed_on(&mut self.spans);
+                    thread.pass_owed_on(tid, &mut self.spans);
                     // A main thread that has exited stays listed.
                     thread.ours = true;
                     return clock.is_some();
                 }
             }
             if thread.wait.is_some() || thread.name == ThreadName::default() {
-                thread.name = task::name(tid).map_or(thread.name, |name| ThreadName::new(&name));
+                thread.name = self.target.name_and_state(tid).map_or(thread.name, |(name, _)| name);
             }
             true
         });
@@ -149,30 +163,32 @@ impl WallSampler {
     }
 
     /// Takes a stack that a thread's CPU timer brought.
-    pub(super) fn saw_running(&mut self, tid: Tid, key: &Key) {
+    pub(super) fn saw_running(&mut self, hit: &Hit) {
+        let tid = hit.tid;
         if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.name = key.thread;
-            thread.last_running = Some(Arc::clone(&key.frames));
-            thread.pass_owed_on(&mut self.spans);
+            thread.name = hit.thread;
+            thread.last_running = Some(Arc::clone(&hit.stack));
+            thread.pass_owed_on(tid, &mut self.spans);
         }
     }
 
     /// Takes the stack of a wait that could only be seen by waking the thread.
-    pub(super) fn saw_woken(&mut self, tid: Tid, key: &Key) {
+    pub(super) fn saw_woken(&mut self, hit: &Hit) {
+        let tid = hit.tid;
         if let Some(thread) = self.threads.get_mut(&tid)
             && let Some((frames, _, _)) = &mut thread.wait
         {
-            *frames = Arc::clone(&key.frames);
+            *frames = Arc::clone(&hit.stack);
             // Our signal has moved its clock, which must not look like a new wait.
-            thread.clock = task::cpu_time(tid).unwrap_or_default();
+            thread.clock = self.target.cpu_time(tid).unwrap_or_default();
         }
     }
 
     /// Turns all time so far into spans.
     pub(super) fn flush(&mut self) {
-        for thread in self.threads.values_mut() {
-            thread.pass_wait_on(&mut self.spans);
-            thread.pass_owed_on(&mut self.spans);
+        for (&tid, thread) in &mut self.threads {
+            thread.pass_wait_on(tid, &mut self.spans);
+            thread.pass_owed_on(tid, &mut self.spans);
         }
     }
 }

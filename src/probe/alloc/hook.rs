@@ -11,11 +11,12 @@ use super::counters::Counters;
 use super::live::Block;
 pub(crate) use super::live::{forget, may_be_sampled, remember};
 use super::sites;
-use crate::model::capture::ThreadName;
+use crate::model::ThreadName;
+use crate::probe::own_stack::OwnWalker;
 use crate::probe::pool::Pool;
 use crate::sys::native::{Registers, keeping_errno, task};
 use crate::sys::{signal, thread};
-use crate::unwind::{MAX_WORDS, OwnWalker};
+use crate::unwind::MAX_WORDS;
 
 /// While sampling is off, a thread checks again after this many bytes, in case it missed the call.
 const RECHECK_BYTES: u64 = 1 << 20;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::live::Block;
-use crate::model::capture::{ThreadName, Weight};
+use crate::model::{ThreadName, Weight};
 
 /// With the live blocks' tables, 14.5 MiB when everything is full. Unused parts cost nothing.
 const MAX_SITES: usize = 32_768;

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::TRIGGER;
 use super::reply::{self, Content, Outcome, Refusal, Reply};
 use super::route::Call;
+use crate::agent::Session;
 use crate::agent::settings::parse;
-use crate::collect;
 use crate::model::error::Context;
 use crate::model::snapshot::Threads;
 use crate::model::{Dump, Kind, Mode, Status};
@@ -156,7 +156,7 @@ pub(super) fn threads(call: &Call<'_>) -> Outcome {
 /// What the page needs to offer the right choices.
 pub(super) fn status(call: &Call<'_>) -> Outcome {
     let settings = &call.site.core.settings;
-    let mode = |mode: Mode| json!({ "mode": upper(mode), "unavailable": collect::check(mode).err().map(|error| error.to_string()) });
+    let mode = |mode: Mode| json!({ "mode": upper(mode), "unavailable": Session::check(mode).err().map(|error| error.to_string()) });
     Reply::json(&json!({
         "service": settings.service,
         "pid": std::process::id(),

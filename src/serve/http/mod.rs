@@ -34,7 +34,7 @@ const TRIGGER: &str = "http";
 struct Site {
     core: Arc<Core>,
     workers: workers::Workers,
-    keeper: Arc<totals::Keeper>,
+    totals: Arc<totals::Totals>,
 }
 
 static SITE: PerProcess<Lock<Option<Arc<Site>>>> = PerProcess::new();
@@ -49,8 +49,8 @@ impl Site {
 
 /// Without an address this starts no thread; routes can still be mounted.
 pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
-    let keeper = totals::Keeper::new(core.settings.sampling, totals::IDLE);
-    let site = Arc::new(Site { core: Arc::clone(core), workers: workers::Workers::default(), keeper });
+    let totals = totals::Totals::new(&core.settings, totals::IDLE);
+    let site = Arc::new(Site { core: Arc::clone(core), workers: workers::Workers::default(), totals });
     *SITE.get().lock() = Some(Arc::clone(&site));
     // A port that is taken must not keep the service from starting.
     let server = core.settings.http.address.and_then(|address| {
@@ -61,7 +61,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
         *SITE.get().lock() = None;
         site.workers.interrupt();
         server.into_iter().for_each(|stop| stop(deadline));
-        site.keeper.stop(deadline);
+        site.totals.stop(deadline);
         site.workers.wait(deadline);
     })))
 }

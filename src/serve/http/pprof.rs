@@ -7,14 +7,15 @@ use http::StatusCode;
 use super::TRIGGER;
 use super::reply::{self, Outcome, Refusal, Reply};
 use super::route::Call;
-use super::totals::{self, IDLE};
+use super::totals::IDLE;
 use crate::agent::settings::parse;
+use crate::agent::{Named, Pace, Session};
 use crate::analyze::sum;
-use crate::collect;
-use crate::collect::Recording;
-use crate::model::capture::{Counts, Samples};
+
+use crate::model::Capture;
+use crate::model::RawThread;
 use crate::model::profile::Profile;
-use crate::model::{Format, Frame, Mode, text};
+use crate::model::{Format, Mode, text};
 use crate::render::About;
 
 /// Go's, for `profile` without a usable `seconds`.
@@ -89,7 +90,7 @@ pub(super) fn scrape(call: &Call<'_>) -> Outcome {
 
 type Scraped = (Profile, About);
 
-fn describe(call: &Call<'_>, mode: Mode, (profile, counts): (Profile, Counts)) -> Scraped {
+fn describe(call: &Call<'_>, mode: Mode, Named { profile, counts, .. }: Named) -> Scraped {
     let about = call.site.core.about(mode, TRIGGER, &profile, counts);
     (profile, about)
 }
@@ -99,74 +100,73 @@ fn as_of_now((profile, about): Scraped) -> Scraped {
     (Profile { started: Some(SystemTime::now()), duration: Duration::ZERO, ..profile }, about)
 }
 
-fn record(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Samples> {
-    let mut recording = Recording::start(mode, call.site.core.settings.sampling)?;
+fn record(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Capture> {
+    let mut session = Session::start(&call.site.core.settings, mode, Pace::OnDemand)?;
     call.exchange.sleep(length)?;
-    Ok(recording.take())
+    Ok(session.take())
 }
 
 fn window(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Scraped> {
     call.site.core.check_duration(length)?;
-    let samples = record(call, mode, length)?;
-    Ok(describe(call, mode, call.site.keeper.run(move |resolver, _| Ok(totals::name(&samples, resolver)))?))
+    let capture = record(call, mode, length)?;
+    Ok(describe(call, mode, call.site.totals.namer()?.profile(capture)))
 }
 
 fn locks(call: &Call<'_>) -> Outcome<Scraped> {
-    collect::check(Mode::Lock)?;
-    let (mut profile, counts) =
-        call.site.keeper.run(|resolver, totals| Ok(totals::name(totals.read(Mode::Lock)?, resolver)))?;
+    Session::check(Mode::Lock)?;
+    let totals = &call.site.totals;
+    let mut named = totals.namer()?.total(totals.read(&call.site.core.settings, Mode::Lock)?);
     let note = format!(
         "locks have been sampled for {}: from the first scrape on, until none comes for {}; \
          add ?seconds=30 to sample now",
-        text::duration(profile.duration),
+        text::duration(named.profile.duration),
         text::duration(IDLE)
     );
-    profile.notes.insert(0, note);
-    Ok(as_of_now(describe(call, Mode::Lock, (profile, counts))))
+    named.profile.notes.insert(0, note);
+    Ok(as_of_now(describe(call, Mode::Lock, named)))
 }
 
 /// Go's four columns: what was allocated, and what is live or how that has changed.
 fn memory(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
     let is_heap = call.name == "heap";
     let mode = if is_heap { Mode::Heap } else { Mode::Alloc };
-    collect::check(mode)?;
+    Session::check(mode)?;
     let live = || record(call, Mode::Heap, Duration::ZERO);
     let window = change.map(|span| -> Outcome<_> {
         call.site.core.check_duration(span)?;
         Ok((live()?, record(call, Mode::Alloc, span)?))
     });
     let (window, now) = (window.transpose()?, live()?);
-    let named = call.site.keeper.run(move |resolver, totals| {
-        let (allocated, allocations) = match &window {
-            Some((_, during)) => totals::name(during, resolver),
-            None => totals::name(totals.read(Mode::Alloc)?, resolver),
-        };
-        let (now, blocks) = totals::name(&now, resolver);
-        let before = window.map(|(before, _)| totals::name(&before, resolver).0).unwrap_or_default();
-        let mut all = sum::sum(&[(&allocated, 1), (&now, 1), (&before, -1)]);
-        // Notes such as "no allocation was sampled" are true of one half only.
-        (all.shown, all.notes) =
-            if is_heap { (all.shown, now.notes) } else { (allocated.shown, allocated.notes) };
-        Ok((all, if is_heap { blocks } else { allocations }))
-    })?;
+    let namer = call.site.totals.namer()?;
+    let (before, allocated) = match window {
+        Some((before, during)) => (namer.profile(before).profile, namer.profile(during)),
+        None => {
+            (Profile::default(), namer.total(call.site.totals.read(&call.site.core.settings, Mode::Alloc)?))
+        }
+    };
+    let now = namer.profile(now);
+    let all = sum::sum(&[(&allocated.profile, 1), (&now.profile, 1), (&before, -1)]);
+    // Notes such as "no allocation was sampled" are true of one half only.
+    let (shown, half) = if is_heap { (all.shown, now) } else { (allocated.profile.shown, allocated) };
+    let named = Named { profile: Profile { shown, notes: half.profile.notes, ..all }, ..half };
     let scraped = describe(call, mode, named);
     Ok(if change.is_some() { scraped } else { as_of_now(scraped) })
 }
 
 fn threads(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
     let (core, started) = (&call.site.core, SystemTime::now());
-    let capture = || collect::threads::capture(true, core.settings.sampling);
+    let capture = || core.raw_threads();
     let mut before = Vec::new();
     if let Some(span) = change {
         core.check_duration(span)?;
-        before = capture()?;
+        before = capture()?.0;
         call.exchange.sleep(span)?;
     }
-    let now = capture()?;
-    let profile = call.site.keeper.run(move |resolver, _| {
-        let [now, before] = [now, before].map(|threads| sum::of_threads(threads, resolver));
-        Ok(sum::sum(&[(&now, 1), (&before, -1)]))
-    })?;
+    let (now, table) = capture()?;
+    let names =
+        call.site.totals.namer()?.names(&table, now.iter().chain(&before).flat_map(RawThread::frames));
+    let [now, before] = [now, before].map(|threads| sum::of_threads(threads, &names));
+    let profile = sum::sum(&[(&now, 1), (&before, -1)]);
     let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };
     Ok((Profile { started: Some(started), duration: change.unwrap_or_default(), ..profile }, about))
 }
@@ -177,26 +177,12 @@ pub(super) fn symbol(call: &Call<'_>, addresses: &[u8]) -> Outcome {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None => word.parse().ok(),
     };
-    let frames = frames_at(String::from_utf8_lossy(addresses).split('+').map(str::trim).filter_map(number));
-    let lines = call.site.keeper.run(move |resolver, _| {
-        let names = resolver.resolve(frames.iter().map(|(_, frame)| *frame));
-        let line = |(address, frame): &(u64, Frame)| {
-            Some(format!("{address:#x} {}", names.found(*frame).last()?.function))
-        };
-        Ok(Vec::from_iter(frames.iter().filter_map(line)))
-    })?;
+    let text = String::from_utf8_lossy(addresses);
+    let addresses = Vec::from_iter(text.split('+').map(str::trim).filter_map(number));
+    let functions = call.site.totals.namer()?.functions_at(&addresses);
+    let lines = addresses
+        .iter()
+        .zip(functions)
+        .filter_map(|(address, function)| Some(format!("{address:#x} {}", function?)));
     Ok(Reply::lines(["num_symbols: 1".to_owned()].into_iter().chain(lines)))
-}
-
-#[cfg(native)]
-fn frames_at(addresses: impl Iterator<Item = u64>) -> Vec<(u64, Frame)> {
-    let modules = crate::unwind::Modules::current();
-    let now = crate::unwind::Interval::new(&modules, &modules);
-    addresses.map(|address| (address, now.frame(address))).collect()
-}
-
-/// Only our own samplers put addresses into profiles.
-#[cfg(not(native))]
-fn frames_at(_: impl Iterator<Item = u64>) -> Vec<(u64, Frame)> {
-    Vec::new()
 }

@@ -9,22 +9,20 @@ use super::request::Requests;
 use super::split;
 use crate::agent::logger;
 use crate::agent::settings::Settings;
-use crate::collect;
-use crate::collect::{Options, Recording};
+use crate::agent::{Core, Named, Namer, Pace, Session};
+
+use crate::model::Capture;
 use crate::model::Mode;
-use crate::model::capture::Samples;
 use crate::serve::thread_names::ThreadNames;
-use crate::symbols::Resolver;
-use crate::sys::sync::Latch;
-use crate::sys::thread;
 
 /// How many different notes are ever logged.
 const MAX_NOTES: usize = 32;
+const PACE: Pace = Pace::Continuous(u32::MAX);
 
 pub(super) struct Collector {
     /// A mode without a recording is tried again at each interval.
-    recordings: Vec<(Mode, Option<Recording>)>,
-    options: Options,
+    recordings: Vec<(Mode, Option<Session>)>,
+
     interval: Duration,
     requests: Requests,
     /// `None` where threads are not told apart.
@@ -36,11 +34,10 @@ pub(super) struct Collector {
 impl Collector {
     /// Begins the first window. `None` if this program can record in none of the modes.
     pub(super) fn start(settings: &Settings, requests: Requests) -> Option<Self> {
-        let options = Options { continuous: true, ..settings.sampling };
         let begin = |&mode: &Mode| {
             let refused = |error: &_| logger::warn(format_args!("pyroscope: {mode} is not pushed: {error}"));
-            collect::check(mode).inspect_err(refused).ok()?;
-            let recording = Recording::start(mode, options).inspect_err(|error| {
+            Session::check(mode).inspect_err(refused).ok()?;
+            let recording = Session::start(settings, mode, PACE).inspect_err(|error| {
                 logger::warn(format_args!(
                     "pyroscope: {mode} is not pushed for now: {error}; it is tried again at each interval"
                 ));
@@ -50,7 +47,6 @@ impl Collector {
         let recordings: Vec<_> = settings.push.modes.iter().filter_map(begin).collect();
         (!recordings.is_empty()).then(|| Self {
             recordings,
-            options,
             interval: settings.push.interval,
             requests,
             thread_names: settings.push.thread_label.then(ThreadNames::default),
@@ -62,55 +58,53 @@ impl Collector {
         Vec::from_iter(self.recordings.iter().map(|(mode, _)| mode.name())).join(", ")
     }
 
-    /// Returns once `stopping` is set and the last window is queued.
-    pub(super) fn run(mut self, stopping: &Latch, queue: &Queue) {
-        // It lives as long as the thread, so that each file's symbols are parsed once.
-        let mut resolver = Resolver::new();
+    /// Returns once shutdown has begun and the last window is queued.
+    pub(super) fn run(mut self, core: &Core, queue: &Queue) {
+        let namer = Namer::default();
         let mut due = Instant::now() + self.interval;
         loop {
-            let is_last = stopping.wait(due);
+            let is_last = core.stopping.wait(due);
             let now = Instant::now();
             // All are taken before any is named, so that the modes' windows are the same.
             let running = self.recordings.iter_mut().filter_map(|(_, recording)| recording.as_mut());
-            let windows: Vec<Samples> = running.map(Recording::take).collect();
+            let windows: Vec<Capture> = running.map(Session::take).collect();
             if is_last {
                 self.recordings.clear();
             }
-            self.start_missing();
-            for samples in windows {
-                if let Err(error) = self.enqueue(&samples, &mut resolver, queue) {
-                    self.note(&format!("a {} window cannot be encoded: {error}", samples.mode));
+            self.start_missing(&core.settings);
+            for capture in windows {
+                let mode = capture.mode;
+                if let Err(error) = self.enqueue(capture, &namer, queue) {
+                    self.note(&format!("a {mode} window cannot be encoded: {error}"));
                 }
             }
             if is_last {
                 return;
             }
-            // Queued requests outlive the large buffers that they were made in, and split up their space.
-            thread::give_memory_back();
             // After a pause, one long window has covered all that was missed.
             due = Some(due + self.interval).filter(|due| *due > now).unwrap_or(now + self.interval);
         }
     }
 
-    fn start_missing(&mut self) {
+    fn start_missing(&mut self, settings: &Settings) {
         for (mode, recording) in self.recordings.iter_mut().filter(|(_, recording)| recording.is_none()) {
-            *recording = Recording::start(*mode, self.options).ok();
+            *recording = Session::start(settings, *mode, PACE).ok();
             if recording.is_some() {
                 logger::info(format_args!("pyroscope: {mode} is pushed from now on"));
             }
         }
     }
 
-    fn enqueue(&mut self, samples: &Samples, resolver: &mut Resolver, queue: &Queue) -> io::Result<()> {
-        let names = resolver.resolve(samples.frames());
-        samples.notes.iter().chain(&names.notes).for_each(|note| self.note(note));
-        let (mut profile, _) = samples.to_profile_with(names);
+    fn enqueue(&mut self, capture: Capture, namer: &Namer, queue: &Queue) -> io::Result<()> {
+        let (mode, started) = (capture.mode, capture.started);
+        let Named { mut profile, caveats, .. } = namer.profile(capture);
+        caveats.iter().for_each(|note| self.note(note));
         for sample in &mut profile.samples {
             let named = self.thread_names.as_mut().zip(sample.thread.take());
             sample.thread = named.map(|(names, name)| names.admit(name));
         }
-        split::encode(samples.mode, profile, &mut |pprof| {
-            queue.add(Upload::new(self.requests.body(samples.mode, pprof)?, samples.started));
+        split::encode(mode, profile, &mut |pprof| {
+            queue.add(Upload::new(self.requests.body(mode, pprof)?, started));
             Ok(())
         })
     }

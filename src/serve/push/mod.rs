@@ -60,7 +60,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let sending = sending.context("start a thread")?;
     let collecting = thread::spawn("collect", {
         let (core, queue) = (Arc::clone(core), Arc::clone(&queue));
-        move || collector.run(&core.stopping, &queue)
+        move || collector.run(&core, &queue)
     });
     let collecting = collecting.inspect_err(|_| queue.close(Instant::now())).context("start a thread")?;
     logger::info(format_args!(

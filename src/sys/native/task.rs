@@ -52,10 +52,6 @@ fn read<'a>(tid: Tid, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> 
     Ok(buffer[..length].strip_suffix(b"\n").unwrap_or(&buffer[..length]))
 }
 
-pub(crate) fn name(tid: Tid) -> io::Result<Vec<u8>> {
-    read(tid, "comm", &mut [0; 64]).map(<[u8]>::to_vec)
-}
-
 /// A thread's name and its state in words.
 pub(crate) fn name_and_state(tid: Tid) -> io::Result<(Vec<u8>, &'static str)> {
     let mut buffer = [0; 128];
@@ -77,7 +73,7 @@ pub(crate) fn name_and_state(tid: Tid) -> io::Result<(Vec<u8>, &'static str)> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Blocked {
     /// The system call's number and first argument. `None` in a page fault, say.
-    call: Option<(i64, u64)>,
+    pub(crate) call: Option<(i64, u64)>,
     pub(crate) sp: u64,
     pub(crate) pc: u64,
 }

@@ -5,9 +5,40 @@ use std::time::Duration;
 use std::{io, mem, ptr};
 
 use super::task;
-use crate::probe::sample_signal::{SIGNAL, Source};
+
 use crate::sys::check;
 use crate::sys::thread::Tid;
+
+/// The sampling signal.
+pub(crate) const SIGNAL: c_int = libc::SIGURG;
+/// The top bytes of our timers' values. No pointer looks like this.
+const TAG: usize = 0x5D_5D_5D << 40;
+
+/// The kind of timer that fired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// A thread's own periodic timer.
+    Thread,
+    /// The periodic timer of the whole process.
+    Process,
+    /// A single request for one thread's stack.
+    Probe,
+}
+
+impl Source {
+    pub(crate) fn from_number(number: u8) -> Option<Self> {
+        [Self::Thread, Self::Process, Self::Probe].get(usize::from(number)).copied()
+    }
+
+    /// The kind of timer that has this value, if it is one of ours. Safe in a signal handler.
+    pub(crate) fn of_tag(value: usize) -> Option<Self> {
+        Self::from_number((value >> 32) as u8).filter(|_| value >> 40 == TAG >> 40)
+    }
+
+    fn tag(self, tid: Tid) -> usize {
+        TAG | (self as usize) << 32 | tid as u32 as usize
+    }
+}
 
 /// Deleted when dropped. Timers are not inherited by `fork` and do not survive `exec`.
 pub(crate) struct Timer(c_int);

@@ -1,0 +1,121 @@
+//! Giving captures and threads their names, within the dump's memory budget and a time limit.
+
+use std::collections::BTreeSet;
+#[cfg(native)]
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::session::budget;
+use crate::analyze;
+use crate::model::profile::Profile;
+use crate::model::{Budget, Capture, Counts, Frame, FrameTable, Names, text};
+#[cfg(native)]
+use crate::symbols::Resolver;
+use crate::sys::fork::PerProcess;
+use crate::sys::sync::{Gate, Lock};
+use crate::sys::thread;
+
+/// How long a profile waits for its symbols, and how long threads do.
+const PROFILE_PATIENCE: Duration = Duration::from_secs(60);
+const THREADS_PATIENCE: Duration = Duration::from_secs(10);
+
+/// One reading of symbols at a time: each takes most of a budget, and one that hangs on a dead
+/// disk must not be joined by more.
+static READING: PerProcess<Gate> = PerProcess::new();
+
+/// Remembers the names that it has read, so keep one for as long as captures keep coming.
+#[derive(Default)]
+pub(crate) struct Namer {
+    #[cfg(native)]
+    resolver: Arc<Lock<Resolver>>,
+}
+
+/// A capture with names.
+pub(crate) struct Named {
+    pub(crate) profile: Profile,
+    pub(crate) counts: Counts,
+    /// Those of the profile's notes that tell of sampling and naming, and not of what was found.
+    pub(crate) caveats: BTreeSet<String>,
+}
+
+impl Namer {
+    pub(crate) fn profile(&self, mut capture: Capture) -> Named {
+        let budget = budget();
+        capture.thin(budget.rendered_stacks());
+        self.name_all(capture, budget)
+    }
+
+    /// As [`profile`](Self::profile), for a sum of which no stack may ever be thinned away. Its
+    /// own limit on memory has kept it small.
+    #[cfg(feature = "http")]
+    pub(crate) fn total(&self, capture: Capture) -> Named {
+        self.name_all(capture, budget())
+    }
+
+    fn name_all(&self, capture: Capture, budget: Budget) -> Named {
+        let names = self.read(&capture.frame_table, capture.frames(), budget, PROFILE_PATIENCE);
+        let (profile, counts) = analyze::to_profile(&capture, &names);
+        Named { profile, counts, caveats: capture.notes.into_iter().chain(names.notes).collect() }
+    }
+
+    /// The names of threads' frames, or of any others that `table` explains.
+    pub(crate) fn names(&self, table: &FrameTable, frames: impl Iterator<Item = Frame>) -> Names {
+        self.read(table, frames, budget(), THREADS_PATIENCE)
+    }
+
+    /// The function at each address, as the process is loaded now.
+    #[cfg(feature = "http")]
+    pub(crate) fn functions_at(&self, addresses: &[u64]) -> Vec<Option<String>> {
+        #[cfg(native)]
+        {
+            let target = crate::target::this_process();
+            let code = target.code();
+            let now = crate::target::Interval::new(&code, &code);
+            let frames = || addresses.iter().map(|address| now.frame(*address));
+            let names = self.names(&target.frame_table(), frames());
+            frames().map(|frame| Some(names.found(frame).last()?.function.clone())).collect()
+        }
+        #[cfg(not(native))]
+        vec![None; addresses.len()]
+    }
+
+    /// Past `patience` the frames are left as modules and offsets, with a note.
+    #[cfg(native)]
+    fn read(
+        &self,
+        table: &FrameTable,
+        frames: impl Iterator<Item = Frame>,
+        budget: Budget,
+        patience: Duration,
+    ) -> Names {
+        // Collecting would hold every repeat at once.
+        let mut distinct = BTreeSet::new();
+        frames.for_each(|frame| _ = distinct.insert(frame));
+        if distinct.is_empty() {
+            return Names::without_symbols(table);
+        }
+        let deadline = Instant::now() + patience;
+        let too_slow = || format!("reading symbols took over {}", text::duration(patience));
+        let resolved = READING.get().enter(deadline).ok_or_else(too_slow).and_then(|pass| {
+            let (resolver, table) = (Arc::clone(&self.resolver), table.clone());
+            let worker = thread::spawn("symbols", move || {
+                let _pass = pass;
+                resolver.lock().resolve(&*crate::target::this_process(), &table, &distinct, budget)
+            });
+            let worker = worker.map_err(|error| format!("cannot start a thread to read symbols: {error}"))?;
+            let failed =
+                || if Instant::now() < deadline { "reading symbols failed".to_owned() } else { too_slow() };
+            worker.join(Some(deadline)).ok_or_else(failed)
+        });
+        resolved.unwrap_or_else(|why| Names {
+            notes: BTreeSet::from([format!("{why}, so frames are shown as module and offset")]),
+            ..Names::without_symbols(table)
+        })
+    }
+
+    /// Only our own samplers make frames that are addresses.
+    #[cfg(not(native))]
+    fn read(&self, table: &FrameTable, _: impl Iterator<Item = Frame>, _: Budget, _: Duration) -> Names {
+        Names::without_symbols(table)
+    }
+}

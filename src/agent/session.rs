@@ -1,0 +1,53 @@
+//! The one way to record. Signals, rules, the command, HTTP, push and `record` all begin a
+//! [`Session`], take captures from it, and have a [`Namer`](super::Namer) make profiles of those.
+
+use super::settings::Settings;
+use crate::collect::{self, Options, Recording};
+use crate::model::error::Result;
+use crate::model::{Budget, Capture, Mode};
+use crate::sys::process;
+
+/// How long a session is meant to last.
+#[derive(Clone, Copy)]
+pub(crate) enum Pace {
+    /// Someone waits for it.
+    OnDemand,
+    /// It runs for good, at this many samples a second at most, and must stay cheap.
+    Continuous(u32),
+}
+
+/// Samples from its start until it is dropped. Any number may run at once.
+pub(crate) struct Session {
+    recording: Recording,
+}
+
+impl Session {
+    /// Whether this build, platform and program can record in `mode`.
+    pub(crate) fn check(mode: Mode) -> Result<()> {
+        collect::check(mode)
+    }
+
+    pub(crate) fn start(settings: &Settings, mode: Mode, pace: Pace) -> Result<Self> {
+        let usual = settings.sampling;
+        let options = match pace {
+            Pace::OnDemand => usual,
+            Pace::Continuous(most) => {
+                Options { frequency: usual.frequency.min(most), continuous: true, ..usual }
+            }
+        };
+        let mut recording = Recording::start(mode, options)?;
+        recording.limit(budget().stacks());
+        Ok(Self { recording })
+    }
+
+    /// What was sampled since the start or the last call, with no gap between two calls.
+    /// For `heap`, what is live now.
+    pub(crate) fn take(&mut self) -> Capture {
+        self.recording.take()
+    }
+}
+
+/// What a dump may take just now.
+pub(super) fn budget() -> Budget {
+    Budget::of(process::memory_headroom())
+}

@@ -1,0 +1,55 @@
+//! Threads as they are captured.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Frame;
+
+/// A thread's id, as the kernel knows it.
+pub(crate) type Tid = i32;
+
+/// A thread's name as the kernel keeps it: 15 bytes, padded with zeroes. Empty where unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ThreadName(pub(crate) [u8; 16]);
+
+impl ThreadName {
+    pub(crate) fn new(name: &[u8]) -> Self {
+        Self(std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)))
+    }
+
+    pub(crate) fn from_words(words: [u64; 2]) -> Self {
+        Self((u128::from(words[1]) << 64 | u128::from(words[0])).to_le_bytes())
+    }
+
+    pub(crate) fn words(self) -> [u64; 2] {
+        let bits = u128::from_le_bytes(self.0);
+        [bits as u64, (bits >> 64) as u64]
+    }
+
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        self.0.split(|byte| *byte == 0).next().filter(|name| !name.is_empty())
+    }
+}
+
+/// One thread, before its frames have names.
+pub(crate) struct RawThread {
+    pub(crate) tid: Tid,
+    pub(crate) name: Option<String>,
+    pub(crate) state: &'static str,
+    pub(crate) cpu_time: Option<Duration>,
+    /// We started it. Its stack is not read.
+    pub(crate) ours: bool,
+    /// The system call that it waits in.
+    pub(crate) waits_in: Option<String>,
+    /// The word that it sleeps on, and the lock that it would wait for if `parking_lot` parked it.
+    pub(crate) futex: Option<(u64, Option<u64>)>,
+    /// Its stack, or why that could not be read. `None` where it was not asked for.
+    pub(crate) stack: Option<Result<Arc<[Frame]>, String>>,
+}
+
+impl RawThread {
+    /// The frames of its stack; none where that was not read.
+    pub(crate) fn frames(&self) -> impl Iterator<Item = Frame> + '_ {
+        self.stack.iter().flatten().flat_map(|frames| frames.iter().copied())
+    }
+}

@@ -1,0 +1,144 @@
+//! Walking the stack of the calling thread. All but the constructor runs in the handler or the hook.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::sys::native::Registers;
+use crate::sys::native::memory::{PAGE, Pages, copy_by_kernel};
+use crate::target::CUT;
+use crate::unwind::{Cache, Cursor, End, MAX_FRAMES, MAX_WORDS, Modules, walk};
+
+/// A cold unwind takes 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
+const SIDE_STACK_BYTES: usize = 256 << 10;
+
+/// Walks the stack of the thread that calls it, on a side stack, with everything made beforehand.
+pub(crate) struct OwnWalker {
+    side_stack: Pages,
+    cache: Cache,
+    pub(crate) modules: Arc<Modules>,
+}
+
+impl OwnWalker {
+    pub(crate) fn new(modules: &Arc<Modules>, place_in_pool: usize) -> io::Result<Self> {
+        Ok(Self {
+            side_stack: Pages::new(SIDE_STACK_BYTES)?,
+            cache: Cache::new(place_in_pool),
+            modules: Arc::clone(modules),
+        })
+    }
+
+    /// Returns the stack, which ends in [`CUT`] unless it is whole. `from` must describe a frame
+    /// of this thread that is still live.
+    pub(crate) fn walk<'a>(&mut self, from: Registers, out: &'a mut [u64; MAX_WORDS]) -> &'a [u64] {
+        let (modules, cache) = (&*self.modules, &mut self.cache);
+        let (mut length, end) = self.side_stack.run_on(|| {
+            let mut stack = OwnStack::above(from.sp);
+            walk(
+                modules,
+                cache,
+                &mut Cursor::new(from),
+                &mut |address| stack.read(address),
+                &mut out[..MAX_FRAMES],
+            )
+        });
+        if let Some(slot) = out.get_mut(length).filter(|_| end != End::Root) {
+            *slot = CUT;
+            length += 1;
+        }
+        out.get(..length).unwrap_or_default()
+    }
+
+    /// Whether the walk that gave `stack` ended in code that is in no known module.
+    pub(crate) fn met_unknown_code(&self, stack: &[u64]) -> bool {
+        matches!(stack, [.., last, CUT] if self.modules.find(*last).is_none())
+    }
+}
+
+/// Reads the calling thread's own stack, checking each page before the first read from it.
+/// Safe in a signal handler; changes `errno`.
+struct OwnStack {
+    /// Only addresses from here up can belong to callers.
+    floor: u64,
+    /// The stack ends below this.
+    ceiling: u64,
+    readable_page: u64,
+}
+
+impl OwnStack {
+    fn above(sp: u64) -> Self {
+        // libc keeps a thread's own record at the top of its stack, but for the first thread's,
+        // which lies above all else.
+        // SAFETY: takes no arguments, cannot fail, and is async-signal-safe.
+        let record = unsafe { libc::pthread_self() } as u64;
+        let ceiling = if sp < record { record } else { u64::MAX };
+        // A leaf function may keep saved registers in the 128 bytes below the stack pointer.
+        Self { floor: sp.saturating_sub(128).max(PAGE), ceiling, readable_page: 0 }
+    }
+
+    #[inline]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        if address < self.floor || !address.is_multiple_of(8) {
+            return None;
+        }
+        if address >= self.ceiling {
+            // Another segment of a split stack, or a wrong guess at memory that may be going away.
+            let mut bytes = [0; 8];
+            return matches!(copy_by_kernel(address, &mut bytes), Ok(8)).then(|| u64::from_ne_bytes(bytes));
+        }
+        if address / PAGE != self.readable_page {
+            if !is_readable(address) {
+                return None;
+            }
+            self.readable_page = address / PAGE;
+        }
+        let word: u64;
+        // The word may be padding or belong to any Rust object, so it is loaded out of the
+        // compiler's sight.
+        // SAFETY: the kernel has just read this page, and it lies between this thread's stack
+        // pointer and the top of its stack, which cannot be unmapped while the thread runs. On a
+        // coroutine's stack that span holds other mappings too. Only a guess at a frame pointer,
+        // for rules that framehop lacks, leads there, and it faults only if that very page is
+        // unmapped between the check and this load.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+        Some(word)
+    }
+}
+
+/// `rt_sigprocmask` copies in the new mask before it looks at `how`, so with a bad `how` it
+/// changes nothing, and fails with `EINVAL` where the address can be read and `EFAULT` where not.
+fn is_readable(address: u64) -> bool {
+    // SAFETY: the kernel checks the address, and with this `how` the call has no effect.
+    let returned = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1_i64, address, 0_usize, 8_usize) };
+    returned == -1 && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unmapped_memory_is_refused_without_a_fault() {
+        let mut pages = Pages::new(1).unwrap();
+        pages.words()[0] = 42;
+        let start = pages.words().as_ptr() as u64;
+        let mut stack = OwnStack { ceiling: u64::MAX, ..OwnStack::above(0) };
+        assert_eq!([start, start - 8, start + 1, 8].map(|at| stack.read(at)), [Some(42), None, None, None]);
+        let target = crate::target::this_process();
+        assert_eq!([start, 8].map(|at| target.array(at)), [Some(42_u64.to_ne_bytes()), None]);
+    }
+
+    #[test]
+    fn beyond_the_stack_the_kernel_does_the_reading() {
+        let mut pages = Pages::new(1).unwrap();
+        pages.words()[0] = 42;
+        let start = pages.words().as_ptr() as u64;
+        let mut stack = OwnStack { ceiling: 0, ..OwnStack::above(0) };
+        assert_eq!([start, start - 8].map(|at| stack.read(at)), [Some(42), None]);
+        assert_eq!(stack.readable_page, 0);
+    }
+}
