@@ -8,7 +8,6 @@ use super::report::Report;
 use super::{Core, Pace, Session, logged};
 use crate::agent::logger;
 
-
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Dump, Mode, text};
 use crate::sys::sync::Watched;

@@ -8,7 +8,6 @@ use super::locks;
 use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
 use crate::model::{Frame, Names, RawThread, Symbol};
 
-
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     let mut symbols: HashMap<Frame, Vec<Arc<Symbol>>> = HashMap::new();
     let mut name_stack = |frames: &Arc<[Frame]>| {

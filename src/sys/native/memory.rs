@@ -1,6 +1,5 @@
 //! Memory from the kernel, and reads of addresses that may not be mapped.
 
-
 use std::ptr::{self, NonNull};
 use std::{io, slice};
 
