@@ -3,6 +3,8 @@
 pub(crate) mod control;
 #[cfg(feature = "http")]
 pub(crate) mod http;
+#[cfg(any(feature = "http", feature = "pyroscope"))]
+mod net;
 #[cfg(feature = "pyroscope")]
 pub(crate) mod push;
 pub(crate) mod record;

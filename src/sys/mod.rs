@@ -6,6 +6,8 @@ pub(crate) mod cgroup;
 pub(crate) mod fork;
 #[cfg(native)]
 pub(crate) mod native;
+#[cfg(any(feature = "http", feature = "pyroscope"))]
+pub(crate) mod poll;
 pub(crate) mod process;
 pub(crate) mod signal;
 #[cfg(target_os = "linux")]

@@ -20,7 +20,7 @@ use crate::model::{Dump, Kind, Mode, Status};
 use crate::sys::fork::CloseOnFork;
 
 /// How long a request waits for a profile that has stopped sampling to give up its turn.
-const TURN_PATIENCE: Duration = Duration::from_secs(2);
+const TURN_TIMEOUT: Duration = Duration::from_secs(2);
 const EXAMPLE: &str = r#"send JSON such as {"mode":"CPU","duration":30}"#;
 
 /// A dump in the words of Flink's `ProfilingInfo`, with what we know besides.
@@ -108,24 +108,24 @@ pub(super) fn snapshots(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) fn start_profile(call: &Call<'_>) -> Outcome {
-    let (mode, duration) = read_order(&call.exchange.request_body()?)?;
+    let (mode, duration) = read_profile_request(&call.exchange.request_body()?)?;
     let core = &call.site.core;
     // The history shows a profile as finished a moment before its turn is over.
     if let Some(ending) = core.running_profile().filter(|run| run.remaining().is_zero()) {
-        ending.is_done_by(Some(Instant::now() + TURN_PATIENCE));
+        ending.is_done_by(Some(Instant::now() + TURN_TIMEOUT));
     }
     let run = core.profile(mode, duration, TRIGGER)?;
     let dump = run.dump().filter(|_| mode != Mode::Heap).map_or_else(|| run.wait(), Ok)?;
     Reply::json(&Info::from(dump))
 }
 
-fn read_order(body: &[u8]) -> Outcome<(Mode, Duration)> {
-    let order: Value = serde_json::from_slice(body)
+fn read_profile_request(body: &[u8]) -> Outcome<(Mode, Duration)> {
+    let request: Value = serde_json::from_slice(body)
         .map_err(|error| Refusal::bad(format!("the body is not JSON ({error}); {EXAMPLE}")))?;
     let missing = |name: &str| Refusal::bad(format!("the {name} is missing; {EXAMPLE}"));
-    let mode = order.get("mode").and_then(Value::as_str).ok_or_else(|| missing("mode"))?;
+    let mode = request.get("mode").and_then(Value::as_str).ok_or_else(|| missing("mode"))?;
     let mode: Mode = mode.parse().map_err(Refusal::bad)?;
-    let duration = match order.get("duration") {
+    let duration = match request.get("duration") {
         _ if mode == Mode::Heap => return Ok((mode, Duration::ZERO)),
         None | Some(Value::Null) => return Err(missing("duration")),
         Some(duration) => duration,

@@ -24,10 +24,10 @@ use crate::sys::sync::Watched;
 const MAX_BODY_BYTES: u64 = 256 << 10;
 const CHUNK_BYTES: u64 = 128 << 10;
 /// For a request's head, and again for its body.
-pub(super) const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a client that takes nothing of its answer.
-pub(super) const STALL_PATIENCE: Duration = Duration::from_secs(20);
-pub(super) const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(600);
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Exchange(Watched<State>);
@@ -58,7 +58,7 @@ impl Exchange {
 
     pub(super) fn request_body(&self) -> Outcome<Vec<u8>> {
         let ready = |state: &State| state.request_body.is_some() || state.interrupted;
-        let mut state = self.0.wait(Some(Instant::now() + REQUEST_PATIENCE), ready);
+        let mut state = self.0.wait(Some(Instant::now() + REQUEST_TIMEOUT), ready);
         let missing = if state.interrupted { Refusal::shut_down } else { too_slow };
         state.request_body.take().unwrap_or_else(|| Err(missing()))
     }
@@ -81,12 +81,12 @@ impl Exchange {
     }
 
     fn stream(&self, mut file: &File, mut left: u64) -> io::Result<()> {
-        let end = Instant::now() + DOWNLOAD_PATIENCE;
+        let end = Instant::now() + DOWNLOAD_TIMEOUT;
         while left > 0 {
             let mut chunk = vec![0; left.min(CHUNK_BYTES) as usize];
             file.read_exact(&mut chunk)?;
             left -= chunk.len() as u64;
-            let deadline = end.min(Instant::now() + STALL_PATIENCE);
+            let deadline = end.min(Instant::now() + STALL_TIMEOUT);
             let state = self.0.wait(Some(deadline), |state| state.chunk.is_none() || state.interrupted);
             if state.chunk.is_some() || state.interrupted {
                 return Err(io::Error::other("the download was too slow, or sigdump was shut down"));
@@ -107,15 +107,15 @@ impl Exchange {
 }
 
 pub(super) fn too_slow() -> Refusal {
-    let message = format!("the request did not arrive within {}", text::duration(REQUEST_PATIENCE));
+    let message = format!("the request did not arrive within {}", text::duration(REQUEST_TIMEOUT));
     Refusal::new(StatusCode::REQUEST_TIMEOUT, message)
 }
 
 /// The task's side. Dropping it tells the thread that the client has left.
 #[derive(Default)]
-pub(super) struct Client(pub(super) Arc<Exchange>);
+pub(super) struct TaskEnd(pub(super) Arc<Exchange>);
 
-impl Client {
+impl TaskEnd {
     /// Passes `body` on, if it is wanted, while waiting for the response.
     pub(super) async fn response(self, body: Option<impl Body>) -> Response<HttpBody> {
         let (mut body, mut bytes) = (pin!(body), Vec::new());
@@ -128,7 +128,7 @@ impl Client {
             }
             self.poll(context, |state| state.head.take())
         });
-        head.await.map(|left| HttpBody { client: self, left })
+        head.await.map(|left| HttpBody { end: self, left })
     }
 
     fn poll<T>(&self, context: &Context<'_>, take: impl FnOnce(&mut State) -> Option<T>) -> Poll<T> {
@@ -138,7 +138,7 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for TaskEnd {
     fn drop(&mut self) {
         self.0.interrupt();
     }
@@ -164,7 +164,7 @@ fn read(
 
 /// The body of a response from [`HttpRoutes`](crate::HttpRoutes). Files are streamed.
 pub struct HttpBody {
-    client: Client,
+    end: TaskEnd,
     left: u64,
 }
 
@@ -179,7 +179,7 @@ impl Body for HttpBody {
         if self.is_end_stream() {
             return Poll::Ready(None);
         }
-        self.client.poll(context, |state| state.chunk.take()).map(|chunk| {
+        self.end.poll(context, |state| state.chunk.take()).map(|chunk| {
             self.left = chunk.as_ref().map_or(0, |chunk| self.left.saturating_sub(chunk.len() as u64));
             Some(chunk.map(Frame::data))
         })

@@ -4,15 +4,15 @@
 //! blocking code on a thread of ours, and an [`exchange`] joins the two.
 
 mod access;
+mod connection;
 mod dumps;
 mod exchange;
-
 mod pprof;
 mod reply;
 mod route;
 mod server;
 mod service;
-mod socket;
+mod timer;
 mod totals;
 mod workers;
 

@@ -4,7 +4,7 @@ use http::{Method, StatusCode, header};
 
 use super::exchange::Exchange;
 use super::reply::{Dialect, Outcome, Refusal, Reply};
-use super::workers::Lane;
+use super::workers::Quota;
 use super::{Site, dumps, pprof};
 use crate::model::Kind;
 
@@ -31,7 +31,7 @@ pub(super) enum Route {
     /// Needs no thread.
     Fixed(Reply),
     Work {
-        lane: Lane,
+        quota: Quota,
         reads_body: bool,
         handler: fn(&Call<'_>) -> Outcome,
     },
@@ -43,8 +43,8 @@ pub(super) fn dialect(segments: &[&str]) -> Dialect {
 
 impl Route {
     pub(super) fn find(method: &Method, segments: &[&str], ends_in_slash: bool) -> Outcome<Self> {
-        let work = |lane, handler| Some(Self::Work { lane, reads_body: false, handler });
-        let reading = |lane, handler| Some(Self::Work { lane, reads_body: true, handler });
+        let work = |quota, handler| Some(Self::Work { quota, reads_body: false, handler });
+        let reading = |quota, handler| Some(Self::Work { quota, reads_body: true, handler });
         let segments = match segments {
             ["v1", "jobmanager", rest @ ..] | ["v1" | "jobmanager", rest @ ..]
                 if rest.first() == Some(&"profiler") =>
@@ -55,20 +55,22 @@ impl Route {
         };
         let (get, post) = match segments {
             [] => (Some(Self::Fixed(Reply::page(PAGE))), None),
-            ["profiler"] => (work(Lane::QUICK, dumps::profiles), reading(Lane::QUICK, dumps::start_profile)),
-            ["profiler", _] => (work(Lane::DOWNLOAD, |call| dumps::download(call, Kind::Profile)), None),
-            ["snapshots"] => (work(Lane::QUICK, dumps::snapshots), work(Lane::DUMP, dumps::take_snapshot)),
-            ["snapshots", _] => (work(Lane::DOWNLOAD, |call| dumps::download(call, Kind::Snapshot)), None),
-            ["recent"] => (None, work(Lane::DUMP, dumps::recent)),
-            ["threads"] => (work(Lane::DUMP, dumps::threads), None),
-            ["memory"] => (work(Lane::QUICK, |call| Reply::json(&call.site.core.memory())), None),
-            ["status"] => (work(Lane::QUICK, dumps::status), None),
+            ["profiler"] => {
+                (work(Quota::QUICK, dumps::profiles), reading(Quota::QUICK, dumps::start_profile))
+            }
+            ["profiler", _] => (work(Quota::DOWNLOAD, |call| dumps::download(call, Kind::Profile)), None),
+            ["snapshots"] => (work(Quota::QUICK, dumps::snapshots), work(Quota::DUMP, dumps::take_snapshot)),
+            ["snapshots", _] => (work(Quota::DOWNLOAD, |call| dumps::download(call, Kind::Snapshot)), None),
+            ["recent"] => (None, work(Quota::DUMP, dumps::recent)),
+            ["threads"] => (work(Quota::DUMP, dumps::threads), None),
+            ["memory"] => (work(Quota::QUICK, |call| Reply::json(&call.site.core.memory())), None),
+            ["status"] => (work(Quota::QUICK, dumps::status), None),
             ["debug", "pprof"] => (Some(Self::Fixed(pprof::index(ends_in_slash))), None),
             ["debug", "pprof", "symbol"] => (
-                work(Lane::SCRAPE, |call| pprof::symbol(call, call.query.as_bytes())),
-                reading(Lane::SCRAPE, |call| pprof::symbol(call, &call.exchange.request_body()?)),
+                work(Quota::SCRAPE, |call| pprof::symbol(call, call.query.as_bytes())),
+                reading(Quota::SCRAPE, |call| pprof::symbol(call, &call.exchange.request_body()?)),
             ),
-            ["debug", "pprof", _] => (work(Lane::SCRAPE, pprof::scrape), None),
+            ["debug", "pprof", _] => (work(Quota::SCRAPE, pprof::scrape), None),
             _ => {
                 let message = "there is no such route; there are /, /profiler, /snapshots, /recent, /threads, \
                                /memory, /status and /debug/pprof/";

@@ -1,35 +1,31 @@
-//! The built-in server: hyper on one thread, with one request to a connection.
+//! The built-in server: one thread that accepts connections and runs them all.
 
-use std::convert::Infallible;
-use std::io::{self, Read, Write};
-use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::future;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{self, Runtime};
-use tokio::sync::oneshot;
-use tokio::task::JoinSet;
-use tokio::time;
+use rustix::process::{Resource, getrlimit};
 
-use super::HttpRoutes;
-use super::exchange::{self, DOWNLOAD_PATIENCE, REQUEST_PATIENCE};
+use super::exchange::DOWNLOAD_TIMEOUT;
 use super::reply::Refusal;
-use super::socket::Socket;
+use super::timer::{Sleep, for_at_most};
+use super::{HttpRoutes, connection};
 use crate::agent::triggers::Stop;
 use crate::agent::{Core, logger};
-use crate::model::error::{Context, Result};
-use crate::sys::fork::CloseOnFork;
+use crate::model::error::{Context as _, Result};
+use crate::serve::net::{EventLoop, NonBlocking, pending_if_blocked};
+use crate::sys::poll::Interest;
+use crate::sys::sync::Latch;
 use crate::sys::thread;
 
-/// Each takes one of the host's descriptors.
-const MAX_CONNECTIONS: usize = 64;
-const MAX_HEAD_BYTES: usize = 32 << 10;
+const MAX_CONNECTIONS: u64 = 64;
 /// After a failed `accept`, which without descriptors would fail again at once.
-const ACCEPT_REST: Duration = Duration::from_millis(250);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 /// For the last answers, at shutdown.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -37,85 +33,89 @@ const GRACE: Duration = Duration::from_millis(500);
 pub(super) fn start(core: &Arc<Core>, address: SocketAddr) -> Result<Stop> {
     // The settings allow no other address than loopback without a token.
     let routes = HttpRoutes::new(core).token_optional(&[]);
-    let lifetime = core.settings.max_duration + DOWNLOAD_PATIENCE;
-    let ((report, reported), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
-    // A runtime cannot be dropped on a thread of the host's own runtime, so it is made over there.
-    let worker = thread::spawn("http", move || match listen(address) {
-        Ok((runtime, listener)) => {
-            drop(report.send(listener.local_addr()));
-            runtime.block_on(accept(listener, &routes, lifetime, stopped));
-        }
-        Err(error) => drop(report.send(Err(error))),
+    let lifetime = core.settings.max_duration + DOWNLOAD_TIMEOUT;
+    let listen = || {
+        let listener = NonBlocking::open(|| TcpListener::bind(address))?;
+        Ok((listener.call(Interest::Read, TcpListener::local_addr)?, listener, EventLoop::new()?))
+    };
+    let (bound, listener, events) = listen().context(format_args!("listen on {address} (SIGDUMP_HTTP)"))?;
+    let (stopping, waker) = (Arc::new(Latch::default()), events.waker());
+    let worker = thread::spawn("http", {
+        let stopping = Arc::clone(&stopping);
+        move || events.block_on(run(listener, &routes, lifetime, &stopping))
     });
     let worker = worker.context("start a thread")?;
-    let bound = reported.recv().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")));
-    let bound = bound.context(format_args!("listen on {address} (SIGDUMP_HTTP)"))?;
     let token = if core.settings.http.token.is_some() { " with the token" } else { "" };
     logger::info(format_args!("open http://{bound}/{token} for the profiler's page, API and /debug/pprof"));
     Ok(Box::new(move |deadline| {
-        drop(stop);
+        stopping.set();
+        waker.wake();
         worker.join(Some(deadline));
     }))
 }
 
-fn listen(address: SocketAddr) -> io::Result<(Runtime, CloseOnFork<TcpListener>)> {
-    let runtime = runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-    let listener = CloseOnFork::new(runtime.block_on(TcpListener::bind(address))?);
-    Ok((runtime, listener))
-}
-
-async fn accept(
-    listener: CloseOnFork<TcpListener>,
-    routes: &HttpRoutes,
-    lifetime: Duration,
-    mut stopped: oneshot::Receiver<Infallible>,
-) {
-    let (mut connections, mut failing) = (JoinSet::new(), false);
-    loop {
-        let accepted = tokio::select! {
-            biased;
-            _ = &mut stopped => break,
-            Some(_) = connections.join_next() => continue,
-            accepted = listener.accept() => accepted.map(|(stream, _)| stream),
-        };
+async fn run(listener: NonBlocking<TcpListener>, routes: &HttpRoutes, lifetime: Duration, stopping: &Latch) {
+    let (mut connections, mut failing) = (Connections::default(), false);
+    let accept = || {
+        let stream = listener.call(Interest::Read, TcpListener::accept)?.0;
+        NonBlocking::open(|| Ok(stream))
+    };
+    let next = |_: &mut Context<'_>| match stopping.is_set() {
+        true => Poll::Ready(None),
+        false => pending_if_blocked(accept()).map(Some),
+    };
+    while let Some(accepted) = connections.run_during(future::poll_fn(next)).await {
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
+        let limit = connection_limit();
         match accepted {
-            Ok(stream) if connections.len() >= MAX_CONNECTIONS => turn_away(stream),
-            Ok(stream) => drop(connections.spawn(time::timeout(lifetime, serve(stream, routes.clone())))),
+            Ok(socket) if connections.0.len() as u64 >= limit => turn_away(socket, limit),
+            Ok(socket) => {
+                connections
+                    .0
+                    .push(Box::pin(for_at_most(lifetime, connection::serve(socket, routes.clone()))));
+            }
             Err(error) => {
                 if !was_failing {
                     logger::warn(format_args!("cannot accept an HTTP connection: {error}; trying on"));
                 }
-                time::sleep(ACCEPT_REST).await;
+                connections.run_during(Sleep(Instant::now() + ACCEPT_PAUSE)).await;
             }
         }
     }
     drop(listener);
-    drop(time::timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await);
+    for_at_most(GRACE, future::poll_fn(|context| connections.poll(context))).await;
 }
 
-/// Never waits: the stream does not block, and is closed whatever comes of this.
-fn turn_away(stream: TcpStream) {
-    let Ok(mut stream) = stream.into_std() else { return };
-    let message = format!("{MAX_CONNECTIONS} connections are open, which is the limit; try again");
-    drop(stream.write(Refusal::overloaded(message).on_the_wire().as_bytes()));
-    drop(stream.read(&mut [0; 4096]));
+/// The process's limit holds for our table of descriptors too, and half of that stays free for dumps.
+fn connection_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.map_or(MAX_CONNECTIONS, |limit| MAX_CONNECTIONS.min(limit / 2))
 }
 
-async fn serve(stream: TcpStream, routes: HttpRoutes) {
-    let mut socket = Socket::new(stream);
-    let service = service_fn(move |request| {
-        let response = routes.handle(request);
-        async { Ok::<_, Infallible>(response.await) }
-    });
-    let served = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(REQUEST_PATIENCE)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .keep_alive(false)
-        .serve_connection(TokioIo::new(&mut socket), service)
-        .await;
-    // hyper answers a malformed head itself, but not a late one.
-    let is_late = served.is_err_and(|error| error.is_timeout());
-    socket.close(&if is_late { exchange::too_slow().on_the_wire() } else { String::new() }).await;
+/// Never waits: the socket is closed whatever comes of this.
+fn turn_away(mut socket: NonBlocking<TcpStream>, limit: u64) {
+    let message = format!("{limit} connections are open, which is the limit; try again");
+    drop(socket.write(Refusal::overloaded(message).on_the_wire().as_bytes()));
+    drop(socket.read(&mut [0; 4096]));
+}
+
+#[derive(Default)]
+struct Connections(Vec<Pin<Box<dyn Future<Output = ()>>>>);
+
+impl Connections {
+    /// Ready when none is left. A panic ends only its own connection.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.0.retain_mut(|connection| {
+            catch_unwind(AssertUnwindSafe(|| connection.as_mut().poll(context).is_pending())).unwrap_or(false)
+        });
+        if self.0.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    async fn run_during<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let mut wait = pin!(wait);
+        future::poll_fn(|context| {
+            _ = self.poll(context);
+            wait.as_mut().poll(context)
+        })
+        .await
+    }
 }

@@ -9,7 +9,7 @@ use http_body::Body;
 
 use super::Site;
 use super::access::Access;
-use super::exchange::{Client, Exchange, HttpBody};
+use super::exchange::{Exchange, HttpBody, TaskEnd};
 use super::reply::{Outcome, Refusal};
 use super::route::{self, Call, Route};
 use crate::agent::Core;
@@ -68,14 +68,14 @@ impl HttpRoutes {
     pub fn handle<B: Body>(&self, request: Request<B>) -> impl Future<Output = Response<HttpBody>> + use<B> {
         let (routes, (request, body)) = (self.clone(), request.into_parts());
         async move {
-            let client = Client::default();
+            let end = TaskEnd::default();
             let (path, prefix) = (segments(request.uri.path()), segments(&routes.prefix));
             let path = path.strip_prefix(prefix.as_slice());
-            let reads_body = routes.begin(&request, path, &client.0).unwrap_or_else(|refusal| {
-                client.0.respond(refusal.into_reply(route::dialect(path.unwrap_or_default())));
+            let reads_body = routes.begin(&request, path, &end.0).unwrap_or_else(|refusal| {
+                end.0.respond(refusal.into_reply(route::dialect(path.unwrap_or_default())));
                 false
             });
-            client.response(reads_body.then_some(body)).await
+            end.response(reads_body.then_some(body)).await
         }
     }
 
@@ -91,10 +91,10 @@ impl HttpRoutes {
                 exchange.respond(reply);
                 Ok(false)
             }
-            Route::Work { lane, reads_body, handler } => {
+            Route::Work { quota, reads_body, handler } => {
                 let [name, query] = [path.last().copied(), request.uri.query()]
                     .map(|text| text.unwrap_or_default().to_owned());
-                site.serve((lane, route::dialect(path)), exchange, move |site, exchange| {
+                site.serve((quota, route::dialect(path)), exchange, move |site, exchange| {
                     handler(&Call { site, exchange, name: &name, query: &query })
                 })?;
                 Ok(reads_body)

@@ -11,14 +11,14 @@ use crate::model::text;
 use crate::sys::sync::Watched;
 use crate::sys::thread;
 
-/// Counted apart, so that slow work of one kind shuts out no other.
+/// How many requests of one kind may run at once. Slow work of one kind thus shuts out no other.
 #[derive(Clone, Copy)]
-pub(super) struct Lane {
+pub(super) struct Quota {
     what: &'static str,
     limit: usize,
 }
 
-impl Lane {
+impl Quota {
     pub(super) const QUICK: Self = Self { what: "requests", limit: 16 };
     /// Each calls into the host or reads symbols.
     pub(super) const DUMP: Self = Self { what: "dumps", limit: 4 };
@@ -28,7 +28,7 @@ impl Lane {
 }
 
 #[derive(Default)]
-pub(super) struct Workers(Watched<Vec<(Lane, Arc<Exchange>)>>);
+pub(super) struct Workers(Watched<Vec<(Quota, Arc<Exchange>)>>);
 
 impl Workers {
     /// Ends every wait. The dumper admits nothing new by now.
@@ -49,20 +49,20 @@ impl Site {
     /// Has a thread answer `exchange` with what `work` returns, or refuses at once.
     pub(super) fn serve(
         self: Arc<Self>,
-        (lane, dialect): (Lane, Dialect),
+        (quota, dialect): (Quota, Dialect),
         exchange: &Arc<Exchange>,
         work: impl FnOnce(&Self, &Exchange) -> Outcome + Send + 'static,
     ) -> Outcome<()> {
         let mut busy = self.workers.0.lock();
         // Under the lock, so that a shutdown either is seen here or interrupts this request.
         self.core.check_running()?;
-        if busy.iter().filter(|(other, _)| other.what == lane.what).count() >= lane.limit {
-            let Lane { what, limit } = lane;
+        if busy.iter().filter(|(other, _)| other.what == quota.what).count() >= quota.limit {
+            let Quota { what, limit } = quota;
             return Err(Refusal::overloaded(format!(
                 "{limit} {what} are under way, which is the limit; try again"
             )));
         }
-        busy.push((lane, Arc::clone(exchange)));
+        busy.push((quota, Arc::clone(exchange)));
         drop(busy);
         let (site, own) = (Arc::clone(&self), Arc::clone(exchange));
         let spawned = thread::spawn("serve", move || {

@@ -1,8 +1,8 @@
 //! Continuous push to Pyroscope.
 //!
 //! ```text
-//! recordings ──▶ collector ──▶ queue ──▶ sender ──▶ client ──▶ http
-//!                (split, request)        (outage)
+//! recordings ──▶ collector ──▶ queue ──▶ sender ──▶ client ──▶ connection
+//!                (split, request)  (outage)       (tls, failure)
 //! ```
 //!
 //! The collector and the sender have a thread each and share only the bounded queue, so nothing
@@ -10,14 +10,15 @@
 
 mod client;
 mod collector;
-mod http;
+mod connection;
+mod failure;
 mod labels;
 mod outage;
 mod queue;
 mod request;
 mod sender;
-mod socket;
 mod split;
+mod tls;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -55,7 +56,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let queue = Arc::new(Queue::new(url.to_string(), interval));
     let sending = thread::spawn("send", {
         let queue = Arc::clone(&queue);
-        move || sender::run(&client, &queue, interval, random)
+        move || sender::run(client, &queue, interval, random)
     });
     let sending = sending.context("start a thread")?;
     let collecting = thread::spawn("collect", {
@@ -74,7 +75,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
             logger::warn("pyroscope: the last window is lost, as its symbols were not read in time");
         }
         queue.close(deadline);
-        sending.join(Some(deadline + 3 * socket::GLANCE));
+        sending.join(Some(deadline + 3 * connection::DEADLINE_CHECK));
         queue.abandon();
     })))
 }

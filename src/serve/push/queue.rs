@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
+use bytes::Bytes;
+
 use super::outage::{Outages, Problem};
 use crate::model::text;
 use crate::sys::sync::Watched;
@@ -17,7 +19,7 @@ const MAX_AGE: Duration = Duration::from_secs(50 * 60);
 
 /// One request. It is the same at each try, its id included.
 pub(super) struct Upload {
-    pub(super) body: Box<[u8]>,
+    pub(super) body: Bytes,
     /// How often the server has refused it in a way that may or may not pass.
     pub(super) refusals: u32,
     started: SystemTime,
@@ -26,7 +28,7 @@ pub(super) struct Upload {
 impl Upload {
     /// `started` is when its window began.
     pub(super) fn new(body: Vec<u8>, started: SystemTime) -> Self {
-        Self { body: body.into(), refusals: 0, started }
+        Self { body: body.into_boxed_slice().into(), refusals: 0, started }
     }
 }
 

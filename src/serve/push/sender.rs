@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::client::{Client, Failure, Retry};
+use super::client::Client;
+use super::failure::{Failure, Retry};
 use super::outage::Problem;
 use super::queue::Queue;
 
@@ -15,14 +16,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const MAX_TRIES: u32 = 5;
 
 /// Returns when the queue is closed and all that can be sent in time is.
-pub(super) fn run(client: &Client, queue: &Queue, interval: Duration, mut random: fastrand::Rng) {
+pub(super) fn run(mut client: Client, queue: &Queue, interval: Duration, mut random: fastrand::Rng) {
     let longest = (interval * 3).clamp(FIRST_PAUSE, LONGEST_PAUSE);
     let mut pause = FIRST_PAUSE;
     while let Some(mut upload) = queue.next() {
         let is_last_try = queue.deadline().is_some();
         let timeout = Instant::now() + TIMEOUT;
         let deadline = || queue.deadline().map_or(timeout, |closed| closed.min(timeout));
-        let Err(Failure { status, why, retry, retry_after }) = client.push(&upload.body, &deadline) else {
+        let Err(Failure { status, why, retry, retry_after }) = client.push(upload.body.clone(), &deadline)
+        else {
             queue.delivered();
             pause = FIRST_PAUSE;
             continue;

@@ -1,0 +1,112 @@
+//! Sockets for the [event loop](super::event_loop), and the way from std's traits to hyper's.
+//!
+//! A call that would block fails with `WouldBlock`, having asked the loop to poll again when it
+//! would not. So any layer that passes that error on, as TLS does, can lie between socket and hyper.
+
+use std::future;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::AsRawFd;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use hyper::rt::ReadBufCursor;
+
+use super::event_loop;
+use crate::sys::fork::CloseOnFork;
+use crate::sys::poll::Interest;
+
+const READ_BYTES: usize = 16 << 10;
+
+/// A socket that does not block. It is used and dropped on the thread of one loop.
+pub(crate) struct NonBlocking<T: AsRawFd> {
+    socket: CloseOnFork<T>,
+}
+
+impl<T: AsRawFd> NonBlocking<T> {
+    pub(crate) fn open(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self>
+    where
+        T: std::os::fd::AsFd,
+    {
+        let socket = open()?;
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        Ok(Self { socket: CloseOnFork::new(socket) })
+    }
+
+    /// Makes a call, which needs `interest` if it would block.
+    pub(crate) fn call<R>(
+        &self,
+        interest: Interest,
+        call: impl FnOnce(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let outcome = call(&self.socket);
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            event_loop::wake_when_ready(self.socket.as_raw_fd(), interest);
+        }
+        outcome
+    }
+}
+
+impl<T: AsRawFd> Drop for NonBlocking<T> {
+    fn drop(&mut self) {
+        event_loop::forget(self.socket.as_raw_fd());
+    }
+}
+
+impl Read for NonBlocking<TcpStream> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.call(Interest::Read, |mut stream| stream.read(buffer))
+    }
+}
+
+impl Write for NonBlocking<TcpStream> {
+    /// Unlike a vectored write, this one raises no `SIGPIPE`.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.call(Interest::Write, |mut stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) fn pending_if_blocked<T>(outcome: io::Result<T>) -> Poll<io::Result<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
+        outcome => Poll::Ready(outcome),
+    }
+}
+
+/// Repeats a call on a [`NonBlocking`] socket until it does not block.
+pub(crate) async fn unblocked<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    future::poll_fn(|_| pending_if_blocked(call())).await
+}
+
+/// Lends hyper a stream that rests on a [`NonBlocking`] socket.
+pub(crate) struct HyperIo<'a, T>(pub(crate) &'a mut T);
+
+impl<T: Read> hyper::rt::Read for HyperIo<'_, T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        mut to: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        let buffer = &mut [0; READ_BYTES][..to.remaining().min(READ_BYTES)];
+        pending_if_blocked(self.0.read(buffer)).map_ok(|count| to.put_slice(&buffer[..count]))
+    }
+}
+
+impl<T: Write> hyper::rt::Write for HyperIo<'_, T> {
+    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        pending_if_blocked(self.0.write(bytes))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        pending_if_blocked(self.0.flush())
+    }
+
+    /// Left to the stream's owner.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
