@@ -1,5 +1,6 @@
 //! Our log lines, on a thread of their own, so that a logger that blocks holds up no dump.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::panic::catch_unwind;
@@ -9,17 +10,29 @@ use std::{io, mem};
 use log::{Level, LevelFilter};
 
 use crate::model::text;
-use crate::sys;
-use crate::sys::fork::PerProcess;
+use crate::probe::exit;
+use crate::sys::fork::{self, PerProcess};
 use crate::sys::sync::Watched;
-use crate::sys::thread::Worker;
+use crate::sys::thread::{self, Worker};
+use crate::sys::{self, descriptors};
 
 /// Past this much waiting text, lines are counted and dropped.
 const MAX_QUEUED_BYTES: usize = 2 << 20;
 
+thread_local! {
+static IS_ANSWERING: Cell<bool> = const { Cell::new(false) };
+}
+
+struct Line {
+    level: Level,
+    text: String,
+    /// It goes to stderr if the host's logger would not show it.
+    is_answer: bool,
+}
+
 #[derive(Default)]
 struct Queue {
-    lines: VecDeque<(Level, String)>,
+    lines: VecDeque<Line>,
     bytes: usize,
     dropped: u64,
     /// A dumper runs, so the thread should stay.
@@ -50,10 +63,24 @@ pub(crate) fn block(lines: &[String]) {
     enqueue(Level::Info, lines.join("\n"));
 }
 
+/// Runs `work`. If `on`, what it logs is the answer to an operator, and must be seen.
+pub(crate) fn answering<T>(on: bool, work: impl FnOnce() -> T) -> T {
+    let before = IS_ANSWERING.replace(on);
+    let result = work();
+    IS_ANSWERING.set(before);
+    result
+}
+
+/// `work`, to be run on another thread, as part of the answer that this thread is giving, if any.
+pub(crate) fn handed_over<T, F: FnOnce() -> T>(work: F) -> impl FnOnce() -> T + use<T, F> {
+    let on = IS_ANSWERING.get();
+    move || answering(on, work)
+}
+
 pub(crate) fn start() -> io::Result<()> {
     let mut queue = QUEUE.get().lock();
     if !queue.alive {
-        queue.thread = Some(sys::thread::spawn("log", serve)?);
+        queue.thread = Some(thread::spawn_beside_host("log", serve)?);
         queue.alive = true;
     }
     queue.wanted = true;
@@ -74,21 +101,22 @@ pub(crate) fn stop(deadline: Instant) {
     thread.and_then(|thread| thread.join(Some(deadline)));
 }
 
-fn enqueue(level: Level, line: String) {
+fn enqueue(level: Level, text: String) {
+    let line = Line { level, text, is_answer: IS_ANSWERING.get() };
     let unqueued = QUEUE.get().update(|queue| {
         if !queue.alive {
             return Some(line);
         }
-        if queue.bytes + line.len() > MAX_QUEUED_BYTES {
+        if queue.bytes + line.text.len() > MAX_QUEUED_BYTES {
             queue.dropped += 1;
         } else {
-            queue.bytes += line.len();
-            queue.lines.push_back((level, line));
+            queue.bytes += line.text.len();
+            queue.lines.push_back(line);
         }
         None
     });
-    if let Some(line) = unqueued {
-        emit(level, &line);
+    if let Some(line) = unqueued.filter(|_| !descriptors::is_private()) {
+        emit(&line);
     }
 }
 
@@ -98,31 +126,39 @@ fn serve() {
         let next = queue.lines.pop_front();
         queue.alive = next.is_some();
         queue.writing = next.is_some();
-        queue.bytes -= next.as_ref().map_or(0, |(_, line)| line.len());
+        queue.bytes -= next.as_ref().map_or(0, |line| line.text.len());
         let dropped = mem::take(&mut queue.dropped);
         drop(queue);
         if dropped > 0 {
-            emit(
-                Level::Warn,
-                &format!("dropped {}: the logger is too slow", text::counted(dropped, "log line")),
-            );
+            let text = format!("dropped {}: the logger is too slow", text::counted(dropped, "log line"));
+            emit(&Line { level: Level::Warn, text, is_answer: false });
         }
-        let Some((level, line)) = next else {
+        let Some(line) = next else {
             return QUEUE.get().update(|_| ());
         };
-        emit(level, &line);
+        emit(&line);
         QUEUE.get().update(|queue| queue.writing = false);
     }
 }
 
-fn emit(level: Level, line: &str) {
+fn emit(Line { level, text, is_answer }: &Line) {
     // `log` cannot be asked whether a logger is set. Its stand-in has no size and no level,
     // which tells it from a real logger that is turned off.
-    if log::max_level() == LevelFilter::Off && size_of_val(log::logger()) == 0 {
-        let now = text::time(SystemTime::now());
-        sys::write_stderr(&format!("[{now} {level:<5} sigdump] {line}\n"));
+    let has_no_logger = log::max_level() == LevelFilter::Off && size_of_val(log::logger()) == 0;
+    let to_stderr = if has_no_logger || exit::is_under_way() {
+        // At exit, what the host's logger needs may have been destroyed.
+        has_no_logger || *is_answer || *level <= log::max_level()
     } else {
         // A logger that panics has been reported by the panic hook; the next line gets a new try.
-        drop(catch_unwind(|| log::log!(target: "sigdump", level, "{line}")));
+        let is_shown = fork::hold_off(|| {
+            catch_unwind(|| {
+                log::log!(target: "sigdump", *level, "{text}");
+                log::log_enabled!(target: "sigdump", *level)
+            })
+        });
+        *is_answer && is_shown.is_ok_and(|is_shown| !is_shown)
+    };
+    if to_stderr {
+        sys::write_stderr(&format!("[{} {level:<5} sigdump] {text}\n", text::time(SystemTime::now())));
     }
 }

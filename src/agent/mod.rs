@@ -16,13 +16,15 @@ use std::time::{Duration, Instant};
 
 pub(crate) use namer::{Named, Namer};
 pub(crate) use profile::Run;
-pub(crate) use requests::Request;
+pub(crate) use requests::DumpRequest;
 pub(crate) use session::{Pace, Session};
 
 use crate::agent::settings::Settings;
 use crate::agent::snapshot::Providers;
+use crate::model::Dump;
 use crate::model::error::{Error, Result};
 use crate::store::{Name, Store};
+use crate::sys::descriptors;
 use crate::sys::fork;
 use crate::sys::sync::{Latch, Lock, Watched};
 
@@ -108,11 +110,19 @@ impl Core {
     }
 
     /// Waits for the dumps that are being made. Returns whether they were done by `deadline`.
-    pub(crate) fn finish_shutdown(&self, deadline: Instant) -> bool {
-        let done = *self.active.wait(Some(deadline), |count| *count == 0) == 0;
+    pub(crate) fn wait_for_dumps(&self, deadline: Instant) -> bool {
+        *self.active.wait(Some(deadline), |count| *count == 0) == 0
+    }
+
+    /// Lets go of the recent past and the providers.
+    pub(crate) fn release(&self) {
         *self.recent.lock() = None;
         self.providers.clear();
-        done
+    }
+
+    /// This service's dumps, newest first.
+    pub(crate) fn history(&self) -> Result<Vec<Dump>> {
+        descriptors::run(|| self.store.history())
     }
 
     /// Rolls the history after `newest` was written. Failing to is no failure of that dump.

@@ -9,15 +9,19 @@ use super::session::budget;
 use crate::analyze;
 use crate::model::profile::Profile;
 use crate::model::{Budget, Capture, Counts, Frame, FrameTable, Names, text};
+use crate::probe::exit;
 #[cfg(native)]
 use crate::symbols::Resolver;
 use crate::sys::fork::PerProcess;
+use crate::sys::resident;
 use crate::sys::sync::{Gate, Lock};
-use crate::sys::thread;
 
 /// How long a profile waits for its symbols, and how long threads do.
 const PROFILE_PATIENCE: Duration = Duration::from_secs(60);
 const THREADS_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How often that wait checks whether the process is exiting, and a few steps are all that is left.
+const STEP: Duration = Duration::from_millis(200);
 
 /// One reading of symbols at a time: each takes most of a budget, and one that hangs on a dead
 /// disk must not be joined by more.
@@ -98,14 +102,18 @@ impl Namer {
         let too_slow = || format!("reading symbols took over {}", text::duration(patience));
         let resolved = READING.get().enter(deadline).ok_or_else(too_slow).and_then(|pass| {
             let (resolver, table) = (Arc::clone(&self.resolver), table.clone());
-            let worker = thread::spawn("symbols", move || {
+            let reading = resident::submit(move || {
                 let _pass = pass;
                 resolver.lock().resolve(&*crate::target::this_process(), &table, &distinct, budget)
             });
-            let worker = worker.map_err(|error| format!("cannot start a thread to read symbols: {error}"))?;
-            let failed =
-                || if Instant::now() < deadline { "reading symbols failed".to_owned() } else { too_slow() };
-            worker.join(Some(deadline)).ok_or_else(failed)
+            while !reading.is_done_by(Instant::now() + STEP) {
+                if Instant::now() >= deadline {
+                    return Err(too_slow());
+                } else if exit::time_left().is_some_and(|left| left < 4 * STEP) {
+                    return Err("the process exited before its symbols were read".to_owned());
+                }
+            }
+            reading.join(None).ok_or_else(|| "reading symbols failed".to_owned())
         });
         resolved.unwrap_or_else(|why| Names {
             notes: BTreeSet::from([format!("{why}, so frames are shown as module and offset")]),

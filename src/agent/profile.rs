@@ -96,16 +96,20 @@ impl Core {
         // Under the lock, so that a shutdown either is seen here or sees this profile.
         self.check_running()?;
         let (own, trigger) = (Arc::clone(&run), trigger.to_owned());
-        thread::spawn("profile", move || {
-            let core = &active.0;
-            let outcome = catch_unwind(AssertUnwindSafe(|| core.sample_and_write(&own, duration, &trigger)));
-            let outcome = outcome.unwrap_or_else(|panic| {
-                Err(Error::Failed(format!("panicked: {}", text::panic_message(&*panic))))
-            });
-            let outcome = logged(&trigger, &format!("{mode} profile"), outcome);
-            core.running.lock().take_if(|running| Arc::ptr_eq(running, &own));
-            own.state.update(|state| (state.done, state.outcome) = (true, Some(outcome)));
-        })
+        thread::spawn(
+            "profile",
+            logger::handed_over(move || {
+                let core = &active.0;
+                let outcome =
+                    catch_unwind(AssertUnwindSafe(|| core.sample_and_write(&own, duration, &trigger)));
+                let outcome = outcome.unwrap_or_else(|panic| {
+                    Err(Error::Failed(format!("panicked: {}", text::panic_message(&*panic))))
+                });
+                let outcome = logged(&trigger, &format!("{mode} profile"), outcome);
+                core.running.lock().take_if(|running| Arc::ptr_eq(running, &own));
+                own.state.update(|state| (state.done, state.outcome) = (true, Some(outcome)));
+            }),
+        )
         .context("start a thread")?;
         if mode != Mode::Heap {
             *running = Some(Arc::clone(&run));

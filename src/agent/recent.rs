@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::report::Report;
-use super::{Core, Pace, Session, logged};
+use super::{Core, Pace, Session, logged, logger};
 
 use crate::model::Capture;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, Result};
 use crate::model::{Dump, Mode};
 use crate::render::Point;
-use crate::sys::{process, thread};
+use crate::sys::{process, resident};
 
 /// Enough for a two-second spike on one core to leave some forty samples.
 const FREQUENCY: u32 = 19;
@@ -80,11 +80,8 @@ impl Core {
 
     /// Writes the recent past as a CPU profile. That is immediate, so it may run beside another profile.
     pub(crate) fn recent(self: &Arc<Self>, trigger: &str) -> Result<Dump> {
-        let (active, owned) = (self.admit()?, trigger.to_owned());
-        let worker = thread::spawn("recent", move || active.0.write_recent(&owned)).context("start a thread");
-        let written = worker.and_then(|worker| {
-            worker.join(None).unwrap_or_else(|| Err(Error::Failed("it panicked".to_owned())))
-        });
+        let _active = self.admit()?;
+        let written = resident::run(Duration::ZERO, logger::handed_over(|| self.write_recent(trigger)));
         logged(trigger, "profile of the recent past", written)
     }
 

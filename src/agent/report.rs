@@ -12,6 +12,10 @@ use crate::model::{Capture, Counts};
 use crate::model::{Dump, Format, Mode, Status, text};
 use crate::render::{About, Point};
 use crate::store::{Draft, META_EXTENSION, Meta, Name, Published};
+use crate::sys::resident;
+
+/// A worker that is busy for longer may be stuck, and then a new thread serves.
+const WORKER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A profile that stands in the history as running.
 pub(super) struct Report<'a> {
@@ -45,7 +49,12 @@ impl<'a> Report<'a> {
         error
     }
 
-    pub(super) fn finish(mut self, capture: Capture, timeline: Vec<Point>) -> Result<Dump> {
+    /// Names and renders on the worker, so that dumps take their memory one after another.
+    pub(super) fn finish(self, capture: Capture, timeline: Vec<Point>) -> Result<Dump> {
+        resident::run(WORKER_PATIENCE, logger::handed_over(|| self.write(capture, timeline)))
+    }
+
+    fn write(mut self, capture: Capture, timeline: Vec<Point>) -> Result<Dump> {
         let mode = capture.mode;
         let Named { profile, counts, .. } = Namer::default().profile(capture);
         let about = About { timeline, ..self.core.about(mode, &self.meta.trigger, &profile, counts) };

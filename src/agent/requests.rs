@@ -1,6 +1,6 @@
 //! Requests that nobody waits for: from signals, rules and heartbeats.
 //!
-//! Each source has one thread at most and one waiting request at most. So a burst coalesces, the
+//! Each source is served by one thread at most, and one waiting request at most. So a burst coalesces, the
 //! last request of a burst is always served, and a slow dump holds up no other source.
 
 use std::collections::HashMap;
@@ -10,33 +10,32 @@ use std::time::{Duration, Instant};
 use super::Core;
 use crate::agent::logger;
 use crate::agent::settings::Action;
+use crate::sys::resident;
 use crate::sys::sync::Lock;
-use crate::sys::thread;
 
 /// The least time between two requests of one source, so that a flood cannot keep us busy.
 const REST: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub(crate) struct Request {
+pub(crate) struct DumpRequest {
     /// What asked, for the log and the dump.
     pub(crate) trigger: String,
     pub(crate) actions: Vec<Action>,
+    /// Someone sent a signal, and is looking for the answer.
+    pub(crate) by_operator: bool,
 }
 
 /// For each source that is being served, the request that waits.
 #[derive(Default)]
-pub(super) struct Queues(Lock<HashMap<String, Option<Request>>>);
+pub(super) struct Queues(Lock<HashMap<String, Option<DumpRequest>>>);
 
 impl Core {
-    pub(crate) fn submit(self: &Arc<Self>, source: &str, request: Request) {
+    pub(crate) fn submit(self: &Arc<Self>, source: &str, request: DumpRequest) {
         if self.queues.0.lock().insert(source.to_owned(), Some(request)).is_some() {
             return;
         }
         let (core, name) = (Arc::clone(self), source.to_owned());
-        if thread::spawn("request", move || core.serve(&name)).is_err() {
-            // Out of threads, the caller's own must do.
-            self.serve(source);
-        }
+        resident::submit(move || core.serve(&name));
     }
 
     fn serve(self: &Arc<Self>, source: &str) {
@@ -57,7 +56,11 @@ impl Core {
     }
 
     /// Every failure is logged where it happens, and stops no later action.
-    fn act(self: &Arc<Self>, Request { trigger, actions }: &Request) {
+    pub(super) fn act(self: &Arc<Self>, request: &DumpRequest) {
+        logger::answering(request.by_operator, || self.run_actions(&request.trigger, &request.actions));
+    }
+
+    fn run_actions(self: &Arc<Self>, trigger: &str, actions: &[Action]) {
         let mut state_lines = None;
         for action in actions {
             match *action {

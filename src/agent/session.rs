@@ -5,7 +5,7 @@ use super::settings::Settings;
 use crate::collect::{self, Options, Recording};
 use crate::model::error::Result;
 use crate::model::{Budget, Capture, Mode};
-use crate::sys::process;
+use crate::sys::{descriptors, process};
 
 /// How long a session is meant to last.
 #[derive(Clone, Copy)]
@@ -35,19 +35,21 @@ impl Session {
                 Options { frequency: usual.frequency.min(most), continuous: true, ..usual }
             }
         };
-        let mut recording = Recording::start(mode, options)?;
-        recording.limit(budget().stacks());
-        Ok(Self { recording })
+        descriptors::run(|| {
+            let mut recording = Recording::start(mode, options)?;
+            recording.limit(budget().stacks());
+            Ok(Self { recording })
+        })
     }
 
     /// What was sampled since the start or the last call, with no gap between two calls.
     /// For `heap`, what is live now.
     pub(crate) fn take(&mut self) -> Capture {
-        self.recording.take()
+        descriptors::run(|| self.recording.take())
     }
 }
 
 /// What a dump may take just now.
 pub(super) fn budget() -> Budget {
-    Budget::of(process::memory_headroom())
+    Budget::of(descriptors::run(process::memory_headroom))
 }

@@ -54,7 +54,7 @@ impl Dumper {
 
     /// This service's dumps in the directory, newest first, those of other processes included.
     pub fn history(&self) -> Result<Vec<Dump>, Error> {
-        self.core.store.history()
+        self.core.history()
     }
 
     /// Adds a section to later snapshots, like [`Builder::state`].
@@ -73,6 +73,9 @@ impl Dumper {
         provider: impl FnMut() -> Result<T, E> + Send + 'static,
     ) {
         if self.core.check_process().is_ok() {
+            if self.core.settings.enabled {
+                crate::agent::triggers::panic::install_hook();
+            }
             self.core.providers.add(Provider::new(name.into(), provider));
         }
     }
@@ -93,7 +96,7 @@ impl Dumper {
     /// Writes a running profile as far as it got, and ends our threads, within about ten seconds.
     ///
     /// Afterwards the signals are ignored, and a new dumper can be started. A normal exit of the
-    /// process does this by itself.
+    /// process writes a running profile too, within two seconds.
     pub fn shutdown(&self) {
         lifecycle::shutdown(&self.core);
     }

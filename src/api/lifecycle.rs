@@ -13,12 +13,15 @@ use crate::model::{Mode, text};
 use crate::probe::exit;
 use crate::serve;
 use crate::sys::fork::PerProcess;
-use crate::sys::signal;
 use crate::sys::sync::{Gate, Lock};
+use crate::sys::{descriptors, resident, signal, thread};
 
 /// How long shutdown waits for dumps and threads, and then for the logger.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 const LOG_PATIENCE: Duration = Duration::from_secs(1);
+/// The same at the process's end, which a supervisor may be waiting for.
+const EXIT_PATIENCE: Duration = Duration::from_millis(1700);
+const EXIT_LOG_PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 struct Process {
@@ -49,24 +52,28 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
             return Err(error);
         }
     } else {
-        logger::info("sigdump is turned off (SIGDUMP_ENABLED); its signals are ignored");
+        // Even this line must not block or kill the host, so it is left out where there is no thread.
+        if logger::start().is_ok() {
+            logger::info("sigdump is turned off (SIGDUMP_ENABLED); its signals are ignored");
+            logger::stop(Instant::now() + EXIT_LOG_PATIENCE);
+        }
     }
     *process.running.lock() = Some((Arc::clone(core), stops));
     Ok(())
 }
 
 fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -> Result<()> {
-    logger::start().context("start a thread")?;
+    logger::start().and_then(|()| resident::start()).context("start a thread")?;
     warnings.into_iter().for_each(logger::warn);
-    if let Err(error) = core.store.probe().and_then(|()| core.store.roll(None)) {
+    if let Err(error) = descriptors::run(|| core.store.probe().and_then(|()| core.store.roll(None))) {
         logger::warn(format_args!("{error}; it is tried again at each dump"));
     }
-    if let Err(error) = collect::heap::start(core.settings.alloc_interval) {
+    if let Err(error) = descriptors::run(|| collect::heap::start(core.settings.alloc_interval)) {
         logger::warn(format_args!("allocations are not sampled: {error}"));
     }
     stops.extend(triggers::watch::start(core)?);
-    stops.push(triggers::signals::start(core, on_exit)?);
-    exit::hold(SHUTDOWN_PATIENCE + LOG_PATIENCE);
+    stops.push(triggers::signals::start(core, wind_down));
+    exit::hold(exit_patience(core) + EXIT_LOG_PATIENCE);
     stops.extend(triggers::panic::start(core));
     stops.extend(serve::control::start(core)?);
     stops.extend(serve::record::start(core)?);
@@ -75,6 +82,7 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
     #[cfg(feature = "pyroscope")]
     stops.extend(serve::push::start(core)?);
     announce(&core.settings);
+    thread::ration(true);
     Ok(())
 }
 
@@ -124,26 +132,35 @@ pub(super) fn shutdown(core: &Arc<Core>) {
 
 fn end(core: &Core, stops: Vec<Stop>) {
     let deadline = Instant::now() + SHUTDOWN_PATIENCE;
-    core.begin_shutdown();
-    stops.into_iter().for_each(|stop| stop(deadline));
-    if !core.finish_shutdown(deadline) {
-        logger::warn(format_args!(
-            "shutting down with a dump unfinished after {}",
-            text::duration(SHUTDOWN_PATIENCE)
-        ));
-    }
+    stop_parts(core, stops, SHUTDOWN_PATIENCE);
+    core.release();
     collect::heap::stop();
+    resident::stop(deadline);
+    thread::ration(false);
     logger::stop(Instant::now() + LOG_PATIENCE);
     exit::release();
 }
 
-/// The exiting thread may hold the allocator's lock, so with nothing to save, nothing is taken down.
-fn on_exit(core: &Arc<Core>) {
+fn stop_parts(core: &Core, stops: Vec<Stop>, patience: Duration) {
+    let deadline = Instant::now() + patience;
+    core.begin_shutdown();
+    stops.into_iter().for_each(|stop| stop(deadline));
+    if !core.wait_for_dumps(deadline) {
+        logger::warn(format_args!("shutting down with a dump unfinished after {}", text::duration(patience)));
+    }
+}
+
+/// Under `sigdump record`, the profile is what the process was run for.
+fn exit_patience(core: &Core) -> Duration {
+    if core.settings.control.record.is_some() { SHUTDOWN_PATIENCE } else { EXIT_PATIENCE }
+}
+
+/// Saves what is unsaved, and frees nothing: the exiting thread may hold the allocator's lock.
+fn wind_down(core: &Arc<Core>) {
     core.begin_shutdown();
     if core.is_dumping() || core.settings.push.url.is_some() || core.settings.control.record.is_some() {
-        shutdown(core);
-    } else {
-        logger::flush(Instant::now() + LOG_PATIENCE);
+        let running = PROCESS.get().running.lock().as_mut().map(|(_, stops)| std::mem::take(stops));
+        stop_parts(core, running.unwrap_or_default(), exit_patience(core));
     }
-    exit::release();
+    logger::flush(Instant::now() + EXIT_LOG_PATIENCE);
 }

@@ -31,7 +31,9 @@ impl ProcessFigures {
             threads: process::thread_count(),
             open_fds: process::open_fds(),
             command_line: extras.command_line.then(|| std::env::args_os().map(text).collect()),
-            environment: extras.environment.then(|| std::env::vars_os().map(variable).collect()),
+            environment: extras
+                .environment
+                .then(|| crate::sys::fork::hold_off(std::env::vars_os).map(variable).collect()),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! That crate has one profiler for the process and no way to drain it. So whenever a recording
 //! starts or takes its samples, the profiler is stopped, read out to all recordings, and started
 //! again. Its totals are wrong at high rates, so they are scaled to the process's CPU clock.
+//! Its handler uses a pipe on the host's threads, so it is only ever called with the host's descriptors.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,9 +11,10 @@ use std::time::{Duration, Instant, SystemTime};
 use pprof::{ProfilerGuard, ProfilerGuardBuilder};
 
 use super::{Options, Sampler};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Context, Error, Result};
 use crate::model::{Capture, Event, EventKind, Labels, ThreadName, Weight};
 use crate::model::{Frame, Mode, Symbol};
+use crate::sys::descriptors::run_beside_host;
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
 use crate::sys::{process, signal};
@@ -116,6 +118,10 @@ impl Profiler {
 
 impl Subscription {
     pub(super) fn start(mode: Mode, options: Options) -> Result<Self> {
+        run_beside_host(|| Self::subscribe(mode, options)).context("start the itimer mode")?
+    }
+
+    fn subscribe(mode: Mode, options: Options) -> Result<Self> {
         let mut profiler = PROFILER.get().lock();
         profiler.stop();
         profiler.last_id += 1;
@@ -135,6 +141,13 @@ impl Sampler for Subscription {
     }
 
     fn take(&mut self) -> Capture {
+        let mode = self.mode;
+        run_beside_host(|| self.read_out()).unwrap_or_else(|_| Capture::new(mode, 1, SystemTime::now()))
+    }
+}
+
+impl Subscription {
+    fn read_out(&mut self) -> Capture {
         let mut profiler = PROFILER.get().lock();
         let (now, cpu) = (Instant::now(), cpu_time());
         profiler.stop();
@@ -161,12 +174,15 @@ impl Sampler for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut profiler = PROFILER.get().lock();
-        profiler.recordings.remove(&self.id);
-        if profiler.recordings.is_empty() {
-            profiler.running = None;
-            // That is where the crate keeps all the debug information that it has parsed.
-            backtrace::clear_symbol_cache();
-        }
+        // It fails only after shutdown, and then the profiler is left running.
+        drop(run_beside_host(|| {
+            let mut profiler = PROFILER.get().lock();
+            profiler.recordings.remove(&self.id);
+            if profiler.recordings.is_empty() {
+                profiler.running = None;
+                // That is where the crate keeps all the debug information that it has parsed.
+                backtrace::clear_symbol_cache();
+            }
+        }));
     }
 }

@@ -1,14 +1,14 @@
 //! Holding a normal exit back until our threads have written what they have.
 //!
 //! Hosts call `exit` from signal handlers, perhaps in the middle of `malloc`. So the exiting
-//! thread does none of the work: it wakes the listener, and sleeps until that is done or late.
+//! thread does none of the work: it wakes the signal thread, and sleeps until that is done or late.
 
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::sys::{fork, signal};
+use crate::sys::{doorbell, fork, read_clock};
 
 const STEP: Duration = Duration::from_micros(200);
 
@@ -17,6 +17,8 @@ static HELD: AtomicU32 = AtomicU32::new(0);
 /// The generation of the process that is exiting, or 0.
 static EXITING: AtomicU32 = AtomicU32::new(0);
 static PATIENCE_MILLIS: AtomicU64 = AtomicU64::new(0);
+/// When the exit goes on regardless, in milliseconds of the monotonic clock.
+static DEADLINE: AtomicU64 = AtomicU64::new(0);
 
 /// Makes an exit wait for [`release`], for `patience` at most.
 pub(crate) fn hold(patience: Duration) {
@@ -36,12 +38,22 @@ pub(crate) fn is_under_way() -> bool {
     EXITING.load(SeqCst) == fork::generation()
 }
 
+/// How much longer an exit that is under way is held back at most.
+pub(crate) fn time_left() -> Option<Duration> {
+    is_under_way().then(|| Duration::from_millis(DEADLINE.load(SeqCst).saturating_sub(millis())))
+}
+
+fn millis() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default().as_millis() as u64
+}
+
 /// May run in a signal handler.
 extern "C" fn on_exit() {
+    let deadline = millis() + PATIENCE_MILLIS.load(SeqCst);
+    DEADLINE.store(deadline, SeqCst);
     EXITING.store(fork::generation(), SeqCst);
-    signal::wake();
-    let (began, patience) = (Instant::now(), Duration::from_millis(PATIENCE_MILLIS.load(SeqCst)));
-    while HELD.load(SeqCst) == fork::generation() && began.elapsed() < patience {
+    doorbell::ring();
+    while HELD.load(SeqCst) == fork::generation() && millis() < deadline {
         std::thread::sleep(STEP);
     }
 }

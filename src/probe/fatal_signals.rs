@@ -59,13 +59,13 @@ fn ours() -> libc::sighandler_t {
 }
 
 /// Installs `new` if `old` is in place, and returns whether it did. Safe in a signal handler.
-fn replace(number: c_int, old: libc::sighandler_t, new: libc::sighandler_t) -> bool {
+pub(super) fn replace(number: c_int, old: libc::sighandler_t, new: libc::sighandler_t) -> bool {
     let Some(mut action) = signal::action(number).ok().filter(|action| action.sa_sigaction == old) else {
         return false;
     };
     (action.sa_sigaction, action.sa_flags) = (new, libc::SA_RESTART);
     // After a stack overflow this runs on the small alternate stack, so nothing may nest in it.
-    // SAFETY: `action` is whole, and its handler is the default or `on_signal`.
+    // SAFETY: `action` is whole, and its handler is the default or one of ours.
     unsafe {
         libc::sigfillset(&mut action.sa_mask) == 0 && libc::sigaction(number, &action, ptr::null_mut()) == 0
     }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod alloc;
+pub(crate) mod dump_signals;
 pub(crate) mod exit;
 pub(crate) mod fatal_signals;
 #[cfg(native)]

@@ -18,7 +18,7 @@ use crate::model::error::{Context, Result};
 use crate::probe::fatal_signals;
 use crate::render::{About, encode_pprof};
 
-use crate::sys::fork::CloseOnFork;
+use crate::sys::descriptors::Held;
 use crate::sys::thread;
 use crate::wire::control::send;
 use crate::wire::record::{Message, VERSION, socket_address};
@@ -39,17 +39,19 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
 
 fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
     let reaching = "reach `sigdump record` (SIGDUMP_RECORD)";
-    let stream = socket_address(&record.address).and_then(|address| UnixStream::connect_addr(&address));
-    let stream = CloseOnFork::new(stream.context(reaching)?);
+    let stream =
+        Held::open(|| UnixStream::connect_addr(&socket_address(&record.address)?)).context(reaching)?;
     let (secret, service) = (record.secret.clone(), core.settings.service.clone());
     let hello = Message::Hello { version: VERSION, secret, service, pid: std::process::id() };
     // Sampling begins before `start` returns, but only our own thread may risk a `SIGPIPE`.
     let session = Session::start(&core.settings, record.mode, Pace::OnDemand);
     let (core, watch) = (Arc::clone(core), fatal_signals::Watch::new());
     let worker = thread::spawn("record", move || {
-        let sent = send(&*stream, &hello).and_then(|()| match session {
-            Ok(session) => follow(&core, session, &stream),
-            Err(error) => send(&*stream, &Message::Failed(error.to_string())),
+        let sent = stream.with(|stream| {
+            send(stream, &hello).and_then(|()| match session {
+                Ok(session) => follow(&core, session, stream),
+                Err(error) => send(stream, &Message::Failed(error.to_string())),
+            })
         });
         drop(watch);
         if let Err(error) = sent {

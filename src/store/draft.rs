@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::model::text;
 use crate::sys;
-use crate::sys::fork::CloseOnFork;
+use crate::sys::descriptors::Held;
 
 /// Where the file system has no locks, a file that is this old is taken to be abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -19,7 +19,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// Removed when dropped, unless it was published.
 pub(crate) struct Draft {
     temporary: Temporary,
-    file: CloseOnFork<File>,
+    file: Held<File>,
     path: PathBuf,
     /// A file takes at most half of the space that was free, so that we never fill a disk.
     allowance: u64,
@@ -31,24 +31,26 @@ struct Temporary(Option<PathBuf>);
 /// A whole file. It stays locked while this exists.
 pub(crate) struct Published {
     pub(crate) path: PathBuf,
-    _lock: CloseOnFork<File>,
+    _lock: Held<File>,
 }
 
 impl Draft {
     pub(super) fn create(directory: &Path, name: &str, mode: u32) -> io::Result<Self> {
         let temporary = directory.join(format!(".{name}.tmp"));
         for _ in 0..100 {
-            let file = CloseOnFork::new(
-                OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(&temporary)?,
-            );
+            let file = Held::open(|| {
+                OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(&temporary)
+            })?;
             let temporary = Temporary(Some(temporary.clone()));
             // Before we locked it, another process may have taken the file for a leftover.
-            if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || file.metadata()?.nlink() == 0 {
+            if file.with(|file| {
+                Ok(matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || file.metadata()?.nlink() == 0)
+            })? {
                 continue;
             }
             // Undoes the umask. Some file systems have no modes, and are no less usable for it.
-            drop(file.set_permissions(fs::Permissions::from_mode(mode)));
-            let allowance = sys::free_space(&file).map_or(u64::MAX, |free| free / 2);
+            drop(file.with(|file| file.set_permissions(fs::Permissions::from_mode(mode))));
+            let allowance = file.with(|file| Ok(sys::free_space(file)))?.map_or(u64::MAX, |free| free / 2);
             return Ok(Self { temporary, file, path: directory.join(name), allowance, written: 0 });
         }
         Err(io::Error::other("new files are removed as soon as they are made"))
@@ -63,14 +65,16 @@ impl Draft {
         self.written
     }
 
-    pub(super) fn into_scratch(self) -> io::Result<(File, u64)> {
-        Ok((self.file.try_clone()?, self.allowance))
+    pub(super) fn into_scratch(self) -> (Held<File>, u64) {
+        (self.file, self.allowance)
     }
 
     /// Appends `length` bytes of `source`, inside the kernel where it can.
-    pub(crate) fn append(&mut self, source: &File, length: u64) -> io::Result<()> {
+    pub(crate) fn append(&mut self, source: &Held<File>, length: u64) -> io::Result<()> {
         self.spend(length)?;
-        match io::copy(&mut source.take(length), &mut &*self.file)? {
+        match source
+            .with(|source| self.file.with(|mut file| io::copy(&mut source.take(length), &mut file)))?
+        {
             copied if copied == length => Ok(()),
             _ => Err(io::ErrorKind::UnexpectedEof.into()),
         }
@@ -78,8 +82,9 @@ impl Draft {
 
     /// Takes back all but the first `length` bytes.
     pub(crate) fn truncate(&mut self, length: u64) -> io::Result<()> {
-        self.file.set_len(length)?;
-        (&*self.file).seek(io::SeekFrom::Start(length)).map(|at| self.written = at)
+        self.file
+            .with(|mut file| file.set_len(length).and_then(|()| file.seek(io::SeekFrom::Start(length))))
+            .map(|at| self.written = at)
     }
 
     fn spend(&mut self, bytes: u64) -> io::Result<()> {
@@ -95,7 +100,7 @@ impl Draft {
     }
 
     pub(crate) fn publish(mut self) -> io::Result<Published> {
-        self.file.sync_data()?;
+        self.file.with(File::sync_data)?;
         self.temporary.0.iter().try_for_each(|temporary| fs::rename(temporary, &self.path))?;
         self.temporary.0 = None;
         Ok(Published { path: self.path, _lock: self.file })
@@ -105,7 +110,7 @@ impl Draft {
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.spend(bytes.len() as u64)?;
-        (&*self.file).write_all(bytes).map(|()| bytes.len())
+        self.file.with(|mut file| file.write_all(bytes)).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -21,6 +21,7 @@ pub(crate) use name::Name;
 use crate::model::Mode;
 use crate::model::error::{Context, Result};
 use crate::sys;
+use crate::sys::descriptors::{self, Held};
 use crate::sys::sync::Lock;
 
 /// Where dumps go, and how many stay.
@@ -79,8 +80,8 @@ impl Store {
     }
 
     /// A file without a name, which is gone when it is closed, and how much it may take.
-    pub(crate) fn scratch(&self) -> Result<(File, u64)> {
-        self.begin(None)?.1.into_scratch().context(self.writing())
+    pub(crate) fn scratch(&self) -> Result<(Held<File>, u64)> {
+        Ok(descriptors::run(|| self.begin(None))?.1.into_scratch())
     }
 
     /// Completes "cannot …" for an error in this directory.

@@ -3,12 +3,15 @@
 
 pub(crate) mod cgroup;
 
+pub(crate) mod descriptors;
+pub(crate) mod doorbell;
 pub(crate) mod fork;
 #[cfg(native)]
 pub(crate) mod native;
 #[cfg(any(feature = "http", feature = "pyroscope"))]
 pub(crate) mod poll;
 pub(crate) mod process;
+pub(crate) mod resident;
 pub(crate) mod signal;
 #[cfg(target_os = "linux")]
 pub(crate) mod socket;

@@ -76,7 +76,7 @@ pub(crate) fn open_fds() -> Option<u64> {
         return Some(size);
     }
     // The listing holds a descriptor of its own.
-    (fs::read_dir(directory).ok()?.count() as u64).checked_sub(1)
+    (fs::read_dir(directory).ok()?.count() as u64).checked_sub((!super::descriptors::is_private()).into())
 }
 
 pub(crate) fn uptime() -> Option<Duration> {

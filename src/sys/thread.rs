@@ -8,12 +8,35 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::fork::PerProcess;
-use super::signal;
-use super::sync::{Lock, Watched};
+use super::descriptors::Table;
+use super::fork::{self, PerProcess};
+use super::sync::{Latch, Lock, Watched};
+use super::{process, resident, signal};
 
-/// Only address space: deep state and deep stacks are walked by recursion.
-const STACK_BYTES: usize = 8 << 20;
+/// For the host's own code, which may recurse deeply. Only what is touched takes memory.
+const DEEP_STACK_BYTES: usize = 8 << 20;
+/// glibc reserves 64 MiB of address space for a new thread's arena. As much must be left to the host.
+const SPARE_FOR_A_NEW_ARENA: u64 = 128 << 20;
+/// For a thread that can take over the arena of one that has ended.
+const SPARE_FOR_A_THREAD: u64 = 32 << 20;
+
+/// Stacks are small because `mlockall` makes all of a stack resident, and glibc keeps it afterwards.
+#[derive(Clone, Copy)]
+pub(super) enum Stack {
+    Small,
+    Usual,
+}
+
+impl Stack {
+    fn bytes(self) -> usize {
+        let optimised = match self {
+            _ if !cfg!(native) => return DEEP_STACK_BYTES,
+            Self::Small => 128 << 10,
+            Self::Usual => 512 << 10,
+        };
+        if cfg!(debug_assertions) { 4 * optimised } else { optimised }
+    }
+}
 
 /// A thread's id, as the kernel knows it.
 pub(crate) type Tid = i32;
@@ -31,51 +54,103 @@ struct Ours {
     leaving: Vec<(Tid, Instant)>,
     /// The CPU time of those that have done their work.
     spent: Duration,
+    /// The most that have worked at once, since threads were first rationed.
+    most: Option<usize>,
 }
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
+/// Dropped only after std has taken the thread down, which it does under a lock.
+static ENDING: Cell<Option<fork::Pause>> = const { Cell::new(None) };
 }
 
-/// One of our threads. Dropping the handle lets the thread run on.
+/// Work on one of our threads. Dropping the handle lets it run on.
 pub(crate) struct Worker<T> {
-    handle: JoinHandle<()>,
+    handle: Option<JoinHandle<()>>,
     result: Arc<Watched<Option<thread::Result<T>>>>,
 }
 
-/// Starts the thread `sigdump-<job>`. Linux shows 7 bytes of `job`.
+/// Starts the thread `sigdump-<job>`, on which no code of the host's may run: it has the private
+/// [descriptors](super::descriptors). Linux shows 7 bytes of `job`.
 pub(crate) fn spawn<T: Send + 'static>(
-    job: &str,
+    job: &'static str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<Worker<T>> {
-    let result = Arc::new(Watched::new(None));
-    let report = Arc::clone(&result);
-    let name = format!("sigdump-{job}");
-    OURS.get().lock().names.insert(name.bytes().take(15).collect());
-    let builder = thread::Builder::new().name(name).stack_size(STACK_BYTES);
-    // Held until the thread is listed, so that no sampler takes it for the host's.
-    #[cfg(native)]
+    let spare = process::spare_address_space();
+    resident::start_thread(true, move || start(job, Stack::Usual, spare, work))
+}
+
+/// Like [`spawn`], with the host's descriptors.
+pub(crate) fn spawn_beside_host<T: Send + 'static>(
+    job: &'static str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<Worker<T>> {
+    let spare = process::spare_address_space();
+    resident::start_thread(false, move || start(job, Stack::Usual, spare, work))
+}
+
+/// While `on`, no thread is started that could take the last of the host's address space.
+pub(crate) fn ration(on: bool) {
     let mut ours = OURS.get().lock();
+    ours.most = on.then_some(ours.working.len());
+}
+
+/// The new thread has the caller's descriptors. `spare` is the address space, where it is limited.
+pub(super) fn start<T: Send + 'static>(
+    job: &str,
+    stack: Stack,
+    spare: Option<u64>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<Worker<T>> {
+    let (work, mut worker) = Worker::detached(|| {
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        leave();
+        ENDING.set(Some(fork::Pause::new()));
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    let (name, table) = (format!("sigdump-{job}"), Table::current());
+    let (starting, begun) = (fork::Pause::new(), Arc::new(Latch::default()));
+    // Held until the thread is listed, so that no sampler takes it for the host's.
+    let mut ours = OURS.get().lock();
+    let needed = ours
+        .most
+        .map_or(0, |most| if ours.working.len() < most { SPARE_FOR_A_THREAD } else { SPARE_FOR_A_NEW_ARENA });
+    if spare.is_some_and(|spare| spare < needed) {
+        return Err(io::Error::new(io::ErrorKind::OutOfMemory, "address space is short; raise ulimit -v"));
+    }
+    ours.names.insert(name.bytes().take(15).collect());
+    let (builder, begins) = (thread::Builder::new().name(name).stack_size(stack.bytes()), Arc::clone(&begun));
     // The thread inherits the mask, so it never takes a signal that the host waits for with
     // `sigwait` or `signalfd`, and `SIGPIPE` and `SIGXFSZ` become plain errors on it.
     let handle = signal::with_all_blocked(&[libc::SIGURG, libc::SIGPROF], || {
         builder.spawn(move || {
             IS_OURS.set(true);
-            let outcome = catch_unwind(AssertUnwindSafe(work));
-            give_memory_back();
-            leave();
-            report.update(|slot| *slot = Some(outcome));
+            table.inherit();
+            drop(starting);
+            begins.set();
+            work();
         })
     })?;
     #[cfg(native)]
     ours.working.extend(super::native::task::id_of(&handle));
-    Ok(Worker { handle, result })
+    ours.most = ours.most.map(|most| most.max(ours.working.len()));
+    drop(ours);
+    if spare.is_some() {
+        // Only then has it taken its arena, which the next thread must know.
+        begun.wait(Instant::now() + Duration::from_secs(1));
+    }
+    worker.handle = Some(handle);
+    Ok(worker)
 }
 
-/// Hands what the calling thread has freed back to the kernel. Each of our threads does so as it ends.
-pub(crate) fn give_memory_back() {
+/// Runs `work` on a stack as large as a main thread's, which goes back to the kernel afterwards.
+pub(crate) fn on_deep_stack<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(native)]
-    super::native::arena::give_back();
+    if let Ok(mut stack) = super::native::memory::Pages::new(DEEP_STACK_BYTES) {
+        let outcome = stack.run_on(|| catch_unwind(AssertUnwindSafe(work)));
+        return outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    }
+    work()
 }
 
 fn leave() {
@@ -89,10 +164,25 @@ fn leave() {
 }
 
 impl<T> Worker<T> {
-    /// The thread's result, unless it panicked or is still running at `deadline`.
+    /// A job for any thread to run, and the handle to its result.
+    pub(super) fn detached(work: impl FnOnce() -> T) -> (impl FnOnce(), Self) {
+        let result = Arc::new(Watched::new(None));
+        let report = Arc::clone(&result);
+        let job = move || {
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            report.update(|slot| *slot = Some(outcome));
+        };
+        (job, Self { handle: None, result })
+    }
+
+    pub(crate) fn is_done_by(&self, deadline: Instant) -> bool {
+        self.result.wait(Some(deadline), Option::is_some).is_some()
+    }
+
+    /// The result, unless the work panicked or is still running at `deadline`.
     pub(crate) fn join(self, deadline: Option<Instant>) -> Option<T> {
         let outcome = self.result.wait(deadline, Option::is_some).take()?;
-        self.handle.join().ok()?;
+        self.handle.map(JoinHandle::join).transpose().ok()?;
         outcome.ok()
     }
 }

@@ -7,6 +7,7 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{BufWriter, Write};
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -17,9 +18,10 @@ use serde::Serialize;
 
 use super::spool::{Disk, Progress, Spool};
 use crate::model::text;
+use crate::probe::exit;
 use crate::render::any_json;
 use crate::sys::sync::{Gate, Lock, Watched};
-use crate::sys::thread;
+use crate::sys::{descriptors, fork, thread};
 
 /// Threads are added in steps of this many, for as long as providers are still to be called.
 const THREADS_AT_A_TIME: usize = 8;
@@ -27,6 +29,8 @@ const STEP: Duration = Duration::from_millis(10);
 /// A value that is being written gets another timeout for each of these that it has added.
 const PROGRESS_BYTES: u64 = 1 << 20;
 const MAX_EXTENSIONS: u32 = 15;
+/// Each write is handed to a thread that has the snapshot's descriptor, so they should be few.
+const WRITE_BYTES: usize = 120 << 10;
 /// How much of a section the log shows.
 const LOGGED_BYTES: usize = 4096;
 
@@ -43,7 +47,8 @@ type Call = Box<dyn FnMut(&mut Spool) -> Result<(), String> + Send>;
 
 pub(crate) struct Provider {
     name: String,
-    call: Lock<Call>,
+    /// `None` only while the provider is dropped.
+    call: Lock<Option<Call>>,
     gate: Gate,
     called_at: Lock<Option<Instant>>,
 }
@@ -55,11 +60,16 @@ impl Provider {
     ) -> Self {
         let call = move |spool: &mut Spool| {
             let value = provide().map_err(|error| error.to_string())?;
-            let mut out = BufWriter::with_capacity(64 << 10, spool);
+            let mut out = BufWriter::with_capacity(WRITE_BYTES, spool);
             any_json::write_json(&value, &mut out).map_err(|error| error.to_string())?;
             out.flush().map_err(|error| error.to_string())
         };
-        Self { name, call: Lock::new(Box::new(call)), gate: Gate::default(), called_at: Lock::default() }
+        Self {
+            name,
+            call: Lock::new(Some(Box::new(call))),
+            gate: Gate::default(),
+            called_at: Lock::default(),
+        }
     }
 
     fn run(&self, mut spool: Spool, timeout: Duration, deadline: Instant) -> Result<Spool, String> {
@@ -70,12 +80,32 @@ impl Provider {
             return Err(format!("timed out: still blocked in a call that began {ago} ago"));
         };
         *self.called_at.lock() = Some(Instant::now());
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.call.lock()(&mut spool)));
+        let call = || match self.call.lock().as_mut().filter(|_| !exit::is_under_way()) {
+            Some(call) => thread::on_deep_stack(|| call(&mut spool)),
+            None => Err("not called: the process is exiting".to_owned()),
+        };
+        let outcome = fork::hold_off(|| catch_unwind(AssertUnwindSafe(call)));
         *self.called_at.lock() = None;
         match outcome {
             Ok(Err(error)) if !spool.cut => Err(error),
             Ok(_) => Ok(spool),
             Err(panic) => Err(format!("panicked: {}", text::panic_message(&*panic))),
+        }
+    }
+}
+
+/// The closure's destructors are the host's code too.
+impl Drop for Provider {
+    fn drop(&mut self) {
+        let call = ManuallyDrop::new(self.call.lock().take());
+        let destroy = move || drop(ManuallyDrop::into_inner(call));
+        if exit::is_under_way() {
+            // What they need may have been destroyed.
+        } else if descriptors::is_private() {
+            // Without a thread, the closure is leaked.
+            drop(thread::spawn_beside_host("state", destroy));
+        } else {
+            destroy();
         }
     }
 }
@@ -102,6 +132,10 @@ impl Providers {
             }
             None => providers.push(Arc::new(provider)),
         }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
     }
 
     pub(crate) fn remove(&self, name: &str) -> bool {
@@ -182,7 +216,7 @@ impl Asked {
     fn add_threads(&mut self) {
         for _ in 0..self.round.uncalled().min(THREADS_AT_A_TIME) {
             let round = Arc::clone(&self.round);
-            if let Err(error) = thread::spawn("state", move || round.work()) {
+            if let Err(error) = thread::spawn_beside_host("state", move || round.work()) {
                 self.trouble = Some(format!("not called: cannot start a thread: {error}"));
                 return;
             }

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crate::model::text;
 use crate::render::json_layout::begin_section;
 use crate::store::{Draft, Store};
+use crate::sys::descriptors::Held;
 use crate::sys::sync::Lock;
 
 /// This much of a section is held in memory.
@@ -46,7 +47,7 @@ fn too_late() -> io::Error {
 enum Rest {
     InSnapshot,
     /// With how much it may take.
-    Apart(File, u64),
+    Apart(Held<File>, u64),
 }
 
 /// Shared between a section's writer and whoever waits for it.
@@ -81,9 +82,9 @@ impl Spool {
     }
 
     /// The file that holds what follows the head, from its start, and its length.
-    pub(super) fn rest(&self) -> io::Result<Option<(&File, u64)>> {
+    pub(super) fn rest(&self) -> io::Result<Option<(&Held<File>, u64)>> {
         let Some(Rest::Apart(file, _)) = &self.rest else { return Ok(None) };
-        (&*file).rewind()?;
+        file.with(|mut file| file.rewind())?;
         Ok(Some((file, self.length() - self.head.len() as u64)))
     }
 
@@ -110,7 +111,7 @@ impl Spool {
             // It is on the disk twice while it is copied into the snapshot.
             return Err(io::Error::other("too large for the free space on the disk"));
         }
-        file.write_all(bytes)
+        file.with(|mut file| file.write_all(bytes))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::model::error::{Context, Error, Result};
 use crate::model::snapshot::{Header, MemoryFigures, Threads};
 use crate::model::{Dump, text};
 use crate::model::{FrameTable, RawThread};
-use crate::sys::thread;
+use crate::sys::{descriptors, resident};
 
 impl Core {
     /// Takes a snapshot on a thread of ours, and waits for it until `deadline`, if any.
@@ -26,15 +26,8 @@ impl Core {
             ));
         }
         let (owned, stacks) = (trigger.to_owned(), self.settings.stacks);
-        let taken =
-            match thread::spawn("snap", move || active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump))
-            {
-                Ok(worker) => worker.join(deadline),
-                Err(_) if deadline.is_none() => {
-                    Some(self.snapshot_here(trigger, stacks).map(|(dump, _)| dump))
-                }
-                Err(error) => return logged(trigger, "snapshot", Err(error).context("start a thread")),
-            };
+        let taken = resident::submit(move || active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump))
+            .join(deadline);
         taken.unwrap_or_else(|| {
             logged(trigger, "snapshot", Err(Error::Failed("it did not finish in time".to_owned())))
         })
@@ -80,11 +73,11 @@ impl Core {
 
     /// Every thread with its stack, as yet without names.
     pub(crate) fn raw_threads(&self) -> Result<(Vec<RawThread>, FrameTable)> {
-        collect::threads::capture(true, self.settings.sampling)
+        descriptors::run(|| collect::threads::capture(true, self.settings.sampling))
     }
 
     pub(crate) fn memory(&self) -> MemoryFigures {
-        MemoryFigures::read(self.settings.extras)
+        descriptors::run(|| MemoryFigures::read(self.settings.extras))
     }
 }
 

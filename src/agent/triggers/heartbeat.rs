@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::limiter::Limiter;
 use crate::agent::settings::Action;
-use crate::agent::{Core, Request, logger};
+use crate::agent::{Core, DumpRequest, logger};
 use crate::model::error::{Context, Result};
 use crate::model::text;
 use crate::sys::sync::Watched;
@@ -131,7 +131,10 @@ impl Heartbeats {
                 .min();
             drop(ward);
             for trigger in stalls {
-                core.submit("heartbeat", Request { trigger, actions: vec![Action::Stall] });
+                core.submit(
+                    "heartbeat",
+                    DumpRequest { trigger, actions: vec![Action::Stall], by_operator: false },
+                );
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A snapshot when a thread panics.
+//! A snapshot when a thread of the host panics, and no harm when a provider does.
 //!
 //! The hook runs before unwinding or aborting, so the panicking thread's stack is still whole.
 
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Stop;
 use super::limiter::Limiter;
+use crate::agent::snapshot;
 use crate::agent::{Core, logger};
 use crate::model::text;
 use crate::sys::fork::PerProcess;
@@ -23,27 +24,43 @@ type Watching = Option<(Arc<Core>, Limiter)>;
 
 static WATCHING: PerProcess<Lock<Watching>> = PerProcess::new();
 
-pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
+/// Puts our hook in front of the host's. It is never taken out again, as the host may have put its
+/// own on top.
+pub(crate) fn install_hook() {
     static HOOK: Once = Once::new();
     // The hook cannot be changed during a panic.
-    if !core.settings.on_panic || std::thread::panicking() {
-        return None;
+    if std::thread::panicking() {
+        return;
     }
-    // It is never taken out again, as the host may have put its own on top.
     HOOK.call_once(|| {
         let hosts = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            // Ours goes first, because the host's may end the process.
+            // The host's hook may end the process, and this panic is to cost only one section.
+            if snapshot::on_provider_thread() && cfg!(panic = "unwind") {
+                return logger::warn(format_args!(
+                    "a state provider {}",
+                    info.to_string().replace('\n', " ")
+                ));
+            }
             on_panic(info);
             hosts(info);
         }));
     });
+}
+
+pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
+    if core.settings.on_panic || !core.providers.is_empty() {
+        install_hook();
+    }
+    if !core.settings.on_panic {
+        return None;
+    }
     *WATCHING.get().lock() = Some((Arc::clone(core), Limiter::new(COOLDOWN, PER_HOUR)));
     Some(Box::new(|_| *WATCHING.get().lock() = None))
 }
 
 fn on_panic(info: &PanicHookInfo<'_>) {
-    // A provider that panics is in a snapshot already.
+    // It would wait for the very threads that take a snapshot.
     if thread::current_is_ours() {
         return;
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::limiter::Limiter;
 use crate::agent::settings::{self, Action, Metric, Rule, Settings, Threshold};
-use crate::agent::{Core, Request};
+use crate::agent::{Core, DumpRequest};
 use crate::collect;
 use crate::model::error::Result;
 use crate::model::{Mode, text};
@@ -125,7 +125,10 @@ impl Watched {
             if matches!(self.rule.threshold, Threshold::Share(_)) {
                 trigger += &format!(", {:.0}% of {}", 100.0 * value / self.whole.0, show(self.whole.0));
             }
-            core.submit(&format!("rule {number}"), Request { trigger, actions: self.rule.actions.clone() });
+            core.submit(
+                &format!("rule {number}"),
+                DumpRequest { trigger, actions: self.rule.actions.clone(), by_operator: false },
+            );
         }
     }
 }

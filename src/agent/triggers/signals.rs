@@ -1,73 +1,94 @@
-//! The thread that turns signals into requests. It sleeps until one arrives.
+//! Turning signals into requests, on the signal thread.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Stop;
-use crate::agent::settings::Settings;
-use crate::agent::{Core, Request, logger};
+use crate::agent::settings::{Action, Settings};
+use crate::agent::{Core, DumpRequest, logger};
 use crate::collect;
 use crate::model::error::{Context, Result};
-use crate::probe::exit;
-use crate::sys::signal::{self, Listener};
-use crate::sys::thread;
+use crate::probe::{dump_signals, exit};
+use crate::sys::{resident, signal};
 
-fn bound(settings: &Settings) -> HashMap<c_int, Request> {
+/// How long a signal that ends the process waits for its dump, beyond the length of a profile.
+const LAST_DUMP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Writes what can still be saved of a process that is about to end.
+pub(crate) type WindDown = fn(&Arc<Core>);
+
+fn bound(settings: &Settings) -> BTreeMap<c_int, DumpRequest> {
     let bound = settings.signals.iter().filter(|(_, actions)| !actions.is_empty());
     bound
         .map(|(number, actions)| {
-            (*number, Request { trigger: signal::name(*number), actions: actions.clone() })
+            (
+                *number,
+                DumpRequest { trigger: signal::name(*number), actions: actions.clone(), by_operator: true },
+            )
         })
         .collect()
 }
 
-/// From now on, the signals that have actions are never fatal.
+/// From now on the signals that have actions are not fatal, unless they ask the process to end.
 pub(crate) fn catch(settings: &Settings) -> Result<()> {
     bound(settings).iter().try_for_each(|(number, request)| {
-        signal::catch(*number).context(format_args!("catch {}", request.trigger))
+        dump_signals::catch(*number).context(format_args!("catch {}", request.trigger))
     })
 }
 
-/// The thread also calls `on_exit`, once the process is exiting.
-pub(crate) fn start(core: &Arc<Core>, on_exit: fn(&Arc<Core>)) -> Result<Stop> {
-    let listener = Listener::new().context("make a socket for the signal handlers")?;
-    let core = Arc::clone(core);
-    let worker = thread::spawn("signal", move || {
-        let bound = bound(&core.settings);
+/// The signal thread also hears of the process's exit.
+pub(crate) fn start(core: &Arc<Core>, wind_down: WindDown) -> Stop {
+    let (core, bound) = (Arc::clone(core), bound(&core.settings));
+    let numbers = Vec::from_iter(bound.keys().copied());
+    numbers.iter().for_each(|number| dump_signals::listen(*number, true));
+    let (mut unreported, mut is_exiting) = (numbers.clone(), false);
+    resident::listen(Some(Box::new(move || {
         signal::unblock(bound.keys().copied());
-        let mut unreported: Vec<c_int> = bound.keys().copied().collect();
-        while !core.stopping.is_set() {
-            for number in unreported.extract_if(.., |number| signal::was_replaced(*number)) {
-                logger::warn(format_args!(
-                    "other code has installed a handler for {}, which makes no dump unless it calls the one before it; \
-                     install that handler before starting sigdump, or use signal-hook",
-                    signal::name(number)
-                ));
-            }
-            match listener.wait(&bound) {
-                Ok(requests) => {
-                    requests.into_iter().for_each(|request| core.submit(&request.trigger, request.clone()))
-                }
-                Err(error) => {
-                    logger::error(format_args!(
-                        "signals are ignored from now on, as their socket failed: {error}"
-                    ));
-                    return exit::release();
-                }
-            }
-            if exit::is_under_way() {
-                return on_exit(&core);
-            }
-            collect::heap::refresh_if_asked();
+        for number in unreported.extract_if(.., |number| dump_signals::was_replaced(*number)) {
+            logger::warn(format_args!(
+                "other code has installed a handler for {}, which makes no dump unless it calls the one before it; \
+                 install that handler before starting sigdump, or use signal-hook",
+                signal::name(number)
+            ));
         }
+        for (&number, request) in bound.iter().filter(|(number, _)| dump_signals::take(**number)) {
+            if dump_signals::is_ending() && dump_signals::ends_process(number) {
+                dump_and_die(&core, number, request.clone(), wind_down);
+            } else {
+                core.submit(&request.trigger, request.clone());
+            }
+        }
+        if exit::is_under_way() && !dump_signals::is_ending() && !std::mem::replace(&mut is_exiting, true) {
+            let core = Arc::clone(&core);
+            resident::submit(move || (wind_down(&core), exit::release()));
+        }
+        collect::heap::refresh_if_asked();
+    })));
+    Box::new(move |_| {
+        numbers.iter().for_each(|number| dump_signals::listen(*number, false));
+        resident::listen(None);
+    })
+}
+
+fn dump_and_die(core: &Arc<Core>, number: c_int, request: DumpRequest, wind_down: WindDown) {
+    let (core, own) = (Arc::clone(core), Arc::clone(core));
+    let starts_profile = request.actions.iter().any(|action| matches!(action, Action::Profile { .. }));
+    let dump = resident::submit(move || own.act(&request));
+    resident::submit(move || {
+        dump.join(Some(Instant::now() + core.settings.state.timeout + LAST_DUMP_PATIENCE));
+        if let Some(run) = core.running_profile().filter(|_| starts_profile) {
+            run.is_done_by(Some(Instant::now() + run.remaining() + LAST_DUMP_PATIENCE));
+        }
+        wind_down(&core);
+        dump_signals::die_of(number);
     });
-    let worker = worker.context("start a thread")?;
-    Ok(Box::new(move |deadline| {
-        signal::wake();
-        // At exit, it is that very thread that shuts down.
-        if !exit::is_under_way() {
-            worker.join(Some(deadline));
-        }
-    }))
+}
+
+impl Core {
+    /// Whether other code has taken over a signal that we had caught.
+    pub(crate) fn has_lost_signal(number: c_int) -> bool {
+        dump_signals::was_replaced(number)
+    }
 }

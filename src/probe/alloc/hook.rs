@@ -59,7 +59,7 @@ fn site(registers: Registers) -> u32 {
     let found = WALKERS.try_with(|(walker, buffer)| {
         let stack = walker.walk(registers, buffer);
         if walker.met_unknown_code(stack) && !WANTS_TABLES.swap(true, Relaxed) {
-            signal::wake();
+            crate::sys::doorbell::ring();
         }
         // The first frame is `due`.
         Some(sites::find_or_add(ThreadName(task::own_name()), stack.get(1..).unwrap_or_default()))

@@ -36,7 +36,7 @@ pub(super) fn hello(core: &Core) -> Hello {
     let replaced = settings
         .signals
         .iter()
-        .filter(|(number, actions)| !actions.is_empty() && signal::was_replaced(**number));
+        .filter(|(number, actions)| !actions.is_empty() && Core::has_lost_signal(**number));
     let warning = |(number, _): (&i32, _)| {
         format!("other code has taken over {}, so that signal may make no dump", signal::name(*number))
     };
@@ -99,7 +99,7 @@ impl Client<'_> {
             }
             Request::Memory {} => self.send(&Reply::Json(json!(core.memory()))),
             Request::History {} => {
-                self.send(&Reply::History(core.store.history()?.iter().map(Entry::from).collect()))
+                self.send(&Reply::History(core.history()?.iter().map(Entry::from).collect()))
             }
         }
     }

@@ -13,6 +13,7 @@ use super::answer;
 use crate::agent::triggers::Stop;
 use crate::agent::{Core, logger};
 use crate::sys;
+use crate::sys::descriptors::Held;
 use crate::sys::fork::CloseOnFork;
 use crate::sys::socket;
 use crate::sys::thread::{self, Worker};
@@ -37,7 +38,7 @@ struct Waiting {
 
 struct Server {
     core: Arc<Core>,
-    listener: Arc<CloseOnFork<UnixListener>>,
+    listener: Arc<Held<UnixListener>>,
     /// The oldest first.
     waiting: VecDeque<Waiting>,
     /// Each thread holds a clone of its token until it is done.
@@ -46,9 +47,8 @@ struct Server {
 
 pub(super) fn start(core: &Arc<Core>) -> io::Result<Stop> {
     let name = format!("{NAME_PREFIX}{}.{}", std::process::id(), control::random_word());
-    let listener =
-        Arc::new(CloseOnFork::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?));
-    listener.set_nonblocking(true)?;
+    let listener = Arc::new(Held::open(|| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?))?);
+    listener.with(|listener| listener.set_nonblocking(true))?;
     let server = Server {
         core: Arc::clone(core),
         listener: Arc::clone(&listener),
@@ -57,7 +57,11 @@ pub(super) fn start(core: &Arc<Core>) -> io::Result<Stop> {
     };
     let worker = thread::spawn("control", move || server.run())?;
     Ok(Box::new(move |deadline| {
-        socket::stop_listening(&listener);
+        // It fails only if the thread has ended.
+        drop(listener.with(|listener| {
+            socket::stop_listening(listener);
+            Ok(())
+        }));
         for (_, request) in worker.join(Some(deadline)).unwrap_or_default() {
             request.join(Some(deadline));
         }
@@ -71,11 +75,15 @@ impl Server {
             let fds = self.waiting.iter().map(|client| client.stream.as_raw_fd());
             let timeout =
                 self.waiting.front().map(|oldest| oldest.deadline.saturating_duration_since(Instant::now()));
-            let woken = socket::wait(fds.chain([self.listener.as_raw_fd()]), libc::POLLIN, timeout);
+            let fds = Vec::from_iter(fds);
+            let woken = self.listener.with(|listener| {
+                socket::wait(fds.into_iter().chain([listener.as_raw_fd()]), libc::POLLIN, timeout)
+            });
             for client in std::mem::take(&mut self.waiting) {
                 self.hear(client);
             }
-            match woken.and_then(|()| self.listener.accept()) {
+            // This thread has the listener's table of descriptors, and so has each that serves a client.
+            match woken.and_then(|()| self.listener.with(UnixListener::accept)) {
                 // A client that cannot be greeted has left.
                 Ok((stream, _)) => drop(self.greet(CloseOnFork::new(stream))),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}

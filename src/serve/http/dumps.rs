@@ -92,7 +92,7 @@ fn file_name(path: &Path) -> Option<&str> {
 }
 
 fn history(call: &Call<'_>, kind: Kind) -> Outcome<impl Iterator<Item = Dump>> {
-    Ok(call.site.core.store.history()?.into_iter().filter(move |dump| dump.kind == kind))
+    Ok(call.site.core.history()?.into_iter().filter(move |dump| dump.kind == kind))
 }
 
 fn list(call: &Call<'_>, kind: Kind, field: &str) -> Outcome {

@@ -65,7 +65,7 @@ impl Site {
         busy.push((quota, Arc::clone(exchange)));
         drop(busy);
         let (site, own) = (Arc::clone(&self), Arc::clone(exchange));
-        let spawned = thread::spawn("serve", move || {
+        let spawned = thread::spawn_beside_host("serve", move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| work(&site, &own))).unwrap_or_else(|panic| {
                 Err(Refusal::internal(format!("panicked: {}", text::panic_message(&*panic))))
             });

@@ -54,7 +54,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let modes = collector.modes();
 
     let queue = Arc::new(Queue::new(url.to_string(), interval));
-    let sending = thread::spawn("send", {
+    let sending = thread::spawn_beside_host("send", {
         let queue = Arc::clone(&queue);
         move || sender::run(client, &queue, interval, random)
     });

@@ -28,6 +28,9 @@ impl Pages {
         let address = unsafe { libc::mmap(ptr::null_mut(), guard + bytes, libc::PROT_NONE, flags, -1, 0) };
         let mapping = NonNull::new(address.cast::<u8>()).filter(|_| address != libc::MAP_FAILED);
         let pages = Self { mapping: mapping.ok_or_else(io::Error::last_os_error)?, guard, bytes };
+        // After `mlockall`, opening the pages would make them all resident.
+        // SAFETY: the range is the mapping just made, and unlocking changes no contents.
+        unsafe { libc::munlock(address, guard + bytes) };
         // SAFETY: the range lies in the mapping just made.
         check(unsafe { libc::mprotect(pages.start().cast(), bytes, libc::PROT_READ | libc::PROT_WRITE) })?;
         Ok(pages)

@@ -1,6 +1,5 @@
 //! What only our own samplers need: Linux on x86-64 and aarch64.
 
-pub(crate) mod arena;
 pub(crate) mod loader;
 pub(crate) mod memory;
 

@@ -1,0 +1,112 @@
+//! Catching the signals that ask for a dump.
+//!
+//! A handler sets its signal's flag and rings the doorbell. The signal thread wakes first and clears
+//! the flags after, so a burst coalesces and no signal is lost. Handlers are never removed: while
+//! nobody listens they do nothing, which is how a late signal is ignored rather than fatal.
+//!
+//! `SIGTERM` and `SIGINT` are asked to end the process, and must go on doing so. Where they would
+//! have, ours is a plain handler, which one that the host installs later replaces, and perhaps calls.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use super::fatal_signals;
+use crate::sys::signal::{self, SIGNALS};
+use crate::sys::{doorbell, fork};
+
+struct Caught {
+    pending: AtomicBool,
+    /// The handler that was in place once we had registered, or 0.
+    handler: AtomicUsize,
+    /// The generation of the process that listens for it, or 0.
+    listener: AtomicU32,
+}
+
+static CAUGHT: [Caught; SIGNALS] = [const {
+    Caught { pending: AtomicBool::new(false), handler: AtomicUsize::new(0), listener: AtomicU32::new(0) }
+}; SIGNALS];
+/// The generation of the process that is to end once it has made its dump, or 0.
+static ENDING: AtomicU32 = AtomicU32::new(0);
+
+fn caught(number: c_int) -> Option<&'static Caught> {
+    CAUGHT.get(number as usize)
+}
+
+/// Catches the signal from now on, beside any handler that it has.
+pub(crate) fn catch(number: c_int) -> io::Result<()> {
+    let caught = caught(number).filter(|_| signal::can_bind(number)).ok_or(io::ErrorKind::InvalidInput)?;
+    if caught.handler.load(SeqCst) == 0 {
+        // The first process of a pid namespace outlives a signal that has no handler.
+        let asks_to_end = matches!(number, libc::SIGTERM | libc::SIGINT) && std::process::id() != 1;
+        if !(asks_to_end && fatal_signals::replace(number, libc::SIG_DFL, ending_handler())) {
+            // SAFETY: the action uses only atomics and the doorbell, and signal-hook restores `errno`.
+            unsafe { signal_hook::low_level::register(number, move || caught.arrive()) }?;
+        }
+        caught.handler.store(signal::action(number)?.sa_sigaction, SeqCst);
+    }
+    Ok(())
+}
+
+impl Caught {
+    fn is_heard(&self) -> bool {
+        self.listener.load(SeqCst) == fork::generation()
+    }
+
+    /// Runs in a signal handler.
+    fn arrive(&self) {
+        if self.is_heard() && !self.pending.swap(true, SeqCst) {
+            doorbell::ring();
+        }
+    }
+}
+
+fn ending_handler() -> libc::sighandler_t {
+    on_ending_signal as extern "C" fn(c_int) as libc::sighandler_t
+}
+
+/// Runs in a signal handler. A second signal does not wait for the dump.
+extern "C" fn on_ending_signal(number: c_int) {
+    let Some(caught) = caught(number) else { return };
+    if ends_process(number)
+        && (!caught.is_heard() || ENDING.swap(fork::generation(), SeqCst) == fork::generation())
+    {
+        return die_of(number);
+    }
+    caught.arrive();
+}
+
+/// Whether the signal would end the process, but for our handler. Safe in a signal handler.
+pub(crate) fn ends_process(number: c_int) -> bool {
+    signal::action(number).is_ok_and(|action| action.sa_sigaction == ending_handler())
+}
+
+pub(crate) fn is_ending() -> bool {
+    ENDING.load(SeqCst) == fork::generation()
+}
+
+/// Lets the signal do what it would have done. Safe in a signal handler.
+pub(crate) fn die_of(number: c_int) {
+    // It returns only for a signal that it does not know.
+    drop(signal_hook::low_level::emulate_default_handler(number));
+}
+
+/// Begins or ends listening for a signal that is caught.
+pub(crate) fn listen(number: c_int, on: bool) {
+    if let Some(caught) = caught(number) {
+        caught.pending.store(false, SeqCst);
+        caught.listener.store(if on { fork::generation() } else { 0 }, SeqCst);
+    }
+}
+
+/// Whether the signal has arrived since the last call.
+pub(crate) fn take(number: c_int) -> bool {
+    caught(number).is_some_and(|caught| caught.pending.swap(false, SeqCst))
+}
+
+/// Whether someone has put another handler in the place of the one that [`catch`] left.
+pub(crate) fn was_replaced(number: c_int) -> bool {
+    let ours = caught(number).map(|caught| caught.handler.load(SeqCst));
+    signal::action(number).is_ok_and(|now| Some(now.sa_sigaction) != ours)
+}

@@ -1,0 +1,71 @@
+//! Waking the signal thread from anywhere, a signal handler included. Rings coalesce.
+
+#[cfg(target_os = "linux")]
+pub(crate) use futex::{prepare, ring, wait};
+#[cfg(not(target_os = "linux"))]
+pub(crate) use socket::{prepare, ring, wait};
+
+/// It takes no descriptor, so the host can neither close it nor leave us without one.
+#[cfg(target_os = "linux")]
+mod futex {
+    use std::sync::atomic::AtomicU32;
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use rustix::thread::futex::{self, Flags};
+
+    static RUNG: AtomicU32 = AtomicU32::new(0);
+
+    pub(crate) fn prepare() -> std::io::Result<()> {
+        Ok(())
+    }
+
+    /// Safe in a signal handler and an allocator hook.
+    pub(crate) fn ring() {
+        if RUNG.swap(1, SeqCst) == 0 {
+            // Waking cannot fail for a valid address.
+            let _ = futex::wake(&RUNG, Flags::PRIVATE, i32::MAX as u32);
+        }
+    }
+
+    pub(crate) fn wait() {
+        while RUNG.swap(0, SeqCst) == 0 {
+            // It fails if the bell has rung since, or a signal arrived.
+            let _ = futex::wait(&RUNG, Flags::PRIVATE, 0, None);
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod socket {
+    use std::io::{self, Read, Write};
+    use std::os::unix::net::UnixStream;
+    use std::sync::OnceLock;
+
+    use crate::sys::fork::{CloseOnFork, PerProcess};
+
+    /// The reader and the writer. They stay open, as a handler may be using them at any time.
+    static ENDS: PerProcess<OnceLock<[CloseOnFork<UnixStream>; 2]>> = PerProcess::new();
+
+    pub(crate) fn prepare() -> io::Result<()> {
+        let (reader, writer) = UnixStream::pair()?;
+        writer.set_nonblocking(true)?;
+        ENDS.get().get_or_init(|| [reader, writer].map(CloseOnFork::new));
+        Ok(())
+    }
+
+    /// Safe in a signal handler and an allocator hook.
+    pub(crate) fn ring() {
+        if let Some([_, writer]) = ENDS.peek().and_then(OnceLock::get) {
+            // When the socket is full, the reader is awake anyway.
+            drop((&**writer).write(b"!"));
+        }
+    }
+
+    pub(crate) fn wait() {
+        let read = ENDS.get().get().map(|[reader, _]| (&**reader).read(&mut [0; 64]));
+        // If the host has closed the socket, looking now and then must do.
+        if !matches!(read, Some(Ok(1..))) {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! The threads that exist from `start` to `shutdown`, so that a dump needs nothing new.
+//!
+//! - The *worker* does the dumps. glibc keeps freed memory in the arena of the thread that took it,
+//!   so with one thread for the large allocations, each dump reuses what the last one freed. While
+//!   the worker is busy, other threads are started; if none can be, jobs wait for it.
+//! - A new thread has the [descriptors](super::descriptors) of the thread that starts it. So each
+//!   of the two tables has a thread that starts threads for the other side, and never blocks. The
+//!   private one is the *signal thread*, which also answers the [doorbell](super::doorbell).
+
+use std::collections::VecDeque;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use super::descriptors::Table;
+use super::doorbell;
+use super::fork::PerProcess;
+use super::sync::{Lock, Watched};
+use super::thread::{self, Stack, Worker};
+
+static RESIDENTS: PerProcess<Lock<Option<Arc<Residents>>>> = PerProcess::new();
+
+thread_local! {
+    static IS_WORKER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
+type Listener = Box<dyn FnMut() + Send>;
+
+#[derive(Default)]
+struct Residents {
+    worker: Mailbox,
+    private_starter: Mailbox,
+    host_starter: Mailbox,
+    listener: Lock<Option<Listener>>,
+    is_private: std::sync::OnceLock<bool>,
+    threads: Lock<Vec<Worker<()>>>,
+}
+
+/// A job that was posted is always run, even if the mailbox is closed before its turn.
+#[derive(Default)]
+struct Mailbox(Watched<Jobs>);
+
+#[derive(Default)]
+struct Jobs {
+    waiting: VecDeque<Job<'static>>,
+    busy: bool,
+    closed: bool,
+}
+
+impl Jobs {
+    fn is_idle(&self) -> bool {
+        !self.busy && self.waiting.is_empty()
+    }
+}
+
+impl Mailbox {
+    /// Hands the job back if the mailbox is closed, or is not `ready` for it.
+    fn post(&self, job: Job<'static>, ready: fn(&Jobs) -> bool) -> Result<(), Job<'static>> {
+        self.0.update(|jobs| {
+            if jobs.closed || !ready(jobs) {
+                return Err(job);
+            }
+            jobs.waiting.push_back(job);
+            Ok(())
+        })
+    }
+
+    /// Runs the jobs that wait. Returns whether more can come.
+    fn run_waiting(&self) -> bool {
+        loop {
+            let next = self.0.update(|jobs| {
+                let job = jobs.waiting.pop_front();
+                jobs.busy = job.is_some();
+                job.ok_or(!jobs.closed)
+            });
+            match next {
+                Ok(job) => job(),
+                Err(is_open) => return is_open,
+            }
+        }
+    }
+
+    fn serve(&self) {
+        while self.run_waiting() {
+            drop(self.0.wait(None, |jobs| !jobs.waiting.is_empty() || jobs.closed));
+        }
+    }
+}
+
+fn residents() -> Option<Arc<Residents>> {
+    RESIDENTS.get().lock().clone()
+}
+
+/// After a failure, [`stop`] ends what was started.
+pub(crate) fn start() -> io::Result<()> {
+    doorbell::prepare()?;
+    let residents = Arc::new(Residents::default());
+    let start = |residents: &Arc<Residents>, name, stack, serve: fn(&Arc<Residents>)| {
+        let own = Arc::clone(residents);
+        thread::start(name, stack, None, move || serve(&own))
+            .map(|thread| residents.threads.lock().push(thread))
+    };
+    let started = start(&residents, "spawn", Stack::Small, |residents| residents.host_starter.serve())
+        .and_then(|()| start(&residents, "signal", Stack::Small, answer_doorbell))
+        .and_then(|()| {
+            let own = Arc::clone(&residents);
+            let worker = residents.on_starter(true, move || {
+                start(&own, "work", Stack::Usual, |residents| {
+                    IS_WORKER.set(true);
+                    residents.worker.serve();
+                })
+            });
+            worker?
+        });
+    *RESIDENTS.get().lock() = Some(residents);
+    started
+}
+
+fn answer_doorbell(residents: &Arc<Residents>) {
+    residents.is_private.get_or_init(|| Table::make_private() != Table::HOSTS);
+    while residents.private_starter.run_waiting() {
+        doorbell::wait();
+        residents
+            .listener
+            .lock()
+            .iter_mut()
+            .for_each(|listener| drop(catch_unwind(AssertUnwindSafe(listener))));
+    }
+    // The next dumper's thread may be listening already, and must not lose a ring to this one.
+    doorbell::ring();
+}
+
+/// Ends the threads once they have done their jobs, waiting until `deadline` at most.
+pub(crate) fn stop(deadline: Instant) {
+    let Some(residents) = RESIDENTS.get().lock().take() else { return };
+    for mailbox in [&residents.worker, &residents.private_starter, &residents.host_starter] {
+        mailbox.0.update(|jobs| jobs.closed = true);
+    }
+    doorbell::ring();
+    let threads = std::mem::take(&mut *residents.threads.lock());
+    threads.into_iter().for_each(|thread| _ = thread.join(Some(deadline)));
+}
+
+/// Has the signal thread call `listener` now, and after each ring of the doorbell. It must not block.
+pub(crate) fn listen(listener: Option<Listener>) {
+    residents().inspect(|residents| *residents.listener.lock() = listener);
+    doorbell::ring();
+}
+
+pub(super) fn has_private_table() -> bool {
+    residents().is_some_and(|residents| residents.is_private.get() == Some(&true))
+}
+
+/// Runs `start`, which starts a thread, with the private table or else with the host's.
+pub(super) fn start_thread<T: Send + 'static>(
+    private: bool,
+    start: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let is_private = Table::current() != Table::HOSTS;
+    if is_private == private || private && !has_private_table() {
+        return start();
+    }
+    residents().ok_or_else(shut_down)?.on_starter(private, start)?
+}
+
+fn shut_down() -> io::Error {
+    io::Error::other("sigdump was shut down")
+}
+
+impl Residents {
+    fn on_starter<T: Send + 'static>(
+        &self,
+        private: bool,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (answer, answered) = mpsc::sync_channel(1);
+        let starter = if private { &self.private_starter } else { &self.host_starter };
+        starter.post(Box::new(move || drop(answer.send(work()))), |_| true).map_err(|_| shut_down())?;
+        if private {
+            doorbell::ring();
+        }
+        answered.recv().map_err(|_| shut_down())
+    }
+}
+
+/// Has a new thread run the job. Hands it back if there is none to be had.
+fn on_new_thread(job: Job<'static>, private: bool) -> Result<(), Job<'static>> {
+    let job = Arc::new(Lock::new(Some(job)));
+    let shared = Arc::clone(&job);
+    let work = move || {
+        let job = shared.lock().take();
+        job.into_iter().for_each(|job| job());
+    };
+    let started = if private { thread::spawn("work", work) } else { thread::spawn_beside_host("work", work) };
+    started.err().and_then(|_| job.lock().take()).map_or(Ok(()), Err)
+}
+
+/// Gives the job to the worker if it is free within `patience`, else to a new thread, else to the
+/// worker when it is free. Where even that cannot be, it is run here.
+fn post(job: Job<'static>, patience: Duration) {
+    let residents = residents().filter(|_| !IS_WORKER.get());
+    let (worker, deadline) =
+        (residents.as_ref().map(|residents| &residents.worker), Instant::now() + patience);
+    let mut job = job;
+    while let Some(worker) = worker {
+        let Err(refused) = worker.post(job, Jobs::is_idle) else { return };
+        job = refused;
+        let jobs = worker.0.wait(Some(deadline), |jobs| jobs.is_idle() || jobs.closed);
+        if !jobs.is_idle() || jobs.closed {
+            break;
+        }
+    }
+    on_new_thread(job, true)
+        .or_else(|job| match worker {
+            Some(worker) => worker.post(job, |_| true),
+            None => Err(job),
+        })
+        .unwrap_or_else(|job| job());
+}
+
+/// Has `work` done on the worker, or beside it if it is busy.
+pub(crate) fn submit<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Worker<T> {
+    let (job, worker) = Worker::detached(work);
+    post(Box::new(job), Duration::ZERO);
+    worker
+}
+
+/// Like [`submit`], but waits for the result, and up to `patience` for the worker to be free.
+pub(crate) fn run<R: Send>(patience: Duration, work: impl FnOnce() -> R + Send) -> R {
+    if IS_WORKER.get() { work() } else { wait_for(work, |job| post(job, patience)) }
+}
+
+/// Runs `work` with the host's table, or here if no thread has that any more.
+pub(super) fn run_beside_host<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    wait_for(work, |job| {
+        on_new_thread(job, false)
+            .or_else(|job| match residents() {
+                Some(residents) => residents.host_starter.post(job, |_| true),
+                None => Err(job),
+            })
+            .unwrap_or_else(|job| job());
+    })
+}
+
+/// `deliver` must see to it that the job is run.
+fn wait_for<R: Send>(work: impl FnOnce() -> R + Send, deliver: impl FnOnce(Job<'static>)) -> R {
+    /// Waits also if `deliver` panics, so that the job never outlives what it borrows.
+    struct Finished(mpsc::Receiver<()>);
+    impl Drop for Finished {
+        fn drop(&mut self) {
+            let _ = self.0.recv();
+        }
+    }
+    let mut outcome = None;
+    let (running, finished) = mpsc::channel();
+    let finished = Finished(finished);
+    // A tuple's fields are dropped in order, so `running` goes last even if the job is never run.
+    let parts = (work, &mut outcome, running);
+    let job: Job<'_> = Box::new(move || {
+        let parts = parts;
+        *parts.1 = Some(catch_unwind(AssertUnwindSafe(parts.0)));
+    });
+    // SAFETY: only the lifetime changes. The job lets go of `running` after its last use of what it
+    // borrows, and `finished` holds this frame until then.
+    deliver(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
+    drop(finished);
+    outcome.unwrap_or_else(|| Err(Box::new("a job was lost"))).unwrap_or_else(|panic| resume_unwind(panic))
+}

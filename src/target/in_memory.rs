@@ -1,0 +1,90 @@
+//! A process that exists only as values, for tests.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{CodeMap, Target};
+use crate::model::{FrameTable, Module, ThreadName, Tid};
+use crate::sys::native::task::Blocked;
+use crate::sys::sync::Lock;
+
+#[derive(Clone)]
+pub(crate) struct StoredThread {
+    pub(crate) name: &'static str,
+    pub(crate) cpu_time: Duration,
+    pub(crate) blocked: Option<Blocked>,
+}
+
+pub(crate) struct InMemory {
+    /// A test may change them between two looks.
+    pub(crate) threads: Lock<BTreeMap<Tid, StoredThread>>,
+    /// By their first address.
+    pub(crate) memory: BTreeMap<u64, Vec<u8>>,
+    code: Arc<CodeMap>,
+    table: FrameTable,
+}
+
+impl InMemory {
+    /// A process with the modules of `like`, and as yet no threads or memory.
+    pub(crate) fn with_code_of(like: &dyn Target) -> Self {
+        Self {
+            threads: Lock::default(),
+            memory: BTreeMap::new(),
+            code: like.code(),
+            table: like.frame_table(),
+        }
+    }
+
+    fn thread(&self, tid: Tid) -> io::Result<StoredThread> {
+        self.threads.lock().get(&tid).cloned().ok_or(io::ErrorKind::NotFound.into())
+    }
+}
+
+impl Target for InMemory {
+    fn threads(&self) -> io::Result<Vec<Tid>> {
+        Ok(self.threads.lock().keys().copied().collect())
+    }
+
+    fn thread_count(&self) -> Option<u64> {
+        Some(self.threads.lock().len() as u64)
+    }
+
+    fn is_ours(&self, _: Tid) -> bool {
+        false
+    }
+
+    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
+        let thread = self.thread(tid)?;
+        Ok((ThreadName::new(thread.name.as_bytes()), thread.blocked.map_or("running", |_| "sleeping")))
+    }
+
+    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
+        Some(self.thread(tid).ok()?.cpu_time)
+    }
+
+    fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>> {
+        Ok(self.thread(tid)?.blocked)
+    }
+
+    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
+        let region = self.memory.range(..=address).next_back();
+        let mut rest =
+            region.and_then(|(start, bytes)| bytes.get((address - start) as usize..)).unwrap_or_default();
+        io::Read::read(&mut rest, into)
+    }
+
+    fn code(&self) -> Arc<CodeMap> {
+        Arc::clone(&self.code)
+    }
+
+    fn frame_table(&self) -> FrameTable {
+        self.table.clone()
+    }
+
+    fn module_paths(&self, module: &Module) -> Vec<PathBuf> {
+        vec![module.path.clone()]
+    }
+}

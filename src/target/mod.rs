@@ -1,0 +1,57 @@
+//! The process that is looked at. Collectors and symbols see it only through [`Target`].
+
+mod code_map;
+#[cfg(test)]
+pub(crate) mod in_memory;
+mod this_process;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use code_map::{CUT, CodeMap, Interval};
+pub(crate) use this_process::this_process;
+
+use crate::model::{FrameTable, Module, ThreadName, Tid};
+use crate::sys::native::task::Blocked;
+
+/// The threads, registers, memory and modules of a process. No call disturbs it, or can fault.
+pub(crate) trait Target: Send + Sync {
+    fn threads(&self) -> io::Result<Vec<Tid>>;
+
+    /// Much cheaper than listing them.
+    fn thread_count(&self) -> Option<u64>;
+
+    /// Whether the thread is one of sigdump's.
+    fn is_ours(&self, tid: Tid) -> bool;
+
+    /// A thread's name, and its state in words.
+    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)>;
+
+    /// `None` once the thread is gone.
+    fn cpu_time(&self, tid: Tid) -> Option<Duration>;
+
+    /// The registers of a thread that waits in the kernel. `None` if it runs or is ready to.
+    fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>>;
+
+    /// Returns how many bytes were copied: fewer than asked for, or none, where the mapping ends.
+    /// An error means that the memory may not be read at all.
+    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize>;
+
+    /// What is loaded now. Costs little while someone holds the last answer and nothing has changed.
+    fn code(&self) -> Arc<CodeMap>;
+
+    /// Every module that any answer of [`code`](Self::code) has had.
+    fn frame_table(&self) -> FrameTable;
+
+    /// Where the module's file may be. The caller checks that it is the same file.
+    fn module_paths(&self, module: &Module) -> Vec<PathBuf>;
+}
+
+impl dyn Target {
+    pub(crate) fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        (self.read(address, &mut bytes).ok()? == N).then_some(bytes)
+    }
+}

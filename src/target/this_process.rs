@@ -1,0 +1,171 @@
+//! The process that the library is linked into.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::ops::ControlFlow;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use procfs_core::FromBufRead;
+use procfs_core::process::{MMapPath, MemoryMaps};
+
+use super::code_map::{Loaded, Tables};
+use super::{CodeMap, Target};
+use crate::model::{FrameTable, Module, ThreadName, Tid};
+use crate::sys::fork::PerProcess;
+use crate::sys::native::loader::{self, Changes};
+use crate::sys::native::memory;
+use crate::sys::native::task::{self, Blocked};
+use crate::sys::sync::Lock;
+use crate::sys::{process, thread};
+
+pub(crate) fn this_process() -> Arc<dyn Target> {
+    static THIS: PerProcess<Arc<ThisProcess>> = PerProcess::new();
+    THIS.get().clone()
+}
+
+#[derive(Default)]
+struct ThisProcess(Lock<Seen>);
+
+/// The modules that have been loaded at any time.
+#[derive(Default)]
+struct Seen {
+    modules: Vec<Arc<Module>>,
+    /// By all but their bias.
+    numbers: HashMap<Module, u16>,
+    latest: Weak<CodeMap>,
+}
+
+impl Target for ThisProcess {
+    fn threads(&self) -> io::Result<Vec<Tid>> {
+        task::list()
+    }
+
+    fn thread_count(&self) -> Option<u64> {
+        process::thread_count()
+    }
+
+    fn is_ours(&self, tid: Tid) -> bool {
+        thread::is_ours(tid)
+    }
+
+    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
+        task::name_and_state(tid).map(|(name, state)| (ThreadName::new(&name), state))
+    }
+
+    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
+        task::cpu_time(tid)
+    }
+
+    fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>> {
+        task::blocked(tid)
+    }
+
+    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
+        match memory::copy_by_kernel(address, into) {
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(0),
+            Err(refusal) => match File::open(process::own("mem")) {
+                Ok(memory) => Ok(memory.read_at(into, address).unwrap_or(0)),
+                Err(error) => {
+                    Err(io::Error::other(format!("process_vm_readv: {refusal}; /proc/self/mem: {error}")))
+                }
+            },
+            copied => copied,
+        }
+    }
+
+    fn code(&self) -> Arc<CodeMap> {
+        let mut seen = self.0.lock();
+        let previous = seen.latest.upgrade();
+        if let Some(code) = previous.as_ref().filter(|code| code.changes == loader::changes()) {
+            return Arc::clone(code);
+        }
+        let code = Arc::new(seen.read(previous.as_deref()));
+        seen.latest = Arc::downgrade(&code);
+        code
+    }
+
+    fn frame_table(&self) -> FrameTable {
+        FrameTable::new(self.0.lock().modules.clone())
+    }
+
+    fn module_paths(&self, module: &Module) -> Vec<PathBuf> {
+        // This link leads to the running executable even after a deploy has replaced it.
+        let running = module.is_executable.then(|| process::own("exe").into());
+        [module.path.clone()].into_iter().chain(running).collect()
+    }
+}
+
+impl Seen {
+    fn read(&mut self, previous: Option<&CodeMap>) -> CodeMap {
+        let executable =
+            std::env::current_exe().unwrap_or_else(|_| std::env::args_os().next().unwrap_or_default().into());
+        let mut executable = Some(without_deleted_mark(executable));
+        let (mut loaded, mut changes, mut maps) = (Vec::new(), Changes::default(), None);
+        loader::for_each(|object| {
+            changes = object.changes;
+            let executable = executable.take();
+            let Some((code, code_offset)) = object.code() else { return ControlFlow::Continue(()) };
+            let in_memory = code.start.wrapping_add(object.bias)..code.end.wrapping_add(object.bias);
+            let mut module = Module {
+                is_executable: executable.is_some(),
+                path: executable.unwrap_or_else(|| object.path.to_owned()),
+                build_id: object.build_id().unwrap_or_default().to_vec(),
+                inode: None,
+                code,
+                code_offset,
+                bias: object.bias,
+            };
+            // The kernel's list is long, so it is read only for what the loader does not know.
+            let is_relative =
+                module.path.is_relative() && !module.path.to_string_lossy().starts_with("linux-vdso");
+            if (is_relative || module.build_id.is_empty())
+                && let Some((path, inode)) = file_at(maps.get_or_insert_with(read_maps), in_memory.start)
+            {
+                module.inode = module.build_id.is_empty().then_some(inode);
+                module.path = if is_relative { path } else { module.path };
+            }
+            if let Some(number) = self.number(module) {
+                let known = previous.and_then(|previous| previous.numbered(number)?.tables.clone());
+                let tables = known.or_else(|| Tables::read(object));
+                loaded.push(Loaded {
+                    number,
+                    bias: object.bias,
+                    code: in_memory,
+                    permanent: object.permanent,
+                    tables,
+                });
+            }
+            ControlFlow::Continue(())
+        });
+        CodeMap::new(loaded, changes)
+    }
+
+    /// The module's number in frames, or `None` once there are too many.
+    fn number(&mut self, module: Module) -> Option<u16> {
+        let key = Module { bias: 0, ..module.clone() };
+        if !self.numbers.contains_key(&key) && self.modules.len() < FrameTable::MAX_MODULES {
+            self.modules.push(Arc::new(module));
+            self.numbers.insert(key.clone(), self.modules.len() as u16);
+        }
+        self.numbers.get(&key).copied()
+    }
+}
+
+fn read_maps() -> Option<MemoryMaps> {
+    MemoryMaps::from_buf_read(process::read_text(process::own("maps")).ok()?.as_bytes()).ok()
+}
+
+/// The path and inode of the file that is mapped at `address`.
+fn file_at(maps: &Option<MemoryMaps>, address: u64) -> Option<(PathBuf, u64)> {
+    let map = maps.as_ref()?.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
+    let MMapPath::Path(path) = &map.pathname else { return None };
+    Some((without_deleted_mark(path.clone()), map.inode))
+}
+
+fn without_deleted_mark(path: PathBuf) -> PathBuf {
+    path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(Into::into).unwrap_or(path)
+}
