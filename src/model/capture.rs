@@ -172,6 +172,14 @@ impl Capture {
         self
     }
 
+    /// Gives each thread's events the name that `rename` makes of its own.
+    #[cfg(any(feature = "http", feature = "pyroscope"))]
+    pub(crate) fn rename_threads(&mut self, mut rename: impl FnMut(&Arc<str>) -> Arc<str>) {
+        for event in self.take_events() {
+            self.add(&Event { labels: event.labels.rename_thread(&mut rename), ..event });
+        }
+    }
+
     /// Makes the amounts add up to `used`, the CPU time that the process's clock shows.
     pub(crate) fn match_cpu_clock(&mut self, used: Duration) {
         let (used, sampled) = (used.as_nanos() as u64, self.amount());

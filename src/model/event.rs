@@ -51,6 +51,14 @@ impl Labels {
         name.bytes().map(label).unwrap_or_default()
     }
 
+    #[cfg(any(feature = "http", feature = "pyroscope"))]
+    pub(super) fn rename_thread(&self, mut rename: impl FnMut(&Arc<str>) -> Arc<str>) -> Self {
+        let label = |(key, value): &(Arc<str>, Arc<str>)| {
+            (Arc::clone(key), if **key == *Self::THREAD { rename(value) } else { Arc::clone(value) })
+        };
+        Self(self.0.iter().map(label).collect())
+    }
+
     pub(crate) fn thread(&self) -> Option<&Arc<str>> {
         self.0.iter().find(|(key, _)| **key == *Self::THREAD).map(|(_, name)| name)
     }

@@ -103,7 +103,7 @@ fn as_of_now((profile, about): Scraped) -> Scraped {
 fn record(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Capture> {
     let mut session = Session::start(&call.site.core.settings, mode, Pace::OnDemand)?;
     call.exchange.sleep(length)?;
-    Ok(session.take())
+    Ok(call.site.totals.thread_names.bound(session.take()))
 }
 
 fn window(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Scraped> {
@@ -165,7 +165,10 @@ fn threads(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
     let (now, table) = capture()?;
     let names =
         call.site.totals.namer()?.names(&table, now.iter().chain(&before).flat_map(RawThread::frames));
-    let [now, before] = [now, before].map(|threads| sum::of_threads(threads, &names));
+    let [mut now, mut before] = [now, before].map(|threads| sum::of_threads(threads, &names));
+    for sample in now.samples.iter_mut().chain(&mut before.samples) {
+        sample.thread = sample.thread.as_ref().map(|name| call.site.totals.thread_names.admit(name));
+    }
     let profile = sum::sum(&[(&now, 1), (&before, -1)]);
     let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };
     Ok((Profile { started: Some(started), duration: change.unwrap_or_default(), ..profile }, about))

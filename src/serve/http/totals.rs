@@ -10,6 +10,7 @@ use crate::agent::settings::Settings;
 use crate::agent::{Namer, Pace, Session};
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Capture, Mode};
+use crate::serve::thread_names::ThreadNames;
 use crate::sys::sync::{Lock, Watched};
 use crate::sys::thread::{self, Worker};
 
@@ -19,6 +20,8 @@ pub(super) const IDLE: Duration = Duration::from_secs(180);
 const PACE: Pace = Pace::Continuous(19);
 
 pub(super) struct Totals {
+    /// For all kinds of scrape together.
+    pub(super) thread_names: ThreadNames,
     idle: Duration,
     allocations: Lock<Total>,
     locks: Lock<Total>,
@@ -43,8 +46,8 @@ struct Total {
 
 impl Total {
     /// Adds what the session has sampled since the last call.
-    fn catch_up(&mut self) {
-        match (self.session.as_mut().map(Session::take), &mut self.sum) {
+    fn catch_up(&mut self, thread_names: &ThreadNames) {
+        match (self.session.as_mut().map(|session| thread_names.bound(session.take())), &mut self.sum) {
             (Some(new), Some(sum)) => {
                 // Notes hold figures, and would pile up.
                 sum.notes.clear();
@@ -61,6 +64,7 @@ impl Totals {
         // This one costs nothing to keep. If it cannot start, a scrape tries again and says why.
         let allocations = Total { session: Session::start(settings, Mode::Alloc, PACE).ok(), sum: None };
         Arc::new(Self {
+            thread_names: ThreadNames::default(),
             idle,
             allocations: Lock::new(allocations),
             locks: Lock::default(),
@@ -85,7 +89,7 @@ impl Totals {
         if total.session.is_none() {
             total.session = Some(Session::start(settings, mode, PACE)?);
         }
-        total.catch_up();
+        total.catch_up(&self.thread_names);
         total.sum.clone().ok_or(Error::NotRunning("it was shut down"))
     }
 
@@ -110,7 +114,7 @@ impl Totals {
             let stopped = scrapes.stopped;
             let is_over = |last: &mut Instant| stopped || last.elapsed() >= self.idle;
             if scrapes.last_for_locks.take_if(is_over).is_some() {
-                locks.catch_up();
+                locks.catch_up(&self.thread_names);
                 locks.session = None;
             }
             scrapes.last.take_if(is_over);

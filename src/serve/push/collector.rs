@@ -97,11 +97,14 @@ impl Collector {
 
     fn enqueue(&mut self, capture: Capture, namer: &Namer, queue: &Queue) -> io::Result<()> {
         let (mode, started) = (capture.mode, capture.started);
+        let capture = match &self.thread_names {
+            Some(names) => names.bound(capture),
+            None => capture,
+        };
         let Named { mut profile, caveats, .. } = namer.profile(capture);
         caveats.iter().for_each(|note| self.note(note));
-        for sample in &mut profile.samples {
-            let named = self.thread_names.as_mut().zip(sample.thread.take());
-            sample.thread = named.map(|(names, name)| names.admit(name));
+        if self.thread_names.is_none() {
+            profile.samples.iter_mut().for_each(|sample| sample.thread = None);
         }
         split::encode(mode, profile, &mut |pprof| {
             queue.add(Upload::new(self.requests.body(mode, pprof)?, started));

@@ -1,5 +1,6 @@
 //! Go's `/debug/pprof/`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use prost::Message;
@@ -34,6 +35,14 @@ struct Sample {
     stack: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
     values: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(uint64, tag = "2")]
+    text: u64,
 }
 
 impl Profile {
@@ -44,6 +53,17 @@ impl Profile {
     fn total(&self, name: &str) -> i64 {
         let column = self.type_names().iter().position(|known| *known == name).unwrap();
         self.samples.iter().map(|sample| sample.values[column]).sum()
+    }
+
+    /// The sum of one column for each thread name.
+    fn by_thread(&self, column: usize) -> BTreeMap<String, i64> {
+        let mut sums = BTreeMap::new();
+        for sample in &self.samples {
+            for label in &sample.labels {
+                *sums.entry(self.strings[label.text as usize].clone()).or_default() += sample.values[column];
+            }
+        }
+        sums
     }
 
     fn mentions(&self, words: &str) -> bool {
@@ -232,4 +252,22 @@ fn go_tool_pprof_fetches_every_profile() {
             eventually(path, || go_pprof(&["-top", &url]).contains(function).then_some(()));
         }
     }
+}
+
+#[test]
+fn numbered_threads_make_a_bounded_set_of_series_whose_totals_only_go_up() {
+    let mut service = Service::start(host());
+    let (mut before, mut names) = (BTreeMap::new(), BTreeSet::new());
+    for round in 1..=3 {
+        service.child.ask(&format!("numbered {} {}", (round - 1) * 50, round * 50));
+        let now = scrape(&service, "allocs").by_thread(1);
+        assert!(before.iter().all(|(name, sum)| now.get(name) >= Some(sum)), "{before:?}\n{now:?}");
+        assert!(now.values().sum::<i64>() >= round * 50 * (32 << 20));
+        names.extend(now.keys().cloned());
+        before = now;
+    }
+    for path in ["heap", "goroutine", "wall?seconds=0.3", "mutex"] {
+        names.extend(scrape(&service, path).by_thread(0).into_keys());
+    }
+    assert!(names.len() == 65 && names.contains("[other]"), "{names:?}");
 }

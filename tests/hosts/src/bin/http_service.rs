@@ -58,6 +58,18 @@ fn main() -> Result<(), sigdump::Error> {
     let mut blocks = Vec::new();
     serve_with(&dumper, |words| match words {
         ["allocate", mebibytes] => json!(blocks.push(allocate_block(mebibytes.parse().unwrap()))),
+        // Threads with numbers of their own, which each allocate 32 MiB and stay.
+        ["numbered", from, to] => {
+            for number in from.parse::<u32>().unwrap()..to.parse().unwrap() {
+                let (done, is_done) = std::sync::mpsc::channel::<()>();
+                spawn(&format!("job-{number}"), move || {
+                    drop((allocate_block(32), done));
+                    std::thread::sleep(Duration::MAX);
+                });
+                _ = is_done.recv();
+            }
+            json!(null)
+        }
         ["free"] => json!(blocks.clear()),
         ["address"] => json!(busy_loop as fn() as usize),
         ["grow", mebibytes] => {
