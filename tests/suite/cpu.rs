@@ -1,4 +1,5 @@
-//! CPU profiles against known workloads and the CPU clock: rows A, H, I and J.
+//! CPU profiles against known workloads and the CPU clock: true shares, whole stacks, no crash, no
+//! memory kept.
 
 use crate::common::*;
 
@@ -150,7 +151,7 @@ fn debug_information_gives_inlined_frames_files_and_lines() {
     assert_eq!(line.unwrap().trim(), "leaf();");
 }
 
-/// Rows A and B: every allocation is sampled as well.
+/// Every allocation is sampled as well.
 #[test]
 fn the_handler_and_the_allocator_hook_survive_a_hostile_host() {
     for host in [Host::new("hostile"), Host::debug("hostile")] {

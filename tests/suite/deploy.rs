@@ -1,4 +1,4 @@
-//! Sharing signals, forking, missing symbols and lean containers: rows E, F, G and L.
+//! Sharing signals, forking, missing symbols and lean containers.
 
 use std::fs;
 use std::process::Command;

@@ -1,4 +1,6 @@
-//! The host's own signal handlers and unwinding, beside ours: rows A, B and E.
+//! The host's own signal handlers and unwinding, beside ours: no crash, no hang, no slow exit.
+
+use std::time::{Duration, Instant};
 
 use crate::common::*;
 use libc::{SIGALRM, SIGTERM, SIGURG};
@@ -7,14 +9,23 @@ fn builds() -> [Host; 2] {
     [Host::new("handlers"), Host::debug("handlers")].map(|host| host.set("FREQUENCY", "1000"))
 }
 
+/// Has the host call `exit` in a signal handler. We may hold that back for two seconds; the rest
+/// is for a busy machine.
+#[track_caller]
+fn exit_from_a_handler(child: &mut Child) {
+    let began = Instant::now();
+    child.signal(SIGTERM);
+    assert_eq!(child.wait().code(), Some(7));
+    assert!(began.elapsed() < Duration::from_secs(4), "the exit took {:?}", began.elapsed());
+}
+
 #[test]
 fn an_exit_from_a_handler_that_interrupts_the_allocator_ends_the_process() {
     for round in 0..20 {
         let mut child =
             Host::new("handlers").set("ALLOC_INTERVAL", if round % 2 == 0 { "1" } else { "1G" }).start();
         child.ask("allocate");
-        child.signal(SIGTERM);
-        assert_eq!(child.wait().code(), Some(7));
+        exit_from_a_handler(&mut child);
     }
 }
 
@@ -22,9 +33,17 @@ fn an_exit_from_a_handler_that_interrupts_the_allocator_ends_the_process() {
 fn an_exit_from_a_handler_writes_the_running_profile() {
     let mut child = Host::new("handlers").start();
     child.ask("start cpu 300");
-    child.signal(SIGTERM);
-    assert_eq!(child.wait().code(), Some(7));
+    exit_from_a_handler(&mut child);
     assert_has(child.wait_for_profile(1).message(), &["cut short"]);
+}
+
+#[test]
+fn an_exit_does_not_wait_for_a_provider_that_is_stuck() {
+    let mut child = Host::new("handlers").set("STATE_TIMEOUT", "1m").start();
+    child.ask("add_stuck_state");
+    child.signal(libc::SIGUSR2);
+    child.wait_for("the provider is stuck");
+    exit_from_a_handler(&mut child);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Heap statistics, and the heap and alloc modes. Row B is in `cpu.rs`, with row A.
+//! Heap statistics, and the heap and alloc modes. `cpu.rs` tests that the allocator's hook never hangs.
 
 use std::process::Command;
 

@@ -13,6 +13,7 @@ mod handlers;
 mod heap;
 #[cfg(feature = "http")]
 mod http;
+mod layers;
 #[cfg(feature = "pyroscope")]
 mod push;
 mod root;

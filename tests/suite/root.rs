@@ -1,4 +1,5 @@
-//! Containers made of real namespaces and cgroups: rows K and L. These need root.
+//! Containers made of real namespaces and cgroups: pid 1, small disks, no `/proc`, memory limits.
+//! These need root.
 
 use std::fs;
 use std::path::PathBuf;

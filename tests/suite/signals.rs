@@ -1,4 +1,4 @@
-//! The main job, the settings, and a dumper's life: early, late and many signals (row D).
+//! The main job, the settings, and a dumper's life: early, late and many signals.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,4 +1,4 @@
-//! Snapshots of state that misbehaves, and text that must stay text: rows M, N and P.
+//! Snapshots of state that misbehaves, and text that must stay text.
 
 use crate::common::*;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! The dump directory under stress: row K.
+//! The dump directory under stress: files stay whole, and the history is neither lost nor unbounded.
 
 use std::collections::HashSet;
 use std::fs;

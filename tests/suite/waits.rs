@@ -1,4 +1,4 @@
-//! Thread stacks, and the wall and lock modes: row C.
+//! Thread stacks, and the wall and lock modes; that no wait of the host is interrupted.
 
 use crate::common::*;
 
@@ -164,27 +164,35 @@ fn without_symbols_lock_says_so() {
     assert!(profile.under("[unknown wait: no symbols]") > 0.0);
 }
 
-#[test]
-fn no_wait_of_the_host_is_interrupted() {
-    let mut child = Host::new("waits").args(["interruptible"]).set("FREQUENCY", "1000").start();
-    for mode in ["cpu", "wall", "lock"] {
+/// Takes a profile in each mode, and snapshots, while threads make system calls that a signal would cut short.
+fn assert_interrupts_nothing(host: Host, modes: &[&str]) {
+    let mut child = host.args(["interruptible"]).start();
+    for mode in modes {
         child.ask(&format!("start {mode} 200"));
         let before = child.ask("counts")["waits"].as_u64().unwrap();
         eventually("many waits", || {
             child.snapshot();
             (child.ask("counts")["waits"].as_u64().unwrap() > before + 2000).then_some(())
         });
-        assert!(Stacks::of(child.ask("stop")).samples() > 0 || mode == "lock");
+        assert!(Stacks::of(child.ask("stop")).under("wait_and_work") > 0.0 || *mode == "lock", "{mode}");
         assert_eq!(child.ask("counts")["interrupted"], 0, "{mode}");
     }
+    // The count is worth something only if a signal does move it.
+    let poller = thread(&child.snapshot(), "poll")["tid"].clone();
+    eventually("a signal to be counted", || {
+        child.ask(&format!("interrupt {poller}"));
+        (child.ask("counts")["interrupted"] != 0).then_some(())
+    });
+}
+
+#[test]
+fn no_wait_of_the_host_is_interrupted() {
+    assert_interrupts_nothing(Host::new("waits").set("FREQUENCY", "1000"), &["cpu", "wall", "lock"]);
 }
 
 #[test]
 fn allocation_sampling_interrupts_nothing_either() {
-    let mut child = Host::new("heap").set("ALLOC_INTERVAL", "1").start();
-    child.ask("start alloc 200");
-    assert_eq!(child.ask("resources")["timers"], 0);
-    assert_eq!(child.ask("stop")["status"], "Finished");
+    assert_interrupts_nothing(Host::new("waits").set("ALLOC_INTERVAL", "1"), &["alloc"]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ pub mod browser;
 mod child;
 mod host;
 pub mod http;
+mod measure;
 #[cfg(feature = "pyroscope")]
 pub mod pyroscope;
 mod stacks;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use child::Child;
 pub use host::{Host, build, scratch_dir, test_uid};
+pub use measure::{for_longer_if_noisy, near};
 pub use stacks::Stacks;
 
 /// No wait lasts longer. It is long because the machine may be busy.
@@ -36,18 +38,18 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// For a measurement by sampling: a noisy run is repeated for longer, never judged more loosely.
-/// `measure` gets a number of seconds, and the last try's error fails the test.
+/// What stands under a heading of a page of the manual, up to the next heading.
 #[track_caller]
-pub fn for_longer_if_noisy(seconds: f64, mut measure: impl FnMut(f64) -> Result<(), String>) {
-    let outcome = measure(seconds).or_else(|_| measure(seconds * 3.0)).or_else(|_| measure(seconds * 9.0));
-    outcome.unwrap_or_else(|error| panic!("{error}"));
+pub fn section(page: &str, heading: &str) -> String {
+    let text =
+        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page)).unwrap();
+    let (_, rest) = text.split_once(&format!("\n{heading}\n")).unwrap_or_else(|| panic!("no {heading}"));
+    rest.split("\n##").next().unwrap().to_owned()
 }
 
-/// An error unless `found` is within `tolerance` of `expected`.
-pub fn near(what: &str, found: f64, expected: f64, tolerance: f64) -> Result<(), String> {
-    let is_near = (found - expected).abs() <= tolerance;
-    is_near.then_some(()).ok_or_else(|| format!("{what} is {found}, not within {tolerance} of {expected}"))
+/// The words in backquotes.
+pub fn quoted(text: &str) -> Vec<String> {
+    text.split('`').skip(1).step_by(2).map(str::to_owned).collect()
 }
 
 #[track_caller]

@@ -51,6 +51,10 @@ fn main() -> Result<(), sigdump::Error> {
                 allocates(0);
             }
         }
+        ["add_stuck_state"] => json!(dumper.add_state("stuck", || {
+            println!("the provider is stuck");
+            sleep_ms(1_000_000);
+        })),
         ["unwind"] => json!(repeat("unwind", || {
             drop(std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(spin(500)))))
         })),

@@ -1,5 +1,5 @@
 //! A host that churns threads, allocates, panics, forks, and loads the library that its argument
-//! names. `tests/soak.rs` turns everything on at once and judges it.
+//! names. `tests/suite/soak.rs` turns everything on at once and judges it.
 
 use std::hint::black_box;
 use std::time::Duration;

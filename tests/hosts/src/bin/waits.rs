@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use sigdump_hosts::*;
 
+#[global_allocator]
+static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 static LEFT: Mutex<()> = Mutex::new(());
 static RIGHT: Mutex<()> = Mutex::new(());
 static STD_RW: RwLock<()> = RwLock::new(());
@@ -67,14 +69,18 @@ fn start(functions: &[(&str, fn())]) {
     functions.iter().for_each(|(name, function)| drop(spawn(name, *function)));
 }
 
-/// Repeats a system call that waits, and some work, and counts the calls that are interrupted.
+/// Repeats a system call that waits, some work and an allocation, and counts the calls that are interrupted.
 fn count_interruptions(name: &str, mut call: impl FnMut() -> i32 + Send + 'static) {
-    repeat(name, move || {
-        let interrupted = call() == -1 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINTR);
-        INTERRUPTED.fetch_add(interrupted.into(), Relaxed);
-        WAITS.fetch_add(1, Relaxed);
-        spin(300_000);
-    });
+    repeat(name, move || wait_and_work(&mut call));
+}
+
+#[inline(never)]
+fn wait_and_work(call: &mut dyn FnMut() -> i32) {
+    let interrupted = call() == -1 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINTR);
+    INTERRUPTED.fetch_add(interrupted.into(), Relaxed);
+    WAITS.fetch_add(1, Relaxed);
+    spin(300_000);
+    black_box(Box::new(0_u64));
 }
 
 fn interruptible() {
@@ -143,6 +149,9 @@ fn main() -> Result<(), sigdump::Error> {
             "waits": WAITS.load(Relaxed),
             "waited": WAITED_NANOSECONDS.load(Relaxed),
             "computed": COMPUTED_NANOSECONDS.load(Relaxed),
+        }),
+        ["interrupt", tid] => json!(unsafe {
+            libc::syscall(libc::SYS_tgkill, libc::getpid(), tid.parse::<i32>().unwrap(), libc::SIGURG)
         }),
         ["addresses"] => json!({
             "std_mutex": format!("{:p}", &LEFT),
