@@ -2,13 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
+
+pub(crate) use rustix::event::PollFlags;
+use rustix::event::{PollFd, Timespec, poll};
 
 use crate::sys::check;
 
 /// Who is at the other end, in the numbers of our own namespaces. A pid that we cannot see is 0.
+///
+/// Not by `rustix`, whose type for a pid must never be 0.
 pub(crate) fn peer(stream: &UnixStream) -> io::Result<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut length = size_of_val(&peer) as libc::socklen_t;
@@ -26,22 +31,20 @@ pub(crate) fn peer(stream: &UnixStream) -> io::Result<libc::ucred> {
 }
 
 /// Sleeps until one of `fds` has one of `events` or is broken, a signal arrives, or the time is up.
-pub(crate) fn wait(
-    fds: impl IntoIterator<Item = RawFd>,
-    events: libc::c_short,
+pub(crate) fn wait<'a>(
+    fds: impl IntoIterator<Item = BorrowedFd<'a>>,
+    events: PollFlags,
     timeout: Option<Duration>,
 ) -> io::Result<()> {
-    let mut fds: Vec<_> = fds.into_iter().map(|fd| libc::pollfd { fd, events, revents: 0 }).collect();
-    let millis = timeout.map_or(-1, |timeout| (timeout.as_millis() + 1).try_into().unwrap_or(i32::MAX));
-    // SAFETY: the call reads and writes `fds.len()` entries of `fds`.
-    match check(unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as libc::nfds_t, millis) }) {
-        Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
-        _ => Ok(()),
+    let mut fds = Vec::from_iter(fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, events)));
+    match poll(&mut fds, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
     }
 }
 
 /// Refuses new clients, and wakes the thread that waits for them.
 pub(crate) fn stop_listening(listener: &UnixListener) {
-    // SAFETY: touches no memory. It fails only if the host has closed our descriptor.
-    unsafe { libc::shutdown(listener.as_raw_fd(), libc::SHUT_RDWR) };
+    // It fails only if the host has closed our descriptor.
+    _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
 }

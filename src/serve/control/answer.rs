@@ -1,7 +1,7 @@
 //! Serving one request, on a thread of its own.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -107,7 +107,7 @@ impl Client<'_> {
     /// Waits until the sampling ends, or the client ends it.
     fn follow(&mut self, run: &Run) -> io::Result<()> {
         while !run.remaining().is_zero() && !run.is_done_by(Some(Instant::now())) {
-            socket::wait([self.stream.as_raw_fd()], libc::POLLIN, Some(STEP))?;
+            socket::wait([self.stream.as_fd()], socket::PollFlags::IN, Some(STEP))?;
             match self.stream.read(&mut [0]) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(_) => run.stop("stopped early"),
@@ -157,7 +157,7 @@ impl Write for Client<'_> {
                 *deadline = (now + LAST_PATIENCE).min(*deadline);
             }
             self.is_broken = now > (began + STALL_PATIENCE).min(*deadline);
-            socket::wait([self.stream.as_raw_fd()], libc::POLLOUT, Some(STEP))?;
+            socket::wait([self.stream.as_fd()], socket::PollFlags::OUT, Some(STEP))?;
         }
         Err(ErrorKind::TimedOut.into())
     }

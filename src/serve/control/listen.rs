@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
@@ -72,12 +72,12 @@ impl Server {
     /// Returns the requests that may still be running.
     fn run(mut self) -> Vec<(Arc<()>, Worker<()>)> {
         while !self.core.stopping.is_set() {
-            let fds = self.waiting.iter().map(|client| client.stream.as_raw_fd());
+            let fds = self.waiting.iter().map(|client| client.stream.as_fd());
             let timeout =
                 self.waiting.front().map(|oldest| oldest.deadline.saturating_duration_since(Instant::now()));
             let fds = Vec::from_iter(fds);
             let woken = self.listener.with(|listener| {
-                socket::wait(fds.into_iter().chain([listener.as_raw_fd()]), libc::POLLIN, timeout)
+                socket::wait(fds.into_iter().chain([listener.as_fd()]), socket::PollFlags::IN, timeout)
             });
             for client in std::mem::take(&mut self.waiting) {
                 self.hear(client);
