@@ -1,7 +1,7 @@
 //! Everything at once, on a host that churns threads, allocates, panics, forks and loads libraries.
 //!
-//! `SOAK_SECONDS` sets the length, a minute by default. It goes on until it also has 600 samples
-//! for each second, which is over a million for half an hour.
+//! `SOAK_SECONDS` sets the length, a minute by default. It goes on until each mode also has its
+//! share of samples, so that a sampler that has stopped cannot hide behind the others.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -16,6 +16,10 @@ use serde_json::Value;
 
 const SCRAPES: [&str; 7] =
     ["profile?seconds=1", "wall?seconds=1", "heap", "allocs", "allocs?seconds=1", "mutex", "goroutine"];
+
+/// The samples that each mode must give for each second of the soak.
+const LEAST_SAMPLES: [(&str, f64); 5] =
+    [("alloc", 300.0), ("wall", 100.0), ("cpu", 5.0), ("itimer", 0.2), ("lock", 0.1)];
 
 fn unzip(bytes: &[u8]) {
     flate2::read::GzDecoder::new(bytes).read_to_end(&mut Vec::new()).unwrap();
@@ -50,6 +54,11 @@ fn samples(metas: &BTreeMap<PathBuf, Value>) -> BTreeMap<&str, u64> {
         }
     }
     samples
+}
+
+fn has_enough(samples: &BTreeMap<&str, u64>, seconds: u64) -> bool {
+    let count = |mode| samples.get(mode).copied().unwrap_or(0) as f64;
+    LEAST_SAMPLES.iter().all(|(mode, rate)| count(mode) >= rate * seconds as f64)
 }
 
 #[test]
@@ -93,7 +102,7 @@ fn everything_at_once() {
         );
         let mut random = fastrand::Rng::with_seed(1);
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            while progress() < 1.0 || samples(&metas).values().sum::<u64>() < 600 * seconds {
+            while progress() < 1.0 || !has_enough(&samples(&metas), seconds) {
                 assert!(progress() < 5.0, "too few samples: {:?}", samples(&metas));
                 // The `pprof` crate keeps much memory for good, so `itimer` joins in once that is measured.
                 let with_itimer = progress() > 0.85;
