@@ -16,10 +16,12 @@ mod http;
 mod layers;
 #[cfg(feature = "pyroscope")]
 mod push;
+mod released;
 mod root;
 mod signals;
 #[cfg(all(feature = "http", feature = "pyroscope"))]
 mod soak;
 mod state;
 mod store;
+mod system_calls;
 mod waits;

@@ -11,6 +11,7 @@ pub mod http;
 mod measure;
 #[cfg(feature = "pyroscope")]
 pub mod pyroscope;
+mod seccomp;
 mod stacks;
 
 use std::path::Path;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 pub use child::Child;
 pub use host::{Host, build, scratch_dir, test_uid};
 pub use measure::{for_longer_if_noisy, near};
+pub use seccomp::listed_calls;
 pub use stacks::Stacks;
 
 /// No wait lasts longer. It is long because the machine may be busy.

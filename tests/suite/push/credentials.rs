@@ -61,7 +61,7 @@ fn only_our_own_proxy_setting_counts() {
 }
 
 /// Writes `ca.pem`, and returns a server whose certificate for `localhost` is signed by it.
-fn tls_server(directory: &Path) -> Server {
+pub fn tls_server(directory: &Path) -> Server {
     let issue = |arguments: &str| {
         let common = "req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256".split(' ');
         output(Command::new("openssl").current_dir(directory).args(common).args(arguments.split(' ')));

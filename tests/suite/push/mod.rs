@@ -1,6 +1,6 @@
 //! Pushing to a stand-in for Pyroscope.
 
-mod credentials;
+pub mod credentials;
 mod faults;
 mod limits;
 mod profiles;
