@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::report::Report;
-use super::{Core, Pace, Session, logged};
+use super::{Core, Named, Namer, Pace, Session, logged};
 use crate::agent::logger;
 
+use crate::model::Format;
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Dump, Mode, text};
 use crate::sys::sync::Watched;
-use crate::sys::thread;
+use crate::sys::{resident, thread};
 
 /// One profile. Its deadline and its stop are its own, so they can never end another.
 pub(crate) struct Run {
@@ -76,18 +77,40 @@ impl Core {
         if begun { Ok(run) } else { run.wait().map(|_| run) }
     }
 
+    /// A profile in memory. The calling thread waits, and ours do the work.
+    pub(crate) fn profile_bytes(
+        self: &Arc<Self>,
+        mode: Mode,
+        duration: Duration,
+        format: Format,
+        trigger: &str,
+    ) -> Result<Vec<u8>> {
+        let _active = self.admit()?;
+        let duration = self.length_of(mode, duration)?;
+        let mut session = Session::start(&self.settings, mode, Pace::OnDemand)?;
+        self.stopping.wait(Instant::now() + duration);
+        let capture = session.take();
+        drop(session);
+        resident::run(Duration::ZERO, || {
+            let (Named { profile, counts, .. }, mut bytes) = (Namer::default().profile(capture), Vec::new());
+            let about = self.about(mode, trigger, &profile, counts);
+            format.write(&profile, &about, &mut bytes).map(|()| bytes).context("render the profile")
+        })
+    }
+
+    /// How long a profile that is asked for samples, unless it is refused.
+    fn length_of(&self, mode: Mode, duration: Duration) -> Result<Duration> {
+        Session::check(mode)?;
+        if mode == Mode::Heap { Ok(Duration::ZERO) } else { self.check_duration(duration).map(|()| duration) }
+    }
+
     pub(crate) fn running_profile(&self) -> Option<Arc<Run>> {
         self.running.lock().clone()
     }
 
     fn launch(self: &Arc<Self>, mode: Mode, duration: Duration, trigger: &str) -> Result<Arc<Run>> {
         let active = self.admit()?;
-        Session::check(mode)?;
-        let duration = if mode == Mode::Heap {
-            Duration::ZERO
-        } else {
-            self.check_duration(duration).map(|()| duration)?
-        };
+        let duration = self.length_of(mode, duration)?;
         let run = Arc::new(Run { mode, ends: Instant::now() + duration, state: Watched::default() });
         let mut running = self.running.lock();
         if let Some(other) = running.as_ref().filter(|_| mode != Mode::Heap) {

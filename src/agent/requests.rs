@@ -14,7 +14,7 @@ use crate::sys::resident;
 use crate::sys::sync::Lock;
 
 /// The least time between two requests of one source, so that a flood cannot keep us busy.
-const REST: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct DumpRequest {
@@ -51,7 +51,7 @@ impl Core {
                 // The panic hook has reported it, and the source must not stay blocked.
                 drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.act(&request))));
             }
-            self.stopping.wait(began + REST);
+            self.stopping.wait(began + MIN_INTERVAL);
         }
     }
 

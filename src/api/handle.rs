@@ -12,6 +12,7 @@ use crate::Heartbeat;
 use crate::agent::snapshot::Provider;
 use crate::agent::triggers::heartbeat::Heartbeats;
 use crate::agent::{Core, Run};
+use crate::model::Format;
 use crate::model::{Dump, Error, Mode};
 
 /// The trigger of dumps that are asked for here.
@@ -45,6 +46,14 @@ impl Dumper {
     pub fn profile(&self, mode: Mode, duration: Duration) -> Result<RunningProfile, Error> {
         let run = self.core.profile(mode, duration, TRIGGER)?;
         Ok(RunningProfile { core: Arc::clone(&self.core), run })
+    }
+
+    /// Samples for `duration`, and returns the profile in `format` rather than writing it.
+    ///
+    /// It leaves no file and no entry in the history, and may run beside other profiles. A
+    /// [`shutdown`](Self::shutdown) ends it early. [`Mode::Heap`] is immediate, and ignores `duration`.
+    pub fn profile_bytes(&self, mode: Mode, duration: Duration, format: Format) -> Result<Vec<u8>, Error> {
+        self.core.profile_bytes(mode, duration, format, TRIGGER)
     }
 
     /// Writes the past that [`Builder::recent`] keeps as a CPU profile.

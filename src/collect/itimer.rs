@@ -29,7 +29,7 @@ struct Profiler {
     last_id: u64,
 }
 
-pub(super) struct Subscription {
+pub(super) struct ItimerSampler {
     id: u64,
     mode: Mode,
     since: Instant,
@@ -116,7 +116,7 @@ impl Profiler {
     }
 }
 
-impl Subscription {
+impl ItimerSampler {
     pub(super) fn start(mode: Mode, options: Options) -> Result<Self> {
         run_beside_host(|| Self::subscribe(mode, options)).context("start the itimer mode")?
     }
@@ -133,7 +133,7 @@ impl Subscription {
     }
 }
 
-impl Sampler for Subscription {
+impl Sampler for ItimerSampler {
     fn limit(&mut self, bytes: usize) {
         if let Some((_, capture)) = PROFILER.get().lock().recordings.get_mut(&self.id) {
             capture.max_bytes = bytes;
@@ -146,7 +146,7 @@ impl Sampler for Subscription {
     }
 }
 
-impl Subscription {
+impl ItimerSampler {
     fn read_out(&mut self) -> Capture {
         let mut profiler = PROFILER.get().lock();
         let (now, cpu) = (Instant::now(), cpu_time());
@@ -172,7 +172,7 @@ impl Subscription {
     }
 }
 
-impl Drop for Subscription {
+impl Drop for ItimerSampler {
     fn drop(&mut self) {
         // It fails only after shutdown, and then the profiler is left running.
         drop(run_beside_host(|| {

@@ -49,7 +49,7 @@ impl Recording {
             #[cfg(native)]
             Mode::Alloc | Mode::Heap => Box::new(heap::Window::start(mode)?),
             #[cfg(feature = "itimer")]
-            _ => Box::new(itimer::Subscription::start(mode, options)?),
+            _ => Box::new(itimer::ItimerSampler::start(mode, options)?),
             #[cfg(not(feature = "itimer"))]
             _ => return Err(no_itimer()),
         }))

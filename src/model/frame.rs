@@ -55,7 +55,8 @@ pub(crate) struct Frame(u64);
 const NAMED: u16 = u16::MAX - 1;
 const MAX_NAMED: usize = 1 << 17;
 const MARKER: u16 = u16::MAX;
-const MARKERS: [&str; 5] = ["[unknown]", "[truncated]", "[unsampled]", "[overflow]", "[unreadable]"];
+const MARKERS: [&str; 6] =
+    ["[unknown]", "[truncated]", "[unsampled]", "[overflow]", "[unreadable]", "[ready]"];
 const LOW: u64 = (1 << 48) - 1;
 
 /// What a frame stands for.
@@ -79,6 +80,8 @@ impl Frame {
     pub(crate) const OVERFLOW: Self = Self::new(MARKER, 3);
     /// The stack of a waiting thread that we may not read.
     pub(crate) const UNREADABLE: Self = Self::new(MARKER, 4);
+    /// Time in which a thread was ready to run, but had no core.
+    pub(crate) const READY: Self = Self::new(MARKER, 5);
 
     /// `address` is the file's, and lies inside the instruction: one less than a return address.
     pub(crate) const fn new(module: u16, address: u64) -> Self {

@@ -21,13 +21,13 @@ const STEP_MILLIS: c_int = 5;
 /// The generation of the process that has samples to send, or 0.
 static UNSENT: AtomicU32 = AtomicU32::new(0);
 /// The generation of the process that is dying, or 0.
-static DYING: AtomicU32 = AtomicU32::new(0);
+static ARRIVED: AtomicU32 = AtomicU32::new(0);
 static HINT: AtomicBool = AtomicBool::new(false);
 
 /// While this exists, the signals wait for it to be dropped.
-pub(crate) struct Watch(());
+pub(crate) struct HeldBack(());
 
-impl Watch {
+impl HeldBack {
     pub(crate) fn new() -> Self {
         UNSENT.store(fork::generation(), SeqCst);
         // The first process of a pid namespace outlives a signal that has no handler.
@@ -39,15 +39,15 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for HeldBack {
     fn drop(&mut self) {
         // The handlers stay, since the host's may be chained to them. They now wait for nothing.
         UNSENT.store(0, SeqCst);
     }
 }
 
-pub(crate) fn is_dying() -> bool {
-    DYING.load(SeqCst) == fork::generation()
+pub(crate) fn has_arrived() -> bool {
+    ARRIVED.load(SeqCst) == fork::generation()
 }
 
 pub(crate) fn take_hint() -> bool {
@@ -76,7 +76,7 @@ extern "C" fn on_signal(number: c_int) {
     if !signal::action(number).is_ok_and(|action| action.sa_sigaction == ours()) {
         return HINT.store(true, SeqCst);
     }
-    DYING.store(fork::generation(), SeqCst);
+    ARRIVED.store(fork::generation(), SeqCst);
     for _ in (0..STEPS).take_while(|_| UNSENT.load(SeqCst) == fork::generation()) {
         // SAFETY: without descriptors the call only sleeps.
         unsafe { libc::poll(ptr::null_mut(), 0, STEP_MILLIS) };

@@ -1,4 +1,24 @@
 //! All code that runs in a signal handler or in the allocator.
+//!
+//! It can be entered between any two instructions of any thread, so it never allocates, waits for a
+//! lock, logs or panics. Beyond this folder it calls only `unwind::walk`, `CodeMap::find`, and those
+//! functions of `sys` that say "safe in a signal handler".
+//!
+//! | Entered by | File | Writes | Who reads | When there is no room |
+//! |---|---|---|---|---|
+//! | `SIGURG` | `sample_signal`, `lanes`, `own_stack` | A record in a lane | The sampling thread | Counted as lost |
+//! | The allocator | `alloc`, `own_stack` | Counters, sites, live blocks | A heap session | `[overflow]` |
+//! | A dump's signal | `dump_signals` | A flag, and the doorbell | The signal thread | Signals coalesce |
+//! | A fatal signal under `record` | `fatal_signals` | A flag | The recording thread | |
+//! | `exit` | `exit` | A flag, and the doorbell | The signal thread | |
+//!
+//! - **Nobody waits for a handler's sake.** Scratch space comes from a `pool`, in which a handler
+//!   tries each place once. Only our own threads wait for a place, and no handler waits for them,
+//!   except at the process's end, and then with a deadline.
+//! - **Only our threads make and free.** They do so while they hold the place, so a handler never
+//!   sees memory go. All else is static, and atomic.
+//! - **Handlers stay installed.** With nobody to serve they do nothing, so a late signal is harmless.
+//! - **Flags hold the fork generation**, so what a thread of the parent held means nothing in a child.
 
 #![allow(unsafe_code)]
 

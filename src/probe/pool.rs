@@ -27,27 +27,27 @@ struct Place<T> {
 // SAFETY: a value is reached only by the one thread that holds its place's flag.
 unsafe impl<T: Send> Sync for Pool<T> {}
 
-struct Held<'a, T>(&'a Place<T>);
+struct Claimed<'a, T>(&'a Place<T>);
 
-impl<T> Held<'_, T> {
+impl<T> Claimed<'_, T> {
     fn value(&mut self) -> &mut Option<Box<T>> {
-        // SAFETY: a `Held` exists only while its thread holds the flag.
+        // SAFETY: a `Claimed` exists only while its thread holds the flag.
         unsafe { &mut *self.0.value.get() }
     }
 }
 
-impl<T> Drop for Held<'_, T> {
+impl<T> Drop for Claimed<'_, T> {
     fn drop(&mut self) {
         self.0.holder.store(0, Release);
     }
 }
 
 impl<T> Place<T> {
-    fn claim(&self, from: u32) -> Result<Held<'_, T>, u32> {
-        self.holder.compare_exchange(from, fork::generation(), Acquire, Relaxed).map(|_| Held(self))
+    fn claim(&self, from: u32) -> Result<Claimed<'_, T>, u32> {
+        self.holder.compare_exchange(from, fork::generation(), Acquire, Relaxed).map(|_| Claimed(self))
     }
 
-    fn wait(&self) -> Held<'_, T> {
+    fn wait(&self) -> Claimed<'_, T> {
         loop {
             match self.claim(0) {
                 Ok(held) => return held,

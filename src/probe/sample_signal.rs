@@ -1,8 +1,8 @@
 //! The handler of the sampling signal. All below `has_huge_signal_frames` runs in it.
 //!
 //! The signal is `SIGURG`, whose default action is to ignore it, so a late one cannot kill, not
-//! even after `exec`. Our timers are known by a tag in their value, and any other `SIGURG` goes to
-//! the handler that was there before.
+//! even after `exec`. Our timers are known by a tag in their value, and our perf events by a code
+//! that urgent data never has. Any other `SIGURG` goes to the handler that was there before.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{io, mem, ptr};
 
 use crate::sys::native::timer::{SIGNAL, Source};
-use crate::sys::native::{Registers, keeping_errno};
+use crate::sys::native::{Registers, keeping_errno, perf};
 use crate::sys::thread::{self, Tid};
 use crate::sys::{check, signal};
 
@@ -20,7 +20,7 @@ const PASSING: c_int = 0x5D5D;
 /// Marks a handler's address as that of a function with three arguments.
 const TAKES_INFO: u64 = 1 << 63;
 
-/// One firing of one of our timers.
+/// One firing of one of our timers or perf events.
 pub(crate) struct Tick {
     pub(crate) source: Source,
     pub(crate) tid: Tid,
@@ -98,18 +98,26 @@ extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void
     }
     // SAFETY: the kernel passes a whole `siginfo_t` of 128 initialised bytes.
     let (code, timer) = unsafe { ((*info).si_code, info.cast::<TimerInfo>().read()) };
-    let Some(source) = Source::of_tag(timer.value).filter(|_| code == libc::SI_TIMER) else {
+    let source = match code {
+        libc::SI_TIMER => Source::of_tag(timer.value),
+        perf::POLL_IN => Some(Source::User),
+        _ => None,
+    };
+    let Some(source) = source else {
         // SAFETY: these are the arguments that the kernel gave us.
         return unsafe { pass_on(info, context) };
     };
     // SAFETY: the kernel passes a `ucontext_t` that outlives the handler.
-    let registers = Registers::interrupted(unsafe { &*context.cast() });
+    let context = unsafe { &*context.cast() };
     keeping_errno(|| {
-        let tid = match timer.value as Tid {
-            0 => thread::current_id().unwrap_or_default(),
-            tid => tid,
-        };
-        let periods = u32::try_from(timer.overrun).unwrap_or(0).saturating_add(1);
+        if source == Source::Kernel && !Registers::is_leaving_kernel(context) {
+            return;
+        }
+        let registers = Registers::interrupted(context);
+        let (tid, overrun) =
+            if source == Source::User { (0, 0) } else { (timer.value as Tid, timer.overrun) };
+        let tid = if tid == 0 { thread::current_id().unwrap_or_default() } else { tid };
+        let periods = u32::try_from(overrun).unwrap_or(0).saturating_add(1);
         if let Some(on_tick) = ON_TICK.get() {
             on_tick(&Tick { source, tid, periods, registers });
         }

@@ -45,7 +45,7 @@ fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
     let hello = Message::Hello { version: VERSION, secret, service, pid: std::process::id() };
     // Sampling begins before `start` returns, but only our own thread may risk a `SIGPIPE`.
     let session = Session::start(&core.settings, record.mode, Pace::OnDemand);
-    let (core, watch) = (Arc::clone(core), fatal_signals::Watch::new());
+    let (core, held_back) = (Arc::clone(core), fatal_signals::HeldBack::new());
     let worker = thread::spawn("record", move || {
         let sent = stream.with(|stream| {
             send(stream, &hello).and_then(|()| match session {
@@ -53,7 +53,7 @@ fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
                 Err(error) => send(stream, &Message::Failed(error.to_string())),
             })
         });
-        drop(watch);
+        drop(held_back);
         if let Err(error) = sent {
             logger::warn(format_args!("this process is no longer recorded: cannot {reaching}: {error}"));
         }
@@ -62,7 +62,7 @@ fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
     Ok(Box::new(move |deadline| {
         worker.join(Some(deadline));
         // An exit must not overtake the signal that is ending the process.
-        while fatal_signals::is_dying() && Instant::now() < deadline {
+        while fatal_signals::has_arrived() && Instant::now() < deadline {
             std::thread::sleep(STEP);
         }
     }))
@@ -70,7 +70,7 @@ fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
 
 fn follow(core: &Core, mut session: Session, stream: &UnixStream) -> io::Result<()> {
     let (namer, mut due) = (Namer::default(), Instant::now() + SLICE);
-    while !core.stopping.wait(Instant::now() + STEP) && !fatal_signals::is_dying() {
+    while !core.stopping.wait(Instant::now() + STEP) && !fatal_signals::has_arrived() {
         if fatal_signals::take_hint() || Instant::now() >= due {
             send_slice(session.take(), false, &namer, stream)?;
             due = Instant::now() + SLICE;

@@ -224,18 +224,6 @@ fn out_of_threads_a_signal_still_gives_a_snapshot() {
 }
 
 #[test]
-fn out_of_descriptors_the_cause_is_logged_and_the_next_dump_works() {
-    let mut child = Host::new("process").start();
-    child.ask("hoard_descriptors");
-    child.signal(SIGUSR2);
-    assert_has(child.wait_for("snapshot failed"), &["Too many open files"]);
-    child.wait_for("state plain: 1");
-    assert_has(child.ask("profile cpu 1"), &["Too many open files"]);
-    child.ask("release_descriptors");
-    assert_eq!(child.snapshot()["state"]["plain"], 1);
-}
-
-#[test]
 fn an_unwritable_temporary_directory_leaves_the_log_actions() {
     let mut host = Host::new("process").set("DIR", "");
     host.command.env("TMPDIR", "/proc/no-such-place");

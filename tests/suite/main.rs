@@ -14,6 +14,7 @@ mod heap;
 #[cfg(feature = "http")]
 mod http;
 mod layers;
+mod periodic;
 #[cfg(feature = "pyroscope")]
 mod push;
 mod released;
@@ -23,5 +24,6 @@ mod signals;
 mod soak;
 mod state;
 mod store;
+mod strained;
 mod system_calls;
 mod waits;

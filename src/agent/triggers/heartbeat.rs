@@ -24,12 +24,12 @@ thread_local! {
 
 /// Proof of life from a loop or a runtime, made by [`Dumper::heartbeat`](crate::Dumper::heartbeat).
 ///
-/// Clones share one pulse. It is watched until the last of them is dropped.
+/// Clones share their ticks. It is watched until the last of them is dropped.
 #[derive(Clone, Debug)]
-pub struct Heartbeat(Arc<Pulse>);
+pub struct Heartbeat(Arc<LastTick>);
 
 #[derive(Debug)]
-struct Pulse {
+struct LastTick {
     began: Instant,
     /// Nanoseconds from `began` to the last tick.
     last: AtomicU64,
@@ -45,26 +45,26 @@ impl Heartbeat {
     }
 }
 
-struct Patient {
+struct WatchedHeartbeat {
     name: String,
     deadline: Duration,
-    pulse: Weak<Pulse>,
+    last_tick: Weak<LastTick>,
     /// The last tick before the stall that was reported.
     reported: Option<u64>,
     limiter: Limiter,
 }
 
 #[derive(Default)]
-struct Ward {
-    patients: Vec<Patient>,
+struct WatchList {
+    heartbeats: Vec<WatchedHeartbeat>,
     /// Something has changed that the thread has not seen.
-    news: bool,
+    has_changed: bool,
     worker: Option<Worker<()>>,
 }
 
 /// All heartbeats of a dumper. Their thread starts with the first.
 #[derive(Clone, Default)]
-pub(crate) struct Heartbeats(Arc<Watched<Ward>>);
+pub(crate) struct Heartbeats(Arc<Watched<WatchList>>);
 
 impl Heartbeats {
     pub(crate) fn add(&self, core: &Arc<Core>, name: String, deadline: Duration) -> Result<Heartbeat> {
@@ -76,36 +76,36 @@ impl Heartbeats {
                 accepted: "expected a duration from 10ms to a day".to_owned(),
             });
         }
-        let pulse =
-            Arc::new(Pulse { began: Instant::now(), last: AtomicU64::new(0), tid: AtomicI32::new(0) });
+        let last_tick =
+            Arc::new(LastTick { began: Instant::now(), last: AtomicU64::new(0), tid: AtomicI32::new(0) });
         // Turning sigdump off must not make the host's start-up fail.
         if core.settings.enabled {
             core.check_running()?;
-            self.0.update(|ward| {
-                if ward.worker.is_none() {
+            self.0.update(|list| {
+                if list.worker.is_none() {
                     let (this, core) = (self.clone(), Arc::clone(core));
-                    ward.worker =
+                    list.worker =
                         Some(thread::spawn("pulse", move || this.watch(&core)).context("start a thread")?);
                 }
                 let limiter = Limiter::new(Duration::ZERO, PER_HOUR);
-                ward.patients.push(Patient {
+                list.heartbeats.push(WatchedHeartbeat {
                     name,
                     deadline,
-                    pulse: Arc::downgrade(&pulse),
+                    last_tick: Arc::downgrade(&last_tick),
                     reported: None,
                     limiter,
                 });
-                ward.news = true;
+                list.has_changed = true;
                 Ok(())
             })?;
         }
-        Ok(Heartbeat(pulse))
+        Ok(Heartbeat(last_tick))
     }
 
     pub(crate) fn stop(&self, deadline: Instant) {
-        let worker = self.0.update(|ward| {
-            ward.news = true;
-            ward.worker.take()
+        let worker = self.0.update(|list| {
+            list.has_changed = true;
+            list.worker.take()
         });
         worker.and_then(|worker| worker.join(Some(deadline)));
     }
@@ -115,21 +115,21 @@ impl Heartbeats {
         // When we last overslept. The whole process was stopped or starved then, so no loop is to blame.
         let mut resumed = Instant::now();
         while !core.stopping.is_set() {
-            let mut ward = self.0.wait(wake, |ward| ward.news);
-            ward.news = false;
-            ward.patients.retain(|patient| patient.pulse.strong_count() > 0);
+            let mut list = self.0.wait(wake, |list| list.has_changed);
+            list.has_changed = false;
+            list.heartbeats.retain(|heartbeat| heartbeat.last_tick.strong_count() > 0);
             let now = Instant::now();
-            let shortest = ward.patients.iter().map(|patient| patient.deadline).min();
+            let shortest = list.heartbeats.iter().map(|heartbeat| heartbeat.deadline).min();
             if wake.zip(shortest).is_some_and(|(wake, shortest)| now > wake + shortest / 4) {
                 resumed = now;
             }
             let mut stalls = Vec::new();
-            wake = ward
-                .patients
+            wake = list
+                .heartbeats
                 .iter_mut()
-                .filter_map(|patient| patient.examine(now, resumed, &mut stalls))
+                .filter_map(|heartbeat| heartbeat.check(now, resumed, &mut stalls))
                 .min();
-            drop(ward);
+            drop(list);
             for trigger in stalls {
                 core.submit(
                     "heartbeat",
@@ -140,15 +140,15 @@ impl Heartbeats {
     }
 }
 
-impl Patient {
+impl WatchedHeartbeat {
     /// Adds a trigger to `stalls` if a new one has begun. Returns when to look again.
-    fn examine(&mut self, now: Instant, resumed: Instant, stalls: &mut Vec<String>) -> Option<Instant> {
-        let pulse = self.pulse.upgrade()?;
-        let last = pulse.last.load(Relaxed);
-        let ticked = pulse.began + Duration::from_nanos(last);
+    fn check(&mut self, now: Instant, resumed: Instant, stalls: &mut Vec<String>) -> Option<Instant> {
+        let last_tick = self.last_tick.upgrade()?;
+        let last = last_tick.last.load(Relaxed);
+        let ticked = last_tick.began + Duration::from_nanos(last);
         let due = (ticked + self.deadline).max(resumed + self.deadline / 2);
         if now >= due && self.reported.replace(last) != Some(last) {
-            let by = Some(pulse.tid.load(Relaxed))
+            let by = Some(last_tick.tid.load(Relaxed))
                 .filter(|tid| *tid != 0)
                 .map(|tid| format!(" from thread {tid}"));
             let trigger = format!(

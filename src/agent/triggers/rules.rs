@@ -19,7 +19,7 @@ const CPU_SPAN: Duration = Duration::from_millis(950);
 const LIMIT_AGE: Duration = Duration::from_secs(30);
 
 /// One rule, and what it has seen.
-pub(super) struct Watched {
+pub(super) struct WatchedRule {
     rule: Rule,
     /// What a share is a share of, in bytes or cores, and when that was read.
     whole: (f64, Instant),
@@ -47,7 +47,7 @@ fn usual_actions(metric: Metric, settings: &Settings) -> Vec<Action> {
     }
 }
 
-impl Watched {
+impl WatchedRule {
     pub(super) fn new(rule: &Rule, settings: &Settings) -> Result<Self> {
         let refuse = |cause: &str| settings::refuse("DUMP_WHEN", &rule.condition, cause);
         let whole = match rule.threshold {

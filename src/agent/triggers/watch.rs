@@ -9,7 +9,7 @@ use crate::model::error::{Context, Result};
 use crate::model::text;
 use crate::sys::thread;
 
-struct Chore {
+struct PeriodicJob {
     every: Duration,
     due: Instant,
     work: Work,
@@ -18,11 +18,11 @@ struct Chore {
 type Work = Box<dyn FnMut(&Arc<Core>) + Send>;
 
 pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
-    let (settings, mut chores, began) = (&core.settings, Vec::new(), Instant::now());
+    let (settings, mut jobs, began) = (&core.settings, Vec::new(), Instant::now());
     // They count from one moment, so that those that fall due together share a wake-up.
-    let mut add = |every: Duration, work| chores.push(Chore { every, due: began + every, work });
+    let mut add = |every: Duration, work| jobs.push(PeriodicJob { every, due: began + every, work });
     let mut rules: Vec<_> =
-        settings.rules.iter().map(|rule| rules::Watched::new(rule, settings)).collect::<Result<_>>()?;
+        settings.rules.iter().map(|rule| rules::WatchedRule::new(rule, settings)).collect::<Result<_>>()?;
     if !rules.is_empty() {
         rules.iter().for_each(|rule| logger::info(rule.describe()));
         add(
@@ -47,18 +47,17 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
             Err(error) => logger::warn(format_args!("the recent past is not kept: {error}")),
         }
     }
-    if chores.is_empty() {
+    if jobs.is_empty() {
         return Ok(None);
     }
     let core = Arc::clone(core);
     let worker = thread::spawn("watch", move || {
-        while chores.iter().map(|chore| chore.due).min().is_some_and(|due| !core.stopping.wait(due)) {
+        while jobs.iter().map(|job| job.due).min().is_some_and(|due| !core.stopping.wait(due)) {
             let now = Instant::now();
-            for chore in chores.iter_mut().filter(|chore| chore.due <= now) {
-                (chore.work)(&core);
+            for job in jobs.iter_mut().filter(|job| job.due <= now) {
+                (job.work)(&core);
                 // After a pause, what was missed is not made up for.
-                chore.due =
-                    Some(chore.due + chore.every).filter(|due| *due > now).unwrap_or(now + chore.every);
+                job.due = Some(job.due + job.every).filter(|due| *due > now).unwrap_or(now + job.every);
             }
         }
     });

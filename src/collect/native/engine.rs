@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::cpu::{self, CpuTimers};
+use super::cpu_timers::CpuTimers;
+use super::random_part;
 use super::wall::{Doing, Span, WallSampler};
 use crate::collect::{Options, Sampler, actor};
 use crate::model::error::{Context, Result};
@@ -53,6 +54,8 @@ struct Subscriber {
     since: Instant,
     cpu_since: Duration,
     ticks: u32,
+    /// The timers' count of doubtful CPU time at `since`.
+    doubtful_since: Duration,
 }
 
 impl Subscriber {
@@ -71,10 +74,12 @@ impl Subscription {
             engine.version += 1;
             let id = engine.version;
             let capture = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
+            let doubtful_since = engine.cpu.as_ref().map_or(Duration::ZERO, |cpu| cpu.doubtful);
             let cpu_since = process::cpu_time().unwrap_or_default();
-            engine
-                .recordings
-                .insert(id, Subscriber { options, capture, since: Instant::now(), cpu_since, ticks: 0 });
+            engine.recordings.insert(
+                id,
+                Subscriber { options, capture, since: Instant::now(), cpu_since, ticks: 0, doubtful_since },
+            );
             engine.adjust_samplers().map(|()| Self(id, mode)).inspect_err(|_| engine.remove(id))
         })
     }
@@ -95,15 +100,21 @@ impl Sampler for Subscription {
             engine.cpu.as_ref().and_then(|cpu| cpu.trouble.clone()).filter(|_| self.1 != Mode::Lock);
         let wall_trouble =
             engine.wall.as_ref().and_then(|wall| wall.trouble.clone()).filter(|_| self.1 != Mode::Cpu);
-        let Some(recording) = engine.recordings.get_mut(&self.0) else {
+        let Engine { recordings, cpu: timers, .. } = &mut *engine;
+        let Some(recording) = recordings.get_mut(&self.0) else {
             return Capture::new(self.1, 1, SystemTime::now());
         };
         let mut capture =
             recording.capture.restart(now - std::mem::replace(&mut recording.since, now), SystemTime::now());
         capture.notes.extend(cpu_trouble.into_iter().chain(wall_trouble));
         let ticks = std::mem::take(&mut recording.ticks).max(1);
+        let used = cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu));
+        if let Some(timers) = timers.as_ref().filter(|_| self.1 != Mode::Lock) {
+            let before = std::mem::replace(&mut recording.doubtful_since, timers.doubtful);
+            capture.notes.extend(timers.doubt(timers.doubtful.saturating_sub(before), used));
+        }
         if self.1 == Mode::Cpu {
-            capture.match_cpu_clock(cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu)));
+            capture.match_cpu_clock(used);
         } else if capture.duration / ticks > recording.period().mul_f64(1.25) {
             capture.period = (capture.duration / ticks).as_nanos() as u64;
             let (rate, asked) = (1e9 / capture.period as f64, recording.options.frequency);
@@ -194,25 +205,25 @@ impl Engine {
             .filter(|capture| capture.mode == Mode::Cpu)
             .collect();
         cpu_recordings.iter_mut().for_each(|capture| capture.lost += lost);
-        for hit in hits {
-            if hit.source == Source::Probe {
-                self.wall.iter_mut().for_each(|wall| wall.saw_woken(&hit));
-                self.probed.iter_mut().for_each(|probed| drop(probed.insert(hit.tid, hit.stack.clone())));
-            } else if let Some(cpu) = &mut self.cpu
-                && cpu.accepts(&hit)
-            {
-                let amount = (cpu.period * hit.periods).as_nanos() as u64;
-                for capture in &mut cpu_recordings {
-                    capture.add(&Event {
-                        time: hit.time,
-                        actor: actor(Some(hit.tid), hit.thread),
-                        stack: hit.stack.clone(),
-                        labels: Labels::of_thread(hit.thread),
-                        kind: EventKind::Running,
-                        weight: Weight { seen: 1, count: amount as f64 / capture.period as f64, amount },
-                    });
-                }
-                self.wall.iter_mut().for_each(|wall| wall.saw_running(&hit));
+        for hit in hits.iter().filter(|hit| hit.source == Source::Probe) {
+            self.wall.iter_mut().for_each(|wall| wall.saw_woken(hit));
+            self.probed.iter_mut().for_each(|probed| drop(probed.insert(hit.tid, hit.stack.clone())));
+        }
+        for (hit, weight) in self.cpu.as_mut().map(|cpu| cpu.weigh(hits)).unwrap_or_default() {
+            if let (Some(wall), Some(cpu)) = (&mut self.wall, &mut self.cpu) {
+                wall.saw_running(&hit, weight, cpu.runs_briefly(hit.tid));
+            }
+            let mut event = Event {
+                time: hit.time,
+                actor: actor(Some(hit.tid), hit.thread),
+                stack: hit.stack,
+                labels: Labels::of_thread(hit.thread),
+                kind: EventKind::Running,
+                weight: Weight { seen: 1, count: 0.0, amount: weight.as_nanos() as u64 },
+            };
+            for capture in &mut cpu_recordings {
+                event.weight.count = event.weight.amount as f64 / capture.period as f64;
+                capture.add(&event);
             }
         }
     }
@@ -244,11 +255,11 @@ impl Engine {
 
     fn share_spans(&mut self) {
         let time = SystemTime::now();
-        for Span { tid, thread, stack, weight, doing } in
+        for Span { tid, thread, stack, weight, doing, overlap } in
             self.wall.iter_mut().flat_map(|wall| wall.spans.drain(..))
         {
             let kind = if doing == Doing::Running { EventKind::Running } else { EventKind::Waiting };
-            let event = Event {
+            let mut event = Event {
                 time,
                 actor: actor(Some(tid), thread),
                 stack,
@@ -258,6 +269,8 @@ impl Engine {
             };
             for Subscriber { capture, .. } in self.recordings.values_mut() {
                 if capture.mode == Mode::Wall || capture.mode == Mode::Lock && doing == Doing::MaybeLocking {
+                    event.weight.amount =
+                        weight.amount - if capture.mode == Mode::Wall { overlap } else { 0 };
                     capture.add(&event);
                 }
             }
@@ -317,7 +330,7 @@ fn serve() {
             tick_cost = (tick_cost * 7 + costed(|| engine.tick()).1) / 8;
             let period = period.max((tick_cost * TICK_REST).min(LONGEST_REST));
             // Jitter keeps the ticks from falling in step with a periodic host.
-            next_tick = now + period * 3 / 4 + cpu::random_part(period / 2);
+            next_tick = now + period * 3 / 4 + random_part(period / 2);
         } else {
             engine.drain();
         }

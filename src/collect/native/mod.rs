@@ -1,12 +1,21 @@
 //! Our own samplers of running and waiting threads.
 
-mod cpu;
+mod cpu_thread;
+mod cpu_timers;
 mod engine;
 mod thread_stacks;
 mod waiting_thread;
 mod wall;
 
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
 pub(super) use engine::Subscription;
 #[cfg(feature = "itimer")]
 pub(super) use engine::has_cpu_timers;
 pub(super) use thread_stacks::capture_threads;
+
+/// A random time up to `period`, so that threads that use less than a period are sampled fairly.
+fn random_part(period: Duration) -> Duration {
+    Duration::from_nanos(RandomState::new().hash_one(()) % (period.as_nanos() as u64).max(1))
+}

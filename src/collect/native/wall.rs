@@ -3,6 +3,11 @@
 //! At each tick the time since the last one goes to whatever each thread is doing. A waiting
 //! thread is read once and then costs one clock read a tick until it runs again. A running thread
 //! cannot be read, so its time is owed until its CPU timer brings a stack.
+//!
+//! That misreads a thread that runs only briefly at a time. Whether a tick finds it running depends
+//! on whether our own wake-up competes with its, and much of that time is only the delay of waking.
+//! So its stacks get just the CPU time that their samples stand for. What ticks have seen beyond
+//! that is `[ready]`, and what they have missed is taken off its waits.
 
 use std::collections::HashMap;
 use std::io;
@@ -15,6 +20,9 @@ use crate::probe::lanes::Hit;
 use crate::target::Target;
 use crate::unwind::WaitingWalker;
 
+/// Ticks and CPU samples may drift apart by this many samples through chance alone.
+const DRIFT: u64 = 4;
+
 /// Time that one thread spent on one stack.
 pub(super) struct Span {
     pub(super) tid: Tid,
@@ -23,6 +31,8 @@ pub(super) struct Span {
     /// Its count is 1 for the first span of a wait, and else 0.
     pub(super) weight: Weight,
     pub(super) doing: Doing,
+    /// How much of a wait a `wall` profile has counted as running instead.
+    pub(super) overlap: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,13 +61,20 @@ struct Followed {
     wait: Option<(Arc<[Frame]>, Doing, Weight)>,
     owed: Weight,
     last_running: Option<Arc<[Frame]>>,
+    /// While it runs only briefly at a time: how far ticks and samples may drift apart.
+    drift: Option<u64>,
+    /// The CPU time that its samples have claimed, and no tick has seen.
+    overdrawn: u64,
 }
 
 impl Followed {
     fn pass_wait_on(&mut self, tid: Tid, spans: &mut Vec<Span>) {
         if let Some((frames, doing, weight)) = self.wait.as_mut().filter(|(_, _, weight)| weight.amount > 0) {
+            let overlap = self.overdrawn.saturating_sub(self.drift.unwrap_or(0)).min(weight.amount);
+            self.overdrawn -= overlap;
             spans.push(Span {
                 tid,
+                overlap,
                 thread: self.name,
                 stack: Arc::clone(frames),
                 weight: std::mem::take(weight),
@@ -68,9 +85,13 @@ impl Followed {
 
     fn pass_owed_on(&mut self, tid: Tid, spans: &mut Vec<Span>) {
         if self.owed.amount > 0 {
-            let frames = self.last_running.clone().unwrap_or_else(|| [Frame::UNSAMPLED].into());
+            let frames = match self.drift {
+                Some(_) => [Frame::READY].into(),
+                None => self.last_running.clone().unwrap_or_else(|| [Frame::UNSAMPLED].into()),
+            };
             spans.push(Span {
                 tid,
+                overlap: 0,
                 thread: self.name,
                 stack: frames,
                 weight: std::mem::take(&mut self.owed),
@@ -134,7 +155,11 @@ impl WallSampler {
             match clock
                 .map_or(Look::Gone, |clock| waiting_thread::look(&*self.target, &mut self.walker, tid, clock))
             {
-                Look::Running => thread.owed.add(step),
+                Look::Running => {
+                    let repaid = thread.overdrawn.min(step.amount);
+                    thread.overdrawn -= repaid;
+                    thread.owed.add(Weight { amount: step.amount - repaid, ..step });
+                }
                 Look::Waiting(at, frames) => {
                     thread.wait = Some((
                         frames,
@@ -162,14 +187,33 @@ impl WallSampler {
         unreadable
     }
 
-    /// Takes a stack that a thread's CPU timer brought.
-    pub(super) fn saw_running(&mut self, hit: &Hit) {
-        let tid = hit.tid;
-        if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.name = hit.thread;
-            thread.last_running = Some(Arc::clone(&hit.stack));
-            thread.pass_owed_on(tid, &mut self.spans);
+    /// Takes a CPU sample that stands for `cpu_time`.
+    pub(super) fn saw_running(&mut self, hit: &Hit, cpu_time: Duration, runs_briefly: bool) {
+        let (tid, Some(thread)) = (hit.tid, self.threads.get_mut(&hit.tid).filter(|thread| !thread.ours))
+        else {
+            return;
+        };
+        let amount = cpu_time.as_nanos() as u64;
+        thread.name = hit.thread;
+        thread.last_running = Some(Arc::clone(&hit.stack));
+        thread.drift = runs_briefly.then_some(DRIFT * amount);
+        if runs_briefly {
+            let weight = Weight { seen: 1, count: 0.0, amount };
+            self.spans.push(Span {
+                tid,
+                thread: hit.thread,
+                stack: Arc::clone(&hit.stack),
+                weight,
+                doing: Doing::Running,
+                overlap: 0,
+            });
+            thread.overdrawn += amount.saturating_sub(thread.owed.amount);
+            thread.owed = Weight { amount: thread.owed.amount.saturating_sub(amount), ..Weight::default() };
         }
+        let kept = thread.owed.amount.min(thread.drift.unwrap_or(0));
+        thread.owed.amount -= kept;
+        thread.pass_owed_on(tid, &mut self.spans);
+        thread.owed.amount += kept;
     }
 
     /// Takes the stack of a wait that could only be seen by waking the thread.
@@ -190,5 +234,50 @@ impl WallSampler {
             thread.pass_wait_on(tid, &mut self.spans);
             thread.pass_owed_on(tid, &mut self.spans);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Budget;
+    use crate::symbols::Resolver;
+    use crate::sys::native::Registers;
+    use crate::sys::native::task::Blocked;
+    use crate::target::in_memory::{InMemory, StoredThread};
+    use crate::target::this_process;
+
+    /// A target whose one thread waits in this very call.
+    #[inline(never)]
+    fn frozen_here() -> InMemory {
+        let (here, live) = (Registers::here(), this_process());
+        let mut target = InMemory::with_code_of(&*live);
+        let mut stack = vec![0; 64 << 10];
+        let length = live.read(here.sp, &mut stack).unwrap();
+        target.memory.insert(here.sp, stack[..length].to_vec());
+        let blocked = Some(Blocked { call: None, sp: here.sp, pc: here.pc });
+        target
+            .threads
+            .lock()
+            .insert(7, StoredThread { name: "frozen", cpu_time: Duration::from_secs(1), blocked });
+        target
+    }
+
+    #[test]
+    fn any_target_is_sampled_and_named_and_its_new_threads_are_found() {
+        let target = Arc::new(frozen_here());
+        let mut sampler = WallSampler::start(target.clone()).unwrap();
+        sampler.tick();
+        let thread = target.threads.lock().remove(&7).unwrap();
+        target.threads.lock().insert(8, StoredThread { name: "successor", blocked: None, ..thread });
+        sampler.tick();
+        sampler.flush();
+
+        let [waited, ran] = &sampler.spans[..] else { panic!("{} spans", sampler.spans.len()) };
+        assert_eq!((waited.tid, waited.thread, ran.tid), (7, ThreadName::new(b"frozen"), 8));
+        assert!(waited.doing == Doing::OtherWait && ran.doing == Doing::Running);
+        let frames = waited.stack.iter().copied().collect();
+        let names = Resolver::default().resolve(&*target, &target.frame_table(), &frames, Budget::of(None));
+        assert!(names.found(waited.stack[0]).last().unwrap().function.ends_with("frozen_here"));
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod loader;
 pub(crate) mod memory;
 
+pub(crate) mod perf;
 pub(crate) mod task;
 pub(crate) mod timer;
 
@@ -41,6 +42,25 @@ impl Registers {
             );
         }
         Self { pc, sp, fp, lr }
+    }
+
+    /// Whether a signal met the thread on its way back from the kernel. Safe in a signal handler;
+    /// changes `errno`.
+    pub(crate) fn is_leaving_kernel(context: &libc::ucontext_t) -> bool {
+        // `syscall` leaves its return address in rcx, and a page fault sets the resume flag.
+        #[cfg(target_arch = "x86_64")]
+        return {
+            let register = |name: libc::c_int| context.uc_mcontext.gregs[name as usize];
+            matches!(register(libc::REG_RCX).wrapping_sub(register(libc::REG_RIP)), 0 | 2)
+                || register(libc::REG_EFL) & 1 << 16 != 0
+        };
+        // The instruction before is `svc #0`. A page fault leaves no trace.
+        #[cfg(target_arch = "aarch64")]
+        return {
+            let mut before = [0; 4];
+            memory::copy_by_kernel(context.uc_mcontext.pc.wrapping_sub(4), &mut before).is_ok()
+                && u32::from_le_bytes(before) == 0xd400_0001
+        };
     }
 
     /// The registers of the code that a signal interrupted.

@@ -6,12 +6,12 @@ use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::sys::read_clock;
 use crate::sys::thread::Tid;
+use crate::sys::{process, read_clock};
 
 /// The ids of all threads.
 pub(crate) fn list() -> io::Result<Vec<Tid>> {
-    let entries = fs::read_dir("/proc/self/task")?;
+    let entries = fs::read_dir(process::own("task"))?;
     let tids: Vec<Tid> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
     if !tids.contains(&(std::process::id() as Tid)) {
         return Err(io::Error::other("/proc belongs to another pid namespace"));
@@ -48,7 +48,7 @@ pub(crate) fn own_name() -> [u8; 16] {
 }
 
 fn read<'a>(tid: Tid, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    let length = File::open(format!("/proc/self/task/{tid}/{file}"))?.read(buffer)?;
+    let length = File::open(process::own(format_args!("task/{tid}/{file}")))?.read(buffer)?;
     Ok(buffer[..length].strip_suffix(b"\n").unwrap_or(&buffer[..length]))
 }
 
@@ -67,6 +67,12 @@ pub(crate) fn name_and_state(tid: Tid) -> io::Result<(Vec<u8>, &'static str)> {
         _ => "unknown",
     };
     Ok((stat.get(open + 1..close).unwrap_or_default().to_vec(), state))
+}
+
+/// How often a thread has gone to sleep.
+pub(crate) fn sleeps(tid: Tid) -> Option<u64> {
+    let status = process::read_text(process::own(format_args!("task/{tid}/status"))).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse().ok())
 }
 
 /// Where a thread waits in the kernel.

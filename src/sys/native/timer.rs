@@ -14,7 +14,7 @@ pub(crate) const SIGNAL: c_int = libc::SIGURG;
 /// The top bytes of our timers' values. No pointer looks like this.
 const TAG: usize = 0x5D_5D_5D << 40;
 
-/// The kind of timer that fired.
+/// What sent the sampling signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
     /// A thread's own periodic timer.
@@ -23,11 +23,15 @@ pub(crate) enum Source {
     Process,
     /// A single request for one thread's stack.
     Probe,
+    /// A thread's own timer, of which only the ticks that fall in the kernel count.
+    Kernel,
+    /// No timer, but a thread's perf event.
+    User,
 }
 
 impl Source {
     pub(crate) fn from_number(number: u8) -> Option<Self> {
-        [Self::Thread, Self::Process, Self::Probe].get(usize::from(number)).copied()
+        [Self::Thread, Self::Process, Self::Probe, Self::Kernel, Self::User].get(usize::from(number)).copied()
     }
 
     /// The kind of timer that has this value, if it is one of ours. Safe in a signal handler.
@@ -102,4 +106,10 @@ pub(crate) fn allowance() -> usize {
     // SAFETY: the call only writes `limit`; if it fails, `limit` stays unlimited.
     unsafe { libc::getrlimit(libc::RLIMIT_SIGPENDING, &mut limit) };
     usize::try_from(limit.rlim_cur / 2).unwrap_or(usize::MAX)
+}
+
+/// The time between two of the kernel's ticks, at which CPU timers are checked.
+pub(crate) fn kernel_tick() -> Duration {
+    let resolution = rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse);
+    Duration::from_nanos(resolution.tv_nsec as u64)
 }

@@ -30,35 +30,6 @@ fn handle(how: &str, signal: i32) {
     }
 }
 
-/// Makes a system call fail with `EPERM` in all threads, as a container's seccomp profile would.
-fn deny(call: libc::c_long) {
-    let step = |code: u32, skip_if_not: u8, k: u32| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: skip_if_not,
-        k,
-    };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = libc::sock_fprog { len: 4, filter: steps.as_mut_ptr() };
-    unsafe {
-        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-        assert_eq!(
-            libc::syscall(
-                libc::SYS_seccomp,
-                libc::SECCOMP_SET_MODE_FILTER,
-                libc::SECCOMP_FILTER_FLAG_TSYNC,
-                &program
-            ),
-            0
-        );
-    }
-}
-
 #[inline(never)]
 fn own_work() {
     spin(100_000);
@@ -99,7 +70,7 @@ fn main() -> Result<(), sigdump::Error> {
     }
     let dumper = sigdump::Dumper::builder().state("plain", || 1).start()?;
     let again = || std::process::Command::new("/proc/self/exe");
-    let (mut own_profiler, mut hoard, mut loaded) = (None, Vec::new(), None);
+    let (mut own_profiler, mut loaded) = (None, None);
     serve_with(&dumper, |words| match *words {
         ["busy"] => json!(repeat("busy", own_work)),
         ["handle", how, signal] => json!(handle(how, signal.parse().unwrap())),
@@ -121,14 +92,6 @@ fn main() -> Result<(), sigdump::Error> {
         ["deny", "timers"] => json!(deny(libc::SYS_timer_create)),
         ["deny", "reading"] => json!(deny(libc::SYS_process_vm_readv)),
         ["deny", "threads"] => json!((deny(libc::SYS_clone3), deny(libc::SYS_clone))),
-        ["hoard_descriptors"] => {
-            assert_eq!(
-                unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 64, rlim_max: 64 }) },
-                0
-            );
-            json!(hoard.extend(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok())))
-        }
-        ["release_descriptors"] => json!(hoard.clear()),
         ["load", library] => json!(loaded.replace(Library::open(library)).is_none()),
         ["enter"] => json!(loaded.as_ref().unwrap().enter(300_000_000, nothing)),
         ["unload"] => json!(loaded.take().is_some()),

@@ -1,18 +1,21 @@
-//! The timers that sample running threads: one on each thread's own CPU clock.
+//! The timers that sample running threads: one for each thread.
 //!
 //! New threads are found by looking again whenever the process's clock has run ahead of the sum
 //! of the known threads' clocks. Threads that live too briefly for that are caught by one more
 //! timer, on the process's clock.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+
 use std::io;
 use std::time::{Duration, Instant};
 
+use super::cpu_thread::SampledThread;
+use super::random_part;
+use crate::model::text;
 use crate::probe::lanes::Hit;
-use crate::sys::native::task;
 use crate::sys::native::timer::Source;
 use crate::sys::native::timer::{self, Timer};
+use crate::sys::native::{perf, task};
 use crate::sys::process;
 use crate::sys::thread::{self, Tid};
 
@@ -29,7 +32,7 @@ const NOISE: Duration = Duration::from_micros(500);
 
 pub(super) struct CpuTimers {
     pub(super) period: Duration,
-    threads: HashMap<Tid, Timed>,
+    threads: HashMap<Tid, SampledThread>,
     /// When a thread of the host was last given a timer, or a recording began.
     pub(super) last_found: Instant,
     host_clock: Duration,
@@ -40,23 +43,16 @@ pub(super) struct CpuTimers {
     futile: Duration,
     /// Why some threads have no timer.
     pub(super) trouble: Option<String>,
-}
-
-struct Timed {
-    timer: Timer,
-    clock: Duration,
-    ours: bool,
+    /// Why no more perf events are tried.
+    perf_refusal: Option<String>,
+    /// All CPU time so far that timers alone sampled, of threads that run only briefly at a time.
+    pub(super) doubtful: Duration,
 }
 
 /// Our own threads are short-lived too, but no reason to risk interrupting the host's.
 fn host_cpu_time() -> Duration {
     let own = thread::own_cpu_time();
     process::cpu_time().unwrap_or_default().saturating_sub(own)
-}
-
-/// A random time up to `period`, so that threads that use less than a period are sampled fairly.
-pub(super) fn random_part(period: Duration) -> Duration {
-    Duration::from_nanos(RandomState::new().hash_one(()) % (period.as_nanos() as u64).max(1))
 }
 
 impl CpuTimers {
@@ -70,6 +66,8 @@ impl CpuTimers {
             streak: 0,
             futile: Duration::ZERO,
             trouble: None,
+            perf_refusal: None,
+            doubtful: Duration::ZERO,
         };
         if let Err(error) = timers.find_threads()
             && timers.threads.is_empty()
@@ -84,33 +82,102 @@ impl CpuTimers {
 
     pub(super) fn set_period(&mut self, period: Duration) {
         self.period = period;
-        self.threads.retain(|_, timed| timed.timer.arm(random_part(period), period).is_ok());
+        self.threads.clear();
+        // The cause of a failure is kept in `trouble`, and the next look tries again.
+        drop(self.find_threads());
         self.process_timer.take_if(|timer| timer.arm(random_part(period), period).is_err());
     }
 
-    /// Whether `hit` is a sample. A thread with its own timer must not be counted twice.
-    pub(super) fn accepts(&mut self, hit: &Hit) -> bool {
-        let untimed = hit.source == Source::Process && !self.threads.contains_key(&hit.tid);
-        if untimed {
-            self.futile = Duration::ZERO;
+    /// The hits that are samples, each with the CPU time that it stands for.
+    pub(super) fn weigh(&mut self, hits: Vec<Hit>) -> Vec<(Hit, Duration)> {
+        let (mut samples, mut in_kernel) = (Vec::new(), HashMap::<Tid, Vec<Hit>>::new());
+        for hit in hits {
+            let weight = match (hit.source, self.threads.get_mut(&hit.tid)) {
+                (Source::Thread, _) => Some(self.period * hit.periods),
+                // A thread with its own timer must not be counted twice.
+                (Source::Process, None) => {
+                    self.futile = Duration::ZERO;
+                    Some(self.period * hit.periods)
+                }
+                (Source::User, Some(thread)) => thread.weigh_user_sample(),
+                (Source::Kernel, Some(_)) => {
+                    in_kernel.entry(hit.tid).or_default().push(hit);
+                    continue;
+                }
+                _ => None,
+            };
+            samples.extend(weight.map(|weight| (hit, weight)));
         }
-        untimed || hit.source == Source::Thread
+        for (tid, hits) in in_kernel {
+            let periods = hits.iter().fold(0, |sum: u32, hit| sum.saturating_add(hit.periods));
+            let each = self
+                .threads
+                .get_mut(&tid)
+                .map(|thread| thread.weigh_kernel_periods(periods))
+                .unwrap_or_default();
+            let weighed = hits.into_iter().map(|hit| (each * hit.periods, hit));
+            samples
+                .extend(weighed.filter(|(weight, _)| !weight.is_zero()).map(|(weight, hit)| (hit, weight)));
+        }
+        samples
+    }
+
+    /// Whether the thread mostly sleeps again before the kernel's tick has come round once.
+    pub(super) fn runs_briefly(&mut self, tid: Tid) -> bool {
+        self.threads.get_mut(&tid).is_some_and(SampledThread::runs_briefly)
+    }
+
+    /// What a profile must say if `doubtful` of its `used` CPU time may have been misread.
+    pub(super) fn doubt(&self, doubtful: Duration, used: Duration) -> Option<String> {
+        let crowded = || format!("{} other threads have one, which is the limit", perf::allowance());
+        (doubtful > self.period * 2 && doubtful > used / 10).then(|| {
+format!(
+"threads that run for less than the kernel's tick ({}) at a time were sampled by timers, which may \
+ misread periodic work; perf events would not, but {}",
+text::duration(timer::kernel_tick()),
+self.perf_refusal.clone().unwrap_or_else(crowded)
+)
+})
     }
 
     /// Follows the threads that came and went. Returns whether to look again soon.
     pub(super) fn look(&mut self, process_timer_allowed: bool) -> bool {
         let mut timed_use = Duration::ZERO;
-        self.threads.retain(|tid, timed| {
+        let mut perf_left = perf::allowance()
+            .saturating_sub(self.threads.values().filter(|thread| thread.has_perf()).count());
+        let mut ran = Vec::new();
+        self.threads.retain(|tid, thread| {
             // A clock that has gone back is that of a new thread with an old id.
-            let Some(now) = task::cpu_time(*tid).filter(|now| *now >= timed.clock) else { return false };
-            let used = now - std::mem::replace(&mut timed.clock, now);
-            timed_use += if timed.ours { Duration::ZERO } else { used };
+            let Some(now) = task::cpu_time(*tid).filter(|now| *now >= thread.clock) else { return false };
+            let used = now - std::mem::replace(&mut thread.clock, now);
+            if !thread.is_ours && !used.is_zero() {
+                timed_use += used;
+                ran.push((used, *tid));
+            }
             true
         });
         // Read last: reading a running thread's clock is what brings the process's up to date.
         let now = host_cpu_time();
         let used = now.saturating_sub(std::mem::replace(&mut self.host_clock, now));
         let untimed = used.saturating_sub(timed_use);
+        // The busiest threads get the perf events.
+        ran.sort_unstable();
+        for (used, tid) in ran.into_iter().rev() {
+            let Some(thread) = self.threads.get_mut(&tid) else { continue };
+            thread.adjust_timer();
+            if thread.wants_perf() && perf_left > 0 && self.perf_refusal.is_none() {
+                perf_left -= 1;
+                // A thread that has just exited says nothing about the others.
+                self.perf_refusal = thread
+                    .start_perf()
+                    .err()
+                    .filter(|_| task::cpu_time(tid).is_some())
+                    .map(|error| error.to_string());
+            }
+            if thread.wants_perf() && thread.runs_briefly() {
+                self.doubtful += used;
+            }
+        }
         if untimed > NOISE || process::thread_count().is_some_and(|count| count != self.threads.len() as u64)
         {
             // The cause is kept in `trouble`, and the next look tries again.
@@ -148,7 +215,8 @@ impl CpuTimers {
 
     fn find_threads(&mut self) -> io::Result<()> {
         let allowance = timer::allowance();
-        let listed = task::list().map_err(|error| io::Error::other(format!("/proc/self/task: {error}")));
+        let listed =
+            task::list().map_err(|error| io::Error::other(format!("{}: {error}", process::own("task"))));
         let found = listed.and_then(|tids| {
             for tid in tids {
                 if self.threads.contains_key(&tid) {
@@ -159,14 +227,11 @@ impl CpuTimers {
                         "timers would take over half of the limit on pending signals (ulimit -i)",
                     ));
                 }
-                let timer = Timer::on_thread_cpu(tid, Source::Thread)
-                    .and_then(|timer| timer.arm(random_part(self.period), self.period).map(|()| timer));
-                // A thread that has no clock any more has exited.
-                if let Some(clock) = task::cpu_time(tid) {
-                    let timer = timer.map_err(|error| io::Error::other(format!("timer_create: {error}")))?;
-                    let ours = thread::is_ours(tid);
-                    self.threads.insert(tid, Timed { timer, clock, ours });
-                    self.last_found = if ours { self.last_found } else { Instant::now() };
+                if let Some(sampled) = SampledThread::start(tid, self.period, thread::is_ours(tid)) {
+                    let sampled =
+                        sampled.map_err(|error| io::Error::other(format!("timer_create: {error}")))?;
+                    self.last_found = if sampled.is_ours { self.last_found } else { Instant::now() };
+                    self.threads.insert(tid, sampled);
                 }
             }
             Ok(())

@@ -1,0 +1,148 @@
+//! Sampling the CPU time of one thread.
+//!
+//! It begins with a timer on the thread's CPU clock. The kernel checks such timers only at its
+//! tick, so work that is in step with the tick is misread. Where perf events are allowed, one takes
+//! over for user code. It does not see the kernel, so the timer stays for the ticks that fall
+//! there; those share out the CPU time that the perf event has not accounted for.
+
+use std::io;
+use std::time::Duration;
+
+use super::random_part;
+use crate::model::Tid;
+use crate::sys::native::perf::UserClock;
+use crate::sys::native::task;
+use crate::sys::native::timer::{self, Source, Timer};
+
+/// Each signal costs, so while a thread is seldom in the kernel its timer is this much slower.
+const SLOWER: u32 = 8;
+/// "Seldom" is when the perf event missed at most `FEW_MISSED` of these many periods.
+const ROUND: u32 = 32;
+const FEW_MISSED: u32 = 2;
+/// A tick in the kernel stands for at most this many times its own period.
+const MAX_STRETCH: f64 = 2.0;
+/// A thread's sleeps are counted again after it has used this much CPU time.
+const RECOUNT_AFTER: Duration = Duration::from_millis(200);
+
+pub(super) struct SampledThread {
+    tid: Tid,
+    pub(super) is_ours: bool,
+    period: Duration,
+    timer: Timer,
+    perf: Option<Perf>,
+    /// Its CPU clock when sampling began, and at the last look.
+    first_clock: Duration,
+    pub(super) clock: Duration,
+    /// Its clock and its sleeps when those were last counted, and whether it ran only briefly between them.
+    sleeps: Option<(Duration, u64, bool)>,
+}
+
+struct Perf {
+    _event: UserClock,
+    /// The reading of the thread's clock up to which samples have accounted for its time.
+    accounted: Duration,
+    has_fired: bool,
+    timer_period: Duration,
+    /// The clock at the start of this round, and the perf event's samples since.
+    round: (Duration, u32),
+}
+
+fn start_timer(tid: Tid, source: Source, period: Duration) -> io::Result<Timer> {
+    let timer = Timer::on_thread_cpu(tid, source)?;
+    timer.arm(random_part(period), period).map(|()| timer)
+}
+
+impl SampledThread {
+    /// `None` if the thread has exited.
+    pub(super) fn start(tid: Tid, period: Duration, is_ours: bool) -> Option<io::Result<Self>> {
+        let (timer, clock) = (start_timer(tid, Source::Thread, period), task::cpu_time(tid)?);
+        Some(timer.map(|timer| Self {
+            tid,
+            is_ours,
+            period,
+            timer,
+            perf: None,
+            first_clock: clock,
+            clock,
+            sleeps: None,
+        }))
+    }
+
+    pub(super) fn has_perf(&self) -> bool {
+        self.perf.is_some()
+    }
+
+    /// Whether it is the host's, runs enough to matter, and has only its timer.
+    pub(super) fn wants_perf(&self) -> bool {
+        !self.is_ours && self.perf.is_none() && self.clock - self.first_clock >= self.period / 2
+    }
+
+    /// A little off the timer's, so that it cannot stay in step with a loop of a round length.
+    fn perf_period(&self) -> Duration {
+        self.period - self.period / 257
+    }
+
+    pub(super) fn start_perf(&mut self) -> io::Result<()> {
+        let event = UserClock::start(self.tid, self.perf_period())?;
+        let clock = task::cpu_time(self.tid).unwrap_or(self.clock);
+        self.timer = start_timer(self.tid, Source::Kernel, self.period)?;
+        self.perf = Some(Perf {
+            _event: event,
+            accounted: clock,
+            has_fired: false,
+            timer_period: self.period,
+            round: (clock, 0),
+        });
+        Ok(())
+    }
+
+    /// The time that a sample of the perf event stands for.
+    pub(super) fn weigh_user_sample(&mut self) -> Option<Duration> {
+        let (period, perf) = (self.perf_period(), self.perf.as_mut()?);
+        // It cannot begin at a random phase as a timer does, which would cost half a period on average.
+        let weight = if std::mem::replace(&mut perf.has_fired, true) { period } else { period * 3 / 2 };
+        perf.accounted += period;
+        perf.round.1 += 1;
+        Some(weight)
+    }
+
+    /// The time that each period stands for, of the `periods` that have just fallen in the kernel.
+    pub(super) fn weigh_kernel_periods(&mut self, periods: u32) -> Duration {
+        let Some(perf) = self.perf.as_mut().filter(|_| periods > 0) else { return Duration::ZERO };
+        let missing = task::cpu_time(self.tid).map(|clock| clock.saturating_sub(perf.accounted));
+        let each = missing.map_or(perf.timer_period, |missing| {
+            (missing / periods).min(perf.timer_period.mul_f64(MAX_STRETCH))
+        });
+        perf.accounted += each * periods;
+        each
+    }
+
+    /// Suits the timer's rate to how much of the thread's time is in the kernel.
+    pub(super) fn adjust_timer(&mut self) {
+        let (perf_period, Some(perf)) = (self.perf_period(), self.perf.as_mut()) else { return };
+        let periods = self.clock.saturating_sub(perf.round.0).div_duration_f64(perf_period) as u32;
+        let wanted = match periods.saturating_sub(perf.round.1) {
+            missed if missed > FEW_MISSED.max(periods * FEW_MISSED / ROUND) => self.period,
+            _ if periods >= ROUND => self.period * SLOWER,
+            _ => return,
+        };
+        perf.round = (self.clock, 0);
+        // What no tick has claimed for long stays unsampled, rather than go to later work.
+        perf.accounted = perf.accounted.max(self.clock.saturating_sub(self.period * ROUND));
+        if wanted != perf.timer_period && self.timer.arm(random_part(wanted), wanted).is_ok() {
+            perf.timer_period = wanted;
+        }
+    }
+
+    /// Whether it mostly sleeps again before the kernel's tick has come round once.
+    pub(super) fn runs_briefly(&mut self) -> bool {
+        let (clock, sleeps, _) = self.sleeps.unwrap_or_default();
+        if (self.sleeps.is_none() || self.clock - clock >= RECOUNT_AFTER)
+            && let Some(now) = task::sleeps(self.tid)
+        {
+            let ticks = (self.clock - clock).div_duration_f64(timer::kernel_tick());
+            self.sleeps = Some((self.clock, now, now.saturating_sub(sleeps) as f64 > ticks));
+        }
+        self.sleeps.is_some_and(|(_, _, is_brief)| is_brief)
+    }
+}

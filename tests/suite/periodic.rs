@@ -1,0 +1,108 @@
+//! Work that is in step with a clock, time in the kernel, and threads that come and go.
+
+use crate::common::*;
+
+/// A profile, with the real time that the host has counted during it.
+fn counted(child: &mut Child, mode: &str, seconds: f64) -> (Stacks, [f64; 2]) {
+    let spent = |child: &mut Child| {
+        let counts = child.ask("counts");
+        assert_eq!(counts["interrupted"], 0);
+        [0, 1].map(|at| counts["spent"][at].as_f64().unwrap())
+    };
+    let before = spent(child);
+    let profile = child.profile(mode, seconds);
+    let after = spent(child);
+    (profile, [after[0] - before[0], after[1] - before[1]])
+}
+
+fn first_share(profile: &Stacks) -> f64 {
+    100.0 * profile.under("first_part") / (profile.under("first_part") + profile.under("second_part"))
+}
+
+fn perf_events(child: &Child) -> usize {
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", child.pid())).unwrap().flatten();
+    let is_event = |fd: &std::fs::DirEntry| {
+        fd.path().read_link().is_ok_and(|file| file.ends_with("anon_inode:[perf_event]"))
+    };
+    let count = |task: std::fs::DirEntry| {
+        std::fs::read_dir(task.path().join("fd")).into_iter().flatten().flatten().filter(is_event).count()
+    };
+    tasks.map(count).max().unwrap()
+}
+
+#[test]
+#[ignore = "needs perf events"]
+fn periodic_work_is_split_truly() {
+    for workload in ["interval", "clock"] {
+        let mut child = Host::new("periodic").args([workload]).set("FREQUENCY", "999").start();
+        for_longer_if_noisy(3.0, |seconds| {
+            let (profile, _) = counted(&mut child, "cpu", seconds);
+            assert!(!profile.message().contains("misread"), "{profile:?}");
+            near("the first part", first_share(&profile), 50.0, 5.0)
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs perf events"]
+fn wall_gives_periodic_work_its_true_time() {
+    let mut child = Host::new("periodic").args(["clock"]).set("FREQUENCY", "999").start();
+    for_longer_if_noisy(3.0, |seconds| {
+        let (profile, spent) = counted(&mut child, "wall", seconds);
+        let points = seconds * 1e9 * 0.05;
+        near("the first part", profile.under("first_part"), spent[0], points)?;
+        near("the second part", profile.under("second_part"), spent[1], points)
+    });
+}
+
+#[test]
+fn time_in_the_kernel_goes_to_the_function_that_caused_it() {
+    let mut child = Host::new("periodic").args(["kernel"]).set("FREQUENCY", "499").start();
+    for_longer_if_noisy(3.0, |seconds| {
+        let profile = child.profile("cpu", seconds);
+        ["in_user_code", "in_system_calls", "in_page_faults"]
+            .into_iter()
+            .try_for_each(|name| near(name, profile.percent(name), 33.3, 5.0))
+    });
+}
+
+#[test]
+#[ignore = "needs perf events"]
+fn perf_events_are_bounded_and_none_is_the_hosts_descriptor() {
+    let mut child = Host::new("periodic").args(["crowd"]).set("FREQUENCY", "999").start();
+    let descriptors = child.ask("resources")["fds"].clone();
+    child.ask("start cpu 200");
+    eventually("64 events", || (perf_events(&child) >= 64).then_some(()));
+    let start = child.ask("cpu").as_f64().unwrap();
+    eventually("the others to run", || (child.ask("cpu").as_f64().unwrap() > start + 1.0).then_some(()));
+    assert_eq!((perf_events(&child), &child.ask("resources")["fds"]), (64, &descriptors));
+    assert_has(Stacks::of(child.ask("stop")).message(), &["may misread periodic work", "which is the limit"]);
+    assert_eq!(perf_events(&child), 0);
+}
+
+#[test]
+fn under_a_seccomp_filter_timers_serve_and_say_what_they_may_have_misread() {
+    for (workload, is_doubtful) in [("clock", true), ("kernel", false)] {
+        let mut child = Host::new("periodic").args([workload, "filtered"]).start();
+        let profile = child.profile("cpu", 1.0);
+        assert_eq!(
+            profile
+                .message()
+                .contains("may misread periodic work; perf events would not, but a seccomp filter"),
+            is_doubtful,
+            "{profile:?}"
+        );
+    }
+}
+
+#[test]
+fn threads_that_replace_each_other_are_followed() {
+    for (workload, mode, function) in [("sleepers", "wall", "short_life"), ("lockers", "lock", "short_wait")]
+    {
+        let mut child = Host::new("periodic").args([workload]).start();
+        for_longer_if_noisy(2.0, |seconds| {
+            let (profile, [spent, _]) = counted(&mut child, mode, seconds);
+            near(function, profile.under(function), spent, spent * 0.05)
+        });
+    }
+}
