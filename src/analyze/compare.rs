@@ -7,7 +7,7 @@ use crate::model::profile::Profile;
 
 /// A function's values in the old profile and in the new one.
 #[derive(Debug, Default)]
-pub(crate) struct Change<'a> {
+pub(crate) struct FunctionChange<'a> {
     pub(crate) name: &'a str,
     pub(crate) own: [i64; 2],
     pub(crate) total: [i64; 2],
@@ -15,15 +15,15 @@ pub(crate) struct Change<'a> {
 
 impl Profile {
     /// The functions that differ from those of `old`, the largest change of own value first.
-    pub(crate) fn changes_from<'a>(&'a self, old: &'a Self) -> Vec<Change<'a>> {
-        let mut changes: BTreeMap<&str, Change<'_>> = BTreeMap::new();
+    pub(crate) fn changes_from<'a>(&'a self, old: &'a Self) -> Vec<FunctionChange<'a>> {
+        let mut changes: BTreeMap<&str, FunctionChange<'_>> = BTreeMap::new();
         for (side, profile) in [old, self].into_iter().enumerate() {
             for row in profile.top() {
                 let change = changes.entry(row.name).or_default();
                 (change.name, change.own[side], change.total[side]) = (row.name, row.own, row.total);
             }
         }
-        let size = |change: &Change<'_>| [change.own, change.total].map(|[old, new]| new.abs_diff(old));
+        let size = |change: &FunctionChange<'_>| [change.own, change.total].map(|[old, new]| new.abs_diff(old));
         let mut changes: Vec<_> = changes.into_values().filter(|change| size(change) != [0, 0]).collect();
         changes.sort_by_key(|change| Reverse(size(change)));
         changes

@@ -7,6 +7,7 @@ pub(crate) mod locks;
 #[cfg(feature = "cli")]
 mod merge;
 mod naming;
+mod stacks;
 #[cfg(feature = "http")]
 pub(crate) mod sum;
 pub(crate) mod threads;
@@ -15,3 +16,4 @@ mod top;
 #[cfg(feature = "cli")]
 pub(crate) use merge::Merger;
 pub(crate) use naming::to_profile;
+pub(crate) use stacks::SortedStacks;

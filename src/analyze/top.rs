@@ -7,7 +7,7 @@ use crate::model::text;
 
 /// One function's share of the shown values.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Row<'a> {
+pub(crate) struct FunctionShare<'a> {
     pub(crate) name: &'a str,
     /// In the function itself.
     pub(crate) own: i64,
@@ -16,10 +16,10 @@ pub(crate) struct Row<'a> {
 }
 
 impl Profile {
-    /// Every function with a share, the largest own share first.
-    pub(crate) fn top(&self) -> Vec<Row<'_>> {
+    /// Every function with a share, the largest own share first, whatever its sign.
+    pub(crate) fn top(&self) -> Vec<FunctionShare<'_>> {
         let (names, name_of) = self.names();
-        let mut rows: Vec<Row<'_>> = names.into_iter().map(|name| Row { name, own: 0, total: 0 }).collect();
+        let mut rows: Vec<FunctionShare<'_>> = names.into_iter().map(|name| FunctionShare { name, own: 0, total: 0 }).collect();
         let mut counted_for = vec![usize::MAX; rows.len()];
         for (number, sample) in self.samples.iter().enumerate() {
             let value = sample.values[self.shown];
@@ -34,17 +34,17 @@ impl Profile {
             }
         }
         rows.retain(|row| row.own != 0 || row.total != 0);
-        rows.sort_by_key(|row| Reverse((row.own, row.total)));
+        rows.sort_unstable_by_key(|row| (Reverse([row.own, row.total].map(i64::unsigned_abs)), row.name));
         rows
     }
 
     /// The five hottest functions, a line each. The names are not escaped.
     pub(crate) fn hottest(&self) -> Vec<String> {
-        let total = self.total() as f64;
-        let line = |row: &Row<'_>| {
+        let total = self.whole() as f64;
+        let line = |row: &FunctionShare<'_>| {
             let (share, amount) = (100.0 * row.own as f64 / total, self.shown_type().show(row.own));
             format!("{share:5.1}% {amount:>10}  {}", text::shorten(row.name, 200))
         };
-        self.top().iter().take_while(|row| row.own > 0).take(5).map(line).collect()
+        self.top().iter().take_while(|row| row.own != 0).take(5).map(line).collect()
     }
 }

@@ -38,16 +38,21 @@ pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
         );
     }
     let [before, after] = [&old, &new].map(|profile| profile.duration.as_secs_f64());
+    let mut notes = Vec::new();
     if asked.normalize {
         old.scale_to(new.total());
     } else if before.min(after) > 0.0 && before.max(after) > 1.1 * before.min(after) {
-        output::note("the profiles differ in length; --normalize compares shares");
+        notes.push("the profiles differ in length; --normalize compares shares".to_owned());
     }
+    for (side, profile) in [("old", &old), ("new", &new)] {
+        notes.extend(profile.notes_for_readers().iter().map(|note| format!("{side}: {note}")));
+    }
+    notes.iter().for_each(output::note);
     // The graph comes first, so that `| head` does not lose it.
     let graph = match &asked.output {
-        Some(path) => Some(draw(asked, path, [&old, &new], json)?),
+        Some(path) => Some(draw(asked, path, [&old, &new], &notes, json)?),
         None if json => None,
-        None => match draw(asked, Path::new("diff.svg"), [&old, &new], json) {
+        None => match draw(asked, Path::new("diff.svg"), [&old, &new], &notes, json) {
             Err(super::Failure::Because(cause)) => {
                 output::note(format_args!("{cause}; -o names another place for the graph"));
                 None
@@ -69,12 +74,8 @@ pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
             &json!({ "old": top::describe(&old), "new": top::describe(&new), "functions": functions, "output": graph }),
         );
     }
-    old.notes.iter().for_each(|note| output::note(format_args!("old: {note}")));
-    new.notes.iter().for_each(|note| output::note(format_args!("new: {note}")));
     let kind = new.shown_type();
-    let signed = |[old, new]: [i64; 2]| {
-        format!("{}{}", if new > old { "+" } else { "" }, kind.show(new.saturating_sub(old)))
-    };
+    let signed = |[old, new]: [i64; 2]| kind.show_change(new.saturating_sub(old));
     let scaled = if asked.normalize { " (scaled)" } else { "" };
     output::lines([format!("old: {}{scaled}", top::summary(&old)), format!("new: {}", top::summary(&new))])?;
     let cells = changes.iter().map(|change| {
@@ -90,7 +91,7 @@ pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
     output::lines(rest.into_iter().chain(graph.map(|file| format!("wrote {file}"))))
 }
 
-fn draw(asked: &Diff, path: &Path, [old, new]: [&Profile; 2], json: bool) -> Outcome<Destination> {
+fn draw(asked: &Diff, path: &Path, profiles: [&Profile; 2], notes: &[String], json: bool) -> Outcome<Destination> {
     if files::format_of(path).is_some_and(|format| format != Format::Svg) {
         return Err(format!("a differential flame graph is SVG; end {} in .svg", path.display()).into());
     }
@@ -105,6 +106,6 @@ fn draw(asked: &Diff, path: &Path, [old, new]: [&Profile; 2], json: bool) -> Out
     };
     let (before, after) = (name(&asked.old), name(&asked.new));
     let destination = Destination::new(path, 0o666, json)?;
-    destination.write(|out| write_difference(old, new, &format!("{before} → {after}"), out))?;
+    destination.write(|out| write_difference(profiles, &format!("{before} → {after}"), notes, out))?;
     Ok(destination)
 }

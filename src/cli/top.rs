@@ -24,7 +24,7 @@ pub(super) fn summary(profile: &Profile) -> String {
 pub(super) fn describe(profile: &Profile) -> Value {
     let (kind, seconds) =
         (profile.shown_type(), Some(profile.duration.as_secs_f64()).filter(|seconds| *seconds > 0.0));
-    json!({ "value": kind.name, "unit": kind.unit, "total": profile.total(), "duration_seconds": seconds, "notes": profile.notes })
+    json!({ "value": kind.name, "unit": kind.unit, "total": profile.total(), "duration_seconds": seconds, "notes": profile.notes_for_readers() })
 }
 
 /// The closing lines of a profile that was just taken.
@@ -44,7 +44,7 @@ pub(super) fn top(
     let profile = files::load(paths, value)?.profile;
     let mut rows = profile.top();
     if by_total {
-        rows.sort_by_key(|row| Reverse(row.total));
+        rows.sort_by_key(|row| Reverse(row.total.unsigned_abs()));
     }
     let rest = output::cut(&mut rows, limit, json);
     if json {
@@ -53,8 +53,8 @@ pub(super) fn top(
             rows.iter().map(|row| json!({ "name": row.name, "self": row.own, "total": row.total })).collect();
         return output::json(&document);
     }
-    profile.notes.iter().for_each(output::note);
-    let (kind, all) = (profile.shown_type(), profile.total());
+    profile.notes_for_readers().iter().for_each(output::note);
+    let (kind, all) = (profile.shown_type(), profile.whole());
     output::lines([format!("total: {}", summary(&profile))])?;
     let cells = rows.iter().map(|row| {
         let (own, total) = (row.own, row.total);
@@ -88,6 +88,6 @@ pub(super) fn flamegraph(
         document["output"] = file.into();
         return output::json(&document);
     }
-    profile.notes.iter().for_each(output::note);
+    profile.notes_for_readers().iter().for_each(output::note);
     output::lines((!export.to.is_stdout()).then(|| format!("wrote {file}: {}", summary(profile))))
 }

@@ -1,8 +1,8 @@
 //! Folded stacks: `root;caller;leaf value`, a line for each distinct stack.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use crate::analyze::SortedStacks;
 use crate::model::profile::Profile;
 use crate::model::text;
 
@@ -18,24 +18,19 @@ fn frame_name(name: &str) -> String {
     }
 }
 
-/// The stacks in order, with their shown values, which are all above zero.
-pub(super) fn stacks(profile: &Profile) -> impl Iterator<Item = (String, i64)> {
-    let (names, name_of) = profile.names();
-    let names: Vec<String> = names.into_iter().map(frame_name).collect();
-    let mut sums: BTreeMap<Vec<u32>, i64> = BTreeMap::new();
-    for sample in profile.samples.iter().filter(|sample| !sample.stack.is_empty()) {
-        let sum = sums
-            .entry(profile.functions_of(sample).rev().map(|function| name_of[function] as u32).collect())
-            .or_default();
-        *sum = sum.saturating_add(sample.values[profile.shown]);
-    }
-    sums.into_iter().filter(|(_, sum)| *sum > 0).map(move |(stack, sum)| {
-        (stack.iter().map(|name| names[*name as usize].as_str()).collect::<Vec<_>>().join(";"), sum)
-    })
-}
-
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    stacks(profile).try_for_each(|(stack, value)| writeln!(out, "{stack} {value}"))
+    let stacks = SortedStacks::of(profile, None);
+    let names: Vec<String> = stacks.names.iter().copied().map(frame_name).collect();
+    stacks.try_for_each(|stack| {
+        if stack.value == 0 || stack.path.is_empty() {
+            return Ok(());
+        }
+        for (depth, name) in stack.path.iter().enumerate() {
+            out.write_all(if depth == 0 { b"" } else { b";" })?;
+            out.write_all(names[*name as usize].as_bytes())?;
+        }
+        writeln!(out, " {}", stack.value)
+    })
 }
 
 #[cfg(test)]

@@ -1,108 +1,133 @@
-//! pprof's `profile.proto`.
+//! pprof's `profile.proto`, written an entry at a time.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
-use std::time::UNIX_EPOCH;
+use std::io::{self, BufWriter, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::{About, proto};
-use crate::model::profile::{Profile, ValueType};
+use crate::model::profile::{Location, Mapping, Profile, ValueType};
 use crate::model::text;
 
-struct Strings(HashMap<String, i64>);
-
-impl Strings {
-    fn index(&mut self, text: &str) -> i64 {
-        let next = self.0.len() as i64;
-        self.0.get(text).copied().unwrap_or_else(|| *self.0.entry(text.to_owned()).or_insert(next))
-    }
-
-    fn value_type(&mut self, kind: &ValueType) -> proto::ValueType {
-        proto::ValueType { name: self.index(&kind.name), unit: self.index(&kind.unit) }
-    }
-
-    fn into_table(self) -> Vec<String> {
-        let mut strings: Vec<(String, i64)> = self.0.into_iter().collect();
-        strings.sort_unstable_by_key(|(_, index)| *index);
-        strings.into_iter().map(|(text, _)| text).collect()
-    }
-}
-
 pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
-    let mut gzip = GzEncoder::new(out, Compression::fast());
+    let mut gzip = BufWriter::with_capacity(16 << 10, GzEncoder::new(out, Compression::fast()));
     encode(profile, about, &mut gzip)?;
-    gzip.finish().map(drop)
+    gzip.into_inner()?.finish().map(drop)
 }
 
-/// Writes the bare message. Ids are 1 to n in table order, as Parca requires.
+/// Writes the bare message, in many small writes. Ids are 1 to n in table order, as Parca requires.
 pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
     let id = |index: u32| u64::from(index) + 1;
-    let mut strings = Strings(HashMap::from([(String::new(), 0)]));
-    // Messages that follow each other read as one, so the samples need not all be held at once.
-    for samples in profile.samples.chunks(1024) {
-        let sample = samples.iter().map(|sample| proto::Sample {
+    let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
+    let comments = facts.chain(profile.notes.iter().cloned());
+    let comments = Vec::from_iter(comments.map(|line| text::printable(&line).into_owned()));
+    let mut strings = Strings::default();
+    strings.index("");
+    // Messages that follow each other read as one, so each entry can be a message of its own.
+    let mut add = |part: proto::Profile| out.write_all(&part.encode_to_vec());
+
+    for sample in &profile.samples {
+        let thread = sample.thread.as_deref();
+        let label = thread.map(|name| proto::Label { key: strings.index("thread"), text: strings.index(name) });
+        let sample = proto::Sample {
             location_id: sample.stack.iter().copied().map(id).collect(),
             value: sample.values.clone(),
-            label: Vec::from_iter(
-                sample
-                    .thread
-                    .as_ref()
-                    .map(|name| proto::Label { key: strings.index("thread"), text: strings.index(name) }),
-            ),
-        });
-        out.write_all(&proto::Profile { sample: sample.collect(), ..Default::default() }.encode_to_vec())?;
+            label: Vec::from_iter(label),
+        };
+        add(proto::Profile { sample: vec![sample], ..Default::default() })?;
     }
-    let mapping = profile.mappings.iter().zip(1..).map(|(mapping, id)| proto::Mapping {
-        id,
-        memory_start: mapping.start,
-        memory_limit: mapping.limit,
-        file_offset: mapping.file_offset,
-        filename: strings.index(&mapping.path),
-        build_id: strings.index(&mapping.build_id),
-        // Without this, pprof asks a server for symbols and fails if there is none.
-        has_functions: true,
-    });
-    let mapping = mapping.collect();
-    let location = profile.locations.iter().zip(1..).map(|(location, number)| proto::Location {
-        id: number,
-        mapping_id: location.mapping.map_or(0, id),
-        address: location.address,
-        line: location
-            .lines
-            .iter()
-            .map(|line| proto::Line { function_id: id(line.function), line: line.line.into() })
-            .collect(),
-    });
-    let function = profile.functions.iter().zip(1..).map(|(function, id)| proto::Function {
-        id,
-        name: strings.index(&function.name),
-        filename: strings.index(&function.file),
-    });
-    let function = function.collect();
-    let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
-    let nanos = |span: std::time::Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
+    let mut has_functions = vec![true; profile.mappings.len()];
+    for mapping in profile.locations.iter().filter_map(|location| profile.stripped_mapping(location)) {
+        has_functions[mapping] = false;
+    }
+    for ((mapping, id), has_functions) in profile.mappings.iter().zip(1..).zip(has_functions) {
+        let mapping = proto::Mapping {
+            id,
+            memory_start: mapping.start,
+            memory_limit: mapping.limit,
+            file_offset: mapping.file_offset,
+            filename: strings.index(&mapping.path),
+            build_id: strings.index(&mapping.build_id),
+            has_functions,
+        };
+        add(proto::Profile { mapping: vec![mapping], ..Default::default() })?;
+    }
+    for (location, number) in profile.locations.iter().zip(1..) {
+        let lines = location.lines.iter();
+        let mut line =
+            Vec::from_iter(lines.map(|line| proto::Line { function_id: id(line.function), line: line.line.into() }));
+        // Pyroscope and Parca name only the locations that have no line.
+        let placeholder = profile.stripped_mapping(location).and_then(|_| line.pop());
+        let location = proto::Location {
+            id: number,
+            mapping_id: location.mapping.map_or(0, id),
+            address: location.address,
+            line,
+            placeholder,
+        };
+        add(proto::Profile { location: vec![location], ..Default::default() })?;
+    }
+    for (function, id) in profile.functions.iter().zip(1..) {
+        let (name, filename) = (strings.index(&function.name), strings.index(&function.file));
+        add(proto::Profile { function: vec![proto::Function { id, name, filename }], ..Default::default() })?;
+    }
+    let nanos = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
+    let started = profile.started.and_then(|started| started.duration_since(UNIX_EPOCH).ok());
     let rest = proto::Profile {
         sample_type: profile.types.iter().map(|kind| strings.value_type(kind)).collect(),
-        sample: Vec::new(),
-        mapping,
-        location: location.collect(),
-        function,
-        time_nanos: profile
-            .started
-            .and_then(|started| started.duration_since(UNIX_EPOCH).ok())
-            .map_or(0, nanos),
+        time_nanos: started.map_or(0, nanos),
         duration_nanos: nanos(profile.duration),
         period_type: profile.period.as_ref().map(|(kind, _)| strings.value_type(kind)),
         period: profile.period.as_ref().map_or(0, |(_, period)| *period),
-        comment: facts
-            .chain(profile.notes.iter().cloned())
-            .map(|line| strings.index(&text::printable(&line)))
-            .collect(),
+        comment: comments.iter().map(|line| strings.index(line)).collect(),
         default_sample_type: strings.index(&profile.shown_type().name),
-        string_table: strings.into_table(),
+        ..Default::default()
     };
-    out.write_all(&rest.encode_to_vec())
+    add(rest)?;
+    let mut table = strings.table.into_iter();
+    table.try_for_each(|text| add(proto::Profile { string_table: vec![text.to_owned()], ..Default::default() }))
+}
+
+impl Profile {
+    /// The mapping of `location`, if it has only a `module+0x…` for a name, which whoever has the
+    /// module's debug file should replace.
+    ///
+    /// A distribution's libraries keep those names. Every stack has a few such frames, and tools
+    /// without the debug files would drop them or give them the nearest exported name.
+    fn stripped_mapping(&self, location: &Location) -> Option<usize> {
+        let ([line], Some(mapping)) = (&location.lines[..], location.mapping) else { return None };
+        let (_, offset) = self.functions[line.function as usize].name.rsplit_once("+0x")?;
+        let is_placeholder = u64::from_str_radix(offset, 16).is_ok();
+        Some(mapping as usize).filter(|mapping| is_placeholder && !is_system_library(&self.mappings[*mapping]))
+    }
+}
+
+/// `/lib64/libc.so.6` or `/usr/lib/x86_64-linux-gnu/libssl.so.3`, but not `/usr/lib/shop/server`.
+fn is_system_library(mapping: &Mapping) -> bool {
+    let (directory, file) = mapping.path.rsplit_once('/').unwrap_or_default();
+    let directory = directory.strip_prefix("/usr").unwrap_or(directory);
+    let is_multiarch = directory.strip_prefix("/lib/").is_some_and(|rest| rest.contains("-linux-"));
+    file.contains(".so") && (matches!(directory, "/lib" | "/lib64") || is_multiarch)
+}
+
+#[derive(Default)]
+struct Strings<'a> {
+    table: Vec<&'a str>,
+    indices: HashMap<&'a str, i64>,
+}
+
+impl<'a> Strings<'a> {
+    fn index(&mut self, text: &'a str) -> i64 {
+        *self.indices.entry(text).or_insert_with(|| {
+            self.table.push(text);
+            self.table.len() as i64 - 1
+        })
+    }
+
+    fn value_type(&mut self, kind: &'a ValueType) -> proto::ValueType {
+        proto::ValueType { name: self.index(&kind.name), unit: self.index(&kind.unit) }
+    }
 }

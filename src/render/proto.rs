@@ -85,6 +85,10 @@ pub(super) struct Location {
     pub(super) address: u64,
     #[prost(message, repeated, tag = "4")]
     pub(super) line: Vec<Line>,
+    /// Our own field, which other readers skip. Code without a symbol has no `line`, but has here
+    /// the `module+0x…` of its function, so that the function's samples still add up.
+    #[prost(message, optional, tag = "1000")]
+    pub(super) placeholder: Option<Line>,
 }
 
 #[derive(Clone, PartialEq, Message)]

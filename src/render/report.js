@@ -22,22 +22,26 @@ function show(value, unit = data.types[view.type][1]) {
   return +(value / scale).toFixed(2) + suffix;
 }
 
-const share = (value) => (100 * value / (view.root.total || 1)).toFixed(1) + "%";
+const share = (value) => (100 * value / (view.root.size || 1)).toFixed(1) + "%";
 const nameOf = (node) => (node.name < 0 ? "all" : data.names[node.name]);
 
-// Calls visit(names, value) for each sample of the chosen thread, with the leaf's name first.
+// Calls visit(names, value) for each distinct stack of the chosen thread, with the leaf's name first.
 function eachStack(visit) {
-  const thread = +$("thread").value, stride = 2 + data.types.length;
+  const thread = +$("thread").value, stride = 2 + data.types.length, sums = new Map();
   for (let at = 0; at < data.samples.length; at += stride) {
-    const value = data.samples[at + 2 + view.type], names = [];
-    if (value <= 0 || (thread >= 0 && data.samples[at + 1] !== thread)) continue;
-    for (let node = data.samples[at]; node; node = data.nodes[2 * node - 2]) names.push(data.nodes[2 * node - 1]);
-    visit(names, value);
+    if (thread >= 0 && data.samples[at + 1] !== thread) continue;
+    sums.set(data.samples[at], (sums.get(data.samples[at]) ?? 0) + data.samples[at + 2 + view.type]);
+  }
+  for (const [leaf, value] of sums) {
+    const names = [];
+    for (let node = leaf; node; node = data.nodes[2 * node - 2]) names.push(data.nodes[2 * node - 1]);
+    if (value) visit(names, value);
   }
 }
 
+// A difference of two profiles has negative values. A node's `size` adds up its values without their signs.
 function build() {
-  const node = (name, parent) => ({ name, parent, total: 0, self: 0, children: new Map(), waiting: parent?.waiting || data.names[name] === "[waiting]" });
+  const node = (name, parent) => ({ name, parent, total: 0, size: 0, self: 0, children: new Map(), waiting: parent?.waiting || data.names[name] === "[waiting]" });
   const root = node(-1, null), rows = new Map(), all = $("plumbing").checked, invert = $("invert").checked;
   eachStack((names, value) => {
     for (const name of new Set(names)) {
@@ -49,10 +53,12 @@ function build() {
     const shown = names.filter((name, depth) => all || depth === 0 || !isPlumbing[name]);
     let at = root;
     root.total += value;
+    root.size += Math.abs(value);
     for (const name of invert ? shown : shown.reverse()) {
       if (!at.children.has(name)) at.children.set(name, node(name, at));
       at = at.children.get(name);
       at.total += value;
+      at.size += Math.abs(value);
     }
     at.self += value;
   });
@@ -64,6 +70,7 @@ function colour(node) {
   const name = nameOf(node);
   let hash = 0;
   for (const letter of name) hash = (hash * 31 + letter.codePointAt(0)) % 9973;
+  if (view.root.size !== view.root.total) return `hsl(${node.total < 0 ? 225 : 0} ${90 * Math.abs(node.total) / node.size}% 80%)`;
   if (node.waiting) return `hsl(${195 + hash % 25} 62% ${76 + hash % 8}%)`;
   if (node.name < 0 || (name.startsWith("[") && name !== "[running]")) return "hsl(220 8% 80%)";
   if (/^<?(std|core|alloc)::/.test(name) || !name.includes("::")) return `hsl(${40 + hash % 12} 62% ${76 + hash % 7}%)`;
@@ -86,10 +93,10 @@ function drawFlame() {
   let deepest = 0;
   for (const todo = [[view.zoom, 0, above.length]]; todo.length;) {
     let [node, left, depth] = todo.pop();
-    box(node, left, view.zoom.total ? node.total / view.zoom.total : 1, depth);
+    box(node, left, view.zoom.size ? node.size / view.zoom.size : 1, depth);
     deepest = Math.max(deepest, depth);
-    for (const child of [...node.children.values()].sort((a, b) => b.total - a.total)) {
-      const width = child.total / view.zoom.total;
+    for (const child of [...node.children.values()].sort((a, b) => b.size - a.size)) {
+      const width = child.size / view.zoom.size;
       if (width * pixels >= 1) todo.push([child, left, depth + 1]);
       left += width;
     }
@@ -101,14 +108,14 @@ function drawFlame() {
 
 function drawTable() {
   const searching = $("search").value.trim() !== "";
-  const isShown = (row) => row.self > 0 || !isPlumbing[row.name] || $("plumbing").checked;
+  const isShown = (row) => row.self !== 0 || !isPlumbing[row.name] || $("plumbing").checked;
   const rows = view.rows.filter((row) => (searching ? view.matches[row.name] : isShown(row)));
-  rows.sort((a, b) => b[view.sort] - a[view.sort] || b.total - a.total);
+  rows.sort((a, b) => Math.abs(b[view.sort]) - Math.abs(a[view.sort]) || Math.abs(b.total) - Math.abs(a.total));
   $("top").replaceChildren(...rows.slice(0, view.limit).map((row) => {
     const line = element("tr");
     for (const value of [row.self, row.total]) {
       const cell = element("td", share(value), "share");
-      cell.style.background = `linear-gradient(to left, var(--share) ${share(value)}, transparent 0)`;
+      cell.style.background = `linear-gradient(to left, var(--share) ${share(Math.abs(value))}, transparent 0)`;
       line.append(cell, element("td", show(value)));
     }
     line.append(Object.assign(element("td", nameOf(row), "name"), { title: data.files[row.name] }));

@@ -61,14 +61,13 @@ fn write(collected: Collected, mode: Mode, export: &Export, title: &str, json: b
         if !troubles.is_empty() {
             return Err("no process could be recorded, so no graph was written".into());
         }
-        output::say(
-            "sigdump: no process called the library, so no graph was written. Depend on the crate sigdump, and begin main with:",
-        );
-        output::say("    sigdump::init()?;");
-        output::say(
-            "If it is there, check that it succeeded, that SIGDUMP_ENABLED is not false, and that sudo or env -i does not drop SIGDUMP_RECORD.",
-        );
-        return if json { output::json(&json!({ "output": null, "processes": 0 })) } else { Ok(()) };
+        if json {
+            super::report(output::json(&json!({ "output": null, "processes": 0 })));
+        }
+        return Err("no process called the library, so no graph was written. Depend on the crate sigdump, and \
+                    begin main with `sigdump::init()?;`. If it is there, check that it succeeded, that \
+                    SIGDUMP_ENABLED is not false, and that sudo or env -i does not drop SIGDUMP_RECORD"
+            .into());
     };
     let kind = profile.shown_type();
     let facts = [

@@ -7,14 +7,17 @@ use crate::model::profile::{Function, Line, Location, Profile, Sample, ValueType
 use crate::model::text;
 
 /// One line's stack and value, and whether the value had to be rounded.
-type Row<'a> = (&'a str, i64, bool);
+type StackLine<'a> = (&'a str, i64, bool);
 
-fn rows(text: &str) -> impl Iterator<Item = Result<Row<'_>, String>> {
+fn rows(text: &str) -> impl Iterator<Item = Result<StackLine<'_>, String>> {
     // A mark can be in mid-file after `cat`, and DOS ends a file with Ctrl-Z.
-    let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\x1a');
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(move |line| line.trim_matches(is_blank));
+    let is_mark = |c: char| matches!(c, '\u{feff}' | '\u{200b}' | '\x1a');
+    // A space at the start stays: before a number, it is all that there is of an empty stack.
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(move |line| {
+        line.trim_end_matches(|c: char| c.is_whitespace() || is_mark(c)).trim_start_matches(is_mark)
+    });
     let is_comment = |line: &str| line.starts_with("# ") || line.starts_with('#') && row(line).is_none();
-    let lines = (1..).zip(lines).filter(move |(_, line): &(u64, &str)| !line.is_empty() && !is_comment(line));
+    let lines = (1_u64..).zip(lines).filter(move |(_, line)| !line.is_empty() && !is_comment(line.trim_start()));
     lines.enumerate().map(|(good, (number, line))| {
         row(line).ok_or_else(|| {
             let verdict = if good == 0 { FOREIGN } else { "is cut off or damaged" };
@@ -24,12 +27,12 @@ fn rows(text: &str) -> impl Iterator<Item = Result<Row<'_>, String>> {
     })
 }
 
-fn row(line: &str) -> Option<Row<'_>> {
+fn row(line: &str) -> Option<StackLine<'_>> {
     let (stack, value) = line.rsplit_once(char::is_whitespace)?;
-    let (value, is_rounded) = match value.parse::<u64>() {
-        Ok(whole) => (i64::try_from(whole).ok()?, false),
+    let (value, is_rounded) = match value.parse::<i64>() {
+        Ok(whole) => (whole, false),
         Err(_) => {
-            let number = value.parse::<f64>().ok().filter(|number| (0.0..9e18).contains(number))?;
+            let number = value.parse::<f64>().ok().filter(|number| number.abs() < 9e18)?;
             (number.round() as i64, number.fract() != 0.0)
         }
     };
@@ -52,6 +55,8 @@ pub(super) fn parse(text: &str) -> Result<Profile, String> {
         let (stack, value, is_rounded) = row?;
         rounded += u64::from(is_rounded);
         all_have_two_values = all_have_two_values && self::row(stack).is_some();
+        // py-spy writes no frame for a thread that runs no Python.
+        let stack = if stack.is_empty() { "[unknown]" } else { stack };
         // Files are mostly sorted, so the frames that two lines share need no look-up.
         let shared = shared_bytes(before.as_bytes(), stack.as_bytes());
         path.truncate(path.partition_point(|(end, _)| *end < shared));

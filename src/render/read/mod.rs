@@ -8,6 +8,7 @@ mod tests;
 use std::borrow::Cow;
 use std::io::{self, Read};
 
+use encoding_rs::UTF_8;
 use flate2::read::MultiGzDecoder;
 
 pub(crate) use self::pprof::decode as decode_pprof;
@@ -31,7 +32,7 @@ pub(crate) enum Content {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Shape {
+enum FileKind {
     Pprof,
     Folded,
     Json,
@@ -50,15 +51,15 @@ pub(crate) fn read(mut source: impl Read, limit: u64) -> Result<Content, String>
         if is_packed { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) };
     let (mut source, mut bytes) = (source.take(limit + 1), Vec::new());
     source.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
-    let shape = shape(&bytes)?;
+    let kind = file_kind(&bytes)?;
     source.read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() as u64 > limit {
         return Err(too_large(limit));
     }
-    let profile = match shape {
-        Shape::Json => return Ok(Content::Json(as_text(&bytes).into_owned())),
-        Shape::Folded => folded::parse(&as_text(&bytes))?,
-        Shape::Pprof => pprof::decode(&bytes)?,
+    let profile = match kind {
+        FileKind::Json => return Ok(Content::Json(decode(&bytes)?.into_owned())),
+        FileKind::Folded => folded::parse(&decode(&bytes)?)?,
+        FileKind::Pprof => pprof::decode(&bytes)?,
     };
     check_sums([&profile])?;
     Ok(Content::Profile(Box::new(profile)))
@@ -80,16 +81,20 @@ fn unreadable(error: io::Error) -> String {
     }
 }
 
-fn shape(head: &[u8]) -> Result<Shape, String> {
+fn file_kind(head: &[u8]) -> Result<FileKind, String> {
+    if let Some(format) = older_format(head) {
+        return Err(format!("is {format}; convert it with `go tool pprof -proto PROGRAM FILE > profile.pb.gz`"));
+    }
     // Every pprof message has a zero byte, the length of its first string, or else small tags.
     let is_binary = |text: &str| text.contains(|c| matches!(c, '\0'..='\x08' | '\x0e'..='\x19'));
-    let text = as_text(head);
+    let (text, ..) = UTF_8.decode(head);
     if is_binary(&text) {
-        return if pprof::could_start(head) { Ok(Shape::Pprof) } else { Err(FOREIGN.to_owned()) };
+        let foreign = || format!("{FOREIGN}, but binary data, or UTF-16 without a byte-order mark");
+        return pprof::could_start(head).then_some(FileKind::Pprof).ok_or_else(foreign);
     }
     let start = text.trim_start();
     if start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}'])) {
-        return Ok(Shape::Json);
+        return Ok(FileKind::Json);
     }
     if ["<!DOCTYPE", "<!doctype", "<html", "<?xml", "<svg"].iter().any(|tag| start.starts_with(tag)) {
         return Err(format!("{FOREIGN}, but a page or a picture; use the profile's .pb.gz"));
@@ -97,27 +102,35 @@ fn shape(head: &[u8]) -> Result<Shape, String> {
     if head.len() as u64 == HEAD_BYTES {
         text.rsplit_once('\n').map(|(whole_lines, _)| folded::check(whole_lines)).transpose()?;
     }
-    Ok(Shape::Folded)
+    Ok(FileKind::Folded)
 }
 
-/// UTF-8, or UTF-16 with its byte-order mark. A byte that is not UTF-8 is taken for Latin-1.
-fn as_text(bytes: &[u8]) -> Cow<'_, str> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().copied().map(unit);
-        char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(Cow::Borrowed).unwrap_or_else(|_| {
-                let chunks = rest.utf8_chunks();
-                chunks
-                    .flat_map(|chunk| {
-                        chunk.valid().chars().chain(chunk.invalid().iter().copied().map(char::from))
-                    })
-                    .collect()
-            })
-        }
+/// Names the older formats that only `go tool pprof` reads. They hold addresses, so it may need the program.
+fn older_format(head: &[u8]) -> Option<&'static str> {
+    let line = head.split(|byte| *byte == b'\n').next()?;
+    let has = |part: &str| line.windows(part.len()).any(|window| window == part.as_bytes());
+    let starts = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start.as_bytes()));
+    let words = |word_bytes: usize| [0_u64, 3, 0].map(|word| word.to_le_bytes()[..word_bytes].to_vec()).concat();
+    if starts(&["heap profile:"]) {
+        Some(if has("@ heap/") { "Go's heap profile as text (debug=1)" } else { "a heap profile of gperftools" })
+    } else if starts(&["goroutine profile: total", "threadcreate profile: total", "--- mutex:", "--- contention:"]) {
+        Some("a Go profile as text (debug=1)")
+    } else if head.starts_with(&words(8)) || head.starts_with(&words(4)) {
+        Some("a CPU profile of gperftools")
+    } else {
+        starts(&["--- contentionz", "--- threadz"]).then_some("a text profile of gperftools")
     }
+}
+
+/// UTF-8, or what a byte-order mark says.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let (text, _, has_errors) = UTF_8.decode(bytes);
+    if !has_errors {
+        return Ok(text);
+    }
+    let line = 1 + text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count();
+    Err(format!(
+        "is not UTF-8 text: line {line} has bytes of another encoding, or is damaged; \
+         save it as UTF-8, as with `iconv -f WINDOWS-1252 -t UTF-8`"
+    ))
 }

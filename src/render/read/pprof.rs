@@ -162,7 +162,8 @@ impl<'a> Decoder<'a> {
                     line: line.line.try_into().unwrap_or(0),
                 })
             };
-            let lines: Option<Vec<Line>> = found.line.iter().map(line).collect();
+            let placeholder = found.placeholder.as_ref().filter(|_| found.line.is_empty());
+            let lines: Option<Vec<Line>> = found.line.iter().chain(placeholder).map(line).collect();
             let mut lines = lines.ok_or_else(|| damaged("a function is missing"))?;
             let mapping = mappings.get(found.mapping_id);
             if lines.is_empty() {

@@ -13,7 +13,7 @@ fn random_profile(random: &mut Rng) -> Profile {
     let mut tables = ProfileBuilder::default();
     let sample = |random: &mut Rng| Sample {
         stack: (0..random.usize(1..7)).map(|_| tables.named(names[random.usize(..names.len())])).collect(),
-        values: vec![random.i64(1..100), random.i64(1..1 << 40)],
+        values: vec![random.i64(1..100), random.i64(1..1 << 40) * if random.u8(..9) == 0 { -1 } else { 1 }],
         thread: random.choice([None, Some("t1".into()), Some("t2".into())]).flatten(),
     };
     let mut seeds: Vec<Rng> = (0..random.usize(1..30)).map(|_| random.fork()).collect();
@@ -122,7 +122,7 @@ fn no_damage_makes_a_reader_or_a_writer_panic() {
 fn folded_stacks_are_read_as_editors_save_them() {
     let plain = "main;é f 10\nmain;é f;g 5\nmain 1\n";
     let wide = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{plain}").encode_utf16().flat_map(unit).collect();
-    let variants: [Vec<u8>; 10] = [
+    let variants: [Vec<u8>; 9] = [
         plain.replace('\n', "\r\n").into(),
         plain.replace('\n', "\r").into(),
         plain.replace('\n', " \t\n\n").into(),
@@ -130,7 +130,6 @@ fn folded_stacks_are_read_as_editors_save_them() {
         format!("\u{feff}# taken at 10\n{plain}\x1a").into(),
         "  main; é f\t10.0\nmain;é f;g;\u{a0}5\n\u{feff}main   1e0\n".into(),
         "main;é f 4\nmain 1\nmain;é f;g 5\nmain;é f 6\n".into(),
-        plain.chars().map(|c| c as u8).collect(),
         wide(u16::to_le_bytes),
         wide(u16::to_be_bytes),
     ];
@@ -143,11 +142,13 @@ fn folded_stacks_are_read_as_editors_save_them() {
 
 #[test]
 fn doubtful_lines_are_refused_by_number() {
-    for line in ["a;b", "a;b 1,234", "a;b -3", "a;b NaN", "a;b 1e30", "17"] {
+    for line in ["a;b", "a;b 1,234", "a;b 3-", "a;b NaN", "a;b 1e30", "17"] {
         let error = profile(format!("main 1\r\n\r\n{line}").as_bytes()).unwrap_err();
         assert!(error.contains("line 3") && error.contains(line), "{error}");
     }
     assert!(profile(&b"a 1 2\nb 3 4\n"[..]).unwrap_err().contains("two numbers"));
+    assert!(profile(&b"a 1 2\n 3 4\n"[..]).unwrap_err().contains("two numbers"));
+    assert!(profile(&b"a 1\ncaf\xe9 2\n"[..]).unwrap_err().starts_with("is not UTF-8 text: line 2"));
     assert!(
         profile(&b"a 4000000000000000000\nb 4000000000000000000\n"[..]).unwrap_err().contains("too large")
     );
@@ -155,7 +156,7 @@ fn doubtful_lines_are_refused_by_number() {
 
 #[test]
 fn endless_input_is_refused() {
-    assert_eq!(profile(io::repeat(0)).unwrap_err(), super::FOREIGN);
+    assert!(profile(io::repeat(0)).unwrap_err().starts_with(super::FOREIGN));
     assert!(profile(b"a line of prose\n".chain(io::repeat(b'\n'))).unwrap_err().starts_with(super::FOREIGN));
     assert!(profile(b"main 1\n".chain(io::repeat(b'\n'))).unwrap_err().contains("more than 1.0 MiB"));
 }

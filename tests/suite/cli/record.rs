@@ -98,7 +98,8 @@ fn a_killed_recorder_takes_its_command_along() {
 #[test]
 fn it_says_why_there_is_no_graph() {
     let ran = run(&["record", "echo", "-n", "hello"]);
-    assert_eq!((ran.code, ran.out.as_str()), (Some(0), "hello"));
+    assert_eq!((ran.code, ran.out.as_str()), (Some(1), "hello"));
+    assert_eq!(run(&["record", "sh", "-c", "exit 3"]).code, Some(3));
     assert_has(&ran.err, &["no process called the library", "sigdump::init()?;"]);
     assert_eq!(run(&["record", "--", "/nowhere/program"]).code, Some(127));
     let (mut child, _work) = record(&["-m", "alloc"], "$0 first 1");
