@@ -67,7 +67,7 @@ impl Namer {
         self.read(table, frames, budget(), THREADS_PATIENCE)
     }
 
-    /// The function at each address, as the process is loaded now.
+    /// The function at each address, as the process is loaded now; `module+0x…` if it has no symbol.
     #[cfg(feature = "http")]
     pub(crate) fn functions_at(&self, addresses: &[u64]) -> Vec<Option<String>> {
         #[cfg(native)]
@@ -77,7 +77,9 @@ impl Namer {
             let now = crate::target::Interval::new(&code, &code);
             let frames = || addresses.iter().map(|address| now.frame(*address));
             let names = self.names(&target.frame_table(), frames());
-            frames().map(|frame| Some(names.found(frame).last()?.function.clone())).collect()
+            frames()
+                .map(|frame| names.module(frame).and(Some(names.symbols(frame).pop()?.function)))
+                .collect()
         }
         #[cfg(not(native))]
         vec![None; addresses.len()]

@@ -23,7 +23,8 @@ impl Profile {
                 (change.name, change.own[side], change.total[side]) = (row.name, row.own, row.total);
             }
         }
-        let size = |change: &FunctionChange<'_>| [change.own, change.total].map(|[old, new]| new.abs_diff(old));
+        let size =
+            |change: &FunctionChange<'_>| [change.own, change.total].map(|[old, new]| new.abs_diff(old));
         let mut changes: Vec<_> = changes.into_values().filter(|change| size(change) != [0, 0]).collect();
         changes.sort_by_key(|change| Reverse(size(change)));
         changes

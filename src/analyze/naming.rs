@@ -185,6 +185,7 @@ impl Tables<'_> {
             start: module.code.start.wrapping_add(bias),
             limit: module.code.end.wrapping_add(bias),
             file_offset: module.code_offset,
+            bias,
             path: module.path.to_string_lossy().into_owned(),
             build_id: module.build_id_hex(),
         });

@@ -49,7 +49,8 @@ impl<'a> SortedStacks<'a> {
         names.sort_unstable();
         names.dedup();
         let index = |name: &str| names.partition_point(|other| *other < name) as u32;
-        let name_of = |profile: &Profile| profile.functions.iter().map(|function| index(&function.name)).collect();
+        let name_of =
+            |profile: &Profile| profile.functions.iter().map(|function| index(&function.name)).collect();
         let mut order = Vec::with_capacity(profiles().map(|profile| profile.samples.len()).sum());
         for (profile, length) in (0..).zip(profiles().map(|profile| profile.samples.len() as u32)) {
             order.extend((0..length).map(|sample| SampleNumber { profile, sample }));
@@ -72,7 +73,8 @@ impl<'a> SortedStacks<'a> {
     ) -> Result<(), E> {
         let mut path = Vec::new();
         for numbers in self.order.chunk_by(|one, other| self.compare(*one, *other).is_eq()) {
-            let shared = self.path(numbers[0], 0).zip(&path).take_while(|(name, before)| name == *before).count();
+            let shared =
+                self.path(numbers[0], 0).zip(&path).take_while(|(name, before)| name == *before).count();
             path.truncate(shared);
             path.extend(self.path(numbers[0], 0).skip(shared));
             let mut sums = [0_i64; 2];
@@ -129,7 +131,8 @@ impl Profile {
             return self.total();
         }
         let mut whole = 0_i64;
-        SortedStacks::of(self, None).for_each(|stack| whole = whole.saturating_add(stack.value.saturating_abs()));
+        SortedStacks::of(self, None)
+            .for_each(|stack| whole = whole.saturating_add(stack.value.saturating_abs()));
         whole
     }
 

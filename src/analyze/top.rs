@@ -19,7 +19,8 @@ impl Profile {
     /// Every function with a share, the largest own share first, whatever its sign.
     pub(crate) fn top(&self) -> Vec<FunctionShare<'_>> {
         let (names, name_of) = self.names();
-        let mut rows: Vec<FunctionShare<'_>> = names.into_iter().map(|name| FunctionShare { name, own: 0, total: 0 }).collect();
+        let mut rows: Vec<FunctionShare<'_>> =
+            names.into_iter().map(|name| FunctionShare { name, own: 0, total: 0 }).collect();
         let mut counted_for = vec![usize::MAX; rows.len()];
         for (number, sample) in self.samples.iter().enumerate() {
             let value = sample.values[self.shown];

@@ -23,14 +23,14 @@ use crate::model::{Format, Mode};
 )]
 pub(super) struct Arguments {
     #[command(subcommand)]
-    pub(super) command: Command,
+    pub(super) verb: Verb,
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 100)]
     pub(super) json: bool,
 }
 
 #[derive(Subcommand)]
-pub(super) enum Command {
+pub(super) enum Verb {
     /// List the processes that run the library
     #[command(after_help = "Examples:\n  sigdump ps\n  sigdump ps --json | jq '.[].pid'")]
     Ps,
@@ -40,24 +40,24 @@ pub(super) enum Command {
     )]
     Snapshot {
         #[command(flatten)]
-        target: Target,
+        service: ServiceArgument,
         /// Also copy it to this file, or to stdout for -
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
     /// Print every thread's stack
     #[command(after_help = "Examples:\n  sigdump threads scheduler | less")]
-    Threads(Target),
+    Threads(ServiceArgument),
     /// Print the memory figures
     #[command(after_help = "Examples:\n  sigdump memory 4242\n  sigdump memory 4242 --json | jq .rss_bytes")]
-    Memory(Target),
+    Memory(ServiceArgument),
     /// Take a profile; Ctrl-C ends it early
     #[command(
         after_help = "Examples:\n  sigdump profile 4242\n  sigdump profile scheduler --mode wall --duration 10s -o wall.svg"
     )]
     Profile {
         #[command(flatten)]
-        target: Target,
+        service: ServiceArgument,
         /// What to measure [default: the service's, normally cpu]
         #[arg(short, long, ignore_case = true, value_parser = modes(&Mode::ALL))]
         mode: Option<Mode>,
@@ -65,15 +65,15 @@ pub(super) enum Command {
         #[arg(short, long, value_parser = |text: &str| parse::duration(parse::bare(text)))]
         duration: Option<Duration>,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
     },
     /// Write the recent past, which SIGDUMP_RECENT keeps, as a profile
     #[command(after_help = "Examples:\n  sigdump recent scheduler -o spike.html")]
     Recent {
         #[command(flatten)]
-        target: Target,
+        service: ServiceArgument,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
     },
     /// List the dumps in a directory, the newest first
     #[command(
@@ -93,12 +93,12 @@ pub(super) enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
-        rows: Rows,
+        rows: RowLimit,
         /// Sort by the total, which includes what a function calls
         #[arg(long)]
         total: bool,
         #[command(flatten)]
-        value: Value,
+        value: ValueOption,
     },
     /// Merge profiles into one flame graph, or into any other format [default output: flamegraph.svg]
     #[command(
@@ -109,18 +109,18 @@ pub(super) enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         /// The graph's title [default: the files]
         #[arg(long)]
         title: Option<String>,
         #[command(flatten)]
-        value: Value,
+        value: ValueOption,
     },
     /// Compare two profiles, or two snapshots
     #[command(
         after_help = "Examples:\n  sigdump diff before.pb.gz after.pb.gz -o change.svg\n  sigdump diff monday.json tuesday.json"
     )]
-    Diff(Diff),
+    Diff(DiffArguments),
     /// Run a command, and profile each of its processes that calls the library [default output: flamegraph.svg]
     #[command(
         after_help = "Examples:\n  sigdump record -- cargo run --release\n  sigdump record --mode wall -o run.html -- ./start-workers.sh"
@@ -131,7 +131,7 @@ pub(super) enum Command {
               value_parser = modes(&[Mode::Cpu, Mode::Wall, Mode::Lock, Mode::Alloc, Mode::Itimer]))]
         mode: Mode,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         /// The command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
@@ -142,14 +142,14 @@ pub(super) enum Command {
 }
 
 #[derive(Args)]
-pub(super) struct Target {
+pub(super) struct ServiceArgument {
     /// A pid, or the name of a service that runs once
     #[arg(value_name = "PID")]
-    pub(super) process: String,
+    pub(super) pid_or_name: String,
 }
 
 #[derive(Args)]
-pub(super) struct Output {
+pub(super) struct OutputOptions {
     /// Write to this .svg, .html, .pb.gz or .folded file, or to stdout for -
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     pub(super) path: Option<PathBuf>,
@@ -159,21 +159,21 @@ pub(super) struct Output {
 }
 
 #[derive(Args)]
-pub(super) struct Rows {
+pub(super) struct RowLimit {
     /// How many rows; 0 for all [default: 25, or all with --json]
     #[arg(short = 'n', long, value_name = "ROWS")]
     pub(super) limit: Option<usize>,
 }
 
 #[derive(Args)]
-pub(super) struct Value {
+pub(super) struct ValueOption {
     /// Which of a profile's values to use, such as samples or alloc_objects
     #[arg(long = "value", value_name = "NAME")]
     pub(super) name: Option<String>,
 }
 
 #[derive(Args)]
-pub(super) struct Diff {
+pub(super) struct DiffArguments {
     /// The earlier profile or snapshot
     pub(super) old: PathBuf,
     /// The later one
@@ -185,9 +185,9 @@ pub(super) struct Diff {
     #[arg(long)]
     pub(super) normalize: bool,
     #[command(flatten)]
-    pub(super) rows: Rows,
+    pub(super) rows: RowLimit,
     #[command(flatten)]
-    pub(super) value: Value,
+    pub(super) value: ValueOption,
 }
 
 fn modes(modes: &[Mode]) -> impl TypedValueParser<Value = Mode> + use<> {

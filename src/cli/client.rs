@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use super::processes::Process;
-use super::{Outcome, os};
+use super::processes::{OtherProcess, control_sockets};
+use super::{CommandResult, socket};
 use crate::model::text;
-use crate::wire::control::{self, Hello, Reply, Request, VERSION};
+use crate::wire::control::{self, Hello, NAME_PREFIX, Reply, Request, VERSION};
 
 /// How long a service may take to greet us, and to do what it was asked.
 const HELLO_PATIENCE: Duration = Duration::from_secs(5);
@@ -18,74 +18,100 @@ const MAX_LINE_BYTES: usize = 256 << 20;
 
 const STOPPED: &str = "it is stopped; continue it with kill -CONT, or detach its debugger";
 
-pub(super) struct Client {
+pub(super) struct GreetedService {
     pub(super) hello: Hello,
-    pub(super) link: Link,
+    pub(super) connection: ServiceConnection,
 }
 
-pub(super) struct Link {
-    pub(super) process: Process,
+pub(super) struct ServiceConnection {
+    pub(super) process: OtherProcess,
     stream: BufReader<UnixStream>,
 }
 
 /// Why a process cannot be asked.
-pub(super) enum Trouble {
+pub(super) enum ConnectError {
     /// It has no socket of its own, as far as we can tell.
     Absent(String),
     Unreachable(String),
 }
 
-fn check_platform() -> Outcome {
+fn check_platform() -> CommandResult {
     match std::fs::metadata("/proc/self/net/unix") {
         Ok(_) => Ok(()),
         Err(_) => Err("asking a service needs Linux with /proc mounted; use kill -USR1 or -USR2".into()),
     }
 }
 
+/// Says so if services share our network but not our pid namespace, as seen from a sidecar. With
+/// `pid`, only those count that have this pid in their own namespace.
+pub(super) fn hidden_services(pid: Option<i32>) -> Option<String> {
+    let start = pid.map_or(String::new(), |pid| format!("{NAME_PREFIX}{pid}."));
+    let names = control_sockets("self").into_iter().filter(|name| name.starts_with(&start));
+    let hidden = names.filter(|name| matches!(socket::connect(name, None), Ok((_, 0)))).count() as u64;
+    (hidden > 0).then(|| {
+        format!(
+            "another pid namespace has {}, which cannot be asked from here; run the command in the service's \
+             container, or share its pids (shareProcessNamespace: true, kubectl debug --target, or \
+             docker run --pid container:NAME)",
+            text::counted(hidden, "service")
+        )
+    })
+}
+
 /// Every process that has a control socket, by pid.
-pub(super) fn discover() -> Outcome<Vec<(Process, Result<Client, String>)>> {
+pub(super) fn discover() -> CommandResult<Vec<(OtherProcess, Result<GreetedService, String>)>> {
     check_platform()?;
     let mut networks: HashMap<Option<u64>, BTreeSet<String>> = HashMap::new();
-    let mut links = Vec::new();
-    for process in Process::all() {
+    let mut connections = Vec::new();
+    for process in OtherProcess::all() {
         let names =
             process.claims(networks.entry(process.network()).or_insert_with(|| process.visible_sockets()));
-        match Link::open(&process, &names) {
-            Ok(link) => links.push((process, Ok(link))),
-            Err(Trouble::Unreachable(why)) => links.push((process, Err(why))),
-            Err(Trouble::Absent(_)) => {}
+        match ServiceConnection::open(&process, &names) {
+            Ok(connection) => connections.push((process, Ok(connection))),
+            Err(ConnectError::Unreachable(why)) => connections.push((process, Err(why))),
+            Err(ConnectError::Absent(_)) => {}
         }
     }
     // All are connected before any is waited for, so the silent ones share one wait.
     let deadline = Instant::now() + HELLO_PATIENCE;
-    Ok(links
+    Ok(connections
         .into_iter()
-        .map(|(process, link)| (process, link.and_then(|link| link.greet(deadline))))
+        .map(|(process, connection)| (process, connection.and_then(|connection| connection.greet(deadline))))
         .collect())
 }
 
-impl Client {
-    /// `target` is a pid or a service's name.
-    pub(super) fn connect(target: &str) -> Outcome<Self> {
+impl GreetedService {
+    /// `service` is a pid or a service's name.
+    pub(super) fn connect(service: &str) -> CommandResult<Self> {
         check_platform()?;
-        let (process, client) = match target.trim().parse::<i32>() {
+        let (process, client) = match service.trim().parse::<i32>() {
             Ok(pid) => {
-                let process = Process::read(pid)
-                    .ok_or_else(|| format!("there is no process {pid}; `sigdump ps` lists the services"))?;
-                let link = Link::open(&process, &process.claims(&process.visible_sockets()));
-                let link = link.map_err(|(Trouble::Absent(why) | Trouble::Unreachable(why))| why);
-                (process, link.and_then(|link| link.greet(Instant::now() + HELLO_PATIENCE)))
+                let process = OtherProcess::read(pid).ok_or_else(|| {
+                    hidden_services(Some(pid)).unwrap_or_else(|| {
+                        format!("there is no process {pid}; `sigdump ps` lists the services")
+                    })
+                })?;
+                let connection =
+                    match ServiceConnection::open(&process, &process.claims(&process.visible_sockets())) {
+                        Ok(connection) => Ok(connection),
+                        Err(ConnectError::Absent(why)) => match hidden_services(Some(pid)) {
+                            Some(hidden) => return Err(hidden.into()),
+                            None => Err(why),
+                        },
+                        Err(ConnectError::Unreachable(why)) => Err(why),
+                    };
+                (process, connection.and_then(|connection| connection.greet(Instant::now() + HELLO_PATIENCE)))
             }
-            Err(_) => by_name(target)?,
+            Err(_) => by_name(service)?,
         };
-        Ok(client.map_err(|why| blame(&process, &why))?)
+        Ok(client.map_err(|why| about_process(&process, &why))?)
     }
 }
 
-fn by_name(name: &str) -> Outcome<(Process, Result<Client, String>)> {
+fn by_name(name: &str) -> CommandResult<(OtherProcess, Result<GreetedService, String>)> {
     let mut others = discover()?;
     // A process that does not answer can only go by the 15 bytes that the kernel keeps of its name.
-    let is_named = |(process, client): &mut (Process, Result<Client, String>)| match client {
+    let is_named = |(process, client): &mut (OtherProcess, Result<GreetedService, String>)| match client {
         Ok(client) => client.hello.service == name,
         Err(_) => process.name == name[..name.floor_char_boundary(15)],
     };
@@ -95,7 +121,8 @@ fn by_name(name: &str) -> Outcome<(Process, Result<Client, String>)> {
         Ok([only]) => Ok(only),
         Err(found) if found.is_empty() => {
             let silent = if silent > 0 { format!(", and {silent} cannot be asked") } else { String::new() };
-            Err(format!("no service is called {name:?}{silent}; `sigdump ps` lists them").into())
+            let advice = hidden_services(None).unwrap_or_else(|| "`sigdump ps` lists them".to_owned());
+            Err(format!("no service is called {name:?}{silent}; {advice}").into())
         }
         Err(found) => {
             let pids: Vec<String> = found.iter().map(|(process, _)| process.pid.to_string()).collect();
@@ -109,7 +136,7 @@ fn by_name(name: &str) -> Outcome<(Process, Result<Client, String>)> {
     }
 }
 
-fn blame(process: &Process, why: &str) -> String {
+fn about_process(process: &OtherProcess, why: &str) -> String {
     format!("pid {} ({}): {why}", process.pid, process.name)
 }
 
@@ -117,15 +144,15 @@ fn silence(patience: Duration) -> String {
     format!("no answer in {}; it may be frozen, or out of descriptors or memory", text::duration(patience))
 }
 
-impl Link {
-    fn open(process: &Process, names: &[String]) -> Result<Self, Trouble> {
-        let mut trouble = Trouble::Absent(match process.has_exited {
+impl ServiceConnection {
+    fn open(process: &OtherProcess, names: &[String]) -> Result<Self, ConnectError> {
+        let mut failure = ConnectError::Absent(match process.has_exited {
             true => "it has exited".to_owned(),
             false => "it does not run sigdump, or has SIGDUMP_CONTROL off, and was not signalled; `sigdump ps` lists the services".to_owned(),
         });
         for name in names {
             let network = (!process.shares_our_network()).then_some(process.pid);
-            let why = match os::connect(name, network) {
+            let why = match socket::connect(name, network) {
                 Ok((stream, pid)) if pid == process.pid => {
                     return Ok(Self { process: process.clone(), stream: BufReader::new(stream) });
                 }
@@ -141,27 +168,27 @@ impl Link {
                 Err(error) if error.kind() != ErrorKind::ConnectionRefused => {
                     format!("cannot connect to it: {error}")
                 }
-                _ if matches!(trouble, Trouble::Unreachable(_)) => continue,
+                _ if matches!(failure, ConnectError::Unreachable(_)) => continue,
                 _ => {
-                    trouble = Trouble::Absent("the socket with its pid is stale or another process's, so it was neither asked nor signalled".to_owned());
+                    failure = ConnectError::Absent("the socket with its pid is stale or another process's, so it was neither asked nor signalled".to_owned());
                     continue;
                 }
             };
-            trouble = Trouble::Unreachable(why);
+            failure = ConnectError::Unreachable(why);
         }
-        Err(trouble)
+        Err(failure)
     }
 
-    fn greet(mut self, deadline: Instant) -> Result<Client, String> {
+    fn greet(mut self, deadline: Instant) -> Result<GreetedService, String> {
         match self.next(deadline, &silence(HELLO_PATIENCE), || ())? {
-            Reply::Hello(hello) if hello.version == VERSION => Ok(Client { hello, link: self }),
+            Reply::Hello(hello) if hello.version == VERSION => Ok(GreetedService { hello, connection: self }),
             _ => Err("it runs another version of sigdump; use the command of that version".to_owned()),
         }
     }
 
-    pub(super) fn ask(&mut self, request: &Request) -> Outcome<Reply> {
+    pub(super) fn ask(&mut self, request: &Request) -> CommandResult<Reply> {
         control::send(self.stream.get_ref(), request)
-            .map_err(|error| blame(&self.process, &format!("cannot ask it: {error}")))?;
+            .map_err(|error| about_process(&self.process, &format!("cannot ask it: {error}")))?;
         self.receive(WORK_PATIENCE, |_| ())
     }
 
@@ -170,12 +197,12 @@ impl Link {
         &mut self,
         patience: Duration,
         mut waiting: impl FnMut(&dyn Fn()),
-    ) -> Outcome<Reply> {
+    ) -> CommandResult<Reply> {
         let writer = self.stream.get_ref().try_clone()?;
         // If this fails the service is gone, which the reading will find.
         let stop = || drop((&writer).write_all(b"."));
         let reply = self.next(Instant::now() + patience, &silence(patience), || waiting(&stop));
-        Ok(reply.map_err(|why| blame(&self.process, &why))?)
+        Ok(reply.map_err(|why| about_process(&self.process, &why))?)
     }
 
     fn next(&mut self, deadline: Instant, silence: &str, mut waiting: impl FnMut()) -> Result<Reply, String> {
@@ -191,7 +218,7 @@ impl Link {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => waiting(),
                 _ => return Err("it ended, or shut sigdump down, before it had answered".to_owned()),
             }
-            let is_stopped = Process::read(self.process.pid).is_some_and(|process| process.is_stopped);
+            let is_stopped = OtherProcess::read(self.process.pid).is_some_and(|process| process.is_stopped);
             stopped_steps = if is_stopped { stopped_steps + 1 } else { 0 };
             if stopped_steps == 5 || Instant::now() > deadline {
                 return Err(if is_stopped { STOPPED } else { silence }.to_owned());
@@ -205,17 +232,17 @@ impl Link {
     }
 
     /// Copies the next of the files that were asked for.
-    pub(super) fn file(&mut self, out: &mut dyn Write) -> Outcome {
+    pub(super) fn file(&mut self, out: &mut dyn Write) -> CommandResult {
         let Reply::File { bytes } = self.receive(WORK_PATIENCE, |_| ())? else { return self.unexpected() };
         self.stream.get_ref().set_read_timeout(Some(WORK_PATIENCE))?;
         match io::copy(&mut (&mut self.stream).take(bytes), out) {
             Ok(copied) if copied == bytes => Ok(()),
-            Ok(_) => Err(blame(&self.process, "it ended before the file was sent").into()),
+            Ok(_) => Err(about_process(&self.process, "it ended before the file was sent").into()),
             Err(error) => Err(format!("cannot copy the file: {error}").into()),
         }
     }
 
-    pub(super) fn unexpected<T>(&self) -> Outcome<T> {
-        Err(blame(&self.process, "it answered something else; use the command of its version").into())
+    pub(super) fn unexpected<T>(&self) -> CommandResult<T> {
+        Err(about_process(&self.process, "it answered something else; use the command of its version").into())
     }
 }

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::arguments::Diff;
-use super::files::{self, Destination, Loaded};
-use super::{Outcome, output, snapshots, top};
+use super::arguments::DiffArguments;
+use super::files::{self, Destination, LoadedProfile};
+use super::{CommandResult, output, snapshot_diff, top};
 use crate::model::Format;
 use crate::model::profile::Profile;
 use crate::render::read::Content;
 use crate::render::write_difference;
 
-pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
+pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     let (old, new) = match (files::read(&asked.old)?, files::read(&asked.new)?) {
-        (Content::Json(old), Content::Json(new)) => return snapshots::diff(asked, [old, new], json),
+        (Content::Json(old), Content::Json(new)) => return snapshot_diff::diff(asked, [old, new], json),
         (old @ Content::Profile(_), new @ Content::Profile(_)) => (old, new),
         (old, _) => {
             let (one, other) = if matches!(old, Content::Json(_)) {
@@ -30,8 +30,8 @@ pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
             .into());
         }
     };
-    let mut old = Loaded::new(old, &asked.old, asked.value.name.as_deref())?.profile;
-    let new = Loaded::new(new, &asked.new, asked.value.name.as_deref())?.profile;
+    let mut old = LoadedProfile::new(old, &asked.old, asked.value.name.as_deref())?.profile;
+    let new = LoadedProfile::new(new, &asked.new, asked.value.name.as_deref())?.profile;
     if old.shown_type() != new.shown_type() {
         return Err(
             files::different_kinds([(&asked.old, old.shown_type()), (&asked.new, new.shown_type())]).into()
@@ -91,7 +91,13 @@ pub(super) fn diff(asked: &Diff, json: bool) -> Outcome {
     output::lines(rest.into_iter().chain(graph.map(|file| format!("wrote {file}"))))
 }
 
-fn draw(asked: &Diff, path: &Path, profiles: [&Profile; 2], notes: &[String], json: bool) -> Outcome<Destination> {
+fn draw(
+    asked: &DiffArguments,
+    path: &Path,
+    profiles: [&Profile; 2],
+    notes: &[String],
+    json: bool,
+) -> CommandResult<Destination> {
     if files::format_of(path).is_some_and(|format| format != Format::Svg) {
         return Err(format!("a differential flame graph is SVG; end {} in .svg", path.display()).into());
     }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::arguments::Output;
-use super::{Outcome, output};
+use super::arguments::OutputOptions;
+use super::{CommandResult, output};
 use crate::analyze::Merger;
 use crate::model::profile::{Profile, ValueType};
 use crate::model::{Format, text};
@@ -17,7 +17,7 @@ use crate::render::read::{self, Content, MAX_BYTES};
 
 pub(super) const DEFAULT_GRAPH: &str = "flamegraph.svg";
 
-pub(super) fn read(path: &Path) -> Outcome<Content> {
+pub(super) fn read(path: &Path) -> CommandResult<Content> {
     let content = if path == "-" {
         read::read(io::stdin().lock(), MAX_BYTES)
     } else {
@@ -32,14 +32,14 @@ pub(super) fn read(path: &Path) -> Outcome<Content> {
 }
 
 /// A profile, and the facts that its file states.
-pub(super) struct Loaded {
+pub(super) struct LoadedProfile {
     pub(super) profile: Profile,
     pub(super) facts: Vec<(String, String)>,
 }
 
-impl Loaded {
+impl LoadedProfile {
     /// `path` only gives the name. `value` names the type to show.
-    pub(super) fn new(content: Content, path: &Path, value: Option<&str>) -> Outcome<Self> {
+    pub(super) fn new(content: Content, path: &Path, value: Option<&str>) -> CommandResult<Self> {
         let file = path.display();
         let Content::Profile(profile) = content else {
             return Err(
@@ -98,8 +98,8 @@ pub(super) fn different_kinds(files: [(&Path, &ValueType); 2]) -> String {
 }
 
 /// One profile as it is, or the sum of several.
-pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> Outcome<Loaded> {
-    let one = |path: &Path| Loaded::new(read(path)?, path, value);
+pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> CommandResult<LoadedProfile> {
+    let one = |path: &Path| LoadedProfile::new(read(path)?, path, value);
     if let [path] = paths {
         return one(path);
     }
@@ -115,7 +115,7 @@ pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> Outcome<Loaded> {
     let profile = merger.finish().ok_or("no file was given")?;
     read::check_sums([&profile]).map_err(|why| format!("the sum {why}"))?;
     let total = (profile.shown_type().name.clone(), profile.shown_type().show(profile.total()));
-    Ok(Loaded {
+    Ok(LoadedProfile {
         facts: vec![("merged".to_owned(), text::counted(paths.len() as u64, "profile")), total],
         profile,
     })
@@ -130,7 +130,7 @@ pub(super) struct Destination {
 
 impl Destination {
     /// Fails now if the file could not be written, rather than after the work.
-    pub(super) fn new(path: &Path, mode: u32, json: bool) -> Outcome<Self> {
+    pub(super) fn new(path: &Path, mode: u32, json: bool) -> CommandResult<Self> {
         let destination = Self { path: path.to_owned(), mode };
         if destination.is_stdout() && json {
             return Err("-o - and --json both need stdout; leave one out".into());
@@ -168,7 +168,7 @@ impl Destination {
         format!("cannot write {}: {error}", self.path.display())
     }
 
-    pub(super) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
+    pub(super) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> CommandResult {
         if self.is_stdout() {
             return output::stdout(write);
         }
@@ -193,7 +193,7 @@ pub(super) struct Export {
 }
 
 impl Export {
-    pub(super) fn new(path: &Path, format: Option<Format>, json: bool) -> Outcome<Self> {
+    pub(super) fn new(path: &Path, format: Option<Format>, json: bool) -> CommandResult<Self> {
         let format = format.or_else(|| format_of(path)).ok_or_else(|| {
             format!(
                 "{} names no format; end it in .svg, .html, .pb.gz or .folded, or add --format",
@@ -207,13 +207,13 @@ impl Export {
     }
 
     /// As asked for, or else `flamegraph` with the format's ending.
-    pub(super) fn or_default(output: &Output, json: bool) -> Outcome<Self> {
+    pub(super) fn or_default(output: &OutputOptions, json: bool) -> CommandResult<Self> {
         let default =
             Path::new(DEFAULT_GRAPH).with_extension(output.format.unwrap_or(Format::Svg).extension());
         Self::new(output.path.as_ref().unwrap_or(&default), output.format, json)
     }
 
-    pub(super) fn write(&self, loaded: &Loaded, title: String) -> Outcome {
+    pub(super) fn write(&self, loaded: &LoadedProfile, title: String) -> CommandResult {
         let about = About { title, facts: loaded.facts.clone(), ..About::default() };
         self.to.write(|out| self.format.write(&loaded.profile, &about, out))
     }

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::client::{self, Client};
-use super::{Outcome, output};
+use super::client::{self, GreetedService};
+use super::{CommandResult, output};
 use crate::agent::settings::Settings;
 use crate::model::text;
 use crate::store;
 use crate::wire::control::{Entry, Hello, Reply, Request};
 
-pub(super) fn ps(json: bool) -> Outcome {
+pub(super) fn ps(json: bool) -> CommandResult {
     let found: Vec<_> = client::discover()?
         .into_iter()
         .map(|(process, client)| (process, client.map(|client| client.hello)))
         .collect();
+    let hidden = client::hidden_services(None).inspect(|hidden| output::note(hidden));
     if json {
         let entries = found.iter().map(|(process, hello)| match hello {
             Ok(hello) => json!({
@@ -28,7 +29,9 @@ pub(super) fn ps(json: bool) -> Outcome {
         });
         return output::json(&Value::from_iter(entries));
     } else if found.is_empty() {
-        output::say("no process here runs sigdump");
+        if hidden.is_none() {
+            output::say("no process here runs sigdump");
+        }
         return Ok(());
     }
     let rows = found.iter().map(|(process, hello)| match hello {
@@ -54,7 +57,7 @@ fn doing(hello: &Hello) -> String {
     if all.is_empty() { "idle".to_owned() } else { all.join("; ") }
 }
 
-pub(super) fn list(place: Option<PathBuf>, json: bool) -> Outcome {
+pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
     let is_named = place.is_some();
     let directory = place.unwrap_or_else(|| {
         let mut settings = Settings::default();
@@ -65,9 +68,11 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> Outcome {
     let service = directory.to_str().filter(|name| is_named && !name.contains('/') && !directory.is_dir());
     let (entries, directory): (Vec<Entry>, String) = match service {
         Some(service) => {
-            let Client { hello, mut link } = Client::connect(service)
+            let GreetedService { hello, mut connection } = GreetedService::connect(service)
                 .inspect_err(|_| output::note(format_args!("{service} is no directory")))?;
-            let Reply::History(entries) = link.ask(&Request::History {})? else { return link.unexpected() };
+            let Reply::History(entries) = connection.ask(&Request::History {})? else {
+                return connection.unexpected();
+            };
             (entries, hello.directory)
         }
         None => match store::list(&directory, None) {

@@ -1,23 +1,24 @@
 //! The `sigdump` command. Results go to stdout; progress, warnings and errors go to stderr.
 
 mod arguments;
-mod ask;
 mod client;
 mod diff;
 mod files;
 mod listing;
-mod os;
 mod output;
 mod processes;
 mod record;
-mod snapshots;
+mod requests;
+mod signals;
+mod snapshot_diff;
+mod socket;
 mod top;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::arguments::{Arguments, Command};
+use self::arguments::{Arguments, Verb};
 
 /// Why the command ends before its work is done.
 enum Failure {
@@ -27,7 +28,7 @@ enum Failure {
     ClosedPipe,
 }
 
-type Outcome<T = ()> = Result<T, Failure>;
+type CommandResult<T = ()> = Result<T, Failure>;
 
 impl<T: std::fmt::Display> From<T> for Failure {
     fn from(cause: T) -> Self {
@@ -37,29 +38,31 @@ impl<T: std::fmt::Display> From<T> for Failure {
 
 /// Runs the command with the arguments of this process.
 pub fn main() -> ExitCode {
-    let Arguments { command, json } = Arguments::parse();
-    let outcome = match command {
-        Command::Ps => listing::ps(json),
-        Command::Snapshot { target, output } => ask::snapshot(&target.process, output.as_deref(), json),
-        Command::Threads(target) => ask::threads(&target.process, json),
-        Command::Memory(target) => ask::memory(&target.process, json),
-        Command::Profile { target, mode, duration, output } => {
-            ask::profile(&target.process, mode, duration, &output, json)
+    let Arguments { verb, json } = Arguments::parse();
+    let outcome = match verb {
+        Verb::Ps => listing::ps(json),
+        Verb::Snapshot { service, output } => {
+            requests::snapshot(&service.pid_or_name, output.as_deref(), json)
         }
-        Command::Recent { target, output } => ask::recent(&target.process, &output, json),
-        Command::List { place } => listing::list(place, json),
-        Command::Top { files, rows, total, value } => {
+        Verb::Threads(service) => requests::threads(&service.pid_or_name, json),
+        Verb::Memory(service) => requests::memory(&service.pid_or_name, json),
+        Verb::Profile { service, mode, duration, output } => {
+            requests::profile(&service.pid_or_name, mode, duration, &output, json)
+        }
+        Verb::Recent { service, output } => requests::recent(&service.pid_or_name, &output, json),
+        Verb::List { place } => listing::list(place, json),
+        Verb::Top { files, rows, total, value } => {
             top::top(&files, rows.limit, total, value.name.as_deref(), json)
         }
-        Command::Flamegraph { files, output, title, value } => {
+        Verb::Flamegraph { files, output, title, value } => {
             top::flamegraph(&files, &output, title, value.name.as_deref(), json)
         }
-        Command::Diff(diff) => diff::diff(&diff, json),
-        Command::Record { mode, output, command } => match record::record(mode, &output, &command, json) {
+        Verb::Diff(diff) => diff::diff(&diff, json),
+        Verb::Record { mode, output, command } => match record::record(mode, &output, &command, json) {
             Ok(code) => return code,
             Err(failure) => Err(failure),
         },
-        Command::Completions { shell } => {
+        Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sigdump", &mut script);
             output::stdout(|out| out.write_all(&script))
@@ -69,7 +72,7 @@ pub fn main() -> ExitCode {
 }
 
 /// Says what failed. Returns whether nothing did.
-fn report(outcome: Outcome) -> bool {
+fn report(outcome: CommandResult) -> bool {
     let Err(Failure::Because(cause)) = outcome else { return true };
     output::say(format_args!("sigdump: {cause}"));
     false

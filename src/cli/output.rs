@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
-use super::{Failure, Outcome};
+use super::{CommandResult, Failure};
 use crate::model::text::printable;
 
 const DEFAULT_ROWS: usize = 25;
 
-pub(super) fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
+pub(super) fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> CommandResult {
     let mut out = BufWriter::new(io::stdout().lock());
     write(&mut out).and_then(|()| out.flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
@@ -16,11 +16,11 @@ pub(super) fn stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Ou
     })
 }
 
-pub(super) fn lines<S: AsRef<str>>(lines: impl IntoIterator<Item = S>) -> Outcome {
+pub(super) fn lines<S: AsRef<str>>(lines: impl IntoIterator<Item = S>) -> CommandResult {
     stdout(|out| lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line.as_ref()))))
 }
 
-pub(super) fn json(value: &impl serde::Serialize) -> Outcome {
+pub(super) fn json(value: &impl serde::Serialize) -> CommandResult {
     let mut text = String::new();
     // JSON itself escapes only ASCII's control codes.
     for c in serde_json::to_string_pretty(value)?.chars() {
@@ -46,7 +46,7 @@ pub(super) fn note(line: impl Display) {
 pub(super) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
-) -> Outcome {
+) -> CommandResult {
     let first = headings.map(|heading| heading.trim_start_matches('>').to_owned());
     let rows: Vec<_> =
         [first].into_iter().chain(rows).map(|row| row.map(|cell| printable(&cell).into_owned())).collect();

@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use procfs_core::FromRead;
+use procfs_core::net::UnixNetEntries;
+use procfs_core::process::{Stat, Status};
+
 use crate::sys::process::read_text;
 use crate::wire::control::NAME_PREFIX;
 
 #[derive(Clone)]
-pub(super) struct Process {
+pub(super) struct OtherProcess {
     pub(super) pid: i32,
     /// Its pid in its own pid namespace.
     pub(super) inner_pid: i32,
@@ -17,20 +21,19 @@ pub(super) struct Process {
     pub(super) has_exited: bool,
 }
 
-impl Process {
+impl OtherProcess {
     /// A thread's id gives its process.
     pub(super) fn read(pid: i32) -> Option<Self> {
-        let status = read_text(format!("/proc/{pid}/status")).ok()?;
-        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let number = |name: &str| field(name)?.split_whitespace().last()?.parse::<i32>().ok();
-        let (pid, state) = (number("Tgid:")?, field("State:")?);
+        // `status` alone has the ids. Its parser cuts a name at a colon, and fails in some sandboxes.
+        let (stat, status) = (parse::<Stat>(pid, "stat")?, parse::<Status>(pid, "status"));
+        let pid = status.as_ref().map_or(pid, |status| status.tgid);
         Some(Self {
             pid,
-            inner_pid: number("NStgid:").unwrap_or(pid),
-            parent: number("PPid:")?,
-            name: field("Name:")?.to_owned(),
-            is_stopped: state.starts_with(['T', 't']),
-            has_exited: state.starts_with(['Z', 'X']) && number("Threads:")? <= 1,
+            inner_pid: status.and_then(|status| status.nstgid?.pop()).unwrap_or(pid),
+            parent: stat.ppid,
+            name: stat.comm,
+            is_stopped: matches!(stat.state, 'T' | 't'),
+            has_exited: matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1,
         })
     }
 
@@ -50,9 +53,7 @@ impl Process {
 
     /// The names of all control sockets in its network namespace.
     pub(super) fn visible_sockets(&self) -> BTreeSet<String> {
-        let table = read_text(format!("/proc/{}/net/unix", self.pid)).unwrap_or_default();
-        let names = table.lines().filter_map(|line| line.rsplit_once(" @")).map(|(_, name)| name);
-        names.filter(|name| name.starts_with(NAME_PREFIX)).map(str::to_owned).collect()
+        control_sockets(&self.pid.to_string())
     }
 
     /// Those of `sockets` whose names say that they are this process's.
@@ -62,16 +63,32 @@ impl Process {
     }
 }
 
+/// A process's name need not be UTF-8, which the parsers require.
+fn parse<T: FromRead>(pid: i32, file: &str) -> Option<T> {
+    T::from_read(read_text(format!("/proc/{pid}/{file}")).ok()?.as_bytes()).ok()
+}
+
+/// The names of the control sockets in the network namespace of a pid, or of `self`.
+pub(super) fn control_sockets(process: &str) -> BTreeSet<String> {
+    let table = read_text(format!("/proc/{process}/net/unix")).unwrap_or_default();
+    // A line at a time, under an empty heading: any socket with a newline in its name spoils the table.
+    let name = |line: &str| {
+        let path = UnixNetEntries::from_read(format!("\n{line}").as_bytes()).ok()?.0.pop()?.path?;
+        Some(path.to_str()?.strip_prefix('@').filter(|name| name.starts_with(NAME_PREFIX))?.to_owned())
+    };
+    table.lines().filter(|line| line.contains(NAME_PREFIX)).filter_map(name).collect()
+}
+
 fn network_of(process: &str) -> Option<u64> {
     fs::metadata(format!("/proc/{process}/net/unix"))
         .ok()
         .map(|found| std::os::unix::fs::MetadataExt::ino(&found))
 }
 
-/// The living descendants of this process, but for `strangers` and theirs.
-pub(super) fn descendants(strangers: &[Process]) -> Vec<Process> {
-    let mut others = Process::all();
-    others.retain(|process| strangers.iter().all(|stranger| stranger.pid != process.pid));
+/// The living descendants of this process, but for `earlier_children` and theirs.
+pub(super) fn descendants(earlier_children: &[OtherProcess]) -> Vec<OtherProcess> {
+    let mut others = OtherProcess::all();
+    others.retain(|process| earlier_children.iter().all(|earlier| earlier.pid != process.pid));
     let (mut found, mut parents) = (Vec::new(), vec![std::process::id() as i32]);
     while let Some(parent) = parents.pop() {
         for child in others.extract_if(.., |process| process.parent == parent) {

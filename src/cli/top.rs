@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::arguments::Output;
+use super::arguments::OutputOptions;
 use super::files::{self, Export};
-use super::{Outcome, output};
+use super::{CommandResult, output};
 use crate::model::profile::Profile;
 use crate::model::text;
 
@@ -40,7 +40,7 @@ pub(super) fn top(
     by_total: bool,
     value: Option<&str>,
     json: bool,
-) -> Outcome {
+) -> CommandResult {
     let profile = files::load(paths, value)?.profile;
     let mut rows = profile.top();
     if by_total {
@@ -72,11 +72,11 @@ pub(super) fn top(
 
 pub(super) fn flamegraph(
     paths: &[PathBuf],
-    to: &Output,
+    to: &OutputOptions,
     title: Option<String>,
     value: Option<&str>,
     json: bool,
-) -> Outcome {
+) -> CommandResult {
     let export = Export::or_default(to, json)?;
     let loaded = files::load(paths, value)?;
     let first = paths.first().and_then(|path| path.file_name()).unwrap_or_default().display();

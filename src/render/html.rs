@@ -65,7 +65,8 @@ fn write_data(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Resu
     let (mut tree, mut list) = (NodeNumbers::default(), Numbers::begin("nodes", out)?);
     stacks.try_for_each(|stack| {
         tree.step(stack.shared, stack.path.len());
-        (stack.shared..stack.path.len()).try_for_each(|depth| list.add([tree.at(depth), stack.path[depth].into()]))
+        (stack.shared..stack.path.len())
+            .try_for_each(|depth| list.add([tree.at(depth), stack.path[depth].into()]))
     })?;
     out.write_all(b"]")?;
     let (mut tree, mut list) = (NodeNumbers::default(), Numbers::begin("samples", out)?);
@@ -103,7 +104,9 @@ impl<'a> Numbers<'a> {
 
     fn add(&mut self, numbers: impl IntoIterator<Item = i64>) -> io::Result<()> {
         let mut numbers = numbers.into_iter();
-        numbers.try_for_each(|number| write!(self.out, "{}{number}", std::mem::replace(&mut self.separator, ",")))
+        numbers.try_for_each(|number| {
+            write!(self.out, "{}{number}", std::mem::replace(&mut self.separator, ","))
+        })
     }
 }
 

@@ -31,7 +31,8 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
 
     for sample in &profile.samples {
         let thread = sample.thread.as_deref();
-        let label = thread.map(|name| proto::Label { key: strings.index("thread"), text: strings.index(name) });
+        let label =
+            thread.map(|name| proto::Label { key: strings.index("thread"), text: strings.index(name) });
         let sample = proto::Sample {
             location_id: sample.stack.iter().copied().map(id).collect(),
             value: sample.values.clone(),
@@ -57,8 +58,9 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
     }
     for (location, number) in profile.locations.iter().zip(1..) {
         let lines = location.lines.iter();
-        let mut line =
-            Vec::from_iter(lines.map(|line| proto::Line { function_id: id(line.function), line: line.line.into() }));
+        let mut line = Vec::from_iter(
+            lines.map(|line| proto::Line { function_id: id(line.function), line: line.line.into() }),
+        );
         // Pyroscope and Parca name only the locations that have no line.
         let placeholder = profile.stripped_mapping(location).and_then(|_| line.pop());
         let location = proto::Location {
@@ -88,7 +90,9 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
     };
     add(rest)?;
     let mut table = strings.table.into_iter();
-    table.try_for_each(|text| add(proto::Profile { string_table: vec![text.to_owned()], ..Default::default() }))
+    table.try_for_each(|text| {
+        add(proto::Profile { string_table: vec![text.to_owned()], ..Default::default() })
+    })
 }
 
 impl Profile {
@@ -101,7 +105,8 @@ impl Profile {
         let ([line], Some(mapping)) = (&location.lines[..], location.mapping) else { return None };
         let (_, offset) = self.functions[line.function as usize].name.rsplit_once("+0x")?;
         let is_placeholder = u64::from_str_radix(offset, 16).is_ok();
-        Some(mapping as usize).filter(|mapping| is_placeholder && !is_system_library(&self.mappings[*mapping]))
+        Some(mapping as usize)
+            .filter(|mapping| is_placeholder && !is_system_library(&self.mappings[*mapping]))
     }
 }
 

@@ -1,6 +1,6 @@
 //! `record`: a prefix for any command. Its own lines go to stderr, since stdout is the command's.
 
-mod collect;
+mod receiver;
 mod supervise;
 
 use std::ffi::OsString;
@@ -10,20 +10,25 @@ use std::process::{Command, ExitCode};
 
 use serde_json::json;
 
-use self::collect::{Collected, Collector};
+use self::receiver::{ReceivedSlices, SliceReceiver};
 use self::supervise::Supervisor;
-use super::arguments::Output;
-use super::files::{Export, Loaded};
-use super::{Outcome, os, output, top};
+use super::arguments::OutputOptions;
+use super::files::{Export, LoadedProfile};
+use super::{CommandResult, output, signals, top};
 use crate::model::{Mode, text};
 
-pub(super) fn record(mode: Mode, to: &Output, words: &[OsString], json: bool) -> Outcome<ExitCode> {
+pub(super) fn record(
+    mode: Mode,
+    to: &OutputOptions,
+    words: &[OsString],
+    json: bool,
+) -> CommandResult<ExitCode> {
     let export = Export::or_default(to, json)?;
     let (program, arguments) = words.split_first().ok_or("no command was given")?;
-    let collector =
-        Collector::start().map_err(|error| format!("cannot open a socket for the samples: {error}"))?;
+    let receiver =
+        SliceReceiver::start().map_err(|error| format!("cannot open a socket for the samples: {error}"))?;
     let mut command = Command::new(program);
-    command.args(arguments).env("SIGDUMP_RECORD", collector.variable(mode));
+    command.args(arguments).env("SIGDUMP_RECORD", receiver.variable(mode));
     let mut supervisor = Supervisor::new(&mut command)?;
     let status = match command.spawn() {
         Ok(child) => supervisor.wait(child),
@@ -34,9 +39,9 @@ pub(super) fn record(mode: Mode, to: &Output, words: &[OsString], json: bool) ->
         }
     };
     supervisor.end_the_rest(status.signal().is_some());
-    let is_written = super::report(write(collector.finish(), mode, &export, &title(words), json));
+    let is_written = super::report(write(receiver.finish(), mode, &export, &title(words), json));
     if let Some(signal) = status.signal() {
-        os::die_of(signal);
+        signals::die_of(signal);
     }
     Ok(match status.code().or(status.signal().map(|signal| 128 + signal)) {
         Some(0) if !is_written => ExitCode::FAILURE,
@@ -53,21 +58,23 @@ fn title(words: &[OsString]) -> String {
     text::shorten(&words.iter().map(word).collect::<Vec<_>>().join(" "), 300).into_owned()
 }
 
-fn write(collected: Collected, mode: Mode, export: &Export, title: &str, json: bool) -> Outcome {
-    let (counts, processes, troubles) =
-        (collected.counts, collected.processes.len(), collected.troubles.clone());
-    let Some(profile) = collected.into_profile() else {
-        troubles.iter().for_each(output::note);
-        if !troubles.is_empty() {
+fn write(received: ReceivedSlices, mode: Mode, export: &Export, title: &str, json: bool) -> CommandResult {
+    let (counts, processes, problems) =
+        (received.counts, received.processes.len(), received.problems.clone());
+    let Some(profile) = received.into_profile() else {
+        problems.iter().for_each(output::note);
+        if !problems.is_empty() {
             return Err("no process could be recorded, so no graph was written".into());
         }
         if json {
             super::report(output::json(&json!({ "output": null, "processes": 0 })));
         }
-        return Err("no process called the library, so no graph was written. Depend on the crate sigdump, and \
+        return Err(
+            "no process called the library, so no graph was written. Depend on the crate sigdump, and \
                     begin main with `sigdump::init()?;`. If it is there, check that it succeeded, that \
                     SIGDUMP_ENABLED is not false, and that sudo or env -i does not drop SIGDUMP_RECORD"
-            .into());
+                .into(),
+        );
     };
     let kind = profile.shown_type();
     let facts = [
@@ -77,7 +84,7 @@ fn write(collected: Collected, mode: Mode, export: &Export, title: &str, json: b
         ("samples", counts.to_string()),
         ("processes", processes.to_string()),
     ];
-    let loaded = Loaded { facts: facts.map(|(name, value)| (name.to_owned(), value)).into(), profile };
+    let loaded = LoadedProfile { facts: facts.map(|(name, value)| (name.to_owned(), value)).into(), profile };
     export.write(&loaded, title.to_owned())?;
     let (profile, file) = (&loaded.profile, export.to.path.to_string_lossy());
     if json {

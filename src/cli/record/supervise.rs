@@ -2,15 +2,17 @@
 
 use std::ffi::c_int;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use rustix::process::WaitOptions;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 
-use crate::cli::processes::{self, Process};
-use crate::cli::{os, output};
+use crate::cli::processes::{self, OtherProcess};
+use crate::cli::{output, signals};
 use crate::sys::signal;
 
 const PASSED_ON: [c_int; 8] = [
@@ -31,21 +33,22 @@ const STEP: Duration = Duration::from_millis(25);
 pub(super) struct Supervisor {
     signals: SignalsInfo<WithOrigin>,
     /// Children that we had before the command, such as the `tee` of `> >(tee log)`.
-    strangers: Vec<Process>,
+    earlier_children: Vec<OtherProcess>,
 }
 
 impl Supervisor {
     pub(super) fn new(command: &mut Command) -> io::Result<Self> {
-        os::adopt(command)?;
+        adopt_descendants(command)?;
         // What `nohup` ignores must stay ignored, for the command too.
-        let caught = PASSED_ON.into_iter().filter(|signal| !os::is_ignored(*signal)).chain([libc::SIGCHLD]);
-        Ok(Self { signals: SignalsInfo::new(caught)?, strangers: processes::descendants(&[]) })
+        let caught =
+            PASSED_ON.into_iter().filter(|signal| !signals::is_ignored(*signal)).chain([libc::SIGCHLD]);
+        Ok(Self { signals: SignalsInfo::new(caught)?, earlier_children: processes::descendants(&[]) })
     }
 
     pub(super) fn wait(&mut self, child: Child) -> ExitStatus {
         let pid = child.id() as i32;
         loop {
-            if let Some((_, status)) = std::iter::from_fn(os::reap).find(|(ended, _)| *ended == pid) {
+            if let Some((_, status)) = std::iter::from_fn(reap_child).find(|(ended, _)| *ended == pid) {
                 return status;
             }
             for origin in self.signals.wait().filter(|origin| origin.signal != libc::SIGCHLD) {
@@ -54,7 +57,7 @@ impl Supervisor {
                     && !matches!(origin.cause, Cause::Sent(_))
                     && origin.process.is_none();
                 if !is_from_terminal {
-                    os::kill(pid, origin.signal);
+                    signals::send(pid, origin.signal);
                 }
             }
         }
@@ -82,14 +85,14 @@ impl Supervisor {
     }
 
     /// What still runs after `patience`, or after Ctrl-C. Each process gets `signal` once.
-    fn outliving(&mut self, patience: Duration, signal: Option<c_int>) -> Vec<Process> {
+    fn outliving(&mut self, patience: Duration, signal: Option<c_int>) -> Vec<OtherProcess> {
         let (deadline, mut signalled) = (Instant::now() + patience, std::collections::HashSet::new());
         self.signals.pending().for_each(drop);
         loop {
-            let left = processes::descendants(&self.strangers);
-            while os::reap().is_some() {}
+            let left = processes::descendants(&self.earlier_children);
+            while reap_child().is_some() {}
             for process in left.iter().filter(|process| signalled.insert(process.pid)) {
-                signal.into_iter().for_each(|signal| os::kill(process.pid, signal));
+                signal.into_iter().for_each(|signal| signals::send(process.pid, signal));
             }
             if left.is_empty()
                 || Instant::now() > deadline
@@ -100,4 +103,28 @@ impl Supervisor {
             std::thread::sleep(STEP);
         }
     }
+}
+
+/// Makes what `command` leaves behind our children, and has `command` end if we are killed.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn adopt_descendants(command: &mut Command) -> io::Result<()> {
+    use rustix::process::{Signal, getpid, set_child_subreaper, set_parent_process_death_signal};
+
+    set_child_subreaper(Some(getpid()))?;
+    let end_with_us = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, end_with_us) };
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn adopt_descendants(_: &mut Command) -> io::Result<()> {
+    Ok(())
+}
+
+/// A child that has ended, if one has.
+fn reap_child() -> Option<(i32, ExitStatus)> {
+    let (pid, status) = rustix::process::wait(WaitOptions::NOHANG).ok()??;
+    Some((pid.as_raw_pid(), ExitStatus::from_raw(status.as_raw())))
 }

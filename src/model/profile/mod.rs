@@ -71,6 +71,8 @@ pub(crate) struct Mapping {
     pub(crate) start: u64,
     pub(crate) limit: u64,
     pub(crate) file_offset: u64,
+    /// What loading added to the file's addresses. pprof files do not hold it, so there it is 0.
+    pub(crate) bias: u64,
     pub(crate) path: String,
     pub(crate) build_id: String,
 }
@@ -105,6 +107,20 @@ impl Profile {
     /// The sum of the shown values.
     pub(crate) fn total(&self) -> i64 {
         self.samples.iter().fold(0, |total, sample| total.saturating_add(sample.values[self.shown]))
+    }
+
+    /// Changes the addresses to those in the modules' files. Pyroscope looks an address up as it is.
+    #[cfg(feature = "pyroscope")]
+    pub(crate) fn use_file_addresses(&mut self) {
+        for location in &mut self.locations {
+            let bias = location.mapping.map_or(0, |mapping| self.mappings[mapping as usize].bias);
+            location.address = location.address.wrapping_sub(bias);
+        }
+        for mapping in &mut self.mappings {
+            let bias = std::mem::take(&mut mapping.bias);
+            (mapping.start, mapping.limit) =
+                (mapping.start.wrapping_sub(bias), mapping.limit.wrapping_sub(bias));
+        }
     }
 
     /// A sample's functions with the inlined ones spelt out, the innermost first.

@@ -17,7 +17,8 @@ fn rows(text: &str) -> impl Iterator<Item = Result<StackLine<'_>, String>> {
         line.trim_end_matches(|c: char| c.is_whitespace() || is_mark(c)).trim_start_matches(is_mark)
     });
     let is_comment = |line: &str| line.starts_with("# ") || line.starts_with('#') && row(line).is_none();
-    let lines = (1_u64..).zip(lines).filter(move |(_, line)| !line.is_empty() && !is_comment(line.trim_start()));
+    let lines =
+        (1_u64..).zip(lines).filter(move |(_, line)| !line.is_empty() && !is_comment(line.trim_start()));
     lines.enumerate().map(|(good, (number, line))| {
         row(line).ok_or_else(|| {
             let verdict = if good == 0 { FOREIGN } else { "is cut off or damaged" };

@@ -83,7 +83,9 @@ fn unreadable(error: io::Error) -> String {
 
 fn file_kind(head: &[u8]) -> Result<FileKind, String> {
     if let Some(format) = older_format(head) {
-        return Err(format!("is {format}; convert it with `go tool pprof -proto PROGRAM FILE > profile.pb.gz`"));
+        return Err(format!(
+            "is {format}; convert it with `go tool pprof -proto PROGRAM FILE > profile.pb.gz`"
+        ));
     }
     // Every pprof message has a zero byte, the length of its first string, or else small tags.
     let is_binary = |text: &str| text.contains(|c| matches!(c, '\0'..='\x08' | '\x0e'..='\x19'));
@@ -110,10 +112,20 @@ fn older_format(head: &[u8]) -> Option<&'static str> {
     let line = head.split(|byte| *byte == b'\n').next()?;
     let has = |part: &str| line.windows(part.len()).any(|window| window == part.as_bytes());
     let starts = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start.as_bytes()));
-    let words = |word_bytes: usize| [0_u64, 3, 0].map(|word| word.to_le_bytes()[..word_bytes].to_vec()).concat();
+    let words =
+        |word_bytes: usize| [0_u64, 3, 0].map(|word| word.to_le_bytes()[..word_bytes].to_vec()).concat();
     if starts(&["heap profile:"]) {
-        Some(if has("@ heap/") { "Go's heap profile as text (debug=1)" } else { "a heap profile of gperftools" })
-    } else if starts(&["goroutine profile: total", "threadcreate profile: total", "--- mutex:", "--- contention:"]) {
+        Some(if has("@ heap/") {
+            "Go's heap profile as text (debug=1)"
+        } else {
+            "a heap profile of gperftools"
+        })
+    } else if starts(&[
+        "goroutine profile: total",
+        "threadcreate profile: total",
+        "--- mutex:",
+        "--- contention:",
+    ]) {
         Some("a Go profile as text (debug=1)")
     } else if head.starts_with(&words(8)) || head.starts_with(&words(4)) {
         Some("a CPU profile of gperftools")
@@ -128,7 +140,8 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     if !has_errors {
         return Ok(text);
     }
-    let line = 1 + text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count();
+    let line =
+        1 + text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count();
     Err(format!(
         "is not UTF-8 text: line {line} has bytes of another encoding, or is damaged; \
          save it as UTF-8, as with `iconv -f WINDOWS-1252 -t UTF-8`"

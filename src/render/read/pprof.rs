@@ -26,28 +26,29 @@ pub(super) fn too_many() -> String {
     format!("has more than {entries} entries or {frames} frames, which is the limit")
 }
 
-enum Flaw {
+enum FieldError {
     CutOff,
     Foreign,
 }
 
 /// Takes one field of the outer message off `bytes`. Returns its number and its body.
-fn field<'a>(bytes: &mut &'a [u8]) -> Result<(u64, &'a [u8]), Flaw> {
-    let key = decode_varint(bytes).map_err(|_| Flaw::CutOff)?;
+fn field<'a>(bytes: &mut &'a [u8]) -> Result<(u64, &'a [u8]), FieldError> {
+    let key = decode_varint(bytes).map_err(|_| FieldError::CutOff)?;
     let number = Some(key >> 3).filter(|number| (1..32).contains(number) && matches!(key & 7, 0 | 2));
-    let (number, value) = (number.ok_or(Flaw::Foreign)?, decode_varint(bytes).map_err(|_| Flaw::CutOff)?);
+    let (number, value) =
+        (number.ok_or(FieldError::Foreign)?, decode_varint(bytes).map_err(|_| FieldError::CutOff)?);
     match key & 7 {
-        0 if number < 7 => Err(Flaw::Foreign),
+        0 if number < 7 => Err(FieldError::Foreign),
         0 => Ok((number, &[])),
-        _ if value > MAX_FIELD_BYTES => Err(Flaw::Foreign),
-        _ => Ok((number, bytes.split_off(..value as usize).ok_or(Flaw::CutOff)?)),
+        _ if value > MAX_FIELD_BYTES => Err(FieldError::Foreign),
+        _ => Ok((number, bytes.split_off(..value as usize).ok_or(FieldError::CutOff)?)),
     }
 }
 
 pub(super) fn could_start(mut head: &[u8]) -> bool {
     loop {
         if let Err(flaw) = field(&mut head) {
-            return matches!(flaw, Flaw::CutOff);
+            return matches!(flaw, FieldError::CutOff);
         }
     }
 }
@@ -69,8 +70,8 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Result<Profile, String> {
                     message.merge(whole).map_err(|_| damaged("a table cannot be read"))?;
                 }
             }
-            Err(Flaw::CutOff) => return Err(damaged("it ends in mid-field")),
-            Err(Flaw::Foreign) => return Err(damaged("it has a field that is not pprof's")),
+            Err(FieldError::CutOff) => return Err(damaged("it ends in mid-field")),
+            Err(FieldError::Foreign) => return Err(damaged("it has a field that is not pprof's")),
         }
         entries += 1;
         if entries.max(message.comment.len()) > MAX_ENTRIES {
@@ -144,7 +145,7 @@ impl<'a> Decoder<'a> {
             let (start, limit, file_offset) = (found.memory_start, found.memory_limit, found.file_offset);
             Ok((
                 found.id,
-                (self.tables.mapping(Mapping { start, limit, file_offset, path, build_id }), found),
+                (self.tables.mapping(Mapping { start, limit, file_offset, bias: 0, path, build_id }), found),
             ))
         }))?;
         let functions = ById::of(message.function.iter().map(|found| {

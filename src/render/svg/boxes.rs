@@ -88,7 +88,8 @@ impl Chosen {
     }
 
     fn offer(&mut self, offered: FlameBox, name_bytes: &[u16]) {
-        let bytes = |name: u32| BOX_BYTES + name_bytes.get(name as usize).map_or(0, |bytes| usize::from(*bytes));
+        let bytes =
+            |name: u32| BOX_BYTES + name_bytes.get(name as usize).map_or(0, |bytes| usize::from(*bytes));
         if offered.width.0 == 0 {
             return;
         } else if self.best_left_out.as_ref().is_some_and(|best| offered > *best) {

@@ -49,7 +49,8 @@ pub(crate) fn write_difference(
     notes: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let legend = "Widths and percentages are the new profile's. Red grew, blue shrank; what is gone has no width.";
+    let legend =
+        "Widths and percentages are the new profile's. Red grew, blue shrank; what is gone has no width.";
     let notes = [&[legend.to_owned()], notes].concat();
     draw(&SortedStacks::of(new, Some(old)), new.shown_type(), Colours::Changes, title, notes, out)
 }
@@ -62,7 +63,8 @@ fn draw(
     mut notes: Vec<String>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let name_bytes = stacks.names.iter().map(|name| escape(&text::shorten(name, MAX_NAME_BYTES)).len() as u16);
+    let name_bytes =
+        stacks.names.iter().map(|name| escape(&text::shorten(name, MAX_NAME_BYTES)).len() as u16);
     let chosen = Chosen::of(stacks, &Vec::from_iter(name_bytes));
     let mut boxes = chosen.boxes.into_vec();
     boxes.sort_unstable_by_key(|drawn| (drawn.depth, drawn.start));
@@ -148,7 +150,8 @@ impl Graph<'_> {
     fn colour(&self, drawn: &FlameBox, name: &str) -> [u8; 3] {
         let strength = match self.colours {
             Colours::Names => {
-                let hash = name.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+                let hash =
+                    name.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
                 let [red, green, blue, _] = hash.wrapping_mul(0x9e37_79b9).to_be_bytes();
                 return [225 + red / 9, 100 + green / 2, 30 + blue / 5];
             }

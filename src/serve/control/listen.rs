@@ -103,8 +103,7 @@ impl Server {
 
     fn greet(&mut self, stream: CloseOnFork<UnixStream>) -> io::Result<()> {
         stream.set_nonblocking(true)?;
-        if !is_trusted(socket::peer(&stream)?) {
-            let refusal = format!("only its own user (uid {}) and root are served; try sudo", sys::uid());
+        if let Some(refusal) = refusal(socket::peer(&stream)?) {
             return control::send(&*stream, &Reply::Error(refusal));
         }
         control::send(&*stream, &Reply::Hello(answer::hello(&self.core)))?;
@@ -156,8 +155,19 @@ impl Server {
     }
 }
 
-fn is_trusted(peer: libc::ucred) -> bool {
-    peer.uid == 0 || peer.uid == sys::uid() && !may_be_anyone(peer)
+/// Why `peer` is not served, unless it is our own user or root.
+fn refusal(peer: libc::ucred) -> Option<String> {
+    let (uid, gid) = (sys::uid(), rustix::process::getegid().as_raw());
+    match peer.uid {
+        0 => None,
+        _ if may_be_anyone(peer) => Some(format!(
+            "it is in a user namespace, where it cannot tell you, even as root, from any other user outside; \
+             run the command in its container, or as root under \
+             `nsenter --user --net --setuid={uid} --setgid={gid} --target PID`"
+        )),
+        other if other == uid => None,
+        _ => Some(format!("only its own user (uid {uid}) and root are served; try sudo")),
+    }
 }
 
 /// In a user namespace every user from outside it has one uid, which may be ours too.

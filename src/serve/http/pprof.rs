@@ -174,7 +174,7 @@ fn threads(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
     Ok((Profile { started: Some(started), duration: change.unwrap_or_default(), ..profile }, about))
 }
 
-/// Names the addresses, which have `+` between them. As in Go, one without a name gets no line.
+/// Names the addresses, which have `+` between them. One in no module gets no line.
 pub(super) fn symbol(call: &Call<'_>, addresses: &[u8]) -> Outcome {
     let number = |word: &str| match word.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),

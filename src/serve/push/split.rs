@@ -33,6 +33,7 @@ pub(super) fn encode(
     mut profile: Profile,
     emit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
+    profile.use_file_addresses();
     let mut samples = std::mem::take(&mut profile.samples);
     merge_samples(&mut samples);
     for function in &mut profile.functions {

@@ -11,11 +11,11 @@ use serde_json::json;
 use super::{json, ok, refused, run_command, sigdump};
 use crate::common::{Host, Stacks, assert_has, go_pprof, output, scratch_dir};
 
-fn at(directory: impl AsRef<Path>, name: &str) -> String {
+pub(super) fn at(directory: impl AsRef<Path>, name: &str) -> String {
     directory.as_ref().join(name).to_str().unwrap().to_owned()
 }
 
-fn file(directory: impl AsRef<Path>, name: &str, content: impl AsRef<[u8]>) -> String {
+pub(super) fn file(directory: impl AsRef<Path>, name: &str, content: impl AsRef<[u8]>) -> String {
     let path = at(directory, name);
     std::fs::write(&path, content).unwrap();
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();

@@ -2,6 +2,8 @@
 
 mod control;
 mod files;
+mod formats;
+mod namespaces;
 mod record;
 
 use std::process::Command;

@@ -20,32 +20,32 @@ use crate::wire::record::{Message, VERSION, socket_address};
 
 /// So many processes get a root frame each. Later ones share one for each service.
 const MAX_ROOTS: usize = 32;
-const MAX_TROUBLES: usize = 8;
+const MAX_PROBLEMS: usize = 8;
 const MAX_LINE_BYTES: u64 = 16 << 10;
 /// How long a client may take to show the secret, and the last slices to be read.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Collected {
+pub(super) struct ReceivedSlices {
     merger: Merger,
     pub(super) counts: Counts,
     /// The service and pid of each process that sent samples.
     pub(super) processes: HashSet<(String, u32)>,
-    pub(super) troubles: BTreeSet<String>,
+    pub(super) problems: BTreeSet<String>,
     /// The end of the latest slice.
     ended: Option<SystemTime>,
     readers: usize,
 }
 
-pub(super) struct Collector {
+pub(super) struct SliceReceiver {
     address: String,
     secret: String,
-    collected: Arc<Watched<Collected>>,
+    received: Arc<Watched<ReceivedSlices>>,
     /// Holds the socket where there is no abstract namespace.
     _directory: Option<TempDir>,
 }
 
-impl Collector {
+impl SliceReceiver {
     pub(super) fn start() -> io::Result<Self> {
         let directory = (!cfg!(target_os = "linux")).then(tempfile::tempdir).transpose()?;
         let address = match &directory {
@@ -53,8 +53,9 @@ impl Collector {
             None => format!("@sigdump-record.{}", random_word()),
         };
         let listener = UnixListener::bind_addr(&socket_address(&address)?)?;
-        let (secret, collected) = (random_word() + &random_word(), Arc::new(Watched::<Collected>::default()));
-        let (expected, shared) = (secret.clone(), Arc::clone(&collected));
+        let (secret, received) =
+            (random_word() + &random_word(), Arc::new(Watched::<ReceivedSlices>::default()));
+        let (expected, shared) = (secret.clone(), Arc::clone(&received));
         thread::spawn("collect", move || {
             listener.incoming().for_each(|stream| match stream {
                 Ok(stream) => admit(stream, &expected, &shared),
@@ -62,7 +63,7 @@ impl Collector {
                 Err(_) => std::thread::sleep(Duration::from_millis(100)),
             })
         })?;
-        Ok(Self { address, secret, collected, _directory: directory })
+        Ok(Self { address, secret, received, _directory: directory })
     }
 
     /// The value of `SIGDUMP_RECORD`.
@@ -71,7 +72,7 @@ impl Collector {
     }
 
     /// Call it once the processes have ended.
-    pub(super) fn finish(self) -> Collected {
+    pub(super) fn finish(self) -> ReceivedSlices {
         // Clients are admitted in order, so once this one is closed, all before it have a reader.
         let last = socket_address(&self.address).and_then(|address| UnixStream::connect_addr(&address));
         drop(last.and_then(|mut last| {
@@ -79,26 +80,26 @@ impl Collector {
             last.shutdown(std::net::Shutdown::Write)?;
             last.read(&mut [0])
         }));
-        let mut collected =
-            self.collected.wait(Some(Instant::now() + PATIENCE), |collected| collected.readers == 0);
-        let readers = collected.readers;
+        let mut received =
+            self.received.wait(Some(Instant::now() + PATIENCE), |received| received.readers == 0);
+        let readers = received.readers;
         if readers > 0 {
-            collected.trouble("a process was still being recorded when the graph was written".to_owned());
+            received.add_problem("a process was still being recorded when the graph was written".to_owned());
         }
-        std::mem::replace(&mut *collected, Collected { readers, ..Collected::default() })
+        std::mem::replace(&mut *received, ReceivedSlices { readers, ..ReceivedSlices::default() })
     }
 }
 
-fn admit(stream: UnixStream, secret: &str, collected: &Arc<Watched<Collected>>) {
-    collected.lock().readers += 1;
-    let (secret, shared) = (secret.to_owned(), Arc::clone(collected));
+fn admit(stream: UnixStream, secret: &str, received: &Arc<Watched<ReceivedSlices>>) {
+    received.lock().readers += 1;
+    let (secret, shared) = (secret.to_owned(), Arc::clone(received));
     let reader = thread::spawn("slices", move || {
-        let trouble = read(BufReader::new(stream), &secret, &shared);
-        shared.update(|collected| collected.leave(trouble));
+        let problem = read(BufReader::new(stream), &secret, &shared);
+        shared.update(|received| received.reader_ended(problem));
     });
     if let Err(error) = reader {
-        collected.update(|collected| {
-            collected.leave(Some(format!("a process was left out: cannot start a thread: {error}")))
+        received.update(|received| {
+            received.reader_ended(Some(format!("a process was left out: cannot start a thread: {error}")))
         });
     }
 }
@@ -109,8 +110,12 @@ fn message(stream: &mut BufReader<UnixStream>) -> io::Result<Message> {
     serde_json::from_slice(&line).map_err(|_| ErrorKind::InvalidData.into())
 }
 
-/// Reads one process's slices. Returns what went wrong, unless it was a stranger.
-fn read(mut stream: BufReader<UnixStream>, expected: &str, collected: &Watched<Collected>) -> Option<String> {
+/// Reads one process's slices. Returns what went wrong, unless it did not show the secret.
+fn read(
+    mut stream: BufReader<UnixStream>,
+    expected: &str,
+    received: &Watched<ReceivedSlices>,
+) -> Option<String> {
     stream.get_ref().set_read_timeout(Some(PATIENCE)).ok()?;
     let Message::Hello { version, secret, service, pid } = message(&mut stream).ok()? else { return None };
     if secret != expected {
@@ -136,15 +141,15 @@ fn read(mut stream: BufReader<UnixStream>, expected: &str, collected: &Watched<C
         else {
             return Some(cut_short);
         };
-        let mut collected = collected.lock();
+        let mut received = received.lock();
         let root = root.get_or_insert_with(|| {
-            collected.processes.insert((service.clone(), pid));
-            match collected.processes.len() <= MAX_ROOTS {
+            received.processes.insert((service.clone(), pid));
+            match received.processes.len() <= MAX_ROOTS {
                 true => format!("{service} (pid {pid})"),
                 false => format!("{service} (other processes)"),
             }
         });
-        if !collected.add(slice, counts, root) {
+        if !received.add(slice, counts, root) {
             return Some(format!("{service} sent another kind of profile, and was left out"));
         } else if last {
             return None;
@@ -152,15 +157,15 @@ fn read(mut stream: BufReader<UnixStream>, expected: &str, collected: &Watched<C
     }
 }
 
-impl Collected {
-    fn trouble(&mut self, trouble: String) {
-        if self.troubles.len() < MAX_TROUBLES {
-            self.troubles.insert(trouble);
+impl ReceivedSlices {
+    fn add_problem(&mut self, problem: String) {
+        if self.problems.len() < MAX_PROBLEMS {
+            self.problems.insert(problem);
         }
     }
 
-    fn leave(&mut self, trouble: Option<String>) {
-        trouble.into_iter().for_each(|trouble| self.trouble(trouble));
+    fn reader_ended(&mut self, problem: Option<String>) {
+        problem.into_iter().for_each(|problem| self.add_problem(problem));
         self.readers -= 1;
     }
 
@@ -184,7 +189,7 @@ impl Collected {
         let span =
             self.ended.zip(profile.started).and_then(|(ended, started)| ended.duration_since(started).ok());
         profile.duration = span.unwrap_or_default();
-        profile.notes.extend(self.troubles);
+        profile.notes.extend(self.problems);
         if self.counts.taken == 0 {
             profile.notes.push(format!(
                 "nothing was sampled in {}: the run was too short or idle for this mode",

@@ -6,18 +6,20 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::arguments::Diff;
-use super::{Outcome, output};
+use super::arguments::DiffArguments;
+use super::{CommandResult, output};
 use crate::model::snapshot::{FORMAT, Snapshot, Thread};
 use crate::model::text;
 
 /// As values, a document takes many times its size.
 const MAX_BYTES: usize = 64 << 20;
+/// A key is repeated in the path of every change below it.
+const MAX_KEY_BYTES: usize = 200;
 /// The fields by which the items of two lists are paired, where one tells them all apart.
 const IDENTITIES: [&str; 4] = ["tid", "id", "name", "key"];
 
 #[derive(Serialize)]
-struct Change<'a> {
+struct PathChange<'a> {
     path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     old: Option<&'a Value>,
@@ -25,7 +27,7 @@ struct Change<'a> {
     new: Option<&'a Value>,
 }
 
-pub(super) fn diff(asked: &Diff, [old, new]: [String; 2], json: bool) -> Outcome {
+pub(super) fn diff(asked: &DiffArguments, [old, new]: [String; 2], json: bool) -> CommandResult {
     if asked.output.is_some() || asked.normalize || asked.value.name.is_some() {
         return Err("--output, --normalize and --value are for profiles, and these are snapshots".into());
     }
@@ -45,11 +47,11 @@ pub(super) fn diff(asked: &Diff, [old, new]: [String; 2], json: bool) -> Outcome
     } else if changes.is_empty() {
         return output::lines(["nothing changed"]);
     }
-    output::table(["PATH", "OLD", "NEW", ">CHANGE"], changes.iter().map(Change::cells))?;
+    output::table(["PATH", "OLD", "NEW", ">CHANGE"], changes.iter().map(PathChange::cells))?;
     output::lines(rest)
 }
 
-fn parse(text: String, path: &Path) -> Outcome<Value> {
+fn parse(text: String, path: &Path) -> CommandResult<Value> {
     let file = path.display();
     if text.len() > MAX_BYTES {
         let limit = text::bytes(MAX_BYTES as u64);
@@ -85,17 +87,23 @@ fn with_flat_stack(mut thread: Thread) -> Value {
 }
 
 /// Paths are spelt as for jq, but for items that are paired by a field.
-fn compare<'a>(path: String, old: Option<&'a Value>, new: Option<&'a Value>, changes: &mut Vec<Change<'a>>) {
+fn compare<'a>(
+    path: String,
+    old: Option<&'a Value>,
+    new: Option<&'a Value>,
+    changes: &mut Vec<PathChange<'a>>,
+) {
     match (old, new) {
         _ if old == new => {}
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
             for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
                 let is_plain = key.starts_with(char::is_alphabetic)
                     && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                let short = text::shorten(key, MAX_KEY_BYTES);
                 let path = if is_plain {
-                    format!("{path}.{key}")
+                    format!("{path}.{short}")
                 } else {
-                    format!("{path}[{}]", Value::from(key.as_str()))
+                    format!("{path}[{}]", Value::from(short))
                 };
                 compare(path, old.get(key), new.get(key), changes);
             }
@@ -108,7 +116,7 @@ fn compare<'a>(path: String, old: Option<&'a Value>, new: Option<&'a Value>, cha
                 Some((field, old, new)) => {
                     for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
                         compare(
-                            format!("{path}[{field}={key}]"),
+                            format!("{path}[{field}={}]", text::shorten(key, MAX_KEY_BYTES)),
                             old.get(key).copied(),
                             new.get(key).copied(),
                             changes,
@@ -119,7 +127,7 @@ fn compare<'a>(path: String, old: Option<&'a Value>, new: Option<&'a Value>, cha
                     .for_each(|at| compare(format!("{path}[{at}]"), old.get(at), new.get(at), changes)),
             }
         }
-        _ => changes.push(Change { path, old, new }),
+        _ => changes.push(PathChange { path, old, new }),
     }
 }
 
@@ -129,7 +137,7 @@ fn by_field<'a>(items: &'a [Value], field: &str) -> Option<BTreeMap<String, &'a 
     (keyed.len() == items.len()).then_some(keyed)
 }
 
-impl Change<'_> {
+impl PathChange<'_> {
     fn cells(&self) -> [String; 4] {
         let is_size = self.path.ends_with("_bytes");
         let show = |value: Option<&Value>| match (value, value.and_then(Value::as_u64)) {

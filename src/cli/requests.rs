@@ -10,37 +10,39 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::arguments::Output;
-use super::client::{Client, WORK_PATIENCE};
-use super::files::{Destination, Export, Loaded};
-use super::{Outcome, os, output, top};
+use super::arguments::OutputOptions;
+use super::client::{GreetedService, WORK_PATIENCE};
+use super::files::{Destination, Export, LoadedProfile};
+use super::{CommandResult, output, signals, top};
 use crate::model::{Format, Mode, text};
 use crate::render::read;
 use crate::wire::control::{Entry, Reply, Request};
 
-pub(super) fn snapshot(target: &str, copy: Option<&Path>, json: bool) -> Outcome {
+pub(super) fn snapshot(service: &str, copy: Option<&Path>, json: bool) -> CommandResult {
     // State can hold secrets.
     let copy = copy.map(|path| Destination::new(path, 0o600, json)).transpose()?;
-    let mut link = Client::connect(target)?.link;
+    let mut connection = GreetedService::connect(service)?.connection;
     let fetch = copy.iter().map(|_| "json".to_owned()).collect();
-    let Reply::Dump(dump) = link.ask(&Request::Snapshot { fetch })? else { return link.unexpected() };
+    let Reply::Dump(dump) = connection.ask(&Request::Snapshot { fetch })? else {
+        return connection.unexpected();
+    };
     if let Some(copy) = &copy {
         // The service does not wait for a pager.
         let mut held = tempfile::spooled_tempfile(64 << 20);
-        link.file(&mut held)?;
+        connection.file(&mut held)?;
         copy.write(|out| held.rewind().and_then(|()| io::copy(&mut held, out)).map(drop))?;
     }
-    close(&dump, copy.as_ref(), json!({}), Vec::new(), json)
+    print_dump(&dump, copy.as_ref(), json!({}), Vec::new(), json)
 }
 
 /// Prints `lines` and the paths, or else the dump with the fields of `more`.
-fn close(
+fn print_dump(
     dump: &Entry,
     copy: Option<&Destination>,
     mut more: Value,
     lines: Vec<String>,
     json: bool,
-) -> Outcome {
+) -> CommandResult {
     let copied = copy.map(|copy| copy.path.to_string_lossy().into_owned());
     if json {
         let mut document = json!(dump);
@@ -60,18 +62,20 @@ fn close(
     output::lines(lines.iter().chain(&dump.files).chain(&copied))
 }
 
-pub(super) fn threads(target: &str, json: bool) -> Outcome {
-    let mut link = Client::connect(target)?.link;
-    match link.ask(&Request::Threads { json })? {
+pub(super) fn threads(service: &str, json: bool) -> CommandResult {
+    let mut connection = GreetedService::connect(service)?.connection;
+    match connection.ask(&Request::Threads { json })? {
         Reply::Json(threads) => output::json(&threads),
         Reply::Lines(lines) => output::lines(lines),
-        _ => link.unexpected(),
+        _ => connection.unexpected(),
     }
 }
 
-pub(super) fn memory(target: &str, json: bool) -> Outcome {
-    let mut link = Client::connect(target)?.link;
-    let Reply::Json(Value::Object(memory)) = link.ask(&Request::Memory {})? else { return link.unexpected() };
+pub(super) fn memory(service: &str, json: bool) -> CommandResult {
+    let mut connection = GreetedService::connect(service)?.connection;
+    let Reply::Json(Value::Object(memory)) = connection.ask(&Request::Memory {})? else {
+        return connection.unexpected();
+    };
     if json {
         return output::json(&memory);
     }
@@ -97,8 +101,8 @@ pub(super) fn memory(target: &str, json: bool) -> Outcome {
 }
 
 /// A profile that is being asked for, and which of its files are to be sent.
-struct Order {
-    client: Client,
+struct ProfileRequest {
+    client: GreetedService,
     export: Option<Export>,
     /// The format that we can read, if the service writes one.
     readable: Option<Format>,
@@ -106,11 +110,11 @@ struct Order {
     is_copy: bool,
 }
 
-impl Order {
-    fn new(target: &str, to: &Output, json: bool) -> Outcome<Self> {
+impl ProfileRequest {
+    fn new(service: &str, to: &OutputOptions, json: bool) -> CommandResult<Self> {
         let export =
             (to.path.is_some() || to.format.is_some()).then(|| Export::or_default(to, json)).transpose()?;
-        let client = Client::connect(target)?;
+        let client = GreetedService::connect(service)?;
         let writes = |format: &Format| client.hello.formats.iter().any(|ending| ending == format.extension());
         let readable = [Format::Pprof, Format::Folded].into_iter().find(writes);
         let is_copy = export.as_ref().is_some_and(|export| writes(&export.format));
@@ -126,13 +130,13 @@ impl Order {
         self.readable.into_iter().chain(copied).map(|format| format.extension().to_owned()).collect()
     }
 
-    fn finish(mut self, reply: Reply, json: bool) -> Outcome {
-        let Reply::Dump(dump) = reply else { return self.client.link.unexpected() };
+    fn finish(mut self, reply: Reply, json: bool) -> CommandResult {
+        let Reply::Dump(dump) = reply else { return self.client.connection.unexpected() };
         let mut files = vec![Vec::new(); self.fetch().len()];
-        files.iter_mut().try_for_each(|file| self.client.link.file(file))?;
+        files.iter_mut().try_for_each(|file| self.client.connection.file(file))?;
         let name = Path::new(dump.files.first().map_or("", String::as_str));
         let load = |file: &Vec<u8>| {
-            Loaded::new(
+            LoadedProfile::new(
                 read::read(&**file, read::MAX_BYTES).map_err(|why| format!("the profile {why}"))?,
                 name,
                 None,
@@ -158,7 +162,7 @@ impl Order {
             );
         }
         let more = json!({ "profile": profile.map(top::describe) });
-        close(
+        print_dump(
             &dump,
             self.export.as_ref().map(|export| &export.to),
             more,
@@ -168,47 +172,47 @@ impl Order {
     }
 }
 
-pub(super) fn recent(target: &str, to: &Output, json: bool) -> Outcome {
-    let mut order = Order::new(target, to, json)?;
-    let reply = order.client.link.ask(&Request::Recent { fetch: order.fetch() })?;
-    order.finish(reply, json)
+pub(super) fn recent(service: &str, to: &OutputOptions, json: bool) -> CommandResult {
+    let mut pending = ProfileRequest::new(service, to, json)?;
+    let reply = pending.client.connection.ask(&Request::Recent { fetch: pending.fetch() })?;
+    pending.finish(reply, json)
 }
 
 pub(super) fn profile(
-    target: &str,
+    service: &str,
     mode: Option<Mode>,
     duration: Option<Duration>,
-    to: &Output,
+    to: &OutputOptions,
     json: bool,
-) -> Outcome {
-    let mut order = Order::new(target, to, json)?;
+) -> CommandResult {
+    let mut pending = ProfileRequest::new(service, to, json)?;
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [libc::SIGINT, libc::SIGTERM].into_iter().filter(|signal| !os::is_ignored(*signal)) {
+    for signal in [libc::SIGINT, libc::SIGTERM].into_iter().filter(|signal| !signals::is_ignored(*signal)) {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
     }
     let (mode, seconds) =
         (mode.map(|mode| mode.to_string()), duration.map(|duration| duration.as_secs_f64()));
-    let request = Request::Profile { mode, seconds, fetch: order.fetch() };
-    let Client { hello, link } = &mut order.client;
-    let Reply::Started(run) = link.ask(&request)? else { return link.unexpected() };
+    let request = Request::Profile { mode, seconds, fetch: pending.fetch() };
+    let GreetedService { hello, connection } = &mut pending.client;
+    let Reply::Started(run) = connection.ask(&request)? else { return connection.unexpected() };
     let (began, length) = (Instant::now(), Duration::from_millis((run.remaining_seconds * 1e3) as u64));
     if !length.is_zero() {
         let asked = text::duration(duration.unwrap_or(Duration::from_secs_f64(length.as_secs_f64().ceil())));
         output::say(format_args!(
             "{} profile of {} (pid {}) for {asked}; Ctrl-C ends it early",
-            run.mode, hello.service, link.process.pid
+            run.mode, hello.service, connection.process.pid
         ));
     }
     // It draws on stderr, and only on a terminal.
     let bar = ProgressBar::new(length.as_millis() as u64)
         .with_style(ProgressStyle::with_template("{wide_bar} {msg:9}")?);
     let mut stopped: Option<Instant> = None;
-    let reply = link.receive(length + WORK_PATIENCE, |stop| {
+    let reply = connection.receive(length + WORK_PATIENCE, |stop| {
         if interrupted.swap(false, SeqCst) {
             match stopped {
                 None => stopped = Some(Instant::now()),
                 // `timeout` sends its signal twice; a person who has lost patience is slower.
-                Some(first) if first.elapsed() > Duration::from_secs(1) => os::die_of(libc::SIGINT),
+                Some(first) if first.elapsed() > Duration::from_secs(1) => signals::die_of(libc::SIGINT),
                 Some(_) => {}
             }
             stop();
@@ -218,5 +222,5 @@ pub(super) fn profile(
         bar.set_message(left.map_or("writing".to_owned(), |left| format!("{}s left", left.as_secs() + 1)));
     });
     bar.finish_and_clear();
-    order.finish(reply?, json)
+    pending.finish(reply?, json)
 }
