@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{StatusCode, Uri};
 
-use super::reply::{Outcome, Refusal};
+use super::reply::{HttpResult, Refusal};
 
 pub(super) struct Access<'a> {
     pub(super) token: Option<&'a str>,
@@ -19,7 +19,7 @@ pub(super) struct Access<'a> {
 
 impl Access<'_> {
     /// The page holds no data and asks for the token itself, so anyone may link to it.
-    pub(super) fn check(&self, request: &Parts, is_page: bool) -> Outcome<()> {
+    pub(super) fn check(&self, request: &Parts, is_page: bool) -> HttpResult<()> {
         let forbid = |message: &str| Err(Refusal::new(StatusCode::FORBIDDEN, message));
         let host = field(request, header::HOST).or(request.uri.authority().map(Authority::as_str));
         if !is_page && !is_from_here(request, host) {

@@ -10,17 +10,17 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::TRIGGER;
-use super::reply::{self, Content, Outcome, Refusal, Reply};
-use super::route::Call;
+use super::reply::{self, HttpReply, HttpResult, Refusal, ReplyBody};
+use super::route::RouteCall;
 use crate::agent::Session;
 use crate::agent::settings::parse;
 use crate::model::error::Context;
 use crate::model::snapshot::Threads;
 use crate::model::{Dump, Kind, Mode, Status};
-use crate::sys::fork::CloseOnFork;
+use crate::sys::descriptors::Held;
 
-/// How long a request waits for a profile that has stopped sampling to give up its turn.
-const TURN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a request waits for a profile that has stopped sampling to be written.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 const EXAMPLE: &str = r#"send JSON such as {"mode":"CPU","duration":30}"#;
 
 /// A dump in the words of Flink's `ProfilingInfo`, with what we know besides.
@@ -91,35 +91,35 @@ fn file_name(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()
 }
 
-fn history(call: &Call<'_>, kind: Kind) -> Outcome<impl Iterator<Item = Dump>> {
-    Ok(call.site.core.history()?.into_iter().filter(move |dump| dump.kind == kind))
+fn history(call: &RouteCall<'_>, kind: Kind) -> HttpResult<impl Iterator<Item = Dump>> {
+    Ok(call.shared.core.history()?.into_iter().filter(move |dump| dump.kind == kind))
 }
 
-fn list(call: &Call<'_>, kind: Kind, field: &str) -> Outcome {
-    Reply::json(&BTreeMap::from([(field, Vec::from_iter(history(call, kind)?.map(Info::from)))]))
+fn list(call: &RouteCall<'_>, kind: Kind, field: &str) -> HttpResult {
+    HttpReply::json(&BTreeMap::from([(field, Vec::from_iter(history(call, kind)?.map(Info::from)))]))
 }
 
-pub(super) fn profiles(call: &Call<'_>) -> Outcome {
+pub(super) fn profiles(call: &RouteCall<'_>) -> HttpResult {
     list(call, Kind::Profile, "profilingList")
 }
 
-pub(super) fn snapshots(call: &Call<'_>) -> Outcome {
+pub(super) fn snapshots(call: &RouteCall<'_>) -> HttpResult {
     list(call, Kind::Snapshot, "snapshotList")
 }
 
-pub(super) fn start_profile(call: &Call<'_>) -> Outcome {
+pub(super) fn start_profile(call: &RouteCall<'_>) -> HttpResult {
     let (mode, duration) = read_profile_request(&call.exchange.request_body()?)?;
-    let core = &call.site.core;
-    // The history shows a profile as finished a moment before its turn is over.
+    let core = &call.shared.core;
+    // The history shows a profile as finished a moment before the next may start.
     if let Some(ending) = core.running_profile().filter(|run| run.remaining().is_zero()) {
-        ending.is_done_by(Some(Instant::now() + TURN_TIMEOUT));
+        ending.is_done_by(Some(Instant::now() + FINISH_TIMEOUT));
     }
     let run = core.profile(mode, duration, TRIGGER)?;
     let dump = run.dump().filter(|_| mode != Mode::Heap).map_or_else(|| run.wait(), Ok)?;
-    Reply::json(&Info::from(dump))
+    HttpReply::json(&Info::from(dump))
 }
 
-fn read_profile_request(body: &[u8]) -> Outcome<(Mode, Duration)> {
+fn read_profile_request(body: &[u8]) -> HttpResult<(Mode, Duration)> {
     let request: Value = serde_json::from_slice(body)
         .map_err(|error| Refusal::bad(format!("the body is not JSON ({error}); {EXAMPLE}")))?;
     let missing = |name: &str| Refusal::bad(format!("the {name} is missing; {EXAMPLE}"));
@@ -135,29 +135,29 @@ fn read_profile_request(body: &[u8]) -> Outcome<(Mode, Duration)> {
     Ok((mode, span.map_err(unusable)?))
 }
 
-pub(super) fn take_snapshot(call: &Call<'_>) -> Outcome {
-    Reply::json(&Info::from(call.site.core.snapshot(TRIGGER, None)?))
+pub(super) fn take_snapshot(call: &RouteCall<'_>) -> HttpResult {
+    HttpReply::json(&Info::from(call.shared.core.snapshot(TRIGGER, None)?))
 }
 
-pub(super) fn recent(call: &Call<'_>) -> Outcome {
-    Reply::json(&Info::from(call.site.core.recent(TRIGGER)?))
+pub(super) fn recent(call: &RouteCall<'_>) -> HttpResult {
+    HttpReply::json(&Info::from(call.shared.core.recent(TRIGGER)?))
 }
 
-pub(super) fn threads(call: &Call<'_>) -> Outcome {
+pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
     #[derive(Serialize)]
     struct Document<T> {
         threads: T,
         notes: Vec<String>,
     }
-    let Threads { list, notes } = call.site.core.threads()?;
-    Reply::json(&Document { threads: list, notes })
+    let Threads { list, notes } = call.shared.core.threads()?;
+    HttpReply::json(&Document { threads: list, notes })
 }
 
 /// What the page needs to offer the right choices.
-pub(super) fn status(call: &Call<'_>) -> Outcome {
-    let settings = &call.site.core.settings;
+pub(super) fn status(call: &RouteCall<'_>) -> HttpResult {
+    let settings = &call.shared.core.settings;
     let mode = |mode: Mode| json!({ "mode": upper(mode), "unavailable": Session::check(mode).err().map(|error| error.to_string()) });
-    Reply::json(&json!({
+    HttpReply::json(&json!({
         "service": settings.service,
         "pid": std::process::id(),
         "labels": settings.labels,
@@ -171,18 +171,19 @@ pub(super) fn status(call: &Call<'_>) -> Outcome {
 }
 
 /// The name is only ever compared with those in the history, never made into a path.
-pub(super) fn download(call: &Call<'_>, kind: Kind) -> Outcome {
+pub(super) fn download(call: &RouteCall<'_>, kind: Kind) -> HttpResult {
     let name = call.name;
     let unknown = || Refusal::new(StatusCode::NOT_FOUND, format!("{name:?} is not a file in the history"));
     let mut paths = history(call, kind)?.flat_map(|dump| dump.files);
     let path = paths.find(|path| file_name(path) == Some(name)).ok_or_else(unknown)?;
     // It may have been removed just now, or replaced by a link or a pipe.
-    let file = match crate::store::open(&path) {
+    let file = match Held::open(|| crate::store::open(&path)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
-        opened => CloseOnFork::new(opened.context(format_args!("read {}", path.display()))?),
+        opened => opened.context(format_args!("read {}", path.display()))?,
     };
-    let length = file.metadata().ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
-    let reply = |kind| Reply::new(kind, Content::File(file, length));
+    let length =
+        file.with(std::fs::File::metadata).ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
+    let reply = |kind| HttpReply::new(kind, ReplyBody::File(file, length));
     Ok(match name.rsplit('.').next() {
         Some("html") => reply(reply::HTML),
         Some("svg") => reply("image/svg+xml"),

@@ -16,8 +16,9 @@ use bytes::{BufMut, Bytes};
 use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 
-use super::reply::{Content, Outcome, Refusal, Reply};
+use super::reply::{HttpReply, HttpResult, Refusal, ReplyBody};
 use crate::model::text;
+use crate::sys::descriptors::Held;
 use crate::sys::sync::Watched;
 
 /// Room for the 17,000 addresses that pprof might ask `symbol` about.
@@ -30,11 +31,11 @@ pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Exchange(Watched<State>);
+pub(super) struct Exchange(Watched<ExchangeState>);
 
 #[derive(Default)]
-struct State {
-    request_body: Option<Outcome<Vec<u8>>>,
+struct ExchangeState {
+    request_body: Option<HttpResult<Vec<u8>>>,
     /// With the length of what follows.
     head: Option<Response<u64>>,
     chunk: Option<io::Result<Bytes>>,
@@ -50,28 +51,28 @@ impl Exchange {
     }
 
     /// Lets `span` pass, unless interrupted.
-    pub(super) fn sleep(&self, span: Duration) -> Outcome<()> {
+    pub(super) fn sleep(&self, span: Duration) -> HttpResult<()> {
         let interrupted = self.0.wait(Some(Instant::now() + span), |state| state.interrupted).interrupted;
         // A client that has left does not read this.
         if interrupted { Err(Refusal::shut_down()) } else { Ok(()) }
     }
 
-    pub(super) fn request_body(&self) -> Outcome<Vec<u8>> {
-        let ready = |state: &State| state.request_body.is_some() || state.interrupted;
+    pub(super) fn request_body(&self) -> HttpResult<Vec<u8>> {
+        let ready = |state: &ExchangeState| state.request_body.is_some() || state.interrupted;
         let mut state = self.0.wait(Some(Instant::now() + REQUEST_TIMEOUT), ready);
         let missing = if state.interrupted { Refusal::shut_down } else { too_slow };
         state.request_body.take().unwrap_or_else(|| Err(missing()))
     }
 
     /// Returns at once for a whole reply, and for a file when the client has all but its last chunk.
-    pub(super) fn respond(&self, reply: Reply) {
+    pub(super) fn respond(&self, reply: HttpReply) {
         let (head, content) = reply.0.into_parts();
         match content {
-            Content::Whole(bytes) => self.hand_over(|state| {
+            ReplyBody::Whole(bytes) => self.hand_over(|state| {
                 state.head = Some(Response::from_parts(head, bytes.len() as u64));
                 state.chunk = Some(Ok(bytes));
             }),
-            Content::File(file, length) => {
+            ReplyBody::File(file, length) => {
                 self.hand_over(|state| state.head = Some(Response::from_parts(head, length)));
                 if let Err(error) = self.stream(&file, length) {
                     self.hand_over(|state| state.chunk = Some(Err(error)));
@@ -80,7 +81,7 @@ impl Exchange {
         }
     }
 
-    fn stream(&self, mut file: &File, mut left: u64) -> io::Result<()> {
+    fn stream(&self, mut file: &Held<File>, mut left: u64) -> io::Result<()> {
         let end = Instant::now() + DOWNLOAD_TIMEOUT;
         while left > 0 {
             let mut chunk = vec![0; left.min(CHUNK_BYTES) as usize];
@@ -97,7 +98,7 @@ impl Exchange {
         Ok(())
     }
 
-    fn hand_over(&self, change: impl FnOnce(&mut State)) {
+    fn hand_over(&self, change: impl FnOnce(&mut ExchangeState)) {
         let waker = self.0.update(|state| {
             change(state);
             state.waker.take()
@@ -131,7 +132,7 @@ impl TaskEnd {
         head.await.map(|left| HttpBody { end: self, left })
     }
 
-    fn poll<T>(&self, context: &Context<'_>, take: impl FnOnce(&mut State) -> Option<T>) -> Poll<T> {
+    fn poll<T>(&self, context: &Context<'_>, take: impl FnOnce(&mut ExchangeState) -> Option<T>) -> Poll<T> {
         let waker = context.waker().clone();
         let (taken, _previous) = self.0.0.update(|state| (take(state), state.waker.replace(waker)));
         taken.map_or(Poll::Pending, Poll::Ready)
@@ -148,7 +149,7 @@ fn read(
     mut body: Pin<&mut impl Body>,
     bytes: &mut Vec<u8>,
     context: &mut Context<'_>,
-) -> Poll<Outcome<Vec<u8>>> {
+) -> Poll<HttpResult<Vec<u8>>> {
     while body.size_hint().lower().saturating_add(bytes.len() as u64) <= MAX_BODY_BYTES {
         match std::task::ready!(body.as_mut().poll_frame(context)) {
             None => return Poll::Ready(Ok(std::mem::take(bytes))),

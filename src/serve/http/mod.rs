@@ -31,37 +31,38 @@ use crate::sys::sync::Lock;
 const TRIGGER: &str = "http";
 
 /// What all the routes of one dumper share, wherever they are mounted.
-struct Site {
+struct SharedState {
     core: Arc<Core>,
     workers: workers::Workers,
-    totals: Arc<totals::Totals>,
+    totals: Arc<totals::ScrapeTotals>,
 }
 
-static SITE: PerProcess<Lock<Option<Arc<Site>>>> = PerProcess::new();
+static SHARED: PerProcess<Lock<Option<Arc<SharedState>>>> = PerProcess::new();
 
-impl Site {
+impl SharedState {
     fn of(core: &Arc<Core>) -> Result<Arc<Self>> {
         core.check_running()?;
-        let site = SITE.get().lock().clone().filter(|site| Arc::ptr_eq(&site.core, core));
-        site.ok_or(crate::model::Error::NotRunning("it was shut down"))
+        let shared = SHARED.get().lock().clone().filter(|shared| Arc::ptr_eq(&shared.core, core));
+        shared.ok_or(crate::model::Error::NotRunning("it was shut down"))
     }
 }
 
 /// Without an address this starts no thread; routes can still be mounted.
 pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
-    let totals = totals::Totals::new(&core.settings, totals::IDLE);
-    let site = Arc::new(Site { core: Arc::clone(core), workers: workers::Workers::default(), totals });
-    *SITE.get().lock() = Some(Arc::clone(&site));
+    let totals = totals::ScrapeTotals::new(&core.settings, totals::IDLE);
+    let shared =
+        Arc::new(SharedState { core: Arc::clone(core), workers: workers::Workers::default(), totals });
+    *SHARED.get().lock() = Some(Arc::clone(&shared));
     // A port that is taken must not keep the service from starting.
     let server = core.settings.http.address.and_then(|address| {
         let failed = |error| logger::error(format_args!("{error}; the service goes on without that server"));
         server::start(core, address).map_err(failed).ok()
     });
     Ok(Some(Box::new(move |deadline| {
-        *SITE.get().lock() = None;
-        site.workers.interrupt();
+        *SHARED.get().lock() = None;
+        shared.workers.interrupt();
         server.into_iter().for_each(|stop| stop(deadline));
-        site.totals.stop(deadline);
-        site.workers.wait(deadline);
+        shared.totals.stop(deadline);
+        shared.workers.wait(deadline);
     })))
 }

@@ -1,12 +1,12 @@
-//! Go's `/debug/pprof/`. A scrape has recordings of its own, takes no turn and leaves no file.
+//! Go's `/debug/pprof/`. A scrape has its own sessions, may run beside any profile and leaves no file.
 
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
 use super::TRIGGER;
-use super::reply::{self, Outcome, Refusal, Reply};
-use super::route::Call;
+use super::reply::{self, HttpReply, HttpResult, Refusal};
+use super::route::RouteCall;
 use super::totals::IDLE;
 use crate::agent::settings::parse;
 use crate::agent::{Named, Pace, Session};
@@ -33,10 +33,10 @@ const PROFILES: [(&str, &str, &str); 7] = [
 ];
 
 /// Its links are relative, so they work under any prefix.
-pub(super) fn index(ends_in_slash: bool) -> Reply {
+pub(super) fn index(ends_in_slash: bool) -> HttpReply {
     let base = if ends_in_slash { "" } else { "pprof/" };
     let row = |(name, query, what)| format!("<dt><a href=\"{base}{name}{query}\">{name}</a><dd>{what}\n");
-    Reply::page(format!(
+    HttpReply::page(format!(
         "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<link rel=\"icon\" href=\"data:,\">\n\
          <title>/debug/pprof/</title>\n<body style=\"font: 15px/1.5 system-ui, sans-serif; margin: 24px\">\n\
          <h1>/debug/pprof/</h1>\n<dl>\n{}</dl>\n\
@@ -46,7 +46,7 @@ pub(super) fn index(ends_in_slash: bool) -> Reply {
     ))
 }
 
-pub(super) fn scrape(call: &Call<'_>) -> Outcome {
+pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
     let parameter = |name: &str| {
         let mut pairs = form_urlencoded::parse(call.query.as_bytes());
         pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
@@ -57,7 +57,7 @@ pub(super) fn scrape(call: &Call<'_>) -> Outcome {
         span.or_else(|| seconds.parse().ok().filter(|many| *many > 0).map(Duration::from_secs))
     });
     let as_text = parameter("debug").is_some_and(|level| level.parse::<i64>().is_ok_and(|level| level != 0));
-    let length = seconds.flatten().unwrap_or(DEFAULT_LENGTH.min(call.site.core.settings.max_duration));
+    let length = seconds.flatten().unwrap_or(DEFAULT_LENGTH.min(call.shared.core.settings.max_duration));
     let change = || match seconds {
         Some(None) => Err(Refusal::bad("seconds must be a number above zero")),
         Some(_) if as_text => Err(Refusal::bad("seconds and debug cannot be used together")),
@@ -69,8 +69,8 @@ pub(super) fn scrape(call: &Call<'_>) -> Outcome {
         "heap" | "allocs" => memory(call, change()?)?,
         "mutex" | "block" => change()?.map_or_else(|| locks(call), |span| window(call, Mode::Lock, span))?,
         "goroutine" if change()?.is_none() && as_text => {
-            let blocks = call.site.core.threads()?.describe();
-            return Ok(Reply::lines(blocks.join(&String::new())));
+            let blocks = call.shared.core.threads()?.describe();
+            return Ok(HttpReply::lines(blocks.join(&String::new())));
         }
         "goroutine" => threads(call, change()?)?,
         _ => {
@@ -81,17 +81,17 @@ pub(super) fn scrape(call: &Call<'_>) -> Outcome {
     if as_text && !matches!(call.name, "profile" | "wall") {
         let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
         let lines = facts.chain(profile.notes.iter().cloned()).chain([String::new()]);
-        return Ok(Reply::lines(lines.chain(profile.hottest())));
+        return Ok(HttpReply::lines(lines.chain(profile.hottest())));
     }
     let mut file = Vec::new();
     Format::Pprof.write(&profile, &about, &mut file).map_err(Refusal::internal)?;
-    Ok(Reply::whole(reply::BINARY, file).attachment(call.name))
+    Ok(HttpReply::whole(reply::BINARY, file).attachment(call.name))
 }
 
 type Scraped = (Profile, About);
 
-fn describe(call: &Call<'_>, mode: Mode, Named { profile, counts, .. }: Named) -> Scraped {
-    let about = call.site.core.about(mode, TRIGGER, &profile, counts);
+fn describe(call: &RouteCall<'_>, mode: Mode, Named { profile, counts, .. }: Named) -> Scraped {
+    let about = call.shared.core.about(mode, TRIGGER, &profile, counts);
     (profile, about)
 }
 
@@ -100,22 +100,22 @@ fn as_of_now((profile, about): Scraped) -> Scraped {
     (Profile { started: Some(SystemTime::now()), duration: Duration::ZERO, ..profile }, about)
 }
 
-fn record(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Capture> {
-    let mut session = Session::start(&call.site.core.settings, mode, Pace::OnDemand)?;
+fn record(call: &RouteCall<'_>, mode: Mode, length: Duration) -> HttpResult<Capture> {
+    let mut session = Session::start(&call.shared.core.settings, mode, Pace::OnDemand)?;
     call.exchange.sleep(length)?;
-    Ok(call.site.totals.thread_names.bound(session.take()))
+    Ok(call.shared.totals.thread_names.bound(session.take()))
 }
 
-fn window(call: &Call<'_>, mode: Mode, length: Duration) -> Outcome<Scraped> {
-    call.site.core.check_duration(length)?;
+fn window(call: &RouteCall<'_>, mode: Mode, length: Duration) -> HttpResult<Scraped> {
+    call.shared.core.check_duration(length)?;
     let capture = record(call, mode, length)?;
-    Ok(describe(call, mode, call.site.totals.namer()?.profile(capture)))
+    Ok(describe(call, mode, call.shared.totals.namer()?.profile(capture)))
 }
 
-fn locks(call: &Call<'_>) -> Outcome<Scraped> {
+fn locks(call: &RouteCall<'_>) -> HttpResult<Scraped> {
     Session::check(Mode::Lock)?;
-    let totals = &call.site.totals;
-    let mut named = totals.namer()?.total(totals.read(&call.site.core.settings, Mode::Lock)?);
+    let totals = &call.shared.totals;
+    let mut named = totals.namer()?.total(totals.read(&call.shared.core.settings, Mode::Lock)?);
     let note = format!(
         "locks have been sampled for {}: from the first scrape on, until none comes for {}; \
          add ?seconds=30 to sample now",
@@ -127,22 +127,23 @@ fn locks(call: &Call<'_>) -> Outcome<Scraped> {
 }
 
 /// Go's four columns: what was allocated, and what is live or how that has changed.
-fn memory(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
+fn memory(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped> {
     let is_heap = call.name == "heap";
     let mode = if is_heap { Mode::Heap } else { Mode::Alloc };
     Session::check(mode)?;
     let live = || record(call, Mode::Heap, Duration::ZERO);
-    let window = change.map(|span| -> Outcome<_> {
-        call.site.core.check_duration(span)?;
+    let window = change.map(|span| -> HttpResult<_> {
+        call.shared.core.check_duration(span)?;
         Ok((live()?, record(call, Mode::Alloc, span)?))
     });
     let (window, now) = (window.transpose()?, live()?);
-    let namer = call.site.totals.namer()?;
+    let namer = call.shared.totals.namer()?;
     let (before, allocated) = match window {
         Some((before, during)) => (namer.profile(before).profile, namer.profile(during)),
-        None => {
-            (Profile::default(), namer.total(call.site.totals.read(&call.site.core.settings, Mode::Alloc)?))
-        }
+        None => (
+            Profile::default(),
+            namer.total(call.shared.totals.read(&call.shared.core.settings, Mode::Alloc)?),
+        ),
     };
     let now = namer.profile(now);
     let all = sum::sum(&[(&allocated.profile, 1), (&now.profile, 1), (&before, -1)]);
@@ -153,8 +154,8 @@ fn memory(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
     Ok(if change.is_some() { scraped } else { as_of_now(scraped) })
 }
 
-fn threads(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
-    let (core, started) = (&call.site.core, SystemTime::now());
+fn threads(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped> {
+    let (core, started) = (&call.shared.core, SystemTime::now());
     let capture = || core.raw_threads();
     let mut before = Vec::new();
     if let Some(span) = change {
@@ -164,10 +165,10 @@ fn threads(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
     }
     let (now, table) = capture()?;
     let names =
-        call.site.totals.namer()?.names(&table, now.iter().chain(&before).flat_map(RawThread::frames));
+        call.shared.totals.namer()?.names(&table, now.iter().chain(&before).flat_map(RawThread::frames));
     let [mut now, mut before] = [now, before].map(|threads| sum::of_threads(threads, &names));
     for sample in now.samples.iter_mut().chain(&mut before.samples) {
-        sample.thread = sample.thread.as_ref().map(|name| call.site.totals.thread_names.admit(name));
+        sample.thread = sample.thread.as_ref().map(|name| call.shared.totals.thread_names.admit(name));
     }
     let profile = sum::sum(&[(&now, 1), (&before, -1)]);
     let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };
@@ -175,17 +176,17 @@ fn threads(call: &Call<'_>, change: Option<Duration>) -> Outcome<Scraped> {
 }
 
 /// Names the addresses, which have `+` between them. One in no module gets no line.
-pub(super) fn symbol(call: &Call<'_>, addresses: &[u8]) -> Outcome {
+pub(super) fn symbol(call: &RouteCall<'_>, addresses: &[u8]) -> HttpResult {
     let number = |word: &str| match word.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None => word.parse().ok(),
     };
     let text = String::from_utf8_lossy(addresses);
     let addresses = Vec::from_iter(text.split('+').map(str::trim).filter_map(number));
-    let functions = call.site.totals.namer()?.functions_at(&addresses);
+    let functions = call.shared.totals.namer()?.functions_at(&addresses);
     let lines = addresses
         .iter()
         .zip(functions)
         .filter_map(|(address, function)| Some(format!("{address:#x} {}", function?)));
-    Ok(Reply::lines(["num_symbols: 1".to_owned()].into_iter().chain(lines)))
+    Ok(HttpReply::lines(["num_symbols: 1".to_owned()].into_iter().chain(lines)))
 }

@@ -10,7 +10,7 @@ use http::{HeaderValue, Response, StatusCode};
 use serde::Serialize;
 
 use crate::model::{Error, text};
-use crate::sys::fork::CloseOnFork;
+use crate::sys::descriptors::Held;
 
 pub(super) const JSON: &str = "application/json; charset=UTF-8";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
@@ -21,18 +21,18 @@ pub(super) const BINARY: &str = "application/octet-stream";
 const SANDBOX: &str = "sandbox allow-scripts; default-src 'none'; style-src 'unsafe-inline'; \
                        script-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
 
-pub(super) type Outcome<T = Reply> = Result<T, Refusal>;
+pub(super) type HttpResult<T = HttpReply> = Result<T, Refusal>;
 
-pub(super) enum Content {
+pub(super) enum ReplyBody {
     Whole(Bytes),
     /// With its length.
-    File(CloseOnFork<File>, u64),
+    File(Held<File>, u64),
 }
 
-pub(super) struct Reply(pub(super) Response<Content>);
+pub(super) struct HttpReply(pub(super) Response<ReplyBody>);
 
-impl Reply {
-    pub(super) fn new(kind: &str, content: Content) -> Self {
+impl HttpReply {
+    pub(super) fn new(kind: &str, content: ReplyBody) -> Self {
         Self(Response::new(content))
             .with(header::CONTENT_TYPE, kind)
             .with(header::CACHE_CONTROL, "no-store")
@@ -42,10 +42,10 @@ impl Reply {
     }
 
     pub(super) fn whole(kind: &str, bytes: impl Into<Bytes>) -> Self {
-        Self::new(kind, Content::Whole(bytes.into()))
+        Self::new(kind, ReplyBody::Whole(bytes.into()))
     }
 
-    pub(super) fn json(value: &impl Serialize) -> Outcome {
+    pub(super) fn json(value: &impl Serialize) -> HttpResult {
         let json = serde_json::to_string(value).map_err(Refusal::internal)?;
         Ok(Self::whole(JSON, json + "\n"))
     }
@@ -125,11 +125,11 @@ impl Refusal {
         format!("{}\n", serde_json::json!({ "errors": [self.message] }))
     }
 
-    pub(super) fn into_reply(self, dialect: Dialect) -> Reply {
+    pub(super) fn into_reply(self, dialect: Dialect) -> HttpReply {
         let mut reply = match dialect {
-            Dialect::Flink => Reply::whole(JSON, self.flink_body()),
+            Dialect::Flink => HttpReply::whole(JSON, self.flink_body()),
             // pprof shows the text only with this header.
-            Dialect::Go => Reply::lines([self.message]).with(HeaderName::from_static("x-go-pprof"), "1"),
+            Dialect::Go => HttpReply::lines([self.message]).with(HeaderName::from_static("x-go-pprof"), "1"),
         };
         *reply.0.status_mut() = self.status;
         self.header.into_iter().fold(reply, |reply, (name, value)| reply.with(name, &value))

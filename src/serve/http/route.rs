@@ -3,9 +3,9 @@
 use http::{Method, StatusCode, header};
 
 use super::exchange::Exchange;
-use super::reply::{Dialect, Outcome, Refusal, Reply};
+use super::reply::{Dialect, HttpReply, HttpResult, Refusal};
 use super::workers::Quota;
-use super::{Site, dumps, pprof};
+use super::{SharedState, dumps, pprof};
 use crate::model::Kind;
 
 const PAGE: &str = concat!(
@@ -19,8 +19,8 @@ const PAGE: &str = concat!(
 );
 
 /// What a handler is given.
-pub(super) struct Call<'a> {
-    pub(super) site: &'a Site,
+pub(super) struct RouteCall<'a> {
+    pub(super) shared: &'a SharedState,
     pub(super) exchange: &'a Exchange,
     /// The path's last segment, as it was sent.
     pub(super) name: &'a str,
@@ -29,11 +29,11 @@ pub(super) struct Call<'a> {
 
 pub(super) enum Route {
     /// Needs no thread.
-    Fixed(Reply),
+    Fixed(HttpReply),
     Work {
         quota: Quota,
         reads_body: bool,
-        handler: fn(&Call<'_>) -> Outcome,
+        handler: fn(&RouteCall<'_>) -> HttpResult,
     },
 }
 
@@ -42,7 +42,7 @@ pub(super) fn dialect(segments: &[&str]) -> Dialect {
 }
 
 impl Route {
-    pub(super) fn find(method: &Method, segments: &[&str], ends_in_slash: bool) -> Outcome<Self> {
+    pub(super) fn find(method: &Method, segments: &[&str], ends_in_slash: bool) -> HttpResult<Self> {
         let work = |quota, handler| Some(Self::Work { quota, reads_body: false, handler });
         let reading = |quota, handler| Some(Self::Work { quota, reads_body: true, handler });
         let segments = match segments {
@@ -54,7 +54,7 @@ impl Route {
             _ => segments,
         };
         let (get, post) = match segments {
-            [] => (Some(Self::Fixed(Reply::page(PAGE))), None),
+            [] => (Some(Self::Fixed(HttpReply::page(PAGE))), None),
             ["profiler"] => {
                 (work(Quota::QUICK, dumps::profiles), reading(Quota::QUICK, dumps::start_profile))
             }
@@ -63,7 +63,7 @@ impl Route {
             ["snapshots", _] => (work(Quota::DOWNLOAD, |call| dumps::download(call, Kind::Snapshot)), None),
             ["recent"] => (None, work(Quota::DUMP, dumps::recent)),
             ["threads"] => (work(Quota::DUMP, dumps::threads), None),
-            ["memory"] => (work(Quota::QUICK, |call| Reply::json(&call.site.core.memory())), None),
+            ["memory"] => (work(Quota::QUICK, |call| HttpReply::json(&call.shared.core.memory())), None),
             ["status"] => (work(Quota::QUICK, dumps::status), None),
             ["debug", "pprof"] => (Some(Self::Fixed(pprof::index(ends_in_slash))), None),
             ["debug", "pprof", "symbol"] => (

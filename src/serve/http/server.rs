@@ -1,4 +1,4 @@
-//! The built-in server: one thread that accepts connections and runs them all.
+//! The built-in server: one private thread that accepts connections and runs them all.
 
 use std::future;
 use std::io::{Read, Write};
@@ -40,7 +40,7 @@ pub(super) fn start(core: &Arc<Core>, address: SocketAddr) -> Result<Stop> {
     };
     let (bound, listener, events) = listen().context(format_args!("listen on {address} (SIGDUMP_HTTP)"))?;
     let (stopping, waker) = (Arc::new(Latch::default()), events.waker());
-    let worker = thread::spawn_beside_host("http", {
+    let worker = thread::spawn("http", {
         let stopping = Arc::clone(&stopping);
         move || events.block_on(run(listener, &routes, lifetime, &stopping))
     });

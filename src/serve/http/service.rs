@@ -7,11 +7,11 @@ use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
 
-use super::Site;
+use super::SharedState;
 use super::access::Access;
 use super::exchange::{Exchange, HttpBody, TaskEnd};
-use super::reply::{Outcome, Refusal};
-use super::route::{self, Call, Route};
+use super::reply::{HttpResult, Refusal};
+use super::route::{self, Route, RouteCall};
 use crate::agent::Core;
 
 /// The profiler's page, its REST API and `/debug/pprof`, for any server that speaks `http` 1.
@@ -80,10 +80,10 @@ impl HttpRoutes {
     }
 
     /// Sees to it that `exchange` is answered. Returns whether that takes the request's body.
-    fn begin(&self, request: &Parts, path: Option<&[&str]>, exchange: &Arc<Exchange>) -> Outcome<bool> {
+    fn begin(&self, request: &Parts, path: Option<&[&str]>, exchange: &Arc<Exchange>) -> HttpResult<bool> {
         let outside = || Refusal::new(StatusCode::NOT_FOUND, format!("the routes are under {}", self.prefix));
         let path = path.ok_or_else(outside)?;
-        let site = Site::of(&self.core)?;
+        let shared = SharedState::of(&self.core)?;
         let guard = Access { token: self.core.settings.http.token.as_deref(), hosts: self.hosts.as_deref() };
         guard.check(request, path.is_empty())?;
         match Route::find(&request.method, path, request.uri.path().ends_with('/'))? {
@@ -94,8 +94,8 @@ impl HttpRoutes {
             Route::Work { quota, reads_body, handler } => {
                 let [name, query] = [path.last().copied(), request.uri.query()]
                     .map(|text| text.unwrap_or_default().to_owned());
-                site.serve((quota, route::dialect(path)), exchange, move |site, exchange| {
-                    handler(&Call { site, exchange, name: &name, query: &query })
+                shared.serve((quota, route::dialect(path)), exchange, move |shared, exchange| {
+                    handler(&RouteCall { shared, exchange, name: &name, query: &query })
                 })?;
                 Ok(reads_body)
             }

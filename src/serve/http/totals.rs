@@ -19,7 +19,7 @@ pub(super) const IDLE: Duration = Duration::from_secs(180);
 /// Waits add up over minutes, so a low rate will do.
 const PACE: Pace = Pace::Continuous(19);
 
-pub(super) struct Totals {
+pub(super) struct ScrapeTotals {
     /// For all kinds of scrape together.
     pub(super) thread_names: ThreadNames,
     idle: Duration,
@@ -59,7 +59,7 @@ impl Total {
     }
 }
 
-impl Totals {
+impl ScrapeTotals {
     pub(super) fn new(settings: &Settings, idle: Duration) -> Arc<Self> {
         // This one costs nothing to keep. If it cannot start, a scrape tries again and says why.
         let allocations = Total { session: Session::start(settings, Mode::Alloc, PACE).ok(), sum: None };
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn without_scrapes_sampling_stops_and_the_counters_stay() {
         let (idle, settings) = (Duration::from_millis(100), Settings::default());
-        let totals = Totals::new(&settings, idle);
+        let totals = ScrapeTotals::new(&settings, idle);
         let sampled = || totals.read(&settings, Mode::Lock).map(|capture| capture.duration);
         sampled().unwrap();
         let deadline = Instant::now() + Duration::from_secs(90);

@@ -4,12 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Site;
+use super::SharedState;
 use super::exchange::Exchange;
-use super::reply::{Content, Dialect, Outcome, Refusal};
+use super::reply::{Dialect, HttpResult, Refusal, ReplyBody};
 use crate::model::text;
 use crate::sys::sync::Watched;
-use crate::sys::thread;
+use crate::sys::{descriptors, thread};
 
 /// How many requests of one kind may run at once. Slow work of one kind thus shuts out no other.
 #[derive(Clone, Copy)]
@@ -45,14 +45,14 @@ impl Workers {
     }
 }
 
-impl Site {
+impl SharedState {
     /// Has a thread answer `exchange` with what `work` returns, or refuses at once.
     pub(super) fn serve(
         self: Arc<Self>,
         (quota, dialect): (Quota, Dialect),
         exchange: &Arc<Exchange>,
-        work: impl FnOnce(&Self, &Exchange) -> Outcome + Send + 'static,
-    ) -> Outcome<()> {
+        work: impl FnOnce(&Self, &Exchange) -> HttpResult + Send + 'static,
+    ) -> HttpResult<()> {
         let mut busy = self.workers.0.lock();
         // Under the lock, so that a shutdown either is seen here or interrupts this request.
         self.core.check_running()?;
@@ -64,19 +64,24 @@ impl Site {
         }
         busy.push((quota, Arc::clone(exchange)));
         drop(busy);
-        let (site, own) = (Arc::clone(&self), Arc::clone(exchange));
-        let spawned = thread::spawn_beside_host("serve", move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| work(&site, &own))).unwrap_or_else(|panic| {
+        let (shared, own) = (Arc::clone(&self), Arc::clone(exchange));
+        let answer = move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&shared, &own))).unwrap_or_else(|panic| {
                 Err(Refusal::internal(format!("panicked: {}", text::panic_message(&*panic))))
             });
             let reply = outcome.unwrap_or_else(|refusal| refusal.into_reply(dialect));
             // The place is free before the client can ask again, unless there is a file to send.
-            if let Content::Whole(_) = reply.0.body() {
-                site.workers.release(&own);
+            if let ReplyBody::Whole(_) = reply.0.body() {
+                shared.workers.release(&own);
             }
             own.respond(reply);
-            site.workers.release(&own);
-        });
+            shared.workers.release(&own);
+        };
+        // Answering wakes the server's task, and a host's server has wakers that use the host's descriptors.
+        let spawned = match descriptors::is_private() {
+            true => thread::spawn("serve", answer),
+            false => thread::spawn_beside_host("serve", answer),
+        };
         spawned.map(drop).map_err(|error| {
             self.workers.release(exchange);
             Refusal::overloaded(format!("cannot start a thread: {error}"))

@@ -14,7 +14,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use crate::sys::fork::CloseOnFork;
+use super::waiter::Waiter;
+use crate::sys::descriptors::{self, Held};
 use crate::sys::poll::{self, Interest};
 
 /// After `poll` has failed, for want of memory or with a limit of descriptors below our few.
@@ -40,61 +41,88 @@ pub(super) fn forget(socket: RawFd) {
     SOCKETS.with_borrow_mut(|sockets| sockets.retain(|(other, _)| *other != socket));
 }
 
-pub(crate) struct EventLoop(Arc<WakePipe>);
+pub(crate) struct EventLoop {
+    pipe: Arc<WakePipe>,
+    /// Of its reading end.
+    pipe_number: RawFd,
+    /// For a loop that runs beside the host.
+    waiter: Option<Waiter>,
+}
 
 /// A waker sets `woken` and then reads `asleep`, and the loop does the reverse. So either the loop
 /// does not sleep, or a byte is written. That is one byte to a sleep, so the pipe never fills.
 struct WakePipe {
     woken: AtomicBool,
     asleep: AtomicBool,
-    reader: CloseOnFork<PipeReader>,
-    writer: CloseOnFork<PipeWriter>,
+    reader: Held<PipeReader>,
+    writer: Held<PipeWriter>,
 }
 
 impl Wake for WakePipe {
     fn wake(self: Arc<Self>) {
         self.woken.store(true, SeqCst);
         if self.asleep.swap(false, SeqCst) {
-            // It cannot fail, as the pipe has room and a reader.
-            drop((&*self.writer).write_all(&[0]));
+            // The pipe has room and a reader, so this fails only after shutdown.
+            drop((&self.writer).write_all(&[0]));
         }
     }
 }
 
 impl EventLoop {
+    /// For a private thread.
     pub(crate) fn new() -> io::Result<Self> {
-        let (reader, writer) = io::pipe()?;
-        let (reader, writer) = (CloseOnFork::new(reader), CloseOnFork::new(writer));
-        Ok(Self(Arc::new(WakePipe { woken: false.into(), asleep: false.into(), reader, writer })))
+        descriptors::run(|| {
+            let (reader, writer) = io::pipe()?;
+            let pipe_number = reader.as_raw_fd();
+            let (reader, writer) = (Held::open(|| Ok(reader))?, Held::open(|| Ok(writer))?);
+            let pipe = Arc::new(WakePipe { woken: false.into(), asleep: false.into(), reader, writer });
+            Ok(Self { pipe, pipe_number, waiter: None })
+        })
+    }
+
+    /// For a thread beside the host.
+    pub(crate) fn beside_host() -> io::Result<Self> {
+        Ok(Self { waiter: Some(Waiter::start()?), ..Self::new()? })
     }
 
     /// For any thread.
     pub(crate) fn waker(&self) -> Waker {
-        Arc::clone(&self.0).into()
+        Arc::clone(&self.pipe).into()
     }
 
-    pub(crate) fn block_on<T>(self, future: impl Future<Output = T>) -> T {
+    /// Makes a call that may block, with the private table.
+    pub(crate) fn blocking<R: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<R> + Send + 'static,
+    ) -> io::Result<R> {
+        match &self.waiter {
+            Some(waiter) => waiter.run(call),
+            None => call(),
+        }
+    }
+
+    pub(crate) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         let (mut future, waker) = (pin!(future), self.waker());
         loop {
-            self.0.woken.store(false, SeqCst);
+            self.pipe.woken.store(false, SeqCst);
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return output;
             }
-            self.0.asleep.store(true, SeqCst);
-            if !self.0.woken.load(SeqCst) && self.sleep().is_err() {
+            self.pipe.asleep.store(true, SeqCst);
+            if !self.pipe.woken.load(SeqCst) && self.sleep().is_err() {
                 std::thread::sleep(RETRY_PAUSE);
             }
-            self.0.asleep.store(false, SeqCst);
+            self.pipe.asleep.store(false, SeqCst);
         }
     }
 
     fn sleep(&self) -> io::Result<()> {
-        let pipe = (self.0.reader.as_raw_fd(), Interest::Read);
+        let pipe = (self.pipe_number, Interest::Read);
         let wanted = SOCKETS.with_borrow(|sockets| Vec::from_iter(sockets.iter().copied().chain([pipe])));
         let timeout = TIMER.get().map(|time| time.saturating_duration_since(Instant::now()));
-        let ready = poll::wait(&wanted, timeout)?;
+        let ready = self.blocking(move || poll::wait(&wanted, timeout))?;
         if ready.contains(&pipe) {
-            _ = (&*self.0.reader).read(&mut [0; 64])?;
+            _ = (&self.pipe.reader).read(&mut [0; 64])?;
         }
         SOCKETS.with_borrow_mut(|sockets| sockets.retain(|socket| !ready.contains(socket)));
         TIMER.set(TIMER.get().filter(|time| *time > Instant::now()));

@@ -6,50 +6,52 @@
 use std::future;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use hyper::rt::ReadBufCursor;
 
 use super::event_loop;
-use crate::sys::fork::CloseOnFork;
+use crate::sys::descriptors::Held;
 use crate::sys::poll::Interest;
 
 const READ_BYTES: usize = 16 << 10;
 
-/// A socket that does not block. It is used and dropped on the thread of one loop.
-pub(crate) struct NonBlocking<T: AsRawFd> {
-    socket: CloseOnFork<T>,
+/// A socket that does not block. Once it has had to wait, it must stay on that thread.
+pub(crate) struct NonBlocking<T: AsRawFd + Send> {
+    socket: Held<T>,
+    number: RawFd,
 }
 
-impl<T: AsRawFd> NonBlocking<T> {
-    pub(crate) fn open(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self>
-    where
-        T: std::os::fd::AsFd,
-    {
-        let socket = open()?;
-        rustix::io::ioctl_fionbio(&socket, true)?;
-        Ok(Self { socket: CloseOnFork::new(socket) })
+impl<T: AsFd + AsRawFd + Send + Sync> NonBlocking<T> {
+    pub(crate) fn open(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
+        let socket = Held::open(open)?;
+        let number = socket.with(|socket| {
+            rustix::io::ioctl_fionbio(socket, true)?;
+            Ok(socket.as_raw_fd())
+        })?;
+        Ok(Self { socket, number })
     }
 
-    /// Makes a call, which needs `interest` if it would block.
-    pub(crate) fn call<R>(
+    /// Makes a call, which needs `interest` if it would block. It may return a descriptor only to a
+    /// private thread.
+    pub(crate) fn call<R: Send>(
         &self,
         interest: Interest,
-        call: impl FnOnce(&T) -> io::Result<R>,
+        call: impl FnOnce(&T) -> io::Result<R> + Send,
     ) -> io::Result<R> {
-        let outcome = call(&self.socket);
+        let outcome = self.socket.with(call);
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            event_loop::wake_when_ready(self.socket.as_raw_fd(), interest);
+            event_loop::wake_when_ready(self.number, interest);
         }
         outcome
     }
 }
 
-impl<T: AsRawFd> Drop for NonBlocking<T> {
+impl<T: AsRawFd + Send> Drop for NonBlocking<T> {
     fn drop(&mut self) {
-        event_loop::forget(self.socket.as_raw_fd());
+        event_loop::forget(self.number);
     }
 }
 

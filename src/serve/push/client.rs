@@ -11,7 +11,7 @@ use http::Request;
 use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, USER_AGENT};
 
 use super::connection::{self, Answer, Deadline, ServerStream};
-use super::failure::{self, Failure};
+use super::failure::{self, PushFailure};
 use super::tls::Tls;
 use crate::agent::logger;
 use crate::agent::settings::push::{Push, Url};
@@ -20,7 +20,7 @@ use crate::serve::net::EventLoop;
 
 const ROUTE: &str = "/push.v1.PusherService/Push";
 
-pub(super) struct Client {
+pub(super) struct PushClient {
     /// The server, or else the proxy.
     peer: Url,
     /// The peer's, as of the last lookup that worked.
@@ -34,7 +34,7 @@ pub(super) struct Client {
     secrets: Vec<String>,
 }
 
-impl Client {
+impl PushClient {
     pub(super) fn new(url: &Url, settings: &Push) -> Result<Self> {
         let mut secrets = Vec::from_iter(settings.token.clone());
         let mut basic = |user: &Option<String>, password: &Option<String>| {
@@ -86,13 +86,18 @@ impl Client {
         })
     }
 
-    pub(super) fn push(&mut self, body: Bytes, deadline: Deadline<'_>) -> Result<(), Failure> {
-        let outcome = EventLoop::new().and_then(|events| events.block_on(self.send(body, deadline)));
+    pub(super) fn push(
+        &mut self,
+        events: &EventLoop,
+        body: Bytes,
+        deadline: Deadline<'_>,
+    ) -> Result<(), PushFailure> {
+        let outcome = events.block_on(self.send(events, body, deadline));
         failure::check(outcome, &self.secrets)
     }
 
-    async fn send(&mut self, body: Bytes, deadline: Deadline<'_>) -> io::Result<Answer> {
-        let mut stream = self.connect(deadline).await.map_err(|error| match self.is_proxied {
+    async fn send(&mut self, events: &EventLoop, body: Bytes, deadline: Deadline<'_>) -> io::Result<Answer> {
+        let mut stream = self.connect(events, deadline).await.map_err(|error| match self.is_proxied {
             true => io::Error::other(format!("the proxy {}: {error}", self.peer)),
             false => error,
         })?;
@@ -107,14 +112,18 @@ impl Client {
     }
 
     /// The name is looked up on this thread, so a resolver that hangs holds one thread and no more.
-    async fn connect<'a>(&mut self, deadline: Deadline<'a>) -> io::Result<ServerStream<'a>> {
+    async fn connect<'a>(
+        &mut self,
+        events: &EventLoop,
+        deadline: Deadline<'a>,
+    ) -> io::Result<ServerStream<'a>> {
         match (self.peer.name(), self.peer.port()).to_socket_addrs() {
             Ok(addresses) => self.addresses = addresses.collect(),
             Err(error) if self.addresses.is_empty() => return Err(error),
             // A lookup needs descriptors of the host's, which may have none left.
             Err(_) => {}
         }
-        let mut stream = ServerStream::connect(&self.addresses, deadline)?;
+        let mut stream = ServerStream::connect(events, &self.addresses, deadline)?;
         if let Some(tunnel) = &self.tunnel {
             let status = connection::send(&mut stream, tunnel.clone()).await?.status();
             if !status.is_success() {

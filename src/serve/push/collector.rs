@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::queue::{Queue, Upload};
-use super::request::Requests;
+use super::queue::{Upload, UploadQueue};
+use super::request::RequestEncoder;
 use super::split;
 use crate::agent::logger;
 use crate::agent::settings::Settings;
@@ -19,21 +19,21 @@ use crate::serve::thread_names::ThreadNames;
 const MAX_NOTES: usize = 32;
 const PACE: Pace = Pace::Continuous(u32::MAX);
 
-pub(super) struct Collector {
+pub(super) struct WindowCollector {
     /// A mode without a recording is tried again at each interval.
     recordings: Vec<(Mode, Option<Session>)>,
 
     interval: Duration,
-    requests: Requests,
+    requests: RequestEncoder,
     /// `None` where threads are not told apart.
     thread_names: Option<ThreadNames>,
     /// The notes that were logged, without their figures.
     noted: HashSet<String>,
 }
 
-impl Collector {
+impl WindowCollector {
     /// Begins the first window. `None` if this program can record in none of the modes.
-    pub(super) fn start(settings: &Settings, requests: Requests) -> Option<Self> {
+    pub(super) fn start(settings: &Settings, requests: RequestEncoder) -> Option<Self> {
         let begin = |&mode: &Mode| {
             let refused = |error: &_| logger::warn(format_args!("pyroscope: {mode} is not pushed: {error}"));
             Session::check(mode).inspect_err(refused).ok()?;
@@ -59,7 +59,7 @@ impl Collector {
     }
 
     /// Returns once shutdown has begun and the last window is queued.
-    pub(super) fn run(mut self, core: &Core, queue: &Queue) {
+    pub(super) fn run(mut self, core: &Core, queue: &UploadQueue) {
         let namer = Namer::default();
         let mut due = Instant::now() + self.interval;
         loop {
@@ -95,7 +95,7 @@ impl Collector {
         }
     }
 
-    fn enqueue(&mut self, capture: Capture, namer: &Namer, queue: &Queue) -> io::Result<()> {
+    fn enqueue(&mut self, capture: Capture, namer: &Namer, queue: &UploadQueue) -> io::Result<()> {
         let (mode, started) = (capture.mode, capture.started);
         let capture = match &self.thread_names {
             Some(names) => names.bound(capture),

@@ -13,7 +13,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1;
 
-use crate::serve::net::{HyperIo, NonBlocking, wake_at};
+use crate::serve::net::{EventLoop, HyperIo, NonBlocking, wake_at};
 
 /// How often a request that waits looks whether shutdown has brought its deadline forward.
 pub(super) const DEADLINE_CHECK: Duration = Duration::from_millis(100);
@@ -41,16 +41,20 @@ fn time_left(deadline: Deadline<'_>) -> io::Result<Duration> {
 
 impl<'a> ServerStream<'a> {
     /// To the first of `addresses` that answers.
-    pub(super) fn connect(addresses: &[SocketAddr], deadline: Deadline<'a>) -> io::Result<Self> {
+    pub(super) fn connect(
+        events: &EventLoop,
+        addresses: &[SocketAddr],
+        deadline: Deadline<'a>,
+    ) -> io::Result<Self> {
         let mut failure = io::Error::other("the name has no address");
-        for (address, untried) in addresses.iter().zip((1..=addresses.len() as u32).rev()) {
+        for (&address, untried) in addresses.iter().zip((1..=addresses.len() as u32).rev()) {
             // An address that is dead leaves time for the others.
             let share = (time_left(deadline)? / untried).clamp(DEADLINE_CHECK, CONNECT_TIMEOUT);
-            let connected = NonBlocking::open(|| {
-                let stream = TcpStream::connect_timeout(address, share)?;
+            let connect = move || {
+                let stream = TcpStream::connect_timeout(&address, share)?;
                 stream.set_nodelay(true).map(|()| stream)
-            });
-            match connected {
+            };
+            match events.blocking(move || NonBlocking::open(connect)) {
                 Ok(socket) => return Ok(Self { socket, deadline }),
                 Err(error) => failure = error,
             }
@@ -132,7 +136,6 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::serve::net::EventLoop;
 
     /// Posts `bytes` to a server that reads one of them, says `first`, and then repeats `again`.
     fn ask(bytes: usize, first: &str, again: &str, seconds: u64) -> io::Result<Answer> {
@@ -147,9 +150,10 @@ mod tests {
             });
             let end = Instant::now() + Duration::from_secs(seconds);
             let deadline = || end;
-            let mut stream = ServerStream::connect(&[listener.local_addr()?], &deadline)?;
+            let events = EventLoop::beside_host()?;
+            let mut stream = ServerStream::connect(&events, &[listener.local_addr()?], &deadline)?;
             let request = Request::post("/").body(vec![0; bytes].into()).unwrap();
-            EventLoop::new()?.block_on(send(&mut stream, request))
+            events.block_on(send(&mut stream, request))
         })
     }
 

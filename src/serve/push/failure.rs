@@ -21,7 +21,7 @@ pub(super) enum Retry {
     Never,
 }
 
-pub(super) struct Failure {
+pub(super) struct PushFailure {
     /// `None` where there was no answer.
     pub(super) status: Option<u16>,
     /// Safe to log.
@@ -31,22 +31,25 @@ pub(super) struct Failure {
 }
 
 /// Judges how a push ended. The failure repeats none of `secrets`.
-pub(super) fn check(outcome: io::Result<Answer>, secrets: &[String]) -> Result<(), Failure> {
+pub(super) fn check(outcome: io::Result<Answer>, secrets: &[String]) -> Result<(), PushFailure> {
     match outcome {
         Ok(answer) if answer.status().is_success() && !is_html(&answer) => Ok(()),
         Ok(answer) => {
             let seconds =
                 answer.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            Err(Failure {
+            Err(PushFailure {
                 status: Some(answer.status().as_u16()),
                 why: explain(&answer, secrets),
                 retry: retry(&answer),
                 retry_after: seconds.map(Duration::from_secs),
             })
         }
-        Err(error) => {
-            Err(Failure { status: None, why: explain_error(&error), retry: Retry::Always, retry_after: None })
-        }
+        Err(error) => Err(PushFailure {
+            status: None,
+            why: explain_error(&error),
+            retry: Retry::Always,
+            retry_after: None,
+        }),
     }
 }
 

@@ -13,11 +13,11 @@ const MAX_NAME_BYTES: usize = 1024;
 const SERVICE: &str = "service_name";
 const INSTANCE: &str = "instance_id";
 
-pub(super) type Labels = BTreeMap<String, String>;
+pub(super) type SeriesLabels = BTreeMap<String, String>;
 
 /// All labels but `__name__`. The instance id keeps the processes of one host apart.
-pub(super) fn of(settings: &Settings, instance: &str) -> Result<Labels> {
-    let mut labels = Labels::new();
+pub(super) fn of(settings: &Settings, instance: &str) -> Result<SeriesLabels> {
+    let mut labels = SeriesLabels::new();
     // To the server, an empty label is no label.
     for (key, value) in settings.labels.iter().filter(|(_, value)| !value.is_empty()) {
         let name = plain_name(key);
@@ -56,7 +56,7 @@ pub(super) fn of(settings: &Settings, instance: &str) -> Result<Labels> {
 }
 
 /// The selector that finds this process on the server.
-pub(super) fn identity(labels: &Labels) -> String {
+pub(super) fn identity(labels: &SeriesLabels) -> String {
     let pair = |name: &str| format!("{name}={:?}", labels.get(name).map_or("", String::as_str));
     format!("{{{}, {}}}", pair(SERVICE), pair(INSTANCE))
 }

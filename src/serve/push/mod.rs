@@ -6,7 +6,8 @@
 //! ```
 //!
 //! The collector and the sender have a thread each and share only the bounded queue, so nothing
-//! that a server does can make a gap between two windows.
+//! that a server does can make a gap between two windows. The sender runs beside the host, since
+//! rustls may call the host's logger and the resolver may keep descriptors. Its socket is private.
 
 mod client;
 mod collector;
@@ -24,17 +25,18 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use self::client::Client;
-use self::collector::Collector;
-use self::queue::Queue;
-use self::request::Requests;
+use self::client::PushClient;
+use self::collector::WindowCollector;
+use self::queue::UploadQueue;
+use self::request::RequestEncoder;
 use crate::agent::triggers::Stop;
 use crate::agent::{Core, logger};
 use crate::model::error::{Context, Result};
 use crate::model::text;
+use crate::serve::net::EventLoop;
 use crate::sys::thread;
 
-/// How long shutdown, and with it the host's exit, waits for the last window to be sent.
+/// The longest that shutdown waits for the last window to be sent.
 const FLUSH: Duration = Duration::from_secs(3);
 
 pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
@@ -45,18 +47,19 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let seed = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
     let mut random = fastrand::Rng::with_seed(seed);
     let labels = labels::of(settings, &format!("{:016x}", random.u64(..)))?;
-    let client = Client::new(url, &settings.push)?;
+    let client = PushClient::new(url, &settings.push)?;
     let identity = labels::identity(&labels);
-    let Some(collector) = Collector::start(settings, Requests::new(labels, random.fork())) else {
+    let Some(collector) = WindowCollector::start(settings, RequestEncoder::new(labels, random.fork())) else {
         logger::error("pyroscope: nothing is pushed, as none of SIGDUMP_PYROSCOPE_MODES can be recorded");
         return Ok(None);
     };
     let modes = collector.modes();
 
-    let queue = Arc::new(Queue::new(url.to_string(), interval));
+    let queue = Arc::new(UploadQueue::new(url.to_string(), interval));
+    let events = EventLoop::beside_host().context("prepare to push")?;
     let sending = thread::spawn_beside_host("send", {
         let queue = Arc::clone(&queue);
-        move || sender::run(client, &queue, interval, random)
+        move || sender::run(client, &events, &queue, interval, random)
     });
     let sending = sending.context("start a thread")?;
     let collecting = thread::spawn("collect", {
@@ -75,7 +78,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
             logger::warn("pyroscope: the last window is lost, as its symbols were not read in time");
         }
         queue.close(deadline);
-        sending.join(Some(deadline + 3 * connection::DEADLINE_CHECK));
+        sending.join(Some(deadline + connection::DEADLINE_CHECK));
         queue.abandon();
     })))
 }

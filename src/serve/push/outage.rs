@@ -15,7 +15,7 @@ pub(super) enum Problem {
     Unavailable,
     /// The server answered with this status, and would do so again.
     Refused(u16),
-    /// Requests were dropped unsent.
+    /// RequestEncoder were dropped unsent.
     Backlog,
 }
 

@@ -32,9 +32,9 @@ impl Upload {
     }
 }
 
-pub(super) struct Queue(Watched<State>);
+pub(super) struct UploadQueue(Watched<QueueState>);
 
-struct State {
+struct QueueState {
     uploads: VecDeque<Upload>,
     bytes: usize,
     /// The sender is sending a request, which is not in `uploads`.
@@ -44,11 +44,11 @@ struct State {
     outages: Outages,
 }
 
-impl Queue {
+impl UploadQueue {
     /// `server` names it in the log.
     pub(super) fn new(server: String, interval: Duration) -> Self {
         let outages = Outages::new(server, interval);
-        Self(Watched::new(State {
+        Self(Watched::new(QueueState {
             uploads: VecDeque::new(),
             bytes: 0,
             in_flight: false,
@@ -100,7 +100,7 @@ impl Queue {
     }
 
     /// Records how the request in flight ended, unless shutdown has counted it as dropped already.
-    fn end_try(&self, outcome: impl FnOnce(&mut State)) {
+    fn end_try(&self, outcome: impl FnOnce(&mut QueueState)) {
         let mut state = self.0.lock();
         if std::mem::take(&mut state.in_flight) {
             outcome(&mut state);
@@ -131,7 +131,7 @@ impl Queue {
     }
 }
 
-impl State {
+impl QueueState {
     fn pop(&mut self) -> Option<Upload> {
         self.uploads.pop_front().inspect(|upload| self.bytes -= upload.body.len())
     }
@@ -157,7 +157,7 @@ mod tests {
 
     /// Adds uploads of these sizes and ages. Returns the numbers of those that come out.
     fn survivors(uploads: impl Iterator<Item = (usize, Duration)>) -> Vec<u32> {
-        let queue = Queue::new("server".to_owned(), Duration::from_secs(10));
+        let queue = UploadQueue::new("server".to_owned(), Duration::from_secs(10));
         let mut added = 0;
         for (bytes, age) in uploads {
             queue.add(Upload { refusals: added, ..Upload::new(vec![0; bytes], SystemTime::now() - age) });

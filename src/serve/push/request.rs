@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::labels::Labels;
+use super::labels::SeriesLabels;
 use crate::model::Mode;
 
 #[derive(Message)]
@@ -40,13 +40,13 @@ struct RawSample {
 }
 
 /// Makes the requests of one process.
-pub(super) struct Requests {
-    labels: Labels,
+pub(super) struct RequestEncoder {
+    labels: SeriesLabels,
     random: fastrand::Rng,
 }
 
-impl Requests {
-    pub(super) fn new(labels: Labels, random: fastrand::Rng) -> Self {
+impl RequestEncoder {
+    pub(super) fn new(labels: SeriesLabels, random: fastrand::Rng) -> Self {
         Self { labels, random }
     }
 

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::client::Client;
-use super::failure::{Failure, Retry};
+use super::client::PushClient;
+use super::failure::{PushFailure, Retry};
 use super::outage::Problem;
-use super::queue::Queue;
+use super::queue::UploadQueue;
+use crate::serve::net::EventLoop;
 
 /// For one request, from connecting to the end of the answer.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -16,14 +17,21 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const MAX_TRIES: u32 = 5;
 
 /// Returns when the queue is closed and all that can be sent in time is.
-pub(super) fn run(mut client: Client, queue: &Queue, interval: Duration, mut random: fastrand::Rng) {
+pub(super) fn run(
+    mut client: PushClient,
+    events: &EventLoop,
+    queue: &UploadQueue,
+    interval: Duration,
+    mut random: fastrand::Rng,
+) {
     let longest = (interval * 3).clamp(FIRST_PAUSE, LONGEST_PAUSE);
     let mut pause = FIRST_PAUSE;
     while let Some(mut upload) = queue.next() {
         let is_last_try = queue.deadline().is_some();
         let timeout = Instant::now() + TIMEOUT;
         let deadline = || queue.deadline().map_or(timeout, |closed| closed.min(timeout));
-        let Err(Failure { status, why, retry, retry_after }) = client.push(upload.body.clone(), &deadline)
+        let Err(PushFailure { status, why, retry, retry_after }) =
+            client.push(events, upload.body.clone(), &deadline)
         else {
             queue.delivered();
             pause = FIRST_PAUSE;

@@ -117,7 +117,7 @@ fn encode_part(whole: &Profile, samples: &[Sample], depth: usize) -> io::Result<
 
 /// `samples`, at most `depth` deep, with only those of `whole`'s tables that they use.
 fn part(whole: &Profile, samples: &[Sample], depth: usize) -> Profile {
-    let mut tables = Tables { whole, builder: ProfileBuilder::default(), locations: HashMap::new() };
+    let mut tables = PartTables { whole, builder: ProfileBuilder::default(), locations: HashMap::new() };
     // The executable stays first.
     whole.mappings.first().inspect(|mapping| _ = tables.builder.mapping((*mapping).clone()));
     let samples = samples.iter().map(|sample| Sample {
@@ -138,14 +138,14 @@ fn part(whole: &Profile, samples: &[Sample], depth: usize) -> Profile {
     })
 }
 
-struct Tables<'a> {
+struct PartTables<'a> {
     whole: &'a Profile,
     builder: ProfileBuilder,
     /// From the whole's indices to the part's.
     locations: HashMap<u32, u32>,
 }
 
-impl Tables<'_> {
+impl PartTables<'_> {
     fn stack(&mut self, stack: &[u32], depth: usize) -> Vec<u32> {
         if stack.len() <= depth {
             return stack.iter().map(|location| self.location(*location)).collect();

@@ -65,6 +65,7 @@ fn scrapes_are_capped_and_end_when_their_clients_leave() {
 #[test]
 fn a_large_file_is_streamed_and_a_client_that_stops_reading_is_dropped() {
     let mut service = Service::start(host());
+    let sockets = service.sockets();
     service.child.ask("grow 48");
     let file = text(&service.post("/snapshots", "").json()["outputFile"]).to_owned();
     let (path, before) = (format!("/snapshots/{file}"), service.child.ask("resources"));
@@ -76,9 +77,7 @@ fn a_large_file_is_streamed_and_a_client_that_stops_reading_is_dropped() {
     assert!(service.get(&path).body == std::fs::read(service.child.dumps.join(file)).unwrap());
 
     service.wait_for_threads("serve", 0);
-    eventually("the connection to be closed", || {
-        (service.child.ask("resources")["fds"].as_u64() <= before["fds"].as_u64()).then_some(())
-    });
+    eventually("the connection to be closed", || (service.sockets() <= sockets).then_some(()));
     assert!(rest_of(stalled).len() < 48 << 20);
 }
 
@@ -92,7 +91,7 @@ fn shutdown_ends_scrapes_and_leaves_nothing_behind() {
     assert_answer(scrape, 503, "shut down");
     assert!(!service.child.log().contains("unfinished"));
 
-    // The program's own three threads; and tokio keeps two descriptors for signals once it has run.
+    // The program has three threads of its own.
     let mut settled = || {
         let resources = eventually("our threads' end", || {
             Some(service.child.ask("resources")).filter(|now| now["threads"] == 3)

@@ -1,6 +1,8 @@
 //! The feature `http`, against live processes.
 
 mod api;
+#[cfg(feature = "pyroscope")]
+mod descriptors;
 mod guards;
 mod limits;
 mod mounted;
@@ -86,6 +88,20 @@ impl Service {
             "GET {}{path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n",
             self.prefix
         ))
+    }
+
+    /// How many sockets the built-in server's thread has in its table of descriptors.
+    fn sockets(&self) -> usize {
+        let is_server = |task: &std::path::PathBuf| {
+            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "sigdump-http\n")
+        };
+        let task = eventually("the server's thread", || {
+            let tasks = std::fs::read_dir(format!("/proc/{}/task", self.child.pid())).unwrap().flatten();
+            tasks.map(|task| task.path()).find(is_server)
+        });
+        let descriptors = std::fs::read_dir(task.join("fd")).unwrap().flatten();
+        let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+        targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
     }
 
     /// Waits until the child has `count` threads called `sigdump-<job>`.

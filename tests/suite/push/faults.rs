@@ -42,11 +42,13 @@ fn a_long_outage_drops_the_oldest_and_counts_them() {
     let mut child = host.set("PYROSCOPE_INTERVAL", "100ms").start();
     let first = crate::common::pyroscope::protocol::accept(&server.requests(1)[0].body).unwrap();
     child.wait_for("the queue is full");
-    let before = child.ask("resources");
+    // Threads that name a window come and go, so the fewest are compared.
+    let before = (0..20).map(|_| child.ask("resources")).min_by_key(|now| now["threads"].as_u64()).unwrap();
     let next_try = server.requests(0).len() + 1;
     server.requests(next_try);
-    let after = child.ask("resources");
-    assert_eq!(before["threads"], after["threads"]);
+    let after = eventually("no more threads than before", || {
+        Some(child.ask("resources")).filter(|now| now["threads"].as_u64() <= before["threads"].as_u64())
+    });
     let memory = [&after, &before].map(|figures| figures["anon_bytes"].as_f64().unwrap());
     near("memory", memory[0], memory[1], 2e6).unwrap();
     server.set(Mood::Well);
