@@ -149,14 +149,14 @@ impl Sampler for ItimerSampler {
 impl ItimerSampler {
     fn read_out(&mut self) -> Capture {
         let mut profiler = PROFILER.get().lock();
-        let (now, cpu) = (Instant::now(), cpu_time());
+        let (now, time, cpu) = (Instant::now(), SystemTime::now(), cpu_time());
         profiler.stop();
         profiler.restart();
         let duration = now - std::mem::replace(&mut self.since, now);
         let recording = profiler.recordings.get_mut(&self.id);
         let mut samples = recording.map_or_else(
             || Capture::new(self.mode, 1, SystemTime::now()),
-            |(_, samples)| samples.restart(duration, SystemTime::now()),
+            |(_, samples)| samples.restart(duration, time),
         );
         samples.match_cpu_clock(cpu.saturating_sub(std::mem::replace(&mut self.cpu_since, cpu)));
         // Our own handler blocks SIGPROF, so one that falls due with it goes to another thread.
