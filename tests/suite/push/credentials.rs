@@ -41,7 +41,9 @@ fn credentials_reach_the_server_and_no_log_or_dump() {
         );
         let written = format!("{}{snapshot}", child.log());
         assert!(!written.contains("xv7k2") && !written.contains(&BASIC[6..]), "{written}");
-        assert!(child.log().lines().all(|line| !line.starts_with('[') || line.starts_with("[sigdump]")));
+        // No other crate has logged. Our lines at exit go to stderr, with a time before the target.
+        let is_ours = |line: &str| line.split(']').next().unwrap().ends_with("sigdump");
+        assert!(child.log().lines().all(|line| !line.starts_with('[') || is_ours(line)), "{written}");
     }
 }
 
