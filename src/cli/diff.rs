@@ -16,12 +16,13 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     let (old, new) = match (files::read(&asked.old)?, files::read(&asked.new)?) {
         (Content::Json(old), Content::Json(new)) => return snapshot_diff::diff(asked, [old, new], json),
         (old @ Content::Profile(_), new @ Content::Profile(_)) => (old, new),
-        (old, _) => {
-            let (one, other) = if matches!(old, Content::Json(_)) {
-                (&asked.old, &asked.new)
-            } else {
-                (&asked.new, &asked.old)
+        (old, new) => {
+            let (one, other, profile) = match old {
+                Content::Json(_) => (&asked.old, &asked.new, new),
+                Content::Profile(_) => (&asked.new, &asked.old, old),
             };
+            // An empty file is neither.
+            LoadedProfile::new(profile, other, None)?;
             return Err(format!(
                 "{} is a snapshot, but {} is a profile; use two of one kind",
                 one.display(),

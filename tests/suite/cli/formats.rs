@@ -197,6 +197,7 @@ fn a_snapshot_reads_back_with_fields_added_or_removed() {
     );
     let other = file(&*child.home, "other.json", r#"{"format": 2, "state": {}}"#);
     refused(&["diff", &bare, &other], &["not a snapshot of format 1"]);
+    refused(&["diff", &bare, &file(&*child.home, "empty.json", "")], &["empty.json is empty"]);
 }
 
 #[test]
