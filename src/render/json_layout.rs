@@ -12,7 +12,7 @@ use serde::{Deserializer, Serialize, Serializer};
 use serde_json::ser::Formatter;
 use serde_json::value::RawValue;
 
-const ONE_LINE_BYTES: usize = 80;
+const ONE_LINE_BYTES: usize = 90;
 /// What lies deeper stays as it is, which bounds the recursion.
 const MAX_DEPTH: u32 = 110;
 
