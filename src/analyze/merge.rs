@@ -17,11 +17,11 @@ pub(crate) struct Merger {
     /// All but the samples and tables.
     head: Option<Profile>,
     tables: ProfileBuilder,
-    stacks: HashMap<Key, Vec<i64>>,
+    stacks: HashMap<StackAndThread, Vec<i64>>,
     frames: usize,
 }
 
-type Key = (Vec<u32>, Option<Arc<str>>);
+type StackAndThread = (Vec<u32>, Option<Arc<str>>);
 
 impl Merger {
     /// Adds `profile`, with the frame `root` under each of its stacks if that is given. The error
@@ -32,7 +32,7 @@ impl Merger {
         let root = root.map(|name| self.tables.named(name));
         for sample in &profile.samples {
             let stack = sample.stack.iter().map(|location| locations[*location as usize]).chain(root);
-            let mut key: Key = (stack.collect(), sample.thread.clone());
+            let mut key: StackAndThread = (stack.collect(), sample.thread.clone());
             if !self.stacks.contains_key(&key) {
                 self.frames += key.0.len() + ENTRY_FRAMES;
                 if self.frames > MAX_FRAMES {
