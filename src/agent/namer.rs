@@ -43,6 +43,15 @@ pub(crate) struct Named {
 }
 
 impl Namer {
+    /// For pushed windows. See [`Resolver::resting`].
+    #[cfg(feature = "pyroscope")]
+    pub(crate) fn resting() -> Self {
+        Self {
+            #[cfg(native)]
+            resolver: Arc::new(Lock::new(Resolver::resting())),
+        }
+    }
+
     pub(crate) fn profile(&self, mut capture: Capture) -> Named {
         let budget = budget();
         capture.thin(budget.rendered_stacks());

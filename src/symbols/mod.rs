@@ -1,20 +1,52 @@
 //! From frames to function names, by reading the modules' files.
+//!
+//! [`locate`] finds a module's files, [`elf`] reads their sections through small windows, [`table`]
+//! and [`dwarf`] look addresses up in those, and [`module`] puts the answers together. No file is
+//! mapped, and nothing of one stays open or parsed between calls: a file may change at any time, and
+//! what we allocate comes out of the host's memory.
 
+mod demangle;
+mod dwarf;
 mod elf;
+mod locate;
+mod module;
+mod reading;
+mod table;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use crate::model::{Budget, Frame, FrameTable, Names, Origin};
 use crate::target::Target;
+use module::Depth;
 
-/// A long-lived resolver forgets what it knows past this many frames.
-const MAX_REMEMBERED: usize = 100_000;
+/// A long-lived resolver forgets what it knows once that takes this much memory.
+const MAX_REMEMBERED_BYTES: usize = 16 << 20;
+/// A resolver that rests does so for a second for each so many bytes that it has decompressed,
+/// which holds decompression to about 1% of a core.
+const UNPACKED_PER_SECOND: usize = 4 << 20;
+/// Less work than this needs no rest.
+const SHORTEST_REST: Duration = Duration::from_secs(4);
 
 /// Names the frames of one target, and remembers them for the next call.
 #[derive(Default)]
-pub(crate) struct Resolver(Names);
+pub(crate) struct Resolver {
+    seen: Names,
+    seen_bytes: usize,
+    /// If it rests: by module, until when debug information is left unread.
+    rests: Option<BTreeMap<u16, Instant>>,
+}
 
 impl Resolver {
+    /// For a stream of profiles that each stand alone. One new address can take a whole debug file to
+    /// be decompressed, so for a while after that, new addresses get only their function's name.
+    #[cfg(any(feature = "pyroscope", test))]
+    pub(crate) fn resting() -> Self {
+        Self { rests: Some(BTreeMap::new()), ..Self::default() }
+    }
+
     /// The names of `frames`, which `table` explains.
     pub(crate) fn resolve(
         &mut self,
@@ -23,34 +55,60 @@ impl Resolver {
         frames: &BTreeSet<Frame>,
         budget: Budget,
     ) -> Names {
-        let seen = &mut self.0;
-        if seen.known.len() + seen.starts.len() > MAX_REMEMBERED {
-            *seen = Names::default();
+        if self.seen_bytes > MAX_REMEMBERED_BYTES.min(budget.symbols()) {
+            (self.seen, self.seen_bytes) = Default::default();
         }
-        let is_new = |frame: &Frame| !seen.known.contains_key(frame) && !seen.starts.contains_key(frame);
-        let (new, code) = (Vec::from_iter(frames.iter().copied().filter(is_new)), target.code());
-        for frames in new.chunk_by(|one, other| one.module() == other.module()) {
-            let Origin::Code { module, .. } = table.origin(frames[0]) else { continue };
-            let found = elf::Reader::new().read(
-                module,
-                &target.module_paths(module),
-                frames,
-                budget,
-                &mut seen.notes,
-            );
-            for (&frame, symbols) in frames.iter().zip(found) {
-                if symbols.is_empty() {
-                    seen.starts.insert(frame, code.function_start_in_file(frame).unwrap_or(frame.address()));
-                } else {
-                    seen.known.insert(frame, symbols.into());
-                }
+        let (mut names, mut new) = (Names::without_symbols(table), Vec::new());
+        for &frame in frames {
+            if !copy(frame, &self.seen, &mut names) {
+                new.push(frame);
             }
         }
-        Names {
-            table: table.clone(),
-            known: frames.iter().filter_map(|frame| Some((*frame, seen.known.get(frame)?.clone()))).collect(),
-            starts: frames.iter().filter_map(|frame| Some((*frame, *seen.starts.get(frame)?))).collect(),
-            notes: seen.notes.clone(),
+        let (code, mut allowed) = (target.code(), budget.symbols());
+        for frames in new.chunk_by(|one, other| one.module() == other.module()) {
+            let Origin::Code { module, .. } = table.origin(frames[0]) else { continue };
+            let rest = self.rests.as_ref().and_then(|rests| rests.get(&frames[0].module()));
+            let is_resting = rest.is_some_and(|until| Instant::now() < *until);
+            let depth = if is_resting { Depth::SymbolTables } else { Depth::DebugInformation };
+            let addresses = Vec::from_iter(frames.iter().map(|frame| frame.address()));
+            let found = module::read(module, || target.module_paths(module), &addresses, depth, allowed);
+
+            let bytes: usize = found.symbols.iter().map(|symbols| module::memory_of(symbols)).sum();
+            allowed = allowed.saturating_sub(bytes);
+            for (&frame, symbols) in frames.iter().zip(found.symbols) {
+                if symbols.is_empty() {
+                    names.starts.insert(frame, code.function_start_in_file(frame).unwrap_or(frame.address()));
+                } else {
+                    names.known.insert(frame, symbols.into());
+                }
+            }
+            if is_resting {
+                names.notes.insert(format!(
+                    "the debug information of {} is compressed and costly to read, so code that is new \
+                     lacks lines and inlined functions for a while; objcopy --decompress-debug-sections \
+                     avoids that",
+                    module.path.display()
+                ));
+            } else if !found.is_provisional {
+                frames.iter().for_each(|frame| _ = copy(*frame, &names, &mut self.seen));
+                self.seen.notes.extend(found.notes.iter().cloned());
+                self.seen_bytes += bytes;
+            }
+            names.notes.extend(found.notes);
+            let rest = Duration::from_secs((found.unpacked / UNPACKED_PER_SECOND) as u64);
+            if let Some(rests) = self.rests.as_mut().filter(|_| !is_resting && rest >= SHORTEST_REST) {
+                rests.insert(frames[0].module(), Instant::now() + rest);
+            }
         }
+        names.notes.extend(self.seen.notes.iter().cloned());
+        names
     }
+}
+
+/// Copies what is known of `frame`, and returns whether anything is.
+fn copy(frame: Frame, from: &Names, to: &mut Names) -> bool {
+    let (symbols, start) = (from.known.get(&frame), from.starts.get(&frame));
+    to.known.extend(symbols.map(|symbols| (frame, symbols.clone())));
+    to.starts.extend(start.map(|start| (frame, *start)));
+    symbols.is_some() || start.is_some()
 }

@@ -84,7 +84,7 @@ impl Target for InMemory {
         self.table.clone()
     }
 
-    fn module_paths(&self, module: &Module) -> Vec<PathBuf> {
-        vec![module.path.clone()]
+    fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
+        Box::new([module.path.clone()].into_iter())
     }
 }

@@ -45,8 +45,9 @@ pub(crate) trait Target: Send + Sync {
     /// Every module that any answer of [`code`](Self::code) has had.
     fn frame_table(&self) -> FrameTable;
 
-    /// Where the module's file may be. The caller checks that it is the same file.
-    fn module_paths(&self, module: &Module) -> Vec<PathBuf>;
+    /// Where the module's file may be, the places that cost more to find last. The caller checks that
+    /// it is the same file.
+    fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a>;
 }
 
 impl dyn Target {

@@ -92,10 +92,22 @@ impl Target for ThisProcess {
         FrameTable::new(self.0.lock().modules.clone())
     }
 
-    fn module_paths(&self, module: &Module) -> Vec<PathBuf> {
+    fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
         // This link leads to the running executable even after a deploy has replaced it.
         let running = module.is_executable.then(|| process::own("exe").into());
-        [module.path.clone()].into_iter().chain(running).collect()
+        // The kernel follows a file that is moved, and lets root open one that was deleted.
+        let mapped = std::iter::once_with(|| {
+            let code = module.code.start.wrapping_add(module.bias);
+            let maps = module.path.is_absolute().then(read_maps)??;
+            let map = maps.into_iter().find(|map| (map.address.0..map.address.1).contains(&code))?;
+            let MMapPath::Path(path) = map.pathname else { return None };
+            Some([
+                path,
+                process::own(format_args!("map_files/{:x}-{:x}", map.address.0, map.address.1)).into(),
+            ])
+        });
+        let mapped = mapped.flatten().flatten();
+        Box::new([module.path.clone()].into_iter().chain(running).chain(mapped))
     }
 }
 

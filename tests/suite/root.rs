@@ -118,7 +118,7 @@ impl Drop for Cgroup {
 
 #[test]
 #[ignore = "needs root and a memory cgroup to write to"]
-fn a_leak_is_named_before_the_limit_is_reached_and_without_debug_information() {
+fn a_leak_is_named_before_the_limit_is_reached_and_debug_information_fits_in_what_is_left() {
     let group = Cgroup::with_limit(300 << 20);
     let host = Host::debug("heap").set("DUMP_WHEN", "rss > 50%");
     let mut child =
@@ -126,7 +126,7 @@ fn a_leak_is_named_before_the_limit_is_reached_and_without_debug_information() {
     child.ask("leak");
     let (profile, snapshot) = (child.wait_for_profile(1), child.wait_for_snapshot(1));
     assert!(profile.percent("leak_a_megabyte") > 90.0, "{profile:?}");
-    assert_has(profile.message(), &["memory is short, so debug information was skipped"]);
+    assert_has(&snapshot["threads"], &["hosts/src/lib.rs"]);
     assert_has(&snapshot["trigger"], &["rule rss > 50% at 1", "% of 300.0 MiB"]);
     assert_eq!(
         [&snapshot["memory"]["cgroup"]["limit_bytes"], &snapshot["memory"]["cgroup"]["oom_kills"]],

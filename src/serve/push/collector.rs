@@ -60,7 +60,7 @@ impl WindowCollector {
 
     /// Returns once shutdown has begun and the last window is queued.
     pub(super) fn run(mut self, core: &Core, queue: &UploadQueue) {
-        let namer = Namer::default();
+        let namer = Namer::resting();
         let mut due = Instant::now() + self.interval;
         loop {
             let is_last = core.stopping.wait(due);

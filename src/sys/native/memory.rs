@@ -45,6 +45,17 @@ impl Pages {
         unsafe { slice::from_raw_parts_mut(self.start().cast(), self.bytes / 8) }
     }
 
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the range is mapped and initialised, and `self` is borrowed.
+        unsafe { slice::from_raw_parts(self.start(), self.bytes) }
+    }
+
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the range is mapped, writable and initialised, and `self` is borrowed.
+        unsafe { slice::from_raw_parts_mut(self.start(), self.bytes) }
+    }
+
     /// Runs `work` with these pages as its stack. Safe in a signal handler.
     ///
     /// `work` must not panic: that would abort the process.

@@ -1,0 +1,184 @@
+//! The names of one module's addresses, from the best of its files that can be read.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use gimli::Result;
+
+use super::dwarf::{Addresses, Details};
+use super::elf::Elf;
+use super::locate::Files;
+use super::reading::{Lease, MALLOC_OVERHEAD, Problem, Reading};
+use super::table;
+use crate::model::{Module, Symbol};
+
+/// A few addresses without a name are normal: the linker's stubs have none.
+const FEW_NAMELESS: usize = 8;
+
+/// How much is read. Each reads less than the one before.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    DebugInformation,
+    SymbolTables,
+    LoadedFileOnly,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    /// For each address its functions, the innermost inlined one first; none if it has no name.
+    pub(super) symbols: Vec<Vec<Symbol>>,
+    pub(super) notes: BTreeSet<String>,
+    /// Another try may well find more, so this is not worth remembering.
+    pub(super) is_provisional: bool,
+    /// How many bytes were decompressed.
+    pub(super) unpacked: usize,
+}
+
+/// Names sorted `addresses`, within `allowed` bytes of memory, those of the result included. `paths`
+/// gives the places where the loaded file may be.
+pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
+    module: &Module,
+    paths: impl Fn() -> Paths,
+    addresses: &[u64],
+    depth: Depth,
+    allowed: usize,
+) -> Found {
+    let reading = Reading::new(allowed);
+    let mut files = Files::loaded(module, paths(), &reading);
+    if depth != Depth::LoadedFileOnly {
+        files = files.with_debug_file(module, &reading);
+    }
+    let is_missing = files.all().next().is_none();
+    let has_table = files.all().any(|file| file.has(".symtab"));
+    let symbols = look_up(module, &files, addresses, depth, &reading).unwrap_or_default();
+    // Closing a file is what tells whether it has changed.
+    drop(files);
+
+    let name = match module.build_id_hex() {
+        id if id.is_empty() => module.path.display().to_string(),
+        id => format!("{} (build id {id})", module.path.display()),
+    };
+    let nameless = addresses.len() - symbols.iter().filter(|symbols| !symbols.is_empty()).count();
+    let mut found = Found { symbols, unpacked: reading.unpacked.get(), ..Found::default() };
+    let mut problems = reading.problems.take();
+    if problems.contains(&Problem::Changed) {
+        found.symbols = Vec::new();
+        if depth != Depth::LoadedFileOnly {
+            found.symbols = read(module, paths, addresses, Depth::LoadedFileOnly, allowed).symbols;
+        }
+        problems = BTreeSet::from([Problem::Changed]);
+    }
+    found.symbols.resize(addresses.len(), Vec::new());
+    found.notes.extend(problems.iter().map(|problem| note(problem, &name)));
+    found.is_provisional = problems.contains(&Problem::Changed) || problems.contains(&Problem::ShortOfMemory);
+    if found.is_provisional {
+        return found;
+    }
+    // The vDSO has a name, but never had a file.
+    if is_missing && module.path.parent().is_some_and(|parent| parent != Path::new("")) {
+        found.is_provisional = true;
+        found.notes.insert(format!(
+            "{name} was deleted or replaced, or cannot be read, so its frames are shown as offsets; \
+             resolve them with addr2line and a copy of that build"
+        ));
+    } else if module.is_executable
+        && nameless * 2 > addresses.len()
+        && (!has_table || nameless > FEW_NAMELESS)
+    {
+        found.notes.insert(format!(
+            "{name} is stripped, so its frames are shown as offsets; build it with strip = \"debuginfo\", \
+             or put its debug file beside it or under /usr/lib/debug/.build-id"
+        ));
+    }
+    found
+}
+
+fn note(problem: &Problem, module: &str) -> String {
+    match problem {
+        Problem::ShortOfMemory => {
+            "memory is short, so debug information was skipped: frames lack files, lines \
+             and inlined functions, and any whose name did not fit is shown as an offset"
+                .to_owned()
+        }
+        Problem::Changed => format!(
+            "a file of {module} changed while it was read, so its frames may lack lines or names; \
+             take the dump again"
+        ),
+        Problem::Unreadable(why) => format!(
+            "some symbols of {module} cannot be read, so frames may lack lines or names: {why}; \
+             install the file and its debug file again"
+        ),
+        Problem::WrongDebugFile(path) => format!(
+            "{} is not the debug file of {module}: it is from another build, damaged or unreadable",
+            path.display()
+        ),
+        Problem::NoSplitFile => format!(
+            "the split debug information of {module} is missing, so frames lack files, lines and inlined \
+             functions; put its .dwp file beside it, or build it with split-debuginfo = \"off\""
+        ),
+        Problem::NoSharedFile(path) => format!(
+            "the debug information of {module} refers to {}, which is missing or from another build, so \
+             frames may lack files and inlined functions; install that file, which dwz made",
+            path.display()
+        ),
+    }
+}
+
+/// Symbol tables come first, so that they answer whatever becomes of the debug information.
+fn look_up(
+    module: &Module,
+    files: &Files,
+    addresses: &[u64],
+    depth: Depth,
+    reading: &Rc<Reading>,
+) -> Result<Vec<Vec<Symbol>>> {
+    let mut lease =
+        reading.lease(addresses.len() * (size_of::<String>() + ADDRESS_BYTES + size_of::<Symbol>()))?;
+    let linked = linked_names(files, addresses, &mut lease);
+    // The debug information of a system library is packed, and costs far more than it tells.
+    let is_wanted =
+        depth == Depth::DebugInformation && (module.is_executable || !files.has_system_debug_file());
+    let detailed = files.all().find(|file| is_wanted && file.has(".debug_info")).and_then(|file| {
+        let addresses = Addresses { sorted: addresses, floor: module.code.start };
+        let details = reading.optional(Details::read(file, files, addresses))?;
+        // A part is left for the names of other modules.
+        let mut lease = reading.lease(reading.spare() / 8).ok()?;
+        let symbols = |(index, name): (usize, &String)| {
+            let symbols = details.symbols(index, name);
+            lease.grow(memory_of(&symbols)).ok().map(|()| symbols)
+        };
+        linked.iter().enumerate().map(symbols).collect()
+    });
+    let bare = |name: String| if name.is_empty() { Vec::new() } else { vec![Symbol::bare(name)] };
+    Ok(detailed.unwrap_or_else(|| linked.into_iter().map(bare).collect()))
+}
+
+/// The name that a symbol table has for each address, or an empty one.
+fn linked_names(files: &Files, addresses: &[u64], lease: &mut Lease) -> Vec<String> {
+    let mut names = vec![String::new(); addresses.len()];
+    let mut read = |file: &Elf, table: &str| {
+        if names.iter().any(String::is_empty) {
+            file.reading.optional(table::read(file, table, addresses, &mut names, lease));
+        }
+    };
+    files.all().for_each(|file| read(file, ".symtab"));
+    if let Some(loaded) = &files.loaded {
+        read(loaded, ".dynsym");
+        if !files.all().any(|file| file.has(".symtab"))
+            && let Some(embedded) = loaded.reading.optional(loaded.embedded()).flatten()
+        {
+            read(&embedded, ".symtab");
+        }
+    }
+    names
+}
+
+/// What an address costs, in our result and in the maps that it goes into, apart from its symbols.
+const ADDRESS_BYTES: usize = 160;
+
+/// The memory that one address's names take.
+pub(super) fn memory_of(symbols: &[Symbol]) -> usize {
+    let texts = symbols.iter().flat_map(|symbol| [Some(&symbol.function), symbol.file.as_ref()]).flatten();
+    ADDRESS_BYTES + size_of_val(symbols) + texts.map(|text| text.len() + MALLOC_OVERHEAD).sum::<usize>()
+}

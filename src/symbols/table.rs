@@ -1,0 +1,96 @@
+//! Function names from a symbol table, in one pass over it.
+
+use std::cmp::{Ordering, Reverse};
+
+use gimli::{Reader, Result};
+use object::elf;
+
+use super::demangle::demangle;
+use super::elf::{Cursor, ENDIAN, Elf, TableEntry};
+use super::reading::{Lease, MALLOC_OVERHEAD};
+
+#[derive(Clone, Copy)]
+struct Function {
+    start: u64,
+    size: u64,
+    /// The offset of its name.
+    name: u32,
+}
+
+impl Function {
+    fn of(entry: &TableEntry) -> Option<Self> {
+        let (start, size) = (entry.st_value.get(ENDIAN), entry.st_size.get(ENDIAN));
+        let is_code = match entry.st_type() {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+            // Assembly may leave the type out. Without a size too, it is only a label.
+            elf::STT_NOTYPE => size > 0,
+            _ => false,
+        };
+        let name = entry.st_name.get(ENDIAN);
+        (is_code && name != 0 && entry.st_shndx.get(ENDIAN) != elf::SHN_UNDEF).then_some(Self {
+            start,
+            size,
+            name,
+        })
+    }
+
+    /// A function without a size has only its first address: what follows may be anyone's.
+    fn holds(self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.size.max(1)
+    }
+}
+
+/// Fills in the empty ones of `names` from the file's `table`, and takes their memory from `lease`.
+/// `addresses` are sorted.
+pub(super) fn read(
+    file: &Elf,
+    table: &str,
+    addresses: &[u64],
+    names: &mut [String],
+    lease: &mut Lease,
+) -> Result<()> {
+    let Some((entries, texts)) = file.symbol_table(table)? else { return Ok(()) };
+    let _scratch = file.reading.lease(addresses.len() * size_of::<(Option<Function>, u32, usize)>())?;
+    let functions = functions_at(addresses, entries, &texts)?;
+    let wanted = functions.iter().enumerate().filter(|(index, _)| names[*index].is_empty());
+    let mut wanted = Vec::from_iter(wanted.filter_map(|(index, found)| Some((found.as_ref()?.name, index))));
+    wanted.sort_unstable();
+    for same in wanted.chunk_by(|one, other| one.0 == other.0) {
+        let name = demangle(&texts.skipping(same[0].0 as usize)?.text()?);
+        lease.grow(same.len() * (name.len() + MALLOC_OVERHEAD))?;
+        same.iter().for_each(|(_, index)| names[*index] = name.clone());
+    }
+    Ok(())
+}
+
+fn functions_at(addresses: &[u64], mut entries: Cursor, texts: &Cursor) -> Result<Vec<Option<Function>>> {
+    let mut found: Vec<Option<Function>> = vec![None; addresses.len()];
+    // Of several names for one function, people know the plainest: `read`, not `__libc_read`.
+    let plainness = |function: Function| -> Result<_> {
+        let name = texts.skipping(function.name as usize)?.until_zero()?;
+        let name = name.split(|byte| *byte == b'@').next().unwrap_or_default();
+        Ok(Reverse((name.iter().take_while(|byte| **byte == b'_').count(), name.len())))
+    };
+    // Each function is noted at the first address that it holds.
+    while entries.len() >= size_of::<TableEntry>() {
+        let Some(function) = Function::of(&entries.record()?) else { continue };
+        let first = addresses.partition_point(|address| *address < function.start);
+        if !addresses.get(first).is_some_and(|address| function.holds(*address)) {
+            continue;
+        }
+        let is_better = match found[first] {
+            None => true,
+            Some(rival) => match (function.start, function.size).cmp(&(rival.start, rival.size)) {
+                Ordering::Equal => plainness(function)? > plainness(rival)?,
+                order => order.is_gt(),
+            },
+        };
+        if is_better {
+            found[first] = Some(function);
+        }
+    }
+    for index in 1..found.len() {
+        found[index] = found[index].or(found[index - 1].filter(|function| function.holds(addresses[index])));
+    }
+    Ok(found)
+}
