@@ -42,6 +42,12 @@ impl Session {
         })
     }
 
+    /// Keeps the stacks within `bytes` from now on, and within a dump's budget.
+    #[cfg(feature = "http")]
+    pub(crate) fn limit(&mut self, bytes: usize) {
+        self.recording.limit(bytes.min(budget().stacks()));
+    }
+
     /// What was sampled since the start or the last call, with no gap between two calls.
     /// For `heap`, what is live now.
     pub(crate) fn take(&mut self) -> Capture {

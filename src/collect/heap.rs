@@ -1,33 +1,69 @@
-//! Turning allocation sampling on and off, and reading its tables as profiles.
+//! Turning allocation sampling on and off, and collecting its samples into profiles.
+//!
+//! `probe::alloc` says why this is safe beside the allocator hook.
 
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::{Instant, SystemTime};
 
 use crate::collect::Sampler;
 use crate::model::error::{Error, Result};
-use crate::model::{Budget, Event, EventKind, Labels};
-use crate::model::{Capture, Weight};
-use crate::model::{Frame, Mode, text};
-use crate::probe::alloc::hook::{INTERVAL, WALKERS, WANTS_TABLES};
+use crate::model::{Budget, Capture, Event, EventKind, Frame, Labels, Mode, ThreadName, Weight, text};
+use crate::probe::alloc::hook::{self, INTERVAL, RECORDERS, Recorder, WANTS_ROOM, WANTS_TABLES};
 use crate::probe::alloc::{counters, live, sites};
-use crate::probe::own_stack::OwnWalker;
 use crate::sys::fork::PerProcess;
 use crate::sys::process;
 use crate::sys::sync::Lock;
+use crate::probe::own_stack::OwnWalker;
 use crate::target::{Interval, this_process};
 use crate::unwind::{MAX_WORDS, Modules};
 
-/// The modules that the sites' addresses refer to.
-static MODULES: PerProcess<Lock<Option<Arc<Modules>>>> = PerProcess::new();
+/// For the stacks of the live sites: some 10,000 stacks.
+const MAX_STACK_BYTES: usize = 6 << 20;
+/// What a site takes beside its frames.
+const SITE_BYTES: usize = 128;
+
+static COLLECTOR: PerProcess<Lock<Collector>> = PerProcess::new();
+
+#[derive(Default)]
+struct Collector {
+    /// The stack of each site that had a live block when the logs were last emptied, by id.
+    sites: HashMap<u64, SiteStack>,
+    /// A site has been left out for lack of room.
+    has_overflowed: bool,
+    /// The `alloc` recordings that are running.
+    windows: Vec<Weak<Lock<Capture>>>,
+}
+
+struct SiteStack {
+    thread: ThreadName,
+    frames: Arc<[Frame]>,
+}
+
+impl SiteStack {
+    fn marker(frame: Frame) -> Self {
+        Self { thread: ThreadName::default(), frames: Arc::new([frame]) }
+    }
+
+    fn add_to(&self, capture: &mut Capture, weight: Weight) {
+        let event = Event::anonymous(capture.started, EventKind::Allocation, Arc::clone(&self.frames), weight);
+        capture.add(&Event { labels: Labels::of_thread(self.thread), ..event });
+    }
+}
 
 /// Samples an allocation for every `interval` bytes from now on, if our allocator is in use.
 pub(crate) fn start(interval: u64) -> io::Result<()> {
     if counters::stats().is_some() {
-        let modules = refresh();
-        let walker = |place| Ok((OwnWalker::new(&modules, place)?, [0; MAX_WORDS]));
-        WALKERS.fill((0..(2 * process::cores()).clamp(4, 16)).map(walker).collect::<io::Result<_>>()?);
+        live::prepare()?;
+        let modules = Modules::of(&*this_process());
+        let recorder = |place| {
+            let sites = sites::Log::new()?;
+            Ok(Recorder { walker: OwnWalker::new(&modules, place)?, stack: [0; MAX_WORDS], sites })
+        };
+        RECORDERS.fill((0..(2 * process::cores()).clamp(4, 16)).map(recorder).collect::<io::Result<_>>()?);
         INTERVAL.store(interval, Relaxed);
         counters::make_all_due();
     }
@@ -36,99 +72,158 @@ pub(crate) fn start(interval: u64) -> io::Result<()> {
 
 /// Blocks that were sampled are still followed until they are freed.
 pub(crate) fn stop() {
-    INTERVAL.store(0, Relaxed);
-    WALKERS.fill(Vec::new());
+    if INTERVAL.swap(0, Relaxed) != 0 {
+        COLLECTOR.get().lock().collect();
+        RECORDERS.fill(Vec::new());
+    }
 }
 
-/// Makes new unwind tables if the hook has asked for them.
+/// Makes room in the logs, or new unwind tables, if the hook has asked for that.
 pub(crate) fn refresh_if_asked() {
-    if WANTS_TABLES.load(Relaxed) && INTERVAL.load(Relaxed) != 0 {
-        refresh();
+    let [room, tables] = [&WANTS_ROOM, &WANTS_TABLES].map(|request| request.swap(false, SeqCst));
+    if (room || tables) && INTERVAL.load(Relaxed) != 0 {
+        let (now, mut is_stale) = (this_process().code().generation(), false);
+        RECORDERS.for_each(|recorder| is_stale |= recorder.walker.modules.generation() != now);
+        // To empty the logs for generated code would make its sites new, and have them ask again.
+        if room || is_stale {
+            COLLECTOR.get().lock().collect();
+        }
     }
 }
 
-fn refresh() -> Arc<Modules> {
-    let mut known = MODULES.get().lock();
-    let target = this_process();
-    let now = known.as_ref().map_or_else(|| Modules::of(&*target), |known| known.refreshed(&*target));
-    if let Some(before) = known.replace(Arc::clone(&now)).filter(|before| !Arc::ptr_eq(before, &now)) {
-        let interval = Interval::new(&before, &now);
-        sites::retire(|address| interval.still_holds(address));
-        WALKERS.for_each(|(walker, _)| walker.modules = Arc::clone(&now));
-        // Generated code is in no module ever, and must not wake us again and again.
-        WANTS_TABLES.store(false, Relaxed);
+/// What each site holds now, the largest first.
+fn live_by_site() -> Vec<(u64, Weight)> {
+    let mut sites: HashMap<u64, Weight> = HashMap::new();
+    live::blocks().for_each(|(site, weight)| sites.entry(site).or_default().add(weight));
+    let mut sites = Vec::from_iter(sites);
+    sites.sort_unstable_by_key(|(_, weight)| Reverse(weight.amount));
+    sites
+}
+
+impl Collector {
+    fn collect(&mut self) {
+        self.empty_logs(&[]);
+        self.drop_dead_sites();
     }
-    now
+
+    /// Takes in what the hook has logged, and gives it the modules of now. Keeps the stacks of the
+    /// sites that are live, or that were in `earlier`.
+    fn empty_logs(&mut self, earlier: &[(u64, Weight)]) {
+        self.windows.retain(|window| window.strong_count() > 0);
+        let (target, mut latest) = (this_process(), None);
+        RECORDERS.for_each(|recorder| {
+            let now = latest.as_ref().unwrap_or(&recorder.walker.modules).refreshed(&*target);
+            let before = std::mem::replace(&mut recorder.walker.modules, Arc::clone(latest.insert(now)));
+            // A log that is never used stays untouched, and so takes no memory.
+            if recorder.sites.is_empty() {
+                return;
+            }
+            let interval = Interval::new(&before, &recorder.walker.modules);
+            let wanted: HashSet<u64> =
+                live::blocks().chain(earlier.iter().copied()).map(|(site, _)| site).collect();
+            for site in recorder.sites.drain() {
+                let is_wanted = wanted.contains(&site.id);
+                if is_wanted || !self.windows.is_empty() {
+                    let frames = site.stack.iter().map(|address| interval.frame(*address)).collect();
+                    let stack = SiteStack { thread: site.thread, frames };
+                    self.add_to_windows(&stack, site.allocated);
+                    self.sites.extend(is_wanted.then_some((site.id, stack)));
+                }
+            }
+            let overflow = std::mem::take(&mut recorder.sites.overflow);
+            self.has_overflowed |= overflow.amount > 0;
+            self.add_to_windows(&SiteStack::marker(Frame::OVERFLOW), overflow);
+        });
+        self.add_to_windows(&SiteStack::marker(Frame::UNSAMPLED), hook::take_missed());
+    }
+
+    fn add_to_windows(&self, stack: &SiteStack, weight: Weight) {
+        for window in self.windows.iter().filter(|_| weight.amount > 0).filter_map(Weak::upgrade) {
+            let mut window = window.lock();
+            stack.add_to(&mut window, weight);
+            // Thinning keeps room for a stack that comes late and allocates much.
+            let room = window.max_bytes;
+            if window.bytes() > room / 4 * 3 {
+                window.thin(room / 2);
+            }
+        }
+    }
+
+    /// If the live sites are too many, those that hold least go too.
+    fn drop_dead_sites(&mut self) {
+        let (mut known, mut bytes) = (std::mem::take(&mut self.sites), 0);
+        for (id, stack) in live_by_site().iter().filter_map(|(id, _)| known.remove_entry(id)) {
+            bytes += SITE_BYTES + size_of_val(&*stack.frames);
+            if bytes > MAX_STACK_BYTES {
+                self.has_overflowed = true;
+                break;
+            }
+            self.sites.insert(id, stack);
+        }
+    }
+
+    fn live(&mut self, max_bytes: usize) -> Capture {
+        // In this order, the site of each block that is seen has been logged by the time it is needed.
+        let live = live_by_site();
+        self.empty_logs(&live);
+        let mut capture = Capture::new(Mode::Heap, INTERVAL.load(Relaxed), SystemTime::now());
+        capture.max_bytes = max_bytes;
+        for (id, weight) in live {
+            // Without an overflow, an unknown site is one that only the parent of a fork has seen.
+            let is_overflow = self.has_overflowed && id != sites::UNSAMPLED;
+            match self.sites.get(&id) {
+                Some(stack) => stack.add_to(&mut capture, weight),
+                None if is_overflow => capture.add_marker(Frame::OVERFLOW, EventKind::Allocation, weight),
+                None => capture.add_marker(Frame::UNSAMPLED, EventKind::Allocation, weight),
+            }
+        }
+        self.drop_dead_sites();
+        account_for_the_rest(&mut capture);
+        capture
+    }
 }
 
 /// A recording in `alloc` or `heap` mode.
 pub(crate) struct Window {
-    mode: Mode,
-    since: (Instant, SystemTime),
-    /// What each site had allocated when the window began.
-    before: Vec<Weight>,
+    since: Instant,
+    /// In `alloc` mode, what the collector has added since then.
+    allocated: Option<Arc<Lock<Capture>>>,
     max_bytes: usize,
 }
 
 impl Window {
     pub(crate) fn start(mode: Mode) -> Result<Self> {
-        if INTERVAL.load(Relaxed) == 0 {
+        let interval @ 1.. = INTERVAL.load(Relaxed) else {
             return Err(Error::NotRunning("allocations are not being sampled"));
-        }
-        let before = if mode == Mode::Alloc { sites::weights(false) } else { Vec::new() };
-        Ok(Self {
-            mode,
-            since: (Instant::now(), SystemTime::now()),
-            before,
-            max_bytes: Budget::of(None).stacks(),
-        })
+        };
+        let allocated = (mode == Mode::Alloc).then(|| {
+            let mut collector = COLLECTOR.get().lock();
+            collector.collect();
+            let allocated = Arc::new(Lock::new(Capture::new(mode, interval, SystemTime::now())));
+            collector.windows.push(Arc::downgrade(&allocated));
+            allocated
+        });
+        Ok(Self { since: Instant::now(), allocated, max_bytes: Budget::of(None).stacks() })
     }
 }
 
 impl Sampler for Window {
     fn limit(&mut self, bytes: usize) {
         self.max_bytes = bytes;
+        self.allocated.iter().for_each(|allocated| allocated.lock().max_bytes = bytes);
     }
 
     fn take(&mut self) -> Capture {
-        let weights = sites::weights(self.mode == Mode::Heap);
-        let modules = refresh();
-        let interval = Interval::new(&modules, &modules);
-        let mut capture = Capture::new(self.mode, INTERVAL.load(Relaxed), SystemTime::now());
-        capture.max_bytes = self.max_bytes;
-        for (number, now) in weights.iter().enumerate() {
-            let before = self.before.get(number).copied().unwrap_or_default();
-            let weight = Weight {
-                seen: now.seen.wrapping_sub(before.seen),
-                count: now.count - before.count,
-                amount: now.amount.wrapping_sub(before.amount),
-            };
-            match number as u32 {
-                _ if weight.amount == 0 => {}
-                sites::OVERFLOW => capture.add_marker(Frame::OVERFLOW, EventKind::Allocation, weight),
-                sites::UNSAMPLED => capture.add_marker(Frame::UNSAMPLED, EventKind::Allocation, weight),
-                _ => {
-                    let (thread, addresses) = sites::read(number);
-                    let stack = addresses.map(|address| interval.frame(address)).collect();
-                    let event = Event::anonymous(capture.started, EventKind::Allocation, stack, weight);
-                    capture.add(&Event { labels: Labels::of_thread(thread), ..event });
-                }
-            }
-        }
-        if self.mode == Mode::Heap {
-            account_for_the_rest(&mut capture);
-        } else {
-            let (since, started) = std::mem::replace(&mut self.since, (Instant::now(), SystemTime::now()));
-            (capture.started, capture.duration) = (started, self.since.0 - since);
-            self.before = weights;
-        }
-        capture
+        let mut collector = COLLECTOR.get().lock();
+        let Some(allocated) = &self.allocated else { return collector.live(self.max_bytes) };
+        collector.collect();
+        let since = std::mem::replace(&mut self.since, Instant::now());
+        allocated.lock().restart(self.since - since, SystemTime::now())
     }
 }
 
 /// Compares a heap profile with the exact count of live bytes.
 fn account_for_the_rest(capture: &mut Capture) {
-    capture.duration = Duration::ZERO;
     let exact = counters::stats().map_or(0, |stats| stats.live_bytes);
     let amount = exact.saturating_sub(capture.amount()).min(live::LEFT_OUT.load(Relaxed));
     if amount > 0 {
@@ -144,3 +239,6 @@ fn account_for_the_rest(capture: &mut Capture) {
         ));
     }
 }
+
+#[cfg(test)]
+mod tests;

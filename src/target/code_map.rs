@@ -42,6 +42,11 @@ impl CodeMap {
         Self { loaded, changes }
     }
 
+    /// Grows whenever a library is loaded or unloaded. Safe in a signal handler.
+    pub(crate) fn generation(&self) -> u64 {
+        self.changes.loads.wrapping_add(self.changes.unloads)
+    }
+
     pub(super) fn numbered(&self, number: u16) -> Option<&Loaded> {
         self.loaded.iter().find(|loaded| loaded.number == number)
     }
@@ -134,11 +139,6 @@ impl<'a> Interval<'a> {
         };
         let sure = owner.filter(|loaded| loaded.permanent || self.all_seen);
         sure.map_or(Frame::UNKNOWN, |loaded| Frame::new(loaded.number, address.wrapping_sub(loaded.bias)))
-    }
-
-    /// Whether `address` still means at the end what it meant when it was sampled.
-    pub(crate) fn still_holds(&self, address: u64) -> bool {
-        address == CUT || self.frame(address) != Frame::UNKNOWN && self.after.find(address).is_some()
     }
 }
 

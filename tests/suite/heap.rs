@@ -59,6 +59,8 @@ fn statistics_are_exact_across_threads_that_have_exited() {
     let mut child = Host::new("heap").set("STACKS", "off").start();
     let before = child.snapshot();
     child.ask("threads 300");
+    let between = child.snapshot();
+    child.ask(&format!("churn {}", 4096 * 1_000_000_u64));
     let after = child.snapshot();
     let figure =
         |snapshot: &serde_json::Value, name: &str| snapshot["memory"]["heap"][name].as_f64().unwrap();
@@ -72,7 +74,10 @@ fn statistics_are_exact_across_threads_that_have_exited() {
     .unwrap();
     near("live_objects", figure(&after, "live_objects") - figure(&before, "live_objects"), 300.0, 50.0)
         .unwrap();
-    assert_eq!(figure(&after, "allocations") - figure(&after, "frees"), figure(&after, "live_objects"));
+    // A million blocks have come and gone. The rest is what it takes to make a snapshot.
+    for (name, each) in [("allocations", 1.0), ("frees", 1.0), ("allocated_bytes", 4096.0)] {
+        near(name, figure(&after, name) - figure(&between, name), 1e6 * each, 5000.0 * each).unwrap();
+    }
     child.signal(libc::SIGUSR2);
     assert_has(
         child.wait_for("memory stats:"),
@@ -94,6 +99,70 @@ fn full_tables_show_as_overflow_and_keep_the_total() {
     let profile = child.profile("heap", 0.0);
     assert_has(profile.message(), &["is [overflow]", "raise SIGDUMP_ALLOC_INTERVAL"]);
     near("the total", profile.total(), 64.0 * 262_144.0, 64.0 * 26_000.0).unwrap();
+}
+
+/// How often the signal thread has gone to sleep, once it has done all that it was woken for.
+fn naps_of_the_signal_thread(child: &Child) -> u64 {
+    child.wait_until_asleep("sigdump-signal", 1);
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", child.pid())).unwrap();
+    let mut statuses =
+        tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok());
+    let status = statuses.find(|status| status.contains("sigdump-signal")).unwrap();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap()
+}
+
+#[test]
+fn a_leak_is_named_after_any_number_of_stacks_have_come_and_gone() {
+    let mut child = Host::new("heap").set("ALLOC_INTERVAL", "2K").start();
+    let before = child.ask("resources")["anon_bytes"].as_f64().unwrap();
+    // Over 50,000 samples, most with a stack of their own.
+    child.ask("nested 25000");
+    let naps = naps_of_the_signal_thread(&child);
+    near("memory", child.ask("resources")["anon_bytes"].as_f64().unwrap(), before, 4.0 * 1048576.0).unwrap();
+    assert!(naps > 10, "the logs of sites never filled");
+    child.ask("threads 195");
+    let profile = child.profile("heap", 0.0);
+    assert_eq!(profile.sum(|stack| stack.ends_with("leak_a_megabyte")), 195.0 * 1048576.0, "{profile:?}");
+    assert_eq!(profile.under("parse_nested") + profile.under("[overflow]"), 0.0);
+}
+
+#[test]
+fn an_alloc_window_names_what_comes_after_more_stacks_than_it_can_hold() {
+    let mut child = Host::new("heap").set("ALLOC_INTERVAL", "128").set("FORMATS", "folded").start();
+    child.ask("start alloc 200");
+    // Of 2^17 blocks of 64 bytes, each with a stack of its own, some 50,000 are sampled.
+    child.ask("branch 17");
+    naps_of_the_signal_thread(&child);
+    child.ask("threads 100");
+    let profile = Stacks::of(child.ask("stop"));
+    let late = profile.sum(|stack| stack.ends_with("leak_a_megabyte"));
+    assert_eq!(late, 100.0 * 1048576.0);
+    near("the rest", profile.total() - late, 64.0 * 131_072.0, 64.0 * 6000.0).unwrap();
+    assert_has(profile.message(), &["thinned"]);
+}
+
+#[test]
+fn generated_code_wakes_us_once_and_a_later_library_still_gets_whole_stacks() {
+    let host = Host::new("heap");
+    let library = library(host.home.path(), "liba.so", "in_first");
+    let mut child = host.start();
+    let before = naps_of_the_signal_thread(&child);
+    child.ask("generated");
+    assert!(naps_of_the_signal_thread(&child) - before < 10, "it woke for each of 2,000 samples");
+    for _ in 0..2 {
+        child.ask(&format!("keep_open {library}"));
+        naps_of_the_signal_thread(&child);
+    }
+    // The first block's stack ends in the library, which is how we learn of it.
+    let profile = child.profile("heap", 0.0);
+    let whole = profile.sum(|stack| stack.contains("serve_with") && stack.contains("in_first"));
+    assert!(whole >= 32.0 * 1048576.0, "{profile:?}");
 }
 
 #[test]
@@ -140,4 +209,74 @@ fn go_pprof_reads_bytes_and_objects() {
         .unwrap();
     near("objects", objects, held["hold_tiny"][0].as_f64().unwrap(), 200_000.0).unwrap();
     assert_has(go_pprof(&["-top", &file]), &["Type: inuse_space", "256MB"]);
+}
+
+#[cfg(feature = "http")]
+mod scrapes {
+    use std::collections::HashMap;
+    use std::io::Read;
+
+    use prost::Message;
+
+    use super::*;
+
+    /// As much of `profile.proto` as it takes to tell stacks apart.
+    #[derive(Message)]
+    struct Profile {
+        #[prost(message, repeated, tag = "2")]
+        samples: Vec<Sample>,
+        #[prost(message, repeated, tag = "4")]
+        locations: Vec<Location>,
+    }
+
+    #[derive(Message)]
+    struct Sample {
+        #[prost(uint64, repeated, tag = "1")]
+        stack: Vec<u64>,
+        #[prost(int64, repeated, tag = "2")]
+        values: Vec<i64>,
+    }
+
+    #[derive(Message)]
+    struct Location {
+        #[prost(uint64, tag = "1")]
+        id: u64,
+        #[prost(uint64, tag = "3")]
+        address: u64,
+    }
+
+    fn get(child: &Child, path: &str) -> http::Response {
+        http::request(child.http_port(), "GET", &format!("/debug/pprof/{path}"), &[], "")
+    }
+
+    /// The bytes that each stack has allocated. Markers have the address 0.
+    fn allocated(child: &Child) -> HashMap<Vec<u64>, i64> {
+        let mut message = Vec::new();
+        flate2::read::GzDecoder::new(&*get(child, "allocs").body).read_to_end(&mut message).unwrap();
+        let profile = Profile::decode(&*message).unwrap();
+        let addresses: HashMap<u64, u64> = profile.locations.iter().map(|at| (at.id, at.address)).collect();
+        let mut stacks = HashMap::new();
+        for Sample { stack, values } in profile.samples {
+            *stacks.entry(stack.iter().map(|id| addresses[id]).collect()).or_default() += values[1];
+        }
+        stacks
+    }
+
+    #[test]
+    fn a_full_total_only_goes_up_and_hides_nothing_large() {
+        let mut child = Host::new("heap").set("ALLOC_INTERVAL", "2K").set("HTTP", ":0").start();
+        let mut before = HashMap::new();
+        for documents in [3000, 6000, 9000, 12_000] {
+            child.ask(&format!("nested {documents}"));
+            let now = allocated(&child);
+            assert!(before.iter().all(|(stack, bytes)| now.get(stack) >= Some(bytes)), "a stack went down");
+            assert!(now.values().sum::<i64>() > before.values().sum());
+            before = now;
+        }
+        assert_has(get(&child, "allocs?debug=1").text(), &["is [overflow]"]);
+        child.ask("threads 100");
+        for path in ["allocs?debug=1", "heap?debug=1"] {
+            assert_has(get(&child, path).text(), &["leak_a_megabyte"]);
+        }
+    }
 }

@@ -3,7 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use super::{counters, hook};
+use super::{counters, hook, live};
 
 /// Wraps any allocator to give exact heap statistics, and the [`Heap`](crate::Mode::Heap) and
 /// [`Alloc`](crate::Mode::Alloc) profiles.
@@ -61,8 +61,8 @@ impl<A: GlobalAlloc> Allocator<A> {
     unsafe fn unusual_dealloc(&self, block: *mut u8, layout: Layout) {
         counters::count_free(layout.size());
         // Before the block is freed: after that, another thread may be given the same address.
-        if hook::may_be_sampled(block) {
-            hook::forget(block);
+        if live::may_be_sampled(block) {
+            live::forget(block);
         }
         // SAFETY: the caller keeps the same contract.
         unsafe { self.0.dealloc(block, layout) }
@@ -87,20 +87,19 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let is_usual = !hook::may_be_sampled(block) && counters::count_usual_free(layout.size());
+        let is_usual = !live::may_be_sampled(block) && counters::count_usual_free(layout.size());
         // SAFETY: the caller keeps the same contract.
         unsafe { if is_usual { self.0.dealloc(block, layout) } else { self.unusual_dealloc(block, layout) } }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let sample = if hook::may_be_sampled(block) { hook::forget(block) } else { None };
         // SAFETY: the caller keeps the same contract.
-        let moved = unsafe { self.0.realloc(block, layout, size) };
+        let realloc = move || unsafe { self.0.realloc(block, layout, size) };
+        let moved =
+            if live::may_be_sampled(block) { live::forget_if_moved(block, realloc) } else { realloc() };
         if !moved.is_null() {
             counters::count_free(layout.size());
-        } else if let Some(sample) = sample {
-            hook::remember(block, sample);
         }
         allocated(moved, size)
     }

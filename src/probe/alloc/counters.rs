@@ -1,17 +1,19 @@
 //! Exact allocation counts without a shared counter. All but `stats` runs in the allocator hook.
 //!
-//! Each thread owns one set of counters in a fixed table, and writes it with plain stores. When
+//! Each thread owns one set of counters in a table, and writes it with plain stores. When
 //! the thread exits, the set goes to a later thread with its counts intact, so the sum over the
-//! table is always right. Threads that find the table full, and threads in the last moments of
-//! their exit, add atomically to one shared set.
+//! table is always right. The table grows by parts, which are never freed. Threads for which it
+//! cannot grow, and threads in the last moments of their exit, add atomically to one shared set.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::{iter, ptr};
 
-const MAX_THREADS: usize = 16_384;
+/// Just under 32 KiB. The first part is a static, all of which `mlockall` makes resident.
+const THREADS_PER_PART: usize = 255;
 /// Programs go on after a request of this size is refused, so it is counted only once it is granted.
 const MAY_FAIL_BYTES: usize = 16 << 10;
 
@@ -30,10 +32,14 @@ pub(crate) struct Counters {
     owned: AtomicBool,
 }
 
-static TABLE: [Counters; MAX_THREADS] = [const { Counters::new() }; MAX_THREADS];
+struct Part {
+    counters: [Counters; THREADS_PER_PART],
+    next: AtomicPtr<Part>,
+}
+
+static TABLE: Part =
+    Part { counters: [const { Counters::new() }; THREADS_PER_PART], next: AtomicPtr::new(ptr::null_mut()) };
 static SHARED: Counters = Counters::new();
-/// How much of the table has ever been used.
-static USED: AtomicUsize = AtomicUsize::new(0);
 /// The key whose destructor tells us of a thread's exit, plus one.
 static EXIT_KEY: AtomicU64 = AtomicU64::new(0);
 
@@ -61,6 +67,29 @@ impl Counters {
     pub(crate) fn sample_after(&self, bytes: u64, interval: u64) {
         self.interval.store(interval, Relaxed);
         self.sample_at.store(self.allocated.load(Relaxed).saturating_add(bytes), Relaxed);
+    }
+}
+
+impl Part {
+    fn next(&self) -> Option<&'static Self> {
+        // SAFETY: the pointer is null, or to a zeroed mapping of a part's size that is never
+        // unmapped. A part has only atomics, for which zeroes are valid.
+        unsafe { self.next.load(Acquire).as_ref() }
+    }
+
+    /// Maps the next part, straight from the kernel.
+    fn grow(&self) -> Option<&'static Self> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: asks for a new mapping. A thread that loses the race unmaps what nobody else has seen.
+        unsafe {
+            let new = libc::mmap(ptr::null_mut(), size_of::<Self>(), access, flags, -1, 0);
+            if new != libc::MAP_FAILED
+                && self.next.compare_exchange(ptr::null_mut(), new.cast(), AcqRel, Acquire).is_err()
+            {
+                libc::munmap(new, size_of::<Self>());
+            }
+        }
+        self.next()
     }
 }
 
@@ -124,12 +153,17 @@ fn count_shared(size: u64, allocations: u64, frees: u64) -> Option<&'static Coun
 
 fn claim() -> Option<&'static Counters> {
     let key = exit_key()?;
-    let is_won = |counters: &Counters| !counters.owned.load(Relaxed) && !counters.owned.swap(true, Acquire);
-    let (index, counters) = TABLE.iter().enumerate().find(|(_, counters)| is_won(counters))?;
-    USED.fetch_max(index + 1, Release);
+    let is_won = |counters: &&Counters| !counters.owned.load(Relaxed) && !counters.owned.swap(true, Acquire);
+    let mut part = &TABLE;
+    let counters = loop {
+        match part.counters.iter().find(is_won) {
+            Some(counters) => break counters,
+            None => part = part.next().or_else(|| part.grow())?,
+        }
+    };
     // SAFETY: the key is valid, and the value only has to be non-null. The key is made at the
     // program's first allocation, so it is among those that libc stores without allocating.
-    if unsafe { libc::pthread_setspecific(key, std::ptr::from_ref(counters).cast()) } != 0 {
+    if unsafe { libc::pthread_setspecific(key, ptr::from_ref(counters).cast()) } != 0 {
         counters.owned.store(false, Release);
         return None;
     }
@@ -160,7 +194,7 @@ fn exit_key() -> Option<libc::pthread_key_t> {
 }
 
 fn all() -> impl Iterator<Item = &'static Counters> {
-    TABLE.iter().take(USED.load(Acquire)).chain([&SHARED])
+    iter::successors(Some(&TABLE), |part| part.next()).flat_map(|part| &part.counters).chain([&SHARED])
 }
 
 /// Sends each thread's next allocation to the hook, so that it sees a new interval.

@@ -1,21 +1,19 @@
-//! Taking one allocation sample. All of this runs in the allocator hook.
+//! Taking one allocation sample. All but `take_missed` runs in the allocator hook.
 //!
 //! Each thread counts down a random number of bytes, exponentially distributed, and samples the
 //! allocation in which that ends. A block of `size` bytes is so sampled with the chance
 //! `1 - exp(-size / interval)`, and stands for one over that many blocks.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::counters::Counters;
-use super::live::Block;
-pub(crate) use super::live::{forget, may_be_sampled, remember};
-use super::sites;
-use crate::model::ThreadName;
+use super::{live, sites};
+use crate::model::{ThreadName, Weight};
 use crate::probe::own_stack::OwnWalker;
 use crate::probe::pool::Pool;
 use crate::sys::native::{Registers, keeping_errno, task};
-use crate::sys::{signal, thread};
+use crate::sys::{doorbell, signal, thread};
 use crate::unwind::MAX_WORDS;
 
 /// While sampling is off, a thread checks again after this many bytes, in case it missed the call.
@@ -23,9 +21,19 @@ const RECHECK_BYTES: u64 = 1 << 20;
 
 /// The mean bytes between samples; 0 while sampling is off.
 pub(crate) static INTERVAL: AtomicU64 = AtomicU64::new(0);
-pub(crate) static WALKERS: Pool<(OwnWalker, [u64; MAX_WORDS])> = Pool::new();
-/// A walk has met a library that was loaded after the unwind tables were made.
+pub(crate) static RECORDERS: Pool<Recorder> = Pool::new();
+/// A log of sites is half full.
+pub(crate) static WANTS_ROOM: AtomicBool = AtomicBool::new(false);
+/// A walk has met code in no known module: a library that was loaded lately, or generated code.
 pub(crate) static WANTS_TABLES: AtomicBool = AtomicBool::new(false);
+/// The samples, objects and bytes for which no recorder was free.
+static MISSED: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
+
+pub(crate) struct Recorder {
+    pub(crate) walker: OwnWalker,
+    pub(crate) stack: [u64; MAX_WORDS],
+    pub(crate) sites: sites::Log,
+}
 
 /// Called when a thread's countdown has run out in `block`, or has been reset from outside.
 #[cold]
@@ -41,30 +49,56 @@ pub(crate) fn due(counters: &Counters, block: *mut u8, size: usize) {
         let sampled = counters.interval.load(Relaxed) == interval || draw(counters, interval) < size as u64;
         counters.sample_after(draw(counters, interval), interval);
         if sampled && !thread::current_is_ours() {
-            let objects = -1.0 / (-(size as f64) / interval as f64).exp_m1();
-            // A handler that ran now could leave by `longjmp` with a walker held. And if we are in one
+            let count = -1.0 / (-(size as f64) / interval as f64).exp_m1();
+            let weight = Weight { seen: 1, count, amount: (count * size as f64).round() as u64 };
+            // A handler that ran now could leave by `longjmp` with a recorder held. And if we are in one
             // on the alternate stack, the walk leaves that stack, so the next would overwrite it.
-            let site = signal::with_all_blocked(&[], || site(registers));
-            let sample =
-                Block { site, bytes: (objects * size as f64).round() as u64, objects: objects as f32 };
-            sites::count(sample);
-            remember(block, sample);
+            signal::with_all_blocked(&[], || sample(registers, block, weight));
         }
     });
     // Keeps this frame, which `registers` describes, from being left early by a tail call.
     std::hint::black_box(&registers);
 }
 
-fn site(registers: Registers) -> u32 {
-    let found = WALKERS.try_with(|(walker, buffer)| {
-        let stack = walker.walk(registers, buffer);
-        if walker.met_unknown_code(stack) && !WANTS_TABLES.swap(true, Relaxed) {
-            crate::sys::doorbell::ring();
-        }
-        // The first frame is `due`.
-        Some(sites::find_or_add(ThreadName(task::own_name()), stack.get(1..).unwrap_or_default()))
+fn sample(registers: Registers, block: *mut u8, weight: Weight) {
+    let is_taken = [true, false].into_iter().any(|needs_room| {
+        let take = |recorder: &mut Recorder| {
+            (!needs_room || recorder.sites.has_room()).then(|| recorder.take(registers, block, weight))
+        };
+        RECORDERS.try_with(take).is_some()
     });
-    found.unwrap_or(sites::UNSAMPLED)
+    if !is_taken {
+        let amounts = [1, weight.count.round() as u64, weight.amount];
+        MISSED.iter().zip(amounts).for_each(|(total, amount)| _ = total.fetch_add(amount, Relaxed));
+        live::remember(block, sites::UNSAMPLED, weight);
+    }
+}
+
+impl Recorder {
+    fn take(&mut self, registers: Registers, block: *mut u8, weight: Weight) {
+        let stack = self.walker.walk(registers, &mut self.stack);
+        // The first frame is `due`.
+        let callers = stack.get(1..).unwrap_or_default();
+        let thread = ThreadName(task::own_name());
+        let (site, is_new) = self.sites.count(self.walker.modules.generation(), thread, callers, weight);
+        live::remember(block, site, weight);
+        let ask = |request: &AtomicBool| {
+            request.store(true, SeqCst);
+            doorbell::ring();
+        };
+        if self.sites.is_half_full() {
+            ask(&WANTS_ROOM);
+        } else if is_new && self.walker.met_unknown_code(stack) {
+            // Generated code is in no module ever, so each site asks only once.
+            ask(&WANTS_TABLES);
+        }
+    }
+}
+
+/// What has found no recorder free since the last call.
+pub(crate) fn take_missed() -> Weight {
+    let [seen, count, amount] = MISSED.each_ref().map(|total| total.swap(0, Relaxed));
+    Weight { seen, count: count as f64, amount }
 }
 
 /// An exponentially distributed number of bytes, by SplitMix64.

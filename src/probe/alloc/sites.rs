@@ -1,157 +1,147 @@
-//! The stacks that have allocated, with what each has allocated and still holds.
-//!
-//! The table only grows. The hook reserves a site and room for its addresses by adding to two
-//! counters, fills them, and then publishes the site's length; a reader passes over sites of
-//! length 0. Two threads that add one stack at once make two sites, which a profile adds up.
-//! When the table is full, new stacks share the site `OVERFLOW`. All but `read` and `retire` runs
-//! in the allocator hook.
+//! One recorder's log of the sites that it has met, with what each has allocated.
+//! `count` and the questions about room run in the allocator hook.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::io;
 
-use super::live::Block;
 use crate::model::{ThreadName, Weight};
+use crate::sys::native::memory::Pages;
+use crate::unwind::MAX_WORDS;
 
-/// With the live blocks' tables, 14.5 MiB when everything is full. Unused parts cost nothing.
-const MAX_SITES: usize = 32_768;
-const MAX_ADDRESSES: usize = 1 << 20;
-const INDEX_SIZE: usize = 2 * MAX_SITES;
-/// Counts of objects are kept in these parts of one.
-const PARTS: f64 = 256.0;
+/// The id for a block whose stack was not walked. 0 stands for no block.
+pub(crate) const UNSAMPLED: u64 = 1;
 
-pub(crate) const OVERFLOW: u32 = 0;
-/// For samples that found no walker free.
-pub(crate) const UNSAMPLED: u32 = 1;
-const RESERVED: usize = 2;
+/// 512 KiB, or some 1,000 stacks. With four logs or more, the collector may be late by 1.7 GiB of
+/// allocations at the default interval, even if each has a new stack.
+const RECORD_WORDS: usize = 1 << 16;
+/// A record is its id, the thread's name (2), the weight (3), the stack's length, and the stack.
+const HEADER_WORDS: usize = 7;
+/// Shorter records are padded, so that the index is at most half full.
+const MIN_RECORD_WORDS: usize = 32;
+const INDEX_WORDS: usize = 2 * RECORD_WORDS / MIN_RECORD_WORDS;
 
-static SITES: [Site; MAX_SITES] = [const { Site::new() }; MAX_SITES];
-static ADDRESSES: [AtomicU64; MAX_ADDRESSES] = [const { AtomicU64::new(0) }; MAX_ADDRESSES];
-/// Site numbers by hash, with linear probing; 0 is free.
-static INDEX: [AtomicU32; INDEX_SIZE] = [const { AtomicU32::new(0) }; INDEX_SIZE];
-static SITES_ADDED: AtomicUsize = AtomicUsize::new(0);
-static ADDRESSES_USED: AtomicUsize = AtomicUsize::new(0);
-
-struct Site {
-    /// Of the thread's name and the addresses. 64 bits make a clash too rare to matter.
-    hash: AtomicU64,
-    thread: [AtomicU64; 2],
-    start: AtomicU32,
-    length: AtomicU32,
-    allocated: Totals,
-    live: Totals,
+pub(crate) struct Log {
+    /// An index by id with linear probing, of each record's offset plus one; then the records.
+    pages: Pages,
+    used: usize,
+    /// What new sites allocated while there was no room for them.
+    pub(crate) overflow: Weight,
 }
 
-/// Samples, parts of objects, and bytes.
-struct Totals([AtomicU64; 3]);
-
-impl Site {
-    const fn new() -> Self {
-        Self {
-            hash: AtomicU64::new(0),
-            thread: [const { AtomicU64::new(0) }; 2],
-            start: AtomicU32::new(0),
-            length: AtomicU32::new(0),
-            allocated: Totals([const { AtomicU64::new(0) }; 3]),
-            live: Totals([const { AtomicU64::new(0) }; 3]),
-        }
-    }
-
-    fn addresses(&self) -> &'static [AtomicU64] {
-        let length = self.length.load(Acquire) as usize;
-        ADDRESSES
-            .get(self.start.load(Relaxed) as usize..)
-            .and_then(|rest| rest.get(..length))
-            .unwrap_or_default()
-    }
+pub(crate) struct Site<'a> {
+    pub(crate) id: u64,
+    pub(crate) thread: ThreadName,
+    pub(crate) stack: &'a [u64],
+    pub(crate) allocated: Weight,
 }
 
-impl Totals {
-    fn change(&self, block: Block, add: bool) {
-        for (total, amount) in self.0.iter().zip([1, (f64::from(block.objects) * PARTS) as u64, block.bytes])
-        {
-            total.fetch_add(if add { amount } else { amount.wrapping_neg() }, Relaxed);
-        }
-    }
-
-    fn weight(&self) -> Weight {
-        let [seen, parts, amount] = self.0.each_ref().map(|total| total.load(Relaxed));
-        Weight { seen, count: parts as f64 / PARTS, amount }
-    }
+fn record_words(stack_length: usize) -> usize {
+    (HEADER_WORDS + stack_length).max(MIN_RECORD_WORDS)
 }
 
-pub(crate) fn find_or_add(thread: ThreadName, stack: &[u64]) -> u32 {
-    let mix = |hash: u64, word: &u64| {
-        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-        (product >> 64) as u64 ^ product as u64
-    };
-    let hash = thread.words().iter().chain(stack).fold(1, mix) | 1;
-    // The index is at most half full, so the probe ends.
-    for slot in (hash as usize >> 1..).take(INDEX_SIZE).map(|at| &INDEX[at % INDEX_SIZE]) {
-        match slot.load(Acquire) {
-            0 => {
-                let number = add(hash, thread, stack).unwrap_or(OVERFLOW);
-                let _ = slot.compare_exchange(0, number, Release, Relaxed);
-                return number;
+impl Log {
+    pub(crate) fn new() -> io::Result<Self> {
+        let pages = Pages::new((INDEX_WORDS + RECORD_WORDS) * size_of::<u64>())?;
+        Ok(Self { pages, used: 0, overflow: Weight::default() })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.used == 0
+    }
+
+    pub(super) fn is_half_full(&self) -> bool {
+        self.used >= RECORD_WORDS / 2
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.used + record_words(MAX_WORDS) <= RECORD_WORDS
+    }
+
+    /// Adds `weight` to a site. Returns the site's id, and whether it is new to this log.
+    /// `modules` tells one set of loaded libraries from another, in which an address means something else.
+    pub(super) fn count(
+        &mut self,
+        modules: u64,
+        thread: ThreadName,
+        stack: &[u64],
+        weight: Weight,
+    ) -> (u64, bool) {
+        let mix = |hash: u64, word: &u64| {
+            let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+            (product >> 64) as u64 ^ product as u64
+        };
+        // 64 bits make a clash too rare to matter.
+        let id = [modules].iter().chain(&thread.words()).chain(stack).fold(1, mix).max(UNSAMPLED + 1);
+        let used_before = self.used;
+        match self.find_or_add(id, thread, stack) {
+            Some([.., seen, count, amount, _]) => {
+                *seen += weight.seen;
+                *count = (f64::from_bits(*count) + weight.count).to_bits();
+                *amount = amount.saturating_add(weight.amount);
             }
-            number if SITES.get(number as usize).is_some_and(|site| site.hash.load(Relaxed) == hash) => {
-                return number;
-            }
-            _ => {}
+            None => self.overflow.add(weight),
         }
+        (id, self.used > used_before)
     }
-    OVERFLOW
+
+    fn find_or_add(
+        &mut self,
+        id: u64,
+        thread: ThreadName,
+        stack: &[u64],
+    ) -> Option<&mut [u64; HEADER_WORDS]> {
+        let (index, records) = self.pages.words().split_at_mut_checked(INDEX_WORDS)?;
+        let slot =
+            (0..INDEX_WORDS).map(|step| (id as usize).wrapping_add(step) % INDEX_WORDS).find(|slot| {
+                index[*slot].checked_sub(1).is_none_or(|offset| records.get(offset as usize) == Some(&id))
+            })?;
+        if index[slot] == 0 {
+            let record = records.get_mut(self.used..self.used + record_words(stack.len()))?;
+            let (header, rest) = record.split_first_chunk_mut::<HEADER_WORDS>()?;
+            let [name_low, name_high] = thread.words();
+            *header = [id, name_low, name_high, 0, 0, 0, stack.len() as u64];
+            rest.get_mut(..stack.len())?.copy_from_slice(stack);
+            index[slot] = self.used as u64 + 1;
+            self.used += record.len();
+        }
+        records.get_mut(index[slot] as usize - 1..)?.first_chunk_mut()
+    }
+
+    /// Empties the log, and gives the sites that it had.
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = Site<'_>> {
+        let (index, records) = self.pages.words().split_at_mut(INDEX_WORDS);
+        index.fill(0);
+        let mut rest = &records[..std::mem::take(&mut self.used)];
+        std::iter::from_fn(move || {
+            let (&[id, name_low, name_high, seen, count, amount, length], after) =
+                rest.split_first_chunk()?;
+            let stack = after.get(..length as usize)?;
+            rest = rest.get(record_words(stack.len())..)?;
+            let allocated = Weight { seen, count: f64::from_bits(count), amount };
+            Some(Site { id, thread: ThreadName::from_words([name_low, name_high]), stack, allocated })
+        })
+    }
 }
 
-fn add(hash: u64, thread: ThreadName, stack: &[u64]) -> Option<u32> {
-    let reserve = |used: &AtomicUsize, amount: usize, limit: usize| {
-        used.fetch_update(Relaxed, Relaxed, |used| Some(used + amount).filter(|used| *used <= limit)).ok()
-    };
-    let start = reserve(&ADDRESSES_USED, stack.len(), MAX_ADDRESSES)?;
-    let number = reserve(&SITES_ADDED, 1, MAX_SITES - RESERVED)? + RESERVED;
-    let site = SITES.get(number)?;
-    let words = ADDRESSES
-        .get(start..)?
-        .iter()
-        .zip(stack.iter().copied())
-        .chain(site.thread.iter().zip(thread.words()));
-    words.for_each(|(place, word)| place.store(word, Relaxed));
-    site.hash.store(hash, Relaxed);
-    site.start.store(start as u32, Relaxed);
-    site.length.store(stack.len() as u32, Release);
-    Some(number as u32)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-pub(crate) fn count(block: Block) {
-    SITES.get(block.site as usize).inspect(|site| site.allocated.change(block, true));
-}
-
-pub(crate) fn count_live(block: Block, add: bool) {
-    SITES.get(block.site as usize).inspect(|site| site.live.change(block, add));
-}
-
-fn used() -> &'static [Site] {
-    &SITES[..SITES_ADDED.load(Relaxed) + RESERVED]
-}
-
-/// What each site holds now, or else what it has ever allocated, in the order of their numbers.
-pub(crate) fn weights(live: bool) -> Vec<Weight> {
-    used().iter().map(|site| if live { site.live.weight() } else { site.allocated.weight() }).collect()
-}
-
-/// A site's thread and addresses.
-pub(crate) fn read(number: usize) -> (ThreadName, impl Iterator<Item = u64>) {
-    let site = &SITES[number];
-    let addresses = site.addresses().iter().map(|address| address.load(Relaxed));
-    (ThreadName::from_words(site.thread.each_ref().map(|word| word.load(Relaxed))), addresses)
-}
-
-/// Blanks the addresses that no longer `hold`, so that they are never named after a library that
-/// took their place, and keeps new samples away from their sites.
-pub(crate) fn retire(holds: impl Fn(u64) -> bool) {
-    for site in used() {
-        for address in site.addresses().iter().filter(|address| !holds(address.load(Relaxed))) {
-            address.store(0, Relaxed);
-            site.hash.store(0, Relaxed);
+    #[test]
+    fn a_full_log_loses_no_bytes_and_takes_new_sites_once_emptied() {
+        let (mut log, thread) = (Log::new().unwrap(), ThreadName::new(b"worker"));
+        let weight = Weight { seen: 1, count: 1.5, amount: 10 };
+        for length in [1, 40, MAX_WORDS] {
+            let (first, _) = log.count(0, thread, &vec![0; length], weight);
+            (1..3000).for_each(|address| _ = log.count(0, thread, &vec![address; length], weight));
+            assert!(!log.has_room());
+            assert_eq!(log.count(0, thread, &vec![0; length], weight), (first, false));
+            let overflow = std::mem::take(&mut log.overflow).amount;
+            let sites = Vec::from_iter(log.drain());
+            let site = &sites[0];
+            assert_eq!((site.id, site.thread, site.stack), (first, thread, &vec![0; length][..]));
+            assert_eq!(site.allocated, Weight { seen: 2, count: 3.0, amount: 20 });
+            let logged: u64 = sites.iter().map(|site| site.allocated.amount).sum();
+            assert!(overflow > 0 && logged + overflow == 30_010);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::agent::settings::Settings;
 use crate::agent::{Namer, Pace, Session};
 use crate::model::error::{Context, Error, Result};
-use crate::model::{Capture, Mode};
+use crate::model::{Capture, Event, Mode, Weight};
 use crate::serve::thread_names::ThreadNames;
 use crate::sys::sync::{Lock, Watched};
 use crate::sys::thread::{self, Worker};
@@ -18,6 +18,8 @@ use crate::sys::thread::{self, Worker};
 pub(super) const IDLE: Duration = Duration::from_secs(180);
 /// Waits add up over minutes, so a low rate will do.
 const PACE: Pace = Pace::Continuous(19);
+/// For the stacks of allocations until the first scrape, which in most programs never comes.
+const UNSCRAPED_BYTES: usize = 512 << 10;
 
 pub(super) struct ScrapeTotals {
     /// For all kinds of scrape together.
@@ -51,7 +53,7 @@ impl Total {
             (Some(new), Some(sum)) => {
                 // Notes hold figures, and would pile up.
                 sum.notes.clear();
-                sum.append(&new);
+                add_to_total(sum, &new);
             }
             (new @ Some(_), sum) => *sum = new,
             (None, _) => {}
@@ -59,10 +61,24 @@ impl Total {
     }
 }
 
+/// A total can never drop a stack. So that it does not go blind once it is full of rare ones, its
+/// last quarter is kept for stacks that make up a hundredth of what comes between two scrapes.
+fn add_to_total(sum: &mut Capture, new: &Capture) {
+    let (room, large) = (sum.max_bytes, new.amount() / 100);
+    for event in new.events().filter(|event| event.weight.seen >= 10 && event.weight.amount >= large) {
+        sum.add(&Event { weight: Weight::default(), ..event });
+    }
+    sum.max_bytes = room / 4 * 3;
+    sum.append(new);
+    sum.max_bytes = room;
+}
+
 impl ScrapeTotals {
     pub(super) fn new(settings: &Settings, idle: Duration) -> Arc<Self> {
-        // This one costs nothing to keep. If it cannot start, a scrape tries again and says why.
-        let allocations = Total { session: Session::start(settings, Mode::Alloc, PACE).ok(), sum: None };
+        // If it cannot start, a scrape tries again and says why.
+        let mut session = Session::start(settings, Mode::Alloc, PACE).ok();
+        session.iter_mut().for_each(|session| session.limit(UNSCRAPED_BYTES));
+        let allocations = Total { session, sum: None };
         Arc::new(Self {
             thread_names: ThreadNames::default(),
             idle,
@@ -88,6 +104,9 @@ impl ScrapeTotals {
         })?;
         if total.session.is_none() {
             total.session = Some(Session::start(settings, mode, PACE)?);
+        }
+        if total.sum.is_none() {
+            total.session.iter_mut().for_each(|session| session.limit(usize::MAX));
         }
         total.catch_up(&self.thread_names);
         total.sum.clone().ok_or(Error::NotRunning("it was shut down"))

@@ -67,8 +67,40 @@ fn branch<const RIGHT: bool>(depth: u32, path: u32) {
     black_box(RIGHT);
 }
 
+/// Parses documents that are nested 20 deep, each in another way, and so under ever new stacks.
+#[inline(never)]
+fn parse_nested(documents: u32) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..documents {
+        let wrap = |inner, _| if random.bool() { format!("[{inner}]") } else { format!("{{\"a\":{inner}}}") };
+        let text = (0..20).fold("1".to_owned(), wrap);
+        black_box(serde_json::from_str::<serde_json::Value>(&text).unwrap());
+    }
+}
+
+/// Calls back from a page of code that is in no module, as a JIT compiler's is.
+fn through_generated_code(back: extern "C" fn()) {
+    #[cfg(target_arch = "x86_64")]
+    let code: &[u8] = &[0x50, 0xff, 0xd7, 0x58, 0xc3]; // push rax; call rdi; pop rax; ret
+    #[cfg(target_arch = "aarch64")] // stp x29, x30, [sp, -16]!; blr x0; ldp x29, x30, [sp], 16; ret
+    let code: &[u8] =
+        &[0xfd, 0x7b, 0xbf, 0xa9, 0, 0, 0x3f, 0xd6, 0xfd, 0x7b, 0xc1, 0xa8, 0xc0, 3, 0x5f, 0xd6];
+    unsafe {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let page = libc::mmap(std::ptr::null_mut(), 4096, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+        page.cast::<u8>().copy_from(code.as_ptr(), code.len());
+        assert_eq!(libc::mprotect(page, 4096, libc::PROT_READ | libc::PROT_EXEC), 0);
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn(extern "C" fn())>(page)(back);
+    }
+}
+
+extern "C" fn called_from_generated_code() {
+    churn_through(1 << 30);
+}
+
 pub fn main() -> Result<(), sigdump::Error> {
     let mut held: Vec<Blocks> = SITES.iter().map(|site| Vec::with_capacity(site.3 * ROUNDS)).collect();
+    let mut loaded = None;
     let dumper = sigdump::init()?;
     let site = |name: &str| SITES.iter().position(|site| site.0 == name).unwrap();
     serve_with(&dumper, |words| match words {
@@ -95,6 +127,11 @@ pub fn main() -> Result<(), sigdump::Error> {
                 .for_each(|path| branch::<true>(depth.parse().unwrap(), path))
         ),
         ["through", library] => json!(Library::open(library).enter(0, called_from_library)),
+        ["keep_open", library] => {
+            json!(loaded.get_or_insert_with(|| Library::open(library)).enter(0, called_from_library))
+        }
+        ["generated"] => json!(through_generated_code(called_from_generated_code)),
+        ["nested", documents] => json!(parse_nested(documents.parse().unwrap())),
         _ => panic!("unknown command {words:?}"),
     });
     Ok(())
