@@ -2,29 +2,60 @@
 
 use std::collections::HashMap;
 
-use super::locks;
-use crate::model::{Frame, Mode, Names, Symbol};
+use super::locks::{self, Wait};
+use super::paths;
+use crate::model::{Frame, Mode, Symbol};
+
+/// The crates whose functions lie between the allocator and the code that asked for memory.
+const COLLECTIONS: &[&str] = &["alloc", "core", "std", "hashbrown"];
 
 /// How much of a stack is shown.
 pub(super) enum Shown {
     /// All but this many of its innermost functions.
     From(usize),
-    UnknownWait,
+    /// The same, under a leaf for a closure that has no frame or name of its own.
+    InClosure(usize),
+    /// All of it, under a root that says that it may or may not be a wait for a lock.
+    Doubtful(Doubt),
     Nothing,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doubt {
+    NoSymbols,
+    UnknownFutex,
+}
+
+impl Doubt {
+    pub(super) fn root(self) -> &'static str {
+        match self {
+            Self::NoSymbols => "[unknown wait: no symbols]",
+            Self::UnknownFutex => "[unknown wait]",
+        }
+    }
+
+    pub(super) fn note(self) -> String {
+        let why = match self {
+            Self::NoSymbols => {
+                "without symbols a wait for a lock cannot be told from an idle one, so both are"
+            }
+            Self::UnknownFutex => "waits on a futex that is neither a known lock nor a known idle wait are",
+        };
+        format!("{why} under {}", self.root())
+    }
+}
+
 /// Leaves out the inside of the allocator or the lock, so that its caller is the leaf.
-/// `by_frame` has what `names` gives for each of `frames`.
-pub(super) fn shown(
-    mode: Mode,
-    frames: &[Frame],
-    names: &Names,
-    by_frame: &HashMap<Frame, Vec<Symbol>>,
-) -> Shown {
+/// `by_frame` has the functions at each of `frames`.
+pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<Symbol>>) -> Shown {
     let symbols = || frames.iter().flat_map(|frame| &by_frame[frame]);
-    let callers = |from: usize, crates: &[&str]| {
-        let outside = symbols().skip(from).position(|symbol| !is_in(symbol, crates));
-        Shown::From(outside.map_or(0, |outside| from + outside))
+    let caller = |from: usize, crates: &[&str]| {
+        let mut outer = symbols().enumerate().skip(from);
+        match outer.find(|(_, symbol)| runs_a_closure(symbol) || !paths::is_in(symbol, crates)) {
+            Some((at, symbol)) if paths::is_in(symbol, crates) => Shown::InClosure(at),
+            Some((at, _)) => Shown::From(at),
+            None => Shown::From(0),
+        }
     };
     match mode {
         Mode::Cpu | Mode::Itimer | Mode::Wall => Shown::From(0),
@@ -32,46 +63,27 @@ pub(super) fn shown(
             let is_entry = |symbol: &Symbol| {
                 symbol.function.contains("__rust_") && symbol.function.contains("alloc")
                     || symbol.function.contains("sigdump::probe::alloc::")
+                    || symbol.file.as_ref().is_some_and(|file| file.ends_with("probe/alloc/allocator.rs"))
             };
             let entry = symbols().enumerate().take(24).filter(|(_, symbol)| is_entry(symbol)).last();
             let from = entry.map_or(0, |(at, _)| at + 1);
-            match symbols()
-                .skip(from)
-                .any(|symbol| symbol.function.trim_start_matches('<').starts_with("sigdump::"))
-            {
-                true => Shown::Nothing,
-                false => callers(from, &["alloc", "core", "std", "hashbrown"]),
-            }
+            let is_ours = |symbol: &Symbol| symbol.function.trim_start_matches('<').starts_with("sigdump::");
+            if symbols().skip(from).any(is_ours) { Shown::Nothing } else { caller(from, COLLECTIONS) }
         }
-        Mode::Lock => {
-            match symbols().enumerate().filter(|(_, symbol)| locks::slow_path(symbol).is_some()).last() {
-                Some((at, _)) => callers(at + 1, &["std", "core", "lock_api", "parking_lot"]),
-                None if matches!(frames, [Frame::OVERFLOW | Frame::UNREADABLE]) => Shown::From(0),
-                None if lacks_names(names, frames) => Shown::UnknownWait,
-                None => Shown::Nothing,
-            }
-        }
+        Mode::Lock if matches!(frames, [Frame::OVERFLOW | Frame::UNREADABLE]) => Shown::From(0),
+        Mode::Lock => match locks::classify(symbols()) {
+            Wait::Lock { depth, .. } => caller(depth, locks::CRATES),
+            Wait::Idle => Shown::Nothing,
+            Wait::Unknown => Shown::Doubtful(Doubt::UnknownFutex),
+            Wait::Unnamed => Shown::Doubtful(Doubt::NoSymbols),
+        },
     }
 }
 
-/// Whether the innermost frame in the executable, where Rust's locks are, has no name.
-fn lacks_names(names: &Names, frames: &[Frame]) -> bool {
-    let ours = |frame: &&Frame| names.module(**frame).is_some_and(|module| module.is_executable);
-    frames.iter().find(ours).is_some_and(|frame| names.found(*frame).is_empty())
-}
-
-/// Whether `symbol` is in one of `crates`: by its path, or by its file where it has no path.
-fn is_in(symbol: &Symbol, crates: &[&str]) -> bool {
-    let path = symbol.function.trim_start_matches(['<', '&']);
-    // `<T as alloc::…>::method` belongs to the trait's crate.
-    let path = path.split_once(" as ").filter(|(ty, _)| !ty.contains("::")).map_or(path, |(_, rest)| rest);
-    let by_file = |file: &String| {
-        crates
-            .iter()
-            .any(|name| file.contains(&format!("/{name}/src/")) || file.contains(&format!("/{name}-")))
-    };
-    match path.split_once("::").filter(|(first, _)| !first.contains('<')) {
-        Some((first, _)) => crates.contains(&first),
-        None => symbol.file.as_ref().is_some_and(by_file),
-    }
+/// Whether this is where the standard library enters a thread's body or a boxed closure. That code
+/// is inlined here, and the callers have nothing to do with it.
+fn runs_a_closure(symbol: &Symbol) -> bool {
+    ["__rust_begin_short_backtrace", "{{vtable.shim}}", "{shim:vtable"]
+        .iter()
+        .any(|mark| symbol.function.contains(mark))
 }

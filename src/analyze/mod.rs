@@ -3,10 +3,11 @@
 #[cfg(feature = "cli")]
 mod compare;
 mod leaf;
-pub(crate) mod locks;
+mod locks;
 #[cfg(feature = "cli")]
 mod merge;
 mod naming;
+mod paths;
 mod stacks;
 #[cfg(feature = "http")]
 pub(crate) mod sum;

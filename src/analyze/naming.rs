@@ -1,14 +1,14 @@
 //! From a capture to a profile with names.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::leaf::{self, Shown};
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, ValueType};
 use crate::model::{Actor, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight, text};
 
-/// The root of a wait that may or may not be for a lock.
-const UNKNOWN_WAIT: &str = "[unknown wait: no symbols]";
+/// The leaf for a closure that was inlined into its caller, where no debug information tells of it.
+const CLOSURE: &str = "[unnamed closure]";
 
 /// The profile of `capture`, given the names of its frames.
 pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) {
@@ -24,23 +24,27 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         let key = (event.labels.clone(), event.stack.clone(), event.kind);
         stacks.entry(key).and_modify(|sum| sum.weight.add(event.weight)).or_insert(event);
     }
-    let (mut samples, mut shown, mut unknown_waits) = (Vec::new(), Vec::new(), false);
+    let (mut samples, mut shown, mut doubts) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut counts = Counts { lost: capture.lost, ..Counts::default() };
     for event in stacks.into_values() {
         tables.look_up(&event.stack);
-        let (skip, root) = match leaf::shown(capture.mode, &event.stack, names, &tables.symbols) {
+        let part = leaf::shown(capture.mode, &event.stack, &tables.symbols);
+        let (skip, root) = match part {
             Shown::Nothing => continue,
             Shown::From(skip) if capture.mode == Mode::Wall => {
                 let root = if event.kind == EventKind::Running { "[running]" } else { "[waiting]" };
                 (skip, Some(root))
             }
-            Shown::From(skip) => (skip, None),
-            Shown::UnknownWait => {
-                unknown_waits = true;
-                (0, Some(UNKNOWN_WAIT))
+            Shown::From(skip) | Shown::InClosure(skip) => (skip, None),
+            Shown::Doubtful(doubt) => {
+                doubts.insert(doubt);
+                (0, Some(doubt.root()))
             }
         };
         let mut stack = tables.stack(&event.stack, skip);
+        if let Shown::InClosure(_) = part {
+            stack.insert(0, tables.location(None, &[Symbol::bare(CLOSURE)]));
+        }
         stack.extend(root.map(|root| tables.location(None, &[Symbol::bare(root)])));
         let Weight { count, amount, .. } = event.weight;
         let amount = i64::try_from(amount).unwrap_or(i64::MAX);
@@ -50,12 +54,8 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         counts.add(&event);
         shown.push(event);
     }
-    let mut notes: Vec<String> = capture.notes.iter().chain(&names.notes).cloned().collect();
-    if unknown_waits {
-        notes.insert(0, format!(
-    "without symbols a wait for a lock cannot be told from an idle one, so both are under {UNKNOWN_WAIT}"
-));
-    }
+    let mut notes: Vec<String> = doubts.into_iter().map(leaf::Doubt::note).collect();
+    notes.extend(capture.notes.iter().chain(&names.notes).cloned());
     notes.extend(remarks(capture, &shown, counts));
     let (types, period) = value_types(capture.mode);
     let period = (period, if capture.mode == Mode::Lock { 1 } else { capture.period as i64 });

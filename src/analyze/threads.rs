@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::locks;
-
+use super::locks::{self, LockAddress, Wait};
 use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
 use crate::model::{Frame, Names, RawThread, Symbol};
 
@@ -42,17 +41,13 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
 }
 
 fn waited_lock(stack: &NamedStack, (word, parked_on): (u64, Option<u64>)) -> Option<WaitedLock> {
-    let kind = stack.symbols().find_map(locks::slow_path)?.name;
-    let has = |name: &str| stack.symbols().any(|symbol| symbol.function.contains(name));
-    // Readers and writers of one lock sleep on different words of it.
-    let address = match kind {
-        "parking_lot::Mutex" => parked_on,
-        "parking_lot::RwLock" => parked_on.map(|key| key & !1),
-        "std::sync::RwLock" if has("::write_contended") => word.checked_sub(4),
-        "pthread_rwlock" => {
-            Some(word & !7).and_then(|word| word.checked_sub(8)).filter(|_| cfg!(target_env = "gnu"))
-        }
-        _ => Some(word),
+    let Wait::Lock { kind, .. } = locks::classify(stack.symbols()) else { return None };
+    let address = match kind.address {
+        LockAddress::WordAt(offset) => word.checked_sub(offset),
+        LockAddress::InPthreadRwLock => (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu")),
+        LockAddress::ParkedOn => parked_on,
+        LockAddress::ParkedOnOrAfter => parked_on.map(|key| key & !1),
+        LockAddress::Unknown => None,
     };
-    Some(WaitedLock { kind: kind.into(), address: address.map(|address| format!("{address:#x}")) })
+    Some(WaitedLock { kind: kind.name.into(), address: address.map(|address| format!("{address:#x}")) })
 }

@@ -14,10 +14,10 @@ use crate::model::error::{Error, Result};
 use crate::model::{Budget, Capture, Event, EventKind, Frame, Labels, Mode, ThreadName, Weight, text};
 use crate::probe::alloc::hook::{self, INTERVAL, RECORDERS, Recorder, WANTS_ROOM, WANTS_TABLES};
 use crate::probe::alloc::{counters, live, sites};
+use crate::probe::own_stack::OwnWalker;
 use crate::sys::fork::PerProcess;
 use crate::sys::process;
 use crate::sys::sync::Lock;
-use crate::probe::own_stack::OwnWalker;
 use crate::target::{Interval, this_process};
 use crate::unwind::{MAX_WORDS, Modules};
 
@@ -49,7 +49,8 @@ impl SiteStack {
     }
 
     fn add_to(&self, capture: &mut Capture, weight: Weight) {
-        let event = Event::anonymous(capture.started, EventKind::Allocation, Arc::clone(&self.frames), weight);
+        let event =
+            Event::anonymous(capture.started, EventKind::Allocation, Arc::clone(&self.frames), weight);
         capture.add(&Event { labels: Labels::of_thread(self.thread), ..event });
     }
 }

@@ -43,6 +43,7 @@ impl Names {
     }
 
     /// The symbols that were found for `frame`, if any.
+    #[cfg(all(test, native))]
     pub(crate) fn found(&self, frame: Frame) -> &[Symbol] {
         self.known.get(&frame).map_or(&[], |symbols| symbols)
     }

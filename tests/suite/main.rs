@@ -14,6 +14,7 @@ mod heap;
 #[cfg(feature = "http")]
 mod http;
 mod layers;
+mod leaves;
 mod names;
 mod periodic;
 #[cfg(feature = "pyroscope")]

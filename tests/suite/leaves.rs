@@ -1,0 +1,197 @@
+//! Which function a wait or an allocation is charged to, however the program was compiled.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use crate::common::*;
+
+/// The host with no debug information, `debug = 1`, line tables only, and v0 names. Its
+/// dependencies are those of the release build: what matters is generic, and so compiled with it.
+fn builds() -> impl Iterator<Item = Host> {
+    static OTHERS: LazyLock<(TempDir, [PathBuf; 3])> = LazyLock::new(|| {
+        let release = build("leaves", &["--release"]);
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+        cargo.args([
+            "build",
+            "--quiet",
+            "--message-format=json",
+            "--release",
+            "-p",
+            "sigdump-hosts",
+            "--lib",
+        ]);
+        let externs = Vec::from_iter(output(&mut cargo).lines().filter_map(|line| {
+            let message: serde_json::Value = serde_json::from_str(line).ok()?;
+            let file = message["filenames"][0].as_str().filter(|file| file.ends_with(".rlib"))?;
+            let is_for_the_target = message["profile"]["opt_level"] == "3";
+            is_for_the_target.then_some(format!("--extern={}={file}", message["target"]["name"].as_str()?))
+        }));
+        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let compile = |option: &str| {
+            let program = directory.path().join(option.replace('=', "-"));
+            let mut rustc = Command::new("rustc");
+            rustc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hosts/src/bin/leaves.rs"));
+            rustc.args(["--edition=2024", "-O", "-C", option]).args(&externs);
+            if !option.starts_with("debuginfo") {
+                rustc.arg("-Cstrip=debuginfo");
+            }
+            output(rustc.arg("-L").arg(release.with_file_name("deps")).arg("-o").arg(&program));
+            program
+        };
+        let programs =
+            ["debuginfo=1", "debuginfo=line-tables-only", "symbol-mangling-version=v0"].map(compile);
+        (directory, programs)
+    });
+    [Host::new("leaves")].into_iter().chain(OTHERS.1.iter().map(|program| Host::at(program)))
+}
+
+fn leaves(profile: &Stacks) -> Vec<&str> {
+    let mut leaves = Vec::from_iter(profile.lines.iter().filter_map(|(stack, _)| stack.rsplit(';').next()));
+    leaves.sort_unstable();
+    leaves.dedup();
+    leaves
+}
+
+#[test]
+fn waits_for_an_initializer_or_a_map_are_counted_and_the_initializer_is_not() {
+    for host in builds() {
+        let mut child = host.start();
+        for prefix in ["i_", "w_"] {
+            child.ask(&format!("onces {prefix}"));
+            child.wait_until_asleep(prefix, 5);
+        }
+        child.ask("map");
+        child.wait_until_asleep("w_", 7);
+        let (snapshot, profile) = (child.snapshot(), child.profile("lock", 0.3));
+        let waiters = [
+            ("lazy_lock", "std::sync::Once"),
+            ("map_read", "dashmap::DashMap"),
+            ("map_write", "dashmap::DashMap"),
+            ("once", "std::sync::Once"),
+            ("once_cell", "once_cell::OnceCell"),
+            ("once_lock", "std::sync::Once"),
+            ("parking_once", "parking_lot::Once"),
+        ];
+        assert_eq!(leaves(&profile), waiters.map(|(name, _)| format!("leaves::{name}")), "{profile:?}");
+        assert_eq!(profile.under("leaves::initialize"), 0.0);
+        let lock = |name: &str| &thread(&snapshot, name)["lock"];
+        for (name, kind) in waiters {
+            assert_eq!(lock(&format!("w_{name}"))["kind"], kind);
+            assert!(kind.starts_with("dashmap") || lock(&format!("i_{name}")).is_null());
+        }
+        assert!(lock("w_map_read")["address"].is_string() && lock("w_map_read") == lock("w_map_write"));
+    }
+}
+
+#[test]
+fn idle_waits_stay_out_and_an_unknown_futex_is_no_all_clear() {
+    for host in builds() {
+        let mut child = host.start();
+        child.ask("idle");
+        child.wait_until_asleep("idle_", 13);
+        let profile = child.profile("lock", 0.3);
+        assert_eq!(profile.total(), 0.0, "{profile:?}");
+        assert_has(profile.message(), &["no thread was seen waiting for a lock"]);
+
+        child.ask("futex");
+        child.wait_until_asleep("own_futex", 1);
+        let profile = child.profile("lock", 0.3);
+        let unknown =
+            profile.sum(|stack| stack.starts_with("[unknown wait];") && stack.contains("own_futex"));
+        assert!(unknown > 0.0 && unknown == profile.total(), "{profile:?}");
+        assert_has(profile.message(), &["neither a known lock nor a known idle wait"]);
+        assert!(!profile.message().contains("no thread was seen"));
+    }
+}
+
+#[test]
+fn a_threads_closure_is_charged_for_its_own_wait() {
+    for host in builds() {
+        let mut child = host.start();
+        child.ask("closure");
+        child.wait_until_asleep("closure", 1);
+        let profile = child.profile("lock", 0.3);
+        assert!(matches!(leaves(&profile)[..], [leaf] if leaf.contains("closure")), "{profile:?}");
+    }
+}
+
+#[test]
+fn memory_from_the_standard_library_is_charged_to_its_caller() {
+    for host in builds() {
+        let mut child = host.start();
+        child.ask("keep");
+        let mut profile = child.profile("heap", 0.0);
+        profile.lines.retain(|(_, bytes)| *bytes > 8e6);
+        let callers = ["collected", "formatted", "lowercase", "repeated"];
+        assert_eq!(leaves(&profile), callers.map(|name| format!("leaves::keep_{name}")), "{profile:?}");
+    }
+}
+
+/// Starts a thread that calls `enter(rounds, …)` in the library, and waits until it sleeps.
+fn sleep_in(child: &mut Child, library: &Path, rounds: u32, sleepers: usize) {
+    child.ask(&format!("library {} {rounds}", library.display()));
+    child.wait_until_asleep("library", sleepers);
+}
+
+#[test]
+fn a_stripped_library_gets_the_note_that_a_stripped_program_does() {
+    let host = Host::new("leaves");
+    let [source, library] = ["plugin.rs", "libplugin.so"].map(|file| host.home.path().join(file));
+    let code = "static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+                #[no_mangle] pub extern \"C\" fn enter() { drop((LOCK.lock(), LOCK.lock())) }";
+    std::fs::write(&source, code).unwrap();
+    output(
+        Command::new("rustc")
+            .args(["--crate-type=cdylib", "-O", "-Cstrip=symbols", "-o"])
+            .args([&library, &source]),
+    );
+    let mut child = host.start();
+    sleep_in(&mut child, &library, 0, 1);
+    let profile = child.profile("lock", 0.3);
+    assert!(profile.under("[unknown wait: no symbols]") > 0.0, "{profile:?}");
+    assert_has(profile.message(), &["without symbols a wait for a lock cannot be told from an idle one"]);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_wait_in_code_without_an_unwind_table_has_its_whole_stack() {
+    // As in musl: `framed` has a frame that it hardly writes to, and `nested` calls a bare system call.
+    let stubs = r#"
+        #define CALL(number) ({ long result; __asm__ volatile("syscall" : "=a"(result) : "a"(number) : "rcx", "r11"); result; })
+        long bare(long number) { return CALL(number); }
+        long framed(long number) { volatile char unused[400]; unused[0] = 0; return CALL(number) + unused[0]; }
+        long nested(long number) { volatile char unused[400]; unused[0] = 0; return bare(number) + unused[0]; }"#;
+    // `earlier` calls getpid, and leaves return addresses where the frame that calls pause will be.
+    let caller = "
+        long bare(long), framed(long), nested(long);
+        long earlier(void) { volatile char room[200]; room[0] = 0; return bare(39) + room[0]; }
+        long waiter(long kind) { earlier(); return 1 + (kind == 0 ? bare(34) : kind == 1 ? framed(34) : nested(34)); }
+        __attribute__((visibility(\"default\"))) long enter(long kind) { return 1 + waiter(kind); }";
+    let host = Host::new("leaves");
+    let cc = |arguments: &str| {
+        let common = ["-O1", "-fno-inline", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"];
+        output(Command::new("cc").current_dir(host.home.path()).args(common).args(arguments.split(' ')))
+    };
+    for (file, code) in [("stubs.c", stubs), ("caller.c", caller)] {
+        std::fs::write(host.home.path().join(file), code).unwrap();
+    }
+    cc("-c -fno-asynchronous-unwind-tables -fno-unwind-tables stubs.c");
+    cc("-shared -o libstubs.so stubs.o caller.c");
+    let library = host.home.path().join("libstubs.so");
+    let mut child = host.start();
+    (0..3).for_each(|kind| sleep_in(&mut child, &library, kind, kind as usize + 1));
+    let stacks = eventually("three threads in pause", || {
+        let snapshot = child.snapshot();
+        let threads = snapshot["threads"].as_array().unwrap().iter();
+        let stacks = Vec::from_iter(threads.filter(|thread| thread["waits_in"] == "pause").map(functions));
+        (stacks.len() == 3).then_some(stacks)
+    });
+    for innermost in ["bare;waiter;enter;", "framed;waiter;enter;", "bare;nested;waiter;enter;"] {
+        let is_whole = |stack: &String| stack.contains("thread_start") && !stack.contains("[truncated]");
+        assert!(stacks.iter().any(|stack| stack.starts_with(innermost) && is_whole(stack)), "{stacks:#?}");
+    }
+}
