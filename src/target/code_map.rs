@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, ParsedEhFrameHdr, UnwindSection};
+
 use crate::model::Frame;
 use crate::sys::native::loader::{Bytes, Changes, Object};
 
 /// Ends a stack of addresses that does not reach its thread's root.
 pub(crate) const CUT: u64 = u64::MAX;
-/// The first bytes of `.eh_frame_hdr` as every linker writes it: version 1, a relative pointer to
-/// `.eh_frame`, a count, and a sorted table of 32-bit offsets.
-const USUAL_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
 /// Never changes once made, and owns or outlives all that it points to, so a signal handler can
 /// use it while libraries come and go.
@@ -57,7 +56,7 @@ impl CodeMap {
         self.loaded.get(after.checked_sub(1)?).filter(|loaded| address < loaded.code.end)
     }
 
-    /// Where the function around `address` starts in memory.
+    /// Where the function around `address` starts in memory. `None` if it has no unwind table.
     pub(crate) fn function_start(&self, address: u64) -> Option<u64> {
         let loaded = self.find(address)?;
         Some(
@@ -85,29 +84,36 @@ impl Loaded {
 impl Tables {
     pub(super) fn read(object: &Object<'_>) -> Option<Self> {
         let (index_address, index_length) = object.eh_frame_hdr()?;
-        let index =
-            object.keep(index_address, index_length).filter(|index| index.starts_with(&USUAL_HEADER))?;
-        let distance = i32::from_ne_bytes(*index.get(4..)?.first_chunk()?);
-        let address = (index_address + 4).checked_add_signed(distance.into())?;
+        let index = (index_address, object.keep(index_address, index_length)?);
+        let (header, bases) = parse_index(&index)?;
+        let (table, address) = (header.table()?, header.eh_frame_ptr().direct().ok()?);
         let rest = object.bytes_from(address)?;
+        let mut length = rest.len();
         // Nothing records the section's length. It matters only where the bytes are copied.
-        let mut length = if object.permanent { rest.len() } else { 0 };
-        while let Some(record @ 1..) =
-            rest.get(length..).and_then(<[u8]>::first_chunk).map(|word| u32::from_ne_bytes(*word))
-        {
-            length += 4 + record as usize;
+        if !object.permanent {
+            let offsets = table.iter(&bases).filter_map(|row| table.pointer_to_offset(row.ok()?.1).ok());
+            let last = offsets.max_by_key(|offset| offset.0)?;
+            let entry = EhFrame::new(rest, NativeEndian).partial_fde_from_offset(&bases, last).ok()?;
+            // An entry begins with its length, in up to 12 bytes.
+            length = length.min(last.0 + 12 + entry.entry_len());
         }
-        let frames = object.keep(address, (length + 4).min(rest.len()))?;
-        Some(Self { index: (index_address, index), frames: (address, frames) })
+        let frames = (address, object.keep(address, length)?);
+        Some(Self { index, frames })
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
-        let (base, index) = &self.index;
-        let (rows, _) = index.get(12..)?.as_chunks::<8>();
-        let start =
-            |&[a, b, c, d, ..]: &[u8; 8]| base.wrapping_add_signed(i32::from_ne_bytes([a, b, c, d]).into());
-        rows.get(rows.partition_point(|row| start(row) <= address).checked_sub(1)?).map(start)
+        let (header, bases) = parse_index(&self.index)?;
+        let (frames, bases) = (EhFrame::new(&self.frames.1, NativeEndian), bases.set_eh_frame(self.frames.0));
+        let entry = header.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset);
+        Some(entry.ok()?.initial_address())
     }
+}
+
+fn parse_index(
+    (address, bytes): &(u64, Bytes),
+) -> Option<(ParsedEhFrameHdr<EndianSlice<'_, NativeEndian>>, BaseAddresses)> {
+    let bases = BaseAddresses::default().set_eh_frame_hdr(*address);
+    Some((EhFrameHdr::new(bytes, NativeEndian).parse(&bases, 8).ok()?, bases))
 }
 
 /// The time between two looks at the modules. It gives the frame for an address that was sampled

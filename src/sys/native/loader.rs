@@ -7,6 +7,10 @@ use std::path::Path;
 use std::slice;
 use std::sync::Arc;
 
+use object::NativeEndian;
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
+
 use crate::sys::fork;
 
 /// How many objects have ever been loaded and unloaded.
@@ -85,19 +89,11 @@ impl Object<'_> {
     }
 
     pub(crate) fn build_id(&self) -> Option<&[u8]> {
-        const GNU_BUILD_ID: usize = 3;
         self.segments(libc::PT_NOTE).find_map(|header| {
-            let align = if header.p_align == 8 { 8 } else { 4 };
-            let mut notes = self.bytes_from(header.p_vaddr)?.get(..header.p_filesz as usize)?;
-            loop {
-                let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?) as usize);
-                let (name_length, length, kind) = (word(0)?, word(4)?, word(8)?);
-                let start = (12 + name_length).next_multiple_of(align);
-                if kind == GNU_BUILD_ID && notes.get(12..12 + name_length)? == b"GNU\0" {
-                    return notes.get(start..start + length);
-                }
-                notes = notes.get((start + length).next_multiple_of(align)..)?;
-            }
+            let bytes = self.bytes_from(header.p_vaddr)?.get(..header.p_filesz as usize)?;
+            let notes = NoteIterator::<FileHeader64<NativeEndian>>::new(NativeEndian, header.p_align, bytes);
+            let mut notes = notes.ok()?.map_while(Result::ok).filter(|note| note.name() == ELF_NOTE_GNU);
+            notes.find(|note| note.n_type(NativeEndian) == NT_GNU_BUILD_ID).map(|note| note.desc())
         })
     }
 }
