@@ -1,6 +1,8 @@
 //! From registers and a stack to the addresses of the callers.
 
 mod modules;
+#[cfg(target_arch = "x86_64")]
+mod no_table_x86_64;
 #[cfg_attr(target_arch = "x86_64", path = "recover_x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "recover_aarch64.rs")]
 mod recover;

@@ -47,7 +47,7 @@ pub(super) fn resume(
 }
 
 /// `None` unless a call stands before `return_address`; then its target, if the code tells it.
-fn callee(walk: &mut Walk<'_>, return_address: u64) -> Option<Option<u64>> {
+pub(super) fn callee(walk: &mut Walk<'_>, return_address: u64) -> Option<Option<u64>> {
     let module = walk.modules.find(return_address)?.code.clone();
     let code: [u8; 7] = walk.stack.target.array(return_address.checked_sub(7)?)?;
     let [.., a, b, c, d] = code;

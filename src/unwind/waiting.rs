@@ -41,6 +41,16 @@ impl Walk<'_> {
     pub(super) fn run(&mut self, cursor: &mut Cursor, out: &mut [u64]) -> (usize, End) {
         walk(self.modules, self.cache, cursor, &mut |address| self.stack.read(address), out)
     }
+
+    /// Like `run`, from a frame of which only the stack pointer is known.
+    pub(super) fn run_and_recover(&mut self, mut cursor: Cursor, out: &mut [u64]) -> (usize, End) {
+        match self.run(&mut cursor, out) {
+            (length, end @ (End::Stuck | End::Unknown)) => {
+                recover::resume(self, &cursor, out, length).unwrap_or((length, end))
+            }
+            whole => whole,
+        }
+    }
 }
 
 /// A copy of the part of a stack that was last asked for.
@@ -89,12 +99,15 @@ impl WaitingWalker {
         let mut walk = Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache };
         let out = &mut self.addresses[..MAX_WORDS - 1];
         // The counter stands after the system call, which may be the last of its function.
-        let mut cursor =
-            Cursor::new(Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN });
-        let (mut length, mut end) = walk.run(&mut cursor, out);
-        if matches!(end, End::Stuck | End::Unknown) {
-            (length, end) = recover::resume(&mut walk, &cursor, out, length).unwrap_or((length, end));
-        }
+        let at = Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN };
+        let (length, end) = match () {
+            // On aarch64, frame records lead out of such code.
+            #[cfg(target_arch = "x86_64")]
+            () if self.modules.find(at.pc).is_some() && self.modules.function_start(at.pc).is_none() => {
+                super::no_table_x86_64::walk(&mut walk, at, out)
+            }
+            () => walk.run_and_recover(Cursor::new(at), out),
+        };
         let cut = (end != End::Root).then_some(&CUT);
         let interval = Interval::new(&self.modules, &self.modules);
         Ok(out[..length].iter().chain(cut).map(|address| interval.frame(*address)).collect())
