@@ -122,6 +122,7 @@ impl Collector {
             let interval = Interval::new(&before, &recorder.walker.modules);
             let wanted: HashSet<u64> =
                 live::blocks().chain(earlier.iter().copied()).map(|(site, _)| site).collect();
+            let was_full = !recorder.sites.has_room();
             for site in recorder.sites.drain() {
                 let is_wanted = wanted.contains(&site.id);
                 if is_wanted || !self.windows.is_empty() {
@@ -134,6 +135,10 @@ impl Collector {
             let overflow = std::mem::take(&mut recorder.sites.overflow);
             self.has_overflowed |= overflow.amount > 0;
             self.add_to_windows(&SiteStack::marker(Frame::OVERFLOW), overflow);
+            // Gives the pages back after a burst, which may have filled every log.
+            if was_full && let Ok(untouched) = sites::Log::new() {
+                recorder.sites = untouched;
+            }
         });
         self.add_to_windows(&SiteStack::marker(Frame::UNSAMPLED), hook::take_missed());
     }

@@ -52,7 +52,7 @@ impl Log {
         self.used >= RECORD_WORDS / 2
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.used + record_words(MAX_WORDS) <= RECORD_WORDS
     }
 
