@@ -42,6 +42,15 @@ impl Walk<'_> {
         walk(self.modules, self.cache, cursor, &mut |address| self.stack.read(address), out)
     }
 
+    fn run_from_wait(&mut self, at: Registers, out: &mut [u64]) -> (usize, End) {
+        // On aarch64, frame records lead out of code without an unwind table.
+        #[cfg(target_arch = "x86_64")]
+        if self.modules.find(at.pc).is_some() && self.modules.function_start(at.pc).is_none() {
+            return super::no_table_x86_64::walk(self, at, out);
+        }
+        self.run_and_recover(Cursor::new(at), out)
+    }
+
     /// Like `run`, from a frame of which only the stack pointer is known.
     pub(super) fn run_and_recover(&mut self, mut cursor: Cursor, out: &mut [u64]) -> (usize, End) {
         match self.run(&mut cursor, out) {
@@ -100,14 +109,7 @@ impl WaitingWalker {
         let out = &mut self.addresses[..MAX_WORDS - 1];
         // The counter stands after the system call, which may be the last of its function.
         let at = Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN };
-        let (length, end) = match () {
-            // On aarch64, frame records lead out of such code.
-            #[cfg(target_arch = "x86_64")]
-            () if self.modules.find(at.pc).is_some() && self.modules.function_start(at.pc).is_none() => {
-                super::no_table_x86_64::walk(&mut walk, at, out)
-            }
-            () => walk.run_and_recover(Cursor::new(at), out),
-        };
+        let (length, end) = walk.run_from_wait(at, out);
         let cut = (end != End::Root).then_some(&CUT);
         let interval = Interval::new(&self.modules, &self.modules);
         Ok(out[..length].iter().chain(cut).map(|address| interval.frame(*address)).collect())
