@@ -38,6 +38,13 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
     let path = built.entry(format!("{name} {arguments:?}")).or_insert_with(|| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+        // Cargo gave us these, and `ring` is built again whenever they change. Without them, a host
+        // that was built from a shell is up to date here too.
+        let is_about_us = |name: &str| {
+            ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start))
+        };
+        let names = std::env::vars_os().map(|(name, _)| name);
+        names.filter(|name| is_about_us(&name.to_string_lossy())).for_each(|name| _ = cargo.env_remove(name));
         cargo.args([
             "build",
             "--quiet",

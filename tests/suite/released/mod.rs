@@ -142,7 +142,7 @@ mod command {
         let sorted = |text: String| std::collections::BTreeSet::from_iter(text.lines().map(str::to_owned));
         assert_eq!(sorted(read("new.folded")), sorted(read(&format!("{CPU}.folded"))));
 
-        let change = sigdump(&directory, &["diff", &cpu, LATER_CPU]);
+        let change = sigdump(&directory, &["diff", &cpu, LATER_CPU, "-o", "diff.svg"]);
         let totals = [&*cpu, LATER_CPU].map(|file| sigdump(&directory, &["top", file])["total"].take());
         assert_eq!([&change["old"]["total"], &change["new"]["total"]], totals.each_ref());
         assert_has(read("diff.svg"), &["push_service::crunch"]);
