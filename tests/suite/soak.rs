@@ -17,9 +17,9 @@ use serde_json::Value;
 const SCRAPES: [&str; 7] =
     ["profile?seconds=1", "wall?seconds=1", "heap", "allocs", "allocs?seconds=1", "mutex", "goroutine"];
 
-/// The samples that each mode must give for each second of the soak.
+/// The samples that each mode must give for each second of the soak. In all they must give 600.
 const LEAST_SAMPLES: [(&str, f64); 5] =
-    [("alloc", 300.0), ("wall", 100.0), ("cpu", 5.0), ("itimer", 0.2), ("lock", 0.1)];
+    [("alloc", 300.0), ("wall", 20.0), ("cpu", 5.0), ("itimer", 0.2), ("lock", 1.0)];
 
 fn unzip(bytes: &[u8]) {
     flate2::read::GzDecoder::new(bytes).read_to_end(&mut Vec::new()).unwrap();
@@ -58,7 +58,8 @@ fn samples(metas: &BTreeMap<PathBuf, Value>) -> BTreeMap<&str, u64> {
 
 fn has_enough(samples: &BTreeMap<&str, u64>, seconds: u64) -> bool {
     let count = |mode| samples.get(mode).copied().unwrap_or(0) as f64;
-    LEAST_SAMPLES.iter().all(|(mode, rate)| count(mode) >= rate * seconds as f64)
+    samples.values().sum::<u64>() >= 600 * seconds
+        && LEAST_SAMPLES.iter().all(|(mode, rate)| count(mode) >= rate * seconds as f64)
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn main() -> Result<(), sigdump::Error> {
     let dumper = builder.start()?;
     let heartbeat = dumper.heartbeat("churn", Duration::from_secs(30))?;
     static CONTENDED: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let contend = || drop((CONTENDED.lock(), spin(100_000)));
+    let contend = || drop((CONTENDED.lock(), spin(100_000), sleep_ms(1)));
     let works: [(&str, Work); 6] = [
         ("churn", Box::new(move || _ = (spawn("brief", contend).join(), heartbeat.tick()))),
         ("locks", Box::new(contend)),
