@@ -75,6 +75,8 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     if found.is_provisional {
         return found;
     }
+    // Looking again costs little where a file was not found, and someone may be installing it.
+    found.is_provisional = problems.iter().any(|problem| matches!(problem, Problem::WrongDebugFile(_)));
     // The vDSO has a name, but never had a file.
     if is_missing && module.path.parent().is_some_and(|parent| parent != Path::new("")) {
         found.is_provisional = true;
@@ -86,6 +88,7 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
         && nameless * 2 > addresses.len()
         && (!has_table || nameless > FEW_NAMELESS)
     {
+        found.is_provisional = true;
         found.notes.insert(format!(
             "{name} is stripped, so its frames are shown as offsets; build it with strip = \"debuginfo\", \
              or put its debug file beside it or under /usr/lib/debug/.build-id"

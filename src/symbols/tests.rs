@@ -334,6 +334,21 @@ fn a_resting_resolver_does_not_decompress_again_for_a_new_address() {
 }
 
 #[test]
+fn a_debug_file_that_is_installed_later_is_used_from_then_on() {
+    let library = Library::c("").then(SEPARATE).then("mv kept.debug later");
+    let table = FrameTable::new(vec![Arc::new(Module { is_executable: true, ..library.module.clone() })]);
+    let (target, frame) = (crate::target::this_process(), Frame::new(1, library.addresses[0]));
+    let mut resolver = Resolver::default();
+    for (step, stack, notes) in
+        [("true", "", 1), ("head -c 999 later > kept.debug", "", 2), ("cp later kept.debug", C_STACK, 0)]
+    {
+        shell(&library.directory, step);
+        let names = resolver.resolve(&*target, &table, &BTreeSet::from([frame]), Budget::of(None));
+        assert_eq!((&*describe(names.found(frame)), names.notes.len()), (stack, notes), "{step}");
+    }
+}
+
+#[test]
 fn damage_never_panics_and_in_debug_information_never_costs_the_name() {
     let mut random = fastrand::Rng::with_seed(1);
     for flags in
