@@ -116,7 +116,8 @@ impl Core {
 
     /// Lets go of the recent past and the providers.
     pub(crate) fn release(&self) {
-        *self.recent.lock() = None;
+        let recent = self.recent.lock().take();
+        drop(recent);
         self.providers.clear();
     }
 

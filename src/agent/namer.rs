@@ -111,21 +111,23 @@ impl Namer {
         }
         let deadline = Instant::now() + patience;
         let too_slow = || format!("reading symbols took over {}", text::duration(patience));
-        let resolved = READING.get().enter(deadline).ok_or_else(too_slow).and_then(|pass| {
-            let (resolver, table) = (Arc::clone(&self.resolver), table.clone());
-            let reading = resident::submit(move || {
-                let _pass = pass;
-                resolver.lock().resolve(&*crate::target::this_process(), &table, &distinct, budget)
-            });
-            while !reading.is_done_by(Instant::now() + STEP) {
-                if Instant::now() >= deadline {
-                    return Err(too_slow());
-                } else if exit::time_left().is_some_and(|left| left < 4 * STEP) {
-                    return Err("the process exited before its symbols were read".to_owned());
-                }
-            }
-            reading.join(None).ok_or_else(|| "reading symbols failed".to_owned())
+        let (resolver, own_table) = (Arc::clone(&self.resolver), table.clone());
+        let reading = resident::submit(move || {
+            let _pass = READING.get().enter(deadline)?;
+            Some(resolver.lock().resolve(&*crate::target::this_process(), &own_table, &distinct, budget))
         });
+        let resolved = loop {
+            if reading.is_done_by(Instant::now() + STEP) {
+                break reading
+                    .join(None)
+                    .ok_or_else(|| "reading symbols failed".to_owned())
+                    .and_then(|names| names.ok_or_else(too_slow));
+            } else if Instant::now() >= deadline {
+                break Err(too_slow());
+            } else if exit::time_left().is_some_and(|left| left < 4 * STEP) {
+                break Err("the process exited before its symbols were read".to_owned());
+            }
+        };
         resolved.unwrap_or_else(|why| Names {
             notes: BTreeSet::from([format!("{why}, so frames are shown as module and offset")]),
             ..Names::without_symbols(table)

@@ -82,9 +82,6 @@ impl Dumper {
         provider: impl FnMut() -> Result<T, E> + Send + 'static,
     ) {
         if self.core.check_process().is_ok() {
-            if self.core.settings.enabled {
-                crate::agent::triggers::panic::install_hook();
-            }
             self.core.providers.add(Provider::new(name.into(), provider));
         }
     }

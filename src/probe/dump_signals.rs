@@ -95,8 +95,11 @@ pub(crate) fn die_of(number: c_int) {
 /// Begins or ends listening for a signal that is caught.
 pub(crate) fn listen(number: c_int, on: bool) {
     if let Some(caught) = caught(number) {
-        caught.pending.store(false, SeqCst);
         caught.listener.store(if on { fork::generation() } else { 0 }, SeqCst);
+        // One that asks the process to end must not be lost with its dump.
+        if !on && take(number) && ends_process(number) {
+            die_of(number);
+        }
     }
 }
 

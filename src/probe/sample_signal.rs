@@ -13,7 +13,7 @@ use std::{io, mem, ptr};
 use crate::sys::native::timer::{SIGNAL, Source};
 use crate::sys::native::{Registers, keeping_errno, perf};
 use crate::sys::thread::{self, Tid};
-use crate::sys::{check, signal};
+use crate::sys::{check, resident, signal};
 
 /// Stands in `si_errno` while a foreign signal is being passed on.
 const PASSING: c_int = 0x5D5D;
@@ -104,6 +104,9 @@ extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void
         _ => None,
     };
     let Some(source) = source else {
+        if keeping_errno(|| resident::hand_signal_over(SIGNAL)) {
+            return;
+        }
         // SAFETY: these are the arguments that the kernel gave us.
         return unsafe { pass_on(info, context) };
     };

@@ -4,7 +4,8 @@
 //! a thread that has a table of its own, so most of our threads share a *private* one. Two rules
 //! follow, because one number means different files in the two tables:
 //!
-//! - No code of the host's runs on a private thread: no provider, logger, waker or destructor.
+//! - No code of the host's runs on a private thread: no provider, logger, waker, destructor or
+//!   signal handler; only its allocator.
 //!   Threads for that come from [`spawn_beside_host`](super::thread::spawn_beside_host).
 //! - A descriptor that may pass between the two kinds of thread is kept in a [`Held`].
 //!

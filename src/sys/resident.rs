@@ -10,16 +10,21 @@
 use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::descriptors::Table;
-use super::doorbell;
 use super::fork::PerProcess;
 use super::sync::{Lock, Watched};
 use super::thread::{self, Stack, Worker};
+use super::{doorbell, signal};
 
 static RESIDENTS: PerProcess<Lock<Option<Arc<Residents>>>> = PerProcess::new();
+
+/// The starter that has the host's descriptors. It is the only thread of ours that takes the host's signals.
+static SIGNAL_TAKER: AtomicI32 = AtomicI32::new(0);
 
 thread_local! {
     static IS_WORKER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
@@ -102,23 +107,29 @@ pub(crate) fn start() -> io::Result<()> {
         thread::start(name, stack, None, move || serve(&own))
             .map(|thread| residents.threads.lock().push(thread))
     };
-    let started = start(&residents, "spawn", Stack::Small, |residents| residents.host_starter.serve())
-        .and_then(|()| start(&residents, "signal", Stack::Small, answer_doorbell))
-        .and_then(|()| {
-            let own = Arc::clone(&residents);
-            let worker = residents.on_starter(true, move || {
-                start(&own, "work", Stack::Usual, |residents| {
-                    IS_WORKER.set(true);
-                    residents.worker.serve();
-                })
-            });
-            worker?
+    let started = start(&residents, "spawn", Stack::Small, |residents| {
+        SIGNAL_TAKER.store(thread::current_id().unwrap_or(0), SeqCst);
+        signal::unblock([libc::SIGURG]);
+        residents.host_starter.serve();
+    })
+    .and_then(|()| start(&residents, "signal", Stack::Small, answer_doorbell))
+    .and_then(|()| {
+        let own = Arc::clone(&residents);
+        let worker = residents.on_starter(true, move || {
+            start(&own, "work", Stack::Usual, |residents| {
+                IS_WORKER.set(true);
+                residents.worker.serve();
+            })
         });
+        worker?
+    });
     *RESIDENTS.get().lock() = Some(residents);
     started
 }
 
 fn answer_doorbell(residents: &Arc<Residents>) {
+    // The `pprof` crate's handler uses descriptors. All private threads inherit this.
+    signal::block([libc::SIGPROF]);
     residents.is_private.get_or_init(|| Table::make_private() != Table::HOSTS);
     while residents.private_starter.run_waiting() {
         doorbell::wait();
@@ -147,6 +158,29 @@ pub(crate) fn stop(deadline: Instant) {
 pub(crate) fn listen(listener: Option<Listener>) {
     residents().inspect(|residents| *residents.listener.lock() = listener);
     doorbell::ring();
+}
+
+/// Has one of our threads take `signals`, so that they arrive even if all of the host's block them.
+pub(crate) fn take_signals(signals: Vec<libc::c_int>) {
+    // The host's handlers for them run there too, and may write to its descriptors.
+    residents().map(|residents| residents.on_starter(false, || signal::unblock(signals)));
+}
+
+/// If the calling thread is one of ours that may lack the host's descriptors, sends `signal` on to
+/// the one that has them. Returns whether it did. Safe in a signal handler; changes `errno`.
+#[cfg(native)]
+pub(crate) fn hand_signal_over(signal: libc::c_int) -> bool {
+    // By name: in a shared library, the first use of a thread-local can allocate.
+    let taker = SIGNAL_TAKER.load(SeqCst);
+    let is_first = thread::current_id() == Some(std::process::id() as i32);
+    let is_other = super::native::task::own_name().starts_with(b"sigdump-")
+        && !is_first
+        && thread::current_id() != Some(taker);
+    if is_other {
+        // SAFETY: touches no memory, and reaches only a thread of this process.
+        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), taker, signal) };
+    }
+    is_other
 }
 
 pub(super) fn has_private_table() -> bool {
@@ -197,9 +231,9 @@ fn on_new_thread(job: Job<'static>, private: bool) -> Result<(), Job<'static>> {
     started.err().and_then(|_| job.lock().take()).map_or(Ok(()), Err)
 }
 
-/// Gives the job to the worker if it is free within `patience`, else to a new thread, else to the
-/// worker when it is free. Where even that cannot be, it is run here.
-fn post(job: Job<'static>, patience: Duration) {
+/// Gives the job to the worker if it is free within `patience`, else to a new thread, else, if it
+/// `may_queue`, to the worker when that is free. Otherwise it is run here.
+fn post(job: Job<'static>, patience: Duration, may_queue: bool) {
     let residents = residents().filter(|_| !IS_WORKER.get());
     let (worker, deadline) =
         (residents.as_ref().map(|residents| &residents.worker), Instant::now() + patience);
@@ -213,7 +247,7 @@ fn post(job: Job<'static>, patience: Duration) {
         }
     }
     on_new_thread(job, true)
-        .or_else(|job| match worker {
+        .or_else(|job| match worker.filter(|_| may_queue) {
             Some(worker) => worker.post(job, |_| true),
             None => Err(job),
         })
@@ -223,13 +257,15 @@ fn post(job: Job<'static>, patience: Duration) {
 /// Has `work` done on the worker, or beside it if it is busy.
 pub(crate) fn submit<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Worker<T> {
     let (job, worker) = Worker::detached(work);
-    post(Box::new(job), Duration::ZERO);
+    post(Box::new(job), Duration::ZERO, true);
     worker
 }
 
 /// Like [`submit`], but waits for the result, and up to `patience` for the worker to be free.
 pub(crate) fn run<R: Send>(patience: Duration, work: impl FnOnce() -> R + Send) -> R {
-    if IS_WORKER.get() { work() } else { wait_for(work, |job| post(job, patience)) }
+    // The worker may be waiting for the caller, so only a thread that cannot do the job queues it.
+    let may_queue = Table::current() == Table::HOSTS && has_private_table();
+    if IS_WORKER.get() { work() } else { wait_for(work, |job| post(job, patience, may_queue)) }
 }
 
 /// Runs `work` with the host's table, or here if no thread has that any more.

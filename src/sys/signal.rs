@@ -39,6 +39,14 @@ pub(crate) fn name(signal: c_int) -> String {
 
 /// Lets the calling thread take `signals`, even if every thread of the host blocks them.
 pub(crate) fn unblock(signals: impl IntoIterator<Item = c_int>) {
+    change_mask(libc::SIG_UNBLOCK, signals);
+}
+
+pub(super) fn block(signals: impl IntoIterator<Item = c_int>) {
+    change_mask(libc::SIG_BLOCK, signals);
+}
+
+fn change_mask(how: c_int, signals: impl IntoIterator<Item = c_int>) {
     let mut set = MaybeUninit::<libc::sigset_t>::zeroed();
     // SAFETY: `sigemptyset` initialises `set`. The calls fail only for a bad signal number.
     unsafe {
@@ -46,7 +54,7 @@ pub(crate) fn unblock(signals: impl IntoIterator<Item = c_int>) {
         for signal in signals {
             libc::sigaddset(set.as_mut_ptr(), signal);
         }
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, set.as_ptr(), ptr::null_mut());
+        libc::pthread_sigmask(how, set.as_ptr(), ptr::null_mut());
     }
 }
 

@@ -106,3 +106,13 @@ fn threads_that_replace_each_other_are_followed() {
         });
     }
 }
+
+#[test]
+fn light_work_keeps_its_weight_when_it_is_taken_in_slices() {
+    let mut child = Host::new("periodic").args(["light"]).set("RECENT", "1m").start();
+    // At this load most of the one-second slices have no sample.
+    eventually("enough work", || (child.ask("counts")["spent"][0].as_f64().unwrap() > 0.25e9).then_some(()));
+    let (spent, profile) =
+        (child.ask("counts")["spent"][0].as_f64().unwrap(), Stacks::of(child.ask("recent")));
+    assert!(profile.under("light_work") > 0.55 * spent, "{spent}: {profile:?}");
+}

@@ -196,3 +196,25 @@ fn a_profile_in_memory_leaves_no_file_and_runs_beside_another() {
     assert_eq!(child.ask("history").as_array().unwrap().len(), 1);
     assert_has(child.ask("bytes 0"), &["cannot profile for 0s"]);
 }
+
+#[test]
+fn a_handler_of_the_hosts_always_has_the_hosts_descriptors() {
+    for signal in [SIGUSR2, libc::SIGURG] {
+        let mut child = host(&[]).start();
+        child.ask(&format!("hear_on_a_socket {signal}"));
+        child.ask("start cpu 200");
+        for round in 1..=20 {
+            child.signal(signal);
+            child.wait_for_nth("heard", round);
+        }
+    }
+}
+
+#[test]
+fn out_of_threads_an_exit_still_writes_the_running_profile() {
+    let mut child = host(&[]).start();
+    child.ask("start cpu 200");
+    child.ask("deny_threads");
+    child.finish();
+    assert_has(child.wait_for_profile(1).message(), &["cut short"]);
+}

@@ -134,10 +134,6 @@ impl Providers {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
-    }
-
     pub(crate) fn remove(&self, name: &str) -> bool {
         let removed: Vec<_> = self.0.lock().extract_if(.., |provider| provider.name == name).collect();
         !removed.is_empty()

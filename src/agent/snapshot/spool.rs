@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crate::model::text;
 use crate::render::json_layout::begin_section;
 use crate::store::{Draft, Store};
-use crate::sys::descriptors::Held;
+use crate::sys::descriptors::{self, Held};
 use crate::sys::sync::Lock;
 
 /// This much of a section is held in memory.
@@ -36,7 +36,8 @@ impl Disk {
     }
 
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        self.draft.lock().as_mut().ok_or_else(too_late)?.write_all(bytes)
+        // The lock is taken over there: the worker may need it before it gets to this job.
+        descriptors::run(|| self.draft.lock().as_mut().ok_or_else(too_late)?.write_all(bytes))
     }
 }
 

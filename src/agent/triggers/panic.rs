@@ -13,7 +13,7 @@ use crate::agent::{Core, logger};
 use crate::model::text;
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
-use crate::sys::thread;
+use crate::sys::{descriptors, thread};
 
 /// The panicking thread waits this long beyond the providers' timeout: it may hold their locks.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -26,7 +26,7 @@ static WATCHING: PerProcess<Lock<Watching>> = PerProcess::new();
 
 /// Puts our hook in front of the host's. It is never taken out again, as the host may have put its
 /// own on top.
-pub(crate) fn install_hook() {
+fn install_hook() {
     static HOOK: Once = Once::new();
     // The hook cannot be changed during a panic.
     if std::thread::panicking() {
@@ -42,6 +42,13 @@ pub(crate) fn install_hook() {
                     info.to_string().replace('\n', " ")
                 ));
             }
+            // The host's hook would write to the wrong descriptors here.
+            if descriptors::is_private() {
+                return logger::error(format_args!(
+                    "a bug in sigdump: it {}",
+                    info.to_string().replace('\n', " ")
+                ));
+            }
             on_panic(info);
             hosts(info);
         }));
@@ -49,9 +56,7 @@ pub(crate) fn install_hook() {
 }
 
 pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
-    if core.settings.on_panic || !core.providers.is_empty() {
-        install_hook();
-    }
+    install_hook();
     if !core.settings.on_panic {
         return None;
     }

@@ -43,9 +43,9 @@ pub(crate) fn start(core: &Arc<Core>, wind_down: WindDown) -> Stop {
     let (core, bound) = (Arc::clone(core), bound(&core.settings));
     let numbers = Vec::from_iter(bound.keys().copied());
     numbers.iter().for_each(|number| dump_signals::listen(*number, true));
+    resident::take_signals(numbers.clone());
     let (mut unreported, mut is_exiting) = (numbers.clone(), false);
     resident::listen(Some(Box::new(move || {
-        signal::unblock(bound.keys().copied());
         for number in unreported.extract_if(.., |number| dump_signals::was_replaced(*number)) {
             logger::warn(format_args!(
                 "other code has installed a handler for {}, which makes no dump unless it calls the one before it; \

@@ -17,7 +17,7 @@ use crate::probe::lanes::Lanes;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::timer::{Source, Timer};
 use crate::sys::sync::Watched;
-use crate::sys::{process, read_clock, thread};
+use crate::sys::{descriptors, process, read_clock, thread};
 use crate::target::this_process;
 
 /// How often the lanes are emptied and new threads are looked for: while short-lived threads are
@@ -31,6 +31,9 @@ const LOOK_SELDOM: Duration = Duration::from_millis(500);
 const LOOK_REST: u32 = 400;
 const TICK_REST: u32 = 100;
 const LONGEST_REST: Duration = Duration::from_secs(2);
+
+/// How far the captures of one recording may be off the CPU clock, all together.
+const CARRIED_PERIODS: u32 = 2;
 
 pub(super) static ENGINE: PerProcess<Watched<Engine>> = PerProcess::new();
 
@@ -56,9 +59,22 @@ struct Subscriber {
     ticks: u32,
     /// The timers' count of doubtful CPU time at `since`.
     doubtful_since: Duration,
+    /// By how many nanoseconds the CPU clock is ahead of the captures so far, once there was one.
+    remainder: Option<i64>,
 }
 
 impl Subscriber {
+    /// The CPU time that a capture is to add up to. A short one has now a sample too many and now one
+    /// too few. That evens out if it is carried over, while matching each to the clock would shrink
+    /// the samples and call the rest unsampled.
+    fn total(&mut self, sampled: u64, used: Duration) -> Duration {
+        let due = used.as_nanos() as i64 + self.remainder.unwrap_or(0);
+        let slack = self.remainder.map_or(0, |_| (self.period() * CARRIED_PERIODS).as_nanos() as i64);
+        let total = (sampled as i64).clamp(due - slack, due + slack).max(0);
+        self.remainder = Some(due - total);
+        Duration::from_nanos(total as u64)
+    }
+
     fn period(&self) -> Duration {
         Duration::from_secs(1) / self.options.frequency
     }
@@ -78,7 +94,15 @@ impl Subscription {
             let cpu_since = process::cpu_time().unwrap_or_default();
             engine.recordings.insert(
                 id,
-                Subscriber { options, capture, since: Instant::now(), cpu_since, ticks: 0, doubtful_since },
+                Subscriber {
+                    options,
+                    capture,
+                    since: Instant::now(),
+                    cpu_since,
+                    ticks: 0,
+                    doubtful_since,
+                    remainder: None,
+                },
             );
             engine.adjust_samplers().map(|()| Self(id, mode)).inspect_err(|_| engine.remove(id))
         })
@@ -114,7 +138,8 @@ impl Sampler for Subscription {
             capture.notes.extend(timers.doubt(timers.doubtful.saturating_sub(before), used));
         }
         if self.1 == Mode::Cpu {
-            capture.match_cpu_clock(used);
+            let total = recording.total(capture.amount(), used);
+            capture.match_cpu_clock(total);
         } else if capture.duration / ticks > recording.period().mul_f64(1.25) {
             capture.period = (capture.duration / ticks).as_nanos() as u64;
             let (rate, asked) = (1e9 / capture.period as f64, recording.options.frequency);
@@ -128,7 +153,8 @@ impl Sampler for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        ENGINE.get().update(|engine| engine.remove(self.0));
+        // Perf events are closed under the engine's lock, which must not then wait for another thread.
+        descriptors::run(|| ENGINE.get().update(|engine| engine.remove(self.0)));
     }
 }
 

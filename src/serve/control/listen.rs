@@ -15,6 +15,7 @@ use crate::agent::{Core, logger};
 use crate::sys;
 use crate::sys::descriptors::Held;
 use crate::sys::fork::CloseOnFork;
+use crate::sys::resident;
 use crate::sys::socket;
 use crate::sys::thread::{self, Worker};
 use crate::wire::control::{self, NAME_PREFIX, Reply, Request};
@@ -57,11 +58,13 @@ pub(super) fn start(core: &Arc<Core>) -> io::Result<Stop> {
     };
     let worker = thread::spawn("control", move || server.run())?;
     Ok(Box::new(move |deadline| {
-        // It fails only if the thread has ended.
-        drop(listener.with(|listener| {
-            socket::stop_listening(listener);
-            Ok(())
-        }));
+        // Handed over, so that a worker that is stuck cannot hold shutdown past its deadline.
+        resident::submit(move || {
+            listener.with(|listener| {
+                socket::stop_listening(listener);
+                Ok(())
+            })
+        });
         for (_, request) in worker.join(Some(deadline)).unwrap_or_default() {
             request.join(Some(deadline));
         }

@@ -20,6 +20,7 @@ use crate::agent::{Core, logger};
 use crate::model::error::{Context as _, Result};
 use crate::serve::net::{EventLoop, NonBlocking, pending_if_blocked};
 use crate::sys::poll::Interest;
+use crate::sys::resident;
 use crate::sys::sync::Latch;
 use crate::sys::thread;
 
@@ -49,7 +50,8 @@ pub(super) fn start(core: &Arc<Core>, address: SocketAddr) -> Result<Stop> {
     logger::info(format_args!("open http://{bound}/{token} for the profiler's page, API and /debug/pprof"));
     Ok(Box::new(move |deadline| {
         stopping.set();
-        waker.wake();
+        // Handed over, so that a worker that is stuck cannot hold shutdown past its deadline.
+        resident::submit(|| waker.wake());
         worker.join(Some(deadline));
     }))
 }

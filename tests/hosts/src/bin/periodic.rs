@@ -109,6 +109,12 @@ fn short_wait() {
     sleep_ms(7);
 }
 
+#[inline(never)]
+fn light_work() {
+    burn(Duration::from_millis(20));
+    SPENT[0].fetch_add(20_000_000, Relaxed);
+}
+
 fn main() -> Result<(), sigdump::Error> {
     if arg(2) == "filtered" {
         deny(libc::SYS_acct);
@@ -119,6 +125,7 @@ fn main() -> Result<(), sigdump::Error> {
     match arg(1).as_str() {
         "interval" => repeat("periodic", on_an_interval),
         "clock" => repeat("periodic", on_the_clock),
+        "light" => repeat("light", || _ = (light_work(), sleep_ms(990))),
         "crowd" => (0..100).for_each(|_| repeat("crowd", || _ = (burn(PART), sleep_ms(10)))),
         "kernel" => {
             let mut buffer = vec![0; 64 << 10];

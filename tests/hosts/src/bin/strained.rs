@@ -142,6 +142,17 @@ fn main() -> Result<(), sigdump::Error> {
             let bytes = dumper.profile_bytes(sigdump::Mode::Cpu, duration, sigdump::Format::Folded);
             json!(bytes.map_or_else(|error| error.to_string(), |bytes| String::from_utf8(bytes).unwrap()))
         }
+        // As tokio does, the handler writes to a socket. Only sigdump's threads can take the signal.
+        ["hear_on_a_socket", signal] => {
+            let (reader, writer) = std::os::unix::net::UnixStream::pair().unwrap();
+            signal_hook::low_level::pipe::register(signal.parse().unwrap(), writer).unwrap();
+            block(&[signal.parse().unwrap()]);
+            json!(repeat("hearer", move || {
+                std::io::Read::read_exact(&mut &reader, &mut [0]).unwrap();
+                println!("heard");
+            }))
+        }
+        ["deny_threads"] => json!((deny(libc::SYS_clone3), deny(libc::SYS_clone))),
         ["rss"] => json!(status_bytes("VmRSS:")),
         ["spare", mebibytes] => {
             json!(limit(libc::RLIMIT_AS, status_bytes("VmSize:") + (mebibytes.parse::<u64>().unwrap() << 20)))
