@@ -35,13 +35,18 @@ impl Doubt {
     }
 
     pub(super) fn note(self) -> String {
-        let why = match self {
-            Self::NoSymbols => {
-                "without symbols a wait for a lock cannot be told from an idle one, so both are"
+        let root = self.root();
+        match self {
+            Self::NoSymbols => format!(
+                "without symbols a wait for a lock cannot be told from an idle one, so both are under {root}; \
+                 keep the symbols of the program or library shown there, as strip = \"debuginfo\" does"
+            ),
+            Self::UnknownFutex => {
+                format!(
+                    "waits on a futex that is neither a known lock nor a known idle wait are under {root}"
+                )
             }
-            Self::UnknownFutex => "waits on a futex that is neither a known lock nor a known idle wait are",
-        };
-        format!("{why} under {}", self.root())
+        }
     }
 }
 
