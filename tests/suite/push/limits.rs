@@ -19,7 +19,9 @@ fn a_window_of_too_many_stacks_is_stored_in_full_and_live_memory_as_one_profile(
     });
 
     let scattered = 17_000.0 * 1024.0;
-    near("allocated", server.total("alloc_space", "scatter"), scattered, 0.01 * scattered).unwrap();
+    eventually("all that was allocated", || {
+        near("allocated", server.total("alloc_space", "scatter"), scattered, 0.01 * scattered).ok()
+    });
     let [named, smaller] = ["scatter", "[smaller stacks]"].map(|name| under(&live, name));
     assert!(named > 0.0 && smaller > 0.0, "{named} {smaller}");
     near("live", named + smaller, scattered, 0.01 * scattered).unwrap();
