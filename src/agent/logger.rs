@@ -23,7 +23,7 @@ thread_local! {
 static IS_ANSWERING: Cell<bool> = const { Cell::new(false) };
 }
 
-struct Line {
+struct LogLine {
     level: Level,
     text: String,
     /// It goes to stderr if the host's logger would not show it.
@@ -32,7 +32,7 @@ struct Line {
 
 #[derive(Default)]
 struct Queue {
-    lines: VecDeque<Line>,
+    lines: VecDeque<LogLine>,
     bytes: usize,
     dropped: u64,
     /// A dumper runs, so the thread should stay.
@@ -102,7 +102,7 @@ pub(crate) fn stop(deadline: Instant) {
 }
 
 fn enqueue(level: Level, text: String) {
-    let line = Line { level, text, is_answer: IS_ANSWERING.get() };
+    let line = LogLine { level, text, is_answer: IS_ANSWERING.get() };
     let unqueued = QUEUE.get().update(|queue| {
         if !queue.alive {
             return Some(line);
@@ -131,7 +131,7 @@ fn serve() {
         drop(queue);
         if dropped > 0 {
             let text = format!("dropped {}: the logger is too slow", text::counted(dropped, "log line"));
-            emit(&Line { level: Level::Warn, text, is_answer: false });
+            emit(&LogLine { level: Level::Warn, text, is_answer: false });
         }
         let Some(line) = next else {
             return QUEUE.get().update(|_| ());
@@ -141,7 +141,7 @@ fn serve() {
     }
 }
 
-fn emit(Line { level, text, is_answer }: &Line) {
+fn emit(LogLine { level, text, is_answer }: &LogLine) {
     // `log` cannot be asked whether a logger is set. Its stand-in has no size and no level,
     // which tells it from a real logger that is turned off.
     let has_no_logger = log::max_level() == LevelFilter::Off && size_of_val(log::logger()) == 0;

@@ -12,7 +12,7 @@ const CLOSURE: &str = "[unnamed closure]";
 
 /// The profile of `capture`, given the names of its frames.
 pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) {
-    let mut tables = Tables {
+    let mut tables = ProfileTables {
         names,
         builder: ProfileBuilder::default(),
         symbols: HashMap::new(),
@@ -129,7 +129,7 @@ fn value_types(mode: Mode) -> (Vec<ValueType>, ValueType) {
     }
 }
 
-struct Tables<'a> {
+struct ProfileTables<'a> {
     names: &'a Names,
     builder: ProfileBuilder,
     symbols: HashMap<Frame, Vec<Symbol>>,
@@ -137,7 +137,7 @@ struct Tables<'a> {
     locations: HashMap<(Frame, usize), u32>,
 }
 
-impl Tables<'_> {
+impl ProfileTables<'_> {
     fn put_executable_first(&mut self, capture: &Capture) {
         let mut modules: Vec<Frame> = Vec::new();
         for frame in capture.frames() {

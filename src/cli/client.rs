@@ -36,7 +36,7 @@ pub(super) enum ConnectError {
 }
 
 fn check_platform() -> CommandResult {
-    match std::fs::metadata("/proc/self/net/unix") {
+    match std::fs::metadata(crate::sys::process::own("net/unix")) {
         Ok(_) => Ok(()),
         Err(_) => Err("asking a service needs Linux with /proc mounted; use kill -USR1 or -USR2".into()),
     }

@@ -190,14 +190,14 @@ impl Collector {
 }
 
 /// A recording in `alloc` or `heap` mode.
-pub(crate) struct Window {
+pub(crate) struct HeapSampler {
     since: Instant,
     /// In `alloc` mode, what the collector has added since then.
     allocated: Option<Arc<Lock<Capture>>>,
     max_bytes: usize,
 }
 
-impl Window {
+impl HeapSampler {
     pub(crate) fn start(mode: Mode) -> Result<Self> {
         let interval @ 1.. = INTERVAL.load(Relaxed) else {
             return Err(Error::NotRunning("allocations are not being sampled"));
@@ -213,7 +213,7 @@ impl Window {
     }
 }
 
-impl Sampler for Window {
+impl Sampler for HeapSampler {
     fn limit(&mut self, bytes: usize) {
         self.max_bytes = bytes;
         self.allocated.iter().for_each(|allocated| allocated.lock().max_bytes = bytes);

@@ -47,7 +47,7 @@ impl Recording {
             #[cfg(native)]
             Mode::Cpu | Mode::Wall | Mode::Lock => Box::new(native::Subscription::start(mode, options)?),
             #[cfg(native)]
-            Mode::Alloc | Mode::Heap => Box::new(heap::Window::start(mode)?),
+            Mode::Alloc | Mode::Heap => Box::new(heap::HeapSampler::start(mode)?),
             #[cfg(feature = "itimer")]
             _ => Box::new(itimer::ItimerSampler::start(mode, options)?),
             #[cfg(not(feature = "itimer"))]

@@ -19,7 +19,7 @@ const MAX_META_BYTES: u64 = 1 << 20;
 const CLOCK_SLACK: Duration = Duration::from_secs(5);
 
 /// The files of one dump.
-struct Entry {
+struct DumpFiles {
     name: Name,
     files: Vec<PathBuf>,
     meta: Option<PathBuf>,
@@ -28,8 +28,8 @@ struct Entry {
 }
 
 /// The dumps in `directory`, of one service or of all, newest first; and the drafts.
-fn scan(directory: &Path, service: Option<&str>) -> io::Result<(Vec<Entry>, Vec<PathBuf>)> {
-    let mut entries: HashMap<Name, Entry> = HashMap::new();
+fn scan(directory: &Path, service: Option<&str>) -> io::Result<(Vec<DumpFiles>, Vec<PathBuf>)> {
+    let mut entries: HashMap<Name, DumpFiles> = HashMap::new();
     let mut drafts = Vec::new();
     for file in fs::read_dir(directory)? {
         let file = file?;
@@ -48,7 +48,7 @@ fn scan(directory: &Path, service: Option<&str>) -> io::Result<(Vec<Entry>, Vec<
             drafts.push(file.path());
             continue;
         }
-        let entry = entries.entry(name.clone()).or_insert(Entry {
+        let entry = entries.entry(name.clone()).or_insert(DumpFiles {
             name,
             files: Vec::new(),
             meta: None,
@@ -65,7 +65,7 @@ fn scan(directory: &Path, service: Option<&str>) -> io::Result<(Vec<Entry>, Vec<
     }
     // After the clock is set back, what seems to be from the future is in truth the oldest.
     let horizon = SystemTime::now() + CLOCK_SLACK;
-    let mut entries: Vec<Entry> = entries.into_values().collect();
+    let mut entries: Vec<DumpFiles> = entries.into_values().collect();
     entries
         .sort_unstable_by_key(|entry| Reverse((entry.name.time <= horizon, entry.name.time, entry.name.pid)));
     Ok((entries, drafts))
@@ -73,10 +73,10 @@ fn scan(directory: &Path, service: Option<&str>) -> io::Result<(Vec<Entry>, Vec<
 
 /// The dumps in `directory`, of one service or of all, newest first.
 pub(crate) fn list(directory: &Path, service: Option<&str>) -> io::Result<Vec<Dump>> {
-    Ok(scan(directory, service)?.0.iter().map(Entry::read).collect())
+    Ok(scan(directory, service)?.0.iter().map(DumpFiles::read).collect())
 }
 
-impl Entry {
+impl DumpFiles {
     fn read(&self) -> Dump {
         let mut files = self.files.clone();
         files.sort_by_key(|file| {

@@ -25,12 +25,12 @@ pub(crate) struct Loaded {
     pub(crate) code: Range<u64>,
     /// It is never unloaded.
     pub(super) permanent: bool,
-    pub(crate) tables: Option<Tables>,
+    pub(crate) tables: Option<UnwindTables>,
 }
 
 /// `.eh_frame_hdr` and `.eh_frame`, each with its address in the file.
 #[derive(Clone)]
-pub(crate) struct Tables {
+pub(crate) struct UnwindTables {
     pub(crate) index: (u64, Bytes),
     pub(crate) frames: (u64, Bytes),
 }
@@ -81,7 +81,7 @@ impl Loaded {
     }
 }
 
-impl Tables {
+impl UnwindTables {
     pub(super) fn read(object: &Object<'_>) -> Option<Self> {
         let (index_address, index_length) = object.eh_frame_hdr()?;
         let index = (index_address, object.keep(index_address, index_length)?);

@@ -12,7 +12,7 @@ use std::time::Duration;
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMapPath, MemoryMaps};
 
-use super::code_map::{Loaded, Tables};
+use super::code_map::{Loaded, UnwindTables};
 use super::{CodeMap, Target};
 use crate::model::{FrameTable, Module, ThreadName, Tid};
 use crate::sys::fork::PerProcess;
@@ -142,7 +142,7 @@ impl Seen {
             }
             if let Some(number) = self.number(module) {
                 let known = previous.and_then(|previous| previous.numbered(number)?.tables.clone());
-                let tables = known.or_else(|| Tables::read(object));
+                let tables = known.or_else(|| UnwindTables::read(object));
                 loaded.push(Loaded {
                     number,
                     bias: object.bias,

@@ -26,14 +26,14 @@ const WINDOW_BYTES: usize = 2 * PAGE as usize;
 pub(crate) struct WaitingWalker {
     modules: Arc<Modules>,
     cache: Cache,
-    stack: Window,
+    stack: StackCopy,
     addresses: Vec<u64>,
 }
 
 /// A walk in progress, as `recover` sees it.
 pub(super) struct Walk<'a> {
     pub(super) modules: &'a Modules,
-    pub(super) stack: &'a mut Window,
+    pub(super) stack: &'a mut StackCopy,
     cache: &'a mut Cache,
 }
 
@@ -63,14 +63,14 @@ impl Walk<'_> {
 }
 
 /// A copy of the part of a stack that was last asked for.
-pub(super) struct Window {
+pub(super) struct StackCopy {
     pub(super) target: Arc<dyn Target>,
     start: u64,
     length: usize,
     bytes: Vec<u8>,
 }
 
-impl Window {
+impl StackCopy {
     fn load(&mut self, address: u64) -> io::Result<()> {
         (self.start, self.length) = (address, 0);
         // Ending on a page boundary lets the copy stop cleanly at the top of the stack.
@@ -93,7 +93,8 @@ impl Window {
 
 impl WaitingWalker {
     pub(crate) fn new(target: &Arc<dyn Target>) -> Self {
-        let stack = Window { target: Arc::clone(target), start: 0, length: 0, bytes: vec![0; WINDOW_BYTES] };
+        let stack =
+            StackCopy { target: Arc::clone(target), start: 0, length: 0, bytes: vec![0; WINDOW_BYTES] };
         Self { modules: Modules::of(&**target), cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
     }
 

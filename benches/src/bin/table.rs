@@ -85,8 +85,8 @@ fn allocator() {
 }
 
 fn features() {
-    let [idle, threads, state, recent, push, open] =
-        ["idle", "threads 1000", "state 100", "recent", "push", "open"]
+    let [idle, threads, state, recent, push, open, switches] =
+        ["idle", "threads 1000", "state 100", "recent", "push", "open", "switches"]
             .map(|what| run(&format!("ours {what}")));
     heading(&["sigdump"]);
     for (what, result, key, target) in [
@@ -100,6 +100,8 @@ fn features() {
         ("`recent` and four rules: memory, MiB", &recent, "mib", "under 8"),
         ("`recent`: growth over two more windows, MiB", &recent, "growth_mib", "flat"),
         ("Pushing `cpu`: CPU added, %", &push, "percent", "under 1"),
+        ("A context switch between two threads, µs", &switches, "bare_us", ""),
+        ("Added to that by perf events, µs", &switches, "added_us", ""),
         ("`sigdump top` on 100,000 stacks, ms", &open, "ms", "under 1,000"),
     ] {
         row(what, &[figure(result, key)], target);

@@ -8,9 +8,9 @@ use super::{Function, Location, Mapping, Profile};
 /// Each method returns the index of its value in the profile, adding it if it is new.
 #[derive(Default)]
 pub(crate) struct ProfileBuilder {
-    mappings: Table<Mapping>,
-    functions: Table<Function>,
-    locations: Table<Location>,
+    mappings: Distinct<Mapping>,
+    functions: Distinct<Function>,
+    locations: Distinct<Location>,
 }
 
 impl ProfileBuilder {
@@ -54,15 +54,15 @@ impl ProfileBuilder {
     }
 }
 
-struct Table<T>(HashMap<T, u32>);
+struct Distinct<T>(HashMap<T, u32>);
 
-impl<T> Default for Table<T> {
+impl<T> Default for Distinct<T> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<T: Eq + Hash> Table<T> {
+impl<T: Eq + Hash> Distinct<T> {
     fn index(&mut self, value: T) -> u32 {
         let next = self.0.len() as u32;
         *self.0.entry(value).or_insert(next)

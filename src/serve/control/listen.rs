@@ -15,6 +15,7 @@ use crate::agent::{Core, logger};
 use crate::sys;
 use crate::sys::descriptors::Held;
 use crate::sys::fork::CloseOnFork;
+use crate::sys::process;
 use crate::sys::resident;
 use crate::sys::socket;
 use crate::sys::thread::{self, Worker};
@@ -177,11 +178,12 @@ fn refusal(peer: libc::ucred) -> Option<String> {
 fn may_be_anyone(peer: libc::ucred) -> bool {
     let overflow =
         fs::read_to_string("/proc/sys/kernel/overflowuid").ok().and_then(|uid| uid.trim().parse().ok());
-    let all_are_mapped = || match fs::read_to_string("/proc/self/uid_map") {
+    let all_are_mapped = || match fs::read_to_string(process::own("uid_map")) {
         Ok(map) => map.split_whitespace().eq(["0", "0", "4294967295"]),
         // A kernel without user namespaces.
         Err(_) => {
-            fs::exists("/proc/self/uid_map").is_ok_and(|exists| !exists) && fs::metadata("/proc/self").is_ok()
+            fs::exists(process::own("uid_map")).is_ok_and(|exists| !exists)
+                && fs::metadata(process::own("")).is_ok()
         }
     };
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();

@@ -21,6 +21,7 @@ pub fn measure(directory: &Path) -> Option<Value> {
         "state" => state(builder, directory, number(2)),
         "stacks" => stacks(builder, number(2)),
         "files" => files(builder, directory, number(2)),
+        "switches" => switches(builder),
         "recent" => recent(builder),
         "push" => push(builder),
         "outage" => outage(builder),
@@ -36,6 +37,32 @@ fn idle(builder: Builder) -> Value {
     let switches = own_switches();
     sleep(5.0);
     json!({ "wakeups": own_switches() - switches, "mib": mebibytes("RssAnon:") - before })
+}
+
+/// Two threads on one core wake each other, by turns with and without a `cpu` profile.
+fn switches(builder: Builder) -> Value {
+    const ROUNDS: u32 = 50_000;
+    let dumper = builder.start().unwrap();
+    // SAFETY: zeroes are an empty set, and the calls touch only that and this thread's cores.
+    unsafe {
+        let mut one_core = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one_core);
+        libc::sched_setaffinity(0, size_of_val(&one_core), &one_core);
+    }
+    let (mut here, mut there) = std::os::unix::net::UnixStream::pair().unwrap();
+    std::thread::spawn(move || while there.read_exact(&mut [0]).is_ok() && there.write_all(b".").is_ok() {});
+    let mut each = || {
+        let round = |_| _ = (here.write_all(b"."), here.read_exact(&mut [0]));
+        seconds(|| (0..ROUNDS).for_each(round)) / f64::from(2 * ROUNDS) * 1e6
+    };
+    let turns = Vec::from_iter((0..7).map(|_| {
+        let (bare, profile) = (each(), dumper.profile(Mode::Cpu, Duration::from_secs(60)).unwrap());
+        // The first batch gives the threads their perf events.
+        let added = (each(), each()).1 - bare;
+        profile.stop().unwrap();
+        (bare, added)
+    }));
+    json!({ "bare_us": median(turns.iter().map(|turn| turn.0)), "added_us": median(turns.iter().map(|turn| turn.1)) })
 }
 
 /// The median time of some snapshots, and how far they raised the peak of resident memory.
