@@ -13,18 +13,7 @@ use crate::common::*;
 fn builds() -> impl Iterator<Item = Host> {
     static OTHERS: LazyLock<(TempDir, [PathBuf; 3])> = LazyLock::new(|| {
         let release = build("leaves", &["--release"]);
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-        cargo.args([
-            "build",
-            "--quiet",
-            "--message-format=json",
-            "--release",
-            "-p",
-            "sigdump-hosts",
-            "--lib",
-        ]);
-        let externs = Vec::from_iter(output(&mut cargo).lines().filter_map(|line| {
+        let externs = Vec::from_iter(build_hosts(&["--release", "--lib"]).lines().filter_map(|line| {
             let message: serde_json::Value = serde_json::from_str(line).ok()?;
             let file = message["filenames"][0].as_str().filter(|file| file.ends_with(".rlib"))?;
             let is_for_the_target = message["profile"]["opt_level"] == "3";

@@ -31,31 +31,26 @@ pub fn scratch_dir() -> TempDir {
     directory
 }
 
+/// Runs `cargo build` for the hosts' package, and returns its messages, each a line of JSON.
+pub fn build_hosts(arguments: &[&str]) -> String {
+    let mut cargo = Command::new(env!("CARGO"));
+    // Cargo gave us these, and `ring` is built again whenever they change. Without them, a host
+    // that was built from a shell is up to date here too.
+    let is_about_us =
+        |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start));
+    let names = std::env::vars_os().map(|(name, _)| name);
+    names.filter(|name| is_about_us(&name.to_string_lossy())).for_each(|name| _ = cargo.env_remove(name));
+    cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "-p", "sigdump-hosts"]);
+    cargo.args(emulated().map(|arch| format!("--target={arch}-unknown-linux-gnu")));
+    output(cargo.args(arguments).current_dir(env!("CARGO_MANIFEST_DIR")))
+}
+
 /// Builds a program with these further arguments to cargo, once, and returns its path.
 pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
     static BUILT: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
     let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let path = built.entry(format!("{name} {arguments:?}")).or_insert_with(|| {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-        // Cargo gave us these, and `ring` is built again whenever they change. Without them, a host
-        // that was built from a shell is up to date here too.
-        let is_about_us = |name: &str| {
-            ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start))
-        };
-        let names = std::env::vars_os().map(|(name, _)| name);
-        names.filter(|name| is_about_us(&name.to_string_lossy())).for_each(|name| _ = cargo.env_remove(name));
-        cargo.args([
-            "build",
-            "--quiet",
-            "--message-format=json-render-diagnostics",
-            "-p",
-            "sigdump-hosts",
-            "--bin",
-            name,
-        ]);
-        cargo.args(emulated().map(|arch| format!("--target={arch}-unknown-linux-gnu")));
-        let messages = output(cargo.args(arguments));
+        let messages = build_hosts(&[&["--bin", name], arguments].concat());
         let executable = |line: &str| {
             Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
         };
