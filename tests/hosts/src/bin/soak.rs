@@ -34,7 +34,7 @@ fn main() -> Result<(), sigdump::Error> {
     let dumper = builder.start()?;
     let heartbeat = dumper.heartbeat("churn", Duration::from_secs(30))?;
     static CONTENDED: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let contend = || drop((CONTENDED.lock(), spin(100_000), sleep_ms(1)));
+    let contend = || drop((CONTENDED.lock(), spin(100_000)));
     let works: [(&str, Work); 6] = [
         ("churn", Box::new(move || _ = (spawn("brief", contend).join(), heartbeat.tick()))),
         ("locks", Box::new(contend)),
@@ -49,6 +49,11 @@ fn main() -> Result<(), sigdump::Error> {
         ),
         ("loads", Box::new(|| Library::open(&arg(1)).enter(100_000, nothing))),
     ];
+    // Two threads that each hold a lock for longer than they rest, so that one always waits.
+    static BUSY: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    for _ in 0..2 {
+        repeat("queue", || _ = (drop((BUSY.lock(), sleep_ms(20))), sleep_ms(2)));
+    }
     for (name, mut work) in works {
         repeat(name, move || _ = (work(), sleep_ms(2)));
     }
