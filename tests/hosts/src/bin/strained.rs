@@ -56,7 +56,9 @@ impl Drop for Captured {
 
 extern "C" fn destroy() {
     // Whatever began before now is not sigdump's doing.
-    while IS_LOGGING.load(SeqCst) {}
+    while IS_LOGGING.load(SeqCst) {
+        std::thread::yield_now();
+    }
     IS_DESTROYED.store(true, SeqCst);
 }
 
