@@ -87,10 +87,9 @@ impl Core {
     ) -> Result<Vec<u8>> {
         let _active = self.admit()?;
         let duration = self.length_of(mode, duration)?;
-        let mut session = Session::start(&self.settings, mode, Pace::OnDemand)?;
+        let session = Session::start(&self.settings, mode, Pace::OnDemand)?;
         self.stopping.wait(Instant::now() + duration);
-        let capture = session.take();
-        drop(session);
+        let capture = session.finish();
         resident::run(Duration::ZERO, || {
             let (Named { profile, counts, .. }, mut bytes) = (Namer::default().profile(capture), Vec::new());
             let about = self.about(mode, trigger, &profile, counts);
@@ -145,7 +144,7 @@ impl Core {
         let session = Session::start(&self.settings, run.mode, Pace::OnDemand);
         let ends = Instant::now() + duration;
         let report = Report::open(self, run.mode, duration, trigger)?;
-        let mut session = match session {
+        let session = match session {
             Ok(session) => session,
             Err(error) => return Err(report.fail(error)),
         };
@@ -158,8 +157,7 @@ impl Core {
         }
         run.state.update(|state| state.begun = Some(report.dump(Vec::new())));
         let stop = run.state.wait(Some(ends), |state| state.stop.is_some()).stop;
-        let mut capture = session.take();
-        drop(session);
+        let mut capture = session.finish();
         if let Some(why) = stop.filter(|_| capture.duration < duration) {
             capture.notes.insert(format!(
                 "{why} after {} of {}",

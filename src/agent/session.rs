@@ -53,6 +53,14 @@ impl Session {
     pub(crate) fn take(&mut self) -> Capture {
         descriptors::run(|| self.recording.take())
     }
+
+    /// Ends the session. With this, a series of captures adds up to the CPU clock exactly.
+    pub(crate) fn finish(mut self) -> Capture {
+        descriptors::run(move || {
+            self.recording.prepare_to_end();
+            self.take()
+        })
+    }
 }
 
 /// What a dump may take just now.

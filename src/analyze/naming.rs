@@ -103,7 +103,8 @@ fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<String> {
     let overflow = share(|event| event.stack.first() == Some(&Frame::OVERFLOW));
     let own = share(|event| event.actor == Actor::Sigdump);
     let mut remarks = Vec::new();
-    if unsampled >= 10.0 {
+    // A period or two is only the rounding of a short profile.
+    if unsampled >= 10.0 && unsampled / 100.0 * total as f64 > 2.0 * capture.period as f64 {
         remarks.push(format!("{unsampled:.0}% is [unsampled]: it was spent, but no sample shows where"));
     }
     if own >= 10.0 {

@@ -33,6 +33,9 @@ pub(crate) struct Options {
 trait Sampler: Send {
     fn take(&mut self) -> Capture;
 
+    /// Says that the next capture is the last, so nothing is to be carried over from it.
+    fn prepare_to_end(&mut self) {}
+
     /// Sets how much memory the stacks may take from now on.
     fn limit(&mut self, bytes: usize);
 }
@@ -65,6 +68,10 @@ impl Recording {
             capture.frame_table.modules = crate::target::this_process().frame_table().modules;
         }
         capture
+    }
+
+    pub(crate) fn prepare_to_end(&mut self) {
+        self.0.prepare_to_end();
     }
 
     pub(crate) fn limit(&mut self, bytes: usize) {

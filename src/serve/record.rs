@@ -76,9 +76,7 @@ fn follow(core: &Core, mut session: Session, stream: &UnixStream) -> io::Result<
             due = Instant::now() + SLICE;
         }
     }
-    let capture = session.take();
-    drop(session);
-    send_slice(capture, true, &namer, stream)
+    send_slice(session.finish(), true, &namer, stream)
 }
 
 fn send_slice(capture: Capture, last: bool, namer: &Namer, mut stream: &UnixStream) -> io::Result<()> {

@@ -18,13 +18,20 @@ const CHECKED_FRAMES: usize = 8;
 pub(super) fn walk(walk: &mut Walk<'_>, at: Registers, out: &mut [u64]) -> (usize, End) {
     out[0] = at.pc;
     let by_epilogue = walk.stack.target.array::<48>(at.pc + 1).and_then(|code| frame_size(&code));
-    let scan = (0..MAX_SCAN_BYTES).step_by(8);
-    let mut guesses = by_epilogue.into_iter().chain(scan);
-    guesses.find_map(|size| attempt(walk, at, at.sp + size, out)).unwrap_or((1, End::Stuck))
+    // Words within the function's own frame are left over from earlier calls, and are no frames.
+    let own_frame_end = at.sp + by_epilogue.unwrap_or(0);
+    let mut guesses = by_epilogue.into_iter().chain((0..MAX_SCAN_BYTES).step_by(8));
+    guesses.find_map(|size| attempt(walk, at, own_frame_end, at.sp + size, out)).unwrap_or((1, End::Stuck))
 }
 
 /// Takes the word at `slot` for the first return address into code that has a table.
-fn attempt(walk: &mut Walk<'_>, at: Registers, slot: u64, out: &mut [u64]) -> Option<(usize, End)> {
+fn attempt(
+    walk: &mut Walk<'_>,
+    at: Registers,
+    own_frame_end: u64,
+    slot: u64,
+    out: &mut [u64],
+) -> Option<(usize, End)> {
     let modules = walk.modules;
     let has_table = |address: u64| modules.function_start(address).is_some();
     let return_address = walk.stack.read(slot).filter(|address| has_table(address.wrapping_sub(1)))?;
@@ -33,7 +40,7 @@ fn attempt(walk: &mut Walk<'_>, at: Registers, slot: u64, out: &mut [u64]) -> Op
         return None;
     }
     // Of several frames without tables, the outermost is known by the call. 0 shows as `[unknown]`.
-    let mut passed = (at.sp..slot).step_by(8);
+    let mut passed = (own_frame_end..slot).step_by(8);
     let has_more_frames = passed.any(|slot| {
         let word = walk.stack.read(slot).filter(|word| modules.find(*word).is_some() && !has_table(word - 1));
         word.and_then(|word| callee(walk, word)).is_some()

@@ -33,6 +33,8 @@ pub(super) struct SampledThread {
     /// Its CPU clock when sampling began, and at the last look.
     first_clock: Duration,
     pub(super) clock: Duration,
+    /// The CPU time that its timer has sampled before there was a perf event.
+    timed: Duration,
     /// Its clock and its sleeps when those were last counted, and whether it ran only briefly between them.
     sleeps: Option<(Duration, u64, bool)>,
 }
@@ -41,7 +43,8 @@ struct Perf {
     _event: UserClock,
     /// The reading of the thread's clock up to which samples have accounted for its time.
     accounted: Duration,
-    has_fired: bool,
+    /// What its first sample stands for beyond a period.
+    backlog: Duration,
     timer_period: Duration,
     /// The clock at the start of this round, and the perf event's samples since.
     round: (Duration, u32),
@@ -64,6 +67,7 @@ impl SampledThread {
             perf: None,
             first_clock: clock,
             clock,
+            timed: Duration::ZERO,
             sleeps: None,
         }))
     }
@@ -86,21 +90,30 @@ impl SampledThread {
         let event = UserClock::start(self.tid, self.perf_period())?;
         let clock = task::cpu_time(self.tid).unwrap_or(self.clock);
         self.timer = start_timer(self.tid, Source::Kernel, self.period)?;
+        // The event cannot begin at a random phase as a timer does, which would cost half a period on average.
+        let backlog = (clock.saturating_sub(self.first_clock) + self.period / 2)
+            .saturating_sub(self.timed)
+            .min(self.period * 2);
         self.perf = Some(Perf {
             _event: event,
             accounted: clock,
-            has_fired: false,
+            backlog,
             timer_period: self.period,
             round: (clock, 0),
         });
         Ok(())
     }
 
+    /// The time that a tick of the timer stands for. One from before the perf event is in its backlog.
+    pub(super) fn weigh_tick(&mut self, periods: u32) -> Option<Duration> {
+        self.timed += self.period * periods;
+        self.perf.is_none().then_some(self.period * periods)
+    }
+
     /// The time that a sample of the perf event stands for.
     pub(super) fn weigh_user_sample(&mut self) -> Option<Duration> {
         let (period, perf) = (self.perf_period(), self.perf.as_mut()?);
-        // It cannot begin at a random phase as a timer does, which would cost half a period on average.
-        let weight = if std::mem::replace(&mut perf.has_fired, true) { period } else { period * 3 / 2 };
+        let weight = period + std::mem::take(&mut perf.backlog);
         perf.accounted += period;
         perf.round.1 += 1;
         Some(weight)

@@ -45,8 +45,17 @@ pub(super) struct CpuTimers {
     pub(super) trouble: Option<String>,
     /// Why no more perf events are tried.
     perf_refusal: Option<String>,
-    /// All CPU time so far that timers alone sampled, of threads that run only briefly at a time.
-    pub(super) doubtful: Duration,
+    /// How many have ever been started.
+    pub(super) perf_started: usize,
+    pub(super) coverage: Coverage,
+}
+
+/// The CPU time of the host's threads so far, as of the last look.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Coverage {
+    all: Duration,
+    /// What timers alone sampled, of threads that run only briefly at a time.
+    doubtful: Duration,
 }
 
 /// Our own threads are short-lived too, but no reason to risk interrupting the host's.
@@ -67,7 +76,8 @@ impl CpuTimers {
             futile: Duration::ZERO,
             trouble: None,
             perf_refusal: None,
-            doubtful: Duration::ZERO,
+            perf_started: 0,
+            coverage: Coverage::default(),
         };
         if let Err(error) = timers.find_threads()
             && timers.threads.is_empty()
@@ -93,7 +103,8 @@ impl CpuTimers {
         let (mut samples, mut in_kernel) = (Vec::new(), HashMap::<Tid, Vec<Hit>>::new());
         for hit in hits {
             let weight = match (hit.source, self.threads.get_mut(&hit.tid)) {
-                (Source::Thread, _) => Some(self.period * hit.periods),
+                (Source::Thread, Some(thread)) => thread.weigh_tick(hit.periods),
+                (Source::Thread, None) => Some(self.period * hit.periods),
                 // A thread with its own timer must not be counted twice.
                 (Source::Process, None) => {
                     self.futile = Duration::ZERO;
@@ -127,8 +138,10 @@ impl CpuTimers {
         self.threads.get_mut(&tid).is_some_and(SampledThread::runs_briefly)
     }
 
-    /// What a profile must say if `doubtful` of its `used` CPU time may have been misread.
-    pub(super) fn doubt(&self, doubtful: Duration, used: Duration) -> Option<String> {
+    /// What a profile must say if much of the CPU time `since` then may have been misread.
+    pub(super) fn doubt(&self, since: Coverage) -> Option<String> {
+        let doubtful = self.coverage.doubtful.saturating_sub(since.doubtful);
+        let used = self.coverage.all.saturating_sub(since.all);
         let crowded = || format!("{} other threads have one, which is the limit", perf::allowance());
         (doubtful > self.period * 2 && doubtful > used / 10).then(|| {
 format!(
@@ -162,11 +175,13 @@ self.perf_refusal.clone().unwrap_or_else(crowded)
         let untimed = used.saturating_sub(timed_use);
         // The busiest threads get the perf events.
         ran.sort_unstable();
+        self.coverage.all += timed_use;
         for (used, tid) in ran.into_iter().rev() {
             let Some(thread) = self.threads.get_mut(&tid) else { continue };
             thread.adjust_timer();
             if thread.wants_perf() && perf_left > 0 && self.perf_refusal.is_none() {
                 perf_left -= 1;
+                self.perf_started += 1;
                 // A thread that has just exited says nothing about the others.
                 self.perf_refusal = thread
                     .start_perf()
@@ -175,7 +190,7 @@ self.perf_refusal.clone().unwrap_or_else(crowded)
                     .map(|error| error.to_string());
             }
             if thread.wants_perf() && thread.runs_briefly() {
-                self.doubtful += used;
+                self.coverage.doubtful += used;
             }
         }
         if untimed > NOISE || process::thread_count().is_some_and(|count| count != self.threads.len() as u64)

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::cpu_timers::CpuTimers;
+use super::cpu_timers::{Coverage, CpuTimers};
 use super::random_part;
 use super::wall::{Doing, Span, WallSampler};
 use crate::collect::{Options, Sampler, actor};
@@ -15,6 +15,7 @@ use crate::model::error::{Context, Result};
 use crate::model::{Capture, Event, EventKind, Frame, Labels, Mode, Tid, Weight};
 use crate::probe::lanes::Lanes;
 use crate::sys::fork::PerProcess;
+use crate::sys::native::perf;
 use crate::sys::native::timer::{Source, Timer};
 use crate::sys::sync::Watched;
 use crate::sys::{descriptors, process, read_clock, thread};
@@ -57,10 +58,11 @@ struct Subscriber {
     since: Instant,
     cpu_since: Duration,
     ticks: u32,
-    /// The timers' count of doubtful CPU time at `since`.
-    doubtful_since: Duration,
-    /// By how many nanoseconds the CPU clock is ahead of the captures so far, once there was one.
-    remainder: Option<i64>,
+    coverage_since: Coverage,
+    /// By how many nanoseconds the CPU clock is ahead of the captures so far.
+    remainder: i64,
+    /// The first and the last capture match the clock exactly.
+    may_carry: bool,
 }
 
 impl Subscriber {
@@ -68,10 +70,10 @@ impl Subscriber {
     /// too few. That evens out if it is carried over, while matching each to the clock would shrink
     /// the samples and call the rest unsampled.
     fn total(&mut self, sampled: u64, used: Duration) -> Duration {
-        let due = used.as_nanos() as i64 + self.remainder.unwrap_or(0);
-        let slack = self.remainder.map_or(0, |_| (self.period() * CARRIED_PERIODS).as_nanos() as i64);
+        let due = used.as_nanos() as i64 + self.remainder;
+        let slack = if self.may_carry { (self.period() * CARRIED_PERIODS).as_nanos() as i64 } else { 0 };
         let total = (sampled as i64).clamp(due - slack, due + slack).max(0);
-        self.remainder = Some(due - total);
+        (self.remainder, self.may_carry) = (due - total, true);
         Duration::from_nanos(total as u64)
     }
 
@@ -90,7 +92,7 @@ impl Subscription {
             engine.version += 1;
             let id = engine.version;
             let capture = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
-            let doubtful_since = engine.cpu.as_ref().map_or(Duration::ZERO, |cpu| cpu.doubtful);
+            let coverage_since = engine.cpu.as_ref().map(|cpu| cpu.coverage).unwrap_or_default();
             let cpu_since = process::cpu_time().unwrap_or_default();
             engine.recordings.insert(
                 id,
@@ -100,8 +102,9 @@ impl Subscription {
                     since: Instant::now(),
                     cpu_since,
                     ticks: 0,
-                    doubtful_since,
-                    remainder: None,
+                    coverage_since,
+                    remainder: 0,
+                    may_carry: false,
                 },
             );
             engine.adjust_samplers().map(|()| Self(id, mode)).inspect_err(|_| engine.remove(id))
@@ -110,6 +113,12 @@ impl Subscription {
 }
 
 impl Sampler for Subscription {
+    fn prepare_to_end(&mut self) {
+        if let Some(recording) = ENGINE.get().lock().recordings.get_mut(&self.0) {
+            recording.may_carry = false;
+        }
+    }
+
     fn limit(&mut self, bytes: usize) {
         if let Some(recording) = ENGINE.get().lock().recordings.get_mut(&self.0) {
             recording.capture.max_bytes = bytes;
@@ -134,8 +143,8 @@ impl Sampler for Subscription {
         let ticks = std::mem::take(&mut recording.ticks).max(1);
         let used = cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu));
         if let Some(timers) = timers.as_ref().filter(|_| self.1 != Mode::Lock) {
-            let before = std::mem::replace(&mut recording.doubtful_since, timers.doubtful);
-            capture.notes.extend(timers.doubt(timers.doubtful.saturating_sub(before), used));
+            let before = std::mem::replace(&mut recording.coverage_since, timers.coverage);
+            capture.notes.extend(timers.doubt(before));
         }
         if self.1 == Mode::Cpu {
             let total = recording.total(capture.amount(), used);
@@ -362,7 +371,12 @@ fn serve() {
         }
         if now >= next_look {
             engine.drain();
+            let perf_started = |engine: &Engine| engine.cpu.as_ref().map_or(0, |cpu| cpu.perf_started);
+            let before = perf_started(&engine);
             let (pause, cost) = costed(|| engine.look());
+            // Starting the first perf events is dear, but is done once, so it earns no rest.
+            let is_setting_up = before < perf::allowance() && perf_started(&engine) > before;
+            let cost = if is_setting_up { Duration::ZERO } else { cost };
             next_look = now
                 + if pause == LOOK_SOON { pause } else { pause.max((cost * LOOK_REST).min(LONGEST_REST)) };
         }

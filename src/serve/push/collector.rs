@@ -66,11 +66,20 @@ impl WindowCollector {
             let is_last = core.stopping.wait(due);
             let now = Instant::now();
             // All are taken before any is named, so that the modes' windows are the same.
-            let running = self.recordings.iter_mut().filter_map(|(_, recording)| recording.as_mut());
-            let windows: Vec<Capture> = running.map(Session::take).collect();
-            if is_last {
-                self.recordings.clear();
-            }
+            let windows: Vec<Capture> = match is_last {
+                true => self
+                    .recordings
+                    .drain(..)
+                    .filter_map(|(_, session)| session)
+                    .map(Session::finish)
+                    .collect(),
+                false => self
+                    .recordings
+                    .iter_mut()
+                    .filter_map(|(_, session)| session.as_mut())
+                    .map(Session::take)
+                    .collect(),
+            };
             self.start_missing(&core.settings);
             for capture in windows {
                 let mode = capture.mode;

@@ -74,7 +74,19 @@ fn main() -> Result<(), sigdump::Error> {
             ["crunch", seconds] => crunch(seconds.parse().unwrap()),
             ["deep", seconds] => descend(2000, &|| crunch(seconds.parse().unwrap())),
             ["hoard", blocks] => hoard(blocks.parse().unwrap()),
-            ["scatter", stacks] => (0..stacks.parse().unwrap()).for_each(|number| scatter(number, 15)),
+            ["scatter", stacks] => (0..stacks.parse().unwrap()).for_each(|number| {
+                scatter(number, 15);
+                // Every allocation is sampled here, so new stacks would outrun their collector.
+                if number % 1000 == 999 {
+                    dumper
+                        .profile_bytes(
+                            sigdump::Mode::Alloc,
+                            Duration::from_millis(1),
+                            sigdump::Format::Folded,
+                        )
+                        .unwrap();
+                }
+            }),
             ["contend"] => {
                 std::mem::forget(LOCK.lock());
                 spawn("waiter", wait_for_lock);
