@@ -117,13 +117,16 @@ impl Core {
         }
         // Under the lock, so that a shutdown either is seen here or sees this profile.
         self.check_running()?;
+        // Sampling comes first: the disk may be slow.
+        let session = Session::start(&self.settings, mode, Pace::OnDemand);
         let (own, trigger) = (Arc::clone(&run), trigger.to_owned());
         thread::spawn(
             "profile",
             logger::handed_over(move || {
                 let core = &active.0;
-                let outcome =
-                    catch_unwind(AssertUnwindSafe(|| core.sample_and_write(&own, duration, &trigger)));
+                let outcome = catch_unwind(AssertUnwindSafe(|| {
+                    core.sample_and_write(&own, session, duration, &trigger)
+                }));
                 let outcome = outcome.unwrap_or_else(|panic| {
                     Err(Error::Failed(format!("panicked: {}", text::panic_message(&*panic))))
                 });
@@ -139,9 +142,13 @@ impl Core {
         Ok(run)
     }
 
-    fn sample_and_write(&self, run: &Run, duration: Duration, trigger: &str) -> Result<Dump> {
-        // Sampling comes first: the disk may be slow.
-        let session = Session::start(&self.settings, run.mode, Pace::OnDemand);
+    fn sample_and_write(
+        &self,
+        run: &Run,
+        session: Result<Session>,
+        duration: Duration,
+        trigger: &str,
+    ) -> Result<Dump> {
         let ends = Instant::now() + duration;
         let report = Report::open(self, run.mode, duration, trigger)?;
         let session = match session {

@@ -1,11 +1,15 @@
 //! The one way to record. Signals, rules, the command, HTTP, push and `record` all begin a
 //! [`Session`], take captures from it, and have a [`Namer`](super::Namer) make profiles of those.
 
+use std::time::Duration;
+
 use super::settings::Settings;
 use crate::collect::{self, Options, Recording};
 use crate::model::error::Result;
 use crate::model::{Budget, Capture, Mode};
-use crate::sys::{descriptors, process};
+use crate::sys::{descriptors, process, resident};
+
+const WORKER_PATIENCE: Duration = Duration::from_millis(2);
 
 /// How long a session is meant to last.
 #[derive(Clone, Copy)]
@@ -35,7 +39,8 @@ impl Session {
                 Options { frequency: usual.frequency.min(most), continuous: true, ..usual }
             }
         };
-        descriptors::run(|| {
+        // The samplers' caches are large, so they are best made in the worker's arena.
+        resident::run(WORKER_PATIENCE, || {
             let mut recording = Recording::start(mode, options)?;
             recording.limit(budget().stacks());
             Ok(Self { recording })
