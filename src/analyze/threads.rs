@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::locks::{self, LockAddress, Wait};
+use super::locks::{self, LockAddress, LockKind, Wait};
 use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
 use crate::model::{Frame, Names, RawThread, Symbol};
 
@@ -15,16 +15,22 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             let named = || names.symbols(frame).into_iter().map(Arc::new).collect();
             stack.extend_from_slice(symbols.entry(frame).or_insert_with(named));
         }
-        NamedStack(stack.into())
+        let stack = NamedStack(stack.into());
+        let lock = match locks::classify(stack.symbols()) {
+            Wait::Lock { kind, .. } => Some(kind),
+            _ => None,
+        };
+        (stack, lock)
     };
-    let mut stacks: HashMap<Arc<[Frame]>, NamedStack> = HashMap::new();
+    let mut stacks: HashMap<Arc<[Frame]>, (NamedStack, Option<LockKind>)> = HashMap::new();
     let thread = |raw: RawThread| {
-        let (stack, error) = match raw.stack {
+        let (named, error) = match raw.stack {
             Some(Ok(frames)) => {
                 (Some(stacks.entry(frames).or_insert_with_key(&mut name_stack).clone()), None)
             }
             other => (None, other.and_then(Result::err)),
         };
+        let (stack, kind) = named.unzip();
         Thread {
             tid: raw.tid,
             name: raw.name,
@@ -32,7 +38,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             cpu_seconds: raw.cpu_time.map(seconds),
             own: raw.ours,
             waits_in: raw.waits_in,
-            lock: stack.as_ref().zip(raw.futex).and_then(|(stack, futex)| waited_lock(stack, futex)),
+            lock: kind.flatten().zip(raw.futex).map(|(kind, futex)| waited_lock(kind, futex)),
             stack,
             error,
         }
@@ -40,8 +46,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     Threads { list: threads.into_iter().map(thread).collect(), notes: names.notes.iter().cloned().collect() }
 }
 
-fn waited_lock(stack: &NamedStack, (word, parked_on): (u64, Option<u64>)) -> Option<WaitedLock> {
-    let Wait::Lock { kind, .. } = locks::classify(stack.symbols()) else { return None };
+fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>)) -> WaitedLock {
     let address = match kind.address {
         LockAddress::WordAt(offset) => word.checked_sub(offset),
         LockAddress::InPthreadRwLock => (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu")),
@@ -49,5 +54,5 @@ fn waited_lock(stack: &NamedStack, (word, parked_on): (u64, Option<u64>)) -> Opt
         LockAddress::ParkedOnOrAfter => parked_on.map(|key| key & !1),
         LockAddress::Unknown => None,
     };
-    Some(WaitedLock { kind: kind.name.into(), address: address.map(|address| format!("{address:#x}")) })
+    WaitedLock { kind: kind.name.into(), address: address.map(|address| format!("{address:#x}")) }
 }

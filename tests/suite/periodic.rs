@@ -76,7 +76,10 @@ fn perf_events_are_bounded_and_none_is_the_hosts_descriptor() {
     let start = child.ask("cpu").as_f64().unwrap();
     eventually("the others to run", || (child.ask("cpu").as_f64().unwrap() > start + 1.0).then_some(()));
     assert_eq!((perf_events(&child), &child.ask("resources")["fds"]), (64, &descriptors));
-    assert_has(Stacks::of(child.ask("stop")).message(), &["may misread periodic work", "which is the limit"]);
+    assert_has(
+        Stacks::of(child.ask("stop")).message(),
+        &["may misread periodic work", "limited to 64 threads"],
+    );
     assert_eq!(perf_events(&child), 0);
 }
 
@@ -115,4 +118,14 @@ fn light_work_keeps_its_weight_when_it_is_taken_in_slices() {
     let (spent, profile) =
         (child.ask("counts")["spent"][0].as_f64().unwrap(), Stacks::of(child.ask("recent")));
     assert!(profile.under("light_work") > 0.55 * spent, "{spent}: {profile:?}");
+}
+
+#[test]
+#[ignore = "needs perf events"]
+fn a_thread_that_sleeps_all_the_time_is_spared_its_perf_event() {
+    let mut child = Host::new("periodic").args(["restless"]).start();
+    child.ask("start cpu 200");
+    eventually("an event", || (perf_events(&child) > 0).then_some(()));
+    eventually("none", || (perf_events(&child) == 0).then_some(()));
+    assert!(Stacks::of(child.ask("stop")).samples() > 0);
 }

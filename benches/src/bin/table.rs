@@ -101,7 +101,7 @@ fn features() {
         ("`recent`: growth over two more windows, MiB", &recent, "growth_mib", "flat"),
         ("Pushing `cpu`: CPU added, %", &push, "percent", "under 1"),
         ("A context switch between two threads, µs", &switches, "bare_us", ""),
-        ("Added to that by perf events, µs", &switches, "added_us", ""),
+        ("Added to that by a `cpu` profile, µs", &switches, "added_us", ""),
         ("`sigdump top` on 100,000 stacks, ms", &open, "ms", "under 1,000"),
     ] {
         row(what, &[figure(result, key)], target);

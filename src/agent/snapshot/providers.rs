@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::pipeline::Pipeline;
 use super::spool::{Disk, Progress, Spool};
 use crate::model::text;
 use crate::probe::exit;
@@ -29,8 +30,6 @@ const STEP: Duration = Duration::from_millis(10);
 /// A value that is being written gets another timeout for each of these that it has added.
 const PROGRESS_BYTES: u64 = 1 << 20;
 const MAX_EXTENSIONS: u32 = 15;
-/// Each write is handed to a thread that has the snapshot's descriptor, so they should be few.
-const WRITE_BYTES: usize = 120 << 10;
 /// How much of a section the log shows.
 const LOGGED_BYTES: usize = 4096;
 
@@ -43,7 +42,7 @@ pub(crate) fn on_provider_thread() -> bool {
     CALLS_PROVIDERS.get()
 }
 
-type Call = Box<dyn FnMut(&mut Spool) -> Result<(), String> + Send>;
+type Call = Box<dyn FnMut(&mut Pipeline) -> Result<(), String> + Send>;
 
 pub(crate) struct Provider {
     name: String,
@@ -58,9 +57,9 @@ impl Provider {
         name: String,
         mut provide: impl FnMut() -> Result<T, E> + Send + 'static,
     ) -> Self {
-        let call = move |spool: &mut Spool| {
+        let call = move |pipeline: &mut Pipeline| {
             let value = provide().map_err(|error| error.to_string())?;
-            let mut out = BufWriter::with_capacity(WRITE_BYTES, spool);
+            let mut out = BufWriter::with_capacity(64 << 10, pipeline);
             any_json::write_json(&value, &mut out).map_err(|error| error.to_string())?;
             out.flush().map_err(|error| error.to_string())
         };
@@ -72,7 +71,7 @@ impl Provider {
         }
     }
 
-    fn run(&self, mut spool: Spool, timeout: Duration, deadline: Instant) -> Result<Spool, String> {
+    fn run(&self, spool: Spool, timeout: Duration, deadline: Instant) -> Result<Spool, String> {
         // Another snapshot may be calling it just now, and gets until its own deadline.
         let earlier = *self.called_at.lock();
         let Some(_pass) = self.gate.enter(earlier.map_or(deadline, |at| deadline.min(at + timeout))) else {
@@ -80,12 +79,14 @@ impl Provider {
             return Err(format!("timed out: still blocked in a call that began {ago} ago"));
         };
         *self.called_at.lock() = Some(Instant::now());
+        let mut pipeline = Pipeline::new(spool);
         let call = || match self.call.lock().as_mut().filter(|_| !exit::is_under_way()) {
-            Some(call) => thread::on_deep_stack(|| call(&mut spool)),
+            Some(call) => thread::on_deep_stack(|| call(&mut pipeline)),
             None => Err("not called: the process is exiting".to_owned()),
         };
         let outcome = fork::hold_off(|| catch_unwind(AssertUnwindSafe(call)));
         *self.called_at.lock() = None;
+        let spool = pipeline.finish().ok_or("writing the section failed")?;
         match outcome {
             Ok(Err(error)) if !spool.cut => Err(error),
             Ok(_) => Ok(spool),

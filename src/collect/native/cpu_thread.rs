@@ -6,7 +6,7 @@
 //! there; those share out the CPU time that the perf event has not accounted for.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::random_part;
 use crate::model::Tid;
@@ -24,6 +24,9 @@ const MAX_STRETCH: f64 = 2.0;
 /// A thread's sleeps are counted again after it has used this much CPU time.
 const RECOUNT_AFTER: Duration = Duration::from_millis(200);
 
+/// A perf event adds microseconds to each sleep, so a thread that sleeps more often a second has none.
+pub(super) const MAX_SLEEPS: f64 = 5000.0;
+
 pub(super) struct SampledThread {
     tid: Tid,
     pub(super) is_ours: bool,
@@ -35,8 +38,17 @@ pub(super) struct SampledThread {
     pub(super) clock: Duration,
     /// The CPU time that its timer has sampled before there was a perf event.
     timed: Duration,
-    /// Its clock and its sleeps when those were last counted, and whether it ran only briefly between them.
-    sleeps: Option<(Duration, u64, bool)>,
+    sleeps: Option<Sleeps>,
+}
+
+/// The last count of a thread's sleeps, and how they went since the one before.
+#[derive(Clone, Copy)]
+struct Sleeps {
+    count: u64,
+    at: Instant,
+    clock: Duration,
+    are_between_ticks: bool,
+    are_too_many: bool,
 }
 
 struct Perf {
@@ -84,6 +96,18 @@ impl SampledThread {
     /// A little off the timer's, so that it cannot stay in step with a loop of a round length.
     fn perf_period(&self) -> Duration {
         self.period - self.period / 257
+    }
+
+    /// Whether it sleeps so often that a perf event would slow it down. If so, it goes back to its timer.
+    pub(super) fn spare_if_restless(&mut self) -> bool {
+        let is_restless = self.count_sleeps().is_some_and(|sleeps| sleeps.are_too_many);
+        if is_restless
+            && self.perf.is_some()
+            && let Ok(timer) = start_timer(self.tid, Source::Thread, self.period)
+        {
+            (self.timer, self.perf, self.first_clock, self.timed) = (timer, None, self.clock, Duration::ZERO);
+        }
+        is_restless
     }
 
     pub(super) fn start_perf(&mut self) -> io::Result<()> {
@@ -149,13 +173,24 @@ impl SampledThread {
 
     /// Whether it mostly sleeps again before the kernel's tick has come round once.
     pub(super) fn runs_briefly(&mut self) -> bool {
-        let (clock, sleeps, _) = self.sleeps.unwrap_or_default();
-        if (self.sleeps.is_none() || self.clock - clock >= RECOUNT_AFTER)
-            && let Some(now) = task::sleeps(self.tid)
+        self.count_sleeps().is_some_and(|sleeps| sleeps.are_between_ticks)
+    }
+
+    fn count_sleeps(&mut self) -> Option<Sleeps> {
+        let last = self.sleeps;
+        if last.is_none_or(|last| self.clock - last.clock >= RECOUNT_AFTER)
+            && let Some(count) = task::sleeps(self.tid)
         {
-            let ticks = (self.clock - clock).div_duration_f64(timer::kernel_tick());
-            self.sleeps = Some((self.clock, now, now.saturating_sub(sleeps) as f64 > ticks));
+            let new = count.saturating_sub(last.map_or(0, |last| last.count)) as f64;
+            let used = self.clock - last.map_or(Duration::ZERO, |last| last.clock);
+            self.sleeps = Some(Sleeps {
+                count,
+                at: Instant::now(),
+                clock: self.clock,
+                are_between_ticks: new > used.div_duration_f64(timer::kernel_tick()),
+                are_too_many: last.is_some_and(|last| new > MAX_SLEEPS * last.at.elapsed().as_secs_f64()),
+            });
         }
-        self.sleeps.is_some_and(|(_, _, is_brief)| is_brief)
+        self.sleeps
     }
 }

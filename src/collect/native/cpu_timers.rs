@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::cpu_thread::SampledThread;
+use super::cpu_thread::{MAX_SLEEPS, SampledThread};
 use super::random_part;
 use crate::model::text;
 use crate::probe::lanes::Hit;
@@ -142,7 +142,12 @@ impl CpuTimers {
     pub(super) fn doubt(&self, since: Coverage) -> Option<String> {
         let doubtful = self.coverage.doubtful.saturating_sub(since.doubtful);
         let used = self.coverage.all.saturating_sub(since.all);
-        let crowded = || format!("{} other threads have one, which is the limit", perf::allowance());
+        let crowded = || {
+            format!(
+                "they are limited to {} threads that sleep under {MAX_SLEEPS} times a second",
+                perf::allowance()
+            )
+        };
         (doubtful > self.period * 2 && doubtful > used / 10).then(|| {
 format!(
 "threads that run for less than the kernel's tick ({}) at a time were sampled by timers, which may \
@@ -179,7 +184,8 @@ self.perf_refusal.clone().unwrap_or_else(crowded)
         for (used, tid) in ran.into_iter().rev() {
             let Some(thread) = self.threads.get_mut(&tid) else { continue };
             thread.adjust_timer();
-            if thread.wants_perf() && perf_left > 0 && self.perf_refusal.is_none() {
+            let is_restless = (thread.has_perf() || thread.wants_perf()) && thread.spare_if_restless();
+            if thread.wants_perf() && !is_restless && perf_left > 0 && self.perf_refusal.is_none() {
                 perf_left -= 1;
                 self.perf_started += 1;
                 // A thread that has just exited says nothing about the others.

@@ -55,10 +55,10 @@ fn switches(builder: Builder) -> Value {
         let round = |_| _ = (here.write_all(b"."), here.read_exact(&mut [0]));
         seconds(|| (0..ROUNDS).for_each(round)) / f64::from(2 * ROUNDS) * 1e6
     };
-    let turns = Vec::from_iter((0..7).map(|_| {
+    let turns = Vec::from_iter((0..5).map(|_| {
         let (bare, profile) = (each(), dumper.profile(Mode::Cpu, Duration::from_secs(60)).unwrap());
-        // The first batch gives the threads their perf events.
-        let added = (each(), each()).1 - bare;
+        // In the first batches the threads are given perf events, and found to sleep too often for them.
+let added = (each(), each(), each(), each()).3 - bare;
         profile.stop().unwrap();
         (bare, added)
     }));
@@ -136,7 +136,7 @@ fn state(builder: Builder, directory: &Path, megabytes: usize) -> Value {
     };
     let (ms, mib) = snapshots(&dumper);
     let ratio =
-        median((0..7).map(|round| seconds(|| drop(dumper.snapshot().unwrap())) / seconds(|| bare(round))));
+        median((0..5).map(|round| seconds(|| drop(dumper.snapshot().unwrap())) / seconds(|| bare(round))));
     json!({ "ms": ms, "mib": mib, "ratio": ratio })
 }
 

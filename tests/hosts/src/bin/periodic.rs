@@ -126,6 +126,10 @@ fn main() -> Result<(), sigdump::Error> {
         "interval" => repeat("periodic", on_an_interval),
         "clock" => repeat("periodic", on_the_clock),
         "light" => repeat("light", || _ = (light_work(), sleep_ms(990))),
+        "restless" => repeat("restless", || {
+            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) };
+            std::thread::sleep(Duration::from_micros(20));
+        }),
         "crowd" => (0..100).for_each(|_| repeat("crowd", || _ = (burn(PART), sleep_ms(10)))),
         "kernel" => {
             let mut buffer = vec![0; 64 << 10];
