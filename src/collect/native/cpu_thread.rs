@@ -21,8 +21,9 @@ const ROUND: u32 = 32;
 const FEW_MISSED: u32 = 2;
 /// A tick in the kernel stands for at most this many times its own period.
 const MAX_STRETCH: f64 = 2.0;
-/// A thread's sleeps are counted again after it has used this much CPU time.
-const RECOUNT_AFTER: Duration = Duration::from_millis(200);
+/// A thread's sleeps are counted again after it has used this much CPU time: if it slept often, and if not.
+const RECOUNT_SOON: Duration = Duration::from_millis(200);
+const RECOUNT_LATE: Duration = Duration::from_secs(2);
 
 /// A perf event adds microseconds to each sleep, so a thread that sleeps more often a second has none.
 pub(super) const MAX_SLEEPS: f64 = 5000.0;
@@ -178,7 +179,10 @@ impl SampledThread {
 
     fn count_sleeps(&mut self) -> Option<Sleeps> {
         let last = self.sleeps;
-        if last.is_none_or(|last| self.clock - last.clock >= RECOUNT_AFTER)
+        let is_due = |last: Sleeps| {
+            self.clock - last.clock >= if last.are_between_ticks { RECOUNT_SOON } else { RECOUNT_LATE }
+        };
+        if last.is_none_or(is_due)
             && let Some(count) = task::sleeps(self.tid)
         {
             let new = count.saturating_sub(last.map_or(0, |last| last.count)) as f64;
