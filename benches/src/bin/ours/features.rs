@@ -58,7 +58,7 @@ fn switches(builder: Builder) -> Value {
     let turns = Vec::from_iter((0..5).map(|_| {
         let (bare, profile) = (each(), dumper.profile(Mode::Cpu, Duration::from_secs(60)).unwrap());
         // In the first batches the threads are given perf events, and found to sleep too often for them.
-let added = (each(), each(), each(), each()).3 - bare;
+        let added = (each(), each(), each(), each()).3 - bare;
         profile.stop().unwrap();
         (bare, added)
     }));
