@@ -12,6 +12,7 @@ mod mode;
 mod names;
 pub(crate) mod profile;
 pub(crate) mod snapshot;
+pub(crate) mod tasks;
 pub(crate) mod text;
 mod thread;
 

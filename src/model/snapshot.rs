@@ -12,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Symbol;
+use super::tasks::Tasks;
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
@@ -58,6 +59,9 @@ pub(crate) struct Footer {
     pub(crate) notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) threads: Option<Vec<Thread>>,
+    /// Left out in a program without tokio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tasks: Option<Tasks>,
 }
 
 /// To the microsecond, which prints without a tail of digits.

@@ -56,8 +56,8 @@ impl Document {
         }
         let errors = sections.errors().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
         let footer = match threads {
-            Ok(Threads { list, notes }) => Footer { errors, notes, threads: Some(list) },
-            Err(why) => Footer { errors, notes: vec![why], threads: None },
+            Ok(Threads { list, notes }) => Footer { errors, notes, threads: Some(list), tasks: None },
+            Err(why) => Footer { errors, notes: vec![why], threads: None, tasks: None },
         };
         write_rest(sections, &footer, has_section, &mut draft).map(|()| draft)
     }

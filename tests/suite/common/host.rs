@@ -31,8 +31,8 @@ pub fn scratch_dir() -> TempDir {
     directory
 }
 
-/// Runs `cargo build` for the hosts' package, and returns its messages, each a line of JSON.
-pub fn build_hosts(arguments: &[&str]) -> String {
+/// Cargo, as a shell in the checkout would start it.
+pub fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     // Cargo gave us these, and `ring` is built again whenever they change. Without them, a host
     // that was built from a shell is up to date here too.
@@ -40,9 +40,18 @@ pub fn build_hosts(arguments: &[&str]) -> String {
         |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start));
     let names = std::env::vars_os().map(|(name, _)| name);
     names.filter(|name| is_about_us(&name.to_string_lossy())).for_each(|name| _ = cargo.env_remove(name));
-    cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "-p", "sigdump-hosts"]);
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+    cargo
+}
+
+/// Builds in the hosts' package, and returns cargo's messages, each a line of JSON. What follows a
+/// `--` goes to the compiler, for the program alone.
+pub fn build_hosts(arguments: &[&str]) -> String {
+    let mut cargo = cargo();
+    cargo.arg(if arguments.contains(&"--") { "rustc" } else { "build" });
+    cargo.args(["--quiet", "--message-format=json-render-diagnostics", "-p", "sigdump-hosts"]);
     cargo.args(emulated().map(|arch| format!("--target={arch}-unknown-linux-gnu")));
-    output(cargo.args(arguments).current_dir(env!("CARGO_MANIFEST_DIR")))
+    output(cargo.args(arguments))
 }
 
 /// Builds a program with these further arguments to cargo, once, and returns its path.
@@ -54,7 +63,13 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
         let executable = |line: &str| {
             Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
         };
-        messages.lines().find_map(executable).unwrap()
+        let built: PathBuf = messages.lines().find_map(executable).unwrap();
+        // The next build of the program with other flags takes this one's place.
+        let flags = arguments.concat().replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        let kept = built.with_file_name(format!("kept-{flags}")).join(name);
+        fs::create_dir_all(kept.parent().unwrap()).unwrap();
+        output(Command::new("ln").arg("-f").args([&built, &kept]));
+        kept
     });
     path.clone()
 }
@@ -72,6 +87,12 @@ impl Host {
     /// A default release build.
     pub fn new(name: &str) -> Self {
         Self::at(&build(name, &["--release"]))
+    }
+
+    /// A release build with all debug information of the program's own crate, which has the types
+    /// of its tasks. That takes far less time than `debug = true` for every dependency.
+    pub fn full_debug(name: &str) -> Self {
+        Self::at(&build(name, &["--release", "--", "-Cdebuginfo=2", "-Cstrip=none"]))
     }
 
     pub fn debug(name: &str) -> Self {

@@ -19,7 +19,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use child::Child;
-pub use host::{Host, build, build_hosts, scratch_dir, test_uid};
+pub use host::{Host, build, build_hosts, cargo, scratch_dir, test_uid};
 pub use measure::{for_longer_if_noisy, near};
 pub use seccomp::listed_calls;
 pub use stacks::Stacks;
