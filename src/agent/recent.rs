@@ -9,8 +9,8 @@ use super::{Core, Pace, Session, logged, logger};
 
 use crate::model::Capture;
 use crate::model::error::{Error, Result};
+use crate::model::profile::Point;
 use crate::model::{Dump, Mode};
-use crate::render::Point;
 use crate::sys::{process, resident};
 
 /// Enough for a two-second spike on one core to leave some forty samples.

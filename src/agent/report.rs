@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 use super::{Core, Named, Namer};
 use crate::agent::logger;
 use crate::model::error::{Context, Error, Result};
-use crate::model::profile::Profile;
+use crate::model::profile::{Point, Profile, Timeline};
 use crate::model::{Capture, Counts};
 use crate::model::{Dump, Format, Mode, Status, text};
-use crate::render::{About, Point};
+use crate::render::About;
 use crate::store::{Draft, META_EXTENSION, Meta, Name, Published};
 use crate::sys::resident;
 
@@ -56,8 +56,11 @@ impl<'a> Report<'a> {
 
     fn write(mut self, capture: Capture, timeline: Vec<Point>) -> Result<Dump> {
         let mode = capture.mode;
-        let Named { profile, counts, .. } = Namer::default().profile(capture);
-        let about = About { timeline, ..self.core.about(mode, &self.meta.trigger, &profile, counts) };
+        let (start, slot) = (capture.started, capture.duration);
+        let Named { mut profile, counts, .. } = Namer::default().profile(capture);
+        profile.timeline =
+            (!timeline.is_empty()).then_some(Timeline { start, slot, slots: 1, usage: timeline });
+        let about = self.core.about(mode, &self.meta.trigger, &profile, counts);
 
         self.meta.duration_seconds = profile.duration.as_millis() as f64 / 1e3;
         (self.meta.samples, self.meta.lost_samples, self.meta.truncated_samples) =
@@ -154,7 +157,6 @@ impl Core {
         About {
             title: format!("{}: {mode} profile", settings.service),
             facts: facts.chain(settings.labels.clone()).collect(),
-            timeline: Vec::new(),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Adding profiles up.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
+use crate::model::Labels;
 use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, Sample, ValueType};
 
 /// 256 MiB of stacks. Past this, new stacks are counted under `[overflow]`.
@@ -17,11 +17,11 @@ pub(crate) struct Merger {
     /// All but the samples and tables.
     head: Option<Profile>,
     tables: ProfileBuilder,
-    stacks: HashMap<StackAndThread, Vec<i64>>,
+    stacks: HashMap<StackAndLabels, Vec<i64>>,
     frames: usize,
 }
 
-type StackAndThread = (Vec<u32>, Option<Arc<str>>);
+type StackAndLabels = (Vec<u32>, Labels);
 
 impl Merger {
     /// Adds `profile`, with the frame `root` under each of its stacks if that is given. The error
@@ -32,11 +32,14 @@ impl Merger {
         let root = root.map(|name| self.tables.named(name));
         for sample in &profile.samples {
             let stack = sample.stack.iter().map(|location| locations[*location as usize]).chain(root);
-            let mut key: StackAndThread = (stack.collect(), sample.thread.clone());
+            let mut key: StackAndLabels = (stack.collect(), sample.labels.clone());
             if !self.stacks.contains_key(&key) {
                 self.frames += key.0.len() + ENTRY_FRAMES;
                 if self.frames > MAX_FRAMES {
-                    key = ([self.tables.named("[overflow]")].into_iter().chain(root).collect(), None);
+                    key = (
+                        [self.tables.named("[overflow]")].into_iter().chain(root).collect(),
+                        Labels::default(),
+                    );
                 }
             }
             let sums = self.stacks.entry(key).or_insert_with(|| vec![0; columns.len()]);
@@ -87,8 +90,10 @@ impl Merger {
         }
         let mut stacks = Vec::from_iter(self.stacks);
         stacks.sort_unstable();
-        head.samples =
-            stacks.into_iter().map(|((stack, thread), values)| Sample { stack, values, thread }).collect();
+        head.samples = stacks
+            .into_iter()
+            .map(|((stack, labels), values)| Sample { stack, values, labels, moments: Vec::new() })
+            .collect();
         Some(self.tables.finish(head))
     }
 }

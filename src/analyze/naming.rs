@@ -50,7 +50,7 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         let amount = i64::try_from(amount).unwrap_or(i64::MAX);
         let values =
             if capture.mode == Mode::Wall { vec![amount] } else { vec![count.round() as i64, amount] };
-        samples.push(Sample { stack, values, thread: event.labels.thread().cloned() });
+        samples.push(Sample { stack, values, labels: event.labels.clone(), moments: Vec::new() });
         counts.add(&event);
         shown.push(event);
     }

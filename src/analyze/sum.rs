@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::model::Frame;
 use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, Sample, ValueType};
-use crate::model::{Names, RawThread};
+use crate::model::{Label, Labels, Names, RawThread};
 
 /// Adds profiles up, each times its factor, with a column for every sample type among them.
 /// All else is the first one's, but for the notes. Stacks that come to nothing are left out.
@@ -26,7 +26,7 @@ pub(crate) fn sum(parts: &[(&Profile, i64)]) -> Profile {
         for sample in &part.samples {
             let stack: Vec<u32> = sample.stack.iter().map(|location| locations[*location as usize]).collect();
             let row =
-                rows.entry((stack, sample.thread.clone())).or_insert_with(|| vec![0_i64; all.types.len()]);
+                rows.entry((stack, sample.labels.clone())).or_insert_with(|| vec![0_i64; all.types.len()]);
             for (total, kind) in row.iter_mut().zip(&all.types) {
                 let value = part.types.iter().zip(&sample.values).find(|(own, _)| *own == kind);
                 *total = total.saturating_add(value.map_or(0, |(_, value)| value.saturating_mul(*factor)));
@@ -34,7 +34,8 @@ pub(crate) fn sum(parts: &[(&Profile, i64)]) -> Profile {
         }
     }
     let rows = rows.into_iter().filter(|(_, values)| values.iter().any(|value| *value != 0));
-    all.samples = rows.map(|((stack, thread), values)| Sample { stack, values, thread }).collect();
+    all.samples =
+        rows.map(|((stack, labels), values)| Sample { stack, values, labels, moments: Vec::new() }).collect();
     all.shown = all.types.len().saturating_sub(1);
     builder.finish(all)
 }
@@ -70,7 +71,8 @@ pub(crate) fn of_threads(threads: Vec<RawThread>, names: &Names) -> Profile {
     };
     for (name, frames) in stacks {
         let stack = frames.iter().map(&mut locate).collect();
-        profile.samples.push(Sample { stack, values: vec![1], thread: name.map(Into::into) });
+        let labels = name.map(|name| Label::new(Labels::THREAD, name)).into_iter().collect();
+        profile.samples.push(Sample { stack, values: vec![1], labels, moments: Vec::new() });
     }
     builder.finish(profile)
 }
@@ -84,7 +86,7 @@ mod tests {
         let sample = |(name, value): &(&str, i64)| {
             let function = builder.function(Function { name: (*name).to_owned(), file: String::new() });
             let location = Location { mapping: None, address: 0, lines: vec![Line { function, line: 0 }] };
-            Sample { stack: vec![builder.location(location)], values: vec![*value], thread: None }
+            Sample { stack: vec![builder.location(location)], values: vec![*value], ..Sample::default() }
         };
         let samples = samples.iter().map(sample).collect();
         builder.finish(Profile { types: vec![ValueType::new(kind, "bytes")], samples, ..Profile::default() })

@@ -176,7 +176,11 @@ impl Capture {
     #[cfg(any(feature = "http", feature = "pyroscope"))]
     pub(crate) fn rename_threads(&mut self, mut rename: impl FnMut(&Arc<str>) -> Arc<str>) {
         for event in self.take_events() {
-            self.add(&Event { labels: event.labels.rename_thread(&mut rename), ..event });
+            let label = |label: &super::Label| match *label.key == *Labels::THREAD {
+                true => super::Label::new(Labels::THREAD, rename(&label.value)),
+                false => label.clone(),
+            };
+            self.add(&Event { labels: event.labels.iter().map(label).collect(), ..event });
         }
     }
 

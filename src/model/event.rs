@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Frame, ThreadName, Tid};
+use super::{Frame, Labels, Tid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Event {
@@ -37,31 +37,6 @@ pub(crate) enum EventKind {
     Running,
     Waiting,
     Allocation,
-}
-
-/// Keys and values, in the order of the keys.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
-
-impl Labels {
-    const THREAD: &str = "thread";
-
-    pub(crate) fn of_thread(name: ThreadName) -> Self {
-        let label = |name| Self(Arc::new([(Self::THREAD.into(), String::from_utf8_lossy(name).into())]));
-        name.bytes().map(label).unwrap_or_default()
-    }
-
-    #[cfg(any(feature = "http", feature = "pyroscope"))]
-    pub(super) fn rename_thread(&self, mut rename: impl FnMut(&Arc<str>) -> Arc<str>) -> Self {
-        let label = |(key, value): &(Arc<str>, Arc<str>)| {
-            (Arc::clone(key), if **key == *Self::THREAD { rename(value) } else { Arc::clone(value) })
-        };
-        Self(self.0.iter().map(label).collect())
-    }
-
-    pub(crate) fn thread(&self) -> Option<&Arc<str>> {
-        self.0.iter().find(|(key, _)| **key == *Self::THREAD).map(|(_, name)| name)
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

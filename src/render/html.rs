@@ -10,7 +10,7 @@
 //! | `threads` | The threads' names |
 //! | `nodes` | For each node, its parent and its name. Nodes count from 1; 0 is the root |
 //! | `samples` | For each sample, its leaf node, its thread (or -1), and its values |
-//! | `timeline` | A list of [`Point`](super::Point) |
+//! | `timeline` | A list of [`Point`](crate::model::profile::Point) |
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -38,11 +38,11 @@ pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io
         style = include_str!("report.css"),
     )?;
     out.write_all(br#"<script id="data" type="application/json">"#)?;
-    write_data(profile, about, out)?;
+    write_data(profile, out)?;
     writeln!(out, "</script>\n<script>\n{}</script>\n</body>\n</html>", include_str!("report.js"))
 }
 
-fn write_data(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
+fn write_data(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let stacks = SortedStacks::of(profile, None);
     let mut files = vec![""; stacks.names.len()];
     for (function, name) in profile.functions.iter().zip(stacks.name_of_functions()) {
@@ -51,7 +51,7 @@ fn write_data(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Resu
         }
     }
     let mut threads = BTreeSet::new();
-    threads.extend(profile.samples.iter().filter_map(|sample| sample.thread.as_deref()));
+    threads.extend(profile.samples.iter().filter_map(|sample| sample.labels.thread().map(|name| &**name)));
     let threads = Vec::from_iter(threads);
 
     write!(out, r#"{{"shown":{}"#, profile.shown)?;
@@ -59,7 +59,7 @@ fn write_data(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Resu
     write_list("names", stacks.names.iter().copied().map(printable), out)?;
     write_list("files", files.into_iter().map(printable), out)?;
     write_list("threads", threads.iter().copied().map(printable), out)?;
-    write_list("timeline", &about.timeline, out)?;
+    write_list("timeline", profile.timeline.iter().flat_map(|timeline| &timeline.usage), out)?;
 
     // Both passes number the nodes alike: each stack adds those that it does not share.
     let (mut tree, mut list) = (NodeNumbers::default(), Numbers::begin("nodes", out)?);
@@ -73,7 +73,8 @@ fn write_data(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Resu
     stacks.try_for_each(|stack| {
         tree.step(stack.shared, stack.path.len());
         stack.samples().try_for_each(|sample| {
-            let thread = sample.thread.as_deref().and_then(|name| threads.binary_search(&name).ok());
+            let thread =
+                sample.labels.thread().map(|name| &**name).and_then(|name| threads.binary_search(&name).ok());
             list.add([tree.at(stack.path.len()), thread.map_or(-1, |thread| thread as i64)])?;
             list.add(sample.values.iter().copied())
         })

@@ -37,16 +37,6 @@ pub(crate) struct About {
     pub(crate) title: String,
     /// Names and values: what, where and when.
     pub(crate) facts: Vec<(String, String)>,
-    pub(crate) timeline: Vec<Point>,
-}
-
-/// The process's use of CPU and memory in one slice of a profile.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
-pub(crate) struct Point {
-    /// The slice's end, from the profile's start.
-    pub(crate) seconds: f64,
-    pub(crate) cores: f64,
-    pub(crate) rss_bytes: Option<u64>,
 }
 
 /// `text` for HTML or XML, as content or in a quoted attribute.

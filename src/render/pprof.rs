@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::{About, proto};
 use crate::model::profile::{Location, Mapping, Profile, ValueType};
-use crate::model::text;
+use crate::model::{Label, text};
 
 pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
     let mut gzip = BufWriter::with_capacity(16 << 10, GzEncoder::new(out, Compression::fast()));
@@ -30,13 +30,10 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
     let mut add = |part: proto::Profile| out.write_all(&part.encode_to_vec());
 
     for sample in &profile.samples {
-        let thread = sample.thread.as_deref();
-        let label =
-            thread.map(|name| proto::Label { key: strings.index("thread"), text: strings.index(name) });
         let sample = proto::Sample {
             location_id: sample.stack.iter().copied().map(id).collect(),
             value: sample.values.clone(),
-            label: Vec::from_iter(label),
+            label: sample.labels.iter().map(|label| strings.label(label)).collect(),
         };
         add(proto::Profile { sample: vec![sample], ..Default::default() })?;
     }
@@ -130,6 +127,14 @@ impl<'a> Strings<'a> {
             self.table.push(text);
             self.table.len() as i64 - 1
         })
+    }
+
+    fn label(&mut self, label: &'a Label) -> proto::Label {
+        let key = self.index(&label.key);
+        match label.unit.as_ref().zip(label.value.parse().ok()) {
+            Some((unit, number)) => proto::Label { key, text: 0, number, unit: self.index(unit) },
+            None => proto::Label { key, text: self.index(&label.value), number: 0, unit: 0 },
+        }
     }
 
     fn value_type(&mut self, kind: &'a ValueType) -> proto::ValueType {

@@ -49,12 +49,16 @@ pub(super) struct Sample {
     pub(super) label: Vec<Label>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub(super) struct Label {
     #[prost(int64, tag = "1")]
     pub(super) key: i64,
     #[prost(int64, tag = "2")]
     pub(super) text: i64,
+    #[prost(int64, tag = "3")]
+    pub(super) number: i64,
+    #[prost(int64, tag = "4")]
+    pub(super) unit: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,13 +1,14 @@
 //! A profile as a plain value, with names in place of addresses.
 
 mod builder;
+mod timeline;
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub(crate) use builder::ProfileBuilder;
+pub(crate) use timeline::{Moment, Point, Timeline};
 
-use crate::model::text;
+use crate::model::{Labels, text};
 
 /// Indices into its own tables are always valid, and each sample has one value for each type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +20,8 @@ pub(crate) struct Profile {
     pub(crate) period: Option<(ValueType, i64)>,
     pub(crate) started: Option<SystemTime>,
     pub(crate) duration: Duration,
+    /// `None` where time is not known: in a heap profile, or in another tool's file.
+    pub(crate) timeline: Option<Timeline>,
     pub(crate) samples: Vec<Sample>,
     pub(crate) locations: Vec<Location>,
     pub(crate) functions: Vec<Function>,
@@ -35,12 +38,15 @@ pub(crate) struct ValueType {
     pub(crate) unit: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Sample {
     /// Locations, the innermost first.
     pub(crate) stack: Vec<u32>,
     pub(crate) values: Vec<i64>,
-    pub(crate) thread: Option<Arc<str>>,
+    /// The thread's name is one of them.
+    pub(crate) labels: Labels,
+    /// When it was seen. The amounts add up to the shown value. Empty without a timeline.
+    pub(crate) moments: Vec<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -81,7 +81,7 @@ pub(super) fn parse(text: &str) -> Result<Profile, String> {
         }
         (before, frames) = (stack, frames + path.len());
         let stack = path.iter().rev().map(|(_, location)| *location).collect();
-        profile.samples.push(Sample { stack, values: vec![value], thread: None });
+        profile.samples.push(Sample { stack, values: vec![value], ..Sample::default() });
     }
     if all_have_two_values && profile.samples.len() > 1 {
         return Err(

@@ -9,12 +9,14 @@ use prost::encoding::decode_varint;
 
 use super::{MAX_BYTES, MAX_ENTRIES, MAX_FRAMES};
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, ValueType};
-use crate::model::text;
+use crate::model::{Label, Labels, text};
 use crate::render::proto;
 
 /// No sample, location or string is longer.
 const MAX_FIELD_BYTES: u64 = 4 << 20;
 const MAX_TYPES: usize = 64;
+/// The memory that a label takes, in frames.
+const LABEL_FRAMES: usize = 32;
 const SAMPLE: u64 = 2;
 
 fn damaged(why: impl std::fmt::Display) -> String {
@@ -53,7 +55,7 @@ pub(super) fn could_start(mut head: &[u8]) -> bool {
     }
 }
 
-/// Reads the bare message. Of a sample's labels, only `thread` is kept.
+/// Reads the bare message.
 pub(crate) fn decode(mut bytes: &[u8]) -> Result<Profile, String> {
     // The samples are left as they are until the tables, which may follow them, are known.
     let (mut message, mut samples, mut entries) = (proto::Profile::default(), Vec::new(), 0);
@@ -84,7 +86,8 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Result<Profile, String> {
     if message.string_table.first().is_none_or(|first| !first.is_empty()) {
         return Err(damaged("it has no table of strings"));
     }
-    Decoder { message: &message, tables: ProfileBuilder::default(), copied: 0 }.profile(&samples)
+    Decoder { message: &message, tables: ProfileBuilder::default(), copied: 0, shared: HashMap::new() }
+        .profile(&samples)
 }
 
 struct Decoder<'a> {
@@ -92,6 +95,8 @@ struct Decoder<'a> {
     tables: ProfileBuilder,
     /// The bytes of all strings that were used. One string can be used any number of times.
     copied: u64,
+    /// The strings of labels, by index.
+    shared: HashMap<i64, Arc<str>>,
 }
 
 /// A table by its ids, which nearly always run from 1 in order.
@@ -131,6 +136,19 @@ impl<'a> Decoder<'a> {
         let text = self.text(index)?;
         self.copied += text.len() as u64;
         if self.copied > MAX_BYTES { Err(super::too_large(MAX_BYTES)) } else { Ok(text.to_owned()) }
+    }
+
+    fn share(&mut self, index: i64) -> Result<Arc<str>, String> {
+        let text = self.text(index)?;
+        Ok(Arc::clone(self.shared.entry(index).or_insert_with(|| text.into())))
+    }
+
+    fn label(&mut self, label: &proto::Label) -> Result<Label, String> {
+        let key = self.share(label.key)?;
+        if label.text != 0 || label.number == 0 && label.unit == 0 {
+            return Ok(Label::new(key, self.share(label.text)?));
+        }
+        Ok(Label { key, value: label.number.to_string().into(), unit: Some(self.share(label.unit)?) })
     }
 
     fn value_type(&mut self, kind: &proto::ValueType) -> Result<ValueType, String> {
@@ -196,7 +214,7 @@ impl<'a> Decoder<'a> {
         let locations = self.locations()?;
         let (mut samples, mut found, mut frames) =
             (Vec::with_capacity(bodies.len()), proto::Sample::default(), 0);
-        let mut threads: HashMap<i64, Arc<str>> = HashMap::new();
+        let mut known_labels: HashMap<Vec<proto::Label>, Labels> = HashMap::new();
         for body in bodies {
             found.clear();
             found.merge(*body).map_err(|_| damaged("a sample cannot be read"))?;
@@ -216,13 +234,17 @@ impl<'a> Decoder<'a> {
             if stack.is_empty() {
                 stack.push(self.tables.named("[unknown]"));
             }
-            let mut thread = None;
-            for label in &found.label {
-                if let ("thread", name) = (self.text(label.key)?, self.text(label.text)?) {
-                    thread = Some(Arc::clone(threads.entry(label.text).or_insert_with(|| name.into())));
+            let labels = match known_labels.get(&found.label) {
+                Some(labels) => labels.clone(),
+                None => {
+                    frames += found.label.len() * LABEL_FRAMES;
+                    let labels = found.label.iter().map(|label| self.label(label));
+                    let labels: Labels = labels.collect::<Result<_, _>>()?;
+                    known_labels.insert(found.label.clone(), labels.clone());
+                    labels
                 }
-            }
-            samples.push(Sample { stack, values: found.value.clone(), thread });
+            };
+            samples.push(Sample { stack, values: found.value.clone(), labels, moments: Vec::new() });
         }
         Ok(samples)
     }

@@ -5,16 +5,20 @@ use fastrand::Rng;
 
 use super::{Content, read};
 use crate::analyze::Merger;
+use crate::model::Label;
 use crate::model::profile::{Profile, ProfileBuilder, Sample, ValueType};
 use crate::render::{About, Format, encode_pprof};
 
 fn random_profile(random: &mut Rng) -> Profile {
     let names = ["main", "<A as B>::f", "é::ü", "a b", "{closure#0}", "run", "running", "[unsampled]", "#x"];
+    let size = Label { unit: Some("bytes".into()), ..Label::new("size", "64") };
+    let labels = [Label::new("thread", "t1"), Label::new("a", "1"), Label::new("a", "é\n"), size];
     let mut tables = ProfileBuilder::default();
     let sample = |random: &mut Rng| Sample {
         stack: (0..random.usize(1..7)).map(|_| tables.named(names[random.usize(..names.len())])).collect(),
         values: vec![random.i64(1..100), random.i64(1..1 << 40) * if random.u8(..9) == 0 { -1 } else { 1 }],
-        thread: random.choice([None, Some("t1".into()), Some("t2".into())]).flatten(),
+        labels: labels.iter().filter(|_| random.bool()).cloned().collect(),
+        moments: Vec::new(),
     };
     let mut seeds: Vec<Rng> = (0..random.usize(1..30)).map(|_| random.fork()).collect();
     let samples = seeds.iter_mut().map(sample).collect();

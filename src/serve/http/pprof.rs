@@ -168,7 +168,8 @@ fn threads(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped
         call.shared.totals.namer()?.names(&table, now.iter().chain(&before).flat_map(RawThread::frames));
     let [mut now, mut before] = [now, before].map(|threads| sum::of_threads(threads, &names));
     for sample in now.samples.iter_mut().chain(&mut before.samples) {
-        sample.thread = sample.thread.as_ref().map(|name| call.shared.totals.thread_names.admit(name));
+        let name = sample.labels.thread().map(|name| call.shared.totals.thread_names.admit(name));
+        sample.labels = name.map(|name| crate::model::Label::new("thread", name)).into_iter().collect();
     }
     let profile = sum::sum(&[(&now, 1), (&before, -1)]);
     let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };

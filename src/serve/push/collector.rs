@@ -113,7 +113,7 @@ impl WindowCollector {
         let Named { mut profile, caveats, .. } = namer.profile(capture);
         caveats.iter().for_each(|note| self.note(note));
         if self.thread_names.is_none() {
-            profile.samples.iter_mut().for_each(|sample| sample.thread = None);
+            profile.samples.iter_mut().for_each(|sample| sample.labels = Default::default());
         }
         split::encode(mode, profile, &mut |pprof| {
             queue.add(Upload::new(self.requests.body(mode, pprof)?, started));

@@ -44,15 +44,15 @@ pub(super) fn encode(
     if mode == Mode::Heap { emit(&thinned(profile, samples)?) } else { in_parts(profile, &samples, emit) }
 }
 
-/// Adds up the samples that have the same stack and thread, and drops those that weigh nothing.
+/// Adds up the samples that have the same stack and labels, and drops those that weigh nothing.
 fn merge_samples(samples: &mut Vec<Sample>) {
     samples.retain(|sample| sample.values.iter().any(|value| *value > 0));
     // By the root first, so that the samples of one part share their frames.
     samples.sort_unstable_by(|a, b| {
-        a.stack.iter().rev().cmp(b.stack.iter().rev()).then_with(|| a.thread.cmp(&b.thread))
+        a.stack.iter().rev().cmp(b.stack.iter().rev()).then_with(|| a.labels.cmp(&b.labels))
     });
     samples.dedup_by(|later, kept| {
-        let same = later.stack == kept.stack && later.thread == kept.thread;
+        let same = later.stack == kept.stack && later.labels == kept.labels;
         if same {
             kept.values
                 .iter_mut()
@@ -123,7 +123,8 @@ fn part(whole: &Profile, samples: &[Sample], depth: usize) -> Profile {
     let samples = samples.iter().map(|sample| Sample {
         stack: tables.stack(&sample.stack, depth),
         values: sample.values.clone(),
-        thread: sample.thread.clone(),
+        labels: sample.labels.clone(),
+        moments: Vec::new(),
     });
     let samples = samples.collect();
     tables.builder.finish(Profile {
@@ -215,7 +216,7 @@ mod tests {
             started: Some(std::time::SystemTime::now()),
             locations: (0..functions.len() as u32).map(location).collect(),
             functions,
-            samples: stacks.map(|stack| Sample { stack, values: vec![7], thread: None }).collect(),
+            samples: stacks.map(|stack| Sample { stack, values: vec![7], ..Sample::default() }).collect(),
             ..Profile::default()
         }
     }
