@@ -21,6 +21,7 @@ pub(crate) use session::{Pace, Session};
 
 use crate::agent::settings::Settings;
 use crate::agent::snapshot::Providers;
+use crate::collect::heap_figures;
 use crate::model::Dump;
 use crate::model::error::{Error, Result};
 use crate::store::{Name, Store};
@@ -49,7 +50,12 @@ pub(crate) struct Active(Arc<Core>);
 
 impl Drop for Active {
     fn drop(&mut self) {
-        self.0.active.update(|count| *count -= 1);
+        self.0.active.update(|count| {
+            *count -= 1;
+            if *count == 0 {
+                heap_figures::dumps_end();
+            }
+        });
     }
 }
 
@@ -88,7 +94,12 @@ impl Core {
     /// Admits one piece of work, which shutdown then waits for.
     pub(crate) fn admit(self: &Arc<Self>) -> Result<Active> {
         self.check_process()?;
-        *self.active.lock() += 1;
+        let mut count = self.active.lock();
+        if *count == 0 {
+            heap_figures::dumps_begin();
+        }
+        *count += 1;
+        drop(count);
         let active = Active(Arc::clone(self));
         self.check_running().map(|()| active)
     }

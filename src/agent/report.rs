@@ -65,6 +65,7 @@ impl<'a> Report<'a> {
         self.meta.duration_seconds = profile.duration.as_millis() as f64 / 1e3;
         (self.meta.samples, self.meta.lost_samples, self.meta.truncated_samples) =
             (Some(counts.taken), Some(counts.lost), Some(counts.truncated));
+        self.meta.findings.clone_from(&profile.findings);
         self.meta.files =
             self.core.settings.formats.iter().map(|format| self.name.file(format.extension())).collect();
         let mut files = Vec::new();

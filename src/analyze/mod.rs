@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod compare;
+pub(crate) mod findings;
 mod leaf;
 mod locks;
 #[cfg(feature = "cli")]

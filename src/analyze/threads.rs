@@ -41,9 +41,14 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             lock: kind.flatten().zip(raw.futex).map(|(kind, futex)| waited_lock(kind, futex)),
             stack,
             error,
+            ..Thread::default()
         }
     };
-    Threads { list: threads.into_iter().map(thread).collect(), notes: names.notes.iter().cloned().collect() }
+    Threads {
+        findings: Vec::new(),
+        list: threads.into_iter().map(thread).collect(),
+        notes: names.notes.iter().cloned().collect(),
+    }
 }
 
 fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>)) -> WaitedLock {
@@ -54,5 +59,9 @@ fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>)) -> WaitedL
         LockAddress::ParkedOnOrAfter => parked_on.map(|key| key & !1),
         LockAddress::Unknown => None,
     };
-    WaitedLock { kind: kind.name.into(), address: address.map(|address| format!("{address:#x}")) }
+    WaitedLock {
+        owner: None,
+        kind: kind.name.into(),
+        address: address.map(|address| format!("{address:#x}")),
+    }
 }

@@ -43,6 +43,7 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
         return Err(Error::AlreadyStarted);
     }
     triggers::signals::catch(&core.settings)?;
+    collect::heap_figures::count_our_threads_apart();
     let mut stops: Vec<Stop> = Vec::new();
     if core.settings.enabled {
         let heartbeats = heartbeats.clone();

@@ -1,9 +1,8 @@
 //! Measuring the process and memory figures. What cannot be measured is left out.
 
 use crate::model::snapshot::{
-    CgroupFigures, HeapFigures, MallocFigures, MemoryFigures, ProcessFigures, SmapsFigures, seconds,
+    CgroupFigures, MallocFigures, MemoryFigures, ProcessFigures, SmapsFigures, seconds,
 };
-use crate::probe::alloc;
 use crate::sys::{cgroup, process};
 
 /// What a snapshot holds only when asked to, being secret or costly.
@@ -49,13 +48,7 @@ impl MemoryFigures {
             file_bytes: size("RssFile"),
             swap_bytes: size("VmSwap"),
             virtual_bytes: size("VmSize"),
-            heap: alloc::stats().map(|heap| HeapFigures {
-                live_bytes: Some(heap.live_bytes),
-                live_objects: Some(heap.live_objects),
-                allocated_bytes: Some(heap.allocated_bytes),
-                allocations: Some(heap.allocations),
-                frees: Some(heap.frees),
-            }),
+            heap: super::heap_figures::read(),
             cgroup: cgroup::memory().map(|group| CgroupFigures {
                 version: Some(group.version.into()),
                 usage_bytes: Some(group.usage_bytes),

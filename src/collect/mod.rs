@@ -3,6 +3,7 @@
 pub(crate) mod figures;
 #[cfg(native)]
 pub(crate) mod heap;
+pub(crate) mod heap_figures;
 #[cfg(feature = "itimer")]
 mod itimer;
 #[cfg(native)]

@@ -2,9 +2,11 @@
 
 mod budget;
 mod capture;
+mod descriptors;
 mod dump;
 pub(crate) mod error;
 mod event;
+mod finding;
 mod format;
 mod frame;
 mod interner;
@@ -19,9 +21,11 @@ mod thread;
 
 pub(crate) use budget::Budget;
 pub(crate) use capture::{Capture, Counts};
+pub(crate) use descriptors::Descriptors;
 pub use dump::{Dump, Kind, Status};
 pub use error::Error;
 pub(crate) use event::{Actor, Event, EventKind, Weight};
+pub(crate) use finding::{Finding, code};
 pub use format::Format;
 pub(crate) use frame::{Frame, FrameTable, Module, Origin, Symbol};
 pub(crate) use interner::Interner;

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Symbol;
 use super::tasks::Tasks;
+use super::{Descriptors, Finding, Symbol, Tid};
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
@@ -52,11 +52,15 @@ pub(crate) struct Header {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Footer {
+    /// What is wrong, the gravest first.
+    pub(crate) findings: Vec<Finding>,
     /// For each provider that has no section, why.
     pub(crate) errors: BTreeMap<String, String>,
     /// Why threads or names are missing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) descriptors: Option<Descriptors>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) threads: Option<Vec<Thread>>,
     /// Left out in a program without tokio.
@@ -115,8 +119,10 @@ figures! {
         rss_bytes, peak_rss_bytes, anon_bytes, file_bytes, swap_bytes, virtual_bytes;
         heap: HeapFigures, cgroup: CgroupFigures, smaps: SmapsFigures, malloc: MallocFigures
     }
-    /// From our global allocator.
-    HeapFigures { live_bytes, live_objects, allocated_bytes, allocations, frees }
+    /// From our global allocator. What dumps allocate is only in the figures that begin with `dump_`.
+    HeapFigures {
+        live_bytes, live_objects, allocated_bytes, allocations, frees, dump_live_bytes, dump_allocated_bytes
+    }
     CgroupFigures { version, usage_bytes, limit_bytes, peak_bytes, anon_bytes, file_bytes, oom_kills }
     SmapsFigures { pss_bytes, private_dirty_bytes, lazy_free_bytes, anon_huge_pages_bytes }
     /// From glibc's `malloc`.
@@ -126,6 +132,8 @@ figures! {
 /// Every thread at one moment, with named stacks.
 pub(crate) struct Threads {
     pub(crate) list: Vec<Thread>,
+    /// What the threads alone show to be wrong.
+    pub(crate) findings: Vec<Finding>,
     /// What a reader should know about missing names.
     pub(crate) notes: Vec<String>,
 }
@@ -145,8 +153,17 @@ pub(crate) struct Thread {
     /// The system call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waits_in: Option<String>,
+    /// It has not run for at least this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waited_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) lock: Option<WaitedLock>,
+    /// The locks that name it as their owner, of those that are waited for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) holds: Vec<WaitedLock>,
+    /// The locks that record no owner, and of which it is among the likeliest holders.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) may_hold: Vec<WaitedLock>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
     /// Why it has no stack.
@@ -159,6 +176,9 @@ pub(crate) struct WaitedLock {
     pub(crate) kind: Cow<'static, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<String>,
+    /// The thread that has locked it, where the lock records that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owner: Option<Tid>,
 }
 
 /// Functions, the innermost first. Stacks share their symbols, so a frame takes one word.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Name;
-use crate::model::{Dump, Kind, Mode, Status, text};
+use crate::model::{Dump, Finding, Kind, Mode, Status, text};
 
 pub(crate) const META_EXTENSION: &str = "meta.json";
 
@@ -52,6 +52,8 @@ pub(crate) struct Meta {
     pub(crate) lost_samples: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) truncated_samples: Option<u64>,
+    #[serde(default)]
+    pub(crate) findings: Vec<Finding>,
 }
 
 impl Meta {
@@ -71,6 +73,7 @@ impl Meta {
             samples: None,
             lost_samples: None,
             truncated_samples: None,
+            findings: Vec::new(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -43,6 +43,9 @@ pub(crate) type Tid = i32;
 
 /// A thread that has done its work is gone within this time, and its id is not yet reused.
 const LINGERING: Duration = Duration::from_millis(500);
+
+/// Runs first on each of our threads.
+pub(crate) static AT_START: OnceLock<fn()> = OnceLock::new();
 
 static OURS: PerProcess<Lock<Ours>> = PerProcess::new();
 
@@ -125,6 +128,7 @@ pub(super) fn start<T: Send + 'static>(
     let handle = signal::with_all_blocked(&[libc::SIGURG, libc::SIGPROF], || {
         builder.spawn(move || {
             IS_OURS.set(true);
+            AT_START.get().inspect(|prepare| prepare());
             table.inherit();
             drop(starting);
             begins.set();

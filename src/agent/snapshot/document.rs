@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Sections;
 use super::spool::Disk;
 use crate::collect::figures::Extras;
-use crate::model::snapshot::{FORMAT, Footer, Header, MemoryFigures, ProcessFigures, Threads};
+use crate::model::snapshot::{FORMAT, Footer, Header, MemoryFigures, ProcessFigures};
 use crate::render::json_layout::{begin_section, write_fields, write_section};
 use crate::store::{Draft, Store};
 
@@ -47,19 +47,15 @@ impl Document {
         Ok(Self { header_bytes: draft.length(), disk: Arc::new(Disk::new(Arc::clone(store), draft)) })
     }
 
-    /// `threads` is the list, or why there is none.
-    pub(crate) fn finish(self, sections: &Sections, threads: Result<Threads, String>) -> io::Result<Draft> {
+    /// Fills in the footer's `errors`.
+    pub(crate) fn finish(self, sections: &Sections, footer: Footer) -> io::Result<Draft> {
         let mut draft = self.disk.take_draft()?;
         let has_section = sections.whole().any(|(_, spool)| spool.is_in_snapshot());
         if !has_section {
             draft.truncate(self.header_bytes)?;
         }
         let errors = sections.errors().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
-        let footer = match threads {
-            Ok(Threads { list, notes }) => Footer { errors, notes, threads: Some(list), tasks: None },
-            Err(why) => Footer { errors, notes: vec![why], threads: None, tasks: None },
-        };
-        write_rest(sections, &footer, has_section, &mut draft).map(|()| draft)
+        write_rest(sections, &Footer { errors, ..footer }, has_section, &mut draft).map(|()| draft)
     }
 }
 

@@ -8,10 +8,11 @@ use crate::agent::logger;
 use crate::agent::snapshot::{self, Document, Sections};
 use crate::agent::{Core, logged};
 use crate::analyze;
+use crate::analyze::findings::{self, Facts};
 use crate::collect;
 
 use crate::model::error::{Context, Error, Result};
-use crate::model::snapshot::{Header, MemoryFigures, Threads};
+use crate::model::snapshot::{Footer, Header, MemoryFigures, Threads};
 use crate::model::{Dump, text};
 use crate::model::{FrameTable, RawThread};
 use crate::sys::{descriptors, resident};
@@ -47,8 +48,19 @@ impl Core {
         let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
         let raw = collect::threads::capture(stacks, settings.sampling);
         let sections = asked.wait();
-        let threads = raw.map(name_threads).map_err(|error| error.to_string());
-        let draft = document.finish(&sections, threads).context(self.store.writing())?;
+        let mut footer = Footer::default();
+        match raw.map(name_threads) {
+            Ok(Threads { list, notes, .. }) => (footer.threads, footer.notes) = (Some(list), notes),
+            Err(error) => footer.notes.push(error.to_string()),
+        }
+        footer.findings = findings::of_moment(Facts {
+            process: Some(&header.process),
+            memory: Some(&header.memory),
+            descriptors: footer.descriptors.as_ref(),
+            threads: footer.threads.as_deref().unwrap_or_default(),
+            tasks: footer.tasks.as_ref(),
+        });
+        let draft = document.finish(&sections, footer).context(self.store.writing())?;
         let size = text::bytes(draft.length());
         let path = draft.publish().context(self.store.writing())?.path;
         self.roll(&name);

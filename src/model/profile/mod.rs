@@ -29,6 +29,8 @@ pub(crate) struct Profile {
     pub(crate) mappings: Vec<Mapping>,
     /// What a reader must know so as not to be misled.
     pub(crate) notes: Vec<String>,
+    /// What is wrong, the gravest first.
+    pub(crate) findings: Vec<super::Finding>,
 }
 
 /// What a value measures, in pprof's words: `cpu` in `nanoseconds`, say.

@@ -1,21 +1,28 @@
-//! Exact allocation counts without a shared counter. All but `stats` runs in the allocator hook.
+//! Exact allocation counts without a shared counter. All but the sums runs in the allocator hook.
 //!
 //! Each thread owns one set of counters in a table, and writes it with plain stores. When
 //! the thread exits, the set goes to a later thread with its counts intact, so the sum over the
 //! table is always right. The table grows by parts, which are never freed. Threads for which it
 //! cannot grow, and threads in the last moments of their exit, add atomically to one shared set.
+//!
+//! A set serves either the host's threads or ours, for good, so the two can be summed apart.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
 use std::{iter, ptr};
 
 /// Just under 32 KiB. The first part is a static, all of which `mlockall` makes resident.
 const THREADS_PER_PART: usize = 255;
 /// Programs go on after a request of this size is refused, so it is counted only once it is granted.
 const MAY_FAIL_BYTES: usize = 16 << 10;
+
+/// Whose threads a set of counters serves.
+const UNUSED: u8 = 0;
+const HOSTS: u8 = 1;
+const OURS: u8 = 2;
 
 /// Aligned to two cache lines, which processors fetch in pairs.
 #[repr(align(128))]
@@ -30,6 +37,7 @@ pub(crate) struct Counters {
     pub(crate) interval: AtomicU64,
     pub(crate) random: AtomicU64,
     owned: AtomicBool,
+    side: AtomicU8,
 }
 
 struct Part {
@@ -60,6 +68,7 @@ impl Counters {
             interval: AtomicU64::new(0),
             random: AtomicU64::new(0),
             owned: AtomicBool::new(false),
+            side: AtomicU8::new(UNUSED),
         }
     }
 
@@ -141,7 +150,7 @@ pub(crate) fn count_free(size: usize) {
 #[inline(never)]
 fn count_shared(size: u64, allocations: u64, frees: u64) -> Option<&'static Counters> {
     if !HAS_ASKED.replace(true) {
-        OWN.set(claim());
+        OWN.set(claim(HOSTS));
     }
     let counters = OWN.get().unwrap_or(&SHARED);
     counters.allocations.fetch_add(allocations, Relaxed);
@@ -151,9 +160,28 @@ fn count_shared(size: u64, allocations: u64, frees: u64) -> Option<&'static Coun
     (allocated > counters.sample_at.load(Relaxed)).then_some(counters)
 }
 
-fn claim() -> Option<&'static Counters> {
+/// For a thread of ours that has just begun: what it allocates from now on is counted apart.
+pub(crate) fn count_apart() {
+    // The key exists from the first allocation on, and without our allocator nothing is counted.
+    if EXIT_KEY.load(Acquire) != 0
+        && let Some(ours) = claim(OURS)
+    {
+        HAS_ASKED.set(true);
+        OWN.replace(Some(ours)).inspect(|earlier| earlier.owned.store(false, Release));
+    }
+}
+
+fn claim(side: u8) -> Option<&'static Counters> {
     let key = exit_key()?;
-    let is_won = |counters: &&Counters| !counters.owned.load(Relaxed) && !counters.owned.swap(true, Acquire);
+    let is_won = |counters: &&Counters| {
+        !counters.owned.load(Relaxed)
+            && counters
+                .side
+                .compare_exchange(UNUSED, side, Relaxed, Relaxed)
+                .err()
+                .is_none_or(|its| its == side)
+            && !counters.owned.swap(true, Acquire)
+    };
     let mut part = &TABLE;
     let counters = loop {
         match part.counters.iter().find(is_won) {
@@ -202,14 +230,11 @@ pub(crate) fn make_all_due() {
     all().for_each(|counters| counters.sample_at.store(0, Relaxed));
 }
 
-/// What Rust code has asked the allocator for since the process began.
+/// What Rust code holds, on any thread.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stats {
     pub(crate) live_bytes: u64,
     pub(crate) live_objects: u64,
-    pub(crate) allocated_bytes: u64,
-    pub(crate) allocations: u64,
-    pub(crate) frees: u64,
 }
 
 /// `None` unless our allocator is in use.
@@ -224,8 +249,29 @@ pub(crate) fn stats() -> Option<Stats> {
     (allocations > 0).then_some(Stats {
         live_bytes: allocated_bytes.saturating_sub(freed),
         live_objects: allocations.saturating_sub(frees),
-        allocated_bytes,
-        allocations,
-        frees,
     })
+}
+
+/// What one side's threads have allocated and freed. A block that passes from one side to the other
+/// is allocated in one tally and freed in the other, so only the two together tell what is live.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) allocated_bytes: u64,
+    pub(crate) allocations: u64,
+    pub(crate) freed_bytes: u64,
+    pub(crate) frees: u64,
+}
+
+/// The tally of our own threads, or of the host's.
+pub(crate) fn tally(ours: bool) -> Tally {
+    let sum = |counter: fn(&Counters) -> &AtomicU64| {
+        let side = all().filter(|counters| (counters.side.load(Relaxed) == OURS) == ours);
+        side.fold(0, |sum: u64, counters| sum.wrapping_add(counter(counters).load(Acquire)))
+    };
+    Tally {
+        freed_bytes: sum(|counters| &counters.freed),
+        frees: sum(|counters| &counters.frees),
+        allocated_bytes: sum(|counters| &counters.allocated),
+        allocations: sum(|counters| &counters.allocations),
+    }
 }

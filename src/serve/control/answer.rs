@@ -92,7 +92,9 @@ impl Client<'_> {
             }
             Request::Threads { json: true } => {
                 let threads = core.threads()?;
-                self.send(&Reply::Json(json!({ "threads": threads.list, "notes": threads.notes })))
+                self.send(&Reply::Json(
+                    json!({ "findings": threads.findings, "threads": threads.list, "notes": threads.notes }),
+                ))
             }
             Request::Threads { json: false } => {
                 self.send(&Reply::Lines(core.threads()?.describe().join(&String::new())))

@@ -146,11 +146,12 @@ pub(super) fn recent(call: &RouteCall<'_>) -> HttpResult {
 pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
     #[derive(Serialize)]
     struct Document<T> {
+        findings: Vec<crate::model::Finding>,
         threads: T,
         notes: Vec<String>,
     }
-    let Threads { list, notes } = call.shared.core.threads()?;
-    HttpReply::json(&Document { threads: list, notes })
+    let Threads { list, findings, notes } = call.shared.core.threads()?;
+    HttpReply::json(&Document { findings, threads: list, notes })
 }
 
 /// What the page needs to offer the right choices.
