@@ -10,7 +10,7 @@ use crate::model::error::{Context, Error, Result};
 use crate::model::profile::{Point, Profile, Timeline};
 use crate::model::{Capture, Counts};
 use crate::model::{Dump, Format, Mode, Status, text};
-use crate::render::About;
+use crate::render::{About, OWN_FACT};
 use crate::store::{Draft, META_EXTENSION, Meta, Name, Published};
 use crate::sys::resident;
 
@@ -88,7 +88,7 @@ impl<'a> Report<'a> {
         }
         // Also when the disk is full: the log is then all that the operator gets.
         profile.notes.iter().for_each(logger::warn);
-        let hottest = profile.hottest();
+        let hottest = profile.hottest(&about.own, 5);
         if !hottest.is_empty() {
             let kind = profile.shown_type();
             let heading = format!("hottest functions, of {} {}:", kind.show(profile.total()), kind.name);
@@ -152,11 +152,13 @@ impl Core {
             ("samples", Some(counts.to_string())),
             ("rate", rate),
             ("trigger", Some(trigger.to_owned())),
+            (OWN_FACT, (!settings.own.is_automatic()).then(|| settings.own.to_string())),
             ("pid", Some(std::process::id().to_string())),
         ];
         let facts = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         About {
             title: format!("{}: {mode} profile", settings.service),
+            own: settings.own.clone(),
             facts: facts.chain(settings.labels.clone()).collect(),
         }
     }

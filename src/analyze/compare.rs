@@ -3,31 +3,67 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::model::OwnCode;
 use crate::model::profile::Profile;
 
 /// A function's values in the old profile and in the new one.
 #[derive(Debug, Default)]
-pub(crate) struct FunctionChange<'a> {
-    pub(crate) name: &'a str,
+pub(crate) struct FunctionChange {
+    pub(crate) name: String,
     pub(crate) own: [i64; 2],
     pub(crate) total: [i64; 2],
 }
 
+impl FunctionChange {
+    fn set(&mut self, side: usize, name: String, own: i64, total: i64) {
+        (self.name, self.own[side], self.total[side]) = (name, own, total);
+    }
+
+    fn size(&self) -> [u64; 2] {
+        [self.own, self.total].map(|[old, new]| new.abs_diff(old))
+    }
+}
+
+fn largest_first(changes: impl Iterator<Item = FunctionChange>) -> Vec<FunctionChange> {
+    let mut changes = Vec::from_iter(changes.filter(|change| change.size() != [0, 0]));
+    changes.sort_by_key(|change| Reverse(change.size()));
+    changes
+}
+
 impl Profile {
     /// The functions that differ from those of `old`, the largest change of own value first.
-    pub(crate) fn changes_from<'a>(&'a self, old: &'a Self) -> Vec<FunctionChange<'a>> {
-        let mut changes: BTreeMap<&str, FunctionChange<'_>> = BTreeMap::new();
+    pub(crate) fn changes_from(&self, old: &Self) -> Vec<FunctionChange> {
+        let mut changes: BTreeMap<&str, FunctionChange> = BTreeMap::new();
         for (side, profile) in [old, self].into_iter().enumerate() {
             for row in profile.top() {
-                let change = changes.entry(row.name).or_default();
-                (change.name, change.own[side], change.total[side]) = (row.name, row.own, row.total);
+                changes.entry(row.name).or_default().set(side, row.name.to_owned(), row.own, row.total);
             }
         }
-        let size =
-            |change: &FunctionChange<'_>| [change.own, change.total].map(|[old, new]| new.abs_diff(old));
-        let mut changes: Vec<_> = changes.into_values().filter(|change| size(change) != [0, 0]).collect();
-        changes.sort_by_key(|change| Reverse(size(change)));
-        changes
+        largest_first(changes.into_values())
+    }
+
+    /// The same for the user's own functions, with one row for all that is outside them.
+    pub(crate) fn own_changes_from(&self, old: &Self, own: &OwnCode) -> Vec<FunctionChange> {
+        let lead = self.lead(own).min(old.lead(own));
+        let (mut changes, mut outside) = (BTreeMap::<_, FunctionChange>::new(), FunctionChange::default());
+        for (side, profile) in [old, self].into_iter().enumerate() {
+            let top = profile.own_top(own, lead, false);
+            if let Some((value, label)) = top.rest() {
+                outside.set(side, label, value, value);
+            }
+            for row in top.rows {
+                // By name alone: one of the two builds may lack debug information.
+                let change = changes.entry(row.key.0).or_default();
+                let sum = |before: i64, more: i64| before.saturating_add(more);
+                change.set(
+                    side,
+                    row.label,
+                    sum(change.own[side], row.own),
+                    sum(change.total[side], row.total),
+                );
+            }
+        }
+        largest_first(changes.into_values().chain([outside]))
     }
 
     /// Scales the shown values so that they add up to `total`, unless they add up to nothing.

@@ -8,7 +8,10 @@ mod locks;
 #[cfg(feature = "cli")]
 mod merge;
 mod naming;
+pub(crate) mod own;
 mod paths;
+#[cfg(feature = "cli")]
+mod select;
 mod stacks;
 #[cfg(feature = "http")]
 pub(crate) mod sum;

@@ -32,6 +32,14 @@ pub(super) fn is_in(symbol: &Symbol, crates: &[&str]) -> bool {
     })
 }
 
+/// The crate that a function's path begins with; for a method, those of its type and of its trait.
+pub(super) fn crates_of(function: &str) -> [Option<&str>; 2] {
+    match split_qualified(function) {
+        Some((owner, of_trait, _)) => [crate_of(owner), of_trait.and_then(crate_of)],
+        None => [crate_of(function), None],
+    }
+}
+
 /// `library/NAME/src/…` in the standard library, and `NAME-VERSION/src/…` elsewhere.
 fn is_file_of(file: &str, name: &str) -> bool {
     let folders = || file.split('/');

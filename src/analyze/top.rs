@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use crate::model::profile::Profile;
-use crate::model::text;
 
 /// One function's share of the shown values.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,15 +36,5 @@ impl Profile {
         rows.retain(|row| row.own != 0 || row.total != 0);
         rows.sort_unstable_by_key(|row| (Reverse([row.own, row.total].map(i64::unsigned_abs)), row.name));
         rows
-    }
-
-    /// The five hottest functions, a line each. The names are not escaped.
-    pub(crate) fn hottest(&self) -> Vec<String> {
-        let total = self.whole() as f64;
-        let line = |row: &FunctionShare<'_>| {
-            let (share, amount) = (100.0 * row.own as f64 / total, self.shown_type().show(row.own));
-            format!("{share:5.1}% {amount:>10}  {}", text::shorten(row.name, 200))
-        };
-        self.top().iter().take_while(|row| row.own != 0).take(5).map(line).collect()
     }
 }

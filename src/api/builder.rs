@@ -239,6 +239,21 @@ impl Builder {
         self.set("SIGNAL_WAITING", allowed.to_string())
     }
 
+    /// The crates that are your own, with commas between them, such as `"shop,billing"`. Text and
+    /// reports lead with their functions. By default, it is all code but the standard library, the
+    /// system's libraries and crates from a registry or git. `SIGDUMP_OWN`.
+    pub fn own(self, crates: &str) -> Self {
+        self.set("OWN", crates)
+    }
+
+    /// The one setting for production; by default off. It keeps the last minute of CPU profile, writes
+    /// a snapshot on panic, and dumps when memory, descriptors or CPU near their limits. What is set
+    /// by [`recent`](Self::recent), [`on_panic`](Self::on_panic) or [`dump_when`](Self::dump_when)
+    /// wins over it. `SIGDUMP_WATCH`.
+    pub fn watch(self, watch: bool) -> Self {
+        self.set("WATCH", watch.to_string())
+    }
+
     /// Keeps this much CPU profile in memory, from a second to an hour, for the `recent` action;
     /// by default, or with zero, none. `SIGDUMP_RECENT`.
     pub fn recent(self, window: Duration) -> Self {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 
 use crate::agent::settings::parse;
@@ -86,36 +86,14 @@ pub(super) enum Verb {
     },
     /// Print the hottest functions of a profile
     #[command(
-        after_help = "Examples:\n  sigdump top profile.pb.gz\n  sigdump top --total -n 50 stacks.folded"
+        after_help = "Examples:\n  sigdump top profile.pb.gz\n  sigdump top --total -n 50 stacks.folded\n  sigdump top --focus checkout --lines profile.pb.gz"
     )]
-    Top {
-        /// pprof or folded stacks, or - for stdin; several are merged
-        #[arg(required = true, value_name = "FILE")]
-        files: Vec<PathBuf>,
-        #[command(flatten)]
-        rows: RowLimit,
-        /// Sort by the total, which includes what a function calls
-        #[arg(long)]
-        total: bool,
-        #[command(flatten)]
-        value: ValueOption,
-    },
+    Top(TopArguments),
     /// Merge profiles into one flame graph, or into any other format [default output: flamegraph.svg]
     #[command(
         after_help = "Examples:\n  sigdump flamegraph profile.pb.gz -o cpu.svg\n  sigdump flamegraph host-*.pb.gz -o fleet.html"
     )]
-    Flamegraph {
-        /// pprof or folded stacks, or - for stdin
-        #[arg(required = true, value_name = "FILE")]
-        files: Vec<PathBuf>,
-        #[command(flatten)]
-        output: OutputOptions,
-        /// The graph's title [default: the files]
-        #[arg(long)]
-        title: Option<String>,
-        #[command(flatten)]
-        value: ValueOption,
-    },
+    Flamegraph(FlamegraphArguments),
     /// Compare two profiles, or two snapshots
     #[command(
         after_help = "Examples:\n  sigdump diff before.pb.gz after.pb.gz -o change.svg\n  sigdump diff monday.json tuesday.json"
@@ -173,6 +151,61 @@ pub(super) struct ValueOption {
 }
 
 #[derive(Args)]
+pub(super) struct FramesOption {
+    /// Show the frames of std and of dependencies too, which are otherwise folded
+    #[arg(long = "all-frames")]
+    pub(super) all: bool,
+}
+
+/// Which part of a profile is looked at.
+#[derive(Args)]
+pub(super) struct Selection {
+    /// Keep only the stacks with a function or file that contains this text; may be repeated
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub(super) focus: Vec<String>,
+    /// Take out the functions whose name or file contains this text, and charge their callers; may be repeated
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub(super) hide: Vec<String>,
+    /// Tell the lines of a function apart
+    #[arg(long)]
+    pub(super) lines: bool,
+}
+
+#[derive(Args)]
+pub(super) struct TopArguments {
+    /// pprof or folded stacks, or - for stdin; several are merged
+    #[arg(required = true, value_name = "FILE")]
+    pub(super) files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) rows: RowLimit,
+    /// Sort by the total, which includes what a function calls
+    #[arg(long)]
+    pub(super) total: bool,
+    #[command(flatten)]
+    pub(super) value: ValueOption,
+    #[command(flatten)]
+    pub(super) selection: Selection,
+    #[command(flatten)]
+    pub(super) frames: FramesOption,
+}
+
+#[derive(Args)]
+pub(super) struct FlamegraphArguments {
+    /// pprof or folded stacks, or - for stdin
+    #[arg(required = true, value_name = "FILE")]
+    pub(super) files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) output: OutputOptions,
+    /// The graph's title [default: the files]
+    #[arg(long)]
+    pub(super) title: Option<String>,
+    #[command(flatten)]
+    pub(super) value: ValueOption,
+    #[command(flatten)]
+    pub(super) selection: Selection,
+}
+
+#[derive(Args)]
 pub(super) struct DiffArguments {
     /// The earlier profile or snapshot
     pub(super) old: PathBuf,
@@ -188,6 +221,8 @@ pub(super) struct DiffArguments {
     pub(super) rows: RowLimit,
     #[command(flatten)]
     pub(super) value: ValueOption,
+    #[command(flatten)]
+    pub(super) frames: FramesOption,
 }
 
 fn modes(modes: &[Mode]) -> impl TypedValueParser<Value = Mode> + use<> {

@@ -32,7 +32,8 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
         }
     };
     let mut old = LoadedProfile::new(old, &asked.old, asked.value.name.as_deref())?.profile;
-    let new = LoadedProfile::new(new, &asked.new, asked.value.name.as_deref())?.profile;
+    let LoadedProfile { profile: new, own, .. } =
+        LoadedProfile::new(new, &asked.new, asked.value.name.as_deref())?;
     if old.shown_type() != new.shown_type() {
         return Err(
             files::different_kinds([(&asked.old, old.shown_type()), (&asked.new, new.shown_type())]).into()
@@ -65,7 +66,8 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
         return Ok(());
     }
     let graph = graph.as_ref().map(|graph| graph.path.to_string_lossy());
-    let mut changes = new.changes_from(&old);
+    let mut changes =
+        if json || asked.frames.all { new.changes_from(&old) } else { new.own_changes_from(&old, &own) };
     let rest = output::cut(&mut changes, asked.rows.limit, json);
     if json {
         let pair = |[old, new]: [i64; 2]| json!({ "old": old, "new": new });
@@ -85,7 +87,7 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
             kind.show(change.own[0]),
             kind.show(change.own[1]),
             signed(change.total),
-            change.name.to_owned(),
+            change.name.clone(),
         ]
     });
     output::table([">SELF CHANGE", ">OLD", ">NEW", ">TOTAL CHANGE", "FUNCTION"], cells)?;

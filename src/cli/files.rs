@@ -9,11 +9,12 @@ use tempfile::NamedTempFile;
 
 use super::arguments::OutputOptions;
 use super::{CommandResult, output};
+use crate::agent::settings::{parse, refuse};
 use crate::analyze::Merger;
 use crate::model::profile::{Profile, ValueType};
-use crate::model::{Format, text};
-use crate::render::About;
+use crate::model::{Format, OwnCode, text};
 use crate::render::read::{self, Content, MAX_BYTES};
+use crate::render::{About, OWN_FACT};
 
 pub(super) const DEFAULT_GRAPH: &str = "flamegraph.svg";
 
@@ -35,6 +36,7 @@ pub(super) fn read(path: &Path) -> CommandResult<Content> {
 pub(super) struct LoadedProfile {
     pub(super) profile: Profile,
     pub(super) facts: Vec<(String, String)>,
+    pub(super) own: OwnCode,
 }
 
 impl LoadedProfile {
@@ -70,9 +72,20 @@ impl LoadedProfile {
             let (name, value) = note.split_once(": ").filter(|(name, _)| !name.contains(' '))?;
             Some((name.to_owned(), value.to_owned()))
         };
-        let facts = profile.notes.iter().filter_map(fact).collect();
+        let facts: Vec<_> = profile.notes.iter().filter_map(fact).collect();
         profile.notes.retain(|note| fact(note).is_none());
-        Ok(Self { profile, facts })
+        let stored =
+            facts.iter().find(|(name, _)| name == OWN_FACT).and_then(|(_, own)| parse::own_code(own).ok());
+        Ok(Self { own: own_code(stored.unwrap_or_default())?, profile, facts })
+    }
+}
+
+/// The crates that the command's own `SIGDUMP_OWN` names, or else those that the service's did.
+pub(super) fn own_code(of_service: OwnCode) -> CommandResult<OwnCode> {
+    let value = std::env::var_os("SIGDUMP_OWN").unwrap_or_default();
+    match parse::bare(&value.to_string_lossy()) {
+        "" => Ok(of_service),
+        text => Ok(parse::own_code(text).map_err(|accepted| refuse("OWN", text, accepted))?),
     }
 }
 
@@ -103,9 +116,10 @@ pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> CommandResult<Load
     if let [path] = paths {
         return one(path);
     }
-    let mut merger = Merger::default();
+    let (mut merger, mut own) = (Merger::default(), None);
     for path in paths {
-        let mut profile = one(path)?.profile;
+        let LoadedProfile { mut profile, own: of_file, .. } = one(path)?;
+        own.get_or_insert(of_file);
         // That one host was idle, say, is not true of them all.
         profile.notes.iter_mut().for_each(|note| *note = format!("in {}: {note}", path.display()));
         merger
@@ -117,6 +131,7 @@ pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> CommandResult<Load
     let total = (profile.shown_type().name.clone(), profile.shown_type().show(profile.total()));
     Ok(LoadedProfile {
         facts: vec![("merged".to_owned(), text::counted(paths.len() as u64, "profile")), total],
+        own: own.unwrap_or_default(),
         profile,
     })
 }
@@ -214,7 +229,7 @@ impl Export {
     }
 
     pub(super) fn write(&self, loaded: &LoadedProfile, title: String) -> CommandResult {
-        let about = About { title, facts: loaded.facts.clone(), ..About::default() };
+        let about = About { title, facts: loaded.facts.clone(), own: loaded.own.clone(), ..About::default() };
         self.to.write(|out| self.format.write(&loaded.profile, &about, out))
     }
 }

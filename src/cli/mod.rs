@@ -9,6 +9,7 @@ mod output;
 mod processes;
 mod record;
 mod requests;
+mod selection;
 mod signals;
 mod snapshot_diff;
 mod socket;
@@ -51,12 +52,8 @@ pub fn main() -> ExitCode {
         }
         Verb::Recent { service, output } => requests::recent(&service.pid_or_name, &output, json),
         Verb::List { place } => listing::list(place, json),
-        Verb::Top { files, rows, total, value } => {
-            top::top(&files, rows.limit, total, value.name.as_deref(), json)
-        }
-        Verb::Flamegraph { files, output, title, value } => {
-            top::flamegraph(&files, &output, title, value.name.as_deref(), json)
-        }
+        Verb::Top(asked) => top::top(&asked, json),
+        Verb::Flamegraph(asked) => top::flamegraph(&asked, json),
         Verb::Diff(diff) => diff::diff(&diff, json),
         Verb::Record { mode, output, command } => match record::record(mode, &output, &command, json) {
             Ok(code) => return code,

@@ -166,7 +166,7 @@ impl ProfileRequest {
             &dump,
             self.export.as_ref().map(|export| &export.to),
             more,
-            profile.map(top::hottest).unwrap_or_default(),
+            loaded.as_ref().map(top::hottest).unwrap_or_default(),
             json,
         )
     }

@@ -1,12 +1,11 @@
 //! `top` and `flamegraph`.
 
 use std::cmp::Reverse;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::arguments::OutputOptions;
-use super::files::{self, Export};
+use super::arguments::{FlamegraphArguments, TopArguments};
+use super::files::{self, Export, LoadedProfile};
 use super::{CommandResult, output};
 use crate::model::profile::Profile;
 use crate::model::text;
@@ -28,60 +27,63 @@ pub(super) fn describe(profile: &Profile) -> Value {
 }
 
 /// The closing lines of a profile that was just taken.
-pub(super) fn hottest(profile: &Profile) -> Vec<String> {
-    let lines = profile.hottest();
-    let heading = (!lines.is_empty()).then(|| format!("hottest functions, of {}:", summary(profile)));
+pub(super) fn hottest(loaded: &LoadedProfile) -> Vec<String> {
+    let lines = loaded.profile.hottest(&loaded.own, 5);
+    let heading = (!lines.is_empty()).then(|| format!("hottest functions, of {}:", summary(&loaded.profile)));
     heading.into_iter().chain(lines).collect()
 }
 
-pub(super) fn top(
-    paths: &[PathBuf],
-    limit: Option<usize>,
-    by_total: bool,
-    value: Option<&str>,
-    json: bool,
-) -> CommandResult {
-    let profile = files::load(paths, value)?.profile;
-    let mut rows = profile.top();
-    if by_total {
-        rows.sort_by_key(|row| Reverse(row.total.unsigned_abs()));
+pub(super) fn top(asked: &TopArguments, json: bool) -> CommandResult {
+    let mut loaded = files::load(&asked.files, asked.value.name.as_deref())?;
+    asked.selection.narrow(&mut loaded.profile)?;
+    let (LoadedProfile { profile, own, .. }, by_line) = (&mut loaded, asked.selection.lines);
+    let (mut rows, outside): (Vec<(String, i64, i64)>, _);
+    if json || asked.frames.all {
+        if by_line {
+            profile.split_lines();
+        }
+        rows = profile.top().iter().map(|row| (row.name.to_owned(), row.own, row.total)).collect();
+        outside = None;
+    } else {
+        let top = profile.own_top(own, profile.lead(own), by_line);
+        outside = top.rest().map(|(value, label)| (format!("{label}; --all-frames shows it"), value, value));
+        rows = top.rows.into_iter().map(|row| (row.label, row.own, row.total)).collect();
     }
-    let rest = output::cut(&mut rows, limit, json);
+    if asked.total {
+        rows.sort_by_key(|(_, _, total)| Reverse(total.unsigned_abs()));
+    }
+    let rest = output::cut(&mut rows, asked.rows.limit, json);
     if json {
-        let mut document = describe(&profile);
-        document["functions"] =
-            rows.iter().map(|row| json!({ "name": row.name, "self": row.own, "total": row.total })).collect();
+        let mut document = describe(profile);
+        document["functions"] = rows
+            .iter()
+            .map(|(name, own, total)| json!({ "name": name, "self": own, "total": total }))
+            .collect();
         return output::json(&document);
     }
     profile.notes_for_readers().iter().for_each(output::note);
     let (kind, all) = (profile.shown_type(), profile.whole());
-    output::lines([format!("total: {}", summary(&profile))])?;
-    let cells = rows.iter().map(|row| {
-        let (own, total) = (row.own, row.total);
-        [
-            kind.show(own),
-            output::percent(own, all),
-            kind.show(total),
-            output::percent(total, all),
-            row.name.to_owned(),
-        ]
+    output::lines([format!("total: {}", summary(profile))])?;
+    // Callers that take nothing themselves come after what is spent outside the user's code.
+    let callers = rows.iter().position(|(_, own, _)| *own == 0 && !asked.total).unwrap_or(rows.len());
+    rows.splice(callers..callers, outside);
+    let cells = rows.into_iter().map(|(name, own, total)| {
+        [kind.show(own), output::percent(own, all), kind.show(total), output::percent(total, all), name]
     });
     output::table([">SELF", ">SELF%", ">TOTAL", ">TOTAL%", "FUNCTION"], cells)?;
     output::lines(rest)
 }
 
-pub(super) fn flamegraph(
-    paths: &[PathBuf],
-    to: &OutputOptions,
-    title: Option<String>,
-    value: Option<&str>,
-    json: bool,
-) -> CommandResult {
-    let export = Export::or_default(to, json)?;
-    let loaded = files::load(paths, value)?;
+pub(super) fn flamegraph(asked: &FlamegraphArguments, json: bool) -> CommandResult {
+    let (export, paths) = (Export::or_default(&asked.output, json)?, &asked.files);
+    let mut loaded = files::load(paths, asked.value.name.as_deref())?;
+    asked.selection.narrow(&mut loaded.profile)?;
+    if asked.selection.lines {
+        loaded.profile.split_lines();
+    }
     let first = paths.first().and_then(|path| path.file_name()).unwrap_or_default().display();
     let more = if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
-    export.write(&loaded, title.unwrap_or_else(|| format!("{first}{more}")))?;
+    export.write(&loaded, asked.title.clone().unwrap_or_else(|| format!("{first}{more}")))?;
     let (profile, file) = (&loaded.profile, export.to.path.to_string_lossy());
     if json {
         let mut document = describe(profile);

@@ -34,7 +34,7 @@ pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io
         title = escape(&about.title),
         facts = facts.collect::<String>(),
         notes = notes.collect::<String>(),
-        hottest = profile.hottest().iter().map(|line| escape(line) + "\n").collect::<String>(),
+        hottest = profile.hottest(&about.own, 5).iter().map(|line| escape(line) + "\n").collect::<String>(),
         style = include_str!("report.css"),
     )?;
     out.write_all(br#"<script id="data" type="application/json">"#)?;

@@ -16,8 +16,8 @@ use std::io::{self, Write};
 pub(crate) use self::pprof::encode as encode_pprof;
 #[cfg(feature = "cli")]
 pub(crate) use self::svg::write_difference;
-use crate::model::Format;
 use crate::model::profile::Profile;
+use crate::model::{Format, OwnCode};
 
 impl Format {
     /// `out` gets many small writes, so it should be buffered.
@@ -31,10 +31,14 @@ impl Format {
     }
 }
 
+/// The fact by which a stored profile tells its readers of `SIGDUMP_OWN`.
+pub(crate) const OWN_FACT: &str = "SIGDUMP_OWN";
+
 /// What a report says besides the samples.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct About {
     pub(crate) title: String,
+    pub(crate) own: OwnCode,
     /// Names and values: what, where and when.
     pub(crate) facts: Vec<(String, String)>,
 }

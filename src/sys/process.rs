@@ -79,6 +79,15 @@ pub(crate) fn open_fds() -> Option<u64> {
     (fs::read_dir(directory).ok()?.count() as u64).checked_sub((!super::descriptors::is_private()).into())
 }
 
+/// The soft limit on open descriptors.
+pub(crate) fn descriptor_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
+pub(crate) fn machine_memory() -> Option<u64> {
+    sizes("/proc/meminfo").get("MemTotal").copied()
+}
+
 pub(crate) fn uptime() -> Option<Duration> {
     let ticks = parse_own::<Stat>("stat")?.starttime as f64;
     #[cfg(target_os = "linux")]

@@ -7,6 +7,7 @@ pub(crate) mod parse;
 pub(crate) mod push;
 mod rule;
 mod variables;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -18,7 +19,7 @@ pub(crate) use rule::{Metric, Rule, Threshold};
 use crate::agent::snapshot::Limits;
 use crate::collect::figures::Extras;
 use crate::model::error::{Error, Result};
-use crate::model::{Format, Mode, text};
+use crate::model::{Format, Mode, OwnCode, text};
 use crate::store::Policy;
 use crate::{collect, sys};
 
@@ -29,6 +30,7 @@ pub(crate) struct Settings {
     pub(crate) enabled: bool,
     pub(crate) service: String,
     pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) own: OwnCode,
     pub(crate) store: Policy,
     /// A signal without actions is left alone.
     pub(crate) signals: BTreeMap<c_int, Vec<Action>>,
@@ -45,6 +47,9 @@ pub(crate) struct Settings {
     pub(crate) recent: Option<Duration>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) on_panic: bool,
+    watch: bool,
+    /// The names of the settings that were set, in code or by a variable.
+    given: Vec<&'static str>,
     pub(crate) control: control::Control,
     pub(crate) http: http::Http,
     pub(crate) push: push::Push,
@@ -60,6 +65,7 @@ impl Default for Settings {
             service: service
                 .map_or_else(|| "service".to_owned(), |name| name.trim_end_matches(" (deleted)").to_owned()),
             labels: sys::hostname().map(|name| ("hostname".to_owned(), name)).into_iter().collect(),
+            own: OwnCode::default(),
             store: Policy {
                 directory: default_directory(),
                 is_default: true,
@@ -90,6 +96,8 @@ impl Default for Settings {
             recent: None,
             rules: Vec::new(),
             on_panic: false,
+            watch: false,
+            given: Vec::new(),
             control: control::Control::default(),
             http: http::Http::default(),
             push: push::Push::default(),
@@ -114,6 +122,9 @@ impl Settings {
 
     /// Checks the settings against each other, once they are all in.
     pub(crate) fn finish(&mut self) -> Result<()> {
+        if self.watch && self.enabled {
+            self.add_watch()?;
+        }
         // A daemon changes its directory.
         self.store.directory =
             std::path::absolute(&self.store.directory).unwrap_or_else(|_| self.store.directory.clone());

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::model::Mode;
+use crate::model::{Mode, OwnCode};
 
 /// Longer than any use, and short enough to add to any clock.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -134,6 +134,16 @@ pub(crate) fn choice<T: Copy, N: Display>(
     let names: Vec<String> = choices.iter().map(|choice| name(*choice).to_string()).collect();
     let found = names.iter().zip(choices).find(|(name, _)| name.eq_ignore_ascii_case(text));
     found.map(|(_, choice)| *choice).ok_or_else(|| format!("{text:?} is not one of {}", names.join(", ")))
+}
+
+/// Crate names with commas between them, or `auto`.
+pub(crate) fn own_code(text: &str) -> Result<OwnCode, String> {
+    let names = list(text).filter(|_| !text.eq_ignore_ascii_case("auto"));
+    let crates = Vec::from_iter(names.map(|name| name.replace('-', "_")));
+    if crates.iter().any(|name| name.contains(|c: char| !c.is_alphanumeric() && c != '_')) {
+        return Err("expected the names of crates with commas between them, such as shop,billing".to_owned());
+    }
+    Ok(OwnCode { crates })
 }
 
 #[cfg(test)]

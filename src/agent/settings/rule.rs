@@ -21,7 +21,7 @@ pub(crate) enum Metric {
 pub(crate) enum Threshold {
     /// Bytes, or a count.
     Amount(u64),
-    /// Of the memory limit, or of the CPU quota or the cores; 1.0 is all.
+    /// Of the limit on memory or on descriptors, or of the CPU quota or the cores; 1.0 is all.
     Share(f64),
 }
 
@@ -124,6 +124,7 @@ fn threshold(metric: Metric, text: &str) -> Result<Threshold, String> {
             .map(|percent| Threshold::Share(percent / 100.0))
             .ok_or_else(|| "expected a share between 0% and 100%".to_owned())
     });
+    let count = || parse::number(text, 1..=u32::MAX.into()).map(Threshold::Amount);
     match metric {
         // A bare 80 or 2048 is surely not meant as bytes.
         Metric::Rss => share.unwrap_or_else(|| {
@@ -135,7 +136,8 @@ fn threshold(metric: Metric, text: &str) -> Result<Threshold, String> {
         Metric::Cpu => share.unwrap_or_else(|| {
             Err("expected a share of the CPU quota or of the cores, such as 90%".to_owned())
         }),
-        Metric::Threads | Metric::Fds => parse::number(text, 1..=u32::MAX.into()).map(Threshold::Amount),
+        Metric::Fds => share.unwrap_or_else(count),
+        Metric::Threads => count(),
     }
 }
 

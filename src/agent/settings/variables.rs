@@ -43,6 +43,7 @@ const VARIABLES: &[Variable] = &[
             .map(|span| to.memory_log_interval = span)
     }),
     ("LABELS", |to, text| labels(text).map(|labels| to.labels.extend(labels))),
+    ("OWN", |to, text| parse::own_code(text).map(|own| to.own = own)),
     ("ALLOC_INTERVAL", |to, text| parse::size(text).map(|size| to.alloc_interval = size)),
     ("PROCESS_TIMER", |to, text| parse::flag(text).map(|on| to.sampling.process_timer = on)),
     ("SIGNAL_WAITING", |to, text| parse::flag(text).map(|on| to.sampling.signal_waiting = on)),
@@ -51,6 +52,7 @@ const VARIABLES: &[Variable] = &[
     }),
     ("DUMP_WHEN", |to, text| Rule::parse_list(text).map(|rules| to.rules = rules)),
     ("ON_PANIC", |to, text| parse::flag(text).map(|on| to.on_panic = on)),
+    ("WATCH", |to, text| parse::flag(text).map(|on| to.watch = on)),
 ];
 
 fn all() -> impl Iterator<Item = &'static Variable> {
@@ -88,7 +90,7 @@ impl Settings {
     fn read(&mut self, name: &str, value: &OsStr, strip: impl Fn(&str) -> &str) -> Result<()> {
         let outcome = match (all().find(|(known, _)| *known == name), value.to_str()) {
             (None, _) => Err("there is no such setting".to_owned()),
-            (Some((_, set)), Some(text)) => set(self, strip(text)),
+            (Some((known, set)), Some(text)) => set(self, strip(text)).map(|()| self.given.push(known)),
             (Some(_), None) if name == "DIR" => directory(self, value),
             (Some(_), None) => Err("expected text in UTF-8".to_owned()),
         };

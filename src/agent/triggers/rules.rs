@@ -21,7 +21,7 @@ const LIMIT_AGE: Duration = Duration::from_secs(30);
 /// One rule, and what it has seen.
 pub(super) struct WatchedRule {
     rule: Rule,
-    /// What a share is a share of, in bytes or cores, and when that was read.
+    /// What a share is a share of, in bytes, descriptors or cores, and when that was read.
     whole: (f64, Instant),
     /// The CPU clock at some time, and the cores used before that time.
     cpu: (Duration, Instant, f64),
@@ -32,6 +32,7 @@ pub(super) struct WatchedRule {
 fn whole(metric: Metric) -> Option<f64> {
     match metric {
         Metric::Rss => cgroup::memory()?.limit_bytes.map(|limit| limit as f64),
+        Metric::Fds => process::descriptor_limit().map(|limit| limit as f64),
         _ => Some(cgroup::cpu_quota().unwrap_or(f64::INFINITY).min(process::cores() as f64)),
     }
 }
@@ -53,7 +54,10 @@ impl WatchedRule {
         let whole = match rule.threshold {
             Threshold::Amount(_) => 1.0,
             Threshold::Share(_) => whole(rule.metric).ok_or_else(|| {
-                refuse("this process's cgroup has no memory limit to take a share of; give a size, as in \"rss > 2GiB\"")
+                refuse(match rule.metric {
+                    Metric::Fds => "this process has no limit on descriptors to take a share of; give a count",
+                    _ => "this process's cgroup has no memory limit to take a share of; give a size, as in \"rss > 2GiB\"",
+                })
             })?,
         };
         let actions =

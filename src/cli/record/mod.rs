@@ -84,7 +84,9 @@ fn write(received: ReceivedSlices, mode: Mode, export: &Export, title: &str, jso
         ("samples", counts.to_string()),
         ("processes", processes.to_string()),
     ];
-    let loaded = LoadedProfile { facts: facts.map(|(name, value)| (name.to_owned(), value)).into(), profile };
+    let own = super::files::own_code(Default::default())?;
+    let loaded =
+        LoadedProfile { facts: facts.map(|(name, value)| (name.to_owned(), value)).into(), profile, own };
     export.write(&loaded, title.to_owned())?;
     let (profile, file) = (&loaded.profile, export.to.path.to_string_lossy());
     if json {
@@ -93,7 +95,7 @@ fn write(received: ReceivedSlices, mode: Mode, export: &Export, title: &str, jso
         );
     }
     profile.notes.iter().for_each(output::note);
-    top::hottest(profile).iter().for_each(output::say);
+    top::hottest(&loaded).iter().for_each(output::say);
     output::say(format_args!(
         "wrote {file}: {processes} process{}, {counts}",
         if processes == 1 { "" } else { "es" }

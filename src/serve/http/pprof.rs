@@ -81,7 +81,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
     if as_text && !matches!(call.name, "profile" | "wall") {
         let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
         let lines = facts.chain(profile.notes.iter().cloned()).chain([String::new()]);
-        return Ok(HttpReply::lines(lines.chain(profile.hottest())));
+        return Ok(HttpReply::lines(lines.chain(profile.hottest(&call.shared.core.settings.own, 5))));
     }
     let mut file = Vec::new();
     Format::Pprof.write(&profile, &about, &mut file).map_err(Refusal::internal)?;
