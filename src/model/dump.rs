@@ -15,6 +15,8 @@ pub enum Kind {
     Snapshot,
     /// Samples, in one or more formats.
     Profile,
+    /// A snapshot that the process wrote as it crashed, with the cause and the failing stack.
+    Crash,
 }
 
 /// How far a dump has got.
@@ -30,11 +32,11 @@ pub enum Status {
     Failed,
 }
 
-/// One snapshot or profile in the dump directory.
+/// One snapshot, profile or crash report in the dump directory.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Dump {
-    /// Snapshot or profile.
+    /// Snapshot, profile or crash.
     pub kind: Kind,
     /// A profile's mode.
     pub mode: Option<Mode>,
@@ -54,8 +56,9 @@ pub struct Dump {
     pub duration: Option<Duration>,
     /// How many samples a finished profile has.
     pub samples: Option<u64>,
-    /// Why it failed, or what a reader should know.
+    /// Why it failed, or what a reader should know. For a crash, its cause and place.
     pub message: Option<String>,
-    /// The snapshot, or the profile in each format. `.meta.json` is not among them.
+    /// The snapshot, or the profile in each format. `.meta.json` is not among them. For a crash,
+    /// the report, and then the recent past in each format if that was kept.
     pub files: Vec<PathBuf>,
 }

@@ -2,6 +2,8 @@
 
 mod budget;
 mod capture;
+#[allow(dead_code)]
+pub(crate) mod crash;
 mod descriptors;
 mod dump;
 pub(crate) mod error;

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::crash::Crash;
 use super::tasks::Tasks;
 use super::{Descriptors, Finding, Symbol, Tid};
 
@@ -43,6 +44,9 @@ pub(crate) struct Header {
     pub(crate) hostname: Option<String>,
     pub(crate) time: String,
     pub(crate) trigger: String,
+    /// Only in a crash report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) crash: Option<Crash>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) process: ProcessFigures,
     pub(crate) memory: MemoryFigures,

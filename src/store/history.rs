@@ -8,12 +8,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::{META_EXTENSION, Meta, Name, Store, draft};
+use serde::de::DeserializeOwned;
+
+use super::{META_EXTENSION, Meta, Name, Store, crashes, draft};
 use crate::model::error::{Context, Result};
 use crate::model::{Dump, Format, Kind, Status};
 
 /// Failed profiles are counted apart, so that they never push out a good one.
 const MAX_FAILED: usize = 3;
+/// A crash that comes later than this after the one before begins a new crash loop.
+const QUIET_TIME: Duration = Duration::from_secs(3600);
 const MAX_META_BYTES: u64 = 1 << 20;
 /// How far another machine's clock may be ahead before its dumps count as being from the future.
 const CLOCK_SLACK: Duration = Duration::from_secs(5);
@@ -83,8 +87,17 @@ impl DumpFiles {
             Format::ALL.iter().position(|format| file.to_string_lossy().ends_with(format.extension()))
         });
         let Some(meta) = &self.meta else {
-            let trigger =
-                files.first().filter(|_| self.name.mode.is_none()).and_then(|file| snapshot_trigger(file));
+            let report = files.first().filter(|_| self.name.mode.is_none());
+            let trigger = report.and_then(|file| early_field(file, "  \"trigger\":"));
+            if self.name.kind == Kind::Crash {
+                let message = report.and_then(|file| early_field(file, "    \"summary\":"));
+                return Dump {
+                    trigger,
+                    message,
+                    finished: Some(self.name.time),
+                    ..Dump::named(&self.name, files)
+                };
+            }
             return Dump { trigger, finished: self.modified, ..Dump::named(&self.name, files) };
         };
         match read_meta(meta) {
@@ -111,7 +124,9 @@ impl DumpFiles {
     }
 
     fn remove(&self) -> io::Result<()> {
-        self.files.iter().chain(&self.meta).try_for_each(|file| match fs::remove_file(file) {
+        let mark = self.files.first().filter(|_| self.name.kind == Kind::Crash);
+        let mark = mark.map(|file| file.with_file_name(crashes::mark_name(&self.name)));
+        self.files.iter().chain(&self.meta).chain(&mark).try_for_each(|file| match fs::remove_file(file) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         })
@@ -135,11 +150,10 @@ fn read_meta(path: &Path) -> io::Result<Meta> {
 }
 
 /// A snapshot begins with its plain fields, a line each, so its state need not be read.
-fn snapshot_trigger(path: &Path) -> Option<String> {
+/// `start` is how the field's line begins.
+pub(super) fn early_field<T: DeserializeOwned>(path: &Path, start: &str) -> Option<T> {
     let mut lines = BufReader::new(draft::open(path).ok()?.take(8192)).lines().map_while(io::Result::ok);
-    lines.find_map(|line| {
-        serde_json::from_str(line.strip_prefix("  \"trigger\":")?.trim_end_matches(',')).ok()
-    })
+    lines.find_map(|line| serde_json::from_str(line.strip_prefix(start)?.trim_end_matches(',')).ok())
 }
 
 impl Store {
@@ -164,15 +178,13 @@ impl Store {
         }
         let Some(newest) = newest else { return Ok(()) };
         entries.sort_by_key(|entry| entry.name != *newest);
+        let (crashes, entries): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|entry| entry.name.kind == Kind::Crash);
         let mut places: HashMap<(Kind, Status), usize> = HashMap::new();
         let (mut bytes, mut others) = (0, Vec::new());
         for entry in &entries {
-            let (kind, status) = if entry.meta.is_some() {
-                (Kind::Profile, entry.read().status)
-            } else {
-                (if entry.name.mode.is_some() { Kind::Profile } else { Kind::Snapshot }, Status::Finished)
-            };
-            let place = places.entry((kind, status)).or_default();
+            let status = if entry.meta.is_some() { entry.read().status } else { Status::Finished };
+            let place = places.entry((entry.name.kind, status)).or_default();
             *place += 1;
             let limit = if status == Status::Failed {
                 MAX_FAILED.min(self.policy.history_size)
@@ -193,6 +205,33 @@ impl Store {
                 outcome = outcome.and(entry.remove());
             }
         }
-        outcome.context(failed())
+        let room = self.policy.history_bytes.saturating_sub(bytes);
+        outcome.and(self.roll_crashes(&crashes, room)).context(failed())
+    }
+
+    /// Crashes get the `room` that other dumps have left, so that they push out none. The newest always
+    /// stays, and so does the first of the latest crash loop, which tells how the trouble began.
+    fn roll_crashes(&self, crashes: &[DumpFiles], room: u64) -> io::Result<()> {
+        let follows_a_quiet_time = |pair: &[DumpFiles]| {
+            let before = pair[1].modified.unwrap_or(pair[1].name.time).max(pair[1].name.time);
+            pair[0].name.time > before + QUIET_TIME
+        };
+        let Some(oldest) = crashes.len().checked_sub(1) else { return Ok(()) };
+        let first = crashes.windows(2).position(follows_a_quiet_time).unwrap_or(oldest);
+        let mut places = self.policy.history_size.saturating_sub(1 + usize::from(first > 0));
+        let mut bytes = crashes[0].bytes + if first > 0 { crashes[first].bytes } else { 0 };
+        for (index, crash) in crashes.iter().enumerate().skip(1).filter(|(index, _)| *index != first) {
+            bytes += crash.bytes;
+            if places > 0 && bytes <= room {
+                places -= 1;
+                continue;
+            }
+            crash.remove()?;
+            // The first report's time of change stands in for those removed, so that their gap is no quiet time.
+            if let Some(report) = crashes[first].files.first().filter(|_| index < first) {
+                drop(draft::open(report).and_then(|file| file.set_modified(SystemTime::now())));
+            }
+        }
+        Ok(())
     }
 }

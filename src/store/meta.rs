@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Name;
-use crate::model::{Dump, Finding, Kind, Mode, Status, text};
+use crate::model::{Dump, Finding, Mode, Status, text};
 
 pub(crate) const META_EXTENSION: &str = "meta.json";
 
@@ -14,7 +14,7 @@ impl Dump {
     /// A finished dump, of which only the name is known.
     pub(crate) fn named(name: &Name, files: Vec<PathBuf>) -> Self {
         Self {
-            kind: if name.mode.is_some() { Kind::Profile } else { Kind::Snapshot },
+            kind: name.kind,
             mode: name.mode,
             status: Status::Finished,
             service: name.service.clone(),

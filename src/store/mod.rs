@@ -1,5 +1,7 @@
 //! The dump directory: names, whole-or-nothing files, and rolling history.
 
+#[allow(dead_code)]
+pub(crate) mod crashes;
 mod draft;
 mod history;
 mod meta;
@@ -40,7 +42,7 @@ pub(crate) struct Policy {
 pub(crate) struct Store {
     pub(crate) policy: Policy,
     /// The service as it stands in file names.
-    service: String,
+    pub(crate) service: String,
     last_named: Lock<Option<SystemTime>>,
 }
 

@@ -1,11 +1,11 @@
-//! `snapshot-<service>-<time>-<pid>` and `profile-<service>-<mode>-<time>-<pid>`.
+//! `snapshot-<service>-<time>-<pid>`, `crash-<service>-<time>-<pid>` and `profile-<service>-<mode>-<time>-<pid>`.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 
 use super::META_EXTENSION;
-use crate::model::{Format, Mode};
+use crate::model::{Format, Kind, Mode};
 
 const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 const MAX_SERVICE_BYTES: usize = 64;
@@ -14,7 +14,8 @@ const MAX_SERVICE_BYTES: usize = 64;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Name {
     pub(crate) service: String,
-    /// `None` for a snapshot.
+    pub(crate) kind: Kind,
+    /// Only a profile has one.
     pub(crate) mode: Option<Mode>,
     pub(crate) time: SystemTime,
     pub(crate) pid: u32,
@@ -36,35 +37,42 @@ pub(super) fn file_safe(service: &str) -> String {
 impl Name {
     pub(super) fn new(service: &str, mode: Option<Mode>, time: SystemTime, pid: u32) -> Self {
         let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-        Self { service: service.to_owned(), mode, time: UNIX_EPOCH + Duration::from_millis(millis), pid }
+        let kind = if mode.is_some() { Kind::Profile } else { Kind::Snapshot };
+        Self {
+            service: service.to_owned(),
+            kind,
+            mode,
+            time: UNIX_EPOCH + Duration::from_millis(millis),
+            pid,
+        }
     }
 
     pub(crate) fn file(&self, extension: &str) -> String {
         let (service, time, pid) = (&self.service, DateTime::<Utc>::from(self.time).format(TIME), self.pid);
         match self.mode {
+            None if self.kind == Kind::Crash => format!("crash-{service}-{time}-{pid}.{extension}"),
             None => format!("snapshot-{service}-{time}-{pid}.{extension}"),
             Some(mode) => format!("profile-{service}-{mode}-{time}-{pid}.{extension}"),
         }
     }
 
     /// The name and extension of a file, if it is named exactly as we would name it.
-    pub(super) fn parse(file: &str) -> Option<(Self, &str)> {
+    pub(crate) fn parse(file: &str) -> Option<(Self, &str)> {
         let (rest, end) = file.rsplit_once('-')?;
         let (pid, extension) = end.split_once('.')?;
         let (rest, time) = rest.rsplit_once('-')?;
-        let (service, mode) = match rest.split_once('-')? {
-            ("snapshot", service) if extension == "json" => (service, None),
-            ("profile", rest)
-                if extension == META_EXTENSION
-                    || Format::ALL.iter().any(|format| format.extension() == extension) =>
-            {
+        let is_format = Format::ALL.iter().any(|format| format.extension() == extension);
+        let (kind, service, mode) = match rest.split_once('-')? {
+            ("snapshot", service) if extension == "json" => (Kind::Snapshot, service, None),
+            ("crash", service) if extension == "json" || is_format => (Kind::Crash, service, None),
+            ("profile", rest) if extension == META_EXTENSION || is_format => {
                 let (service, mode) = rest.rsplit_once('-')?;
-                (service, Some(mode.parse().ok()?))
+                (Kind::Profile, service, Some(mode.parse().ok()?))
             }
             _ => return None,
         };
         let time = NaiveDateTime::parse_from_str(time, TIME).ok()?.and_utc().into();
-        let name = Self::new(service, mode, time, pid.parse().ok()?);
+        let name = Self { kind, ..Self::new(service, mode, time, pid.parse().ok()?) };
         (name.file(extension) == file).then_some((name, extension))
     }
 }
@@ -83,6 +91,8 @@ mod tests {
             let mode = random.choice(Mode::ALL).filter(|_| random.bool());
             let time = UNIX_EPOCH + Duration::from_millis(random.u64(..1 << 42));
             let name = Name::new(&file_safe(&service), mode, time, random.u32(..));
+            let name =
+                if mode.is_none() && random.bool() { Name { kind: Kind::Crash, ..name } } else { name };
             let extension = if mode.is_some() { "pb.gz" } else { "json" };
             let file = name.file(extension);
             assert!(!file.contains(['/', '\n']) && !file.contains(".."), "{file}");

@@ -96,7 +96,12 @@ pub(crate) struct Entry {
 impl From<&Dump> for Entry {
     fn from(dump: &Dump) -> Self {
         Self {
-            kind: if dump.kind == Kind::Snapshot { "snapshot" } else { "profile" }.to_owned(),
+            kind: match dump.kind {
+                Kind::Snapshot => "snapshot",
+                Kind::Profile => "profile",
+                Kind::Crash => "crash",
+            }
+            .to_owned(),
             mode: dump.mode.map(|mode| mode.to_string()),
             status: dump.status,
             service: dump.service.clone(),

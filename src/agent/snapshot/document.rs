@@ -25,6 +25,7 @@ impl Header {
             hostname: crate::sys::hostname(),
             time: crate::model::text::time(std::time::SystemTime::now()),
             trigger: trigger.to_owned(),
+            crash: None,
             labels: labels.clone(),
             process: ProcessFigures::read(extras),
             memory: MemoryFigures::read(extras),

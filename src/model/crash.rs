@@ -1,0 +1,74 @@
+//! The `crash` object of a crash report, which is otherwise a snapshot.
+//!
+//! The signal handler writes it first, with offsets for names. Names are added afterwards, by the dying
+//! process if it can, or else by the next one or the command.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Symbol;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Crash {
+    /// The cause and the place, in one line.
+    pub(crate) summary: String,
+    /// Whether `stack` has the program's names, rather than offsets.
+    pub(crate) named: bool,
+    /// What went wrong, in words.
+    pub(crate) cause: String,
+    /// The signal that ended the process, such as `SIGSEGV`.
+    pub(crate) signal: String,
+    /// The signal's `si_code`.
+    pub(crate) code: i32,
+    /// The address that faulted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<String>,
+    pub(crate) tid: i32,
+    /// The failing thread's name.
+    pub(crate) thread: String,
+    /// The process that started sigdump, if a forked child of it crashed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) forked_from: Option<u32>,
+    /// The failing thread's labels.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) labels: BTreeMap<String, String>,
+    /// The failing thread's functions, the innermost first. A recursion's cycle stands in it once.
+    pub(crate) stack: Vec<Symbol>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) recursion: Option<Recursion>,
+    /// The stack before it had names: each frame's address in memory, inside its instruction.
+    pub(crate) addresses: Vec<String>,
+    pub(crate) registers: BTreeMap<String, String>,
+    pub(crate) modules: Vec<LoadedModule>,
+}
+
+/// A part of a stack that stands for `count` rounds of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Recursion {
+    pub(crate) count: u64,
+    /// The cycle's places in `stack`.
+    pub(crate) stack: Range<usize>,
+    /// The cycle's places in `addresses`.
+    pub(crate) addresses: Range<usize>,
+}
+
+/// A file of code, and where it was in memory. The addresses are in hex.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct LoadedModule {
+    pub(crate) path: String,
+    pub(crate) build_id: String,
+    /// The span of its code.
+    pub(crate) start: String,
+    pub(crate) end: String,
+    /// What was added to the file's addresses.
+    pub(crate) bias: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) executable: bool,
+    /// Tells a replaced file from the loaded one where there is no build id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) inode: Option<u64>,
+}
