@@ -84,7 +84,7 @@ impl Core {
                     let threads = super::logged(trigger, "thread dump", self.threads());
                     threads
                         .iter()
-                        .flat_map(|threads| threads.describe())
+                        .flat_map(|threads| threads.describe(&self.settings.own, false))
                         .for_each(|block| logger::block(&block));
                 }
                 Action::Profile { mode, duration } => {

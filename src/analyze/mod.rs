@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cli")]
 mod compare;
+#[cfg(feature = "cli")]
+pub(crate) mod diagnosis;
 pub(crate) mod findings;
 mod leaf;
 mod locks;

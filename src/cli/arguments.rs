@@ -17,6 +17,7 @@ use crate::model::{Format, Mode};
     version,
     after_help = "Examples:
   sigdump ps                           Find the services
+  sigdump diagnose scheduler           What is wrong with it?
   sigdump profile scheduler -d 10s     Where does its CPU time go?
   sigdump threads 4242                 Where is it stuck?
   sigdump record -- cargo run          Profile a run, into flamegraph.svg"
@@ -34,6 +35,17 @@ pub(super) enum Verb {
     /// List the processes that run the library
     #[command(after_help = "Examples:\n  sigdump ps\n  sigdump ps --json | jq '.[].pid'")]
     Ps,
+    /// Watch a service for about ten seconds, and say what is wrong with it
+    #[command(after_help = "Examples:\n  sigdump diagnose 4242\n  sigdump diagnose scheduler --json | jq .findings")]
+    Diagnose(ServiceArgument),
+    /// Print a stored dump: its findings, then your own code
+    #[command(after_help = "Examples:\n  sigdump show snapshot.json\n  sigdump show profile.pb.gz")]
+    Show {
+        /// Any file of a dump, or - for stdin
+        file: PathBuf,
+        #[command(flatten)]
+        frames: FramesOption,
+    },
     /// Write a snapshot of a service's state, and print its path
     #[command(
         after_help = "Examples:\n  sigdump snapshot 4242\n  sigdump snapshot scheduler -o - | jq .state"
@@ -46,8 +58,13 @@ pub(super) enum Verb {
         output: Option<PathBuf>,
     },
     /// Print every thread's stack
-    #[command(after_help = "Examples:\n  sigdump threads scheduler | less")]
-    Threads(ServiceArgument),
+    #[command(after_help = "Examples:\n  sigdump threads scheduler | less\n  sigdump threads --all-frames snapshot.json")]
+    Threads {
+        #[command(flatten)]
+        source: ServiceOrFile,
+        #[command(flatten)]
+        frames: FramesOption,
+    },
     /// Print the memory figures
     #[command(after_help = "Examples:\n  sigdump memory 4242\n  sigdump memory 4242 --json | jq .rss_bytes")]
     Memory(ServiceArgument),
@@ -124,6 +141,13 @@ pub(super) struct ServiceArgument {
     /// A pid, or the name of a service that runs once
     #[arg(value_name = "PID")]
     pub(super) pid_or_name: String,
+}
+
+#[derive(Args)]
+pub(super) struct ServiceOrFile {
+    /// A pid, the name of a service that runs once, or a snapshot's file
+    #[arg(value_name = "PID|FILE", value_hint = ValueHint::FilePath)]
+    pub(super) service_or_file: String,
 }
 
 #[derive(Args)]

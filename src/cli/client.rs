@@ -234,6 +234,11 @@ impl ServiceConnection {
     /// Copies the next of the files that were asked for.
     pub(super) fn file(&mut self, out: &mut dyn Write) -> CommandResult {
         let Reply::File { bytes } = self.receive(WORK_PATIENCE, |_| ())? else { return self.unexpected() };
+        self.copy(bytes, out)
+    }
+
+    /// Copies the bytes that a [`Reply::File`] has announced.
+    pub(super) fn copy(&mut self, bytes: u64, out: &mut dyn Write) -> CommandResult {
         self.stream.get_ref().set_read_timeout(Some(WORK_PATIENCE))?;
         match io::copy(&mut (&mut self.stream).take(bytes), out) {
             Ok(copied) if copied == bytes => Ok(()),

@@ -45,7 +45,7 @@ impl LoadedProfile {
         let file = path.display();
         let Content::Profile(profile) = content else {
             return Err(
-                format!("{file} is JSON, not a profile; for two snapshots there is `sigdump diff`").into()
+                format!("{file} is JSON, not a profile; `sigdump show` prints a snapshot, and `sigdump diff` compares two").into()
             );
         };
         let mut profile = *profile;
@@ -82,10 +82,14 @@ impl LoadedProfile {
 
 /// The crates that the command's own `SIGDUMP_OWN` names, or else those that the service's did.
 pub(super) fn own_code(of_service: OwnCode) -> CommandResult<OwnCode> {
+    Ok(own_code_here()?.unwrap_or(of_service))
+}
+
+pub(super) fn own_code_here() -> CommandResult<Option<OwnCode>> {
     let value = std::env::var_os("SIGDUMP_OWN").unwrap_or_default();
     match parse::bare(&value.to_string_lossy()) {
-        "" => Ok(of_service),
-        text => Ok(parse::own_code(text).map_err(|accepted| refuse("OWN", text, accepted))?),
+        "" => Ok(None),
+        text => Ok(Some(parse::own_code(text).map_err(|accepted| refuse("OWN", text, accepted))?)),
     }
 }
 

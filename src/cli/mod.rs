@@ -2,6 +2,7 @@
 
 mod arguments;
 mod client;
+mod diagnose;
 mod diff;
 mod files;
 mod listing;
@@ -10,6 +11,7 @@ mod processes;
 mod record;
 mod requests;
 mod selection;
+mod show;
 mod signals;
 mod snapshot_diff;
 mod socket;
@@ -45,7 +47,9 @@ pub fn main() -> ExitCode {
         Verb::Snapshot { service, output } => {
             requests::snapshot(&service.pid_or_name, output.as_deref(), json)
         }
-        Verb::Threads(service) => requests::threads(&service.pid_or_name, json),
+        Verb::Diagnose(service) => diagnose::diagnose(&service.pid_or_name, json),
+        Verb::Show { file, frames } => show::show(&file, frames.all, json),
+        Verb::Threads { source, frames } => requests::threads(&source.service_or_file, frames.all, json),
         Verb::Memory(service) => requests::memory(&service.pid_or_name, json),
         Verb::Profile { service, mode, duration, output } => {
             requests::profile(&service.pid_or_name, mode, duration, &output, json)

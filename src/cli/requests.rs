@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::arguments::OutputOptions;
 use super::client::{GreetedService, WORK_PATIENCE};
 use super::files::{Destination, Export, LoadedProfile};
-use super::{CommandResult, output, signals, top};
+use super::{CommandResult, files, output, show, signals, top};
 use crate::model::{Format, Mode, text};
 use crate::render::read;
 use crate::wire::control::{Entry, Reply, Request};
@@ -62,9 +62,13 @@ fn print_dump(
     output::lines(lines.iter().chain(&dump.files).chain(&copied))
 }
 
-pub(super) fn threads(service: &str, json: bool) -> CommandResult {
+pub(super) fn threads(service: &str, all_frames: bool, json: bool) -> CommandResult {
+    if let Some(file) = show::as_file(service) {
+        return show::threads(file, all_frames, json);
+    }
+    let own = files::own_code_here()?;
     let mut connection = GreetedService::connect(service)?.connection;
-    match connection.ask(&Request::Threads { json })? {
+    match connection.ask(&Request::Threads { json, all_frames, own })? {
         Reply::Json(threads) => output::json(&threads),
         Reply::Lines(lines) => output::lines(lines),
         _ => connection.unexpected(),

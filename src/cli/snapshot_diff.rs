@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::arguments::DiffArguments;
-use super::{CommandResult, output};
-use crate::model::snapshot::{FORMAT, Snapshot, Thread};
-use crate::model::text;
+use super::{CommandResult, files, output};
+use crate::model::snapshot::{Snapshot, Thread};
+use crate::model::{OwnCode, Symbol, text};
 
 /// As values, a document takes many times its size.
 const MAX_BYTES: usize = 64 << 20;
@@ -31,7 +31,8 @@ pub(super) fn diff(asked: &DiffArguments, [old, new]: [String; 2], json: bool) -
     if asked.output.is_some() || asked.normalize || asked.value.name.is_some() {
         return Err("--output, --normalize and --value are for profiles, and these are snapshots".into());
     }
-    let (old, new) = (parse(old, &asked.old)?, parse(new, &asked.new)?);
+    let is_folded = !json && !asked.frames.all;
+    let (old, new) = (parse(old, &asked.old, is_folded)?, parse(new, &asked.new, is_folded)?);
     let mut changes = Vec::new();
     compare(String::new(), Some(&old), Some(&new), &mut changes);
     // The service's own state is what people look for.
@@ -51,7 +52,7 @@ pub(super) fn diff(asked: &DiffArguments, [old, new]: [String; 2], json: bool) -
     output::lines(rest)
 }
 
-fn parse(text: String, path: &Path) -> CommandResult<Value> {
+fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<Value> {
     let file = path.display();
     if text.len() > MAX_BYTES {
         let limit = text::bytes(MAX_BYTES as u64);
@@ -60,28 +61,25 @@ fn parse(text: String, path: &Path) -> CommandResult<Value> {
         )
         .into());
     }
-    let foreign = format!("{file} is JSON, but not a snapshot of format {FORMAT}");
-    let mut snapshot: Snapshot = serde_json::from_str(&text).map_err(|error| match error.is_data() {
-        true => format!("{foreign} ({error})"),
-        false => format!("{file} is cut off or damaged ({error}); copy it again"),
-    })?;
-    if snapshot.header.format != FORMAT {
-        return Err(foreign.into());
-    }
+    let mut snapshot = Snapshot::parse(&text).map_err(|why| format!("{file} {why}"))?;
+    let own = files::own_code(snapshot.footer.own_crates.clone())?;
     // A stack that has moved is one change, and our own threads are none.
     let threads = snapshot.footer.threads.take();
-    let mut document = serde_json::to_value(snapshot).map_err(|error| format!("{foreign} ({error})"))?;
+    let mut document = serde_json::to_value(snapshot).map_err(|error| format!("{file} cannot be compared: {error}"))?;
+    let flat = |thread| with_flat_stack(thread, Some(&own).filter(|_| is_folded));
     if let Some(threads) = threads {
-        document["threads"] = threads.into_iter().filter(|thread| !thread.own).map(with_flat_stack).collect();
+        document["threads"] = threads.into_iter().filter(|thread| !thread.own).map(flat).collect();
     }
     Ok(document)
 }
 
-fn with_flat_stack(mut thread: Thread) -> Value {
+/// With `own`, a stack that has own code is only its innermost own function.
+fn with_flat_stack(mut thread: Thread, own: Option<&OwnCode>) -> Value {
     let stack = thread.stack.take();
     let mut value = serde_json::json!(thread);
     if let Some(stack) = stack {
-        value["stack"] = Vec::from_iter(stack.symbols().map(|symbol| &*symbol.function)).join(" < ").into();
+        let all = || Vec::from_iter(stack.symbols().map(|symbol| &*symbol.function)).join(" < ");
+        value["stack"] = own.and_then(|own| own.innermost(stack.symbols())).map_or_else(all, Symbol::place).into();
     }
     value
 }
@@ -140,10 +138,11 @@ fn by_field<'a>(items: &'a [Value], field: &str) -> Option<BTreeMap<String, &'a 
 impl PathChange<'_> {
     fn cells(&self) -> [String; 4] {
         let is_size = self.path.ends_with("_bytes");
+        let width = if self.path.ends_with("].stack") { 78 } else { 40 };
         let show = |value: Option<&Value>| match (value, value.and_then(Value::as_u64)) {
             (None, _) => "(none)".to_owned(),
             (_, Some(bytes)) if is_size => text::bytes(bytes),
-            (Some(value), _) => text::shorten(&value.to_string(), 40).into_owned(),
+            (Some(value), _) => text::shorten(&value.to_string(), width).into_owned(),
         };
         let change = || {
             let (old, new) = (self.old?.as_number()?, self.new?.as_number()?);

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::arguments::{FlamegraphArguments, TopArguments};
 use super::files::{self, Export, LoadedProfile};
 use super::{CommandResult, output};
+use crate::analyze::own::hot::{Lead, OwnShare};
 use crate::model::profile::Profile;
-use crate::model::text;
+use crate::model::{OwnCode, text};
 
 /// `2.97s cpu in 3s`.
 pub(super) fn summary(profile: &Profile) -> String {
@@ -26,11 +27,23 @@ pub(super) fn describe(profile: &Profile) -> Value {
     json!({ "value": kind.name, "unit": kind.unit, "total": profile.total(), "duration_seconds": seconds, "notes": profile.notes_for_readers() })
 }
 
+/// The same with the user's own functions.
+pub(super) fn describe_own(profile: &Profile, own: &OwnCode) -> Value {
+    let (mut document, top) = (describe(profile), profile.own_top(own, profile.lead(own), false));
+    let row = |row: &OwnShare<'_>| json!({ "name": row.key.0, "place": row.label, "self": row.own, "total": row.total });
+    document["functions"] = top.rows.iter().map(row).collect();
+    document["outside"] = top.rest().map_or(0, |(value, _)| value).into();
+    document
+}
+
 /// The closing lines of a profile that was just taken.
 pub(super) fn hottest(loaded: &LoadedProfile) -> Vec<String> {
-    let lines = loaded.profile.hottest(&loaded.own, 5);
-    let heading = (!lines.is_empty()).then(|| format!("hottest functions, of {}:", summary(&loaded.profile)));
-    heading.into_iter().chain(lines).collect()
+    if loaded.profile.samples.is_empty() { Vec::new() } else { hottest_of(loaded, 5, false) }
+}
+
+pub(super) fn hottest_of(LoadedProfile { profile, own, .. }: &LoadedProfile, most: usize, all_frames: bool) -> Vec<String> {
+    let lines = profile.hottest_among(own, if all_frames { Lead::All } else { profile.lead(own) }, most);
+    [format!("hottest functions, of {}:", summary(profile))].into_iter().chain(lines).collect()
 }
 
 pub(super) fn top(asked: &TopArguments, json: bool) -> CommandResult {

@@ -13,13 +13,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::crash::Crash;
 use super::tasks::Tasks;
-use super::{Descriptors, Finding, Symbol, Tid};
+use super::{Descriptors, Finding, OwnCode, Symbol, Tid};
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
 
 /// A whole file.
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "http"))]
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Snapshot {
     #[serde(flatten)]
@@ -58,6 +58,9 @@ pub(crate) struct Header {
 pub(crate) struct Footer {
     /// What is wrong, the gravest first.
     pub(crate) findings: Vec<Finding>,
+    /// What `SIGDUMP_OWN` names, so that a reader folds the same frames.
+    #[serde(skip_serializing_if = "OwnCode::is_automatic")]
+    pub(crate) own_crates: OwnCode,
     /// For each provider that has no section, why.
     pub(crate) errors: BTreeMap<String, String>,
     /// Why threads or names are missing.

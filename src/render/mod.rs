@@ -1,19 +1,26 @@
 //! The files and the text that profiles and snapshots are written as, and their readers.
 
 pub(crate) mod any_json;
+#[cfg(feature = "cli")]
+mod diagnosis_text;
 mod folded;
 mod html;
 pub(crate) mod json_layout;
+mod memory_text;
 mod pprof;
 mod proto;
 #[cfg(feature = "cli")]
 pub(crate) mod read;
+#[cfg(any(feature = "cli", feature = "http"))]
 mod snapshot_text;
 mod svg;
+mod threads_text;
 
 use std::io::{self, Write};
 
 pub(crate) use self::pprof::encode as encode_pprof;
+#[cfg(feature = "cli")]
+pub(crate) use self::snapshot_text::describe_findings;
 #[cfg(feature = "cli")]
 pub(crate) use self::svg::write_difference;
 use crate::model::profile::Profile;

@@ -1,88 +1,106 @@
-//! The threads and the memory figures as text, for the log and the terminal.
+//! A snapshot as text, for the terminal and the page. Nothing here is escaped.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::fmt;
+use std::time::Duration;
 
-use crate::model::snapshot::{MemoryFigures, Thread, Threads};
-use crate::model::text;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-/// The log names this many threads of a group, and shows this many frames of its stack.
-const LOGGED_THREADS: usize = 8;
-const LOGGED_FRAMES: usize = 100;
+use super::threads_text;
+use crate::analyze::findings::{self, Facts};
+use crate::model::snapshot::{FORMAT, Footer, Header, Snapshot};
+use crate::model::{Finding, OwnCode, text};
 
-impl fmt::Display for MemoryFigures {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("memory stats:")?;
-        self.listed().iter().try_for_each(|(name, value)| write!(f, " {name}={value}"))
+/// How much of a state section is shown.
+const STATE_BYTES: usize = 300;
+/// Descriptors that are alike are worth a line from this many on.
+const MANY_DESCRIPTORS: u64 = 100;
+
+impl Snapshot {
+    /// An error completes a sentence that starts with the file.
+    pub(crate) fn parse(json: &str) -> Result<Self, String> {
+        let foreign = format!("is JSON, but not a snapshot of format {FORMAT}");
+        let snapshot: Self = serde_json::from_str(json).map_err(|error| match error.is_data() {
+            true => format!("{foreign} ({error})"),
+            false => format!("is cut off or damaged ({error}); copy it again"),
+        })?;
+        if snapshot.header.format == FORMAT { Ok(snapshot) } else { Err(foreign) }
     }
-}
 
-impl Threads {
-    /// The host's threads for people, in blocks of lines: a summary, then a block for each lock
-    /// that is waited for, then one for each other stack. The text is not escaped.
-    pub(crate) fn describe(&self) -> Vec<Vec<String>> {
-        let threads: Vec<&Thread> = self.list.iter().filter(|thread| !thread.own).collect();
-        let mut alike: HashMap<_, Vec<&Thread>> = HashMap::new();
-        for thread in &threads {
-            alike
-                .entry((&thread.lock, &thread.stack, &thread.state, &thread.waits_in, &thread.error))
-                .or_default()
-                .push(thread);
+    /// As [`parse`](Self::parse). A snapshot from before there were findings gets those that it shows.
+    pub(crate) fn parse_for_reading(json: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Fields {
+            findings: Option<IgnoredAny>,
         }
-        let mut groups: Vec<Vec<&Thread>> = alike.into_values().collect();
-        groups.sort_by_key(|group| {
-            (group[0].lock.is_none(), &group[0].lock, Reverse(group.len()), group[0].tid)
-        });
-        let count = |wanted: fn(&Thread) -> bool| threads.iter().filter(|thread| wanted(thread)).count();
-        let (running, locking) =
-            (count(|thread| thread.state == "running"), count(|thread| thread.lock.is_some()));
-        let summary = format!(
-            "{}: {running} running, {locking} waiting for a lock",
-            text::counted(threads.len() as u64, "thread")
-        );
-        let same_lock = |one: &Vec<&Thread>, other: &Vec<&Thread>| {
-            one[0].lock == other[0].lock && one[0].lock.as_ref().is_some_and(|lock| lock.address.is_some())
-        };
-        let block = |groups: &[Vec<&Thread>]| {
-            let heading = groups[0][0].lock.as_ref().map(|lock| {
-                let waiters = text::counted(groups.iter().map(|group| group.len() as u64).sum(), "thread");
-                let place = lock.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default();
-                format!("{}{place} is waited for by {waiters}:", lock.kind)
+        let mut snapshot = Self::parse(json)?;
+        if let Ok(Fields { findings: None }) = serde_json::from_str(json) {
+            let Self { header, footer, .. } = &mut snapshot;
+            footer.findings = findings::of_moment(Facts {
+                process: Some(&header.process),
+                memory: Some(&header.memory),
+                threads: footer.threads.as_deref().unwrap_or_default(),
+                ..Facts::default()
             });
-            heading.into_iter().chain(groups.iter().flat_map(|group| describe_group(group))).collect()
+            footer.notes.push("the file has no findings, so only its threads and figures were judged".to_owned());
+        }
+        Ok(snapshot)
+    }
+
+    /// Blocks of lines: what it is, the findings, the figures, the tasks, the threads and the state.
+    /// `own` is the footer's `own_crates`, unless the reader knows better.
+    pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
+        let Self { header, footer, state, .. } = self;
+        let host = header.hostname.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        let Header { service, pid, time, trigger, .. } = header;
+        let mut blocks = vec![vec![format!("snapshot of {service} (pid {pid}{host}) at {time}, for {trigger}")]];
+        blocks.extend(describe_findings(&footer.findings));
+        blocks.push(figures(header, footer));
+        blocks.extend(self.describe_threads(own, all_frames));
+        let sections = state.iter().map(|(name, json)| {
+            let lines = json.get()[..json.get().floor_char_boundary(8 * STATE_BYTES)].lines();
+            format!("state {name}: {}", text::shorten(&String::from_iter(lines.map(str::trim)), STATE_BYTES))
+        });
+        let missing = footer.errors.iter().map(|(name, why)| format!("state {name} is missing: {why}"));
+        blocks.push(missing.chain(sections).collect());
+        blocks.retain(|block| !block.is_empty());
+        blocks
+    }
+
+    pub(crate) fn describe_threads(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
+        let Footer { threads, notes, .. } = &self.footer;
+        let Some(threads) = threads else {
+            return vec![["it has no threads".to_owned()].into_iter().chain(notes.iter().cloned()).collect()];
         };
-        let summary: Vec<String> = [summary].into_iter().chain(self.notes.iter().cloned()).collect();
-        [summary].into_iter().chain(groups.chunk_by(same_lock).map(block)).collect()
+        threads_text::describe(threads, notes, own, all_frames)
     }
 }
 
-fn describe_group(group: &[&Thread]) -> Vec<String> {
-    let first = group[0];
-    let named = group
-        .iter()
-        .take(LOGGED_THREADS)
-        .map(|thread| format!("{} ({})", thread.name.as_deref().unwrap_or("?"), thread.tid));
-    let more = (group.len() > LOGGED_THREADS).then(|| format!("and {} more", group.len() - LOGGED_THREADS));
-    let call = first.waits_in.as_ref().map(|call| format!(" in {call}")).unwrap_or_default();
-    let who = named.chain(more).collect::<Vec<_>>().join(", ");
-    let mut lines =
-        vec![format!("{} {}{call}: {who}", text::counted(group.len() as u64, "thread"), first.state)];
-    lines.extend(first.error.as_ref().map(|error| format!("    no stack: {error}")));
-    let stack = first.stack.as_ref().map_or(&[][..], |stack| &stack.0);
-    lines.extend(stack.iter().take(LOGGED_FRAMES).map(|symbol| {
-        // The standard library's paths begin with the compiler's commit.
-        let file = symbol.file.as_deref().map(|file| {
-            file.strip_prefix("/rustc/").and_then(|rest| rest.split_once('/')).map_or(file, |(_, rest)| rest)
-        });
-        match (text::shorten(&symbol.function, 300), file, symbol.line) {
-            (function, Some(file), Some(line)) => format!("    {function} at {file}:{line}"),
-            (function, _, _) => format!("    {function}"),
-        }
-    }));
-    lines.extend(
-        (stack.len() > LOGGED_FRAMES)
-            .then(|| format!("    … and {} more frames", stack.len() - LOGGED_FRAMES)),
-    );
-    lines
+/// A block for each finding, or one that says that there is none.
+pub(crate) fn describe_findings(findings: &[Finding]) -> Vec<Vec<String>> {
+    if findings.is_empty() { vec![vec!["no findings".to_owned()]] } else { findings.iter().map(Finding::lines).collect() }
+}
+
+/// A line each for time, memory and descriptors, as far as they were measured.
+pub(super) fn figures(header: &Header, footer: &Footer) -> Vec<String> {
+    let Header { process, memory, .. } = header;
+    let span = |seconds: Option<f64>| Some(text::duration(Duration::try_from_secs_f64(seconds?).ok()?));
+    let time = span(process.uptime_seconds).zip(span(process.cpu_seconds));
+    let sizes = [
+        (memory.rss_bytes, "resident"),
+        (memory.heap.as_ref().and_then(|heap| heap.live_bytes), "live in Rust's heap"),
+        (memory.swap_bytes.filter(|bytes| *bytes > 0), "swapped out"),
+        (memory.peak_rss_bytes, "at the peak"),
+        (memory.cgroup.as_ref().and_then(|cgroup| cgroup.limit_bytes), "allowed"),
+    ];
+    let sizes = Vec::from_iter(sizes.iter().filter_map(|(size, what)| Some(format!("{} {what}", text::bytes((*size)?)))));
+    let descriptors = footer.descriptors.as_ref().map(|open| {
+        let largest = open.groups.first().filter(|group| group.count >= MANY_DESCRIPTORS);
+        format!("{open}{}", largest.map(|group| format!("; among them {group}")).unwrap_or_default())
+    });
+    let lines = [
+        time.map(|(up, cpu)| format!("up for {up}, with {cpu} of CPU")),
+        (!sizes.is_empty()).then(|| format!("memory: {}", sizes.join(", "))),
+        descriptors.or(process.open_fds.map(|open| format!("{} descriptors are open", text::count(open)))),
+    ];
+    lines.into_iter().flatten().collect()
 }

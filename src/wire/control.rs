@@ -10,7 +10,8 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Dump, Kind, Status, text};
+use crate::model::snapshot::{Footer, Header};
+use crate::model::{Dump, Kind, OwnCode, Status, text};
 
 pub(crate) const VERSION: u32 = 1;
 /// A socket is called `sigdump.<pid>.<random>`, with the pid as its process knows it.
@@ -34,12 +35,25 @@ pub(crate) enum Request {
     },
     Threads {
         json: bool,
+        #[serde(default)]
+        all_frames: bool,
+        /// In place of the service's `SIGDUMP_OWN`.
+        #[serde(default)]
+        own: Option<OwnCode>,
+    },
+    /// What a snapshot would hold, but for the state and the threads. Nothing is stored.
+    Look {},
+    /// A profile that is not stored, and may run beside others. The reply is a [`Reply::File`] of pprof.
+    /// It is no longer than the service allows.
+    Sample {
+        mode: String,
+        seconds: f64,
     },
     Memory {},
     History {},
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reply {
     Hello(Hello),
@@ -52,6 +66,7 @@ pub(crate) enum Reply {
         bytes: u64,
     },
     History(Vec<Entry>),
+    Look(Box<(Header, Footer)>),
     Lines(Vec<String>),
     Json(Value),
 }

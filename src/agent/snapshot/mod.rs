@@ -1,6 +1,7 @@
 //! A snapshot: the service's state, its figures and its threads.
 
 mod document;
+mod look;
 mod pipeline;
 mod providers;
 mod spool;

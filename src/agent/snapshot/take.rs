@@ -48,7 +48,7 @@ impl Core {
         let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
         let raw = collect::threads::capture(stacks, settings.sampling);
         let sections = asked.wait();
-        let mut footer = Footer::default();
+        let mut footer = Footer { own_crates: settings.own.clone(), ..Footer::default() };
         match raw.map(name_threads) {
             Ok(Threads { list, notes, .. }) => (footer.threads, footer.notes) = (Some(list), notes),
             Err(error) => footer.notes.push(error.to_string()),

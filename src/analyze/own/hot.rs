@@ -118,7 +118,11 @@ impl Profile {
 
     /// The hottest own functions, a line each, and a line for what is in none. Nothing is escaped.
     pub(crate) fn hottest(&self, own: &OwnCode, most: usize) -> Vec<String> {
-        let (top, whole) = (self.own_top(own, self.lead(own), false), self.whole() as f64);
+        self.hottest_among(own, self.lead(own), most)
+    }
+
+    pub(crate) fn hottest_among(&self, own: &OwnCode, lead: Lead, most: usize) -> Vec<String> {
+        let (top, whole) = (self.own_top(own, lead, false), self.whole() as f64);
         let line = |value: i64, label: &str| {
             format!("{:5.1}% {:>10}  {label}", 100.0 * value as f64 / whole, self.shown_type().show(value))
         };

@@ -3,6 +3,7 @@
 
 mod home;
 pub(crate) mod hot;
+mod idle;
 
 pub(crate) use home::Home;
 

@@ -10,9 +10,9 @@ use serde_json::json;
 
 use crate::agent::{Core, Run};
 use crate::model::error::{Context, Error, Result};
-use crate::model::{Dump, text};
-use crate::sys::signal;
-use crate::sys::socket;
+use crate::model::snapshot::Footer;
+use crate::model::{Dump, Format, text};
+use crate::sys::{resident, signal, socket};
 use crate::wire::control::{self, Entry, Hello, Profiling, Reply, Request, VERSION};
 
 /// The trigger of dumps that are asked for here.
@@ -90,14 +90,27 @@ impl Client<'_> {
                 self.follow(&run).context("hear the client")?;
                 self.deliver(&run.wait()?, &fetch)
             }
-            Request::Threads { json: true } => {
+            Request::Threads { json: true, .. } => {
                 let threads = core.threads()?;
                 self.send(&Reply::Json(
-                    json!({ "findings": threads.findings, "threads": threads.list, "notes": threads.notes }),
+                    json!({ "findings": threads.findings, "threads": threads.list, "notes": threads.notes, "findings": threads.findings }),
                 ))
             }
-            Request::Threads { json: false } => {
-                self.send(&Reply::Lines(core.threads()?.describe().join(&String::new())))
+            Request::Threads { json: false, all_frames, own } => {
+                let blocks = core.threads()?.describe(own.as_ref().unwrap_or(&core.settings.own), all_frames);
+                self.send(&Reply::Lines(blocks.join(&String::new())))
+            }
+            Request::Look {} => {
+                let _active = core.admit()?;
+                let (header, footer) = resident::run(Duration::ZERO, || core.look(TRIGGER));
+                self.send(&Reply::Look(Box::new((header, Footer { threads: None, ..footer }))))
+            }
+            Request::Sample { mode, seconds } => {
+                let duration = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+                let duration = duration.min(core.settings.max_duration);
+                let file = core.profile_bytes(mode.parse()?, duration, Format::Pprof, TRIGGER)?;
+                self.send(&Reply::File { bytes: file.len() as u64 })?;
+                self.write_all(&file).context("answer")
             }
             Request::Memory {} => self.send(&Reply::Json(json!(core.memory()))),
             Request::History {} => {

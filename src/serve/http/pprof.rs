@@ -69,7 +69,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
         "heap" | "allocs" => memory(call, change()?)?,
         "mutex" | "block" => change()?.map_or_else(|| locks(call), |span| window(call, Mode::Lock, span))?,
         "goroutine" if change()?.is_none() && as_text => {
-            let blocks = call.shared.core.threads()?.describe();
+            let blocks = call.shared.core.threads()?.describe(&call.shared.core.settings.own, true);
             return Ok(HttpReply::lines(blocks.join(&String::new())));
         }
         "goroutine" => threads(call, change()?)?,

@@ -1,0 +1,124 @@
+//! `show`, and the verbs that read a part of a stored snapshot.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::files::{self, LoadedProfile};
+use super::{CommandResult, output, top};
+use crate::model::snapshot::Snapshot;
+use crate::model::{Finding, Format, OwnCode, Status};
+use crate::render::describe_findings;
+use crate::render::read::Content;
+use crate::store::{META_EXTENSION, Meta};
+
+/// How many functions of a profile are shown.
+const FUNCTIONS: usize = 10;
+
+/// The file that an argument names, unless it names a service. A service's executable often lies
+/// in the directory that the command is run in, under the service's name.
+pub(super) fn as_file(argument: &str) -> Option<&Path> {
+    let path = Path::new(argument);
+    let is_data = |found: std::fs::Metadata| {
+        !found.is_dir() && (argument.contains('/') || found.permissions().mode() & 0o111 == 0)
+    };
+    let is_file = argument == "-" || argument.ends_with(".json") || path.metadata().is_ok_and(is_data);
+    Some(path).filter(|_| is_file && argument.trim().parse::<i32>().is_err())
+}
+
+/// A snapshot, and which code is to be taken for the user's in it.
+pub(super) fn read_snapshot(path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
+    match files::read(path)? {
+        Content::Json(json) => parse_snapshot(&json, path),
+        Content::Profile(_) => Err(format!("{} is not a snapshot; try `sigdump show`", path.display()).into()),
+    }
+}
+
+fn parse_snapshot(json: &str, path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
+    let snapshot = Snapshot::parse_for_reading(json).map_err(|why| format!("{} {why}", path.display()))?;
+    let own = files::own_code(snapshot.footer.own_crates.clone())?;
+    Ok((snapshot, own))
+}
+
+pub(super) fn blocks(blocks: &[Vec<String>]) -> CommandResult {
+    output::lines(blocks.join(&String::new()))
+}
+
+pub(super) fn threads(path: &Path, all_frames: bool, json: bool) -> CommandResult {
+    let (snapshot, own) = read_snapshot(path)?;
+    let footer = &snapshot.footer;
+    if footer.threads.is_none() {
+        let why = String::from_iter(footer.notes.iter().map(|note| format!("; {note}")));
+        return Err(format!("{} has no threads{why}", path.display()).into());
+    } else if json {
+        return output::json(&json!({ "threads": footer.threads, "notes": footer.notes, "findings": footer.findings }));
+    }
+    let findings = footer.findings.iter().map(Finding::lines);
+    blocks(&Vec::from_iter(findings.chain(snapshot.describe_threads(&own, all_frames))))
+}
+
+pub(super) fn show(path: &Path, all_frames: bool, json: bool) -> CommandResult {
+    let beside = |extension: &str| other_file(path, extension).filter(|other| other.is_file());
+    let stacks = || beside(Format::Pprof.extension()).or_else(|| beside(Format::Folded.extension()));
+    // A `.meta.json` that cannot be read takes nothing from the profile beside it.
+    let meta = || serde_json::from_slice::<Meta>(&std::fs::read(beside(META_EXTENSION)?).ok()?).ok();
+    let is_picture = matches!(files::format_of(path), Some(Format::Html | Format::Svg)) && path.is_file();
+    let (meta, stacks) = match is_picture.then(|| (meta(), stacks())) {
+        Some(found @ ((Some(_), _) | (_, Some(_)))) => found,
+        _ => match files::read(path)? {
+            Content::Json(text) => match serde_json::from_str::<Meta>(&text) {
+                Ok(meta) => (Some(meta), stacks()),
+                Err(_) => {
+                    let (snapshot, own) = parse_snapshot(&text, path)?;
+                    return if json { output::json(&snapshot) } else { blocks(&snapshot.describe(&own, all_frames)) };
+                }
+            },
+            content => return show_profile(meta(), Some(LoadedProfile::new(content, path, None)?), all_frames, json),
+        },
+    };
+    show_profile(meta, stacks.map(|file| files::load(&[file], None)).transpose()?, all_frames, json)
+}
+
+/// The file of the same dump with another ending.
+fn other_file(path: &Path, extension: &str) -> Option<PathBuf> {
+    let name = path.file_name()?.to_str()?;
+    let mut endings = Format::ALL.map(Format::extension).into_iter().chain([META_EXTENSION]);
+    let stem = endings.find_map(|ending| name.strip_suffix(ending)?.strip_suffix('.'))?;
+    Some(path.with_file_name(format!("{stem}.{extension}")))
+}
+
+fn show_profile(meta: Option<Meta>, loaded: Option<LoadedProfile>, all_frames: bool, json: bool) -> CommandResult {
+    let findings = meta.as_ref().map(|meta| &meta.findings).or(loaded.as_ref().map(|loaded| &loaded.profile.findings));
+    let findings = findings.map_or(&[][..], Vec::as_slice);
+    if json {
+        let profile = loaded.as_ref().map(|loaded| top::describe_own(&loaded.profile, &loaded.own));
+        return output::json(&json!({ "meta": meta, "findings": findings, "profile": profile }));
+    }
+    let mut all = Vec::new();
+    if let Some(Meta { mode, service, pid, started, trigger, status, message, .. }) = &meta {
+        let title = format!("{mode} profile of {service} (pid {pid}) at {started}, for {trigger}");
+        let state = match status {
+            Status::Finished => message.clone().filter(|_| loaded.is_none()),
+            Status::Running => Some("it is still running, or its process has died".to_owned()),
+            Status::Failed => Some(format!("it failed: {}", message.as_deref().unwrap_or("the reason was not kept"))),
+        };
+        all.push([title].into_iter().chain(state).collect());
+    }
+    // Only a dump that was finished has been judged.
+    let is_finished = meta.as_ref().is_some_and(|meta| meta.status == Status::Finished);
+    if is_finished || !findings.is_empty() {
+        all.extend(describe_findings(findings));
+    }
+    match &loaded {
+        Some(loaded) => all.push(top::hottest_of(loaded, FUNCTIONS, all_frames)),
+        None if is_finished => output::note(
+            "its stacks are in no .pb.gz or .folded file beside it; open the report in a browser, \
+             and add pprof to SIGDUMP_FORMATS",
+        ),
+        None => {}
+    }
+    blocks(&all)?;
+    loaded.iter().flat_map(|loaded| loaded.profile.notes_for_readers()).for_each(output::note);
+    Ok(())
+}

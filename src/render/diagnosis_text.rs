@@ -1,0 +1,63 @@
+//! A diagnosis on one screen, the likeliest answer first. Nothing here is escaped.
+
+use super::snapshot_text::figures;
+use crate::analyze::diagnosis::Diagnosis;
+use crate::model::{Finding, OwnCode, text};
+
+/// How many findings and how many functions of a profile have a line. The screen is small.
+const FINDINGS: usize = 5;
+const FUNCTIONS: usize = 3;
+/// A wait that takes less of one thread's time is left out.
+const LEAST_THREADS: f64 = 0.05;
+
+impl Diagnosis {
+    pub(crate) fn describe(&self, own: &OwnCode) -> Vec<String> {
+        let mut lines = vec![self.title()];
+        lines.extend(self.findings.iter().take(FINDINGS).map(Finding::headline));
+        match self.findings.len() {
+            0 => lines.push("no findings".to_owned()),
+            1..=FINDINGS => {}
+            count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),
+        }
+        lines.extend(self.growth.iter().map(|growth| format!("growing: {}", growth.summary)));
+        if let Some(cpu) = &self.cpu {
+            lines.push(format!("hottest code, of {} cpu:", cpu.shown_type().show(cpu.total())));
+            lines.extend(cpu.hottest(own, FUNCTIONS));
+        }
+        let waits = self.waits(own);
+        lines.extend((!waits.is_empty()).then(|| "where threads wait, on average:".to_owned()));
+        lines.extend(waits);
+        if let Some(heap) = &self.heap {
+            lines.push(format!("who allocated the heap's {}:", heap.shown_type().show(heap.total())));
+            lines.extend(heap.hottest(own, FUNCTIONS));
+        }
+        lines.extend(figures(&self.latest.header, &self.latest.footer));
+        // The gravest finding is often the cause of the others.
+        if let Some(gravest) = self.findings.first() {
+            lines.extend([String::new(), format!("about {}:", gravest.code)]);
+            lines.extend(gravest.lines().into_iter().skip(1));
+        }
+        lines
+    }
+
+    fn title(&self) -> String {
+        let (header, footer) = (&self.latest.header, &self.latest.footer);
+        let figures = [
+            self.cores.map(|cores| format!("{cores:.2} cores")),
+            header.memory.rss_bytes.map(text::bytes),
+            header.process.threads.map(|count| text::counted(count, "thread")),
+            footer.tasks.as_ref().map(|tasks| text::counted(tasks.total, "task")),
+        ];
+        let figures = Vec::from_iter(figures.into_iter().flatten()).join(", ");
+        format!("{} (pid {}), watched for {:.0}s: {figures}", header.service, header.pid, self.span.as_secs_f64())
+    }
+
+    fn waits(&self, own: &OwnCode) -> Vec<String> {
+        let Some(waits) = &self.waits else { return Vec::new() };
+        let top = waits.own_top(own, waits.lead(own), false);
+        let rows = top.rows.iter().take(FUNCTIONS + 1).map(|row| (row.own, row.label.clone()));
+        let rows = rows.chain(top.rest()).map(|(value, label)| (waits.on_average(value), label));
+        let rows = rows.filter(|(threads, _)| *threads >= LEAST_THREADS);
+        rows.map(|(threads, label)| format!("{threads:9.1} threads  {label}")).collect()
+    }
+}
