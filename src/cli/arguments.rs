@@ -36,7 +36,9 @@ pub(super) enum Verb {
     #[command(after_help = "Examples:\n  sigdump ps\n  sigdump ps --json | jq '.[].pid'")]
     Ps,
     /// Watch a service for about ten seconds, and say what is wrong with it
-    #[command(after_help = "Examples:\n  sigdump diagnose 4242\n  sigdump diagnose scheduler --json | jq .findings")]
+    #[command(
+        after_help = "Examples:\n  sigdump diagnose 4242\n  sigdump diagnose scheduler --json | jq .findings"
+    )]
     Diagnose(ServiceArgument),
     /// Print a stored dump: its findings, then your own code
     #[command(after_help = "Examples:\n  sigdump show snapshot.json\n  sigdump show profile.pb.gz")]
@@ -58,7 +60,9 @@ pub(super) enum Verb {
         output: Option<PathBuf>,
     },
     /// Print every thread's stack
-    #[command(after_help = "Examples:\n  sigdump threads scheduler | less\n  sigdump threads --all-frames snapshot.json")]
+    #[command(
+        after_help = "Examples:\n  sigdump threads scheduler | less\n  sigdump threads --all-frames snapshot.json"
+    )]
     Threads {
         #[command(flatten)]
         source: ServiceOrFile,

@@ -31,7 +31,9 @@ pub(super) fn as_file(argument: &str) -> Option<&Path> {
 pub(super) fn read_snapshot(path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
     match files::read(path)? {
         Content::Json(json) => parse_snapshot(&json, path),
-        Content::Profile(_) => Err(format!("{} is not a snapshot; try `sigdump show`", path.display()).into()),
+        Content::Profile(_) => {
+            Err(format!("{} is not a snapshot; try `sigdump show`", path.display()).into())
+        }
     }
 }
 
@@ -52,7 +54,9 @@ pub(super) fn threads(path: &Path, all_frames: bool, json: bool) -> CommandResul
         let why = String::from_iter(footer.notes.iter().map(|note| format!("; {note}")));
         return Err(format!("{} has no threads{why}", path.display()).into());
     } else if json {
-        return output::json(&json!({ "threads": footer.threads, "notes": footer.notes, "findings": footer.findings }));
+        return output::json(
+            &json!({ "threads": footer.threads, "notes": footer.notes, "findings": footer.findings }),
+        );
     }
     let findings = footer.findings.iter().map(Finding::lines);
     blocks(&Vec::from_iter(findings.chain(snapshot.describe_threads(&own, all_frames))))
@@ -71,10 +75,21 @@ pub(super) fn show(path: &Path, all_frames: bool, json: bool) -> CommandResult {
                 Ok(meta) => (Some(meta), stacks()),
                 Err(_) => {
                     let (snapshot, own) = parse_snapshot(&text, path)?;
-                    return if json { output::json(&snapshot) } else { blocks(&snapshot.describe(&own, all_frames)) };
+                    return if json {
+                        output::json(&snapshot)
+                    } else {
+                        blocks(&snapshot.describe(&own, all_frames))
+                    };
                 }
             },
-            content => return show_profile(meta(), Some(LoadedProfile::new(content, path, None)?), all_frames, json),
+            content => {
+                return show_profile(
+                    meta(),
+                    Some(LoadedProfile::new(content, path, None)?),
+                    all_frames,
+                    json,
+                );
+            }
         },
     };
     show_profile(meta, stacks.map(|file| files::load(&[file], None)).transpose()?, all_frames, json)
@@ -88,8 +103,14 @@ fn other_file(path: &Path, extension: &str) -> Option<PathBuf> {
     Some(path.with_file_name(format!("{stem}.{extension}")))
 }
 
-fn show_profile(meta: Option<Meta>, loaded: Option<LoadedProfile>, all_frames: bool, json: bool) -> CommandResult {
-    let findings = meta.as_ref().map(|meta| &meta.findings).or(loaded.as_ref().map(|loaded| &loaded.profile.findings));
+fn show_profile(
+    meta: Option<Meta>,
+    loaded: Option<LoadedProfile>,
+    all_frames: bool,
+    json: bool,
+) -> CommandResult {
+    let findings =
+        meta.as_ref().map(|meta| &meta.findings).or(loaded.as_ref().map(|loaded| &loaded.profile.findings));
     let findings = findings.map_or(&[][..], Vec::as_slice);
     if json {
         let profile = loaded.as_ref().map(|loaded| top::describe_own(&loaded.profile, &loaded.own));
@@ -101,7 +122,9 @@ fn show_profile(meta: Option<Meta>, loaded: Option<LoadedProfile>, all_frames: b
         let state = match status {
             Status::Finished => message.clone().filter(|_| loaded.is_none()),
             Status::Running => Some("it is still running, or its process has died".to_owned()),
-            Status::Failed => Some(format!("it failed: {}", message.as_deref().unwrap_or("the reason was not kept"))),
+            Status::Failed => {
+                Some(format!("it failed: {}", message.as_deref().unwrap_or("the reason was not kept")))
+            }
         };
         all.push([title].into_iter().chain(state).collect());
     }

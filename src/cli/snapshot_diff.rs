@@ -65,7 +65,8 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<Value> {
     let own = files::own_code(snapshot.footer.own_crates.clone())?;
     // A stack that has moved is one change, and our own threads are none.
     let threads = snapshot.footer.threads.take();
-    let mut document = serde_json::to_value(snapshot).map_err(|error| format!("{file} cannot be compared: {error}"))?;
+    let mut document =
+        serde_json::to_value(snapshot).map_err(|error| format!("{file} cannot be compared: {error}"))?;
     let flat = |thread| with_flat_stack(thread, Some(&own).filter(|_| is_folded));
     if let Some(threads) = threads {
         document["threads"] = threads.into_iter().filter(|thread| !thread.own).map(flat).collect();
@@ -79,7 +80,8 @@ fn with_flat_stack(mut thread: Thread, own: Option<&OwnCode>) -> Value {
     let mut value = serde_json::json!(thread);
     if let Some(stack) = stack {
         let all = || Vec::from_iter(stack.symbols().map(|symbol| &*symbol.function)).join(" < ");
-        value["stack"] = own.and_then(|own| own.innermost(stack.symbols())).map_or_else(all, Symbol::place).into();
+        value["stack"] =
+            own.and_then(|own| own.innermost(stack.symbols())).map_or_else(all, Symbol::place).into();
     }
     value
 }

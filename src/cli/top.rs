@@ -41,7 +41,11 @@ pub(super) fn hottest(loaded: &LoadedProfile) -> Vec<String> {
     if loaded.profile.samples.is_empty() { Vec::new() } else { hottest_of(loaded, 5, false) }
 }
 
-pub(super) fn hottest_of(LoadedProfile { profile, own, .. }: &LoadedProfile, most: usize, all_frames: bool) -> Vec<String> {
+pub(super) fn hottest_of(
+    LoadedProfile { profile, own, .. }: &LoadedProfile,
+    most: usize,
+    all_frames: bool,
+) -> Vec<String> {
     let lines = profile.hottest_among(own, if all_frames { Lead::All } else { profile.lead(own) }, most);
     [format!("hottest functions, of {}:", summary(profile))].into_iter().chain(lines).collect()
 }

@@ -4,7 +4,7 @@ mod budget;
 mod capture;
 #[allow(dead_code)]
 pub(crate) mod crash;
-mod descriptors;
+pub(crate) mod descriptors;
 mod dump;
 pub(crate) mod error;
 mod event;

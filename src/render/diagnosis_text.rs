@@ -49,7 +49,12 @@ impl Diagnosis {
             footer.tasks.as_ref().map(|tasks| text::counted(tasks.total, "task")),
         ];
         let figures = Vec::from_iter(figures.into_iter().flatten()).join(", ");
-        format!("{} (pid {}), watched for {:.0}s: {figures}", header.service, header.pid, self.span.as_secs_f64())
+        format!(
+            "{} (pid {}), watched for {:.0}s: {figures}",
+            header.service,
+            header.pid,
+            self.span.as_secs_f64()
+        )
     }
 
     fn waits(&self, own: &OwnCode) -> Vec<String> {

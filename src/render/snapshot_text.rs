@@ -41,7 +41,9 @@ impl Snapshot {
                 threads: footer.threads.as_deref().unwrap_or_default(),
                 ..Facts::default()
             });
-            footer.notes.push("the file has no findings, so only its threads and figures were judged".to_owned());
+            footer
+                .notes
+                .push("the file has no findings, so only its threads and figures were judged".to_owned());
         }
         Ok(snapshot)
     }
@@ -52,7 +54,8 @@ impl Snapshot {
         let Self { header, footer, state, .. } = self;
         let host = header.hostname.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
         let Header { service, pid, time, trigger, .. } = header;
-        let mut blocks = vec![vec![format!("snapshot of {service} (pid {pid}{host}) at {time}, for {trigger}")]];
+        let mut blocks =
+            vec![vec![format!("snapshot of {service} (pid {pid}{host}) at {time}, for {trigger}")]];
         blocks.extend(describe_findings(&footer.findings));
         blocks.push(figures(header, footer));
         blocks.extend(self.describe_threads(own, all_frames));
@@ -77,7 +80,11 @@ impl Snapshot {
 
 /// A block for each finding, or one that says that there is none.
 pub(crate) fn describe_findings(findings: &[Finding]) -> Vec<Vec<String>> {
-    if findings.is_empty() { vec![vec!["no findings".to_owned()]] } else { findings.iter().map(Finding::lines).collect() }
+    if findings.is_empty() {
+        vec![vec!["no findings".to_owned()]]
+    } else {
+        findings.iter().map(Finding::lines).collect()
+    }
 }
 
 /// A line each for time, memory and descriptors, as far as they were measured.
@@ -92,7 +99,9 @@ pub(super) fn figures(header: &Header, footer: &Footer) -> Vec<String> {
         (memory.peak_rss_bytes, "at the peak"),
         (memory.cgroup.as_ref().and_then(|cgroup| cgroup.limit_bytes), "allowed"),
     ];
-    let sizes = Vec::from_iter(sizes.iter().filter_map(|(size, what)| Some(format!("{} {what}", text::bytes((*size)?)))));
+    let sizes = Vec::from_iter(
+        sizes.iter().filter_map(|(size, what)| Some(format!("{} {what}", text::bytes((*size)?)))),
+    );
     let descriptors = footer.descriptors.as_ref().map(|open| {
         let largest = open.groups.first().filter(|group| group.count >= MANY_DESCRIPTORS);
         format!("{open}{}", largest.map(|group| format!("; among them {group}")).unwrap_or_default())

@@ -34,7 +34,12 @@ struct Group<'a> {
 
 /// The host's threads in blocks of lines: a summary, the holders of locks, a block for each lock that
 /// is waited for, one for each other stack with the user's code first, and the idle workers.
-pub(crate) fn describe(list: &[Thread], notes: &[String], own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
+pub(crate) fn describe(
+    list: &[Thread],
+    notes: &[String],
+    own: &OwnCode,
+    all_frames: bool,
+) -> Vec<Vec<String>> {
     let threads = Vec::from_iter(list.iter().filter(|thread| !thread.own));
     let mut texts: HashMap<Option<&NamedStack>, StackText<'_>> = HashMap::new();
     for stack in threads.iter().map(|thread| thread.stack.as_ref()) {
@@ -63,7 +68,14 @@ pub(crate) fn describe(list: &[Thread], notes: &[String], own: &OwnCode, all_fra
     groups.sort_by_key(|Group { threads, stack }| {
         let first = threads[0];
         let rank = if first.lock.is_some() { 1 } else { 2 * u8::from(!is_holder(first)) };
-        (rank, &first.lock, stack.place.is_none(), first.state != "running", Reverse(threads.len()), first.tid)
+        (
+            rank,
+            &first.lock,
+            stack.place.is_none(),
+            first.state != "running",
+            Reverse(threads.len()),
+            first.tid,
+        )
     });
     let count = |wanted: fn(&Thread) -> bool| threads.iter().filter(|thread| wanted(thread)).count();
     let summary = format!(
@@ -80,7 +92,11 @@ pub(crate) fn describe(list: &[Thread], notes: &[String], own: &OwnCode, all_fra
     blocks.extend(groups.chunk_by(same_lock).map(describe_block));
     let idle = Vec::from_iter(idle.iter().map(|((place, runtime), threads)| {
         let under = place.as_ref().map(|place| format!(", under {place}")).unwrap_or_default();
-        format!("{} idle in {runtime}{under}: {}", text::counted(threads.len() as u64, "thread"), who(threads))
+        format!(
+            "{} idle in {runtime}{under}: {}",
+            text::counted(threads.len() as u64, "thread"),
+            who(threads)
+        )
     }));
     blocks.extend(Some(idle).filter(|lines| !lines.is_empty()));
     blocks
@@ -91,7 +107,11 @@ fn is_holder(thread: &Thread) -> bool {
 }
 
 fn lock_name(lock: &WaitedLock) -> String {
-    format!("{}{}", lock.kind, lock.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default())
+    format!(
+        "{}{}",
+        lock.kind,
+        lock.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default()
+    )
 }
 
 fn describe_block(groups: &[Group<'_>]) -> Vec<String> {
@@ -112,12 +132,23 @@ fn who(threads: &[&Thread]) -> String {
 fn describe_group(Group { threads, stack }: &Group<'_>) -> Vec<String> {
     let first = threads[0];
     let call = first.waits_in.as_ref().map(|call| format!(" in {call}")).unwrap_or_default();
-    let mut lines =
-        vec![format!("{} {}{call}: {}", text::counted(threads.len() as u64, "thread"), first.state, who(threads))];
+    let mut lines = vec![format!(
+        "{} {}{call}: {}",
+        text::counted(threads.len() as u64, "thread"),
+        first.state,
+        who(threads)
+    )];
     let longest = threads.iter().filter_map(|thread| thread.waited_seconds).reduce(f64::max);
     // Shorter waits are a healthy thread's.
-    if let Some(span) = longest.filter(|seconds| *seconds >= 1.0).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
-        lines[0] += &format!("; {} {}", if threads.len() > 1 { "the longest for" } else { "for" }, text::duration(span));
+    if let Some(span) = longest
+        .filter(|seconds| *seconds >= 1.0)
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    {
+        lines[0] += &format!(
+            "; {} {}",
+            if threads.len() > 1 { "the longest for" } else { "for" },
+            text::duration(span)
+        );
     }
     lines.extend(first.holds.iter().map(|lock| format!("    holds {}", lock_name(lock))));
     lines.extend(first.may_hold.iter().map(|lock| format!("    may hold {}", lock_name(lock))));

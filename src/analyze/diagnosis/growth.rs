@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Growth, Moment, Observation};
+use crate::model::descriptors::DescriptorGroup;
 use crate::model::snapshot::MemoryFigures;
 use crate::model::tasks::TaskGroup;
-use crate::model::{DescriptorGroup, OwnCode, text};
+use crate::model::{OwnCode, text};
 
 /// A count must gain this many, and a twentieth, to stand out from the coming and going of requests.
 const LEAST_COUNT: u64 = 20;
@@ -57,7 +58,11 @@ fn tasks(moments: [&Moment; 2], span: &str, own: &OwnCode) -> Vec<Growth> {
     // A count that was cut short is no base to grow from.
     let grown = by_place.into_iter().filter(|_| before.complete).filter_map(|(place, both)| {
         let amount = gain(both)?;
-        Some(Growth { kind: "tasks", amount, summary: format!("tasks in {place} {}", counts(amount, both[1], span)) })
+        Some(Growth {
+            kind: "tasks",
+            amount,
+            summary: format!("tasks in {place} {}", counts(amount, both[1], span)),
+        })
     });
     let mut grown = Vec::from_iter(grown);
     grown.sort_by_key(|growth| std::cmp::Reverse(growth.amount));
@@ -70,11 +75,15 @@ fn descriptors(moments: [&Moment; 2], span: &str) -> Option<Growth> {
     let (before, after) = (before?, after?);
     let amount = gain([before.open, after.open])?;
     let gained = |group: &&DescriptorGroup| {
-        let earlier = before.groups.iter().find(|old| DescriptorGroup { count: old.count, ..(*group).clone() } == **old);
+        let earlier = before
+            .groups
+            .iter()
+            .find(|old| DescriptorGroup { count: old.count, ..(*group).clone() } == **old);
         group.count.saturating_sub(earlier.map_or(0, |old| old.count))
     };
     let most = after.groups.iter().max_by_key(gained).map(|group| format!("; there are now {group}"));
-    let summary = format!("open descriptors {}{}", counts(amount, after.open, span), most.unwrap_or_default());
+    let summary =
+        format!("open descriptors {}{}", counts(amount, after.open, span), most.unwrap_or_default());
     Some(Growth { kind: "descriptors", amount, summary })
 }
 
@@ -90,7 +99,8 @@ fn heap(moments: [&Moment; 2], span: &str, own: &OwnCode) -> Vec<Growth> {
         let [old, new] = change.own;
         let amount = Some(new.saturating_sub(old)).filter(|gain| *gain >= LEAST_HEAP_BYTES)?.unsigned_abs();
         let [gain, now] = [amount, new.unsigned_abs()].map(text::bytes);
-        let summary = format!("the heap grew by about {gain} in {span}, to {now}, allocated by {}", change.name);
+        let summary =
+            format!("the heap grew by about {gain} in {span}, to {now}, allocated by {}", change.name);
         Some(Growth { kind: "heap", amount, summary })
     });
     grown.take(PLACES).collect()
@@ -115,10 +125,15 @@ fn memory(readings: &[(Duration, MemoryFigures)]) -> Option<Growth> {
     let grew = format!("grew by {} in {}", text::bytes(amount), rounded(ended.saturating_sub(*began)));
     Some(match live(last) {
         Some(_) => {
-            let summary = format!("memory outside Rust's heap {grew}; that may be C code's malloc, or a mapping");
+            let summary =
+                format!("memory outside Rust's heap {grew}; that may be C code's malloc, or a mapping");
             Growth { kind: "memory-outside-heap", amount, summary }
         }
-        None => Growth { kind: "memory", amount, summary: format!("memory {grew}; sigdump::Allocator would show where") },
+        None => Growth {
+            kind: "memory",
+            amount,
+            summary: format!("memory {grew}; sigdump::Allocator would show where"),
+        },
     })
 }
 

@@ -65,7 +65,9 @@ impl Observation {
         let mut sampled = Vec::new();
         for (mode, profile) in [(Mode::Cpu, &mut self.cpu), (Mode::Wall, &mut self.wall)] {
             let Some(profile) = profile else { continue };
-            profile.samples.retain(|sample| !sample.labels.thread().is_some_and(|name| name.starts_with("sigdump-")));
+            profile
+                .samples
+                .retain(|sample| !sample.labels.thread().is_some_and(|name| name.starts_with("sigdump-")));
             profile.notes.retain(|note| !note.contains("sigdump's own work"));
             sampled.extend(findings::of_profile(mode, profile));
         }

@@ -7,7 +7,8 @@ use crate::model::{OwnCode, Symbol};
 /// The crates that keep threads for others' work, and how their names begin in files and in paths.
 const RUNTIMES: [&str; 6] = ["tokio", "rayon", "async-io", "async_io", "async-executor", "async_executor"];
 /// What they sleep through.
-const HELPERS: [&str; 7] = ["mio", "parking", "polling", "rustix", "lock_api", "futures-lite", "futures_lite"];
+const HELPERS: [&str; 7] =
+    ["mio", "parking", "polling", "rustix", "lock_api", "futures-lite", "futures_lite"];
 /// The function in which a runtime sleeps has one of these in its path or in its file.
 const PARKING: [&str; 10] = [
     "park",
@@ -37,7 +38,9 @@ impl OwnCode {
                     return runtime.filter(|_| name == "main" || name.split("::").skip(1).eq(["main"]));
                 }
                 // As `blocking_lock` and `blocking_recv` do.
-                Home::Crate(_) if path.rsplit("::").next().is_some_and(|last| last.starts_with("blocking_")) => {
+                Home::Crate(_)
+                    if path.rsplit("::").next().is_some_and(|last| last.starts_with("blocking_")) =>
+                {
                     return None;
                 }
                 Home::Crate(name) if runtime.is_none() && !begins(name, &HELPERS) => {
@@ -58,9 +61,13 @@ mod tests {
 
     #[test]
     fn only_a_runtimes_own_sleep_is_idle() {
-        let (park, pool) = ("tokio::runtime::park::Inner::park", "tokio::runtime::blocking::pool::Inner::run");
+        let (park, pool) =
+            ("tokio::runtime::park::Inner::park", "tokio::runtime::blocking::pool::Inner::run");
         for (stack, runtime) in [
-            (format!("epoll_wait;mio::poll::Poll::poll;tokio::runtime::io::driver::Driver::turn;{pool}"), Some("tokio")),
+            (
+                format!("epoll_wait;mio::poll::Poll::poll;tokio::runtime::io::driver::Driver::turn;{pool}"),
+                Some("tokio"),
+            ),
             (format!("syscall;std::sync::Condvar::wait;{pool}"), Some("tokio")),
             (format!("syscall;{park};shop::main;main"), Some("tokio")),
             ("syscall;rayon_core::sleep::Sleep::sleep".to_owned(), Some("rayon_core")),

@@ -16,7 +16,9 @@ pub(super) fn diagnose(service: &str, json: bool) -> CommandResult {
         diagnosis.notes.iter().for_each(output::note);
         return Ok(());
     }
-    let table = |profile: &Option<Profile>| profile.as_ref().map_or(Value::Null, |profile| top::describe_own(profile, &own));
+    let table = |profile: &Option<Profile>| {
+        profile.as_ref().map_or(Value::Null, |profile| top::describe_own(profile, &own))
+    };
     let (header, footer) = (&diagnosis.latest.header, &diagnosis.latest.footer);
     output::json(&json!({
         "service": header.service, "pid": header.pid, "duration_seconds": diagnosis.span.as_secs_f64(),

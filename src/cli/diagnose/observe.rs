@@ -33,7 +33,8 @@ pub(super) fn service(name: &str) -> CommandResult<Observation> {
     let (cpu, wall, memory) = thread::scope(|scope| {
         let sampling = [Mode::Cpu, Mode::Wall].map(|mode| scope.spawn(move || sample(pid, mode)));
         let memory = read_memory(pid, began);
-        let [cpu, wall] = sampling.map(|thread| thread.join().unwrap_or_else(|_| Err("reading it failed".into())));
+        let [cpu, wall] =
+            sampling.map(|thread| thread.join().unwrap_or_else(|_| Err("reading it failed".into())));
         (cpu, wall, memory)
     });
     let cpu = or_note(cpu, "there is no cpu profile", &mut notes);
