@@ -31,6 +31,8 @@
 //! # }
 //! ```
 //!
+//! [`Labelled`] and [`with_labels`] say for whom the work is done, such as a tenant or a route.
+//!
 //! Heap statistics and profiles need the [`Allocator`]. Log lines go to the `log` crate under the
 //! target `sigdump`, or to stderr where the host has no logger.
 
@@ -63,7 +65,9 @@ mod unwind;
 mod wire;
 
 pub use agent::triggers::heartbeat::Heartbeat;
-pub use api::{Builder, Dumper, RunningProfile};
+pub use api::{Builder, Dumper, Labelled, LabelledFuture, RunningProfile, with_labels};
+#[cfg(feature = "tracing")]
+pub use api::{SpanLabels, span_labels};
 pub use model::{Dump, Error, Format, Kind, Mode, Status};
 pub use probe::alloc::Allocator;
 #[cfg(feature = "http")]

@@ -10,6 +10,7 @@ mod session;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod triggers;
+mod usage;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -87,8 +87,8 @@ impl Core {
     ) -> Result<Vec<u8>> {
         let _active = self.admit()?;
         let duration = self.length_of(mode, duration)?;
-        let session = Session::start(&self.settings, mode, Pace::OnDemand)?;
-        self.stopping.wait(Instant::now() + duration);
+        let mut session = Session::start(&self.settings, mode, Pace::OnDemand)?;
+        session.run_until(Instant::now() + duration, |until| self.stopping.wait(until));
         let capture = session.finish();
         resident::run(Duration::ZERO, || {
             let (Named { profile, counts, .. }, mut bytes) = (Namer::default().profile(capture), Vec::new());
@@ -151,7 +151,7 @@ impl Core {
     ) -> Result<Dump> {
         let ends = Instant::now() + duration;
         let report = Report::open(self, run.mode, duration, trigger)?;
-        let session = match session {
+        let mut session = match session {
             Ok(session) => session,
             Err(error) => return Err(report.fail(error)),
         };
@@ -163,7 +163,10 @@ impl Core {
             ));
         }
         run.state.update(|state| state.begun = Some(report.dump(Vec::new())));
-        let stop = run.state.wait(Some(ends), |state| state.stop.is_some()).stop;
+        session.run_until(ends, |until| {
+            run.state.wait(Some(until), |state| state.stop.is_some()).stop.is_some()
+        });
+        let stop = run.state.lock().stop;
         let mut capture = session.finish();
         if let Some(why) = stop.filter(|_| capture.duration < duration) {
             capture.notes.insert(format!(
@@ -172,6 +175,6 @@ impl Core {
                 text::duration(duration)
             ));
         }
-        report.finish(capture, Vec::new())
+        report.finish(capture)
     }
 }

@@ -9,9 +9,8 @@ use super::{Core, Pace, Session, logged, logger};
 
 use crate::model::Capture;
 use crate::model::error::{Error, Result};
-use crate::model::profile::Point;
 use crate::model::{Dump, Mode};
-use crate::sys::{process, resident};
+use crate::sys::resident;
 
 /// Enough for a two-second spike on one core to leave some forty samples.
 const FREQUENCY: u32 = 19;
@@ -22,8 +21,8 @@ const MAX_SLICES: u32 = 120;
 pub(super) struct Ring {
     session: Session,
     window: Duration,
-    /// The oldest first, each with the resident memory at its end.
-    slices: VecDeque<(Capture, Option<u64>)>,
+    /// The oldest first.
+    slices: VecDeque<Capture>,
 }
 
 fn slice_length(window: Duration) -> Duration {
@@ -38,10 +37,10 @@ impl Ring {
             (MAX_BYTES as f64 * (capture.duration.min(slice)).div_duration_f64(self.window + slice)) as usize
                 + 4096,
         );
-        self.slices.push_back((capture, process::rss()));
+        self.slices.push_back(capture);
         // A slice goes once most of it is out of the window.
-        let mut held: Duration = self.slices.iter().map(|(capture, _)| capture.duration).sum();
-        while let Some((oldest, _)) = self.slices.front()
+        let mut held: Duration = self.slices.iter().map(|capture| capture.duration).sum();
+        while let Some(oldest) = self.slices.front()
             && self.slices.len() > 1
             && (held - oldest.duration / 2 > self.window || self.slices.len() > 4 * MAX_SLICES as usize)
         {
@@ -50,26 +49,18 @@ impl Ring {
         }
     }
 
-    fn read(&mut self) -> Option<(Capture, Vec<Point>)> {
+    fn read(&mut self) -> Option<Capture> {
         self.turn();
-        let mut all = self.slices.front()?.0.clone();
-        self.slices.iter().skip(1).for_each(|(capture, _)| all.append(capture));
-        let mut seconds = 0.0;
-        let point = |(capture, rss_bytes): &(Capture, Option<u64>)| {
-            seconds += capture.duration.as_secs_f64();
-            // A sliver of a slice is mostly our own work on this request, and would draw a spike.
-            let cores =
-                capture.amount() as f64 / capture.duration.max(Duration::from_millis(100)).as_nanos() as f64;
-            Point { seconds, cores, rss_bytes: *rss_bytes }
-        };
-        Some((all, self.slices.iter().map(point).collect()))
+        let mut all = self.slices.front()?.clone();
+        self.slices.iter().skip(1).for_each(|capture| all.append(capture));
+        Some(all)
     }
 }
 
 impl Core {
     /// Begins to keep `window` of the past. Returns how often `turn_recent` must be called.
     pub(crate) fn keep_recent(&self, window: Duration) -> Result<Duration> {
-        let session = Session::start(&self.settings, Mode::Cpu, Pace::Continuous(FREQUENCY))?;
+        let session = Session::start(&self.settings, Mode::Cpu, Pace::Recent(FREQUENCY))?;
         *self.recent.lock() = Some(Ring { session, window, slices: VecDeque::new() });
         Ok(slice_length(window))
     }
@@ -86,12 +77,12 @@ impl Core {
     }
 
     fn write_recent(&self, trigger: &str) -> Result<Dump> {
-        let (capture, timeline) = self.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
+        let capture = self.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
             Error::Unsupported(match self.settings.recent {
                 None => "nothing is kept of the past; start the service with SIGDUMP_RECENT=60s".to_owned(),
                 Some(_) => "nothing is kept of the past, for the reason that was logged at start".to_owned(),
             })
         })?;
-        Report::open(self, Mode::Cpu, capture.duration, trigger)?.finish(capture, timeline)
+        Report::open(self, Mode::Cpu, capture.duration, trigger)?.finish(capture)
     }
 }

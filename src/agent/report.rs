@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use super::{Core, Named, Namer};
 use crate::agent::logger;
 use crate::model::error::{Context, Error, Result};
-use crate::model::profile::{Point, Profile, Timeline};
+use crate::model::profile::Profile;
 use crate::model::{Capture, Counts};
 use crate::model::{Dump, Format, Mode, Status, text};
 use crate::render::{About, OWN_FACT};
@@ -50,16 +50,13 @@ impl<'a> Report<'a> {
     }
 
     /// Names and renders on the worker, so that dumps take their memory one after another.
-    pub(super) fn finish(self, capture: Capture, timeline: Vec<Point>) -> Result<Dump> {
-        resident::run(WORKER_PATIENCE, logger::handed_over(|| self.write(capture, timeline)))
+    pub(super) fn finish(self, capture: Capture) -> Result<Dump> {
+        resident::run(WORKER_PATIENCE, logger::handed_over(|| self.write(capture)))
     }
 
-    fn write(mut self, capture: Capture, timeline: Vec<Point>) -> Result<Dump> {
+    fn write(mut self, capture: Capture) -> Result<Dump> {
         let mode = capture.mode;
-        let (start, slot) = (capture.started, capture.duration);
-        let Named { mut profile, counts, .. } = Namer::default().profile(capture);
-        profile.timeline =
-            (!timeline.is_empty()).then_some(Timeline { start, slot, slots: 1, usage: timeline });
+        let Named { profile, counts, .. } = Namer::default().profile(capture);
         let about = self.core.about(mode, &self.meta.trigger, &profile, counts);
 
         self.meta.duration_seconds = profile.duration.as_millis() as f64 / 1e3;

@@ -1,11 +1,13 @@
 //! The one way to record. Signals, rules, the command, HTTP, push and `record` all begin a
 //! [`Session`], take captures from it, and have a [`Namer`](super::Namer) make profiles of those.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::settings::Settings;
+use super::usage::UsageLog;
 use crate::collect::{self, Options, Recording};
 use crate::model::error::Result;
+use crate::model::moments::{FINEST_SLOT, MAX_SLOTS};
 use crate::model::{Budget, Capture, Mode};
 use crate::sys::{descriptors, process, resident};
 
@@ -16,13 +18,18 @@ const WORKER_PATIENCE: Duration = Duration::from_millis(2);
 pub(crate) enum Pace {
     /// Someone waits for it.
     OnDemand,
-    /// It runs for good, at this many samples a second at most, and must stay cheap.
+    /// For push and scrapes: it runs for good, at this many samples a second at most, and must stay cheap.
+    #[cfg(any(feature = "http", feature = "pyroscope"))]
     Continuous(u32),
+    /// The same for the recent past, which keeps when each sample fell.
+    Recent(u32),
 }
 
 /// Samples from its start until it is dropped. Any number may run at once.
 pub(crate) struct Session {
     recording: Recording,
+    /// `None` where time is not kept.
+    usage: Option<UsageLog>,
 }
 
 impl Session {
@@ -33,17 +40,18 @@ impl Session {
 
     pub(crate) fn start(settings: &Settings, mode: Mode, pace: Pace) -> Result<Self> {
         let usual = settings.sampling;
+        let for_good = |most| Options { frequency: usual.frequency.min(most), continuous: true, ..usual };
         let options = match pace {
             Pace::OnDemand => usual,
-            Pace::Continuous(most) => {
-                Options { frequency: usual.frequency.min(most), continuous: true, ..usual }
-            }
+            #[cfg(any(feature = "http", feature = "pyroscope"))]
+            Pace::Continuous(most) => Options { keeps_time: false, ..for_good(most) },
+            Pace::Recent(most) => for_good(most),
         };
         // The samplers' caches are large, so they are best made in the worker's arena.
         resident::run(WORKER_PATIENCE, || {
             let mut recording = Recording::start(mode, options)?;
             recording.limit(budget().stacks());
-            Ok(Self { recording })
+            Ok(Self { recording, usage: options.keeps_time.then(UsageLog::start) })
         })
     }
 
@@ -56,7 +64,20 @@ impl Session {
     /// What was sampled since the start or the last call, with no gap between two calls.
     /// For `heap`, what is live now.
     pub(crate) fn take(&mut self) -> Capture {
-        descriptors::run(|| self.recording.take())
+        descriptors::run(|| {
+            let mut capture = self.recording.take();
+            capture.usage = self.usage.as_mut().map(UsageLog::take).unwrap_or_default();
+            capture
+        })
+    }
+
+    /// Follows the process's use of CPU and memory until `end`. `is_stopped_by` waits until the time
+    /// that it is given, or else returns true to end this early.
+    pub(crate) fn run_until(&mut self, end: Instant, mut is_stopped_by: impl FnMut(Instant) -> bool) {
+        let step = FINEST_SLOT.max(end.saturating_duration_since(Instant::now()) / MAX_SLOTS);
+        while !is_stopped_by(end.min(Instant::now() + step)) && Instant::now() < end {
+            self.usage.iter_mut().for_each(UsageLog::add_point);
+        }
     }
 
     /// Ends the session. With this, a series of captures adds up to the CPU clock exactly.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::merge_time::MergedTime;
 use crate::model::Labels;
 use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, Sample, ValueType};
 
@@ -17,7 +18,9 @@ pub(crate) struct Merger {
     /// All but the samples and tables.
     head: Option<Profile>,
     tables: ProfileBuilder,
-    stacks: HashMap<StackAndLabels, Vec<i64>>,
+    /// Each has its number and its sums.
+    stacks: HashMap<StackAndLabels, (u32, Vec<i64>)>,
+    time: MergedTime,
     frames: usize,
 }
 
@@ -28,6 +31,7 @@ impl Merger {
     /// is the other type that the sum shows.
     pub(crate) fn add(&mut self, profile: &Profile, root: Option<&str>) -> Result<(), ValueType> {
         let columns = self.add_head(profile)?;
+        self.time.begin(profile);
         let locations = self.tables.adopt(profile);
         let root = root.map(|name| self.tables.named(name));
         for sample in &profile.samples {
@@ -42,7 +46,9 @@ impl Merger {
                     );
                 }
             }
-            let sums = self.stacks.entry(key).or_insert_with(|| vec![0; columns.len()]);
+            let next = self.stacks.len() as u32;
+            let (row, sums) = self.stacks.entry(key).or_insert_with(|| (next, vec![0; columns.len()]));
+            self.time.add(*row, profile, sample);
             for (sum, column) in sums.iter_mut().zip(&columns) {
                 *sum = sum.saturating_add(sample.values[*column]);
             }
@@ -69,7 +75,7 @@ impl Merger {
         for (lacking, _) in columns.iter().enumerate().rev().filter(|(_, column)| column.is_none()) {
             head.types.remove(lacking);
             head.shown -= usize::from(lacking < head.shown);
-            self.stacks.values_mut().for_each(|sums| _ = sums.remove(lacking));
+            self.stacks.values_mut().for_each(|(_, sums)| _ = sums.remove(lacking));
         }
         head.started = head.started.into_iter().chain(profile.started).min();
         head.duration = head.duration.saturating_add(profile.duration);
@@ -90,10 +96,14 @@ impl Merger {
         }
         let mut stacks = Vec::from_iter(self.stacks);
         stacks.sort_unstable();
-        head.samples = stacks
-            .into_iter()
-            .map(|((stack, labels), values)| Sample { stack, values, labels, moments: Vec::new() })
-            .collect();
+        let mut totals = vec![0; stacks.len()];
+        stacks.iter().for_each(|(_, (row, sums))| totals[*row as usize] = sums[head.shown]);
+        let (timeline, mut moments) = self.time.finish(&totals).unzip();
+        let sample = |((stack, labels), (row, values))| {
+            let moments = moments.as_mut().map(|by_row| std::mem::take(&mut by_row[row as usize]));
+            Sample { stack, values, labels, moments: moments.unwrap_or_default() }
+        };
+        (head.samples, head.timeline) = (stacks.into_iter().map(sample).collect(), timeline);
         Some(self.tables.finish(head))
     }
 }

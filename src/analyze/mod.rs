@@ -9,6 +9,8 @@ mod leaf;
 mod locks;
 #[cfg(feature = "cli")]
 mod merge;
+#[cfg(feature = "cli")]
+mod merge_time;
 mod naming;
 pub(crate) mod own;
 mod paths;

@@ -1,6 +1,6 @@
 //! From a capture to a profile with names.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::leaf::{self, Shown};
@@ -19,14 +19,14 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         locations: HashMap::new(),
     };
     tables.put_executable_first(capture);
-    let mut stacks: BTreeMap<_, Event> = BTreeMap::new();
-    for event in capture.events() {
-        let key = (event.labels.clone(), event.stack.clone(), event.kind);
-        stacks.entry(key).and_modify(|sum| sum.weight.add(event.weight)).or_insert(event);
-    }
+    let (timeline, mut moments) = capture.time().unzip();
+    let mut events = Vec::from_iter(capture.events().enumerate());
+    events.sort_unstable_by(|(_, one), (_, other)| {
+        (&one.labels, &one.stack, one.kind).cmp(&(&other.labels, &other.stack, other.kind))
+    });
     let (mut samples, mut shown, mut doubts) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut counts = Counts { lost: capture.lost, ..Counts::default() };
-    for event in stacks.into_values() {
+    for (row, event) in events {
         tables.look_up(&event.stack);
         let part = leaf::shown(capture.mode, &event.stack, &tables.symbols);
         let (skip, root) = match part {
@@ -50,13 +50,15 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         let amount = i64::try_from(amount).unwrap_or(i64::MAX);
         let values =
             if capture.mode == Mode::Wall { vec![amount] } else { vec![count.round() as i64, amount] };
-        samples.push(Sample { stack, values, labels: event.labels.clone(), moments: Vec::new() });
+        let moments = moments.as_mut().map(|by_row| std::mem::take(&mut by_row[row])).unwrap_or_default();
+        samples.push(Sample { stack, values, labels: event.labels.clone(), moments });
         counts.add(&event);
         shown.push(event);
     }
     let mut notes: Vec<String> = doubts.into_iter().map(leaf::Doubt::note).collect();
     notes.extend(capture.notes.iter().chain(&names.notes).cloned());
     notes.extend(remarks(capture, &shown, counts));
+    let functions = |stack: &[Frame]| stack.iter().flat_map(|frame| names.symbols(*frame)).collect();
     let (types, period) = value_types(capture.mode);
     let period = (period, if capture.mode == Mode::Lock { 1 } else { capture.period as i64 });
     let (started, duration) = (Some(capture.started), capture.duration);
@@ -66,7 +68,9 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         period: Some(period),
         started,
         duration,
+        timeline,
         samples,
+        stays: capture.stays.iter().map(|stay| stay.named(functions)).collect(),
         notes,
         ..Profile::default()
     };

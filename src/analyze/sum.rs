@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::model::Frame;
 use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, Sample, ValueType};
-use crate::model::{Label, Labels, Names, RawThread};
+use crate::model::{Names, RawThread, ThreadName};
 
 /// Adds profiles up, each times its factor, with a column for every sample type among them.
 /// All else is the first one's, but for the notes. Stacks that come to nothing are left out.
@@ -51,9 +51,14 @@ pub(crate) fn of_threads(threads: Vec<RawThread>, names: &Names) -> Profile {
     let mut profile = Profile { types: vec![kind.clone()], period: Some((kind, 1)), ..Profile::default() };
     let mut stacks = Vec::new();
     // Our own threads come without a stack.
-    for (name, stack) in threads.into_iter().filter_map(|thread| Some((thread.name, thread.stack?))) {
+    for (labels, stack) in threads.into_iter().filter_map(|thread| {
+        Some((
+            thread.labels.on_thread(ThreadName::new(thread.name.unwrap_or_default().as_bytes())),
+            thread.stack?,
+        ))
+    }) {
         extend_with_new(&mut profile.notes, stack.as_ref().err().cloned().as_slice());
-        stacks.push((name, stack.unwrap_or_else(|_| Arc::new([Frame::UNREADABLE]))));
+        stacks.push((labels, stack.unwrap_or_else(|_| Arc::new([Frame::UNREADABLE]))));
     }
 
     profile.notes.extend(names.notes.iter().cloned());
@@ -69,9 +74,8 @@ pub(crate) fn of_threads(threads: Vec<RawThread>, names: &Names) -> Profile {
             builder.location(Location { mapping: None, address: 0, lines })
         })
     };
-    for (name, frames) in stacks {
+    for (labels, frames) in stacks {
         let stack = frames.iter().map(&mut locate).collect();
-        let labels = name.map(|name| Label::new(Labels::THREAD, name)).into_iter().collect();
         profile.samples.push(Sample { stack, values: vec![1], labels, moments: Vec::new() });
     }
     builder.finish(profile)

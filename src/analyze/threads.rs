@@ -37,6 +37,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             state: raw.state.into(),
             cpu_seconds: raw.cpu_time.map(seconds),
             own: raw.ours,
+            labels: raw.labels.to_map(),
             waits_in: raw.waits_in,
             lock: kind.flatten().zip(raw.futex).map(|(kind, futex)| waited_lock(kind, futex)),
             stack,

@@ -111,6 +111,13 @@ impl Builder {
         self
     }
 
+    /// The keys of the samples' labels that push and scrapes may send; by default none. Dumps have
+    /// all labels. `SIGDUMP_EXPORT_LABELS`.
+    pub fn export_labels(self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let keys = Vec::from_iter(keys.into_iter().map(|key| key.as_ref().to_owned()));
+        self.set("EXPORT_LABELS", keys.join(","))
+    }
+
     /// What `SIGUSR1` does; by default `"profile"`. `SIGDUMP_USR1`.
     ///
     /// The actions, with commas between them, are `snapshot`, `log`, `memory`, `threads`,

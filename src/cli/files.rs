@@ -65,8 +65,9 @@ impl LoadedProfile {
         if let Some(value) = value {
             let names: Vec<&str> = profile.types.iter().map(|kind| kind.name.as_str()).collect();
             let found = names.iter().position(|name| name.eq_ignore_ascii_case(value));
-            profile.shown =
-                found.ok_or_else(|| format!("{file} has no value {value:?}, only {}", names.join(", ")))?;
+            profile.show(
+                found.ok_or_else(|| format!("{file} has no value {value:?}, only {}", names.join(", ")))?,
+            );
         }
         let fact = |note: &String| {
             let (name, value) = note.split_once(": ").filter(|(name, _)| !name.contains(' '))?;

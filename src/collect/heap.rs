@@ -7,12 +7,14 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Weak};
-use std::time::{Instant, SystemTime};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use crate::collect::Sampler;
 use crate::model::error::{Error, Result};
-use crate::model::{Budget, Capture, Event, EventKind, Frame, Labels, Mode, ThreadName, Weight, text};
-use crate::probe::alloc::hook::{self, INTERVAL, RECORDERS, Recorder, WANTS_ROOM, WANTS_TABLES};
+use crate::model::{Actor, Budget, Capture, Event, EventKind, Frame, Labels, Mode, Weight, text};
+use crate::probe::alloc::hook::{
+    self, INTERVAL, RECORDERS, Recorder, TIMED_WINDOWS, WANTS_ROOM, WANTS_TABLES,
+};
 use crate::probe::alloc::{counters, live, sites};
 use crate::probe::own_stack::OwnWalker;
 use crate::sys::fork::PerProcess;
@@ -39,19 +41,32 @@ struct Collector {
 }
 
 struct SiteStack {
-    thread: ThreadName,
+    labels: Labels,
     frames: Arc<[Frame]>,
 }
 
 impl SiteStack {
     fn marker(frame: Frame) -> Self {
-        Self { thread: ThreadName::default(), frames: Arc::new([frame]) }
+        Self { labels: Labels::default(), frames: Arc::new([frame]) }
     }
 
-    fn add_to(&self, capture: &mut Capture, weight: Weight) {
+    /// `times` are those of the bytes for which that is known.
+    fn add_to(&self, capture: &mut Capture, mut weight: Weight, times: &[(sites::When, u64)]) {
         let event =
-            Event::anonymous(capture.started, EventKind::Allocation, Arc::clone(&self.frames), weight);
-        capture.add(&Event { labels: Labels::of_thread(self.thread), ..event });
+            Event::anonymous(SystemTime::now(), EventKind::Allocation, Arc::clone(&self.frames), weight);
+        let event = Event { labels: self.labels.clone(), ..event };
+        for (when, amount) in if capture.keeps_time() { times } else { &[] } {
+            let (time, actor) = (UNIX_EPOCH + when.time, Actor::Thread(when.tid));
+            capture.add(&Event {
+                time,
+                actor,
+                weight: Weight { amount: *amount, ..Weight::default() },
+                ..event.clone()
+            });
+            weight.amount = weight.amount.saturating_sub(*amount);
+        }
+        let lasted = event.time.duration_since(capture.started).unwrap_or_default();
+        capture.add(&Event { lasted, weight, ..event });
     }
 }
 
@@ -127,26 +142,26 @@ impl Collector {
                 let is_wanted = wanted.contains(&site.id);
                 if is_wanted || !self.windows.is_empty() {
                     let frames = site.stack.iter().map(|address| interval.frame(*address)).collect();
-                    let stack = SiteStack { thread: site.thread, frames };
-                    self.add_to_windows(&stack, site.allocated);
+                    let stack = SiteStack { labels: site.labels.labels().on_thread(site.thread), frames };
+                    self.add_to_windows(&stack, site.allocated, &Vec::from_iter(site.times()));
                     self.sites.extend(is_wanted.then_some((site.id, stack)));
                 }
             }
             let overflow = std::mem::take(&mut recorder.sites.overflow);
             self.has_overflowed |= overflow.amount > 0;
-            self.add_to_windows(&SiteStack::marker(Frame::OVERFLOW), overflow);
+            self.add_to_windows(&SiteStack::marker(Frame::OVERFLOW), overflow, &[]);
             // Gives the pages back after a burst, which may have filled every log.
             if was_full && let Ok(untouched) = sites::Log::new() {
                 recorder.sites = untouched;
             }
         });
-        self.add_to_windows(&SiteStack::marker(Frame::UNSAMPLED), hook::take_missed());
+        self.add_to_windows(&SiteStack::marker(Frame::UNSAMPLED), hook::take_missed(), &[]);
     }
 
-    fn add_to_windows(&self, stack: &SiteStack, weight: Weight) {
+    fn add_to_windows(&self, stack: &SiteStack, weight: Weight, times: &[(sites::When, u64)]) {
         for window in self.windows.iter().filter(|_| weight.amount > 0).filter_map(Weak::upgrade) {
             let mut window = window.lock();
-            stack.add_to(&mut window, weight);
+            stack.add_to(&mut window, weight, times);
             // Thinning keeps room for a stack that comes late and allocates much.
             let room = window.max_bytes;
             if window.bytes() > room / 4 * 3 {
@@ -159,7 +174,7 @@ impl Collector {
     fn drop_dead_sites(&mut self) {
         let (mut known, mut bytes) = (std::mem::take(&mut self.sites), 0);
         for (id, stack) in live_by_site().iter().filter_map(|(id, _)| known.remove_entry(id)) {
-            bytes += SITE_BYTES + size_of_val(&*stack.frames);
+            bytes += SITE_BYTES + size_of_val(&*stack.frames) + size_of_val(stack.labels.iter().as_slice());
             if bytes > MAX_STACK_BYTES {
                 self.has_overflowed = true;
                 break;
@@ -178,7 +193,7 @@ impl Collector {
             // Without an overflow, an unknown site is one that only the parent of a fork has seen.
             let is_overflow = self.has_overflowed && id != sites::UNSAMPLED;
             match self.sites.get(&id) {
-                Some(stack) => stack.add_to(&mut capture, weight),
+                Some(stack) => stack.add_to(&mut capture, weight, &[]),
                 None if is_overflow => capture.add_marker(Frame::OVERFLOW, EventKind::Allocation, weight),
                 None => capture.add_marker(Frame::UNSAMPLED, EventKind::Allocation, weight),
             }
@@ -194,22 +209,32 @@ pub(crate) struct HeapSampler {
     since: Instant,
     /// In `alloc` mode, what the collector has added since then.
     allocated: Option<Arc<Lock<Capture>>>,
+    keeps_time: bool,
     max_bytes: usize,
 }
 
 impl HeapSampler {
-    pub(crate) fn start(mode: Mode) -> Result<Self> {
+    pub(crate) fn start(mode: Mode, keeps_time: bool) -> Result<Self> {
         let interval @ 1.. = INTERVAL.load(Relaxed) else {
             return Err(Error::NotRunning("allocations are not being sampled"));
         };
+        let keeps_time = keeps_time && mode == Mode::Alloc;
+        TIMED_WINDOWS.fetch_add(keeps_time.into(), Relaxed);
         let allocated = (mode == Mode::Alloc).then(|| {
             let mut collector = COLLECTOR.get().lock();
             collector.collect();
-            let allocated = Arc::new(Lock::new(Capture::new(mode, interval, SystemTime::now())));
+            let allocated =
+                Arc::new(Lock::new(Capture::new(mode, interval, SystemTime::now()).keeping_time(keeps_time)));
             collector.windows.push(Arc::downgrade(&allocated));
             allocated
         });
-        Ok(Self { since: Instant::now(), allocated, max_bytes: Budget::of(None).stacks() })
+        Ok(Self { since: Instant::now(), allocated, keeps_time, max_bytes: Budget::of(None).stacks() })
+    }
+}
+
+impl Drop for HeapSampler {
+    fn drop(&mut self) {
+        TIMED_WINDOWS.fetch_sub(self.keeps_time.into(), Relaxed);
     }
 }
 

@@ -10,11 +10,14 @@ mod itimer;
 mod native;
 pub(crate) mod threads;
 
+use std::collections::BTreeSet;
+
 use crate::model::Capture;
 use crate::model::Mode;
 use crate::model::error::{Error, Result};
-use crate::model::{Actor, ThreadName, Tid};
+use crate::model::{Actor, Labels, ThreadName, Tid, text};
 use crate::probe::alloc;
+use crate::probe::labels::sets::{MAX_KEYS, MAX_SETS, MAX_VALUES};
 use crate::sys::thread;
 
 /// How a recording samples.
@@ -24,6 +27,8 @@ pub(crate) struct Options {
     pub(crate) frequency: u32,
     /// The recording runs for good, so new threads are looked for less often.
     pub(crate) continuous: bool,
+    /// When each sample fell is kept, and long polls are watched for.
+    pub(crate) keeps_time: bool,
     /// A process-wide timer may be added for threads too short-lived to get their own.
     pub(crate) process_timer: bool,
     /// Waiting threads that cannot be read may be woken by a signal.
@@ -51,7 +56,7 @@ impl Recording {
             #[cfg(native)]
             Mode::Cpu | Mode::Wall | Mode::Lock => Box::new(native::Subscription::start(mode, options)?),
             #[cfg(native)]
-            Mode::Alloc | Mode::Heap => Box::new(heap::HeapSampler::start(mode)?),
+            Mode::Alloc | Mode::Heap => Box::new(heap::HeapSampler::start(mode, options.keeps_time)?),
             #[cfg(feature = "itimer")]
             _ => Box::new(itimer::ItimerSampler::start(mode, options)?),
             #[cfg(not(feature = "itimer"))]
@@ -62,12 +67,12 @@ impl Recording {
     /// What was sampled since the start or the last call, with no gap between two calls.
     /// For `heap`, what is live now.
     pub(crate) fn take(&mut self) -> Capture {
-        #[cfg_attr(not(native), expect(unused_mut))]
         let mut capture = self.0.take();
         #[cfg(native)]
         {
             capture.frame_table.modules = crate::target::this_process().frame_table().modules;
         }
+        capture.notes.extend(note_of_other(&capture));
         capture
     }
 
@@ -94,6 +99,22 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
              #[global_allocator] static ALLOC: sigdump::Allocator = sigdump::Allocator::system();"
         ))),
     }
+}
+
+/// Says which keys have met the limits on labels.
+fn note_of_other(capture: &Capture) -> Option<String> {
+    let labels = capture.labels().iter().flat_map(Labels::iter);
+    let others = labels.filter(|label| *label.value == *Labels::OTHER && *label.key != *Labels::THREAD);
+    let keys = BTreeSet::from_iter(others.map(|label| &*label.key));
+    (!keys.is_empty()).then(|| {
+        format!(
+            "some values of {} are {}: a process keeps {MAX_KEYS} keys, {} values of each, and {} combinations",
+            Vec::from_iter(keys).join(" and "),
+            Labels::OTHER,
+            text::count(MAX_VALUES as u64),
+            text::count(MAX_SETS as u64)
+        )
+    })
 }
 
 /// A thread of this process, known by its name too, as it may be gone by now.

@@ -1,21 +1,17 @@
 //! The events of one recording, in bounded memory.
 //!
-//! Events that differ only in their weight, and fall into one slot of time, are kept as one. As
-//! they grow many, the slots get longer; in the end their threads are no longer told apart.
+//! Events that differ only in their weight, time and thread are one row. When and on which threads
+//! a row was seen is kept beside it, in memory of its own, so that time never crowds out a stack.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
+use super::moments::Moments;
+use super::profile::{Moment, Point, Timeline};
+use super::rows::Rows;
 use super::{
-    Actor, Budget, Event, EventKind, Frame, FrameTable, Interner, Labels, Mode, Origin, Weight, text,
+    Actor, Budget, Event, EventKind, Frame, FrameTable, Labels, LongStay, Mode, Origin, Weight, text,
 };
-
-const FINEST_SLOT: Duration = Duration::from_millis(100);
-/// So many events are kept before any time is given up.
-const FEW_EVENTS: usize = 4096;
-/// What an entry takes in its table, beside a stack's frames.
-const ENTRY_BYTES: usize = 64;
 
 /// It holds addresses and its own tables, so it can be named later or elsewhere.
 #[derive(Clone, Debug)]
@@ -31,28 +27,12 @@ pub(crate) struct Capture {
     pub(crate) frame_table: FrameTable,
     /// Past this, new stacks are counted under `[overflow]`.
     pub(crate) max_bytes: usize,
-    events: Events,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Events {
-    stacks: Interner<Arc<[Frame]>>,
-    labels: Interner<Labels>,
-    weights: HashMap<Key, Weight>,
-    frames: usize,
-    /// How often the slots have been doubled.
-    doublings: u32,
-    /// How many events there were after that was last done.
-    merged_to: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Key {
-    slot: u32,
-    actor: Actor,
-    stack: u32,
-    labels: u32,
-    kind: EventKind,
+    /// The process's use of CPU and memory, from `started` on.
+    pub(crate) usage: Vec<Point>,
+    pub(crate) stays: Vec<LongStay>,
+    rows: Rows,
+    /// `None` where time is not kept.
+    moments: Option<Moments>,
 }
 
 impl Capture {
@@ -66,121 +46,128 @@ impl Capture {
             notes: BTreeSet::new(),
             frame_table: FrameTable::default(),
             max_bytes: Budget::of(None).stacks(),
-            events: Events::default(),
+            usage: Vec::new(),
+            stays: Vec::new(),
+            rows: Rows::default(),
+            moments: None,
         }
+    }
+
+    /// Has it keep when its events fall, or not.
+    pub(crate) fn keeping_time(self, keeps_time: bool) -> Self {
+        Self { moments: keeps_time.then(|| Moments::new(self.started, 0)), ..self }
+    }
+
+    pub(crate) fn keeps_time(&self) -> bool {
+        self.moments.is_some()
     }
 
     /// Closes the capture after `duration`, returns it, and begins the next one `now`.
     pub(crate) fn restart(&mut self, duration: Duration, now: SystemTime) -> Self {
-        let next = Self { max_bytes: self.max_bytes, ..Self::new(self.mode, self.period, now) };
+        let next = Self { max_bytes: self.max_bytes, ..Self::new(self.mode, self.period, now) }
+            .keeping_time(self.keeps_time());
         Self { duration, ..std::mem::replace(self, next) }
     }
 
     pub(crate) fn add(&mut self, event: &Event) {
-        if self.events.weights.len() > FEW_EVENTS.max(2 * self.events.merged_to) {
-            self.merge_events(self.events.weights.len() / 2);
+        let row = self.add_without_time(event);
+        if let Some(moments) = &mut self.moments {
+            let tid = if let Actor::Thread(tid) = event.actor { tid } else { 0 };
+            moments.add(row, tid, event.time, event.lasted, event.weight.amount);
         }
-        let since_start = event.time.duration_since(self.started).unwrap_or_default();
-        let slot = (since_start.as_millis() / FINEST_SLOT.as_millis()) >> self.events.doublings;
-        let is_full = self.bytes() >= self.max_bytes;
-        let Events { stacks, labels, weights, frames, .. } = &mut self.events;
-        let known = stacks.find(&event.stack).zip(labels.find(&event.labels));
-        let (stack, labels) = known.unwrap_or_else(|| {
-            let is_unsampled = *event.stack == [Frame::UNSAMPLED];
-            if is_full {
-                let marker = if is_unsampled { Frame::UNSAMPLED } else { Frame::OVERFLOW };
-                return (stacks.add(&[marker].into()), labels.add(&Labels::default()));
-            }
-            *frames += if stacks.find(&event.stack).is_none() { event.stack.len() } else { 0 };
-            (stacks.add(&event.stack), labels.add(&event.labels))
-        });
-        let slot = slot.try_into().unwrap_or(u32::MAX);
-        weights
-            .entry(Key { slot, actor: event.actor, stack, labels, kind: event.kind })
-            .or_default()
-            .add(event.weight);
     }
 
-    /// Adds an amount that belongs to no thread and has only `marker` for a stack.
+    fn add_without_time(&mut self, event: &Event) -> u32 {
+        let row = self.rows.add(event, self.max_bytes);
+        if std::mem::take(&mut self.rows.has_lost_labels) {
+            self.notes.insert(format!(
+                "labels split the stacks too finely for the memory, so some are {}",
+                Labels::OTHER
+            ));
+        }
+        self.moments.iter_mut().for_each(|moments| moments.max_bytes = self.max_bytes / 2);
+        row
+    }
+
+    /// Adds an amount that belongs to no thread or time, and has only `marker` for a stack.
     pub(crate) fn add_marker(&mut self, marker: Frame, kind: EventKind, weight: Weight) {
-        self.add(&Event::anonymous(self.started, kind, [marker].into(), weight));
+        self.add_without_time(&Event::anonymous(self.started, kind, [marker].into(), weight));
     }
 
-    /// Gives up time, and then threads, until there are `at_most` events or nothing more to give up.
-    fn merge_events(&mut self, at_most: usize) {
-        let events = &mut self.events;
-        let mut has_time = true;
-        while events.weights.len() > at_most && has_time {
-            has_time = events.weights.keys().any(|key| key.slot > 0);
-            events.doublings += u32::from(has_time);
-            for (mut key, weight) in std::mem::take(&mut events.weights) {
-                key.slot /= 2;
-                if !has_time && key.actor != Actor::Sigdump {
-                    key.actor = Actor::Unknown;
-                }
-                events.weights.entry(key).or_default().add(weight);
+    /// One for each row, in the rows' order, with no time or thread of its own.
+    pub(crate) fn events(&self) -> impl Iterator<Item = Event> + '_ {
+        self.rows.events(self.started)
+    }
+
+    /// The timeline, and for each row the moments that add up to its amount.
+    pub(crate) fn time(&self) -> Option<(Timeline, Vec<Vec<Moment>>)> {
+        let amount = |weight: &Weight| i64::try_from(weight.amount).unwrap_or(i64::MAX);
+        let totals = Vec::from_iter(self.rows.weights.iter().map(amount));
+        let end = self.started.checked_add(self.duration).unwrap_or(self.started);
+        Some(self.moments.clone()?.finish(end, &totals, self.usage.clone()))
+    }
+
+    /// Adds events that are rows of a capture with that `time`, each with its number there.
+    fn add_rows(
+        &mut self,
+        rows: impl IntoIterator<Item = (usize, Event)>,
+        mut time: Option<(Timeline, Vec<Vec<Moment>>)>,
+    ) {
+        for (number, event) in rows {
+            let row = self.add_without_time(&event);
+            if let (Some(moments), Some((timeline, by_row))) = (&mut self.moments, &mut time) {
+                Moment::scale(&mut by_row[number], i64::try_from(event.weight.amount).unwrap_or(i64::MAX));
+                moments.add_all(row, timeline, &by_row[number]);
             }
         }
-        events.merged_to = events.weights.len();
     }
 
-    /// In no order. An event's time is the start of its slot.
-    pub(crate) fn events(&self) -> impl Iterator<Item = Event> + '_ {
-        let Events { stacks, labels, weights, doublings, .. } = &self.events;
-        let slot_length = FINEST_SLOT.saturating_mul(2_u32.saturating_pow(*doublings));
-        weights.iter().map(move |(key, weight)| Event {
-            time: self.started.checked_add(slot_length.saturating_mul(key.slot)).unwrap_or(self.started),
-            actor: key.actor,
-            stack: Arc::clone(&stacks.values()[key.stack as usize]),
-            labels: labels.values()[key.labels as usize].clone(),
-            kind: key.kind,
-            weight: *weight,
-        })
-    }
-
-    /// Takes all events out, so that some can be put back.
-    fn take_events(&mut self) -> Vec<Event> {
-        let events = self.events().collect();
-        self.events = Events { doublings: self.events.doublings, ..Events::default() };
-        events
+    /// Puts `rows` in the place of its own. Each takes the time of the row with its number.
+    fn replace_rows(&mut self, rows: Vec<(usize, Event)>) {
+        let time = self.time();
+        (self.rows, self.moments) = (Rows::default(), self.moments.as_ref().map(Moments::emptied));
+        self.add_rows(rows, time);
     }
 
     /// Adds a later capture of the same mode and target.
     pub(crate) fn append(&mut self, later: &Self) {
+        Point::append(&mut self.usage, &later.usage, self.duration.as_secs_f64());
         self.duration += later.duration;
         self.lost += later.lost;
         self.notes.extend(later.notes.iter().cloned());
         self.frame_table.modules.clone_from(&later.frame_table.modules);
-        for mut event in later.events() {
-            if event.stack.iter().any(|frame| frame.is_named()) {
-                let adopt = |frame: &Frame| match later.frame_table.origin(*frame) {
-                    Origin::Named(symbol) if frame.is_named() => self.frame_table.add_named(symbol),
-                    _ => *frame,
-                };
-                event.stack = event.stack.iter().map(adopt).collect();
-            }
-            self.add(&event);
+        later.stays.iter().for_each(|stay| stay.clone().add_to(&mut self.stays));
+        let mut events = Vec::from_iter(later.events());
+        for event in events.iter_mut().filter(|event| event.stack.iter().any(|frame| frame.is_named())) {
+            let adopt = |frame: &Frame| match later.frame_table.origin(*frame) {
+                Origin::Named(symbol) if frame.is_named() => self.frame_table.add_named(symbol),
+                _ => *frame,
+            };
+            event.stack = event.stack.iter().map(adopt).collect();
         }
+        self.add_rows(events.into_iter().enumerate(), later.time());
     }
 
     /// Leaves out what our own threads did.
     pub(crate) fn without_our_threads(mut self) -> Self {
-        self.take_events()
-            .iter()
-            .filter(|event| event.actor != Actor::Sigdump)
-            .for_each(|event| self.add(event));
+        self.replace_rows(
+            self.events().enumerate().filter(|(_, event)| event.actor != Actor::Sigdump).collect(),
+        );
         self
     }
 
-    /// Gives each thread's events the name that `rename` makes of its own.
+    /// Every set of labels.
+    pub(crate) fn labels(&self) -> &[Labels] {
+        self.rows.labels()
+    }
+
+    /// Gives each event the labels that `relabel` makes of its own.
     #[cfg(any(feature = "http", feature = "pyroscope"))]
-    pub(crate) fn rename_threads(&mut self, mut rename: impl FnMut(&Arc<str>) -> Arc<str>) {
-        for event in self.take_events() {
-            let label = |label: &super::Label| match *label.key == *Labels::THREAD {
-                true => super::Label::new(Labels::THREAD, rename(&label.value)),
-                false => label.clone(),
-            };
-            self.add(&Event { labels: event.labels.iter().map(label).collect(), ..event });
+    pub(crate) fn relabel(&mut self, relabel: impl Fn(&Labels) -> Labels) {
+        self.stays.clear();
+        if self.labels().iter().any(|labels| relabel(labels) != *labels) {
+            let relabelled = |event: Event| Event { labels: relabel(&event.labels), ..event };
+            self.replace_rows(self.events().map(relabelled).enumerate().collect());
         }
     }
 
@@ -193,51 +180,50 @@ impl Capture {
             self.add_marker(Frame::UNSAMPLED, EventKind::Running, Weight { seen: 0, count, amount });
         } else if sampled > used {
             let scale = used as f64 / sampled as f64;
-            self.events
+            self.rows
                 .weights
-                .values_mut()
+                .iter_mut()
                 .for_each(|weight| weight.amount = (weight.amount as f64 * scale) as u64);
         }
     }
 
     pub(crate) fn amount(&self) -> u64 {
-        self.events.weights.values().fold(0, |sum, weight| sum.saturating_add(weight.amount))
+        self.rows.weights.iter().fold(0, |sum, weight| sum.saturating_add(weight.amount))
     }
 
     /// Roughly the memory that this takes.
     pub(crate) fn bytes(&self) -> usize {
-        let Events { stacks, labels, weights, frames, .. } = &self.events;
-        frames * size_of::<Frame>()
-            + (stacks.values().len() + labels.values().len() + weights.len()) * ENTRY_BYTES
+        self.rows.bytes() + self.moments.as_ref().map_or(0, |moments| moments.bytes(self.rows.weights.len()))
     }
 
-    /// Gives up time and threads, and then drops stacks, until about `bytes` are left. Each stack
-    /// is kept with a chance in proportion to its amount and stands in for those dropped, so that
-    /// shares stay right on average.
+    /// Holds time to a quarter of `bytes`, and then drops stacks until about `bytes` are left. Each
+    /// stack is kept with a chance in proportion to its amount and stands in for those dropped, so
+    /// that shares stay right on average.
     pub(crate) fn thin(&mut self, bytes: usize) {
         if self.bytes() > bytes {
-            self.merge_events(0);
+            self.moments.iter_mut().for_each(|moments| moments.shrink_to(bytes / 4));
         }
-        while self.bytes() > bytes && self.events.weights.len() > 2 {
-            let before = self.events.weights.len();
+        while self.bytes() > bytes && self.rows.weights.len() > 2 {
+            let before = self.rows.weights.len();
             let step = (self.amount() / (before * bytes / self.bytes()).clamp(1, before - 1) as u64).max(1);
-            let (mut owed, mut last) = (Weight::default(), None);
-            for event in self.take_events() {
+            let (mut kept, mut owed, mut last) = (Vec::new(), Weight::default(), None);
+            for (row, event) in self.events().enumerate() {
                 if event.weight.amount >= step {
-                    self.add(&event);
+                    kept.push((row, event));
                     continue;
                 }
                 owed.add(event.weight);
                 if owed.amount >= step {
-                    self.add(&Event { weight: Weight { amount: step, ..owed }, ..event.clone() });
+                    kept.push((row, Event { weight: Weight { amount: step, ..owed }, ..event.clone() }));
                     owed = Weight { amount: owed.amount - step, ..Weight::default() };
                 }
-                last = Some(event);
+                last = Some((row, event));
             }
-            last.into_iter().for_each(|event| self.add(&Event { weight: owed, ..event }));
+            kept.extend(last.map(|(row, event)| (row, Event { weight: owed, ..event })));
+            self.replace_rows(kept);
             self.notes
                 .insert("rare stacks were thinned out to bound memory; small shares are rough".to_owned());
-            if self.events.weights.len() >= before {
+            if self.rows.weights.len() >= before {
                 break;
             }
         }
@@ -245,7 +231,8 @@ impl Capture {
 
     /// Every frame, with repeats.
     pub(crate) fn frames(&self) -> impl Iterator<Item = Frame> + '_ {
-        self.events.stacks.values().iter().flat_map(|stack| stack.iter().copied())
+        let stays = self.stays.iter().flat_map(|stay| [&stay.stack, &stay.outlier]);
+        self.rows.stacks().iter().chain(stays).flat_map(|stack| stack.iter().copied())
     }
 }
 
@@ -280,11 +267,12 @@ mod tests {
     use std::time::UNIX_EPOCH;
 
     use super::*;
-    use crate::model::{Symbol, ThreadName};
+    use crate::model::{Label, Symbol, ThreadName};
 
     fn event(millis: u64, tid: i32, stack: Vec<Frame>, amount: u64) -> Event {
         Event {
             time: UNIX_EPOCH + Duration::from_millis(millis),
+            lasted: Duration::ZERO,
             actor: Actor::Thread(tid),
             stack: stack.into(),
             labels: Labels::of_thread(ThreadName::new(b"t")),
@@ -294,7 +282,7 @@ mod tests {
     }
 
     fn filled(stacks: u64, depth: usize) -> Capture {
-        let mut capture = Capture::new(Mode::Cpu, 10, UNIX_EPOCH);
+        let mut capture = Capture::new(Mode::Cpu, 10, UNIX_EPOCH).keeping_time(true);
         for stack in 0..stacks {
             capture.add(&event(0, 1, vec![Frame::new(1, stack); depth], if stack == 0 { 5000 } else { 10 }));
         }
@@ -305,23 +293,35 @@ mod tests {
     fn an_event_keeps_its_time_thread_and_labels() {
         let mut capture = filled(0, 0);
         capture.add(&event(1234, 7, vec![Frame::new(1, 2)], 10));
-        assert_eq!(Vec::from_iter(capture.events()), [event(1200, 7, vec![Frame::new(1, 2)], 10)]);
+        let row = Event { actor: Actor::Unknown, ..event(0, 7, vec![Frame::new(1, 2)], 10) };
+        assert_eq!(Vec::from_iter(capture.events()), [row]);
+        assert_eq!(capture.time().unwrap().1, [[Moment { slot: 12, slots: 1, tid: 7, amount: 10 }]]);
     }
 
     #[test]
     fn a_long_run_with_ever_new_threads_stays_small_and_keeps_its_total() {
         for threads in [4, i32::MAX] {
-            let mut capture = filled(0, 0);
+            let mut capture = Capture { max_bytes: 700_000, ..filled(0, 0) };
             for tick in 0..100_000 {
                 let half = Frame::new(1, u64::from(tick >= 50_000));
                 capture.add(&event(tick as u64 * 10, tick % threads, vec![half], 10));
             }
             assert!(capture.bytes() < 600_000 && capture.amount() == 1_000_000);
-            let late = |event: &Event| event.time >= UNIX_EPOCH + Duration::from_secs(495);
-            assert!(
-                threads != 4 || capture.events().all(|event| event.stack[0].address() == 0 || late(&event))
-            );
+            let (timeline, rows) = capture.time().unwrap();
+            assert!(rows[1].iter().all(|moment| timeline.slot * moment.slot >= Duration::from_secs(495)));
         }
+    }
+
+    #[test]
+    fn ever_new_labels_become_other_and_leave_room_for_stacks() {
+        let mut capture = Capture { max_bytes: 100_000, ..filled(0, 0) };
+        for id in 0..10_000 {
+            let labels = [Label::new("id", id.to_string())].into_iter().collect();
+            capture.add(&Event { labels, ..event(0, 1, vec![Frame::new(1, id / 100)], 10) });
+        }
+        assert!(capture.bytes() < 100_000 && capture.amount() == 100_000);
+        assert!(capture.events().all(|event| *event.stack != [Frame::OVERFLOW]));
+        assert!(capture.notes.iter().any(|note| note.contains("[other]")));
     }
 
     #[test]

@@ -1,13 +1,15 @@
 //! One thing that was seen: when, by whom, where, and how much of it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{Frame, Labels, Tid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Event {
+    /// When it ended, and for a wait how long it had lasted by then.
     pub(crate) time: SystemTime,
+    pub(crate) lasted: Duration,
     pub(crate) actor: Actor,
     /// The innermost first.
     pub(crate) stack: Arc<[Frame]>,
@@ -19,7 +21,15 @@ pub(crate) struct Event {
 impl Event {
     /// An event of which no thread is known, such as a heap site's total.
     pub(crate) fn anonymous(time: SystemTime, kind: EventKind, stack: Arc<[Frame]>, weight: Weight) -> Self {
-        Self { time, actor: Actor::Unknown, stack, labels: Labels::default(), kind, weight }
+        Self {
+            time,
+            lasted: Duration::ZERO,
+            actor: Actor::Unknown,
+            stack,
+            labels: Labels::default(),
+            kind,
+            weight,
+        }
     }
 }
 

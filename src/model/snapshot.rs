@@ -157,6 +157,9 @@ pub(crate) struct Thread {
     /// One of sigdump's own threads.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) own: bool,
+    /// Those of the future, span or closure that it is in.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) labels: BTreeMap<String, String>,
     /// The system call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waits_in: Option<String>,

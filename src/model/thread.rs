@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Frame;
+use super::{Frame, Labels};
 
 /// A thread's id, as the kernel knows it.
 pub(crate) type Tid = i32;
@@ -36,6 +36,8 @@ pub(crate) struct RawThread {
     pub(crate) tid: Tid,
     pub(crate) name: Option<String>,
     pub(crate) state: &'static str,
+    /// What it works under, without its name.
+    pub(crate) labels: Labels,
     pub(crate) cpu_time: Option<Duration>,
     /// We started it. Its stack is not read.
     pub(crate) ours: bool,

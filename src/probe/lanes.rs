@@ -5,12 +5,14 @@
 //! it and to hand it newer unwind tables. When no lane serves, the sample is counted as lost.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::own_stack::OwnWalker;
+use super::labels::{self, Entry};
+use super::own_stack::{self, OwnWalker};
 use super::pool::{MAX_PLACES, Pool};
 use super::sample_signal::{self, Tick};
 use crate::model::{Frame, ThreadName, Tid};
@@ -23,8 +25,9 @@ use crate::unwind::{MAX_WORDS, Modules};
 
 /// With two lanes for each core, room for a tenth of a second of the deepest stacks at 1000 Hz.
 const LANE_BYTES: usize = 512 << 10;
-/// A record's first words: source and length, thread id and periods, the thread's name, and the time.
-const HEADER_WORDS: usize = 5;
+/// A record's first words: source and length, thread id and periods, the thread's name, the time,
+/// the thread's labels, and the two ends of its stack.
+const HEADER_WORDS: usize = 8;
 
 static LANES: Pool<Lane> = Pool::new();
 static LOST: AtomicU64 = AtomicU64::new(0);
@@ -44,8 +47,17 @@ fn on_tick(tick: &Tick) {
         let [name_low, name_high] = ThreadName(task::own_name()).words();
         let (source, tid) = (tick.source as u64, u64::from(tick.tid as u32));
         let time = read_clock(libc::CLOCK_REALTIME).unwrap_or_default().as_nanos() as u64;
-        *header =
-            [source << 32 | length as u64, tid << 32 | u64::from(tick.periods), name_low, name_high, time];
+        let entry = labels::of_thread(tick.tid);
+        *header = [
+            source << 32 | length as u64,
+            tid << 32 | u64::from(tick.periods),
+            name_low,
+            name_high,
+            time,
+            entry.0,
+            tick.registers.sp,
+            own_stack::top(),
+        ];
         lane.used += HEADER_WORDS + length;
         Some(())
     });
@@ -61,7 +73,10 @@ pub(crate) struct Hit {
     pub(crate) periods: u32,
     pub(crate) time: SystemTime,
     pub(crate) thread: ThreadName,
+    pub(crate) entry: Entry,
     pub(crate) stack: Arc<[Frame]>,
+    /// Empty for the first thread, of whose stack only the start is known.
+    pub(crate) stack_in_use: Range<u64>,
 }
 
 /// While this exists, the handler has lanes. The engine has at most one.
@@ -111,7 +126,7 @@ impl Lanes {
         };
         let interval = Interval::new(&before, &latest);
         let (mut hits, mut rest) = (Vec::new(), words.as_slice());
-        while let [first, second, name_low, name_high, time, after @ ..] = rest
+        while let [first, second, name_low, name_high, time, entry, sp, top, after @ ..] = rest
             && let Some((stack, after)) = after.split_at_checked(*first as u32 as usize)
             && let Some(source) = Source::from_number((first >> 32) as u8)
         {
@@ -121,6 +136,8 @@ impl Lanes {
                 periods: *second as u32,
                 time: UNIX_EPOCH + Duration::from_nanos(*time),
                 thread: ThreadName::from_words([*name_low, *name_high]),
+                entry: Entry(*entry),
+                stack_in_use: *sp..*top,
                 stack: stack.iter().map(|address| interval.frame(*address)).collect(),
             });
             rest = after;

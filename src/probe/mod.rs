@@ -8,6 +8,7 @@
 //! |---|---|---|---|---|
 //! | `SIGURG` | `sample_signal`, `lanes`, `own_stack` | A record in a lane | The sampling thread | Counted as lost |
 //! | The allocator | `alloc`, `own_stack` | Counters, sites, live blocks | A heap session | `[overflow]` |
+//! | A labelled future, closure or span | `labels` | The thread's slot; new sets | All of these | `[other]` |
 //! | A dump's signal | `dump_signals` | A flag, and the doorbell | The signal thread | Signals coalesce |
 //! | A fatal signal under `record` | `fatal_signals` | A flag | The recording thread | |
 //! | `exit` | `exit` | A flag, and the doorbell | The signal thread | |
@@ -26,6 +27,7 @@ pub(crate) mod alloc;
 pub(crate) mod dump_signals;
 pub(crate) mod exit;
 pub(crate) mod fatal_signals;
+pub(crate) mod labels;
 #[cfg(native)]
 pub(crate) mod lanes;
 #[cfg(native)]

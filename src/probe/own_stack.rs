@@ -54,6 +54,13 @@ impl OwnWalker {
     }
 }
 
+/// libc keeps a thread's own record at the top of its stack, but for the first thread's, which lies
+/// above all else.
+pub(super) fn top() -> u64 {
+    // SAFETY: takes no arguments, cannot fail, and is async-signal-safe.
+    unsafe { libc::pthread_self() as u64 }
+}
+
 /// Reads the calling thread's own stack, checking each page before the first read from it.
 /// Safe in a signal handler; changes `errno`.
 struct OwnStack {
@@ -66,10 +73,7 @@ struct OwnStack {
 
 impl OwnStack {
     fn above(sp: u64) -> Self {
-        // libc keeps a thread's own record at the top of its stack, but for the first thread's,
-        // which lies above all else.
-        // SAFETY: takes no arguments, cannot fail, and is async-signal-safe.
-        let record = unsafe { libc::pthread_self() } as u64;
+        let record = top();
         let ceiling = if sp < record { record } else { u64::MAX };
         // A leaf function may keep saved registers in the 128 bytes below the stack pointer.
         Self { floor: sp.saturating_sub(128).max(PAGE), ceiling, readable_page: 0 }

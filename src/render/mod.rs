@@ -8,6 +8,7 @@ mod html;
 pub(crate) mod json_layout;
 mod memory_text;
 mod pprof;
+mod pprof_time;
 mod proto;
 #[cfg(feature = "cli")]
 pub(crate) mod read;

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use super::pprof_time::{self, nanos};
 use super::{About, proto};
 use crate::model::profile::{Location, Mapping, Profile, ValueType};
 use crate::model::{Label, text};
@@ -34,6 +35,7 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
             location_id: sample.stack.iter().copied().map(id).collect(),
             value: sample.values.clone(),
             label: sample.labels.iter().map(|label| strings.label(label)).collect(),
+            moments: pprof_time::encode_moments(&sample.moments),
         };
         add(proto::Profile { sample: vec![sample], ..Default::default() })?;
     }
@@ -73,7 +75,6 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
         let (name, filename) = (strings.index(&function.name), strings.index(&function.file));
         add(proto::Profile { function: vec![proto::Function { id, name, filename }], ..Default::default() })?;
     }
-    let nanos = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
     let started = profile.started.and_then(|started| started.duration_since(UNIX_EPOCH).ok());
     let rest = proto::Profile {
         sample_type: profile.types.iter().map(|kind| strings.value_type(kind)).collect(),
@@ -82,6 +83,7 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
         period_type: profile.period.as_ref().map(|(kind, _)| strings.value_type(kind)),
         period: profile.period.as_ref().map_or(0, |(_, period)| *period),
         comment: comments.iter().map(|line| strings.index(line)).collect(),
+        timeline: profile.timeline.as_ref().map(pprof_time::encode),
         default_sample_type: strings.index(&profile.shown_type().name),
         ..Default::default()
     };

@@ -29,6 +29,31 @@ pub(super) struct Profile {
     pub(super) comment: Vec<i64>,
     #[prost(int64, tag = "14")]
     pub(super) default_sample_type: i64,
+    /// Our own field, which other readers skip.
+    #[prost(message, optional, tag = "31")]
+    pub(super) timeline: Option<Timeline>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Timeline {
+    #[prost(uint64, tag = "1")]
+    pub(super) start_nanos: u64,
+    #[prost(uint64, tag = "2")]
+    pub(super) slot_nanos: u64,
+    #[prost(uint32, tag = "3")]
+    pub(super) slots: u32,
+    #[prost(message, repeated, tag = "4")]
+    pub(super) usage: Vec<Point>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Point {
+    #[prost(uint64, tag = "1")]
+    pub(super) milliseconds: u64,
+    #[prost(uint32, tag = "2")]
+    pub(super) millicores: u32,
+    #[prost(uint64, optional, tag = "3")]
+    pub(super) rss_bytes: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -47,6 +72,9 @@ pub(super) struct Sample {
     pub(super) value: Vec<i64>,
     #[prost(message, repeated, tag = "3")]
     pub(super) label: Vec<Label>,
+    /// Our own field, which other readers skip. `pprof_time` says what it holds.
+    #[prost(sint64, repeated, tag = "1000")]
+    pub(super) moments: Vec<i64>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]

@@ -1,6 +1,8 @@
 //! What talks to other programs: the command, HTTP clients and Pyroscope.
 
 pub(crate) mod control;
+#[cfg(any(feature = "http", feature = "pyroscope"))]
+mod exported_labels;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 #[cfg(any(feature = "http", feature = "pyroscope"))]
@@ -8,5 +10,3 @@ mod net;
 #[cfg(feature = "pyroscope")]
 pub(crate) mod push;
 pub(crate) mod record;
-#[cfg(any(feature = "http", feature = "pyroscope"))]
-mod thread_names;

@@ -31,11 +31,13 @@ static IS_HOLDING_OFF: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A number that differs between a process and its parent, and is never 0. Safe in a signal handler.
+#[inline]
 pub(crate) fn generation() -> u32 {
     GENERATION.load(Relaxed)
 }
 
-fn watch() {
+/// Has the generation follow each `fork` from now on.
+pub(crate) fn watch() {
     static WATCHING: Once = Once::new();
     WATCHING.call_once(|| {
         // SAFETY: the handlers live as long as the program, and use only atomics, `nanosleep`

@@ -21,6 +21,15 @@ pub(crate) fn cpu_time() -> Option<Duration> {
     read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+/// The same without our own threads, where the platform tells those apart.
+pub(crate) fn host_cpu_time() -> Duration {
+    #[cfg(native)]
+    let own = super::thread::own_cpu_time();
+    #[cfg(not(native))]
+    let own = Duration::ZERO;
+    cpu_time().unwrap_or_default().saturating_sub(own)
+}
+
 /// Reads a file that may hold names that are not UTF-8.
 pub(crate) fn read_text(path: impl AsRef<std::path::Path>) -> std::io::Result<String> {
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())

@@ -30,6 +30,8 @@ pub(crate) struct Settings {
     pub(crate) enabled: bool,
     pub(crate) service: String,
     pub(crate) labels: BTreeMap<String, String>,
+    /// The keys of the samples' labels that push and scrapes may send.
+    pub(crate) export_labels: Vec<String>,
     pub(crate) own: OwnCode,
     pub(crate) store: Policy,
     /// A signal without actions is left alone.
@@ -65,6 +67,7 @@ impl Default for Settings {
             service: service
                 .map_or_else(|| "service".to_owned(), |name| name.trim_end_matches(" (deleted)").to_owned()),
             labels: sys::hostname().map(|name| ("hostname".to_owned(), name)).into_iter().collect(),
+            export_labels: Vec::new(),
             own: OwnCode::default(),
             store: Policy {
                 directory: default_directory(),
@@ -84,6 +87,7 @@ impl Default for Settings {
             sampling: collect::Options {
                 frequency: 99,
                 continuous: false,
+                keeps_time: true,
                 process_timer: true,
                 signal_waiting: false,
             },

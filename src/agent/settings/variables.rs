@@ -43,6 +43,7 @@ const VARIABLES: &[Variable] = &[
             .map(|span| to.memory_log_interval = span)
     }),
     ("LABELS", |to, text| labels(text).map(|labels| to.labels.extend(labels))),
+    ("EXPORT_LABELS", |to, text| label_keys(text).map(|keys| to.export_labels = keys)),
     ("OWN", |to, text| parse::own_code(text).map(|own| to.own = own)),
     ("ALLOC_INTERVAL", |to, text| parse::size(text).map(|size| to.alloc_interval = size)),
     ("PROCESS_TIMER", |to, text| parse::flag(text).map(|on| to.sampling.process_timer = on)),
@@ -199,6 +200,15 @@ fn labels(text: &str) -> Result<Vec<(String, String)>, String> {
     items.map(label).collect::<Option<_>>().ok_or_else(|| {
         "expected key=value pairs with commas between them, such as zone=eu-1,tier=web".to_owned()
     })
+}
+
+fn label_keys(text: &str) -> Result<Vec<String>, String> {
+    let keys = parse::list(text).filter(|_| !text.eq_ignore_ascii_case("none"));
+    let keys = std::collections::BTreeSet::from_iter(keys.map(str::to_owned));
+    if keys.iter().any(|key| key.contains(['=', '*'])) {
+        return Err("expected the keys of labels with commas between them, such as route,tenant".to_owned());
+    }
+    Ok(keys.into_iter().collect())
 }
 
 #[cfg(test)]

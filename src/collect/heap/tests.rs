@@ -74,7 +74,7 @@ fn sites_come_and_go_under_many_threads_and_each_block_keeps_its_own() {
     // SAFETY: the size is not zero, and the block is freed as it was allocated.
     unsafe { ALLOCATOR.dealloc(ALLOCATOR.alloc(layout(8)), layout(8)) };
     start(1).unwrap();
-    let (blocks, mut window) = (Lock::new(Vec::new()), HeapSampler::start(Mode::Alloc).unwrap());
+    let (blocks, mut window) = (Lock::new(Vec::new()), HeapSampler::start(Mode::Alloc, true).unwrap());
     let allocated: u64 = std::thread::scope(|scope| {
         let blocks = &blocks;
         let spawn = |seed| {

@@ -58,19 +58,13 @@ pub(super) struct Coverage {
     doubtful: Duration,
 }
 
-/// Our own threads are short-lived too, but no reason to risk interrupting the host's.
-fn host_cpu_time() -> Duration {
-    let own = thread::own_cpu_time();
-    process::cpu_time().unwrap_or_default().saturating_sub(own)
-}
-
 impl CpuTimers {
     pub(super) fn start(period: Duration, process_timer: bool) -> io::Result<Self> {
         let mut timers = Self {
             period,
             threads: HashMap::new(),
             last_found: Instant::now(),
-            host_clock: host_cpu_time(),
+            host_clock: process::host_cpu_time(),
             process_timer: None,
             streak: 0,
             futile: Duration::ZERO,
@@ -174,8 +168,9 @@ self.perf_refusal.clone().unwrap_or_else(crowded)
             }
             true
         });
+        // Our own threads are short-lived too, but no reason to risk interrupting the host's.
         // Read last: reading a running thread's clock is what brings the process's up to date.
-        let now = host_cpu_time();
+        let now = process::host_cpu_time();
         let used = now.saturating_sub(std::mem::replace(&mut self.host_clock, now));
         let untimed = used.saturating_sub(timed_use);
         // The busiest threads get the perf events.

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::cpu_timers::{Coverage, CpuTimers};
 use super::random_part;
+use super::stays::StayWatch;
 use super::wall::{Doing, Span, WallSampler};
 use crate::collect::{Options, Sampler, actor};
 use crate::model::error::{Context, Result};
-use crate::model::{Capture, Event, EventKind, Frame, Labels, Mode, Tid, Weight};
+use crate::model::{Capture, Event, EventKind, Frame, Mode, Tid, Weight};
+use crate::probe::labels::LabelSet;
 use crate::probe::lanes::Lanes;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::perf;
@@ -26,11 +28,14 @@ use crate::target::this_process;
 const LOOK_SOON: Duration = Duration::from_millis(30);
 const LOOK: Duration = Duration::from_millis(100);
 const LOOK_SELDOM: Duration = Duration::from_millis(500);
+/// How often a profile that someone waits for watches for long polls, where there may be any.
+const WATCH: Duration = Duration::from_millis(40);
 
 /// The pause after a piece of work is at least this many times its cost. That holds looking for
-/// threads to 0.25% of a core, and wall ticks to 1%, however many threads there are.
+/// threads to 0.25% of a core, and wall ticks and watching to 1% each, however many threads there are.
 const LOOK_REST: u32 = 400;
 const TICK_REST: u32 = 100;
+const WATCH_REST: u32 = 100;
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// How far the captures of one recording may be off the CPU clock, all together.
@@ -48,9 +53,12 @@ pub(super) struct Engine {
     cpu: Option<CpuTimers>,
     wall: Option<WallSampler>,
     lanes: Option<Lanes>,
-    /// The stacks that probes have brought. `Some` while someone waits for them.
-    pub(super) probed: Option<HashMap<Tid, Arc<[Frame]>>>,
+    stays: Option<StayWatch>,
+    /// The stacks and labels that probes have brought. `Some` while someone waits for them.
+    pub(super) probed: Option<HashMap<Tid, Probed>>,
 }
+
+type Probed = (Arc<[Frame]>, LabelSet);
 
 struct Subscriber {
     options: Options,
@@ -91,7 +99,8 @@ impl Subscription {
             engine.cpu.iter_mut().for_each(|cpu| cpu.last_found = Instant::now());
             engine.version += 1;
             let id = engine.version;
-            let capture = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
+            let capture = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now())
+                .keeping_time(options.keeps_time);
             let coverage_since = engine.cpu.as_ref().map(|cpu| cpu.coverage).unwrap_or_default();
             let cpu_since = process::cpu_time().unwrap_or_default();
             engine.recordings.insert(
@@ -133,13 +142,18 @@ impl Sampler for Subscription {
             engine.cpu.as_ref().and_then(|cpu| cpu.trouble.clone()).filter(|_| self.1 != Mode::Lock);
         let wall_trouble =
             engine.wall.as_ref().and_then(|wall| wall.trouble.clone()).filter(|_| self.1 != Mode::Cpu);
-        let Engine { recordings, cpu: timers, .. } = &mut *engine;
+        let Engine { recordings, cpu: timers, stays, .. } = &mut *engine;
         let Some(recording) = recordings.get_mut(&self.0) else {
             return Capture::new(self.1, 1, SystemTime::now());
         };
         let mut capture =
             recording.capture.restart(now - std::mem::replace(&mut recording.since, now), SystemTime::now());
         capture.notes.extend(cpu_trouble.into_iter().chain(wall_trouble));
+        stays
+            .iter()
+            .flat_map(StayWatch::present)
+            .filter(|_| recording.options.keeps_time)
+            .for_each(|stay| stay.add_to(&mut capture.stays));
         let ticks = std::mem::take(&mut recording.ticks).max(1);
         let used = cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu));
         if let Some(timers) = timers.as_ref().filter(|_| self.1 != Mode::Lock) {
@@ -196,6 +210,8 @@ impl Engine {
         self.cpu.take_if(|_| cpu_period.is_none());
         self.wall.take_if(|_| !wants_wall);
         self.lanes.take_if(|_| !wants_lanes);
+        let wants_stays = self.recordings.values().any(|recording| recording.options.keeps_time);
+        self.stays = wants_stays.then(|| self.stays.take().unwrap_or_else(|| StayWatch::new(this_process())));
         if !self.has_thread && !self.recordings.is_empty() {
             thread::spawn("sample", serve).context("start the sampling thread")?;
             self.has_thread = true;
@@ -228,6 +244,7 @@ impl Engine {
         self.drain();
         self.wall.iter_mut().for_each(WallSampler::flush);
         self.share_spans();
+        self.share_stays();
     }
 
     pub(super) fn drain(&mut self) {
@@ -242,17 +259,21 @@ impl Engine {
         cpu_recordings.iter_mut().for_each(|capture| capture.lost += lost);
         for hit in hits.iter().filter(|hit| hit.source == Source::Probe) {
             self.wall.iter_mut().for_each(|wall| wall.saw_woken(hit));
-            self.probed.iter_mut().for_each(|probed| drop(probed.insert(hit.tid, hit.stack.clone())));
+            self.probed
+                .iter_mut()
+                .for_each(|probed| drop(probed.insert(hit.tid, (hit.stack.clone(), hit.entry.set()))));
         }
         for (hit, weight) in self.cpu.as_mut().map(|cpu| cpu.weigh(hits)).unwrap_or_default() {
             if let (Some(wall), Some(cpu)) = (&mut self.wall, &mut self.cpu) {
                 wall.saw_running(&hit, weight, cpu.runs_briefly(hit.tid));
             }
+            self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, weight));
             let mut event = Event {
                 time: hit.time,
+                lasted: Duration::ZERO,
                 actor: actor(Some(hit.tid), hit.thread),
                 stack: hit.stack,
-                labels: Labels::of_thread(hit.thread),
+                labels: hit.entry.set().labels().on_thread(hit.thread),
                 kind: EventKind::Running,
                 weight: Weight { seen: 1, count: 0.0, amount: weight.as_nanos() as u64 },
             };
@@ -290,15 +311,16 @@ impl Engine {
 
     fn share_spans(&mut self) {
         let time = SystemTime::now();
-        for Span { tid, thread, stack, weight, doing, overlap } in
+        for Span { tid, thread, labels, stack, weight, doing, overlap } in
             self.wall.iter_mut().flat_map(|wall| wall.spans.drain(..))
         {
             let kind = if doing == Doing::Running { EventKind::Running } else { EventKind::Waiting };
             let mut event = Event {
                 time,
+                lasted: Duration::from_nanos(weight.amount),
                 actor: actor(Some(tid), thread),
                 stack,
-                labels: Labels::of_thread(thread),
+                labels: labels.labels().on_thread(thread),
                 kind,
                 weight,
             };
@@ -310,6 +332,21 @@ impl Engine {
                 }
             }
         }
+    }
+
+    fn share_stays(&mut self) {
+        for stay in self.stays.iter_mut().flat_map(|stays| stays.ended.drain(..)) {
+            let wanting = self.recordings.values_mut().filter(|recording| recording.options.keeps_time);
+            wanting.for_each(|recording| stay.clone().add_to(&mut recording.capture.stays));
+        }
+    }
+
+    /// Watches for long polls. Returns how long until it should do so again, if that is before the next look.
+    fn watch_stays(&mut self) -> Option<Duration> {
+        let (is_worthwhile, cost) = costed(|| self.stays.as_mut().is_some_and(StayWatch::look));
+        self.share_stays();
+        let is_awaited = self.recordings.values().any(|recording| !recording.options.continuous);
+        (is_worthwhile && is_awaited).then(|| (cost * WATCH_REST).clamp(WATCH, LOOK_SELDOM))
     }
 
     /// Follows the threads, and returns how long until it should do so again.
@@ -355,7 +392,7 @@ fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 /// The engine's thread. It ends with the last recording.
 fn serve() {
     let (mut next_look, mut next_tick) = (Instant::now() + LOOK_SOON, Instant::now());
-    let mut tick_cost = Duration::ZERO;
+    let (mut tick_cost, mut next_watch) = (Duration::ZERO, None);
     let mut engine = ENGINE.get().lock();
     while !engine.recordings.is_empty() {
         let now = Instant::now();
@@ -368,6 +405,9 @@ fn serve() {
             next_tick = now + period * 3 / 4 + random_part(period / 2);
         } else {
             engine.drain();
+        }
+        if now >= next_watch.unwrap_or(next_look) {
+            next_watch = engine.watch_stays().map(|pause| now + pause);
         }
         if now >= next_look {
             engine.drain();
@@ -382,6 +422,7 @@ fn serve() {
         }
         let wake =
             next_look.min(now + engine.drain_interval()).min(tick_period.map_or(next_look, |_| next_tick));
+        let wake = wake.min(next_watch.unwrap_or(wake));
         let version = engine.version;
         drop(engine);
         engine = ENGINE.get().wait(Some(wake), |engine| engine.version != version);

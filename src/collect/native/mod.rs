@@ -3,6 +3,8 @@
 mod cpu_thread;
 mod cpu_timers;
 mod engine;
+mod running_task;
+mod stays;
 mod thread_stacks;
 mod waiting_thread;
 mod wall;

@@ -12,6 +12,7 @@ use super::waiting_thread::{self, Look};
 use crate::collect::Options;
 use crate::model::RawThread;
 use crate::model::error::{Context, Result};
+use crate::probe::labels;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::timer::Source;
 use crate::target::Target;
@@ -48,6 +49,7 @@ pub(crate) fn capture_threads(
             tid,
             name,
             state,
+            labels: labels::of_thread(tid).set().labels(),
             cpu_time: Some(cpu_time),
             ours,
             waits_in: None,
@@ -77,6 +79,7 @@ impl Reader {
     /// Leaves the stack unset if the thread runs. Returns whether it waits but cannot be read.
     fn read(&mut self, thread: &mut RawThread) -> bool {
         let look = self.target.cpu_time(thread.tid).map_or(Look::Gone, |clock| {
+            thread.labels = labels::of_thread(thread.tid).set().labels();
             waiting_thread::look(&*self.target, &mut self.walker, thread.tid, clock)
         });
         let unreadable = matches!(look, Look::Unreadable(_));
@@ -136,8 +139,8 @@ fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool
         });
         waiting.retain_mut(|(index, wake, timer)| {
             let thread = &mut threads[*index];
-            if let Some(stack) = answers.remove(&thread.tid) {
-                thread.stack = Some(Ok(stack));
+            if let Some((stack, set)) = answers.remove(&thread.tid) {
+                (thread.stack, thread.labels) = (Some(Ok(stack)), set.labels());
                 return false;
             }
             if !*wake && reader.read(thread) && options.signal_waiting {

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use super::waiting_thread::{self, Look};
 use crate::model::{Frame, ThreadName, Tid, Weight};
+use crate::probe::labels::{self, LabelSet};
 use crate::probe::lanes::Hit;
 use crate::target::Target;
 use crate::unwind::WaitingWalker;
@@ -27,6 +28,7 @@ const DRIFT: u64 = 4;
 pub(super) struct Span {
     pub(super) tid: Tid,
     pub(super) thread: ThreadName,
+    pub(super) labels: LabelSet,
     pub(super) stack: Arc<[Frame]>,
     /// Its count is 1 for the first span of a wait, and else 0.
     pub(super) weight: Weight,
@@ -59,6 +61,9 @@ struct Followed {
     clock: Duration,
     /// The wait that it is in, with the time not yet passed on.
     wait: Option<(Arc<[Frame]>, Doing, Weight)>,
+    /// Those of that wait, and those of its last CPU sample.
+    wait_labels: LabelSet,
+    running_labels: LabelSet,
     owed: Weight,
     last_running: Option<Arc<[Frame]>>,
     /// While it runs only briefly at a time: how far ticks and samples may drift apart.
@@ -76,6 +81,7 @@ impl Followed {
                 tid,
                 overlap,
                 thread: self.name,
+                labels: self.wait_labels,
                 stack: Arc::clone(frames),
                 weight: std::mem::take(weight),
                 doing: *doing,
@@ -93,6 +99,7 @@ impl Followed {
                 tid,
                 overlap: 0,
                 thread: self.name,
+                labels: self.running_labels,
                 stack: frames,
                 weight: std::mem::take(&mut self.owed),
                 doing: Doing::Running,
@@ -151,6 +158,7 @@ impl WallSampler {
                 self.walker.refresh();
             }
             thread.clock = clock.unwrap_or_default();
+            thread.wait_labels = labels::of_thread(tid).set();
             let first = Weight { count: 1.0, ..step };
             match clock
                 .map_or(Look::Gone, |clock| waiting_thread::look(&*self.target, &mut self.walker, tid, clock))
@@ -194,7 +202,7 @@ impl WallSampler {
             return;
         };
         let amount = cpu_time.as_nanos() as u64;
-        thread.name = hit.thread;
+        (thread.name, thread.running_labels) = (hit.thread, hit.entry.set());
         thread.last_running = Some(Arc::clone(&hit.stack));
         thread.drift = runs_briefly.then_some(DRIFT * amount);
         if runs_briefly {
@@ -202,6 +210,7 @@ impl WallSampler {
             self.spans.push(Span {
                 tid,
                 thread: hit.thread,
+                labels: hit.entry.set(),
                 stack: Arc::clone(&hit.stack),
                 weight,
                 doing: Doing::Running,
@@ -222,7 +231,7 @@ impl WallSampler {
         if let Some(thread) = self.threads.get_mut(&tid)
             && let Some((frames, _, _)) = &mut thread.wait
         {
-            *frames = Arc::clone(&hit.stack);
+            (*frames, thread.wait_labels) = (Arc::clone(&hit.stack), hit.entry.set());
             // Our signal has moved its clock, which must not look like a new wait.
             thread.clock = self.target.cpu_time(tid).unwrap_or_default();
         }

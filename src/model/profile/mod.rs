@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) use builder::ProfileBuilder;
 pub(crate) use timeline::{Moment, Point, Timeline};
 
-use crate::model::{Labels, text};
+use crate::model::{Labels, LongStay, Symbol, text};
 
 /// Indices into its own tables are always valid, and each sample has one value for each type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +23,8 @@ pub(crate) struct Profile {
     /// `None` where time is not known: in a heap profile, or in another tool's file.
     pub(crate) timeline: Option<Timeline>,
     pub(crate) samples: Vec<Sample>,
+    /// What findings need beside the samples. No file holds it.
+    pub(crate) stays: Vec<LongStay<Vec<Symbol>>>,
     pub(crate) locations: Vec<Location>,
     pub(crate) functions: Vec<Function>,
     /// The executable first.
@@ -110,6 +112,13 @@ impl ValueType {
 impl Profile {
     pub(crate) fn shown_type(&self) -> &ValueType {
         &self.types[self.shown]
+    }
+
+    /// Shows another of its types.
+    #[cfg(feature = "cli")]
+    pub(crate) fn show(&mut self, index: usize) {
+        self.shown = index;
+        self.samples.iter_mut().for_each(|sample| Moment::scale(&mut sample.moments, sample.values[index]));
     }
 
     /// The sum of the shown values.

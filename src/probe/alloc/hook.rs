@@ -10,10 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use super::counters::Counters;
 use super::{live, sites};
 use crate::model::{ThreadName, Weight};
+use crate::probe::labels;
 use crate::probe::own_stack::OwnWalker;
 use crate::probe::pool::Pool;
 use crate::sys::native::{Registers, keeping_errno, task};
-use crate::sys::{doorbell, signal, thread};
+use crate::sys::{doorbell, read_clock, signal, thread};
 use crate::unwind::MAX_WORDS;
 
 /// While sampling is off, a thread checks again after this many bytes, in case it missed the call.
@@ -22,6 +23,8 @@ const RECHECK_BYTES: u64 = 1 << 20;
 /// The mean bytes between samples; 0 while sampling is off.
 pub(crate) static INTERVAL: AtomicU64 = AtomicU64::new(0);
 pub(crate) static RECORDERS: Pool<Recorder> = Pool::new();
+/// How many recordings want to know when each sample fell.
+pub(crate) static TIMED_WINDOWS: AtomicU64 = AtomicU64::new(0);
 /// A log of sites is half full.
 pub(crate) static WANTS_ROOM: AtomicBool = AtomicBool::new(false);
 /// A walk has met code in no known module: a library that was loaded lately, or generated code.
@@ -80,7 +83,12 @@ impl Recorder {
         // The first frame is `due`.
         let callers = stack.get(1..).unwrap_or_default();
         let thread = ThreadName(task::own_name());
-        let (site, is_new) = self.sites.count(self.walker.modules.generation(), thread, callers, weight);
+        let when = (TIMED_WINDOWS.load(Relaxed) > 0).then(|| sites::When {
+            time: read_clock(libc::CLOCK_REALTIME).unwrap_or_default(),
+            tid: thread::current_id().unwrap_or_default(),
+        });
+        let (modules, who) = (self.walker.modules.generation(), (thread, labels::current()));
+        let (site, is_new) = self.sites.count(modules, who, callers, weight, when);
         live::remember(block, site, weight);
         let ask = |request: &AtomicBool| {
             request.store(true, SeqCst);

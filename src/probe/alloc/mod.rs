@@ -1,6 +1,7 @@
 //! Counting and sampling allocations.
 //!
-//! A *site* is a stack that has allocated, on threads of one name. A hash of the two is its id.
+//! A *site* is a stack that has allocated, on threads of one name and under one set of labels. A
+//! hash of the three is its id.
 //!
 //! # Who touches what
 //!

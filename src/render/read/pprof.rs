@@ -8,9 +8,11 @@ use prost::Message;
 use prost::encoding::decode_varint;
 
 use super::{MAX_BYTES, MAX_ENTRIES, MAX_FRAMES};
-use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, ValueType};
+use crate::model::profile::{
+    Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, Timeline, ValueType,
+};
 use crate::model::{Label, Labels, text};
-use crate::render::proto;
+use crate::render::{pprof_time, proto};
 
 /// No sample, location or string is longer.
 const MAX_FIELD_BYTES: u64 = 4 << 20;
@@ -76,7 +78,11 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Result<Profile, String> {
             Err(FieldError::Foreign) => return Err(damaged("it has a field that is not pprof's")),
         }
         entries += 1;
-        if entries.max(message.comment.len()) > MAX_ENTRIES {
+        if entries
+            .max(message.comment.len())
+            .max(message.timeline.as_ref().map_or(0, |time| time.usage.len()))
+            > MAX_ENTRIES
+        {
             return Err(too_many());
         }
     }
@@ -210,7 +216,12 @@ impl<'a> Decoder<'a> {
         }))
     }
 
-    fn samples(&mut self, bodies: &[&[u8]]) -> Result<Vec<Sample>, String> {
+    fn samples(
+        &mut self,
+        bodies: &[&[u8]],
+        timeline: Option<&Timeline>,
+        shown: usize,
+    ) -> Result<Vec<Sample>, String> {
         let locations = self.locations()?;
         let (mut samples, mut found, mut frames) =
             (Vec::with_capacity(bodies.len()), proto::Sample::default(), 0);
@@ -244,7 +255,12 @@ impl<'a> Decoder<'a> {
                     labels
                 }
             };
-            samples.push(Sample { stack, values: found.value.clone(), labels, moments: Vec::new() });
+            frames += found.moments.len() * 2;
+            let moments = timeline.map_or(Some(Vec::new()), |timeline| {
+                pprof_time::decode_moments(&found.moments, timeline, found.value[shown])
+            });
+            let moments = moments.ok_or_else(|| damaged("a sample's times do not fit"))?;
+            samples.push(Sample { stack, values: found.value.clone(), labels, moments });
         }
         Ok(samples)
     }
@@ -256,13 +272,20 @@ impl<'a> Decoder<'a> {
         let default = self.text(message.default_sample_type)?;
         let nanos = |nanos: i64| Duration::from_nanos(nanos.try_into().unwrap_or(0));
         let period = message.period_type.as_ref().map(|kind| self.value_type(kind)).transpose()?;
+        let shown = types.iter().position(|kind| kind.name == default).unwrap_or(types.len() - 1);
+        let timeline = message
+            .timeline
+            .as_ref()
+            .map(|found| pprof_time::decode(found).ok_or_else(|| damaged("its timeline makes no sense")))
+            .transpose()?;
         let profile = Profile {
-            shown: types.iter().position(|kind| kind.name == default).unwrap_or(types.len() - 1),
+            shown,
             types,
             period: period.map(|kind| (kind, message.period)),
             started: (message.time_nanos > 0).then(|| UNIX_EPOCH + nanos(message.time_nanos)),
             duration: nanos(message.duration_nanos),
-            samples: self.samples(samples)?,
+            samples: self.samples(samples, timeline.as_ref(), shown)?,
+            timeline,
             notes: message.comment.iter().map(|line| self.copy(*line)).collect::<Result<_, _>>()?,
             ..Profile::default()
         };

@@ -1,5 +1,6 @@
 //! Go's `/debug/pprof/`. A scrape has its own sessions, may run beside any profile and leaves no file.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
@@ -103,7 +104,7 @@ fn as_of_now((profile, about): Scraped) -> Scraped {
 fn record(call: &RouteCall<'_>, mode: Mode, length: Duration) -> HttpResult<Capture> {
     let mut session = Session::start(&call.shared.core.settings, mode, Pace::OnDemand)?;
     call.exchange.sleep(length)?;
-    Ok(call.shared.totals.thread_names.bound(session.take()))
+    Ok(call.shared.totals.labels.bound(session.take()))
 }
 
 fn window(call: &RouteCall<'_>, mode: Mode, length: Duration) -> HttpResult<Scraped> {
@@ -167,10 +168,11 @@ fn threads(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped
     let names =
         call.shared.totals.namer()?.names(&table, now.iter().chain(&before).flat_map(RawThread::frames));
     let [mut now, mut before] = [now, before].map(|threads| sum::of_threads(threads, &names));
+    let mut notes = BTreeSet::new();
     for sample in now.samples.iter_mut().chain(&mut before.samples) {
-        let name = sample.labels.thread().map(|name| call.shared.totals.thread_names.admit(name));
-        sample.labels = name.map(|name| crate::model::Label::new("thread", name)).into_iter().collect();
+        sample.labels = call.shared.totals.labels.admit(&sample.labels, &mut notes);
     }
+    now.notes.extend(notes);
     let profile = sum::sum(&[(&now, 1), (&before, -1)]);
     let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };
     Ok((Profile { started: Some(started), duration: change.unwrap_or_default(), ..profile }, about))

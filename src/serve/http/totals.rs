@@ -10,7 +10,7 @@ use crate::agent::settings::Settings;
 use crate::agent::{Namer, Pace, Session};
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Capture, Event, Mode, Weight};
-use crate::serve::thread_names::ThreadNames;
+use crate::serve::exported_labels::ExportedLabels;
 use crate::sys::sync::{Lock, Watched};
 use crate::sys::thread::{self, Worker};
 
@@ -23,7 +23,7 @@ const UNSCRAPED_BYTES: usize = 512 << 10;
 
 pub(super) struct ScrapeTotals {
     /// For all kinds of scrape together.
-    pub(super) thread_names: ThreadNames,
+    pub(super) labels: ExportedLabels,
     idle: Duration,
     allocations: Lock<Total>,
     locks: Lock<Total>,
@@ -48,8 +48,8 @@ struct Total {
 
 impl Total {
     /// Adds what the session has sampled since the last call.
-    fn catch_up(&mut self, thread_names: &ThreadNames) {
-        match (self.session.as_mut().map(|session| thread_names.bound(session.take())), &mut self.sum) {
+    fn catch_up(&mut self, labels: &ExportedLabels) {
+        match (self.session.as_mut().map(|session| labels.bound(session.take())), &mut self.sum) {
             (Some(new), Some(sum)) => {
                 // Notes hold figures, and would pile up.
                 sum.notes.clear();
@@ -80,7 +80,7 @@ impl ScrapeTotals {
         session.iter_mut().for_each(|session| session.limit(UNSCRAPED_BYTES));
         let allocations = Total { session, sum: None };
         Arc::new(Self {
-            thread_names: ThreadNames::default(),
+            labels: ExportedLabels::new(&settings.export_labels, true, str::to_owned),
             idle,
             allocations: Lock::new(allocations),
             locks: Lock::default(),
@@ -108,7 +108,7 @@ impl ScrapeTotals {
         if total.sum.is_none() {
             total.session.iter_mut().for_each(|session| session.limit(usize::MAX));
         }
-        total.catch_up(&self.thread_names);
+        total.catch_up(&self.labels);
         total.sum.clone().ok_or(Error::NotRunning("it was shut down"))
     }
 
@@ -133,7 +133,7 @@ impl ScrapeTotals {
             let stopped = scrapes.stopped;
             let is_over = |last: &mut Instant| stopped || last.elapsed() >= self.idle;
             if scrapes.last_for_locks.take_if(is_over).is_some() {
-                locks.catch_up(&self.thread_names);
+                locks.catch_up(&self.labels);
                 locks.session = None;
             }
             scrapes.last.take_if(is_over);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
 
+use super::labels::plain_name;
 use super::queue::{Upload, UploadQueue};
 use super::request::RequestEncoder;
 use super::split;
@@ -13,7 +14,7 @@ use crate::agent::{Core, Named, Namer, Pace, Session};
 
 use crate::model::Capture;
 use crate::model::Mode;
-use crate::serve::thread_names::ThreadNames;
+use crate::serve::exported_labels::ExportedLabels;
 
 /// How many different notes are ever logged.
 const MAX_NOTES: usize = 32;
@@ -25,8 +26,7 @@ pub(super) struct WindowCollector {
 
     interval: Duration,
     requests: RequestEncoder,
-    /// `None` where threads are not told apart.
-    thread_names: Option<ThreadNames>,
+    labels: ExportedLabels,
     /// The notes that were logged, without their figures.
     noted: HashSet<String>,
 }
@@ -49,7 +49,7 @@ impl WindowCollector {
             recordings,
             interval: settings.push.interval,
             requests,
-            thread_names: settings.push.thread_label.then(ThreadNames::default),
+            labels: ExportedLabels::new(&settings.export_labels, settings.push.thread_label, plain_name),
             noted: HashSet::new(),
         })
     }
@@ -106,15 +106,8 @@ impl WindowCollector {
 
     fn enqueue(&mut self, capture: Capture, namer: &Namer, queue: &UploadQueue) -> io::Result<()> {
         let (mode, started) = (capture.mode, capture.started);
-        let capture = match &self.thread_names {
-            Some(names) => names.bound(capture),
-            None => capture,
-        };
-        let Named { mut profile, caveats, .. } = namer.profile(capture);
+        let Named { profile, caveats, .. } = namer.profile(self.labels.bound(capture));
         caveats.iter().for_each(|note| self.note(note));
-        if self.thread_names.is_none() {
-            profile.samples.iter_mut().for_each(|sample| sample.labels = Default::default());
-        }
         split::encode(mode, profile, &mut |pprof| {
             queue.add(Upload::new(self.requests.body(mode, pprof)?, started));
             Ok(())

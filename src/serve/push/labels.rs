@@ -1,6 +1,6 @@
 //! The labels of a series, within what the server accepts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::agent::settings::push::MAX_LABEL_VALUE_BYTES;
 use crate::agent::settings::{Settings, refuse};
@@ -43,11 +43,23 @@ pub(super) fn of(settings: &Settings, instance: &str) -> Result<SeriesLabels> {
         .insert(SERVICE.to_owned(), settings.push.application.as_ref().unwrap_or(&settings.service).clone());
     // Or else the older storage would subtract each push of `alloc` from the next.
     labels.insert("__delta__".to_owned(), "false".to_owned());
-    let count = labels.len() + 1 + usize::from(settings.push.thread_label);
+    let mut of_samples = BTreeSet::from_iter(settings.push.thread_label.then(|| "thread".to_owned()));
+    for key in &settings.export_labels {
+        let name = plain_name(key);
+        let is_taken = !of_samples.insert(name.clone()) && key != "thread" || labels.contains_key(&name);
+        if is_taken || name.starts_with("__") {
+            let accepted = format!(
+                "it would be pushed as {name}, which Pyroscope or another label has; use another key"
+            );
+            return Err(refuse("EXPORT_LABELS", &crate::model::text::shorten(key, 100), accepted));
+        }
+    }
+    let count = labels.len() + 1 + of_samples.len();
     if count > MAX_LABELS {
         let names = Vec::from_iter(settings.labels.keys().map(String::as_str)).join(",");
         let accepted = format!(
-            "Pyroscope takes {MAX_LABELS} labels, and with sigdump's own these are {count}; remove {}",
+            "Pyroscope takes {MAX_LABELS} labels, and with sigdump's own{} these are {count}; remove {}",
+            if settings.export_labels.is_empty() { "" } else { " and SIGDUMP_EXPORT_LABELS" },
             count - MAX_LABELS
         );
         return Err(refuse("LABELS", &crate::model::text::shorten(&names, 100), accepted));
@@ -62,7 +74,7 @@ pub(super) fn identity(labels: &SeriesLabels) -> String {
 }
 
 /// `key` within `[a-zA-Z_][a-zA-Z0-9_]*`, which every version of the server takes.
-fn plain_name(key: &str) -> String {
+pub(super) fn plain_name(key: &str) -> String {
     let lead = key.starts_with(|c: char| c.is_ascii_digit()).then_some('_');
     lead.into_iter().chain(key.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })).collect()
 }

@@ -1,0 +1,339 @@
+//! Noticing a thread that stays long in one poll, whether it computes or waits.
+//!
+//! With labels, the thread's entry tells whether it has left. Without, a wait is one for as long as
+//! the thread's CPU clock stands still, and a busy thread is followed by the task that it runs.
+//! Which stays were inside a task is told later, from the names of their frames.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::running_task::running_task;
+use super::waiting_thread::{self, Look};
+use crate::model::{Frame, LongStay, Proof, ThreadName, Tid};
+use crate::probe::labels::{self, Entry};
+use crate::probe::lanes::Hit;
+use crate::sys::native::task;
+use crate::target::Target;
+use crate::unwind::WaitingWalker;
+
+/// A stay is kept once the thread has used this much CPU time in it, or waited in the kernel. Time
+/// without a core does not count, or else a crowded host would make every poll long.
+const LONG: Duration = Duration::from_millis(100);
+/// The same for a task that may have yielded between the looks.
+const LONG_FOR_A_GUESS: Duration = Duration::from_millis(500);
+/// How often a busy thread's task is looked for: at most, and at least where none is found.
+const SCAN_SOON: Duration = Duration::from_millis(200);
+const SCAN_SELDOM: Duration = Duration::from_secs(5);
+/// How often new threads are looked for, at most.
+const LIST_SOON: Duration = Duration::from_secs(1);
+/// One look reads no more stacks, and no more names.
+const MAX_READS: usize = 16;
+const MAX_NAMES: usize = 64;
+
+pub(super) struct StayWatch {
+    target: Arc<dyn Target>,
+    /// Made on first use, which in most programs never comes.
+    walker: Option<WaitingWalker>,
+    threads: HashMap<Tid, Watched>,
+    /// The names of threads that were seen to run a task.
+    workers: HashSet<ThreadName>,
+    /// When the threads were last listed in full, and how many there were.
+    listed: Option<(Instant, Option<u64>)>,
+    /// The stays that have ended, until they are taken.
+    pub(super) ended: Vec<LongStay>,
+}
+
+#[derive(Default)]
+struct Watched {
+    name: ThreadName,
+    /// The last look's time, CPU clock and entry.
+    looked: Option<(SystemTime, Duration, Entry)>,
+    /// The part of its stack that was in use at its last sample without labels, until the next scan.
+    sampled: Option<Range<u64>>,
+    /// When its task was last looked for, and how long until the next time.
+    scanned: Option<(Instant, Duration)>,
+    /// The entry of its last sample or look.
+    last_entry: Option<Entry>,
+    stay: Option<Stay>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Entry(u64),
+    /// With the CPU clock.
+    Wait(Duration),
+    /// The task's address, and how often the thread has slept.
+    Task(u64, Option<u64>),
+}
+
+struct Stay {
+    place: Place,
+    entry: Entry,
+    /// The thread was seen elsewhere before.
+    has_beginning: bool,
+    seen: Range<SystemTime>,
+    /// Its CPU time by the samples, and by the clock between looks. Each can miss some.
+    sampled: Duration,
+    clocked: Duration,
+    waited: Duration,
+    stacks: Option<Stacks>,
+}
+
+struct Stacks {
+    /// By a running vote, the stack that was seen most, and its lead.
+    usual: (Arc<[Frame]>, Duration),
+    /// The stack that had the fewest frames in common with that, and how many.
+    outlier: (Arc<[Frame]>, usize),
+}
+
+impl Stay {
+    fn add_stack(&mut self, stack: &Arc<[Frame]>, weight: Duration, entry: Entry) {
+        let first = || Stacks {
+            usual: (Arc::clone(stack), Duration::ZERO),
+            outlier: (Arc::clone(stack), usize::MAX),
+        };
+        let Stacks { usual: (usual, lead), outlier } = self.stacks.get_or_insert_with(first);
+        let common =
+            usual.iter().rev().zip(stack.iter().rev()).take_while(|(one, other)| one == other).count();
+        if common < outlier.1 && stack.last() != Some(&Frame::TRUNCATED) {
+            *outlier = (Arc::clone(stack), common);
+        }
+        if usual.get(1..) == stack.get(1..) {
+            *lead += weight;
+        } else if *lead > weight {
+            return *lead -= weight;
+        } else {
+            (*usual, *lead) = (Arc::clone(stack), weight - *lead);
+        }
+        self.entry = entry;
+    }
+
+    fn ran(&self) -> Duration {
+        self.sampled.max(self.clocked)
+    }
+
+    fn is_long(&self) -> bool {
+        self.ran() + self.waited
+            >= if matches!(self.place, Place::Task(..)) { LONG_FOR_A_GUESS } else { LONG }
+    }
+}
+
+impl Watched {
+    /// Its stay, if that is a long one.
+    fn long_stay(&self, tid: Tid, is_over: bool) -> Option<LongStay> {
+        let stay = self.stay.as_ref().filter(|stay| stay.is_long())?;
+        let Stacks { usual: (stack, _), outlier: (outlier, _) } = stay.stacks.as_ref()?;
+        Some(LongStay {
+            tid,
+            labels: stay.entry.set().labels().on_thread(self.name),
+            proof: match stay.place {
+                Place::Entry(_) if stay.entry.is_poll() => Proof::Poll,
+                Place::Entry(_) if is_over || stay.has_beginning => Proof::Span,
+                Place::Entry(_) => Proof::EndlessSpan,
+                Place::Wait(_) => Proof::Wait,
+                Place::Task(..) => Proof::Task,
+            },
+            start: stay.seen.start,
+            duration: stay.seen.end.duration_since(stay.seen.start).unwrap_or_default(),
+            is_waiting: stay.waited > stay.ran(),
+            is_over,
+            count: is_over.into(),
+            stack: Arc::clone(stack),
+            outlier: Arc::clone(outlier),
+        })
+    }
+
+    fn leave(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
+        ended.extend(self.long_stay(tid, true));
+        self.stay = None;
+    }
+
+    /// The thread was at `place` at that time. Returns its stay there.
+    fn reach(
+        &mut self,
+        tid: Tid,
+        place: Place,
+        entry: Entry,
+        time: SystemTime,
+        ended: &mut Vec<LongStay>,
+    ) -> &mut Stay {
+        if self.stay.as_ref().is_some_and(|stay| stay.place != place) {
+            self.leave(tid, ended);
+        }
+        let has_beginning = self.last_entry.replace(entry).is_some_and(|last| last.stay() != entry.stay());
+        let (sampled, clocked, waited) = Default::default();
+        let stay = self.stay.get_or_insert(Stay {
+            place,
+            entry,
+            has_beginning,
+            seen: time..time,
+            sampled,
+            clocked,
+            waited,
+            stacks: None,
+        });
+        stay.seen.end = stay.seen.end.max(time);
+        stay
+    }
+
+    /// The thread is under no labels.
+    fn leave_entry(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
+        self.last_entry = Some(Entry::default());
+        if self.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Entry(_))) {
+            self.leave(tid, ended);
+        }
+    }
+}
+
+impl StayWatch {
+    pub(super) fn new(target: Arc<dyn Target>) -> Self {
+        let (threads, workers) = Default::default();
+        Self { target, walker: None, threads, workers, listed: None, ended: Vec::new() }
+    }
+
+    /// Takes a CPU sample that stands for `cpu_time`.
+    pub(super) fn saw_running(&mut self, hit: &Hit, cpu_time: Duration) {
+        let thread = self.threads.entry(hit.tid).or_default();
+        // Samples from several lanes come out of order, and an older one must not end a stay.
+        if thread.stay.as_ref().is_some_and(|stay| hit.time < stay.seen.start) {
+            return;
+        }
+        thread.name = hit.thread;
+        if let Some(number) = hit.entry.stay() {
+            let stay = thread.reach(hit.tid, Place::Entry(number), hit.entry, hit.time, &mut self.ended);
+            let since_start = hit.time.duration_since(stay.seen.start).unwrap_or_default();
+            // The first sample stands for time before the stay was seen.
+            if !since_start.is_zero() {
+                stay.sampled = (stay.sampled + cpu_time).min(since_start);
+            }
+            return stay.add_stack(&hit.stack, cpu_time, hit.entry);
+        }
+        thread.leave_entry(hit.tid, &mut self.ended);
+        thread.sampled = Some(hit.stack_in_use.clone());
+        if let Some(stay) = thread.stay.as_mut().filter(|stay| matches!(stay.place, Place::Task(..))) {
+            stay.add_stack(&hit.stack, cpu_time, hit.entry);
+        }
+    }
+
+    /// Returns whether any thread has labels or is a runtime's worker, and so is worth frequent looks.
+    pub(super) fn look(&mut self) -> bool {
+        self.list_threads();
+        let labelled: HashSet<Tid> = labels::threads().collect();
+        let (mut threads, mut reads, mut is_worthwhile) = (std::mem::take(&mut self.threads), 0, false);
+        threads.retain(|&tid, thread| {
+            let is_worker = thread.name.0.starts_with(b"tokio-") || self.workers.contains(&thread.name);
+            if !is_worker && !labelled.contains(&tid) && thread.sampled.is_none() && thread.stay.is_none() {
+                return true;
+            }
+            let Some(clock) = self.target.cpu_time(tid) else {
+                thread.leave(tid, &mut self.ended);
+                return false;
+            };
+            is_worthwhile |= is_worker || labelled.contains(&tid);
+            self.look_at(tid, thread, clock, is_worker, &mut reads);
+            true
+        });
+        self.threads = threads;
+        is_worthwhile
+    }
+
+    fn look_at(
+        &mut self,
+        tid: Tid,
+        thread: &mut Watched,
+        clock: Duration,
+        is_worker: bool,
+        reads: &mut usize,
+    ) {
+        let (now, entry) = (SystemTime::now(), labels::of_thread(tid));
+        let (then, clock_then, entry_then) =
+            thread.looked.replace((now, clock, entry)).unwrap_or((now, clock, entry));
+        let (step, ran) = (now.duration_since(then).unwrap_or_default(), clock.saturating_sub(clock_then));
+        let stay = if let Some(number) = entry.stay() {
+            thread.sampled = None;
+            thread.reach(tid, Place::Entry(number), entry, now, &mut self.ended)
+        } else {
+            thread.leave_entry(tid, &mut self.ended);
+            if thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Wait(at) if at != clock)) {
+                thread.leave(tid, &mut self.ended);
+            }
+            // A task's thread may only be without a core.
+            let has_task = thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Task(..)));
+            let is_still = is_worker && ran.is_zero() && !step.is_zero();
+            if !is_still || has_task && matches!(self.target.blocked(tid), Ok(None)) {
+                return self.follow_task(tid, thread, ran, now);
+            }
+            thread.reach(tid, Place::Wait(clock), entry, then, &mut self.ended);
+            thread.reach(tid, Place::Wait(clock), entry, now, &mut self.ended)
+        };
+        if step.is_zero() || entry.stay() != entry_then.stay() {
+            return;
+        }
+        stay.clocked += ran;
+        if ran > step / 2 {
+            return;
+        }
+        if stay.waited >= LONG {
+            return stay.waited += step - ran;
+        }
+        if *reads < MAX_READS {
+            *reads += 1;
+            let walker = self.walker.get_or_insert_with(|| WaitingWalker::new(&self.target));
+            walker.refresh();
+            if let Look::Waiting(_, stack) = waiting_thread::look(&*self.target, walker, tid, clock) {
+                stay.waited += step - ran;
+                stay.add_stack(&stack, step - ran, entry);
+            }
+        }
+    }
+
+    /// For a thread without labels, which has used `ran` of CPU time since the last look.
+    fn follow_task(&mut self, tid: Tid, thread: &mut Watched, ran: Duration, now: SystemTime) {
+        thread.stay.iter_mut().for_each(|stay| stay.clocked += ran);
+        let pause = thread.scanned.map_or(Duration::ZERO, |(_, pause)| pause);
+        let is_due = thread.scanned.is_none_or(|(at, _)| at.elapsed() >= pause);
+        let Some(stack) = thread.sampled.take().filter(|_| is_due) else { return };
+        let found = running_task(&*self.target, stack);
+        let is_worker =
+            found.is_some() || thread.name.0.starts_with(b"tokio-") || self.workers.contains(&thread.name);
+        let pause = if is_worker { SCAN_SOON } else { (2 * pause).clamp(SCAN_SOON, SCAN_SELDOM) };
+        thread.scanned = Some((Instant::now(), pause));
+        let Some(address) = found else { return thread.leave(tid, &mut self.ended) };
+        if self.workers.len() < MAX_NAMES {
+            self.workers.insert(thread.name);
+        }
+        // A worker that has slept had nothing to poll.
+        thread.reach(tid, Place::Task(address, task::sleeps(tid)), Entry::default(), now, &mut self.ended);
+    }
+
+    /// Learns the names of new threads, and forgets those that have ended.
+    fn list_threads(&mut self) {
+        if self.listed.is_some_and(|(at, _)| at.elapsed() < LIST_SOON) {
+            return;
+        }
+        let count = self.target.thread_count();
+        let is_unchanged =
+            self.listed.replace((Instant::now(), count)).is_some_and(|(_, before)| before == count);
+        if is_unchanged && count == Some(self.threads.len() as u64) {
+            return;
+        }
+        let Ok(tids) = self.target.threads() else { return };
+        let (mut known, mut names) = (std::mem::take(&mut self.threads), 0..MAX_NAMES);
+        for tid in tids {
+            let named = || {
+                let (name, _) = names.next().and_then(|_| self.target.name_and_state(tid).ok())?;
+                Some(Watched { name, ..Watched::default() })
+            };
+            let thread = known.remove(&tid).or_else(named);
+            self.threads.extend(thread.map(|thread| (tid, thread)));
+        }
+        known.iter_mut().for_each(|(tid, thread)| thread.leave(*tid, &mut self.ended));
+    }
+
+    /// The long stays that have not ended.
+    pub(super) fn present(&self) -> impl Iterator<Item = LongStay> {
+        self.threads.iter().filter_map(|(tid, thread)| thread.long_stay(*tid, false))
+    }
+}

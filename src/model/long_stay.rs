@@ -1,0 +1,77 @@
+//! A thread that stayed long in one place. If that was inside a task, it was a long poll.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::{Frame, Labels, Tid};
+
+/// A capture keeps so many, and so many for threads of one name.
+const MAX_STAYS: usize = 256;
+const MAX_STAYS_OF_A_NAME: usize = 64;
+
+/// Its stacks are frames in a capture, and functions in a profile; the innermost first.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LongStay<Stack = Arc<[Frame]>> {
+    pub(crate) tid: Tid,
+    /// The thread's name is one of them.
+    pub(crate) labels: Labels,
+    pub(crate) proof: Proof,
+    /// From the first to the last time that it was seen, so the stay was somewhat longer.
+    pub(crate) start: SystemTime,
+    pub(crate) duration: Duration,
+    /// It mostly waited in the kernel.
+    pub(crate) is_waiting: bool,
+    pub(crate) is_over: bool,
+    /// How many like it have ended, of which this is the longest.
+    pub(crate) count: u64,
+    /// The stack that was seen most, and the one that had least in common with the others.
+    pub(crate) stack: Stack,
+    pub(crate) outlier: Stack,
+}
+
+/// How it is known that the thread stayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Proof {
+    /// It was in one poll of a labelled future.
+    Poll,
+    /// It was in one span or labelled closure, and was also seen outside it.
+    Span,
+    /// It was in one span or labelled closure, which may hold a whole runtime.
+    EndlessSpan,
+    /// It was in one wait, with no labels.
+    Wait,
+    /// The same task was running at every look, with no labels. It may have yielded in between.
+    Task,
+}
+
+impl LongStay {
+    /// Adds this to `stays`, as one with those that were in the same call.
+    pub(crate) fn add_to(mut self, stays: &mut Vec<Self>) {
+        let is_alike =
+            |other: &Self| other.proof == self.proof && other.stack.get(1..) == self.stack.get(1..);
+        if let Some(alike) = stays.iter_mut().find(|other| is_alike(other)) {
+            self.count += alike.count;
+            alike.count = self.count;
+            if self.duration >= alike.duration {
+                *alike = self;
+            }
+            return;
+        }
+        // Threads that are no runtime's workers stay long by nature, and must not crowd out the rest.
+        let name = self.labels.thread().cloned();
+        stays.push(self);
+        let is_crowded =
+            stays.iter().filter(|stay| stay.labels.thread() == name.as_ref()).count() > MAX_STAYS_OF_A_NAME;
+        if is_crowded || stays.len() > MAX_STAYS {
+            let rivals =
+                (0..stays.len()).filter(|at| !is_crowded || stays[*at].labels.thread() == name.as_ref());
+            rivals.min_by_key(|at| stays[*at].duration).map(|at| stays.swap_remove(at));
+        }
+    }
+
+    pub(crate) fn named<Stack>(&self, name: impl Fn(&[Frame]) -> Stack) -> LongStay<Stack> {
+        let Self { tid, proof, start, duration, is_waiting, is_over, count, .. } = *self;
+        let (labels, stack, outlier) = (self.labels.clone(), name(&self.stack), name(&self.outlier));
+        LongStay { tid, labels, proof, start, duration, is_waiting, is_over, count, stack, outlier }
+    }
+}
