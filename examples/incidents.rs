@@ -26,8 +26,9 @@ use tokio::sync::Notify;
 static ALLOCATOR: sigdump::Allocator = sigdump::Allocator::system();
 
 /// The name, the route, how many customers ask for it at once, and how often each does.
-const INCIDENTS: [(&str, &str, usize, usize); 10] = [
-    ("none", "/", 2, usize::MAX),
+const INCIDENTS: [(&str, &str, usize, usize); 11] = [
+    ("idle", "/", 0, 0),
+    ("healthy", "/", 2, usize::MAX),
     ("hung-lock", "/checkout", 25, 1),
     ("task-leak", "/subscribe", 4, 5000),
     ("blocking-call", "/invoice", 2, usize::MAX),
@@ -148,7 +149,7 @@ async fn transfer(State(shop): Shared) {
     let both_have_one = Arc::new(std::sync::Barrier::new(2));
     for is_saving in [true, false] {
         let (shop, both_have_one) = (Arc::clone(&shop), Arc::clone(&both_have_one));
-        thread::spawn(move || match is_saving {
+        _ = thread::Builder::new().name("transfers".to_owned()).spawn(move || match is_saving {
             true => move_money(&shop.current, &shop.savings, &both_have_one),
             false => move_money(&shop.savings, &shop.current, &both_have_one),
         });

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::own::without_closures;
 use crate::model::OwnCode;
 use crate::model::profile::Profile;
 
@@ -53,7 +54,7 @@ impl Profile {
             }
             for row in top.rows {
                 // By name alone: one of the two builds may lack debug information.
-                let change = changes.entry(row.key.0).or_default();
+                let change = changes.entry(without_closures(row.key.0)).or_default();
                 let sum = |before: i64, more: i64| before.saturating_add(more);
                 change.set(
                     side,

@@ -1,5 +1,7 @@
 //! `show`, and the verbs that read a part of a stored snapshot.
 
+use std::fs::File;
+use std::io::BufReader;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +12,7 @@ use super::{CommandResult, output, top};
 use crate::model::snapshot::Snapshot;
 use crate::model::{Finding, Format, OwnCode, Status};
 use crate::render::describe_findings;
-use crate::render::read::Content;
+use crate::render::read::{Content, hottest_in_report};
 use crate::store::{META_EXTENSION, Meta};
 
 /// How many functions of a profile are shown.
@@ -63,16 +65,12 @@ pub(super) fn threads(path: &Path, all_frames: bool, json: bool) -> CommandResul
 }
 
 pub(super) fn show(path: &Path, all_frames: bool, json: bool) -> CommandResult {
-    let beside = |extension: &str| other_file(path, extension).filter(|other| other.is_file());
-    let stacks = || beside(Format::Pprof.extension()).or_else(|| beside(Format::Folded.extension()));
-    // A `.meta.json` that cannot be read takes nothing from the profile beside it.
-    let meta = || serde_json::from_slice::<Meta>(&std::fs::read(beside(META_EXTENSION)?).ok()?).ok();
+    let mut stored = StoredProfile::beside(path);
     let is_picture = matches!(files::format_of(path), Some(Format::Html | Format::Svg)) && path.is_file();
-    let (meta, stacks) = match is_picture.then(|| (meta(), stacks())) {
-        Some(found @ ((Some(_), _) | (_, Some(_)))) => found,
-        _ => match files::read(path)? {
+    if !is_picture || stored.meta.is_none() && stored.stacks.is_none() && stored.in_report.is_none() {
+        match files::read(path)? {
             Content::Json(text) => match serde_json::from_str::<Meta>(&text) {
-                Ok(meta) => (Some(meta), stacks()),
+                Ok(meta) => stored.meta = Some(meta),
                 Err(_) => {
                     let (snapshot, own) = parse_snapshot(&text, path)?;
                     return if json {
@@ -82,17 +80,18 @@ pub(super) fn show(path: &Path, all_frames: bool, json: bool) -> CommandResult {
                     };
                 }
             },
-            content => {
-                return show_profile(
-                    meta(),
-                    Some(LoadedProfile::new(content, path, None)?),
-                    all_frames,
-                    json,
-                );
-            }
-        },
-    };
-    show_profile(meta, stacks.map(|file| files::load(&[file], None)).transpose()?, all_frames, json)
+            content => return stored.show(Some(LoadedProfile::new(content, path, None)?), all_frames, json),
+        }
+    }
+    let loaded = stored.stacks.take().map(|file| files::load(&[file], None)).transpose()?;
+    stored.show(loaded, all_frames, json)
+}
+
+/// What the files of one profile hold. Any of them may not have been written, or not copied.
+struct StoredProfile {
+    meta: Option<Meta>,
+    stacks: Option<PathBuf>,
+    in_report: Option<Vec<String>>,
 }
 
 /// The file of the same dump with another ending.
@@ -103,45 +102,58 @@ fn other_file(path: &Path, extension: &str) -> Option<PathBuf> {
     Some(path.with_file_name(format!("{stem}.{extension}")))
 }
 
-fn show_profile(
-    meta: Option<Meta>,
-    loaded: Option<LoadedProfile>,
-    all_frames: bool,
-    json: bool,
-) -> CommandResult {
-    let findings =
-        meta.as_ref().map(|meta| &meta.findings).or(loaded.as_ref().map(|loaded| &loaded.profile.findings));
-    let findings = findings.map_or(&[][..], Vec::as_slice);
-    if json {
-        let profile = loaded.as_ref().map(|loaded| top::describe_own(&loaded.profile, &loaded.own));
-        return output::json(&json!({ "meta": meta, "findings": findings, "profile": profile }));
+impl StoredProfile {
+    fn beside(path: &Path) -> Self {
+        let file = |extension: &str| other_file(path, extension).filter(|other| other.is_file());
+        let open = |extension: &str| File::open(file(extension)?).ok();
+        Self {
+            meta: open(META_EXTENSION).and_then(|file| serde_json::from_reader(BufReader::new(file)).ok()),
+            stacks: file(Format::Pprof.extension()).or_else(|| file(Format::Folded.extension())),
+            in_report: open(Format::Html.extension()).and_then(hottest_in_report),
+        }
     }
-    let mut all = Vec::new();
-    if let Some(Meta { mode, service, pid, started, trigger, status, message, .. }) = &meta {
-        let title = format!("{mode} profile of {service} (pid {pid}) at {started}, for {trigger}");
-        let state = match status {
-            Status::Finished => message.clone().filter(|_| loaded.is_none()),
-            Status::Running => Some("it is still running, or its process has died".to_owned()),
-            Status::Failed => {
-                Some(format!("it failed: {}", message.as_deref().unwrap_or("the reason was not kept")))
+
+    fn show(self, loaded: Option<LoadedProfile>, all_frames: bool, json: bool) -> CommandResult {
+        let Self { meta, in_report, .. } = self;
+        let findings = meta
+            .as_ref()
+            .map(|meta| &meta.findings)
+            .or(loaded.as_ref().map(|loaded| &loaded.profile.findings));
+        let findings = findings.map_or(&[][..], Vec::as_slice);
+        if json {
+            let profile = loaded.as_ref().map(|loaded| top::describe_own(&loaded.profile, &loaded.own));
+            return output::json(&json!({ "meta": meta, "findings": findings, "profile": profile }));
+        }
+        let mut all = Vec::new();
+        if let Some(Meta { mode, service, pid, started, trigger, status, message, .. }) = &meta {
+            let title = format!("{mode} profile of {service} (pid {pid}) at {started}, for {trigger}");
+            let state = match status {
+                Status::Finished => message.clone().filter(|_| loaded.is_none()),
+                Status::Running => Some("it is still running, or its process has died".to_owned()),
+                Status::Failed => {
+                    Some(format!("it failed: {}", message.as_deref().unwrap_or("the reason was not kept")))
+                }
+            };
+            all.push([title].into_iter().chain(state).collect());
+        }
+        // Only a dump that was finished has been judged.
+        let is_finished = meta.as_ref().is_some_and(|meta| meta.status == Status::Finished);
+        if is_finished || !findings.is_empty() {
+            all.extend(describe_findings(findings));
+        }
+        match (&loaded, in_report) {
+            (Some(loaded), _) => all.push(top::hottest_of(loaded, FUNCTIONS, all_frames)),
+            (None, Some(lines)) => {
+                all.push(["hottest functions:".to_owned()].into_iter().chain(lines).collect())
             }
-        };
-        all.push([title].into_iter().chain(state).collect());
-    }
-    // Only a dump that was finished has been judged.
-    let is_finished = meta.as_ref().is_some_and(|meta| meta.status == Status::Finished);
-    if is_finished || !findings.is_empty() {
-        all.extend(describe_findings(findings));
-    }
-    match &loaded {
-        Some(loaded) => all.push(top::hottest_of(loaded, FUNCTIONS, all_frames)),
-        None if is_finished => output::note(
-            "its stacks are in no .pb.gz or .folded file beside it; open the report in a browser, \
+            _ if is_finished => output::note(
+                "its stacks are in no .pb.gz or .folded file beside it; open its graph in a browser, \
              and add pprof to SIGDUMP_FORMATS",
-        ),
-        None => {}
+            ),
+            _ => {}
+        }
+        blocks(&all)?;
+        loaded.iter().flat_map(|loaded| loaded.profile.notes_for_readers()).for_each(output::note);
+        Ok(())
     }
-    blocks(&all)?;
-    loaded.iter().flat_map(|loaded| loaded.profile.notes_for_readers()).for_each(output::note);
-    Ok(())
 }

@@ -9,6 +9,8 @@ const FINDINGS: usize = 5;
 const FUNCTIONS: usize = 3;
 /// A wait that takes less of one thread's time is left out.
 const LEAST_THREADS: f64 = 0.05;
+/// Every machine makes threads wait a little for a core.
+const STARVED_THREADS: f64 = 0.5;
 
 impl Diagnosis {
     pub(crate) fn describe(&self, own: &OwnCode) -> Vec<String> {
@@ -24,6 +26,11 @@ impl Diagnosis {
             lines.push(format!("hottest code, of {} cpu:", cpu.shown_type().show(cpu.total())));
             lines.extend(cpu.hottest(own, FUNCTIONS));
         }
+        let starved = self.ready_threads.filter(|threads| *threads >= STARVED_THREADS);
+        lines
+            .extend(starved.map(|threads| {
+                format!("on average, {threads:.1} threads were ready to run but had no core")
+            }));
         let waits = self.waits(own);
         lines.extend((!waits.is_empty()).then(|| "where threads wait, on average:".to_owned()));
         lines.extend(waits);

@@ -29,3 +29,4 @@ mod store;
 mod strained;
 mod system_calls;
 mod waits;
+mod watch;

@@ -11,10 +11,13 @@ use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::{Footer, Header, MemoryFigures};
 use crate::model::{Finding, Mode, OwnCode, Symbol};
 
-/// A process that uses less of a core has no code that is worth calling hot.
-const BUSY_CORES: f64 = 0.02;
+/// Less of a core leaves hardly a sample. A hot loop on a crowded machine may get little more.
+const BUSY_CORES: f64 = 0.005;
 /// A smaller heap is nobody's trouble.
 const LARGE_HEAP: i64 = 4 << 20;
+
+/// What a wall profile has in place of a stack for a thread that waits for a core.
+const READY: &str = "[ready]";
 
 /// The figures, tasks, descriptors and findings at one time, and the live heap then.
 pub(crate) struct Moment {
@@ -52,6 +55,8 @@ pub(crate) struct Diagnosis {
     pub(crate) findings: Vec<Finding>,
     pub(crate) growth: Vec<Growth>,
     pub(crate) cores: Option<f64>,
+    /// How many threads, on average, were ready to run but had no core.
+    pub(crate) ready_threads: Option<f64>,
     pub(crate) cpu: Option<Profile>,
     /// The waits that are not an idle worker's.
     pub(crate) waits: Option<Profile>,
@@ -79,6 +84,7 @@ impl Observation {
         let findings = findings::ranked(latest.footer.findings.drain(..).chain(sampled).chain(earlier));
         let cores = self.cpu.as_ref().map(|cpu| cpu.on_average(cpu.total()));
         let cpu = self.cpu.filter(|_| cores >= Some(BUSY_CORES));
+        let ready_threads = self.wall.as_ref().map(ready_threads);
         let waits = self.wall.map(|wall| waits_within_work(wall, own)).filter(|waits| waits.total() > 0);
         let heap = latest.heap.take().filter(|heap| heap.total() >= LARGE_HEAP);
         let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
@@ -89,7 +95,7 @@ impl Observation {
                 notes.push(note.clone());
             }
         }
-        Diagnosis { latest, span: self.span, findings, growth, cores, cpu, waits, heap, notes }
+        Diagnosis { latest, span: self.span, findings, growth, cores, ready_threads, cpu, waits, heap, notes }
     }
 }
 
@@ -108,11 +114,19 @@ impl Profile {
     }
 }
 
+fn ready_threads(wall: &Profile) -> f64 {
+    let is_ready =
+        |sample: &&Sample| wall.functions_of(sample).any(|function| wall.functions[function].name == READY);
+    wall.samples.iter().filter(is_ready).map(|sample| wall.on_average(sample.values[wall.shown])).sum()
+}
+
 fn waits_within_work(mut wall: Profile, own: &OwnCode) -> Profile {
     let mut samples = std::mem::take(&mut wall.samples);
     samples.retain(|sample| {
         let stack = wall.symbols_of(sample);
-        stack.last().is_some_and(|root| root.function == "[waiting]") && own.idle_in(&stack).is_none()
+        stack.last().is_some_and(|root| root.function == "[waiting]")
+            && stack[0].function != READY
+            && own.idle_in(&stack).is_none()
     });
     Profile { samples, ..wall }
 }

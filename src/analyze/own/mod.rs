@@ -146,7 +146,7 @@ pub(crate) fn place(function: &str, file: &str, line: u32) -> String {
     }
 }
 
-fn without_closures(mut function: &str) -> &str {
+pub(super) fn without_closures(mut function: &str) -> &str {
     while let Some((outer, last)) = function.rsplit_once("::")
         && ["{{closure}}", "{closure#", "{async_"].iter().any(|mark| last.starts_with(mark))
         && last.ends_with('}')

@@ -22,7 +22,8 @@ pub(super) fn diagnose(service: &str, json: bool) -> CommandResult {
     let (header, footer) = (&diagnosis.latest.header, &diagnosis.latest.footer);
     output::json(&json!({
         "service": header.service, "pid": header.pid, "duration_seconds": diagnosis.span.as_secs_f64(),
-        "findings": diagnosis.findings, "growth": diagnosis.growth, "cores": diagnosis.cores,
+        "findings": diagnosis.findings, "growth": diagnosis.growth, "cores": diagnosis.cores, "ready_threads": diagnosis.ready_threads,
+
         "cpu": table(&diagnosis.cpu), "waits": table(&diagnosis.waits), "heap": table(&diagnosis.heap),
         "memory": header.memory, "descriptors": footer.descriptors, "notes": diagnosis.notes,
     }))

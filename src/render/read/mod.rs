@@ -2,6 +2,7 @@
 
 mod folded;
 mod pprof;
+mod report;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use encoding_rs::UTF_8;
 use flate2::read::MultiGzDecoder;
 
 pub(crate) use self::pprof::decode as decode_pprof;
+pub(crate) use self::report::hottest_in_report;
 use crate::model::profile::Profile;
 use crate::model::text;
 

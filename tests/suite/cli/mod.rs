@@ -1,9 +1,11 @@
 //! The `sigdump` command, against real services and files.
 
 mod control;
+mod diagnose;
 mod files;
 mod formats;
 mod namespaces;
+mod own_code;
 mod record;
 
 use std::process::Command;
@@ -55,6 +57,8 @@ fn refused(arguments: &[&str], causes: &[&str]) {
 fn every_verb_has_examples_and_completions() {
     let verbs = [
         "ps",
+        "diagnose",
+        "show",
         "snapshot",
         "threads",
         "memory",
