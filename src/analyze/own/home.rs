@@ -57,6 +57,12 @@ impl OwnCode {
             _ if named().any(is_listed) => Home::Own,
             // We may be a dependency by path.
             _ if named().next() == Some("sigdump") => Home::Crate("sigdump"),
+            // Other build systems unpack packages in places of their own.
+            Some(Home::Own)
+                if named().next().is_some_and(|name| is_well_known(name) && has_version(file)) =>
+            {
+                self.home_of_name(function, crates)
+            }
             // An inlined function can lack its path, and then only its file tells.
             Some(Home::Own) if self.is_automatic() || named().next().is_none() => Home::Own,
             Some(home) if home != Home::Own => home,
@@ -128,6 +134,10 @@ fn is_of_the_system(file: &str) -> bool {
         || ["/glibc", "/musl", "/sysdeps/", "/libgcc/", "/pkg/mod/"].iter().any(|part| file.contains(part))
 }
 
+fn has_version(file: &str) -> bool {
+    file.split('/').any(|folder| without_version(folder).is_some())
+}
+
 /// `tokio-util` of `tokio-util-0.7.1`.
 fn without_version(folder: &str) -> Option<&str> {
     let is_version = |text: &str| {
@@ -159,6 +169,7 @@ mod tests {
             ("rare::run", "rare-1.0.0/src/lib.rs", "rare"),
             ("rare::run", "/c/git/checkouts/rare-0a1b2c/9f8e7d/src/lib.rs", "rare"),
             ("rare::run", "/srv/shop/vendor/rare/src/lib.rs", "rare"),
+            ("tokio::spawn", "external/crates__tokio-1.40.0/src/task.rs", "tokio"),
             ("start_thread", "./nptl/pthread_create.c", "C code"),
             ("sigdump::init", "/srv/sigdump/src/lib.rs", "sigdump"),
         ] {

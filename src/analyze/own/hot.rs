@@ -111,7 +111,11 @@ impl Profile {
             }
         }
         let rows = rows.into_iter().map(|(key, row)| sums[row].share(key));
-        let mut rows = Vec::from_iter(rows.filter(|row| row.own != 0 || row.total != 0));
+        // `[unsampled]` and the like may have been anywhere, so they are not called outside.
+        let markers = elsewhere.extract_if(.., |name, _| name.starts_with('[')).map(|(name, value)| {
+            OwnShare { key: (name, "", 0), label: name.to_owned(), own: value, total: value }
+        });
+        let mut rows = Vec::from_iter(rows.chain(markers).filter(|row| row.own != 0 || row.total != 0));
         rows.sort_unstable_by_key(|row| (Reverse([row.own, row.total].map(i64::unsigned_abs)), row.key));
         let mut elsewhere = Vec::from_iter(elsewhere.into_iter().filter(|(_, value)| *value != 0));
         elsewhere.sort_unstable_by_key(|(name, value)| (Reverse(value.unsigned_abs()), *name));

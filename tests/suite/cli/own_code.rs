@@ -179,6 +179,14 @@ fn top_and_diff_charge_other_code_to_its_caller_and_lose_nothing() {
 }
 
 #[test]
+fn what_no_sample_shows_is_not_called_outside_the_users_code() {
+    let directory = scratch_dir();
+    let file = directory.path().join("stacks.folded");
+    fs::write(&file, "shop::pay 1\n[unsampled] 3\n").unwrap();
+    assert_eq!(rows(&["top", text(&file)], 2), ["3 75.0% 3 75.0% [unsampled]", "1 25.0% 1 25.0% shop::pay"]);
+}
+
+#[test]
 fn focus_keeps_stacks_and_hide_takes_out_frames() {
     let (_directory, [old, _]) = stacks();
     let folded = |flags: &[&str]| ok(&[&["flamegraph", &old, "-o-", "-f", "folded"], flags].concat());
