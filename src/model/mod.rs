@@ -24,6 +24,8 @@ pub(crate) mod snapshot;
 pub(crate) mod tasks;
 pub(crate) mod text;
 mod thread;
+#[cfg(native)]
+mod type_names;
 
 pub(crate) use budget::Budget;
 pub(crate) use capture::{Capture, Counts};
@@ -41,3 +43,5 @@ pub use mode::Mode;
 pub(crate) use names::Names;
 pub(crate) use own_code::OwnCode;
 pub(crate) use thread::{RawThread, ThreadName, Tid};
+#[cfg(native)]
+pub(crate) use type_names::{first_generic, plain_name};

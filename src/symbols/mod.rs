@@ -1,7 +1,8 @@
 //! From frames to function names, by reading the modules' files.
 //!
 //! [`locate`] finds a module's files, [`elf`] reads their sections through small windows, [`table`]
-//! and [`dwarf`] look addresses up in those, and [`module`] puts the answers together. No file is
+//! and [`dwarf`] look addresses up in those, and [`module`] puts the answers together. [`Program`]
+//! reads types from the same files. No file is
 //! mapped, and nothing of one stays open or parsed between calls: a file may change at any time, and
 //! what we allocate comes out of the host's memory.
 
@@ -10,6 +11,7 @@ mod dwarf;
 mod elf;
 mod locate;
 mod module;
+mod program;
 mod reading;
 mod table;
 #[cfg(test)]
@@ -20,7 +22,9 @@ use std::time::{Duration, Instant};
 
 use crate::model::{Budget, Frame, FrameTable, Names, Origin};
 use crate::target::Target;
+pub(crate) use dwarf::types;
 use module::Depth;
+pub(crate) use program::Program;
 
 /// A long-lived resolver forgets what it knows once that takes this much memory.
 const MAX_REMEMBERED_BYTES: usize = 16 << 20;

@@ -55,10 +55,7 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     // Closing a file is what tells whether it has changed.
     drop(files);
 
-    let name = match module.build_id_hex() {
-        id if id.is_empty() => module.path.display().to_string(),
-        id => format!("{} (build id {id})", module.path.display()),
-    };
+    let name = described(module);
     let nameless = addresses.len() - symbols.iter().filter(|symbols| !symbols.is_empty()).count();
     let mut found = Found { symbols, unpacked: reading.unpacked.get(), ..Found::default() };
     let mut problems = reading.problems.take();
@@ -97,7 +94,14 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     found
 }
 
-fn note(problem: &Problem, module: &str) -> String {
+pub(super) fn described(module: &Module) -> String {
+    match module.build_id_hex() {
+        id if id.is_empty() => module.path.display().to_string(),
+        id => format!("{} (build id {id})", module.path.display()),
+    }
+}
+
+pub(super) fn note(problem: &Problem, module: &str) -> String {
     match problem {
         Problem::ShortOfMemory => {
             "memory is short, so debug information was skipped: frames lack files, lines \

@@ -31,6 +31,8 @@ pub(super) struct Reading {
     /// The bytes of memory that all steps together may hold.
     pub(super) allowed: usize,
     held: Cell<usize>,
+    /// Sections are read in no order, so a compressed one should be held whole.
+    pub(super) is_out_of_order: bool,
     /// How many bytes were decompressed.
     pub(super) unpacked: Cell<usize>,
     pub(super) problems: RefCell<BTreeSet<Problem>>,
@@ -38,7 +40,16 @@ pub(super) struct Reading {
 
 impl Reading {
     pub(super) fn new(allowed: usize) -> Rc<Self> {
-        Rc::new(Self { allowed, held: Cell::new(0), unpacked: Cell::new(0), problems: RefCell::default() })
+        Rc::new(Self::with(allowed, false))
+    }
+
+    pub(super) fn out_of_order(allowed: usize) -> Rc<Self> {
+        Rc::new(Self::with(allowed, true))
+    }
+
+    fn with(allowed: usize, is_out_of_order: bool) -> Self {
+        let (held, unpacked, problems) = Default::default();
+        Self { allowed, held, is_out_of_order, unpacked, problems }
     }
 
     pub(super) fn spare(&self) -> usize {

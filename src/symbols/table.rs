@@ -94,3 +94,32 @@ fn functions_at(addresses: &[u64], mut entries: Cursor, texts: &Cursor) -> Resul
     }
     Ok(found)
 }
+
+/// The addresses and names of the functions that have `mangled` near the start of their symbol.
+pub(super) fn search(file: &Elf, mangled: &str) -> Result<Vec<(u64, String)>> {
+    /// How far into a symbol `mangled` may begin.
+    const NEAR: usize = 48;
+    let Some((mut entries, texts)) = file.symbol_table(".symtab")? else { return Ok(Vec::new()) };
+    let (mut block, mut lease) = (file.reading.buffer(64 << 10)?, file.reading.lease(0)?);
+    let (finder, mut places) = (memchr::memmem::Finder::new(mangled), Vec::new());
+    // Blocks overlap, so that no match is cut in two.
+    for start in (0..texts.len()).step_by(block.len() - mangled.len() + 1) {
+        let length = block.len().min(texts.len() - start);
+        texts.skipping(start)?.read_slice(&mut block[..length])?;
+        for at in finder.find_iter(&block[..length]) {
+            lease.grow_by_one::<usize>()?;
+            places.push(start + at);
+        }
+    }
+    let mut found = Vec::new();
+    while !places.is_empty() && entries.len() >= size_of::<TableEntry>() {
+        let Some(function) = Function::of(&entries.record()?) else { continue };
+        let start = function.name as usize;
+        if places.get(places.partition_point(|at| *at < start)).is_some_and(|at| at - start < NEAR) {
+            let name = demangle(&texts.skipping(start)?.text()?);
+            lease.grow(2 * size_of::<(u64, String)>() + name.len() + MALLOC_OVERHEAD)?;
+            found.push((function.start, name));
+        }
+    }
+    Ok(found)
+}

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CodeMap, Target};
+use super::{CodeMap, Region, RegionKind, Residence, Target};
 use crate::model::{FrameTable, Module, ThreadName, Tid};
 use crate::sys::native::task::Blocked;
 use crate::sys::sync::Lock;
@@ -74,6 +75,22 @@ impl Target for InMemory {
         let mut rest =
             region.and_then(|(start, bytes)| bytes.get((address - start) as usize..)).unwrap_or_default();
         io::Read::read(&mut rest, into)
+    }
+
+    fn regions(&self) -> io::Result<Vec<Region>> {
+        let region = |(start, bytes): (&u64, &Vec<u8>)| Region {
+            range: *start..start + bytes.len() as u64,
+            kind: RegionKind::Heap,
+        };
+        Ok(self.memory.iter().map(region).collect())
+    }
+
+    fn has_swapped(&self) -> bool {
+        false
+    }
+
+    fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
+        Ok(vec![(range, Residence::InMemory)])
     }
 
     fn code(&self) -> Arc<CodeMap> {

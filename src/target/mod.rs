@@ -3,14 +3,17 @@
 mod code_map;
 #[cfg(test)]
 pub(crate) mod in_memory;
+mod regions;
 mod this_process;
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use code_map::{CUT, CodeMap, Interval};
+pub(crate) use regions::{Region, RegionKind, Residence};
 pub(crate) use this_process::this_process;
 
 use crate::model::{FrameTable, Module, ThreadName, Tid};
@@ -38,6 +41,15 @@ pub(crate) trait Target: Send + Sync {
     /// Returns how many bytes were copied: fewer than asked for, or none, where the mapping ends.
     /// An error means that the memory may not be read at all.
     fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize>;
+
+    /// The private memory that can be read, in order of address.
+    fn regions(&self) -> io::Result<Vec<Region>>;
+
+    /// Whether any of its memory is swapped out.
+    fn has_swapped(&self) -> bool;
+
+    /// The pages of `range` that have been used. Reading the others would make the kernel map them.
+    fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>>;
 
     /// What is loaded now. Costs little while someone holds the last answer and nothing has changed.
     fn code(&self) -> Arc<CodeMap>;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -13,7 +13,7 @@ use procfs_core::FromBufRead;
 use procfs_core::process::{MMapPath, MemoryMaps};
 
 use super::code_map::{Loaded, UnwindTables};
-use super::{CodeMap, Target};
+use super::{CodeMap, Region, Residence, Target, regions};
 use crate::model::{FrameTable, Module, ThreadName, Tid};
 use crate::sys::fork::PerProcess;
 use crate::sys::native::loader::{self, Changes};
@@ -75,6 +75,18 @@ impl Target for ThisProcess {
             },
             copied => copied,
         }
+    }
+
+    fn regions(&self) -> io::Result<Vec<Region>> {
+        read_maps().map(regions::from_maps).ok_or_else(|| io::Error::other("/proc/self/maps cannot be read"))
+    }
+
+    fn has_swapped(&self) -> bool {
+        process::sizes(&process::own("status")).get("VmSwap").is_some_and(|bytes| *bytes > 0)
+    }
+
+    fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
+        regions::residence(&File::open(process::own("pagemap"))?, range)
     }
 
     fn code(&self) -> Arc<CodeMap> {

@@ -35,11 +35,22 @@ pub(super) struct Walk<'a> {
     pub(super) modules: &'a Modules,
     pub(super) stack: &'a mut StackCopy,
     cache: &'a mut Cache,
+    /// If it is there, the registers of each frame are added to it, also those of failed attempts.
+    registers: Option<&'a mut Vec<Registers>>,
 }
 
 impl Walk<'_> {
     pub(super) fn run(&mut self, cursor: &mut Cursor, out: &mut [u64]) -> (usize, End) {
-        walk(self.modules, self.cache, cursor, &mut |address| self.stack.read(address), out)
+        let read = &mut |address| self.stack.read(address);
+        let Some(registers) = &mut self.registers else { return walk(self.modules, self.cache, cursor, read, out) };
+        for (index, one) in out.chunks_mut(1).enumerate() {
+            registers.push(cursor.registers());
+            match walk(self.modules, self.cache, cursor, read, one) {
+                (_, End::Full) => {}
+                (_, end) => return (index + 1, end),
+            }
+        }
+        (out.len(), End::Full)
     }
 
     fn run_from_wait(&mut self, at: Registers, out: &mut [u64]) -> (usize, End) {
@@ -105,14 +116,28 @@ impl WaitingWalker {
 
     /// The result holds only if the thread has not run since `at` was read.
     pub(crate) fn walk(&mut self, at: &Blocked) -> io::Result<Arc<[Frame]>> {
-        self.stack.load(at.sp)?;
-        let mut walk = Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache };
-        let out = &mut self.addresses[..MAX_WORDS - 1];
-        // The counter stands after the system call, which may be the last of its function.
-        let at = Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN };
-        let (length, end) = walk.run_from_wait(at, out);
+        let (length, end) = self.run(at, None)?;
         let cut = (end != End::Root).then_some(&CUT);
         let interval = Interval::new(&self.modules, &self.modules);
-        Ok(out[..length].iter().chain(cut).map(|address| interval.frame(*address)).collect())
+        Ok(self.addresses[..length].iter().chain(cut).map(|address| interval.frame(*address)).collect())
+    }
+
+    /// As [`walk`](Self::walk), but gives each frame's registers, by which its variables are found.
+    pub(crate) fn registers(&mut self, at: &Blocked) -> io::Result<Vec<Registers>> {
+        let mut tried = Vec::new();
+        let (length, _) = self.run(at, Some(&mut tried))?;
+        // The attempt that succeeded came last.
+        let (mut tried, addresses) = (tried.into_iter().rev(), self.addresses[..length].iter().rev());
+        let mut frames = Vec::from_iter(addresses.filter_map(|pc| tried.find(|frame| frame.pc == *pc)));
+        frames.reverse();
+        Ok(frames)
+    }
+
+    fn run(&mut self, at: &Blocked, registers: Option<&mut Vec<Registers>>) -> io::Result<(usize, End)> {
+        self.stack.load(at.sp)?;
+        let mut walk = Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache, registers };
+        // The counter stands after the system call, which may be the last of its function.
+        let at = Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN };
+        Ok(walk.run_from_wait(at, &mut self.addresses[..MAX_WORDS - 1]))
     }
 }

@@ -48,6 +48,14 @@ impl Cursor {
         );
         Self { address: FrameAddress::InstructionPointer(at.pc), registers }
     }
+
+    pub(super) fn registers(&self) -> Registers {
+        #[cfg(target_arch = "x86_64")]
+        let fp = self.registers.bp();
+        #[cfg(target_arch = "aarch64")]
+        let fp = self.registers.fp();
+        Registers { pc: self.address.address_for_lookup(), sp: self.registers.sp(), fp, lr: 0 }
+    }
 }
 
 /// Why a walk ended.

@@ -7,6 +7,7 @@ mod calls;
 mod lines;
 mod split;
 mod strings;
+pub(crate) mod types;
 mod unit;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -73,11 +74,7 @@ impl Details {
     /// A unit that is damaged is left out, and the problem is recorded.
     pub(super) fn read(file: &Elf, files: &Files, addresses: Addresses<'_>) -> Result<Self> {
         let reading = &file.reading;
-        let load = |file: &Elf| Dwarf::load(|id| file.section(id.name()));
-        let mut units = Units::new(load(file)?, Part::Main, reading);
-        let shared = locate::shared_file(file).and_then(|file| reading.optional(load(&file)));
-        let shared = shared.map(|shared| Units::new(shared, Part::Shared, reading));
-        units.shared_strings = shared.as_ref().map(|shared| shared.dwarf.debug_str.reader().clone());
+        let (units, shared) = open_units(file)?;
         // Each address has a spot, and while its unit is read an index, a copy and a second spot.
         let lease = reading.lease(addresses.sorted.len() * 2 * size_of::<(Spot, usize, u64)>())?;
         let mut details = Self {
@@ -191,6 +188,17 @@ impl Details {
         symbols.push(symbol(outermost, place));
         symbols
     }
+}
+
+/// The file's units, and those that `dwz` moved out of it.
+fn open_units(file: &Elf) -> Result<(Units, Option<Units>)> {
+    let reading = &file.reading;
+    let load = |file: &Elf| Dwarf::load(|id| file.section(id.name()));
+    let mut units = Units::new(load(file)?, Part::Main, reading);
+    let shared = locate::shared_file(file).and_then(|file| reading.optional(load(&file)));
+    let shared = shared.map(|shared| Units::new(shared, Part::Shared, reading));
+    units.shared_strings = shared.as_ref().map(|shared| shared.dwarf.debug_str.reader().clone());
+    Ok((units, shared))
 }
 
 /// For each unit that `.debug_aranges` lists, by its offset: the indices of the addresses in it.

@@ -27,6 +27,12 @@ impl<'a> SplitFiles<'a> {
         id: DwoId,
         read: impl FnOnce(&Unit<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
+        let Some(file) = self.file_with(skeleton, id)? else { return Ok(None) };
+        other_half(&file, skeleton, id)?.map(|unit| read(&unit)).transpose()
+    }
+
+    /// The piece of the `.dwp` file, or the `.dwo` file, that has the other half of `skeleton`.
+    pub(super) fn file_with(&self, skeleton: &Unit<'_>, id: DwoId) -> Result<Option<Units>> {
         let (parent, reading) = (&skeleton.units.dwarf, &self.main.reading);
         let packed = self.package().map(|package| package.find_cu(id, parent)).transpose()?.flatten();
         let mut written = PathBuf::new();
@@ -43,14 +49,7 @@ impl<'a> SplitFiles<'a> {
         });
         for dwarf in packed.into_iter().chain(loose) {
             let units = Units::new(dwarf, Part::Split(id.0), reading);
-            let mut headers = units.dwarf.units();
-            while let Some(header) = headers.next()? {
-                let mut unit = units.open(header)?;
-                if unit.parsed.dwo_id == Some(id) {
-                    unit.parsed.copy_relocated_attributes(&skeleton.parsed);
-                    return read(&unit).map(Some);
-                }
-            }
+if other_half(&units, skeleton, id)?.is_some() { return Ok(Some(units)); }
         }
         Ok(None)
     }
@@ -67,4 +66,16 @@ impl<'a> SplitFiles<'a> {
 
 fn section(file: &Elf, id: SectionId) -> Result<Cursor> {
     id.dwo_name().map_or_else(|| Ok(file.nothing()), |name| file.section(name))
+}
+
+pub(super) fn other_half<'a>(file: &'a Units, skeleton: &Unit<'_>, id: DwoId) -> Result<Option<Unit<'a>>> {
+    let mut headers = file.dwarf.units();
+    while let Some(header) = headers.next()? {
+        let mut unit = file.open(header)?;
+        if unit.parsed.dwo_id == Some(id) {
+            unit.parsed.copy_relocated_attributes(&skeleton.parsed);
+            return Ok(Some(unit));
+        }
+    }
+    Ok(None)
 }

@@ -70,7 +70,7 @@ impl Entry {
     pub(super) fn read(
         entries: &mut EntriesRaw<'_, Cursor>,
         abbreviation: &Abbreviation,
-        mut other: impl FnMut(Value),
+        mut other: impl FnMut((gimli::DwAt, Value)),
     ) -> Result<Self> {
         let mut entry = Self::default();
         for specification in abbreviation.attributes() {
@@ -91,7 +91,7 @@ impl Entry {
                 (gimli::DW_AT_comp_dir, value) => entry.directory = Some(value),
                 (gimli::DW_AT_dwo_name | gimli::DW_AT_GNU_dwo_name, value) => entry.split_file = Some(value),
                 (gimli::DW_AT_stmt_list, Value::DebugLineRef(offset)) => entry.lines = Some(offset),
-                (_, value) => other(value),
+                unknown => other(unknown),
             }
         }
         Ok(entry)
@@ -132,10 +132,11 @@ impl Units {
             header,
         };
         let abbreviation = entries.read_abbreviation()?.ok_or(Error::MissingUnitDie)?;
-        let root = Entry::read(&mut entries, abbreviation, |value| match value {
+        let root = Entry::read(&mut entries, abbreviation, |(_, value)| match value {
             Value::DebugStrOffsetsBase(base) => parsed.str_offsets_base = base,
             Value::DebugAddrBase(base) => parsed.addr_base = base,
             Value::DebugRngListsBase(base) => parsed.rnglists_base = base,
+Value::DebugLocListsBase(base) => parsed.loclists_base = base,
             Value::DwoId(id) => parsed.dwo_id = Some(id),
             _ => {}
         })?;

@@ -198,7 +198,12 @@ impl Elf {
             return Ok(self.plain(stored));
         };
         // Entries refer back and forth within their unit, so the window should hold a whole one.
-        let window = self.reading.allowed / if name.contains("debug_info") { 5 } else { 24 };
+        let share = match (name.contains("debug_info"), name.ends_with("debug_str")) {
+            (true, _) | (_, true) if self.reading.is_out_of_order => 3,
+            (true, _) => 5,
+            _ => 24,
+        };
+        let window = self.reading.allowed / share;
         Ok(Cursor::new(stored, Some(packing), size as usize, window, &self.reading))
     }
 }

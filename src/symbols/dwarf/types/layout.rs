@@ -1,0 +1,124 @@
+//! One type: its name, its size, and where its parts lie.
+
+use gimli::Result;
+
+use super::entries::{Described, Reference};
+use super::{TypeId, Types, index};
+use crate::symbols::reading::MALLOC_OVERHEAD;
+
+#[derive(Default)]
+pub(crate) struct Type {
+    /// With its path, up to its first generic argument: `tokio::time::sleep::Sleep`, `&mut u8`,
+    /// `shop::{impl#1}::pay::{async_fn_env#0}`.
+    pub(crate) name: String,
+    /// Tells apart the types of one path, such as two closures, or one for two generic arguments.
+    pub(super) full_name_hash: u64,
+    pub(crate) size: u64,
+    pub(crate) generics: Vec<TypeId>,
+    pub(crate) form: Form,
+}
+
+#[derive(Default)]
+pub(crate) enum Form {
+    /// A number, a union, or anything else that has no parts that can be known.
+    #[default]
+    Plain,
+    Pointer(TypeId),
+    Array(TypeId, u64),
+    Struct(Vec<Member>),
+    /// Or a coroutine, which has a variant for each of its awaits.
+    Enum {
+        /// Its offset and size. An enum with one variant may have none.
+        tag: Option<(u64, u64)>,
+        variants: Vec<Variant>,
+    },
+}
+
+pub(crate) struct Member {
+    pub(crate) name: Box<str>,
+    pub(crate) offset: u64,
+    pub(crate) of_type: TypeId,
+}
+
+pub(crate) struct Variant {
+    /// The value of the tag. `None` stands for all that no other variant has.
+    pub(crate) chosen_by: Option<u64>,
+    /// A struct that lies at the start of the enum.
+    pub(crate) contents: Member,
+    pub(super) entry: Reference,
+}
+
+impl Type {
+    pub(crate) fn members(&self) -> &[Member] {
+        match &self.form {
+            Form::Struct(members) => members,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn member(&self, name: &str) -> Option<&Member> {
+        self.members().iter().find(|member| &*member.name == name)
+    }
+}
+
+impl Types<'_> {
+    pub(super) fn read_type(&mut self, at: Reference) -> Result<Type> {
+        let entry = self.catalog.unit(at.unit)?.entry(at.offset)?;
+        let full_name = self.catalog.name(&entry)?;
+        let path = self.catalog.indexed(at.unit, |_, index| Ok(index.path_to(at.offset)?.join("::")))?;
+        let own_name = full_name.split('<').next().unwrap_or_default();
+        let name = if path.is_empty() { own_name.to_owned() } else { format!("{path}::{own_name}") };
+        self.lease.grow(size_of::<Type>() + name.len() + 4 * MALLOC_OVERHEAD)?;
+        let mut read = Type { name, full_name_hash: index::hash(&full_name), size: entry.size, ..Type::default() };
+        match (entry.tag, self.type_of(&entry)?) {
+            (gimli::DW_TAG_structure_type, _) => self.read_parts(at, &mut read)?,
+            (gimli::DW_TAG_pointer_type, Some(pointee)) => (read.size, read.form) = (8, Form::Pointer(pointee)),
+            (gimli::DW_TAG_array_type, Some(element)) => {
+                self.catalog.unit(at.unit)?.descend(at.offset, &[gimli::DW_TAG_subrange_type], |_, range| {
+                    read.form = Form::Array(element, range.count);
+                    Ok(false)
+                })?;
+            }
+            _ => {}
+        }
+        Ok(read)
+    }
+
+    /// An enum is a struct with one child for all variants, which holds the tag and the variants.
+    fn read_parts(&mut self, at: Reference, into: &mut Type) -> Result<()> {
+        const PARTS: [gimli::DwTag; 4] = [
+            gimli::DW_TAG_member,
+            gimli::DW_TAG_template_type_parameter,
+            gimli::DW_TAG_variant_part,
+            gimli::DW_TAG_variant,
+        ];
+        let (mut members, mut variants, mut tag, mut chosen_by) = (Vec::new(), None, None, None);
+        self.catalog.unit(at.unit)?.descend(at.offset, &PARTS, |depth, part| {
+            match (part.tag, depth) {
+                (gimli::DW_TAG_template_type_parameter, _) => into.generics.extend(self.type_of(&part)?),
+                (gimli::DW_TAG_variant_part, _) => variants = Some(Vec::new()),
+                (gimli::DW_TAG_variant, _) => chosen_by = part.chosen_by,
+                (_, 1) => members.extend(self.member(&part)?),
+                (_, 2) => tag = Some((part.offset, self.size_of_number(&part)?)),
+                _ => {
+                    let variant = |contents| Variant { chosen_by, contents, entry: part.at };
+                    variants.get_or_insert_default().extend(self.member(&part)?.map(variant));
+                }
+            }
+            Ok(true)
+        })?;
+        into.form = variants.map_or(Form::Struct(members), |variants| Form::Enum { tag, variants });
+        Ok(())
+    }
+
+    fn size_of_number(&mut self, member: &Described) -> Result<u64> {
+        let Some(at) = self.catalog.follow(member.at, &member.of_type) else { return Ok(0) };
+        Ok(self.catalog.unit(at.unit)?.entry(at.offset)?.size)
+    }
+
+    fn member(&mut self, entry: &Described) -> Result<Option<Member>> {
+        let name: Box<str> = self.catalog.name(entry)?.into();
+        self.lease.grow(2 * size_of::<Variant>() + name.len() + MALLOC_OVERHEAD)?;
+        Ok(self.type_of(entry)?.map(|of_type| Member { name, offset: entry.offset, of_type }))
+    }
+}

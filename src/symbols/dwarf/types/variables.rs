@@ -1,0 +1,101 @@
+//! The local variables of a function that is running, as far as they lie on its stack.
+
+use gimli::{Expression, Operation, Register, Result};
+
+use super::entries::{Described, OpenUnit};
+use super::{TypeId, Types};
+use crate::symbols::dwarf::unit::Value;
+use crate::symbols::elf::Cursor;
+use crate::sys::native::Registers;
+
+#[cfg(target_arch = "x86_64")]
+const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::X86_64::RSP, gimli::X86_64::RBP);
+#[cfg(target_arch = "aarch64")]
+const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::AArch64::SP, gimli::AArch64::X29);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Location {
+    At(u64),
+    /// The variable is stored nowhere, but is a pointer to this address.
+    PointsTo(u64),
+}
+
+impl Types<'_> {
+    /// The variables in scope in a frame for whose name and source file `is_wanted` holds, the last
+    /// declared first. The frame's `pc` is an address in the file.
+    pub(crate) fn variables(&mut self, frame: Registers, is_wanted: fn(&str, &str) -> bool) -> Vec<(TypeId, Location)> {
+        let found = self.read_variables(frame, is_wanted);
+        self.reading.optional(found).unwrap_or_default()
+    }
+
+    fn read_variables(&mut self, frame: Registers, is_wanted: fn(&str, &str) -> bool) -> Result<Vec<(TypeId, Location)>> {
+        const PARTS: [gimli::DwTag; 3] =
+            [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine, gimli::DW_TAG_variable];
+        let Some((_, function)) = self.catalog.function_around(frame.pc)? else { return Ok(Vec::new()) };
+        let unit = self.catalog.unit(function.unit)?;
+        let base = match unit.entry(function.offset)?.frame_base {
+            Some(Value::Exprloc(Expression(mut code))) => match Operation::parse(&mut code, unit.unit.parsed.encoding())? {
+                Operation::Register { register } => value_of(register, frame),
+                _ => None,
+            },
+            _ => None,
+        };
+        let mut found = Vec::new();
+        unit.descend(function.offset, &PARTS, |depth, entry| {
+            if entry.tag != gimli::DW_TAG_variable {
+                let mut is_in_scope = false;
+                unit.unit.code_of(&entry.common, |code| is_in_scope |= code.contains(&frame.pc))?;
+                return Ok(is_in_scope);
+            }
+            if let Some(location) = locate(&unit, &entry, frame, base)?
+                && let Some(declared) = self.catalog.with_origins(entry.at)?.pop()
+            {
+                let file = self.catalog.unit(declared.at.unit)?.file(declared.file)?.unwrap_or_default();
+                if is_wanted(&self.catalog.name(&declared)?, &file) {
+                    found.extend(self.type_of(&declared)?.map(|of_type| (depth, of_type, location)));
+                }
+            }
+            Ok(false)
+        })?;
+        found.sort_by_key(|(depth, ..)| *depth);
+        Ok(found.into_iter().rev().map(|(_, of_type, location)| (of_type, location)).collect())
+    }
+}
+
+fn value_of(register: Register, frame: Registers) -> Option<u64> {
+    let (stack, frame_pointer) = STACK_AND_FRAME_POINTER;
+    (register == stack).then_some(frame.sp).or((register == frame_pointer).then_some(frame.fp))
+}
+
+/// `None` unless the variable is a fixed distance from the stack pointer or the frame pointer.
+fn locate(unit: &OpenUnit<'_>, variable: &Described, frame: Registers, base: Option<u64>) -> Result<Option<Location>> {
+    let Some(expression) = expression_at(unit, variable, frame.pc)? else { return Ok(None) };
+    let mut operations = expression.operations(unit.unit.parsed.encoding());
+    let address = match operations.next()? {
+        Some(Operation::FrameOffset { offset }) => base.map(|base| base.wrapping_add_signed(offset)),
+        Some(Operation::RegisterOffset { register, offset, .. }) => {
+            value_of(register, frame).map(|value| value.wrapping_add_signed(offset))
+        }
+        _ => None,
+    };
+    Ok(match (operations.next()?, operations.next()?) {
+        (None, _) => address.map(Location::At),
+        (Some(Operation::StackValue), None) => address.map(Location::PointsTo),
+        _ => None,
+    })
+}
+
+fn expression_at(unit: &OpenUnit<'_>, variable: &Described, pc: u64) -> Result<Option<Expression<Cursor>>> {
+    let list = match variable.location.clone() {
+        Some(Value::Exprloc(expression)) => return Ok(Some(expression)),
+        Some(list) => unit.unit.units.dwarf.attr_locations(&unit.unit.parsed, list)?,
+        None => None,
+    };
+    let Some(mut list) = list else { return Ok(None) };
+    while let Some(entry) = list.next()? {
+        if (entry.range.begin..entry.range.end).contains(&pc) {
+            return Ok(Some(entry.data));
+        }
+    }
+    Ok(None)
+}
