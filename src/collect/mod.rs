@@ -8,6 +8,8 @@ pub(crate) mod heap_figures;
 mod itimer;
 #[cfg(native)]
 mod native;
+#[cfg(native)]
+pub(crate) mod tasks;
 pub(crate) mod threads;
 
 use std::collections::BTreeSet;

@@ -27,6 +27,11 @@ impl Budget {
         self.0 / 24
     }
 
+    /// The bytes for what is gathered of async tasks.
+    pub(crate) fn tasks(self) -> usize {
+        (self.0 / 4).min(16 << 20)
+    }
+
     /// The bytes for reading symbols and debug information. They are freed before rendering begins.
     pub(crate) fn symbols(self) -> usize {
         self.0 / 4 * 3

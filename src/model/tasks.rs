@@ -29,6 +29,15 @@ impl Tasks {
     pub(crate) fn all(&self) -> impl Iterator<Item = &TaskGroup> + Clone {
         self.groups.iter().chain(&self.others)
     }
+
+    /// Adds those of another copy of tokio in the same process.
+    pub(crate) fn append(&mut self, other: Self) {
+        self.total += other.total;
+        self.complete &= other.complete;
+        self.groups.extend(other.groups);
+        self.others.extend(other.others);
+        self.notes.extend(other.notes);
+    }
 }
 
 /// Tasks that are alike. Those that wait for different locks, or hold different locks that someone
@@ -86,6 +95,9 @@ pub(crate) struct Await {
     pub(crate) stack: NamedStack,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waits_on: Option<Awaited>,
+    /// How many futures of the whole group wait here, if that is not one for each task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) count: Option<u64>,
 }
 
 /// The values of `kind`. A future that is none of these is told by the name of its type.
@@ -141,4 +153,8 @@ pub(crate) struct Guard {
     /// The function whose variable it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) function: Option<String>,
+    /// A guard's bytes stay in its task after it is dropped. So where tasks seem to have more guards
+    /// than the lock has given out, or the task is running, it only may hold the lock.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) maybe: bool,
 }

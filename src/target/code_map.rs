@@ -46,7 +46,7 @@ impl CodeMap {
         self.changes.loads.wrapping_add(self.changes.unloads)
     }
 
-    pub(super) fn numbered(&self, number: u16) -> Option<&Loaded> {
+    pub(crate) fn numbered(&self, number: u16) -> Option<&Loaded> {
         self.loaded.iter().find(|loaded| loaded.number == number)
     }
 

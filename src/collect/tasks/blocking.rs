@@ -1,0 +1,56 @@
+//! `spawn_blocking` work that waits for a thread.
+//!
+//! A cell is built on the stack and then moved, and such work never changes until it runs. So a
+//! leftover copy of it looks just like it. Only the real one is pointed to from the heap, by the
+//! queue that it waits in.
+
+use std::io;
+use std::rc::Rc;
+
+use super::cell::{ALIGNMENT, Header};
+use super::groups::Task;
+use super::memory::Memory;
+use super::reader::Reader;
+use super::search::search;
+use crate::model::tasks::{TaskKind, TaskState};
+use crate::target::RegionKind;
+
+impl Reader<'_, '_> {
+    /// Returns why some may be missing.
+    pub(super) fn add_queued(&mut self, memory: &mut Memory<'_>) -> io::Result<Vec<String>> {
+        let mut queued = std::mem::take(&mut self.queued);
+        let is_full = queued.len() >= self.max_queued;
+        memory.forget();
+        queued.retain(|work| {
+            let header = Header::read(memory, work.after_cell - 1);
+            header.is_some_and(|header| !header.is_owned && header.state() == TaskState::Ready)
+        });
+        if queued.is_empty() {
+            return Ok(Vec::new());
+        }
+        queued.sort_unstable_by_key(|work| work.after_cell);
+        let (mut is_real, mut unsure) = (vec![false; queued.len()], queued.len());
+        let coverage = search(memory, &[RegionKind::Heap], self.deadline, |memory| {
+            let words = memory.window().1.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+            for word in words.filter(|word| *word != 0 && word % ALIGNMENT == 0) {
+                if let Ok(index) = queued.binary_search_by_key(&(word + 1), |work| work.after_cell) {
+                    unsure -= usize::from(!std::mem::replace(&mut is_real[index], true));
+                }
+            }
+            unsure > 0
+        })?;
+        for (work, _) in queued.iter().zip(is_real).filter(|(_, is_real)| *is_real) {
+            self.groups.add(Task {
+                kind: TaskKind::SpawnBlocking,
+                state: TaskState::Ready,
+                future: (Rc::clone(&work.of_type.name), Rc::clone(&work.of_type.full_name)),
+                id: Some(work.id),
+                thread: None,
+                running_at: None,
+                sights: Vec::new(),
+            });
+        }
+        let is_cut = is_full || unsure > 0 && coverage.gaps().next().is_some();
+        Ok(Vec::from_iter(is_cut.then(|| "more spawn_blocking work may be queued than was counted".to_owned())))
+    }
+}

@@ -1,0 +1,192 @@
+//! Gathering tasks that are alike, in bounded memory.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::leaves::{Sight, Subject};
+use super::walk::{Chain, Walker};
+use crate::model::Tid;
+use crate::model::snapshot::NamedStack;
+use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState};
+
+/// A group names so many of its tasks.
+const MAX_IDS: usize = 8;
+/// Past so many groups, or locks in one task, tasks are no longer told apart by their locks.
+const MAX_GROUPS_BY_LOCK: usize = 2048;
+const MAX_LOCKS_A_TASK: usize = 64;
+/// The permits of so many locks are added up.
+const MAX_LOCKS: usize = 1 << 14;
+/// What a group and each of its items take, here and once they have names.
+const GROUP_BYTES: usize = 512;
+const ITEM_BYTES: usize = 1024;
+
+/// One task, as it was read.
+pub(super) struct Task {
+    pub(super) kind: TaskKind,
+    pub(super) state: TaskState,
+    /// What it is called, and the name of its type in full.
+    pub(super) future: (Rc<str>, Rc<str>),
+    pub(super) id: Option<u64>,
+    pub(super) thread: Option<Tid>,
+    /// Where its thread is, while it runs.
+    pub(super) running_at: Option<NamedStack>,
+    pub(super) sights: Vec<(Chain, Sight)>,
+}
+
+/// What tasks of one group have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    kind: TaskKind,
+    state: TaskState,
+    future: (Rc<str>, Rc<str>),
+    running_at: Option<NamedStack>,
+    items: Vec<Item>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Item {
+    is_held: bool,
+    chain: Chain,
+    subject: Subject,
+    /// A lock that someone waits for.
+    lock: Option<u64>,
+}
+
+/// Of an item, what may differ within a group.
+#[derive(Clone, Copy)]
+struct Details {
+    count: u64,
+    address: Option<u64>,
+    task: Option<u64>,
+    ends: Option<i64>,
+}
+
+impl Details {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.address = self.address.filter(|_| self.address == other.address);
+        self.task = self.task.filter(|_| self.task == other.task);
+        self.ends = self.ends.into_iter().chain(other.ends).min();
+    }
+}
+
+#[derive(Default)]
+struct Members {
+    count: u64,
+    ids: Vec<u64>,
+    threads: Vec<Tid>,
+    details: Vec<Details>,
+}
+
+#[derive(Default)]
+pub(super) struct Groups {
+    groups: HashMap<Key, Members>,
+    /// For each lock, the permits that tasks seem to have, and those that it has given out.
+    permits: HashMap<u64, (u64, u64)>,
+    bytes_left: usize,
+    /// How many tasks lost their awaits for lack of memory.
+    pub(super) without_awaits: u64,
+}
+
+impl Groups {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self { bytes_left: bytes, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, task: Task) {
+        let (items, mut details) = self.items(task.sights).into_iter().unzip();
+        let Task { kind, state, future, running_at, .. } = task;
+        let mut key = Key { kind, state, future, running_at, items };
+        if !self.groups.contains_key(&key) {
+            let bytes = GROUP_BYTES + key.items.len() * ITEM_BYTES;
+            match self.bytes_left.checked_sub(bytes) {
+                Some(left) => self.bytes_left = left,
+                None => {
+                    self.without_awaits += u64::from(!key.items.is_empty() || key.running_at.is_some());
+                    (key.items, key.running_at, details) = Default::default();
+                }
+            }
+        }
+        let members = self.groups.entry(key).or_default();
+        members.count += 1;
+        if members.count == 1 {
+            members.details = details;
+        } else {
+            members.details.iter_mut().zip(details).for_each(|(all, one)| all.add(one));
+        }
+        if let Some(id) = task.id {
+            members.ids.insert(members.ids.partition_point(|lower| *lower < id), id);
+            members.ids.truncate(MAX_IDS);
+        }
+        members.threads.extend(task.thread.filter(|_| members.threads.len() < MAX_IDS));
+    }
+
+    /// A task's waits and guards in a fixed order, those that are alike as one.
+    fn items(&mut self, sights: Vec<(Chain, Sight)>) -> Vec<(Item, Details)> {
+        let (mut items, mut held, mut locks) = (Vec::with_capacity(sights.len()), Vec::new(), Vec::new());
+        for (chain, Sight { subject, is_held, address, task, ends, lock }) in sights {
+            // A guard that was moved is found both where it was and where it is.
+            if is_held && held.contains(&address) {
+                continue;
+            }
+            held.extend((is_held && held.len() < MAX_LOCKS_A_TASK).then_some(address));
+            if let Some((address, permits)) = address.zip(lock)
+                && let Some(given_out) = permits.given_out
+                && (self.permits.len() < MAX_LOCKS || permits.has_waiters && self.groups.len() < MAX_GROUPS_BY_LOCK)
+            {
+                let (claimed, _) = self.permits.entry(address).or_insert((0, given_out));
+                *claimed = claimed.saturating_add(permits.claimed);
+            }
+            let mut lock = address.filter(|_| lock.is_some_and(|lock| lock.has_waiters) && self.groups.len() < MAX_GROUPS_BY_LOCK);
+            if lock.is_some() && !locks.contains(&lock) {
+                lock = lock.filter(|_| locks.len() < MAX_LOCKS_A_TASK);
+                locks.extend(lock.map(Some));
+            }
+            items.push((Item { is_held, chain, subject, lock }, Details { count: 1, address, task, ends }));
+        }
+        items.sort_by(|one, other| one.0.cmp(&other.0));
+        items.dedup_by(|later, first| (later.0 == first.0).then(|| first.1.add(later.1)).is_some());
+        items
+    }
+
+    /// `now` is in milliseconds on the monotonic clock.
+    pub(super) fn finish(self, walker: &Walker, now: i64) -> Vec<TaskGroup> {
+        let group = |(key, members): (Key, Members)| {
+            let is_running = key.state == TaskState::Running;
+            let mut group = TaskGroup {
+                count: members.count,
+                kind: key.kind,
+                state: key.state,
+                future: key.future.0.to_string(),
+                ids: members.ids,
+                threads: members.threads,
+                awaits: Vec::from_iter(key.running_at.map(|stack| Await { stack, waits_on: None, count: None })),
+                ..TaskGroup::default()
+            };
+            for (item, details) in key.items.into_iter().zip(members.details) {
+                let (stack, address) = (walker.stack(item.chain), details.address.map(|address| format!("{address:#x}")));
+                let (kind, to) = match item.subject {
+                    Subject::Known(role) => (Some(role.kind.into()), role.to.map(Into::into)),
+                    Subject::Other(name) if key.state == TaskState::Waiting => (Some(name.to_string().into()), None),
+                    _ => (None, None),
+                };
+                if item.is_held {
+                    let permits = details.address.and_then(|address| self.permits.get(&address));
+                    group.holds.push(Guard {
+                        kind: kind.unwrap_or_default(),
+                        address,
+                        to,
+                        function: stack.symbols().map(|symbol| &symbol.function).find(|name| !name.starts_with("tokio::")).cloned(),
+                        maybe: is_running || permits.is_some_and(|(claimed, given_out)| claimed > given_out),
+                    });
+                } else {
+                    let ends_in_ms = details.ends.map(|ends| ends.saturating_sub(now));
+                    let waits_on = kind.map(|kind| Awaited { kind, address, to, task: details.task, ends_in_ms });
+                    group.awaits.push(Await { stack, waits_on, count: Some(details.count).filter(|count| *count != members.count) });
+                }
+            }
+            group
+        };
+        self.groups.into_iter().map(group).collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! The target's memory, read by calls that cannot fault, and copied in pieces to save calls.
+
+use std::io;
+use std::ops::Range;
+
+use crate::sys::native::memory::{PAGE, Pages};
+use crate::sys::process;
+use crate::target::{Region, RegionKind, Residence, Target};
+
+/// The most that is copied at once. It should fit in a core's cache.
+pub(super) const WINDOW_BYTES: usize = 256 << 10;
+/// How many pages outside the window are kept.
+const KEPT_PAGES: usize = 128;
+/// Copies begin this far into their buffers. A copied task then lacks the alignment of a real one,
+/// and so is never found by this search or by another.
+const SHIFT: usize = 64;
+
+pub(super) struct Memory<'a> {
+    pub(super) target: &'a dyn Target,
+    pub(super) regions: Vec<Region>,
+    pub(super) has_swapped: bool,
+    window: Range<u64>,
+    copy: Pages,
+    second_copy: Pages,
+    /// The address of the page in each place of `pages`, plus one. Zero where there is none.
+    kept: Vec<u64>,
+    pages: Pages,
+}
+
+impl<'a> Memory<'a> {
+    pub(super) fn new(target: &'a dyn Target) -> io::Result<Self> {
+        Ok(Self {
+            target,
+            regions: target.regions()?,
+            has_swapped: target.has_swapped(),
+            window: 0..0,
+            copy: Pages::new(SHIFT + WINDOW_BYTES)?,
+            second_copy: Pages::new(SHIFT + WINDOW_BYTES)?,
+            kept: vec![0; KEPT_PAGES],
+            pages: Pages::new(SHIFT + KEPT_PAGES * PAGE as usize)?,
+        })
+    }
+
+    /// Forgets all earlier copies, and copies the start of `range`. Returns how many bytes it got.
+    pub(super) fn load(&mut self, range: Range<u64>) -> io::Result<u64> {
+        self.forget();
+        let into = &mut self.copy.bytes_mut()[SHIFT..][..WINDOW_BYTES.min((range.end - range.start) as usize)];
+        let length = self.target.read(range.start, into)? as u64;
+        self.window = range.start..range.start + length;
+        Ok(length)
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.kept.fill(0);
+        self.window = 0..0;
+    }
+
+    /// The address and the bytes of what was last loaded.
+    pub(super) fn window(&self) -> (u64, &[u8]) {
+        (self.window.start, &self.copy.bytes()[SHIFT..][..(self.window.end - self.window.start) as usize])
+    }
+
+    /// Copies the window again. The answer tells whether the part of a range that is in it is unchanged.
+    pub(super) fn compare(&mut self) -> impl Fn(Range<u64>) -> bool + '_ {
+        let again = &mut self.second_copy.bytes_mut()[SHIFT..][..(self.window.end - self.window.start) as usize];
+        let length = self.target.read(self.window.start, again).unwrap_or(0);
+        let ((start, first), second) = (self.window(), &self.second_copy.bytes()[SHIFT..][..length]);
+        move |range| {
+            let part = range.start.wrapping_sub(start) as usize..first.len().min(range.end.wrapping_sub(start) as usize);
+            first.get(part.clone()).is_some_and(|first| Some(first) == second.get(part))
+        }
+    }
+
+    pub(super) fn kind_at(&self, address: u64) -> Option<RegionKind> {
+        let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address))?;
+        region.range.contains(&address).then_some(region.kind)
+    }
+
+    pub(super) fn word(&mut self, address: u64) -> Option<u64> {
+        self.number(address, 8)
+    }
+
+    /// An unsigned number of up to eight bytes, which must not span two pages.
+    pub(super) fn number(&mut self, address: u64, size: u64) -> Option<u64> {
+        let bytes = if self.window.contains(&address) {
+            &self.window().1[(address - self.window.start) as usize..]
+        } else {
+            &self.page(address - address % PAGE)?[(address % PAGE) as usize..]
+        };
+        let mut number = [0; 8];
+        number.get_mut(..size as usize)?.copy_from_slice(bytes.get(..size as usize)?);
+        Some(u64::from_le_bytes(number))
+    }
+
+    fn page(&mut self, address: u64) -> Option<&[u8]> {
+        let place = (address / PAGE) as usize % KEPT_PAGES;
+        let bytes = SHIFT + place * PAGE as usize..SHIFT + (place + 1) * PAGE as usize;
+        if self.kept[place] != address + 1 {
+            self.kind_at(address).filter(|_| !self.is_swapped(address))?;
+            self.kept[place] = 0;
+            let into = &mut self.pages.bytes_mut()[bytes.clone()];
+            self.target.read(address, into).ok().filter(|length| *length == PAGE as usize)?;
+            self.kept[place] = address + 1;
+        }
+        Some(&self.pages.bytes()[bytes])
+    }
+
+    fn is_swapped(&self, address: u64) -> bool {
+        let page = address - address % process::page_size();
+        let is_out = |used: Vec<(_, Residence)>| used.iter().any(|(_, residence)| *residence == Residence::Swapped);
+        self.has_swapped && self.target.residence(page..page + 1).map_or(true, is_out)
+    }
+}

@@ -1,0 +1,149 @@
+//! tokio's tasks, read from memory. Nothing is polled, woken, locked or stopped.
+//!
+//! [`search`] goes through the heap for what looks like a task's [`cell`], and [`task_types`] tells
+//! by the symbol table whether it is one. With debug information, [`walk`] then follows its future
+//! down to tokio's [`leaves`]. The process runs on meanwhile, so every word is untrusted, every
+//! loop has a bound, and a task counts as read only if its cell was the same before and after.
+
+mod blocking;
+mod cell;
+mod groups;
+mod leaves;
+mod memory;
+mod on_threads;
+mod reader;
+mod search;
+mod shapes;
+mod task_types;
+#[cfg(test)]
+mod tests;
+mod values;
+mod walk;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::model::snapshot::Thread;
+use crate::model::tasks::Tasks;
+use crate::model::{Budget, Module, text};
+use crate::symbols::Program;
+use crate::symbols::types::Types;
+use crate::target::Target;
+pub(crate) use cell::is_running_task;
+use groups::Groups;
+use memory::Memory;
+use reader::{Queued, Reader};
+use task_types::{Level, TaskTypes};
+use walk::Walker;
+
+/// What there is to say of a process's tasks.
+pub(crate) enum Found {
+    Tasks(Tasks),
+    NoTokio,
+    /// Without symbols it cannot be told whether there is a tokio.
+    Stripped,
+}
+
+/// `threads` tell where running tasks are. Past `limit`, or the budget, the answer is not complete.
+pub(crate) fn read(target: &Arc<dyn Target>, threads: &[Thread], budget: Budget, limit: Duration) -> Found {
+    let (began, code) = (Instant::now(), target.code());
+    let (mut all, mut is_stripped): (Option<Tasks>, bool) = (None, false);
+    for (number, module) in (1..).zip(&target.frame_table().modules) {
+        let Some(loaded) = code.numbered(number) else { continue };
+        let module = Arc::new(Module { bias: loaded.bias, ..Module::clone(module) });
+        let program = Program::open(&**target, &module, budget.symbols());
+        is_stripped |= module.is_executable && !program.has_symbols();
+        let Some(task_types) = TaskTypes::of(&program, &module) else { continue };
+        // Half of the time is kept for counting, however slow the debug information is.
+        let mut tasks = program.with_types(began + limit / 2, |types| {
+            read_module(target, threads, (&module, task_types), types, budget, began + limit)
+        });
+        match program.close() {
+            Ok(problems) => {
+                tasks.complete &= problems.is_empty();
+                tasks.notes.extend(problems);
+            }
+            Err(why) => tasks = Tasks { notes: vec![why], ..Tasks::default() },
+        }
+        match &mut all {
+            Some(all) => all.append(tasks),
+            None => all = Some(tasks),
+        }
+    }
+    all.map_or(if is_stripped { Found::Stripped } else { Found::NoTokio }, Found::Tasks)
+}
+
+fn read_module<'r>(
+    target: &Arc<dyn Target>,
+    threads: &[Thread],
+    (module, task_types): (&Module, TaskTypes<'r>),
+    types: Option<&'r mut Types<'_>>,
+    budget: Budget,
+    deadline: Instant,
+) -> Tasks {
+    let mut reader = Reader {
+        task_types,
+        types,
+        walker: Walker::new(module.bias, budget.tasks() / 8 / 64),
+        groups: Groups::new(budget.tasks() / 2),
+        running: Vec::new(),
+        queued: Vec::new(),
+        max_queued: budget.tasks() / 8 / size_of::<Queued>(),
+        level: Level::Awaits,
+        cut: 0,
+        deadline,
+    };
+    let mut notes = Vec::new();
+    let read = Memory::new(&**target).and_then(|mut memory| {
+        let mut gaps = reader.search(&mut memory)?;
+        reader.add_running(&mut memory, threads);
+        if reader.task_types.has_types(reader.types.as_deref_mut()) {
+            notes = reader.add_roots(&mut memory, target, threads, module.bias);
+        }
+        gaps.extend(reader.add_queued(&mut memory)?);
+        Ok(gaps)
+    });
+    let mut gaps = read.unwrap_or_else(|error| vec![unreadable(&error)]);
+    gaps.extend(reader.task_types.gaps);
+    let tasks = |count: u64| text::counted(count, "task");
+    if reader.types.is_some_and(|types| types.ran_out_of_time()) {
+        gaps.push("time ran out while debug information was read, so names or awaits are missing".to_owned());
+    } else {
+        notes.extend(way_to_more(reader.level).map(str::to_owned));
+    }
+    if reader.cut > 0 {
+        gaps.push(format!(
+            "the awaits of {} stop short: they hold too many futures, or one whose type is unknown or does not fit its memory",
+            tasks(reader.cut)
+        ));
+    }
+    if reader.groups.without_awaits > 0 {
+        gaps.push(format!("memory is short, so {} are counted without awaits", tasks(reader.groups.without_awaits)));
+    }
+    let now = crate::sys::read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default().as_millis() as i64;
+    let (groups, others): (Vec<_>, _) = reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
+    let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());
+    let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).collect();
+    Tasks { total, complete, groups, others, notes }
+}
+
+fn way_to_more(level: Level) -> Option<&'static str> {
+    match level {
+        Level::Counts => Some(
+            "tasks have no names in this build; debug = \"line-tables-only\" in Cargo's profile gives them, and \
+             debug = true also where each waits",
+        ),
+        Level::Names => Some("to see where each task waits, build with debug = true in Cargo's profile"),
+        Level::Awaits => None,
+    }
+}
+
+fn unreadable(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => "tasks cannot be read, as the process is not dumpable (after setuid, or \
+                                            with file capabilities); call prctl(PR_SET_DUMPABLE, 1)"
+            .to_owned(),
+        _ => format!("tasks are missing, as the process's memory cannot be read: {error}"),
+    }
+}

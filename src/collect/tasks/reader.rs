@@ -1,0 +1,150 @@
+//! Reading the tasks of one module's tokio.
+
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::cell::{ALIGNMENT, Header};
+use super::groups::{Groups, Task};
+use super::memory::Memory;
+use super::search::search;
+use super::task_types::{Level, TaskType, TaskTypes};
+use super::values::{Value, Values};
+use super::walk::{Walked, Walker};
+use crate::model::tasks::{TaskKind, TaskState};
+use crate::symbols::types::Types;
+use crate::target::RegionKind;
+
+/// A task that changed while it was read is read again this often.
+const RETRIES: usize = 3;
+/// No more are kept for a closer look after the search; there is one for each busy thread.
+const MAX_RUNNING: usize = 4096;
+
+pub(super) struct Reader<'r, 't> {
+    pub(super) task_types: TaskTypes<'r>,
+    pub(super) types: Option<&'r mut Types<'t>>,
+    pub(super) walker: Walker,
+    pub(super) groups: Groups,
+    /// The tasks that were running, with their cells. They are not yet in a group.
+    pub(super) running: Vec<(u64, Task)>,
+    /// What looks like queued `spawn_blocking` work. See [`super::blocking`].
+    pub(super) queued: Vec<Queued>,
+    pub(super) max_queued: usize,
+    /// The poorest level of any task.
+    pub(super) level: Level,
+    /// How many tasks could not be followed to their ends.
+    pub(super) cut: u64,
+    pub(super) deadline: Instant,
+}
+
+pub(super) struct Queued {
+    /// Plus one, so that this is no pointer to it.
+    pub(super) after_cell: u64,
+    pub(super) id: u64,
+    pub(super) of_type: Rc<TaskType>,
+}
+
+/// A task that may have changed while it was read.
+struct Unchecked {
+    bytes: Range<u64>,
+    task: Task,
+    is_cut: bool,
+}
+
+impl Reader<'_, '_> {
+    /// Returns why tasks may be missing.
+    pub(super) fn search(&mut self, memory: &mut Memory<'_>) -> io::Result<Vec<String>> {
+        let coverage = search(memory, &[RegionKind::Heap, RegionKind::Stack], self.deadline, |memory| {
+            self.read_window(memory);
+            true
+        })?;
+        Ok(coverage.gaps().collect())
+    }
+
+    fn read_window(&mut self, memory: &mut Memory<'_>) {
+        let ((start, bytes), tables) = (memory.window(), self.task_types.tables());
+        let word = |cell: &[u8], index: usize| u64::from_ne_bytes(cell.as_chunks().0[index]);
+        let cells = bytes.chunks_exact(ALIGNMENT as usize).enumerate().filter(|(_, cell)| {
+            tables.contains(&word(cell, 2)) && Header::of(std::array::from_fn(|index| word(cell, index))).is_some()
+        });
+        let places = Vec::from_iter(cells.map(|(place, _)| place as u64));
+        let mut read: Vec<Unchecked> = Vec::new();
+        for cell in places.into_iter().map(|place| start + place * ALIGNMENT) {
+            // A future's unused bytes may hold a copy of anything.
+            if read.last().is_none_or(|last| last.bytes.end <= cell) {
+                read.extend(self.read_task(memory, cell, true));
+            }
+        }
+        if read.iter().any(|unchecked| !unchecked.task.sights.is_empty()) {
+            let is_same = memory.compare();
+            let (same, changed): (Vec<_>, Vec<_>) = read.into_iter().partition(|it| is_same(it.bytes.clone()));
+            drop(is_same);
+            read = same;
+            read.extend(changed.into_iter().filter_map(|it| self.read_again(memory, it.bytes)));
+        }
+        for Unchecked { bytes, task, is_cut } in read {
+            self.cut += u64::from(is_cut && task.state != TaskState::Running);
+            if task.state == TaskState::Running && self.running.len() < MAX_RUNNING {
+                self.running.push((bytes.start, task));
+            } else {
+                self.groups.add(task);
+            }
+        }
+    }
+
+    /// `None` if the task has ended. One that never holds still is given without its awaits.
+    fn read_again(&mut self, memory: &mut Memory<'_>, bytes: Range<u64>) -> Option<Unchecked> {
+        for _ in 0..RETRIES {
+            memory.load(bytes.clone()).ok()?;
+            let read = self.read_task(memory, bytes.start, true)?;
+            if memory.compare()(bytes.clone()) {
+                return Some(read);
+            }
+        }
+        self.read_task(memory, bytes.start, false)
+    }
+
+    fn read_task(&mut self, memory: &mut Memory<'_>, cell: u64, with_awaits: bool) -> Option<Unchecked> {
+        let header = Header::read(memory, cell)?;
+        let of_type = self.task_types.get(header.table, memory, self.types.as_deref_mut())?;
+        let id = memory.word(cell + of_type.table.id_offset).filter(|id| (1..1 << 56).contains(id))?;
+        let state = header.state();
+        if !header.is_owned {
+            if state == TaskState::Ready && memory.kind_at(cell) == Some(RegionKind::Heap) && self.queued.len() < self.max_queued {
+                self.queued.push(Queued { after_cell: cell + 1, id, of_type });
+            }
+            return None;
+        }
+        let mut walked = Walked::default();
+        if let Some(((offset, stage), types)) = of_type.stage.zip(self.types.as_deref_mut()) {
+            let values = &mut Values { memory, types };
+            match future_in(values, Value { address: cell.wrapping_add(offset), of_type: stage }) {
+                // It has just ended, or this is what an earlier task left behind.
+                None if state != TaskState::Running => return None,
+                Some(_) if with_awaits && Instant::now() > self.deadline => walked.is_cut = true,
+                Some(future) if with_awaits => walked = self.walker.walk(values, future, Some(cell)),
+                _ => {}
+            }
+        }
+        if state == TaskState::Running {
+            // It has left the await that its memory still tells of.
+            walked.sights.retain(|(_, sight)| sight.is_held);
+        }
+        self.level = self.level.min(of_type.level);
+        let name = walked.function.unwrap_or_else(|| Rc::clone(&of_type.name));
+        // Where there are awaits, they tell types apart.
+        let full_name = Rc::clone(if of_type.stage.is_some() { &name } else { &of_type.full_name });
+        let future = (name, full_name);
+        let task = Task { kind: TaskKind::Task, state, future, id: Some(id), thread: None, running_at: None, sights: walked.sights };
+        Some(Unchecked { bytes: cell..cell + of_type.table.trailer_offset, task, is_cut: walked.is_cut })
+    }
+}
+
+/// The future, unless its result or nothing has taken its place.
+fn future_in(values: &mut Values<'_, '_, '_>, stage: Value) -> Option<Value> {
+    let stage = values.of_type(stage, "tokio::runtime::task::core::Stage")?;
+    let of_type = values.types.get(stage.of_type);
+    let running = &values.variant(stage.address, &of_type).filter(|variant| &*variant.contents.name == "Running")?.contents;
+    values.member(stage.part(running.offset, running.of_type), "__0")
+}

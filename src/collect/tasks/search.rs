@@ -1,0 +1,76 @@
+//! Going through all of the heap that is in memory, a window at a time.
+
+use std::io;
+use std::time::Instant;
+
+use super::memory::Memory;
+use crate::model::text;
+use crate::sys::native::memory::PAGE;
+use crate::target::{RegionKind, Residence};
+
+/// The kernel is asked about this much at a time.
+const STRIDE: u64 = 32 << 20;
+/// Longer mappings are mostly one large allocation each, so they come last.
+const LARGE: u64 = 64 << 20;
+
+/// What a search left out.
+#[derive(Default)]
+pub(super) struct Coverage {
+    searched: u64,
+    swapped: u64,
+    /// Of address space, used or not.
+    not_reached: u64,
+}
+
+impl Coverage {
+    /// Why tasks may be missing, if they may.
+    pub(super) fn gaps(&self) -> impl Iterator<Item = String> {
+        let [searched, swapped, not_reached] = [self.searched, self.swapped, self.not_reached].map(text::bytes);
+        let late = format!(
+            "time ran out after {searched} of memory was searched, so tasks in the other {not_reached} that is \
+             mapped are missing"
+        );
+        let out = format!("{swapped} of memory is swapped out and was left there, so tasks in it are missing");
+        [(self.not_reached, late), (self.swapped, out)].into_iter().filter(|(bytes, _)| *bytes > 0).map(|(_, note)| note)
+    }
+}
+
+/// Loads each window of the regions of these `kinds`, and calls `each`, until it returns false.
+pub(super) fn search(
+    memory: &mut Memory<'_>,
+    kinds: &[RegionKind],
+    deadline: Instant,
+    mut each: impl FnMut(&mut Memory<'_>) -> bool,
+) -> io::Result<Coverage> {
+    let regions = memory.regions.iter().filter(|region| kinds.contains(&region.kind));
+    let mut ranges = Vec::from_iter(regions.map(|region| region.range.clone()));
+    ranges.sort_by_key(|range| range.end - range.start > LARGE);
+    let mut coverage = Coverage::default();
+    let mut left: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+    let strides = ranges.into_iter().flat_map(|all| all.clone().step_by(STRIDE as usize).map(move |at| at..all.end.min(at + STRIDE)));
+    for stride in strides {
+        if Instant::now() > deadline {
+            return Ok(Coverage { not_reached: left, ..coverage });
+        }
+        for (mut range, residence) in memory.target.residence(stride.clone())? {
+            if residence == Residence::Swapped && memory.has_swapped {
+                coverage.swapped += range.end - range.start;
+                continue;
+            }
+            while range.start < range.end {
+                if Instant::now() > deadline {
+                    return Ok(Coverage { not_reached: left - (range.start - stride.start), ..coverage });
+                }
+                let length = memory.load(range.clone())?;
+                // A page that cannot be read has just been unmapped.
+                range.start += length.max(PAGE);
+                coverage.searched += length;
+                if length > 0 && !each(memory) {
+                    return Ok(coverage);
+                }
+            }
+        }
+        left -= stride.end - stride.start;
+    }
+    Ok(coverage)
+}

@@ -1,0 +1,132 @@
+//! For each type, the short way to the futures and guards in it. It is worked out once a type, so
+//! that a task costs only a visit to the parts that matter.
+
+use std::rc::Rc;
+
+use super::leaves::Leaf;
+use crate::symbols::types::{Form, Type, TypeId, Types};
+
+/// Types are nested no deeper than this, between one coroutine or pointer and the next.
+const MAX_DEPTH: usize = 96;
+
+/// What may be found in a type.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Ord, Eq)]
+pub(super) enum Promise {
+    Nothing,
+    /// A pointer or a guard.
+    Something,
+    Future,
+}
+
+pub(super) struct Shape {
+    pub(super) way: Way,
+    pub(super) promise: Promise,
+    /// What to call it, where it is awaited and nothing more is known. A mere wrapper has no name.
+    pub(super) name: Option<Rc<str>>,
+}
+
+pub(super) enum Way {
+    /// The offsets and types of the members that promise something.
+    Parts(Vec<(u64, TypeId)>),
+    Enum(Rc<Type>),
+    Coroutine(Rc<Type>),
+    Leaf(Leaf),
+    /// A `&mut` or a box: what it points to is this task's alone.
+    Pointer(TypeId),
+    /// A `&` or an `Arc` of a socket, which other tasks may wait for too.
+    SharedSocket,
+    /// A pointer to a `dyn Future` or `dyn Stream`, with its table of functions.
+    Dynamic,
+    Array(TypeId, u64),
+    /// A slice or vector of these, with its length in the member of this name.
+    Slice(TypeId, &'static str),
+    /// A `FuturesUnordered`.
+    Unordered,
+}
+
+#[derive(Default)]
+pub(super) struct Shapes(Vec<Option<Rc<Shape>>>);
+
+impl Shapes {
+    pub(super) fn get(&mut self, id: TypeId, types: &mut Types<'_>) -> Rc<Shape> {
+        self.at_depth(id, types, 0)
+    }
+
+    fn at_depth(&mut self, id: TypeId, types: &mut Types<'_>, depth: usize) -> Rc<Shape> {
+        if let Some(Some(known)) = self.0.get(id.index()) {
+            return Rc::clone(known);
+        }
+        self.0.resize(self.0.len().max(id.index() + 1), None);
+        // This is what a type that contains itself finds.
+        let empty = Rc::new(Shape { way: Way::Parts(Vec::new()), promise: Promise::Nothing, name: None });
+        self.0[id.index()] = Some(Rc::clone(&empty));
+        if depth > MAX_DEPTH {
+            return empty;
+        }
+        let of_type = types.get(id);
+        let (way, promise) = self.way_through(&of_type, types, depth + 1);
+        let is_pin = of_type.name == "core::pin::Pin";
+        let is_named = !is_pin && !of_type.name.is_empty() && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Unordered);
+        let promise = if is_pin && promise > Promise::Nothing { Promise::Future } else { promise };
+        let shape = Shape { way, promise, name: is_named.then(|| of_type.name.as_str().into()) };
+        Rc::clone(self.0[id.index()].insert(Rc::new(shape)))
+    }
+
+    fn way_through(&mut self, of_type: &Rc<Type>, types: &mut Types<'_>, depth: usize) -> (Way, Promise) {
+        let name = of_type.name.as_str();
+        let nothing = (Way::Parts(Vec::new()), Promise::Nothing);
+        if let Some(leaf) = Leaf::of(name) {
+            return (Way::Leaf(leaf), if matches!(leaf, Leaf::Guard(_)) { Promise::Something } else { Promise::Future });
+        }
+        let is_unique = name.starts_with("&mut ") || name == "alloc::boxed::Box";
+        let mut promise_of = |id: TypeId, types: &mut Types<'_>| self.at_depth(id, types, depth).promise;
+        let pointee_of = |member: &str, types: &mut Types<'_>| match types.get(of_type.member(member)?.of_type).form {
+            Form::Pointer(pointee) => Some(pointee),
+            _ => None,
+        };
+        let is_socket = |id: &TypeId, types: &mut Types<'_>| types.get(*id).name.starts_with("tokio::net::");
+        match &of_type.form {
+            Form::Pointer(to) if is_unique && !matches!(types.get(*to).form, Form::Plain) => (Way::Pointer(*to), Promise::Something),
+            Form::Pointer(to) if name.starts_with('&') && is_socket(to, types) => (Way::SharedSocket, Promise::Something),
+            Form::Plain | Form::Pointer(_) => nothing,
+            Form::Array(element, count) => (Way::Array(*element, *count), promise_of(*element, types)),
+            Form::Enum { .. } if is_coroutine(name) => (Way::Coroutine(Rc::clone(of_type)), Promise::Future),
+            Form::Enum { variants, .. } => {
+                let promises = variants.iter().map(|variant| promise_of(variant.contents.of_type, types));
+                (Way::Enum(Rc::clone(of_type)), promises.max().unwrap_or(Promise::Nothing))
+            }
+            Form::Struct(_) if name == "futures_util::stream::futures_unordered::FuturesUnordered" => (Way::Unordered, Promise::Future),
+            Form::Struct(_) if name == "alloc::sync::Arc" => match of_type.generics.first() {
+                Some(shared) if is_socket(shared, types) => (Way::SharedSocket, Promise::Something),
+                _ => nothing,
+            },
+            Form::Struct(_) if of_type.member("vtable").is_some() && of_type.member("pointer").is_some() => {
+                let pointee = pointee_of("pointer", types).map(|pointee| types.get(pointee));
+                let traits = ["dyn core::future::future::Future", "dyn futures_core::stream::Stream"];
+                let is_polled = pointee.is_some_and(|it| traits.iter().any(|name| it.name.trim_start_matches('(').starts_with(name)));
+                if is_polled { (Way::Dynamic, Promise::Future) } else { nothing }
+            }
+            Form::Struct(_) if name == "alloc::vec::Vec" || is_unique => {
+                let (element, length) =
+                    if is_unique { (pointee_of("data_ptr", types), "length") } else { (of_type.generics.first().copied(), "len") };
+                match element.filter(|element| promise_of(*element, types) == Promise::Future) {
+                    Some(element) => (Way::Slice(element, length), Promise::Future),
+                    None => nothing,
+                }
+            }
+            Form::Struct(members) => {
+                let (mut parts, mut most) = (Vec::new(), Promise::Nothing);
+                for member in members {
+                    let promise = promise_of(member.of_type, types);
+                    most = most.max(promise);
+                    parts.extend((promise > Promise::Nothing).then_some((member.offset, member.of_type)));
+                }
+                (Way::Parts(parts), most)
+            }
+        }
+    }
+}
+
+fn is_coroutine(name: &str) -> bool {
+    name.rsplit("::").next().is_some_and(|last| last.starts_with("{async_") && last.contains("_env#"))
+}
