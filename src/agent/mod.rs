@@ -9,6 +9,7 @@ mod requests;
 mod session;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
+mod tasks;
 pub(crate) mod triggers;
 mod usage;
 

@@ -109,25 +109,10 @@ impl Namer {
         if distinct.is_empty() {
             return Names::without_symbols(table);
         }
-        let deadline = Instant::now() + patience;
-        let too_slow = || format!("reading symbols took over {}", text::duration(patience));
         let (resolver, own_table) = (Arc::clone(&self.resolver), table.clone());
-        let reading = resident::submit(move || {
-            let _pass = READING.get().enter(deadline)?;
-            Some(resolver.lock().resolve(&*crate::target::this_process(), &own_table, &distinct, budget))
+        let resolved = read_files("symbols", patience, move || {
+            resolver.lock().resolve(&*crate::target::this_process(), &own_table, &distinct, budget)
         });
-        let resolved = loop {
-            if reading.is_done_by(Instant::now() + STEP) {
-                break reading
-                    .join(None)
-                    .ok_or_else(|| "reading symbols failed".to_owned())
-                    .and_then(|names| names.ok_or_else(too_slow));
-            } else if Instant::now() >= deadline {
-                break Err(too_slow());
-            } else if exit::time_left().is_some_and(|left| left < 4 * STEP) {
-                break Err("the process exited before its symbols were read".to_owned());
-            }
-        };
         resolved.unwrap_or_else(|why| Names {
             notes: BTreeSet::from([format!("{why}, so frames are shown as module and offset")]),
             ..Names::without_symbols(table)
@@ -138,5 +123,29 @@ impl Namer {
     #[cfg(not(native))]
     fn read(&self, table: &FrameTable, _: impl Iterator<Item = Frame>, _: Budget, _: Duration) -> Names {
         Names::without_symbols(table)
+    }
+}
+
+/// Runs a reading of the program's files on another thread, and gives up on it after `patience`.
+#[cfg(native)]
+pub(super) fn read_files<T: Send + 'static>(
+    what: &str,
+    patience: Duration,
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, String> {
+    let deadline = Instant::now() + patience;
+    let too_slow = || format!("reading {what} took over {}", text::duration(patience));
+    let reading = resident::submit(move || {
+        let _pass = READING.get().enter(deadline)?;
+        Some(read())
+    });
+    loop {
+        if reading.is_done_by(Instant::now() + STEP) {
+            return reading.join(None).ok_or_else(|| format!("reading {what} failed"))?.ok_or_else(too_slow);
+        } else if Instant::now() >= deadline {
+            return Err(too_slow());
+        } else if exit::time_left().is_some_and(|left| left < 4 * STEP) {
+            return Err(format!("the process exited before its {what} were read"));
+        }
     }
 }

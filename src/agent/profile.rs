@@ -100,7 +100,11 @@ impl Core {
     /// How long a profile that is asked for samples, unless it is refused.
     fn length_of(&self, mode: Mode, duration: Duration) -> Result<Duration> {
         Session::check(mode)?;
-        if mode == Mode::Heap { Ok(Duration::ZERO) } else { self.check_duration(duration).map(|()| duration) }
+        if mode.is_immediate() {
+            Ok(Duration::ZERO)
+        } else {
+            self.check_duration(duration).map(|()| duration)
+        }
     }
 
     pub(crate) fn running_profile(&self) -> Option<Arc<Run>> {
@@ -112,7 +116,7 @@ impl Core {
         let duration = self.length_of(mode, duration)?;
         let run = Arc::new(Run { mode, ends: Instant::now() + duration, state: Watched::default() });
         let mut running = self.running.lock();
-        if let Some(other) = running.as_ref().filter(|_| mode != Mode::Heap) {
+        if let Some(other) = running.as_ref().filter(|_| !mode.is_immediate()) {
             return Err(Error::Busy { mode: other.mode, remaining: other.remaining() });
         }
         // Under the lock, so that a shutdown either is seen here or sees this profile.
@@ -136,7 +140,7 @@ impl Core {
             }),
         )
         .context("start a thread")?;
-        if mode != Mode::Heap {
+        if !mode.is_immediate() {
             *running = Some(Arc::clone(&run));
         }
         Ok(run)
@@ -155,7 +159,7 @@ impl Core {
             Ok(session) => session,
             Err(error) => return Err(report.fail(error)),
         };
-        if run.mode != Mode::Heap {
+        if !run.mode.is_immediate() {
             let (length, end) = (text::duration(duration), text::time(SystemTime::now() + run.remaining()));
             logger::info(format_args!(
                 "{trigger}: {} profile started for {length}; it ends at {end}",

@@ -144,7 +144,7 @@ impl Core {
         });
         let facts = [
             ("started", profile.started.map(text::time)),
-            ("duration", (mode != Mode::Heap).then(|| text::duration(profile.duration))),
+            ("duration", (!mode.is_immediate()).then(|| text::duration(profile.duration))),
             (kind.name.as_str(), Some(total)),
             ("samples", Some(counts.to_string())),
             ("rate", rate),

@@ -87,6 +87,12 @@ impl Core {
                         .flat_map(|threads| threads.describe(&self.settings.own, false))
                         .for_each(|block| logger::block(&block));
                 }
+                Action::Tasks => {
+                    let footer = super::logged(trigger, "task dump", self.tasks(trigger));
+                    let blocks =
+                        footer.iter().flat_map(|footer| footer.describe_tasks(&self.settings.own, false));
+                    blocks.for_each(|block| logger::block(&block));
+                }
                 Action::Profile { mode, duration } => {
                     drop(self.profile(
                         mode.unwrap_or(self.settings.mode),

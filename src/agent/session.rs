@@ -39,6 +39,9 @@ impl Session {
     }
 
     pub(crate) fn start(settings: &Settings, mode: Mode, pace: Pace) -> Result<Self> {
+        if mode == Mode::Tasks {
+            return Ok(Self { recording: super::tasks::recording(settings)?, usage: None });
+        }
         let usual = settings.sampling;
         let for_good = |most| Options { frequency: usual.frequency.min(most), continuous: true, ..usual };
         let options = match pace {

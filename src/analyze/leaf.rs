@@ -63,7 +63,7 @@ pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<
         }
     };
     match mode {
-        Mode::Cpu | Mode::Itimer | Mode::Wall => Shown::From(0),
+        Mode::Cpu | Mode::Itimer | Mode::Wall | Mode::Tasks => Shown::From(0),
         Mode::Alloc | Mode::Heap => {
             let is_entry = |symbol: &Symbol| {
                 symbol.function.contains("__rust_") && symbol.function.contains("alloc")

@@ -19,6 +19,7 @@ mod select;
 mod stacks;
 #[cfg(feature = "http")]
 pub(crate) mod sum;
+pub(crate) mod tasks;
 pub(crate) mod threads;
 mod top;
 

@@ -48,8 +48,11 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         stack.extend(root.map(|root| tables.location(None, &[Symbol::bare(root)])));
         let Weight { count, amount, .. } = event.weight;
         let amount = i64::try_from(amount).unwrap_or(i64::MAX);
-        let values =
-            if capture.mode == Mode::Wall { vec![amount] } else { vec![count.round() as i64, amount] };
+        let values = if matches!(capture.mode, Mode::Wall | Mode::Tasks) {
+            vec![amount]
+        } else {
+            vec![count.round() as i64, amount]
+        };
         let moments = moments.as_mut().map(|by_row| std::mem::take(&mut by_row[row])).unwrap_or_default();
         samples.push(Sample { stack, values, labels: event.labels.clone(), moments });
         counts.add(&event);
@@ -92,7 +95,10 @@ fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<String> {
             Mode::Cpu | Mode::Itimer => {
                 format!("no samples arrived in {cpu} of CPU time; do the threads block SIGURG?")
             }
-            Mode::Lock => "no thread was seen waiting for a lock; async locks are not seen".to_owned(),
+            Mode::Lock => {
+                "no thread was seen waiting for a lock; the tasks mode shows waits for async locks".to_owned()
+            }
+            Mode::Tasks => "no task was seen".to_owned(),
             Mode::Wall => "too short for a sample".to_owned(),
             Mode::Alloc | Mode::Heap => {
                 format!("no allocation was sampled; one is for every {}", text::bytes(capture.period))
@@ -127,6 +133,7 @@ fn value_types(mode: Mode) -> (Vec<ValueType>, ValueType) {
     let bytes = |name: &str| ValueType::new(name, "bytes");
     match mode {
         Mode::Cpu | Mode::Itimer => (vec![count("samples"), time("cpu")], time("cpu")),
+        Mode::Tasks => (vec![count("tasks")], count("tasks")),
         Mode::Wall => (vec![time("wall")], time("wall")),
         Mode::Lock => (vec![count("contentions"), time("delay")], count("contentions")),
         Mode::Alloc => (vec![count("alloc_objects"), bytes("alloc_space")], bytes("space")),

@@ -218,6 +218,11 @@ impl Builder {
         self.set("STACKS", stacks.to_string())
     }
 
+    /// Whether tokio's tasks are read, for snapshots and on request; by default they are. `SIGDUMP_TASKS`.
+    pub fn tasks(self, tasks: bool) -> Self {
+        self.set("TASKS", tasks.to_string())
+    }
+
     /// What is left out by default, with commas between: `environment` and `command_line`, which
     /// can hold secrets, and `smaps` and `mallinfo`, which can stall the host. `SIGDUMP_INCLUDE`.
     pub fn include(self, extras: &str) -> Self {

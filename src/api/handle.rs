@@ -41,8 +41,8 @@ impl Dumper {
 
     /// Starts a profile, as `SIGUSR1` does, and returns once it is sampling.
     ///
-    /// One runs at a time; a second gets [`Error::Busy`]. [`Mode::Heap`] is immediate, so it
-    /// ignores `duration` and is never refused as busy.
+    /// One runs at a time; a second gets [`Error::Busy`]. [`Mode::Heap`] and [`Mode::Tasks`] are
+    /// immediate, so each ignores `duration` and is never refused as busy.
     pub fn profile(&self, mode: Mode, duration: Duration) -> Result<RunningProfile, Error> {
         let run = self.core.profile(mode, duration, TRIGGER)?;
         Ok(RunningProfile { core: Arc::clone(&self.core), run })
@@ -51,7 +51,7 @@ impl Dumper {
     /// Samples for `duration`, and returns the profile in `format` rather than writing it.
     ///
     /// It leaves no file and no entry in the history, and may run beside other profiles. A
-    /// [`shutdown`](Self::shutdown) ends it early. [`Mode::Heap`] is immediate, and ignores `duration`.
+    /// [`shutdown`](Self::shutdown) ends it early. An immediate mode ignores `duration`.
     pub fn profile_bytes(&self, mode: Mode, duration: Duration, format: Format) -> Result<Vec<u8>, Error> {
         self.core.profile_bytes(mode, duration, format, TRIGGER)
     }

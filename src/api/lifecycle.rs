@@ -101,13 +101,14 @@ fn announce(settings: &Settings) {
             Action::Log => "logs the state and the memory figures".to_owned(),
             Action::Memory => "logs the memory figures".to_owned(),
             Action::Threads => "logs every thread's stack".to_owned(),
+            Action::Tasks => "logs where every async task waits".to_owned(),
             Action::Recent => "writes a profile of the recent past".to_owned(),
             Action::Profile { mode, duration } => {
                 let (mode, duration) =
                     (mode.unwrap_or(settings.mode), duration.unwrap_or(settings.duration()));
                 match collect::check(mode) {
                     Err(error) => format!("would write a profile, but {error}"),
-                    Ok(()) if mode == Mode::Heap => "writes a heap profile".to_owned(),
+                    Ok(()) if mode.is_immediate() => format!("writes a {mode} profile"),
                     Ok(()) => format!("writes a {} {mode} profile", text::duration(duration)),
                 }
             }

@@ -69,6 +69,16 @@ pub(super) enum Verb {
         #[command(flatten)]
         frames: FramesOption,
     },
+    /// Print where every tokio task waits
+    #[command(
+        after_help = "Examples:\n  sigdump tasks scheduler | less\n  sigdump tasks --all-frames snapshot.json"
+    )]
+    Tasks {
+        #[command(flatten)]
+        source: ServiceOrFile,
+        #[command(flatten)]
+        frames: FramesOption,
+    },
     /// Print the memory figures
     #[command(after_help = "Examples:\n  sigdump memory 4242\n  sigdump memory 4242 --json | jq .rss_bytes")]
     Memory(ServiceArgument),

@@ -15,6 +15,7 @@ mod show;
 mod signals;
 mod snapshot_diff;
 mod socket;
+mod tasks;
 mod top;
 
 use std::process::ExitCode;
@@ -50,6 +51,7 @@ pub fn main() -> ExitCode {
         Verb::Diagnose(service) => diagnose::diagnose(&service.pid_or_name, json),
         Verb::Show { file, frames } => show::show(&file, frames.all, json),
         Verb::Threads { source, frames } => requests::threads(&source.service_or_file, frames.all, json),
+        Verb::Tasks { source, frames } => tasks::tasks(&source.service_or_file, frames.all, json),
         Verb::Memory(service) => requests::memory(&service.pid_or_name, json),
         Verb::Profile { service, mode, duration, output } => {
             requests::profile(&service.pid_or_name, mode, duration, &output, json)

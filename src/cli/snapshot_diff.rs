@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::arguments::DiffArguments;
-use super::{CommandResult, files, output};
+use super::{CommandResult, files, output, tasks};
 use crate::model::snapshot::{Snapshot, Thread};
+use crate::model::tasks::Tasks;
 use crate::model::{OwnCode, Symbol, text};
 
 /// As values, a document takes many times its size.
@@ -32,15 +33,21 @@ pub(super) fn diff(asked: &DiffArguments, [old, new]: [String; 2], json: bool) -
         return Err("--output, --normalize and --value are for profiles, and these are snapshots".into());
     }
     let is_folded = !json && !asked.frames.all;
-    let (old, new) = (parse(old, &asked.old, is_folded)?, parse(new, &asked.new, is_folded)?);
+    let ((mut old, old_tasks), (mut new, new_tasks)) =
+        (parse(old, &asked.old, is_folded)?, parse(new, &asked.new, is_folded)?);
+    for (document, tasks) in [&mut old, &mut new].into_iter().zip(tasks::comparable([old_tasks, new_tasks])) {
+        tasks.into_iter().for_each(|tasks| document["tasks"] = tasks);
+    }
     let mut changes = Vec::new();
     compare(String::new(), Some(&old), Some(&new), &mut changes);
-    // The service's own state is what people look for.
+    // The service's own state is what people look for. Of tasks, the groups that grew most come first.
     changes.sort_by_key(|change| {
-        [".time", ".state", ".errors", ".memory", ".process"]
-            .iter()
-            .position(|start| change.path.starts_with(start))
-            .unwrap_or(usize::MAX)
+        let parts = [".time", ".state", ".errors", ".tasks", ".memory", ".process"];
+        let count = |value: Option<&Value>| {
+            value.and_then(Value::as_i64).filter(|_| change.path.starts_with(".tasks"))
+        };
+        let shrank_by = count(change.old).zip(count(change.new)).map(|(old, new)| old.saturating_sub(new));
+        (parts.iter().position(|start| change.path.starts_with(start)).unwrap_or(usize::MAX), shrank_by)
     });
     let rest = output::cut(&mut changes, asked.rows.limit, json);
     if json {
@@ -52,7 +59,7 @@ pub(super) fn diff(asked: &DiffArguments, [old, new]: [String; 2], json: bool) -
     output::lines(rest)
 }
 
-fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<Value> {
+fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Value, Option<(Tasks, OwnCode)>)> {
     let file = path.display();
     if text.len() > MAX_BYTES {
         let limit = text::bytes(MAX_BYTES as u64);
@@ -64,14 +71,14 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<Value> {
     let mut snapshot = Snapshot::parse(&text).map_err(|why| format!("{file} {why}"))?;
     let own = files::own_code(snapshot.footer.own_crates.clone())?;
     // A stack that has moved is one change, and our own threads are none.
-    let threads = snapshot.footer.threads.take();
+    let (threads, tasks) = (snapshot.footer.threads.take(), snapshot.footer.tasks.take());
     let mut document =
         serde_json::to_value(snapshot).map_err(|error| format!("{file} cannot be compared: {error}"))?;
     let flat = |thread| with_flat_stack(thread, Some(&own).filter(|_| is_folded));
     if let Some(threads) = threads {
         document["threads"] = threads.into_iter().filter(|thread| !thread.own).map(flat).collect();
     }
-    Ok(document)
+    Ok((document, tasks.map(|tasks| (tasks, own))))
 }
 
 /// With `own`, a stack that has own code is only its innermost own function.

@@ -66,6 +66,19 @@ impl Recording {
         }))
     }
 
+    /// Each of its captures is made by `take`, and tells of one moment.
+    pub(crate) fn of_moments(take: impl FnMut() -> Capture + Send + 'static) -> Self {
+        struct Moments<F>(F);
+        impl<F: FnMut() -> Capture + Send> Sampler for Moments<F> {
+            fn take(&mut self) -> Capture {
+                self.0()
+            }
+
+            fn limit(&mut self, _: usize) {}
+        }
+        Self(Box::new(Moments(take)))
+    }
+
     /// What was sampled since the start or the last call, with no gap between two calls.
     /// For `heap`, what is live now.
     pub(crate) fn take(&mut self) -> Capture {
@@ -94,7 +107,7 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
         Mode::Cpu | Mode::Itimer if cfg!(feature = "itimer") => Ok(()),
         Mode::Cpu | Mode::Itimer => Err(no_itimer()),
         _ if !cfg!(native) => Err(unsupported(&format!("the {mode} mode"))),
-        Mode::Wall | Mode::Lock => Ok(()),
+        Mode::Wall | Mode::Lock | Mode::Tasks => Ok(()),
         Mode::Alloc | Mode::Heap if alloc::stats().is_some() => Ok(()),
         Mode::Alloc | Mode::Heap => Err(Error::Unsupported(format!(
             "the {mode} mode needs sigdump's allocator; add this line to the program: \

@@ -23,11 +23,18 @@ pub enum Mode {
     Heap,
     /// As [`Cpu`](Self::Cpu), sampled by the `pprof` crate. Needs the feature `itimer`.
     Itimer,
+    /// Where does each tokio task wait now? Immediate. Await stacks need `debug = true` in Cargo's profile.
+    Tasks,
 }
 
 impl Mode {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Cpu, Self::Wall, Self::Lock, Self::Alloc, Self::Heap, Self::Itimer];
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Cpu, Self::Wall, Self::Lock, Self::Alloc, Self::Heap, Self::Itimer, Self::Tasks];
+
+    /// It tells of one moment, so it takes no time and may run beside another profile.
+    pub(crate) fn is_immediate(self) -> bool {
+        matches!(self, Self::Heap | Self::Tasks)
+    }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -37,6 +44,7 @@ impl Mode {
             Self::Alloc => "alloc",
             Self::Heap => "heap",
             Self::Itimer => "itimer",
+            Self::Tasks => "tasks",
         }
     }
 }

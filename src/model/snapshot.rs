@@ -73,6 +73,8 @@ pub(crate) struct Footer {
     /// Left out in a program without tokio.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) tasks: Option<Tasks>,
+    #[serde(skip)]
+    pub(crate) no_tasks: Option<super::tasks::NoTasks>,
 }
 
 /// To the microsecond, which prints without a tail of digits.
@@ -196,7 +198,7 @@ pub(crate) struct WaitedLock {
 pub(crate) struct NamedStack(pub(crate) Arc<[Arc<Symbol>]>);
 
 impl NamedStack {
-    pub(crate) fn symbols(&self) -> impl ExactSizeIterator<Item = &Symbol> + Clone {
+    pub(crate) fn symbols(&self) -> impl ExactSizeIterator<Item = &Symbol> + DoubleEndedIterator + Clone {
         self.0.iter().map(Arc::as_ref)
     }
 }

@@ -1,5 +1,4 @@
 //! Async tasks, as a snapshot holds them. The fields' names here are the file's.
-#![allow(dead_code)]
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -7,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Tid;
-use super::snapshot::NamedStack;
+use super::snapshot::{Footer, NamedStack};
 
 /// Every tokio task at about one moment.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -37,6 +36,48 @@ impl Tasks {
         self.groups.extend(other.groups);
         self.others.extend(other.others);
         self.notes.extend(other.notes);
+    }
+}
+
+/// Why there is nothing to say of tasks.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum NoTasks {
+    #[error("there are no tasks to show, as the program does not use tokio")]
+    NoTokio,
+    #[error(
+        "tasks cannot be found in a stripped executable; build it with strip = \"debuginfo\", or put its debug \
+         file beside it"
+    )]
+    Stripped,
+    #[error("reading tasks is turned off (SIGDUMP_TASKS)")]
+    TurnedOff,
+    #[cfg(not(native))]
+    #[error("reading tasks is unsupported on this platform; it needs Linux on x86-64 or aarch64")]
+    Unsupported,
+    #[error("{0}, so tasks are missing")]
+    Failed(String),
+}
+
+impl Footer {
+    /// Call it once the footer has its threads. Tasks that are missed get a note.
+    pub(crate) fn set_tasks(&mut self, read: Result<Tasks, NoTasks>) {
+        let is_worker = |name: &String| name.starts_with("tokio-");
+        let has_workers = self.threads.iter().flatten().any(|thread| thread.name.iter().any(is_worker));
+        match read {
+            Ok(tasks) => self.tasks = Some(tasks),
+            Err(why) => {
+                let is_missed = matches!(why, NoTasks::Failed(_)) || why == NoTasks::Stripped && has_workers;
+                self.notes.extend(is_missed.then(|| why.to_string()));
+                self.no_tasks = Some(why);
+            }
+        }
+    }
+
+    /// Only the tasks, the findings and whose code is own.
+    pub(crate) fn with_tasks_only(self) -> Result<Self, NoTasks> {
+        let Self { tasks, findings, own_crates, no_tasks, .. } = self;
+        let tasks = Some(tasks.ok_or(no_tasks.unwrap_or(NoTasks::NoTokio))?);
+        Ok(Self { tasks, findings, own_crates, ..Self::default() })
     }
 }
 
@@ -87,6 +128,16 @@ pub(crate) enum TaskState {
     Ready,
     #[default]
     Waiting,
+}
+
+impl TaskState {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Ready => "ready",
+            Self::Waiting => "waiting",
+        }
+    }
 }
 
 /// One thing that a task awaits, and the way to it.

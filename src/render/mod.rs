@@ -15,6 +15,7 @@ pub(crate) mod read;
 #[cfg(any(feature = "cli", feature = "http"))]
 mod snapshot_text;
 mod svg;
+mod tasks_text;
 mod threads_text;
 
 use std::io::{self, Write};

@@ -58,6 +58,7 @@ impl Snapshot {
             vec![vec![format!("snapshot of {service} (pid {pid}{host}) at {time}, for {trigger}")]];
         blocks.extend(describe_findings(&footer.findings));
         blocks.push(figures(header, footer));
+        blocks.extend(footer.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames)));
         blocks.extend(self.describe_threads(own, all_frames));
         let sections = state.iter().map(|(name, json)| {
             let lines = json.get()[..json.get().floor_char_boundary(8 * STATE_BYTES)].lines();

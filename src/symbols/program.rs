@@ -40,7 +40,11 @@ impl Program {
 
     /// Calls `work` with the debug information, if there is any. After `deadline`, no more of it is
     /// searched.
-    pub(crate) fn with_types<T>(&self, deadline: Instant, work: impl FnOnce(Option<&mut Types<'_>>) -> T) -> T {
+    pub(crate) fn with_types<T>(
+        &self,
+        deadline: Instant,
+        work: impl FnOnce(Option<&mut Types<'_>>) -> T,
+    ) -> T {
         match self.files.all().find(|file| file.has(".debug_info")) {
             Some(file) => types::with(file, &self.files, self.module.code.start, deadline, work),
             None => work(None),

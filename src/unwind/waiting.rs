@@ -42,7 +42,9 @@ pub(super) struct Walk<'a> {
 impl Walk<'_> {
     pub(super) fn run(&mut self, cursor: &mut Cursor, out: &mut [u64]) -> (usize, End) {
         let read = &mut |address| self.stack.read(address);
-        let Some(registers) = &mut self.registers else { return walk(self.modules, self.cache, cursor, read, out) };
+        let Some(registers) = &mut self.registers else {
+            return walk(self.modules, self.cache, cursor, read, out);
+        };
         for (index, one) in out.chunks_mut(1).enumerate() {
             registers.push(cursor.registers());
             match walk(self.modules, self.cache, cursor, read, one) {
@@ -135,7 +137,8 @@ impl WaitingWalker {
 
     fn run(&mut self, at: &Blocked, registers: Option<&mut Vec<Registers>>) -> io::Result<(usize, End)> {
         self.stack.load(at.sp)?;
-        let mut walk = Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache, registers };
+        let mut walk =
+            Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache, registers };
         // The counter stands after the system call, which may be the last of its function.
         let at = Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN };
         Ok(walk.run_from_wait(at, &mut self.addresses[..MAX_WORDS - 1]))

@@ -49,6 +49,7 @@ pub(crate) enum Request {
         mode: String,
         seconds: f64,
     },
+    Tasks {},
     Memory {},
     History {},
 }
@@ -67,6 +68,8 @@ pub(crate) enum Reply {
     },
     History(Vec<Entry>),
     Look(Box<(Header, Footer)>),
+    /// With only the tasks and the findings.
+    Tasks(Box<Footer>),
     Lines(Vec<String>),
     Json(Value),
 }

@@ -15,6 +15,7 @@ pub(crate) enum Action {
     Log,
     Memory,
     Threads,
+    Tasks,
     /// What is left out comes from the settings.
     Profile {
         mode: Option<Mode>,
@@ -23,7 +24,7 @@ pub(crate) enum Action {
     Recent,
 }
 
-const ACCEPTED: &str = "expected actions with commas between them: snapshot, log, memory, threads, \
+const ACCEPTED: &str = "expected actions with commas between them: snapshot, log, memory, threads, tasks, \
                         profile[:mode][:duration] or recent; or none";
 
 impl Action {
@@ -51,6 +52,7 @@ impl Action {
             ["log"] => Ok(Self::Log),
             ["memory"] => Ok(Self::Memory),
             ["threads"] => Ok(Self::Threads),
+            ["tasks"] => Ok(Self::Tasks),
             ["recent"] => Ok(Self::Recent),
             ["profile"] => profile("", ""),
             ["profile", duration] if duration.starts_with(|c: char| c.is_ascii_digit()) => {
@@ -70,6 +72,7 @@ impl fmt::Display for Action {
             Self::Log => "log",
             Self::Memory => "memory",
             Self::Threads => "threads",
+            Self::Tasks => "tasks",
             Self::Profile { .. } => "profile",
             Self::Recent => "recent",
         })?;

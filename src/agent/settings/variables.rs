@@ -37,6 +37,7 @@ const VARIABLES: &[Variable] = &[
     ("STATE_TIMEOUT", |to, text| parse::duration(text).map(|span| to.state.timeout = span)),
     ("STATE_BYTES", |to, text| parse::size(text).map(|size| to.state.bytes = size)),
     ("STACKS", |to, text| parse::flag(text).map(|on| to.stacks = on)),
+    ("TASKS", |to, text| parse::flag(text).map(|on| to.tasks = on)),
     ("INCLUDE", |to, text| extras(text).map(|extras| to.extras = extras)),
     ("MEMORY_LOG_INTERVAL", |to, text| {
         parse::duration_or_off(text, Duration::from_millis(10)..=DAY)

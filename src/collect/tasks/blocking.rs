@@ -51,6 +51,8 @@ impl Reader<'_, '_> {
             });
         }
         let is_cut = is_full || unsure > 0 && coverage.gaps().next().is_some();
-        Ok(Vec::from_iter(is_cut.then(|| "more spawn_blocking work may be queued than was counted".to_owned())))
+        Ok(Vec::from_iter(
+            is_cut.then(|| "more spawn_blocking work may be queued than was counted".to_owned()),
+        ))
     }
 }

@@ -6,7 +6,6 @@
 
 use super::memory::Memory;
 use crate::model::tasks::TaskState;
-use crate::target::Target;
 
 pub(super) const ALIGNMENT: u64 = 128;
 
@@ -71,10 +70,18 @@ pub(super) struct UnknownLayout;
 
 impl Table {
     /// `None` unless it begins with a function that polls tasks.
-    pub(super) fn read(memory: &mut Memory<'_>, address: u64, is_poll: impl Fn(u64) -> bool) -> Option<Result<Self, UnknownLayout>> {
+    pub(super) fn read(
+        memory: &mut Memory<'_>,
+        address: u64,
+        is_poll: impl Fn(u64) -> bool,
+    ) -> Option<Result<Self, UnknownLayout>> {
         let words = words_at(address, |address| memory.word(address));
         let poll = Some(words[0]).filter(|word| is_poll(*word))?;
-        Some(offsets(words).map(|[id_offset, trailer_offset]| Self { poll, id_offset, trailer_offset }).ok_or(UnknownLayout))
+        Some(
+            offsets(words)
+                .map(|[id_offset, trailer_offset]| Self { poll, id_offset, trailer_offset })
+                .ok_or(UnknownLayout),
+        )
     }
 
     pub(super) fn id_offset(memory: &mut Memory<'_>, address: u64) -> Option<u64> {
@@ -92,17 +99,10 @@ fn offsets(words: [u64; 10]) -> Option<[u64; 2]> {
     let mut offsets = [words[7], words[8], words[9]];
     offsets.sort_unstable();
     let [scheduler, id, trailer] = offsets;
-    let is_sound = (32..=256).contains(&scheduler) && id - scheduler <= 256 && id < trailer && trailer < 1 << 28;
-    (is_sound && offsets.iter().all(|offset| offset % 8 == 0) && words[..7].iter().all(|word| *word > 1 << 16)).then_some([id, trailer])
-}
-
-/// Whether an async task that is being polled lies at `address`. It needs no symbols.
-pub(crate) fn is_running_task(target: &dyn Target, address: u64) -> bool {
-    fn read<const N: usize>(target: &dyn Target, address: u64) -> [u64; N] {
-        let mut bytes = [[0; 8]; N];
-        _ = target.read(address, bytes.as_flattened_mut());
-        bytes.map(u64::from_ne_bytes)
-    }
-    let header = (address % ALIGNMENT == 0).then(|| Header::of(read(target, address))).flatten();
-    header.is_some_and(|it| it.is_owned && it.state() == TaskState::Running && offsets(read(target, it.table)).is_some())
+    let is_sound =
+        (32..=256).contains(&scheduler) && id - scheduler <= 256 && id < trailer && trailer < 1 << 28;
+    (is_sound
+        && offsets.iter().all(|offset| offset % 8 == 0)
+        && words[..7].iter().all(|word| *word > 1 << 16))
+    .then_some([id, trailer])
 }

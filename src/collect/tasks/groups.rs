@@ -132,12 +132,15 @@ impl Groups {
             held.extend((is_held && held.len() < MAX_LOCKS_A_TASK).then_some(address));
             if let Some((address, permits)) = address.zip(lock)
                 && let Some(given_out) = permits.given_out
-                && (self.permits.len() < MAX_LOCKS || permits.has_waiters && self.groups.len() < MAX_GROUPS_BY_LOCK)
+                && (self.permits.len() < MAX_LOCKS
+                    || permits.has_waiters && self.groups.len() < MAX_GROUPS_BY_LOCK)
             {
                 let (claimed, _) = self.permits.entry(address).or_insert((0, given_out));
                 *claimed = claimed.saturating_add(permits.claimed);
             }
-            let mut lock = address.filter(|_| lock.is_some_and(|lock| lock.has_waiters) && self.groups.len() < MAX_GROUPS_BY_LOCK);
+            let mut lock = address.filter(|_| {
+                lock.is_some_and(|lock| lock.has_waiters) && self.groups.len() < MAX_GROUPS_BY_LOCK
+            });
             if lock.is_some() && !locks.contains(&lock) {
                 lock = lock.filter(|_| locks.len() < MAX_LOCKS_A_TASK);
                 locks.extend(lock.map(Some));
@@ -160,14 +163,21 @@ impl Groups {
                 future: key.future.0.to_string(),
                 ids: members.ids,
                 threads: members.threads,
-                awaits: Vec::from_iter(key.running_at.map(|stack| Await { stack, waits_on: None, count: None })),
+                awaits: Vec::from_iter(key.running_at.map(|stack| Await {
+                    stack,
+                    waits_on: None,
+                    count: None,
+                })),
                 ..TaskGroup::default()
             };
             for (item, details) in key.items.into_iter().zip(members.details) {
-                let (stack, address) = (walker.stack(item.chain), details.address.map(|address| format!("{address:#x}")));
+                let (stack, address) =
+                    (walker.stack(item.chain), details.address.map(|address| format!("{address:#x}")));
                 let (kind, to) = match item.subject {
                     Subject::Known(role) => (Some(role.kind.into()), role.to.map(Into::into)),
-                    Subject::Other(name) if key.state == TaskState::Waiting => (Some(name.to_string().into()), None),
+                    Subject::Other(name) if key.state == TaskState::Waiting => {
+                        (Some(name.to_string().into()), None)
+                    }
                     _ => (None, None),
                 };
                 if item.is_held {
@@ -176,13 +186,22 @@ impl Groups {
                         kind: kind.unwrap_or_default(),
                         address,
                         to,
-                        function: stack.symbols().map(|symbol| &symbol.function).find(|name| !name.starts_with("tokio::")).cloned(),
+                        function: stack
+                            .symbols()
+                            .map(|symbol| &symbol.function)
+                            .find(|name| !name.starts_with("tokio::"))
+                            .cloned(),
                         maybe: is_running || permits.is_some_and(|(claimed, given_out)| claimed > given_out),
                     });
                 } else {
                     let ends_in_ms = details.ends.map(|ends| ends.saturating_sub(now));
-                    let waits_on = kind.map(|kind| Awaited { kind, address, to, task: details.task, ends_in_ms });
-                    group.awaits.push(Await { stack, waits_on, count: Some(details.count).filter(|count| *count != members.count) });
+                    let waits_on =
+                        kind.map(|kind| Awaited { kind, address, to, task: details.task, ends_in_ms });
+                    group.awaits.push(Await {
+                        stack,
+                        waits_on,
+                        count: Some(details.count).filter(|count| *count != members.count),
+                    });
                 }
             }
             group

@@ -74,7 +74,9 @@ impl Leaf {
             "signal::RxFuture" => Self::Signal,
             "runtime::task::join::JoinHandle" => Self::JoinHandle,
             "util::idle_notified_set::IdleNotifiedSet" => Self::JoinSet,
-            name if name.ends_with("Guard") || name.ends_with("SemaphorePermit") => Self::Guard(Role::of_path(type_name)?),
+            name if name.ends_with("Guard") || name.ends_with("SemaphorePermit") => {
+                Self::Guard(Role::of_path(type_name)?)
+            }
             _ => return None,
         })
     }
@@ -136,7 +138,9 @@ impl Values<'_, '_, '_> {
         match leaf {
             Leaf::Acquire => self.acquire(value, setting.role.unwrap_or(Role::of(kind::SEMAPHORE))),
             Leaf::Guard(role) => {
-                let lock = ["lock", "s", "sem"].into_iter().find_map(|name| self.types.get(value.of_type).member(name).map(|_| name))?;
+                let lock = ["lock", "s", "sem"]
+                    .into_iter()
+                    .find_map(|name| self.types.get(value.of_type).member(name).map(|_| name))?;
                 let semaphore = self.follow(value, lock).and_then(|lock| self.of_type(lock, SEMAPHORE))?;
                 let claimed = if role.to == Some("write") { MAX_READERS } else { 1 };
                 self.permits(semaphore, role, claimed).map(|sight| Sight { is_held: true, ..sight })
@@ -157,7 +161,8 @@ impl Values<'_, '_, '_> {
                 Some(Sight { ends: ends.try_into().ok(), ..Sight::at(Role::of(kind::TIMER), None) })
             }
             Leaf::Socket => {
-                let waiters = self.follow(value, "shared").and_then(|shared| self.member(shared, "waiters"))?;
+                let waiters =
+                    self.follow(value, "shared").and_then(|shared| self.member(shared, "waiters"))?;
                 [("writer", "write"), ("reader", "read")].into_iter().find_map(|(waker, to)| {
                     let woken = self.member(waiters, waker).and_then(|waker| self.waker(waker))?;
                     let is_ours = setting.required_waker.is_none_or(|task| task == woken);
@@ -181,14 +186,16 @@ impl Values<'_, '_, '_> {
             }
             Leaf::Broadcast => {
                 self.waker(value)?;
-                let channel = self.follow(value, "receiver").and_then(|receiver| self.follow(receiver, "shared"))?;
+                let channel =
+                    self.follow(value, "receiver").and_then(|receiver| self.follow(receiver, "shared"))?;
                 Some(Sight::at(Role::to(kind::BROADCAST, "receive"), Some(channel.address)))
             }
             Leaf::Signal => Some(Sight::at(Role::of(kind::SIGNAL), None)),
             Leaf::JoinHandle => {
                 let cell = self.pointee(value)?.address;
                 let header = Header::read(self.memory, cell).filter(|header| header.is_awaited())?;
-                let task = Table::id_offset(self.memory, header.table).and_then(|offset| self.memory.word(cell.wrapping_add(offset)));
+                let task = Table::id_offset(self.memory, header.table)
+                    .and_then(|offset| self.memory.word(cell.wrapping_add(offset)));
                 Some(Sight { task, ..Sight::at(Role::of(kind::TASK), None) })
             }
             // The walk looks at each of its handles.
@@ -220,10 +227,16 @@ impl Values<'_, '_, '_> {
         let available = self.number(semaphore, "permits")? >> 1;
         let given_out = match role.kind {
             kind::MUTEX => Some(1_u64.checked_sub(available).filter(|taken| *taken > 0)?),
-            kind::RW_LOCK => Some(MAX_READERS.checked_sub(available).filter(|taken| *taken >= claimed.max(1))?),
+            kind::RW_LOCK => {
+                Some(MAX_READERS.checked_sub(available).filter(|taken| *taken >= claimed.max(1))?)
+            }
             _ => None,
         };
-        let has_waiters = self.member(semaphore, "waiters").and_then(|waiters| self.follow(waiters, "head")).is_some();
-        Some(Sight { lock: Some(Permits { claimed, given_out, has_waiters }), ..Sight::at(role, Some(semaphore.address)) })
+        let has_waiters =
+            self.member(semaphore, "waiters").and_then(|waiters| self.follow(waiters, "head")).is_some();
+        Some(Sight {
+            lock: Some(Permits { claimed, given_out, has_waiters }),
+            ..Sight::at(role, Some(semaphore.address))
+        })
     }
 }

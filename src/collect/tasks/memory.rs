@@ -44,7 +44,8 @@ impl<'a> Memory<'a> {
     /// Forgets all earlier copies, and copies the start of `range`. Returns how many bytes it got.
     pub(super) fn load(&mut self, range: Range<u64>) -> io::Result<u64> {
         self.forget();
-        let into = &mut self.copy.bytes_mut()[SHIFT..][..WINDOW_BYTES.min((range.end - range.start) as usize)];
+        let into =
+            &mut self.copy.bytes_mut()[SHIFT..][..WINDOW_BYTES.min((range.end - range.start) as usize)];
         let length = self.target.read(range.start, into)? as u64;
         self.window = range.start..range.start + length;
         Ok(length)
@@ -62,11 +63,13 @@ impl<'a> Memory<'a> {
 
     /// Copies the window again. The answer tells whether the part of a range that is in it is unchanged.
     pub(super) fn compare(&mut self) -> impl Fn(Range<u64>) -> bool + '_ {
-        let again = &mut self.second_copy.bytes_mut()[SHIFT..][..(self.window.end - self.window.start) as usize];
+        let again =
+            &mut self.second_copy.bytes_mut()[SHIFT..][..(self.window.end - self.window.start) as usize];
         let length = self.target.read(self.window.start, again).unwrap_or(0);
         let ((start, first), second) = (self.window(), &self.second_copy.bytes()[SHIFT..][..length]);
         move |range| {
-            let part = range.start.wrapping_sub(start) as usize..first.len().min(range.end.wrapping_sub(start) as usize);
+            let part = range.start.wrapping_sub(start) as usize
+                ..first.len().min(range.end.wrapping_sub(start) as usize);
             first.get(part.clone()).is_some_and(|first| Some(first) == second.get(part))
         }
     }
@@ -107,7 +110,8 @@ impl<'a> Memory<'a> {
 
     fn is_swapped(&self, address: u64) -> bool {
         let page = address - address % process::page_size();
-        let is_out = |used: Vec<(_, Residence)>| used.iter().any(|(_, residence)| *residence == Residence::Swapped);
+        let is_out =
+            |used: Vec<(_, Residence)>| used.iter().any(|(_, residence)| *residence == Residence::Swapped);
         self.has_swapped && self.target.residence(page..page + 1).map_or(true, is_out)
     }
 }

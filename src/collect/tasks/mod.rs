@@ -24,29 +24,28 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::model::snapshot::Thread;
-use crate::model::tasks::Tasks;
+use crate::model::tasks::{NoTasks, Tasks};
 use crate::model::{Budget, Module, text};
 use crate::symbols::Program;
 use crate::symbols::types::Types;
 use crate::target::Target;
-pub(crate) use cell::is_running_task;
 use groups::Groups;
 use memory::Memory;
+pub(crate) use on_threads::ThreadAt;
 use reader::{Queued, Reader};
 use task_types::{Level, TaskTypes};
 use walk::Walker;
 
-/// What there is to say of a process's tasks.
-pub(crate) enum Found {
-    Tasks(Tasks),
-    NoTokio,
-    /// Without symbols it cannot be told whether there is a tokio.
-    Stripped,
-}
+/// How long a reading may take.
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(8);
 
 /// `threads` tell where running tasks are. Past `limit`, or the budget, the answer is not complete.
-pub(crate) fn read(target: &Arc<dyn Target>, threads: &[Thread], budget: Budget, limit: Duration) -> Found {
+pub(crate) fn read(
+    target: &Arc<dyn Target>,
+    threads: &[ThreadAt],
+    budget: Budget,
+    limit: Duration,
+) -> Result<Tasks, NoTasks> {
     let (began, code) = (Instant::now(), target.code());
     let (mut all, mut is_stripped): (Option<Tasks>, bool) = (None, false);
     for (number, module) in (1..).zip(&target.frame_table().modules) {
@@ -71,12 +70,12 @@ pub(crate) fn read(target: &Arc<dyn Target>, threads: &[Thread], budget: Budget,
             None => all = Some(tasks),
         }
     }
-    all.map_or(if is_stripped { Found::Stripped } else { Found::NoTokio }, Found::Tasks)
+    all.ok_or(if is_stripped { NoTasks::Stripped } else { NoTasks::NoTokio })
 }
 
 fn read_module<'r>(
     target: &Arc<dyn Target>,
-    threads: &[Thread],
+    threads: &[ThreadAt],
     (module, task_types): (&Module, TaskTypes<'r>),
     types: Option<&'r mut Types<'_>>,
     budget: Budget,
@@ -119,10 +118,14 @@ fn read_module<'r>(
         ));
     }
     if reader.groups.without_awaits > 0 {
-        gaps.push(format!("memory is short, so {} are counted without awaits", tasks(reader.groups.without_awaits)));
+        gaps.push(format!(
+            "memory is short, so {} are counted without awaits",
+            tasks(reader.groups.without_awaits)
+        ));
     }
     let now = crate::sys::read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default().as_millis() as i64;
-    let (groups, others): (Vec<_>, _) = reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
+    let (groups, others): (Vec<_>, _) =
+        reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());
     let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).collect();
     Tasks { total, complete, groups, others, notes }
@@ -141,9 +144,11 @@ fn way_to_more(level: Level) -> Option<&'static str> {
 
 fn unreadable(error: &io::Error) -> String {
     match error.kind() {
-        io::ErrorKind::PermissionDenied => "tasks cannot be read, as the process is not dumpable (after setuid, or \
+        io::ErrorKind::PermissionDenied => {
+            "tasks cannot be read, as the process is not dumpable (after setuid, or \
                                             with file capabilities); call prctl(PR_SET_DUMPABLE, 1)"
-            .to_owned(),
+                .to_owned()
+        }
         _ => format!("tasks are missing, as the process's memory cannot be read: {error}"),
     }
 }

@@ -66,7 +66,8 @@ impl Reader<'_, '_> {
         let ((start, bytes), tables) = (memory.window(), self.task_types.tables());
         let word = |cell: &[u8], index: usize| u64::from_ne_bytes(cell.as_chunks().0[index]);
         let cells = bytes.chunks_exact(ALIGNMENT as usize).enumerate().filter(|(_, cell)| {
-            tables.contains(&word(cell, 2)) && Header::of(std::array::from_fn(|index| word(cell, index))).is_some()
+            tables.contains(&word(cell, 2))
+                && Header::of(std::array::from_fn(|index| word(cell, index))).is_some()
         });
         let places = Vec::from_iter(cells.map(|(place, _)| place as u64));
         let mut read: Vec<Unchecked> = Vec::new();
@@ -78,7 +79,8 @@ impl Reader<'_, '_> {
         }
         if read.iter().any(|unchecked| !unchecked.task.sights.is_empty()) {
             let is_same = memory.compare();
-            let (same, changed): (Vec<_>, Vec<_>) = read.into_iter().partition(|it| is_same(it.bytes.clone()));
+            let (same, changed): (Vec<_>, Vec<_>) =
+                read.into_iter().partition(|it| is_same(it.bytes.clone()));
             drop(is_same);
             read = same;
             read.extend(changed.into_iter().filter_map(|it| self.read_again(memory, it.bytes)));
@@ -111,7 +113,10 @@ impl Reader<'_, '_> {
         let id = memory.word(cell + of_type.table.id_offset).filter(|id| (1..1 << 56).contains(id))?;
         let state = header.state();
         if !header.is_owned {
-            if state == TaskState::Ready && memory.kind_at(cell) == Some(RegionKind::Heap) && self.queued.len() < self.max_queued {
+            if state == TaskState::Ready
+                && memory.kind_at(cell) == Some(RegionKind::Heap)
+                && self.queued.len() < self.max_queued
+            {
                 self.queued.push(Queued { after_cell: cell + 1, id, of_type });
             }
             return None;
@@ -136,7 +141,15 @@ impl Reader<'_, '_> {
         // Where there are awaits, they tell types apart.
         let full_name = Rc::clone(if of_type.stage.is_some() { &name } else { &of_type.full_name });
         let future = (name, full_name);
-        let task = Task { kind: TaskKind::Task, state, future, id: Some(id), thread: None, running_at: None, sights: walked.sights };
+        let task = Task {
+            kind: TaskKind::Task,
+            state,
+            future,
+            id: Some(id),
+            thread: None,
+            running_at: None,
+            sights: walked.sights,
+        };
         Some(Unchecked { bytes: cell..cell + of_type.table.trailer_offset, task, is_cut: walked.is_cut })
     }
 }
@@ -145,6 +158,9 @@ impl Reader<'_, '_> {
 fn future_in(values: &mut Values<'_, '_, '_>, stage: Value) -> Option<Value> {
     let stage = values.of_type(stage, "tokio::runtime::task::core::Stage")?;
     let of_type = values.types.get(stage.of_type);
-    let running = &values.variant(stage.address, &of_type).filter(|variant| &*variant.contents.name == "Running")?.contents;
+    let running = &values
+        .variant(stage.address, &of_type)
+        .filter(|variant| &*variant.contents.name == "Running")?
+        .contents;
     values.member(stage.part(running.offset, running.of_type), "__0")
 }

@@ -25,13 +25,18 @@ pub(super) struct Coverage {
 impl Coverage {
     /// Why tasks may be missing, if they may.
     pub(super) fn gaps(&self) -> impl Iterator<Item = String> {
-        let [searched, swapped, not_reached] = [self.searched, self.swapped, self.not_reached].map(text::bytes);
+        let [searched, swapped, not_reached] =
+            [self.searched, self.swapped, self.not_reached].map(text::bytes);
         let late = format!(
             "time ran out after {searched} of memory was searched, so tasks in the other {not_reached} that is \
              mapped are missing"
         );
-        let out = format!("{swapped} of memory is swapped out and was left there, so tasks in it are missing");
-        [(self.not_reached, late), (self.swapped, out)].into_iter().filter(|(bytes, _)| *bytes > 0).map(|(_, note)| note)
+        let out =
+            format!("{swapped} of memory is swapped out and was left there, so tasks in it are missing");
+        [(self.not_reached, late), (self.swapped, out)]
+            .into_iter()
+            .filter(|(bytes, _)| *bytes > 0)
+            .map(|(_, note)| note)
     }
 }
 
@@ -47,7 +52,9 @@ pub(super) fn search(
     ranges.sort_by_key(|range| range.end - range.start > LARGE);
     let mut coverage = Coverage::default();
     let mut left: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-    let strides = ranges.into_iter().flat_map(|all| all.clone().step_by(STRIDE as usize).map(move |at| at..all.end.min(at + STRIDE)));
+    let strides = ranges
+        .into_iter()
+        .flat_map(|all| all.clone().step_by(STRIDE as usize).map(move |at| at..all.end.min(at + STRIDE)));
     for stride in strides {
         if Instant::now() > deadline {
             return Ok(Coverage { not_reached: left, ..coverage });

@@ -66,7 +66,9 @@ impl Shapes {
         let of_type = types.get(id);
         let (way, promise) = self.way_through(&of_type, types, depth + 1);
         let is_pin = of_type.name == "core::pin::Pin";
-        let is_named = !is_pin && !of_type.name.is_empty() && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Unordered);
+        let is_named = !is_pin
+            && !of_type.name.is_empty()
+            && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Unordered);
         let promise = if is_pin && promise > Promise::Nothing { Promise::Future } else { promise };
         let shape = Shape { way, promise, name: is_named.then(|| of_type.name.as_str().into()) };
         Rc::clone(self.0[id.index()].insert(Rc::new(shape)))
@@ -76,18 +78,26 @@ impl Shapes {
         let name = of_type.name.as_str();
         let nothing = (Way::Parts(Vec::new()), Promise::Nothing);
         if let Some(leaf) = Leaf::of(name) {
-            return (Way::Leaf(leaf), if matches!(leaf, Leaf::Guard(_)) { Promise::Something } else { Promise::Future });
+            return (
+                Way::Leaf(leaf),
+                if matches!(leaf, Leaf::Guard(_)) { Promise::Something } else { Promise::Future },
+            );
         }
         let is_unique = name.starts_with("&mut ") || name == "alloc::boxed::Box";
         let mut promise_of = |id: TypeId, types: &mut Types<'_>| self.at_depth(id, types, depth).promise;
-        let pointee_of = |member: &str, types: &mut Types<'_>| match types.get(of_type.member(member)?.of_type).form {
-            Form::Pointer(pointee) => Some(pointee),
-            _ => None,
-        };
+        let pointee_of =
+            |member: &str, types: &mut Types<'_>| match types.get(of_type.member(member)?.of_type).form {
+                Form::Pointer(pointee) => Some(pointee),
+                _ => None,
+            };
         let is_socket = |id: &TypeId, types: &mut Types<'_>| types.get(*id).name.starts_with("tokio::net::");
         match &of_type.form {
-            Form::Pointer(to) if is_unique && !matches!(types.get(*to).form, Form::Plain) => (Way::Pointer(*to), Promise::Something),
-            Form::Pointer(to) if name.starts_with('&') && is_socket(to, types) => (Way::SharedSocket, Promise::Something),
+            Form::Pointer(to) if is_unique && !matches!(types.get(*to).form, Form::Plain) => {
+                (Way::Pointer(*to), Promise::Something)
+            }
+            Form::Pointer(to) if name.starts_with('&') && is_socket(to, types) => {
+                (Way::SharedSocket, Promise::Something)
+            }
             Form::Plain | Form::Pointer(_) => nothing,
             Form::Array(element, count) => (Way::Array(*element, *count), promise_of(*element, types)),
             Form::Enum { .. } if is_coroutine(name) => (Way::Coroutine(Rc::clone(of_type)), Promise::Future),
@@ -95,7 +105,9 @@ impl Shapes {
                 let promises = variants.iter().map(|variant| promise_of(variant.contents.of_type, types));
                 (Way::Enum(Rc::clone(of_type)), promises.max().unwrap_or(Promise::Nothing))
             }
-            Form::Struct(_) if name == "futures_util::stream::futures_unordered::FuturesUnordered" => (Way::Unordered, Promise::Future),
+            Form::Struct(_) if name == "futures_util::stream::futures_unordered::FuturesUnordered" => {
+                (Way::Unordered, Promise::Future)
+            }
             Form::Struct(_) if name == "alloc::sync::Arc" => match of_type.generics.first() {
                 Some(shared) if is_socket(shared, types) => (Way::SharedSocket, Promise::Something),
                 _ => nothing,
@@ -103,12 +115,17 @@ impl Shapes {
             Form::Struct(_) if of_type.member("vtable").is_some() && of_type.member("pointer").is_some() => {
                 let pointee = pointee_of("pointer", types).map(|pointee| types.get(pointee));
                 let traits = ["dyn core::future::future::Future", "dyn futures_core::stream::Stream"];
-                let is_polled = pointee.is_some_and(|it| traits.iter().any(|name| it.name.trim_start_matches('(').starts_with(name)));
+                let is_polled = pointee.is_some_and(|it| {
+                    traits.iter().any(|name| it.name.trim_start_matches('(').starts_with(name))
+                });
                 if is_polled { (Way::Dynamic, Promise::Future) } else { nothing }
             }
             Form::Struct(_) if name == "alloc::vec::Vec" || is_unique => {
-                let (element, length) =
-                    if is_unique { (pointee_of("data_ptr", types), "length") } else { (of_type.generics.first().copied(), "len") };
+                let (element, length) = if is_unique {
+                    (pointee_of("data_ptr", types), "length")
+                } else {
+                    (of_type.generics.first().copied(), "len")
+                };
                 match element.filter(|element| promise_of(*element, types) == Promise::Future) {
                     Some(element) => (Way::Slice(element, length), Promise::Future),
                     None => nothing,

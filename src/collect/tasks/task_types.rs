@@ -72,7 +72,12 @@ impl<'a> TaskTypes<'a> {
         self.module.bias.max(1)..self.code().end.saturating_add(1 << 30)
     }
 
-    pub(super) fn get(&mut self, table: u64, memory: &mut Memory<'_>, types: Option<&mut Types<'_>>) -> Option<Rc<TaskType>> {
+    pub(super) fn get(
+        &mut self,
+        table: u64,
+        memory: &mut Memory<'_>,
+        types: Option<&mut Types<'_>>,
+    ) -> Option<Rc<TaskType>> {
         if let Some(known) = self.by_table.get(&table) {
             return known.clone();
         }
@@ -90,14 +95,19 @@ impl<'a> TaskTypes<'a> {
 
     /// Whether the debug information has types, and not only lines.
     pub(super) fn has_types(&self, types: Option<&mut Types<'_>>) -> bool {
-        let is_typed = |known: &Option<Rc<TaskType>>| known.as_ref().is_some_and(|known| known.stage.is_some());
+        let is_typed =
+            |known: &Option<Rc<TaskType>>| known.as_ref().is_some_and(|known| known.stage.is_some());
         let mut polls = self.polls.keys().map(|poll| poll.wrapping_sub(self.module.bias));
         self.by_table.values().any(is_typed)
-            || types.is_some_and(|types| polls.any(|poll| types.function_at(poll).is_some_and(|poll| !poll.generics.is_empty())))
+            || types.is_some_and(|types| {
+                polls.any(|poll| types.function_at(poll).is_some_and(|poll| !poll.generics.is_empty()))
+            })
     }
 
     fn unknown_layout<T>(&mut self) -> Option<T> {
-        self.gaps.insert("tokio's layout is not recognised, so tasks are missing; a newer sigdump may know it".to_owned());
+        self.gaps.insert(
+            "tokio's layout is not recognised, so tasks are missing; a newer sigdump may know it".to_owned(),
+        );
         None
     }
 
@@ -128,7 +138,11 @@ impl<'a> TaskTypes<'a> {
         found.level = Level::Awaits;
         match types.aligned_struct(&function.name.replacen("poll", "Cell", 1), &function) {
             Some(cell) => found.stage = Some(stage_in(cell, table, types).or_else(|| self.unknown_layout())?),
-            None => _ = self.gaps.insert(format!("the type of {} was not found, so its awaits are missing", found.name)),
+            None => {
+                _ = self
+                    .gaps
+                    .insert(format!("the type of {} was not found, so its awaits are missing", found.name))
+            }
         }
         Some(found)
     }
@@ -139,7 +153,8 @@ fn stage_in(cell: TypeId, table: Table, types: &mut Types<'_>) -> Option<(u64, T
     let cell = types.get(cell);
     let (header, core) = (cell.member("header")?, cell.member("core")?);
     let (words, parts) = (types.get(header.of_type), types.get(core.of_type));
-    let offsets = ["state", "queue_next", "vtable", "owner_id"].map(|name| Some(header.offset + words.member(name)?.offset));
+    let offsets = ["state", "queue_next", "vtable", "owner_id"]
+        .map(|name| Some(header.offset + words.member(name)?.offset));
     let agrees = offsets == [0, 8, 16, 24].map(Some)
         && cell.member("trailer")?.offset == table.trailer_offset
         && core.offset.checked_add(parts.member("task_id")?.offset)? == table.id_offset;
@@ -148,7 +163,13 @@ fn stage_in(cell: TypeId, table: Table, types: &mut Types<'_>) -> Option<(u64, T
 }
 
 fn unwrapped(mut future: &str) -> &str {
-    let is_wrapper = |future: &str| future.split('<').next().and_then(|path| path.rsplit("::").next()).is_some_and(|name| WRAPPERS.contains(&name));
+    let is_wrapper = |future: &str| {
+        future
+            .split('<')
+            .next()
+            .and_then(|path| path.rsplit("::").next())
+            .is_some_and(|name| WRAPPERS.contains(&name))
+    };
     while let Some(inner) = first_generic(future).filter(|_| is_wrapper(future)) {
         future = inner;
     }

@@ -34,8 +34,13 @@ impl Values<'_, '_, '_> {
         let Form::Enum { tag, variants } = &of_type.form else { return None };
         let Some((offset, size)) = *tag else { return variants.first().filter(|_| variants.len() == 1) };
         let tag = self.memory.number(address.wrapping_add(offset), size)?;
-        let is_chosen = |variant: &&Variant| variant.chosen_by.is_some_and(|by| (by ^ tag).trailing_zeros() as u64 >= 8 * size);
-        variants.iter().find(is_chosen).or_else(|| variants.iter().find(|variant| variant.chosen_by.is_none()))
+        let is_chosen = |variant: &&Variant| {
+            variant.chosen_by.is_some_and(|by| (by ^ tag).trailing_zeros() as u64 >= 8 * size)
+        };
+        variants
+            .iter()
+            .find(is_chosen)
+            .or_else(|| variants.iter().find(|variant| variant.chosen_by.is_none()))
     }
 
     /// The first part with this name.
@@ -43,7 +48,9 @@ impl Values<'_, '_, '_> {
         // Those at the top come before any that lie deeper.
         match self.types.get(value.of_type).member(name) {
             Some(member) => Some(value.part(member.offset, member.of_type)),
-            None => self.find(value, "", &|member, _| member == name, &mut { MAX_PARTS }).map(|(value, _)| value),
+            None => {
+                self.find(value, "", &|member, _| member == name, &mut { MAX_PARTS }).map(|(value, _)| value)
+            }
         }
     }
 
@@ -60,7 +67,8 @@ impl Values<'_, '_, '_> {
 
     /// The first pointer in `value`, and the type that it points to.
     pub(super) fn pointer(&mut self, value: Value) -> Option<(u64, TypeId)> {
-        let (pointer, of_type) = self.find(value, "", &|_, it| matches!(it.form, Form::Pointer(_)), &mut { MAX_PARTS })?;
+        let (pointer, of_type) =
+            self.find(value, "", &|_, it| matches!(it.form, Form::Pointer(_)), &mut { MAX_PARTS })?;
         let Form::Pointer(pointee) = of_type.form else { return None };
         Some((pointer.address, pointee))
     }
@@ -69,7 +77,11 @@ impl Values<'_, '_, '_> {
     pub(super) fn pointee(&mut self, value: Value) -> Option<Value> {
         let (pointer, of_type) = self.pointer(value)?;
         let pointee = Value { address: self.memory.word(pointer).filter(|address| *address != 0)?, of_type };
-        if self.types.get(of_type).name == "alloc::sync::ArcInner" { self.member(pointee, "data") } else { Some(pointee) }
+        if self.types.get(of_type).name == "alloc::sync::ArcInner" {
+            self.member(pointee, "data")
+        } else {
+            Some(pointee)
+        }
     }
 
     /// What the member of this name points to.

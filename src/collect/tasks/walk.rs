@@ -93,10 +93,21 @@ impl Walker {
     }
 
     /// `task` is the address of the future's task, if it has one.
-    pub(super) fn walk(&mut self, values: &mut Values<'_, '_, '_>, future: Value, task: Option<u64>) -> Walked {
+    pub(super) fn walk(
+        &mut self,
+        values: &mut Values<'_, '_, '_>,
+        future: Value,
+        task: Option<u64>,
+    ) -> Walked {
         let mut walked = Walked::default();
         self.frames.push(Frame { chain: None, depth: 0, is_innermost: true, awaits: None });
-        self.steps.push(Step { value: future, frame: 0, is_awaited: true, task, setting: Setting::default() });
+        self.steps.push(Step {
+            value: future,
+            frame: 0,
+            is_awaited: true,
+            task,
+            setting: Setting::default(),
+        });
         for _ in 0..MAX_STEPS {
             let Some(step) = self.steps.pop() else { break };
             walked.is_cut |= self.take(step, values, &mut walked).is_none() && step.is_awaited;
@@ -127,26 +138,33 @@ impl Walker {
         }
         let to = |value: Value| Step { value, ..step };
         match &shape.way {
-            Way::Parts(parts) => self.steps.extend(parts.iter().rev().map(|(offset, id)| to(value.part(*offset, *id)))),
+            Way::Parts(parts) => {
+                self.steps.extend(parts.iter().rev().map(|(offset, id)| to(value.part(*offset, *id))))
+            }
             Way::Enum(of_type) => {
                 let contents = &values.variant(value.address, of_type)?.contents;
                 self.steps.push(to(value.part(contents.offset, contents.of_type)));
             }
             Way::Array(element, count) => self.push_all(to(value.part(0, *element)), *count, values)?,
-            Way::Coroutine(of_type) if self.visited.insert(value) => self.enter(step, of_type, values, walked)?,
+            Way::Coroutine(of_type) if self.visited.insert(value) => {
+                self.enter(step, of_type, values, walked)?
+            }
             Way::Leaf(Leaf::JoinSet) if step.is_awaited => {
                 let first = values.first_joined(value);
                 self.push_list(step, first, ["next", "value"], values)?;
             }
             Way::Leaf(leaf) if step.is_awaited || matches!(leaf, Leaf::Guard(_) | Leaf::Acquire) => {
-                let sight = self.visited.insert(value).then(|| values.look_at(*leaf, value, step.setting)).flatten();
+                let sight =
+                    self.visited.insert(value).then(|| values.look_at(*leaf, value, step.setting)).flatten();
                 if let Some(sight) = sight.filter(|sight| step.is_awaited || sight.is_held) {
                     frame.is_innermost &= sight.is_held;
                     walked.sights.push((frame.chain, sight));
                 }
             }
             _ if !step.is_awaited || !self.visited.insert(value) => {}
-            Way::Pointer(of_type) => self.steps.push(to(Value { address: values.memory.word(value.address)?, of_type: *of_type })),
+            Way::Pointer(of_type) => {
+                self.steps.push(to(Value { address: values.memory.word(value.address)?, of_type: *of_type }))
+            }
             Way::SharedSocket => {
                 let setting = Setting { required_waker: step.task, ..step.setting };
                 self.steps.push(Step { setting, ..to(values.pointee(value)?) });
@@ -157,7 +175,11 @@ impl Walker {
             }
             Way::Slice(element, length) => {
                 let (count, (start, _)) = (values.number(value, length)?, values.pointer(value)?);
-                self.push_all(to(Value { address: values.memory.word(start)?, of_type: *element }), count, values)?;
+                self.push_all(
+                    to(Value { address: values.memory.word(start)?, of_type: *element }),
+                    count,
+                    values,
+                )?;
             }
             Way::Unordered => {
                 let first = values.follow(value, "head_all");
@@ -172,12 +194,22 @@ impl Walker {
     fn push_all(&mut self, first: Step, count: u64, values: &mut Values<'_, '_, '_>) -> Option<()> {
         let Value { of_type, .. } = first.value;
         let (size, taken) = (values.types.get(of_type).size, count.min(self.room()));
-        self.steps.extend((0..taken).rev().map(|index| Step { value: first.value.part(index.wrapping_mul(size), of_type), ..first }));
+        self.steps.extend(
+            (0..taken)
+                .rev()
+                .map(|index| Step { value: first.value.part(index.wrapping_mul(size), of_type), ..first }),
+        );
         (taken == count).then_some(())
     }
 
     /// Takes the member `item` of each entry of a list that is linked by its member `next`.
-    fn push_list(&mut self, step: Step, mut entry: Option<Value>, [next, item]: [&str; 2], values: &mut Values<'_, '_, '_>) -> Option<()> {
+    fn push_list(
+        &mut self,
+        step: Step,
+        mut entry: Option<Value>,
+        [next, item]: [&str; 2],
+        values: &mut Values<'_, '_, '_>,
+    ) -> Option<()> {
         while let Some(current) = entry {
             (self.room() > 0 && self.visited.insert(current)).then_some(())?;
             self.steps.push(Step { value: values.member(current, item)?, ..step });
@@ -197,9 +229,10 @@ impl Walker {
         }
         let [drop, size, poll] = [0, 8, 24].map(|offset| values.memory.word(table.wrapping_add(offset)));
         let types = &mut *values.types;
-        let polled = types.function_at(poll?.wrapping_sub(self.bias))?.first_parameter.and_then(|pin| {
-            values.pointer(Value { address: 0, of_type: pin }).map(|(_, future)| future)
-        });
+        let polled = types
+            .function_at(poll?.wrapping_sub(self.bias))?
+            .first_parameter
+            .and_then(|pin| values.pointer(Value { address: 0, of_type: pin }).map(|(_, future)| future));
         let types = &mut *values.types;
         let found = polled.filter(|future| Some(types.get(*future).size) == size).or_else(|| {
             let dropped = *types.function_at(drop?.wrapping_sub(self.bias))?.generics.first()?;
@@ -209,7 +242,13 @@ impl Walker {
         found
     }
 
-    fn enter(&mut self, step: Step, of_type: &Type, values: &mut Values<'_, '_, '_>, walked: &mut Walked) -> Option<()> {
+    fn enter(
+        &mut self,
+        step: Step,
+        of_type: &Type,
+        values: &mut Values<'_, '_, '_>,
+        walked: &mut Walked,
+    ) -> Option<()> {
         let variant = values.variant(step.value.address, of_type)?;
         let tag = variant.chosen_by?;
         // Only a task's own future is worth a line before it has started.
@@ -236,7 +275,10 @@ impl Walker {
         if stop.role.is_some_and(|role| role.kind == crate::model::tasks::kind::WATCH) {
             let variables = step.value.part(0, variant.contents.of_type);
             let has_channel = values.types.get(variables.of_type).member("shared").is_some();
-            setting.channel = has_channel.then(|| values.follow(variables, "shared")).flatten().map(|shared| shared.address);
+            setting.channel = has_channel
+                .then(|| values.follow(variables, "shared"))
+                .flatten()
+                .map(|shared| shared.address);
         }
         let inner = |(offset, id): &(u64, TypeId), is_awaited: bool| Step {
             value: step.value.part(*offset, *id),
@@ -251,7 +293,13 @@ impl Walker {
         Some(())
     }
 
-    fn stop_at(&mut self, id: TypeId, of_type: &Type, variant: &Variant, values: &mut Values<'_, '_, '_>) -> Stop {
+    fn stop_at(
+        &mut self,
+        id: TypeId,
+        of_type: &Type,
+        variant: &Variant,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Stop {
         let place = values.types.await_place(id, variant);
         let (mut awaited, mut others) = (None, Vec::new());
         for member in values.types.get(variant.contents.of_type).members() {
@@ -262,6 +310,12 @@ impl Walker {
             }
         }
         let function = place.function.as_str().into();
-        Stop { place: self.places.add(&Arc::new(place)), function, role: Role::of_path(&of_type.name), awaited, others }
+        Stop {
+            place: self.places.add(&Arc::new(place)),
+            function,
+            role: Role::of_path(&of_type.name),
+            awaited,
+            others,
+        }
     }
 }

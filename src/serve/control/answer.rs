@@ -112,6 +112,7 @@ impl Client<'_> {
                 self.send(&Reply::File { bytes: file.len() as u64 })?;
                 self.write_all(&file).context("answer")
             }
+            Request::Tasks {} => self.send(&Reply::Tasks(Box::new(core.tasks(TRIGGER)?))),
             Request::Memory {} => self.send(&Reply::Json(json!(core.memory()))),
             Request::History {} => {
                 self.send(&Reply::History(core.history()?.iter().map(Entry::from).collect()))

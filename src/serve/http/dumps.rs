@@ -115,7 +115,7 @@ pub(super) fn start_profile(call: &RouteCall<'_>) -> HttpResult {
         ending.is_done_by(Some(Instant::now() + FINISH_TIMEOUT));
     }
     let run = core.profile(mode, duration, TRIGGER)?;
-    let dump = run.dump().filter(|_| mode != Mode::Heap).map_or_else(|| run.wait(), Ok)?;
+    let dump = run.dump().filter(|_| !mode.is_immediate()).map_or_else(|| run.wait(), Ok)?;
     HttpReply::json(&Info::from(dump))
 }
 
@@ -126,7 +126,7 @@ fn read_profile_request(body: &[u8]) -> HttpResult<(Mode, Duration)> {
     let mode = request.get("mode").and_then(Value::as_str).ok_or_else(|| missing("mode"))?;
     let mode: Mode = mode.parse().map_err(Refusal::bad)?;
     let duration = match request.get("duration") {
-        _ if mode == Mode::Heap => return Ok((mode, Duration::ZERO)),
+        _ if mode.is_immediate() => return Ok((mode, Duration::ZERO)),
         None | Some(Value::Null) => return Err(missing("duration")),
         Some(duration) => duration,
     };
@@ -152,6 +152,11 @@ pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
     }
     let Threads { list, findings, notes } = call.shared.core.threads()?;
     HttpReply::json(&Document { findings, threads: list, notes })
+}
+
+pub(super) fn tasks(call: &RouteCall<'_>) -> HttpResult {
+    let footer = call.shared.core.tasks(TRIGGER)?;
+    HttpReply::json(&json!({ "findings": footer.findings, "tasks": footer.tasks }))
 }
 
 /// What the page needs to offer the right choices.

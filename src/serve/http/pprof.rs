@@ -23,7 +23,7 @@ use crate::render::About;
 const DEFAULT_LENGTH: Duration = Duration::from_secs(30);
 
 /// Each profile's name, the query of its link in the index, and what it shows.
-const PROFILES: [(&str, &str, &str); 7] = [
+const PROFILES: [(&str, &str, &str); 8] = [
     ("profile", "?seconds=30", "Where CPU time goes."),
     ("wall", "?seconds=30", "Where each thread spends its time, running or waiting."),
     ("heap", "?debug=1", "Who allocated what is live now."),
@@ -31,6 +31,7 @@ const PROFILES: [(&str, &str, &str); 7] = [
     ("mutex", "?debug=1", "Who has waited for a lock since the first scrape."),
     ("block", "?debug=1", "The same as mutex."),
     ("goroutine", "?debug=1", "The stack of every thread."),
+    ("tasks", "?debug=1", "Where every tokio task waits."),
 ];
 
 /// Its links are relative, so they work under any prefix.
@@ -74,6 +75,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
             return Ok(HttpReply::lines(blocks.join(&String::new())));
         }
         "goroutine" => threads(call, change()?)?,
+        "tasks" => window(call, Mode::Tasks, Duration::ZERO)?,
         _ => {
             let names = PROFILES.map(|(name, ..)| name).join(", ");
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("unknown profile; there are {names}")));

@@ -63,6 +63,7 @@ impl Route {
             ["snapshots", _] => (work(Quota::DOWNLOAD, |call| dumps::download(call, Kind::Snapshot)), None),
             ["recent"] => (None, work(Quota::DUMP, dumps::recent)),
             ["threads"] => (work(Quota::DUMP, dumps::threads), None),
+            ["tasks"] => (work(Quota::DUMP, dumps::tasks), None),
             ["memory"] => (work(Quota::QUICK, |call| HttpReply::json(&call.shared.core.memory())), None),
             ["status"] => (work(Quota::QUICK, dumps::status), None),
             ["debug", "pprof"] => (Some(Self::Fixed(pprof::index(ends_in_slash))), None),
@@ -73,7 +74,7 @@ impl Route {
             ["debug", "pprof", _] => (work(Quota::SCRAPE, pprof::scrape), None),
             _ => {
                 let message = "there is no such route; there are /, /profiler, /snapshots, /recent, /threads, \
-                               /memory, /status and /debug/pprof/";
+                               /tasks, /memory, /status and /debug/pprof/";
                 return Err(Refusal::new(StatusCode::NOT_FOUND, message));
             }
         };

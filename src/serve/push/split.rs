@@ -41,7 +41,7 @@ pub(super) fn encode(
             *name = text::shorten(name, MAX_NAME_BYTES).into_owned();
         }
     }
-    if mode == Mode::Heap { emit(&thinned(profile, samples)?) } else { in_parts(profile, &samples, emit) }
+    if mode.is_immediate() { emit(&thinned(profile, samples)?) } else { in_parts(profile, &samples, emit) }
 }
 
 /// Adds up the samples that have the same stack and labels, and drops those that weigh nothing.

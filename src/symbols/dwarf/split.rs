@@ -49,7 +49,9 @@ impl<'a> SplitFiles<'a> {
         });
         for dwarf in packed.into_iter().chain(loose) {
             let units = Units::new(dwarf, Part::Split(id.0), reading);
-if other_half(&units, skeleton, id)?.is_some() { return Ok(Some(units)); }
+            if other_half(&units, skeleton, id)?.is_some() {
+                return Ok(Some(units));
+            }
         }
         Ok(None)
     }

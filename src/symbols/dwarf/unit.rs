@@ -136,7 +136,7 @@ impl Units {
             Value::DebugStrOffsetsBase(base) => parsed.str_offsets_base = base,
             Value::DebugAddrBase(base) => parsed.addr_base = base,
             Value::DebugRngListsBase(base) => parsed.rnglists_base = base,
-Value::DebugLocListsBase(base) => parsed.loclists_base = base,
+            Value::DebugLocListsBase(base) => parsed.loclists_base = base,
             Value::DwoId(id) => parsed.dwo_id = Some(id),
             _ => {}
         })?;

@@ -66,7 +66,8 @@ impl<'a> Catalog<'a> {
         let main = spans.first().ok_or(Error::MissingUnitDie)?.units;
         let lease = main.reading.lease(spans.len() * size_of::<(Span<'_>, Units)>())?;
         let (open, code) = (vec![None; spans.len()], Vec::new());
-        let mut catalog = Self { spans, open, code, split, halves, floor, deadline, ran_out_of_time: false, lease };
+        let mut catalog =
+            Self { spans, open, code, split, halves, floor, deadline, ran_out_of_time: false, lease };
         catalog.list_code(main).map(|()| catalog)
     }
 
@@ -95,7 +96,9 @@ impl<'a> Catalog<'a> {
     fn add_code(&mut self, code: Range<u64>, number: usize) -> Result<()> {
         match self.code.last_mut() {
             _ if code.start < self.floor.max(1) => {}
-            Some((last, of)) if *of == number && code.start.wrapping_sub(last.end) < GAP => last.end = code.end,
+            Some((last, of)) if *of == number && code.start.wrapping_sub(last.end) < GAP => {
+                last.end = code.end
+            }
             _ => {
                 self.lease.grow_by_one::<(Range<u64>, usize)>()?;
                 self.code.push((code, number));
@@ -170,7 +173,9 @@ impl<'a> Catalog<'a> {
         let holders = self.code.iter().filter(|(code, _)| code.contains(&address));
         let floor = self.floor;
         for unit in Vec::from_iter(holders.map(|(_, number)| *number)) {
-            if let Some((start, offset)) = self.indexed(unit, |_, index| Ok(index.function_around(address, floor)))? {
+            if let Some((start, offset)) =
+                self.indexed(unit, |_, index| Ok(index.function_around(address, floor)))?
+            {
                 return Ok(Some((start, Reference { unit, offset })));
             }
         }

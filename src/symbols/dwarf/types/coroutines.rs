@@ -24,7 +24,9 @@ impl Types<'_> {
     /// The place of the await that `variant` of this coroutine stands for.
     pub(crate) fn await_place(&mut self, coroutine: TypeId, variant: &Variant) -> Symbol {
         let of_type = self.get(coroutine);
-        let Form::Enum { variants, .. } = &of_type.form else { return Symbol::bare(plain_name(&of_type.name)) };
+        let Form::Enum { variants, .. } = &of_type.form else {
+            return Symbol::bare(plain_name(&of_type.name));
+        };
         // The first variant is at the start of the function.
         let [start, own] = [variants.first().unwrap_or(variant), variant].map(|variant| {
             let place = self.file_and_line(variant.entry);
@@ -35,7 +37,10 @@ impl Types<'_> {
         let awaited = self.get(variant.contents.of_type).member("__awaitee").map(|member| member.of_type);
         let called_at = body.as_ref().zip(awaited).filter(|_| is_in_macro).and_then(|(body, awaited)| {
             let awaited = self.get(awaited).full_name_hash;
-            body.awaits.iter().find(|(other, _)| self.get(*other).full_name_hash == awaited).map(|(_, line)| *line)
+            body.awaits
+                .iter()
+                .find(|(other, _)| self.get(*other).full_name_hash == awaited)
+                .map(|(_, line)| *line)
         });
         let function = match body {
             Some(body) if is_method => plain_name(&body.function),

@@ -84,7 +84,8 @@ impl Index {
     /// The start and the entry of the function that holds `address`. A function that the linker
     /// left out is still described, as if it began below `floor`.
     pub(super) fn function_around(&self, address: u64, floor: u64) -> Option<(u64, usize)> {
-        let found = self.functions.iter().find(|(code, _)| code.contains(&address) && code.start >= floor.max(1));
+        let found =
+            self.functions.iter().find(|(code, _)| code.contains(&address) && code.start >= floor.max(1));
         found.map(|(code, offset)| (code.start, *offset))
     }
 

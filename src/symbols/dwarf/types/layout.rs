@@ -69,15 +69,22 @@ impl Types<'_> {
         let own_name = full_name.split('<').next().unwrap_or_default();
         let name = if path.is_empty() { own_name.to_owned() } else { format!("{path}::{own_name}") };
         self.lease.grow(size_of::<Type>() + name.len() + 4 * MALLOC_OVERHEAD)?;
-        let mut read = Type { name, full_name_hash: index::hash(&full_name), size: entry.size, ..Type::default() };
+        let mut read =
+            Type { name, full_name_hash: index::hash(&full_name), size: entry.size, ..Type::default() };
         match (entry.tag, self.type_of(&entry)?) {
             (gimli::DW_TAG_structure_type, _) => self.read_parts(at, &mut read)?,
-            (gimli::DW_TAG_pointer_type, Some(pointee)) => (read.size, read.form) = (8, Form::Pointer(pointee)),
+            (gimli::DW_TAG_pointer_type, Some(pointee)) => {
+                (read.size, read.form) = (8, Form::Pointer(pointee))
+            }
             (gimli::DW_TAG_array_type, Some(element)) => {
-                self.catalog.unit(at.unit)?.descend(at.offset, &[gimli::DW_TAG_subrange_type], |_, range| {
-                    read.form = Form::Array(element, range.count);
-                    Ok(false)
-                })?;
+                self.catalog.unit(at.unit)?.descend(
+                    at.offset,
+                    &[gimli::DW_TAG_subrange_type],
+                    |_, range| {
+                        read.form = Form::Array(element, range.count);
+                        Ok(false)
+                    },
+                )?;
             }
             _ => {}
         }

@@ -24,7 +24,7 @@ use crate::symbols::locate::Files;
 use crate::symbols::reading::{Lease, Reading};
 use catalog::Catalog;
 use entries::Reference;
-pub(crate) use layout::{Form, Member, Type, Variant};
+pub(crate) use layout::{Form, Type, Variant};
 pub(crate) use variables::Location;
 
 /// Numbered from zero, in the order in which they were met.
@@ -69,7 +69,8 @@ pub(in crate::symbols) fn with<T>(
     let reading = &file.reading;
     let Some((main, shared)) = reading.optional(super::open_units(file)) else { return work(None) };
     let Some(spans) = reading.optional(catalog::spans(&main, shared.as_ref())) else { return work(None) };
-    let (split, halves) = (SplitFiles::new(files, file), Vec::from_iter(spans.iter().map(|_| OnceCell::new())));
+    let (split, halves) =
+        (SplitFiles::new(files, file), Vec::from_iter(spans.iter().map(|_| OnceCell::new())));
     let opened = Catalog::new(spans, &split, &halves, floor, deadline).and_then(|catalog| {
         let (ids, read, bodies) = Default::default();
         Ok(Types { catalog, ids, read, bodies, reading: Rc::clone(reading), lease: reading.lease(0)? })
@@ -120,7 +121,8 @@ impl Types<'_> {
     }
 
     fn read_function(&mut self, entry: Reference) -> Result<Function> {
-        let mut function = Function { name: String::new(), generics: Vec::new(), first_parameter: None, entry };
+        let mut function =
+            Function { name: String::new(), generics: Vec::new(), first_parameter: None, entry };
         // Its code, its abstract form and its declaration may each have an entry.
         for part in self.catalog.with_origins(entry)? {
             let (mut generics, mut parameter) = (Vec::new(), None);

@@ -23,21 +23,31 @@ pub(crate) enum Location {
 impl Types<'_> {
     /// The variables in scope in a frame for whose name and source file `is_wanted` holds, the last
     /// declared first. The frame's `pc` is an address in the file.
-    pub(crate) fn variables(&mut self, frame: Registers, is_wanted: fn(&str, &str) -> bool) -> Vec<(TypeId, Location)> {
+    pub(crate) fn variables(
+        &mut self,
+        frame: Registers,
+        is_wanted: fn(&str, &str) -> bool,
+    ) -> Vec<(TypeId, Location)> {
         let found = self.read_variables(frame, is_wanted);
         self.reading.optional(found).unwrap_or_default()
     }
 
-    fn read_variables(&mut self, frame: Registers, is_wanted: fn(&str, &str) -> bool) -> Result<Vec<(TypeId, Location)>> {
+    fn read_variables(
+        &mut self,
+        frame: Registers,
+        is_wanted: fn(&str, &str) -> bool,
+    ) -> Result<Vec<(TypeId, Location)>> {
         const PARTS: [gimli::DwTag; 3] =
             [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine, gimli::DW_TAG_variable];
         let Some((_, function)) = self.catalog.function_around(frame.pc)? else { return Ok(Vec::new()) };
         let unit = self.catalog.unit(function.unit)?;
         let base = match unit.entry(function.offset)?.frame_base {
-            Some(Value::Exprloc(Expression(mut code))) => match Operation::parse(&mut code, unit.unit.parsed.encoding())? {
-                Operation::Register { register } => value_of(register, frame),
-                _ => None,
-            },
+            Some(Value::Exprloc(Expression(mut code))) => {
+                match Operation::parse(&mut code, unit.unit.parsed.encoding())? {
+                    Operation::Register { register } => value_of(register, frame),
+                    _ => None,
+                }
+            }
             _ => None,
         };
         let mut found = Vec::new();
@@ -68,7 +78,12 @@ fn value_of(register: Register, frame: Registers) -> Option<u64> {
 }
 
 /// `None` unless the variable is a fixed distance from the stack pointer or the frame pointer.
-fn locate(unit: &OpenUnit<'_>, variable: &Described, frame: Registers, base: Option<u64>) -> Result<Option<Location>> {
+fn locate(
+    unit: &OpenUnit<'_>,
+    variable: &Described,
+    frame: Registers,
+    base: Option<u64>,
+) -> Result<Option<Location>> {
     let Some(expression) = expression_at(unit, variable, frame.pc)? else { return Ok(None) };
     let mut operations = expression.operations(unit.unit.parsed.encoding());
     let address = match operations.next()? {

@@ -1,0 +1,84 @@
+//! Tasks in the order in which they are best read, and as a profile.
+
+use std::cmp::Reverse;
+use std::time::SystemTime;
+
+use crate::model::tasks::{Await, NoTasks, TaskGroup, TaskState, Tasks, kind};
+use crate::model::{Capture, Event, EventKind, Mode, OwnCode, Symbol, Weight};
+
+/// Puts first the groups, and in each the awaits, that most likely tell what is wrong.
+pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
+    for groups in [&mut tasks.groups, &mut tasks.others] {
+        for group in groups.iter_mut() {
+            group.awaits.sort_by_cached_key(|branch| {
+                let depth =
+                    branch.stack.symbols().filter(|symbol| own.innermost([*symbol]).is_some()).count();
+                (depth == 0, is_for_shutdown(branch), Reverse(depth), urgency(branch), lines(branch))
+            });
+        }
+        groups.sort_by_cached_key(|group| {
+            let waits_for_lock = group.awaits.iter().any(|branch| urgency(branch) == 0);
+            let holds_lock = group.holds.iter().any(|guard| guard.kind != kind::SEMAPHORE && !guard.maybe);
+            let is_own = group.own_place(own).is_some();
+            let is_running = group.state == TaskState::Running;
+            (
+                !is_own,
+                !holds_lock,
+                !waits_for_lock,
+                !is_running,
+                Reverse(group.count),
+                group.ids.first().copied(),
+            )
+        });
+    }
+}
+
+/// Most idle tasks wait for one of these beside their work, to be told to stop.
+fn is_for_shutdown(branch: &Await) -> bool {
+    let kinds = [kind::WATCH, kind::BROADCAST, kind::NOTIFY, kind::SIGNAL];
+    branch.waits_on.as_ref().is_some_and(|awaited| kinds.contains(&&*awaited.kind))
+}
+
+/// From zero, for what should be over soonest.
+fn urgency(branch: &Await) -> u8 {
+    match &branch.waits_on {
+        Some(awaited) if awaited.is_lock() => 0,
+        Some(awaited) if awaited.to.as_deref() == Some("send") => 1,
+        Some(awaited) if awaited.kind == kind::TIMER => 3,
+        _ => 2,
+    }
+}
+
+fn lines(branch: &Await) -> Vec<Option<u32>> {
+    branch.stack.symbols().map(|symbol| symbol.line).collect()
+}
+
+impl TaskGroup {
+    /// The innermost own function of its first await that has one, or else its future if that is own.
+    pub(crate) fn own_place(&self, own: &OwnCode) -> Option<String> {
+        let awaiting = self.awaits.iter().find_map(|branch| own.innermost(branch.stack.symbols()));
+        let is_own_future = || self.awaits.is_empty() && own.has(&self.future, "");
+        awaiting.map(Symbol::place).or_else(|| is_own_future().then(|| self.future.clone()))
+    }
+}
+
+/// Each task counts once, at its first await, so that the total is the number of tasks.
+pub(crate) fn to_capture(tasks: Result<Tasks, NoTasks>, time: SystemTime) -> Capture {
+    let mut capture = Capture::new(Mode::Tasks, 1, time);
+    let tasks = tasks.unwrap_or_else(|why| Tasks { notes: vec![why.to_string()], ..Tasks::default() });
+    for group in &tasks.groups {
+        let first = group.awaits.first();
+        let awaited = first.and_then(|branch| branch.waits_on.as_ref());
+        let mut stack = Vec::from_iter(awaited.map(|awaited| Symbol::bare(format!("[{}]", awaited.kind))));
+        match first.filter(|branch| !branch.stack.0.is_empty()) {
+            Some(branch) => stack.extend(branch.stack.symbols().cloned()),
+            None => stack.push(Symbol::bare(&group.future)),
+        }
+        stack.push(Symbol::bare(format!("[{}]", group.state.name())));
+        let stack = stack.into_iter().map(|symbol| capture.frame_table.add_named(symbol)).collect();
+        let weight = Weight { seen: group.count, count: group.count as f64, amount: group.count };
+        capture.add(&Event::anonymous(time, EventKind::Waiting, stack, weight));
+    }
+    capture.notes.extend(tasks.notes);
+    capture
+}
