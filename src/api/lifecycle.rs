@@ -9,7 +9,7 @@ use crate::agent::triggers::{self, Stop};
 use crate::agent::{Core, logger};
 use crate::collect;
 use crate::model::error::{Context, Error, Result};
-use crate::model::{Mode, text};
+use crate::model::text;
 use crate::probe::exit;
 use crate::serve;
 use crate::sys::fork::PerProcess;

@@ -28,5 +28,6 @@ mod state;
 mod store;
 mod strained;
 mod system_calls;
+mod tasks;
 mod waits;
 mod watch;

@@ -174,8 +174,9 @@ async fn block(started: std_mpsc::Sender<()>) {
     doze(); // at block
 }
 
-fn export() {
-    doze();
+fn export() -> impl FnOnce() + Send {
+    let rows = black_box(1);
+    move || (0..rows).for_each(|_| doze())
 }
 
 /// Returns what must stay open.
@@ -247,7 +248,7 @@ fn answer_commands(first: &Handle, second: &Handle) {
         match line.split_once(' ').unwrap_or((&line, "")) {
             ("idle", count) => (0..count.parse().unwrap()).for_each(|n| drop(first.spawn(idle(n)))),
             ("churn", _) => drop(first.spawn(churn())),
-            ("export", _) => (0..7).for_each(|_| drop(first.spawn_blocking(export))),
+            ("export", _) => (0..7).for_each(|_| drop(first.spawn_blocking(export()))),
             ("block", _) => {
                 let (started, has_started) = std_mpsc::channel();
                 for _ in 0..2 {

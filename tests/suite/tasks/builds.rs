@@ -1,0 +1,65 @@
+//! What each kind of build tells of its tasks.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{ALIVE, LOCAL, at_rest, check_awaits, count, groups, snapshot};
+use crate::common::{Host, assert_has, build, output};
+
+fn built_with(flags: &[&str]) -> Host {
+    Host::at(&build("tasks", &[&["--release", "--"], flags].concat()))
+}
+
+fn objcopy(host: &Host, arguments: &[&str]) {
+    output(Command::new("objcopy").current_dir(host.home.path()).args(arguments));
+}
+
+/// Returns the tasks, whose total is exact and which have one note.
+fn counted(host: Host, note: &str) -> Value {
+    let tasks = at_rest(&mut host.start());
+    assert_eq!(tasks["total"], ALIVE + LOCAL);
+    assert_eq!(tasks["notes"].as_array().unwrap().len(), 1, "{tasks:#}");
+    assert_has(&tasks["notes"], &[note]);
+    assert!(groups(&tasks).all(|group| group["awaits"].as_array().unwrap().is_empty()));
+    tasks
+}
+
+#[test]
+fn symbols_alone_give_counts_by_type() {
+    let host = Host::full_debug("tasks");
+    objcopy(&host, &["--strip-debug", "tasks"]);
+    let tasks = counted(host, "line-tables-only");
+    assert!(groups(&tasks).any(|group| group["count"] == 25), "{tasks:#}");
+    assert!(groups(&tasks).all(|group| group["future"].as_str().unwrap().starts_with("[task type tasks+0x")));
+}
+
+#[test]
+fn line_tables_or_v0_symbols_give_names() {
+    for flags in [&["-Cdebuginfo=line-tables-only", "-Cstrip=none"][..], &["-Csymbol-mangling-version=v0"]] {
+        let tasks = counted(built_with(flags), "debug = true");
+        let of = |name: &str| count(groups(&tasks).filter(|group| group["future"] == name));
+        assert_eq!(["tasks::charge", "tasks::idle", "tasks::bulky", "tasks::local"].map(of), [25, 6, 1, 3], "{tasks:#}");
+    }
+}
+
+#[test]
+fn a_separate_compressed_debug_file_gives_everything_and_its_lack_a_note() {
+    let stripped = || {
+        let host = Host::full_debug("tasks");
+        objcopy(&host, &["--only-keep-debug", "--compress-debug-sections=zlib", "tasks", "tasks.debug"]);
+        objcopy(&host, &["--strip-all", "--add-gnu-debuglink=tasks.debug", "tasks"]);
+        host
+    };
+    check_awaits(&mut stripped().start());
+    let host = stripped();
+    std::fs::remove_file(host.home.path().join("tasks.debug")).unwrap();
+    let snapshot = snapshot(&host.start());
+    assert_eq!(snapshot.get("tasks"), None);
+    assert_has(&snapshot["notes"], &["tasks cannot be found in a stripped executable"]);
+}
+
+#[test]
+fn a_debug_build_gives_everything() {
+    check_awaits(&mut Host::debug("tasks").start());
+}
