@@ -19,19 +19,20 @@ impl Footer {
 }
 
 impl Tasks {
-    /// `1,204 tasks: 2 running, 0 ready, 1,202 waiting`.
-    pub(crate) fn summary(&self) -> String {
+    /// `1,204 tasks: 2 running, 0 ready, 1,202 waiting`, and the notes.
+    pub(crate) fn headlines(&self) -> Vec<String> {
         let counts = [TaskState::Running, TaskState::Ready, TaskState::Waiting].map(|state| {
             let count = self.groups.iter().filter(|group| group.state == state).map(|group| group.count);
             format!("{} {}", text::count(count.fold(0, u64::saturating_add)), state.name())
         });
         let at_least = if self.complete { "" } else { "incomplete: " };
-        format!("{at_least}{}: {}", text::counted(self.total, "task"), counts.join(", "))
+        let summary = format!("{at_least}{}: {}", text::counted(self.total, "task"), counts.join(", "));
+        [summary].into_iter().chain(self.notes.iter().cloned()).collect()
     }
 
     /// Blocks of lines: a summary, and then one for each group, those in the user's code first.
     pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
-        let mut blocks = vec![Vec::from_iter([self.summary()].into_iter().chain(self.notes.iter().cloned()))];
+        let mut blocks = vec![self.headlines()];
         let mut groups = Vec::from_iter(self.all());
         groups.sort_by_cached_key(|group| group.own_place(own).is_none());
         let left_out = groups.split_off(if all_frames { groups.len() } else { groups.len().min(GROUPS) });

@@ -14,6 +14,7 @@ impl Core {
             }
             Err(error) => footer.notes.push(error.to_string()),
         }
+        self.add_tasks(&mut footer);
         (header, footer)
     }
 }

@@ -53,6 +53,7 @@ impl Core {
             Ok(Threads { list, notes, .. }) => (footer.threads, footer.notes) = (Some(list), notes),
             Err(error) => footer.notes.push(error.to_string()),
         }
+        self.add_tasks(&mut footer);
         footer.findings = findings::of_moment(Facts {
             process: Some(&header.process),
             memory: Some(&header.memory),
@@ -60,6 +61,7 @@ impl Core {
             threads: footer.threads.as_deref().unwrap_or_default(),
             tasks: footer.tasks.as_ref(),
         });
+        footer.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
         let draft = document.finish(&sections, footer).context(self.store.writing())?;
         let size = text::bytes(draft.length());
         let path = draft.publish().context(self.store.writing())?.path;

@@ -39,7 +39,11 @@ fn line_tables_or_v0_symbols_give_names() {
     for flags in [&["-Cdebuginfo=line-tables-only", "-Cstrip=none"][..], &["-Csymbol-mangling-version=v0"]] {
         let tasks = counted(built_with(flags), "debug = true");
         let of = |name: &str| count(groups(&tasks).filter(|group| group["future"] == name));
-        assert_eq!(["tasks::charge", "tasks::idle", "tasks::bulky", "tasks::local"].map(of), [25, 6, 1, 3], "{tasks:#}");
+        assert_eq!(
+            ["tasks::charge", "tasks::idle", "tasks::bulky", "tasks::local"].map(of),
+            [25, 6, 1, 3],
+            "{tasks:#}"
+        );
     }
 }
 

@@ -61,8 +61,10 @@ fn through<'a>(tasks: &'a Value, mark: &str) -> Vec<(&'a Value, &'a Value)> {
             && frame["file"].as_str().unwrap().ends_with("tasks.rs")
             && frame["function"].as_str().unwrap().contains(&format!("::{mark}"))
     };
-    let awaits = groups(tasks).flat_map(|group| group["awaits"].as_array().unwrap().iter().map(move |it| (group, it)));
-    let found = Vec::from_iter(awaits.filter(|(_, branch)| branch["stack"].as_array().unwrap().iter().any(is_there)));
+    let awaits =
+        groups(tasks).flat_map(|group| group["awaits"].as_array().unwrap().iter().map(move |it| (group, it)));
+    let found =
+        Vec::from_iter(awaits.filter(|(_, branch)| branch["stack"].as_array().unwrap().iter().any(is_there)));
     assert!(!found.is_empty(), "nothing waits at {mark} in {tasks:#}");
     found
 }
@@ -118,14 +120,18 @@ fn check_awaits(child: &mut Child) -> Value {
     }
     let only = |mark: &str| through(&tasks, mark)[0];
     let ledger = child.ask("figures")["ledger"].clone();
-    let (_, charging) = through(&tasks, "charge").into_iter().find(|(group, _)| group["count"] == 25).unwrap();
+    let (_, charging) =
+        through(&tasks, "charge").into_iter().find(|(group, _)| group["count"] == 25).unwrap();
     assert_eq!(charging["waits_on"]["address"], ledger);
     assert!(functions(charging).ends_with("tokio::sync::mutex::Mutex::lock;tasks::charge"), "{charging:#}");
     assert!(!tasks.to_string().contains("{impl#"));
 
     let (holder, sleeping) = only("audit");
     let holds = holder["holds"].as_array().unwrap();
-    assert!(holds.contains(&json!({ "kind": MUTEX, "address": ledger, "function": "tasks::Till::audit" })), "{holder:#}");
+    assert!(
+        holds.contains(&json!({ "kind": MUTEX, "address": ledger, "function": "tasks::Till::audit" })),
+        "{holder:#}"
+    );
     assert_has(&holder["holds"], &["RwLock", "\"write\"", "Semaphore"]);
     assert_eq!(groups(&tasks).filter(|group| group["holds"] != json!([])).count(), 1);
     assert!((3_000_000..=3_600_000).contains(&sleeping["waits_on"]["ends_in_ms"].as_i64().unwrap()));
@@ -134,8 +140,14 @@ fn check_awaits(child: &mut Child) -> Value {
     for mark in ["await_task", "supervise"] {
         assert!(idle_ids.as_array().unwrap().contains(&only(mark).1["waits_on"]["task"]), "{mark}");
     }
-    assert_eq!(only("follow").1["waits_on"]["address"], through(&tasks, "choose")[2].1["waits_on"]["address"]);
-    assert_eq!([&only("fan_out").1["count"], &only("gather").1["count"], &only("local").0["count"]], [40, 3, 3]);
+    assert_eq!(
+        only("follow").1["waits_on"]["address"],
+        through(&tasks, "choose")[2].1["waits_on"]["address"]
+    );
+    assert_eq!(
+        [&only("fan_out").1["count"], &only("gather").1["count"], &only("local").0["count"]],
+        [40, 3, 3]
+    );
     assert_eq!([&only("main_root").0["kind"], &only("side_root").0["kind"]], ["block_on"; 2]);
     assert_eq!(only("main_root").0["threads"], json!([child.pid()]));
     // The handler comes before the socket that its connection also waits for.
@@ -162,16 +174,22 @@ fn with_every_worker_blocked_the_running_and_the_queued_are_shown() {
     let tasks = eventually("the workers to sleep", || {
         let snapshot = snapshot(&child);
         let dozes = |thread: &&Value| thread["state"] == "sleeping" && functions(thread).contains("doze");
-        (snapshot["threads"].as_array().unwrap().iter().filter(dozes).count() == 4).then(|| snapshot["tasks"].clone())
+        (snapshot["threads"].as_array().unwrap().iter().filter(dozes).count() == 4)
+            .then(|| snapshot["tasks"].clone())
     });
     assert_eq!((&tasks["total"], &tasks["complete"]), (&json!(alive + LOCAL), &json!(true)));
-    let in_state = |state: &'static str| tasks["groups"].as_array().unwrap().iter().filter(move |it| it["state"] == state);
+    let in_state = |state: &'static str| {
+        tasks["groups"].as_array().unwrap().iter().filter(move |it| it["state"] == state)
+    };
     assert_eq!([count(in_state("running")), count(in_state("ready"))], [2, 3]);
     assert_eq!(through(&tasks, "doze"), through(&tasks, "block"));
     let (running, _) = through(&tasks, "doze")[0];
     assert_eq!([&running["threads"], &running["ids"]].map(|list| list.as_array().unwrap().len()), [2, 2]);
     let queued = Vec::from_iter(groups(&tasks).filter(|group| group["kind"] == "spawn_blocking"));
-    assert_eq!((queued.len(), &queued[0]["count"], &queued[0]["future"]), (1, &json!(5), &json!("tasks::export")));
+    assert_eq!(
+        (queued.len(), &queued[0]["count"], &queued[0]["future"]),
+        (1, &json!(5), &json!("tasks::export"))
+    );
 }
 
 #[test]
@@ -180,13 +198,20 @@ fn while_tasks_come_and_go_none_is_lost_or_invented() {
     let quiet = at_rest(&mut child);
     let steady = |tasks: &Value| {
         let lasting = tasks["groups"].as_array().unwrap().iter().filter(|it| it["future"] != "tasks::churn");
-        Vec::from_iter(lasting.map(|group| (group["future"].clone(), group["count"].clone(), group["ids"].clone())))
+        Vec::from_iter(
+            lasting.map(|group| (group["future"].clone(), group["count"].clone(), group["ids"].clone())),
+        )
     };
     child.ask("churn");
     let (mut dumps, mut most) = (0, 0);
     while dumps < 8 || most <= 1 || child.ask("figures")["finished"].as_u64() < Some(300_000) {
         let tasks = snapshot(&child)["tasks"].clone();
-        assert_eq!((steady(&tasks), &tasks["complete"]), (steady(&quiet), &json!(true)), "{}", tasks["notes"]);
+        assert_eq!(
+            (steady(&tasks), &tasks["complete"]),
+            (steady(&quiet), &json!(true)),
+            "{}",
+            tasks["notes"]
+        );
         let churning = count(groups(&tasks).filter(|group| group["future"] == "tasks::churn"));
         assert!(churning >= 1 && groups(&tasks).all(|group| group["kind"] != "spawn_blocking"), "{tasks:#}");
         (dumps, most) = (dumps + 1, most.max(churning));

@@ -11,17 +11,26 @@ fn sigdump(arguments: &[&str]) -> String {
 
 #[test]
 fn the_command_the_log_and_http_tell_the_same() {
-    let mut child = Host::full_debug("tasks").set("HTTP", "127.0.0.1:0").set("ON_USR1", "tasks,profile:tasks").start();
+    let mut child =
+        Host::full_debug("tasks").set("HTTP", "127.0.0.1:0").set("USR1", "tasks,profile:tasks").start();
     at_rest(&mut child);
     let (pid, before) = (child.pid().to_string(), child.snapshots().pop().unwrap());
     let before = before.to_str().unwrap();
     let charge = format!("tasks::charge at src/bin/tasks.rs:{}", line_of("charge"));
-    let parts = [&*format!("25 tasks of tasks::charge waiting for a {MUTEX} at 0x"), &charge, "holds a tokio::sync::Mutex", "a timer that ends in"];
+    let parts = [
+        &*format!("25 tasks of tasks::charge waiting for a {MUTEX} at 0x"),
+        &charge,
+        "holds a tokio::sync::Mutex",
+        "a timer that ends in",
+    ];
     assert_has(sigdump(&["tasks", &pid]), &parts);
     assert_has(sigdump(&["tasks", before]), &parts);
     assert_has(sigdump(&["show", before]), &parts);
     assert!(!sigdump(&["tasks", before]).contains("mutex.rs"));
-    assert_has(sigdump(&["tasks", "--all-frames", before]), &["tokio::sync::mutex::Mutex::lock at ", "mutex.rs:"]);
+    assert_has(
+        sigdump(&["tasks", "--all-frames", before]),
+        &["tokio::sync::mutex::Mutex::lock at ", "mutex.rs:"],
+    );
 
     let printed: Value = serde_json::from_str(&sigdump(&["tasks", "--json", &pid])).unwrap();
     let served = http::request(child.http_port(), "GET", "/tasks", &[], "").json();
@@ -35,7 +44,9 @@ fn the_command_the_log_and_http_tell_the_same() {
     let profile = child.wait_for_profile(1);
     assert_has(child.log(), &parts);
     assert_eq!(profile.total(), (ALIVE + LOCAL) as f64);
-    let charging = |stack: &str| stack.starts_with("[waiting];tasks::charge;") && stack.ends_with("[tokio::sync::Mutex]");
+    let charging = |stack: &str| {
+        stack.starts_with("[waiting];tasks::charge;") && stack.ends_with("[tokio::sync::Mutex]")
+    };
     assert_eq!(profile.sum(charging), 25.0, "{profile:#?}");
 
     child.ask("idle 700");
@@ -47,9 +58,16 @@ fn the_command_the_log_and_http_tell_the_same() {
 
 #[test]
 fn the_command_says_why_there_are_none() {
-    for (host, why) in [(Host::new("plain"), "does not use tokio"), (Host::full_debug("tasks").set("TASKS", "no"), "SIGDUMP_TASKS")] {
+    for (host, why) in [
+        (Host::new("plain"), "does not use tokio"),
+        (Host::full_debug("tasks").set("TASKS", "no"), "SIGDUMP_TASKS"),
+    ] {
         let child = host.start();
-        let ran = Host::at(env!("CARGO_BIN_EXE_sigdump").as_ref()).args(["tasks", &child.pid().to_string()]).command.output().unwrap();
+        let ran = Host::at(env!("CARGO_BIN_EXE_sigdump").as_ref())
+            .args(["tasks", &child.pid().to_string()])
+            .command
+            .output()
+            .unwrap();
         assert_eq!(ran.status.code(), Some(1));
         assert_has(String::from_utf8_lossy(&ran.stderr), &[why]);
     }
