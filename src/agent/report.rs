@@ -59,6 +59,7 @@ impl<'a> Report<'a> {
         let Named { profile, counts, .. } = Namer::default().profile(capture);
         let about = self.core.about(mode, &self.meta.trigger, &profile, counts);
 
+        self.meta.sampled_from = profile.started.map(text::time);
         self.meta.duration_seconds = profile.duration.as_millis() as f64 / 1e3;
         (self.meta.samples, self.meta.lost_samples, self.meta.truncated_samples) =
             (Some(counts.taken), Some(counts.lost), Some(counts.truncated));
@@ -146,7 +147,7 @@ impl Core {
             ("started", profile.started.map(text::time)),
             ("duration", (!mode.is_immediate()).then(|| text::duration(profile.duration))),
             (kind.name.as_str(), Some(total)),
-            ("samples", Some(counts.to_string())),
+            ("samples", Some(samples_fact(profile, counts))),
             ("rate", rate),
             ("trigger", Some(trigger.to_owned())),
             (OWN_FACT, (!settings.own.is_automatic()).then(|| settings.own.to_string())),
@@ -158,5 +159,18 @@ impl Core {
             own: settings.own.clone(),
             facts: facts.chain(settings.labels.clone()).collect(),
         }
+    }
+}
+
+/// The value `samples` counts periods, of which one late signal stands for several, and `[unsampled]`
+/// has some too. Where its total is not the number taken, a reader is told of both.
+fn samples_fact(profile: &Profile, counts: Counts) -> String {
+    let column = profile.types.iter().position(|kind| kind.name == "samples");
+    let total = column.map(|at| profile.samples.iter().map(|sample| sample.values[at].unsigned_abs()).sum());
+    match total.filter(|total| *total != counts.taken) {
+        Some(taken) => {
+            format!("{} (weighted; {} taken)", Counts { taken, ..counts }, text::count(counts.taken))
+        }
+        None => counts.to_string(),
     }
 }

@@ -31,14 +31,6 @@ pub(crate) struct DistinctStack<'a> {
     /// The sum of the shown values, and that in the profile that is compared with.
     pub(crate) value: i64,
     pub(crate) old_value: i64,
-    stacks: &'a SortedStacks<'a>,
-    numbers: &'a [SampleNumber],
-}
-
-impl DistinctStack<'_> {
-    pub(crate) fn samples(&self) -> impl Iterator<Item = &Sample> {
-        self.numbers.iter().map(|number| self.stacks.sample(*number))
-    }
 }
 
 impl<'a> SortedStacks<'a> {
@@ -61,11 +53,6 @@ impl<'a> SortedStacks<'a> {
         Self { order, ..unsorted }
     }
 
-    /// For each of the profile's functions, the index of its name.
-    pub(crate) fn name_of_functions(&self) -> &[u32] {
-        &self.profiles[0].1
-    }
-
     /// Visits the stacks in order, each before those that it is the start of.
     pub(crate) fn try_for_each<E>(
         &self,
@@ -83,7 +70,7 @@ impl<'a> SortedStacks<'a> {
                 *sum = sum.saturating_add(self.sample(*number).values[shown]);
             }
             let [value, old_value] = sums;
-            visit(DistinctStack { path: &path, shared, value, old_value, stacks: self, numbers })?;
+            visit(DistinctStack { path: &path, shared, value, old_value })?;
         }
         Ok(())
     }

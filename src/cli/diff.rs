@@ -7,10 +7,10 @@ use serde_json::json;
 use super::arguments::DiffArguments;
 use super::files::{self, Destination, LoadedProfile};
 use super::{CommandResult, output, snapshot_diff, top};
-use crate::model::Format;
 use crate::model::profile::Profile;
+use crate::model::{Format, OwnCode};
 use crate::render::read::Content;
-use crate::render::write_difference;
+use crate::render::{About, write_difference};
 
 pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     let (old, new) = match (files::read(&asked.old)?, files::read(&asked.new)?) {
@@ -52,9 +52,9 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     notes.iter().for_each(output::note);
     // The graph comes first, so that `| head` does not lose it.
     let graph = match &asked.output {
-        Some(path) => Some(draw(asked, path, [&old, &new], &notes, json)?),
+        Some(path) => Some(draw(asked, path, [&old, &new], &own, &notes, json)?),
         None if json => None,
-        None => match draw(asked, Path::new("diff.svg"), [&old, &new], &notes, json) {
+        None => match draw(asked, Path::new("diff.svg"), [&old, &new], &own, &notes, json) {
             Err(super::Failure::Because(cause)) => {
                 output::note(format_args!("{cause}; -o names another place for the graph"));
                 None
@@ -98,6 +98,7 @@ fn draw(
     asked: &DiffArguments,
     path: &Path,
     profiles: [&Profile; 2],
+    own: &OwnCode,
     notes: &[String],
     json: bool,
 ) -> CommandResult<Destination> {
@@ -115,6 +116,7 @@ fn draw(
     };
     let (before, after) = (name(&asked.old), name(&asked.new));
     let destination = Destination::new(path, 0o666, json)?;
-    destination.write(|out| write_difference(profiles, &format!("{before} → {after}"), notes, out))?;
+    let about = About { title: format!("{before} → {after}"), own: own.clone(), ..About::default() };
+    destination.write(|out| write_difference(profiles, &about, notes, out))?;
     Ok(destination)
 }

@@ -1,6 +1,7 @@
 //! The files and the text that profiles and snapshots are written as, and their readers.
 
 pub(crate) mod any_json;
+mod box_label;
 #[cfg(feature = "cli")]
 mod diagnosis_text;
 mod folded;

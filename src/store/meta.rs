@@ -42,6 +42,9 @@ pub(crate) struct Meta {
     pub(crate) started: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) finished: Option<String>,
+    /// When sampling began. For the recent past that is long before `started`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sampled_from: Option<String>,
     pub(crate) duration_seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) message: Option<String>,
@@ -67,6 +70,7 @@ impl Meta {
             trigger: trigger.to_owned(),
             started: text::time(name.time),
             finished: None,
+            sampled_from: None,
             duration_seconds: duration.as_secs_f64(),
             message: None,
             files: Vec::new(),

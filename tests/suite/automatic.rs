@@ -26,7 +26,7 @@ fn recent_holds_a_spike_that_is_over_but_not_one_from_before_its_window() {
     near("the spike", profile.under("work::spike"), 2e9, 0.3e9).unwrap();
     assert_eq!(profile.under("old_spike"), 0.0);
     near("the window", profile.dump["duration_seconds"].as_f64().unwrap(), 20.0, 1.0).unwrap();
-    assert_has(std::fs::read_to_string(&child.files(".html")[0]).unwrap(), &[r#""timeline":[{"seconds":"#]);
+    assert_has(std::fs::read_to_string(&child.files(".html")[0]).unwrap(), &[r#""readings":[["#]);
 }
 
 #[test]

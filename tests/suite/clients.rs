@@ -42,6 +42,7 @@ fn an_axum_server_under_load_gets_both_signals() {
     let browser = Browser::open(&format!("file://{}", file(".html")));
     assert_has(browser.text("header"), &["server: cpu profile", "SIGUSR1", "samples, 0 lost", "99 Hz"]);
     assert_has(browser.text("#top tr"), &["server::render_page"]);
+    browser.click("#all");
     browser.type_in("#search", "RENDER_page");
     assert_has(browser.text("#matched"), &[&format!("{:.1}% matched", profile.percent("render_page"))]);
     let width = || browser.eval("document.querySelector('#flame .match').style.width");
@@ -54,7 +55,7 @@ fn an_axum_server_under_load_gets_both_signals() {
     browser.click("#by-total");
     assert!(!browser.text("#top tr").contains("render_page"));
     assert_eq!(browser.eval("performance.getEntriesByType('resource').length"), 0);
-    assert_eq!(browser.errors(), [(); 0].map(|()| serde_json::Value::Null));
+    assert_eq!(browser.errors(), [""; 0]);
 
     browser.go(&format!("file://{}", file(".svg")));
     assert_eq!(browser.eval("document.querySelectorAll('parsererror').length"), 0);
@@ -81,10 +82,8 @@ fn every_mode_opens_in_pprof_and_in_a_browser() {
         browser.go(&format!("file://{}", Stacks::file_of(&dump, ".html")));
         assert_has(browser.text("h1"), &[name]);
         assert_eq!(browser.text("#flame div"), "all");
-        assert_eq!(
-            browser.eval("document.querySelectorAll('#timeline svg').length"),
-            if command == "recent" { 2 } else { 0 }
-        );
+        let plots: &[&str] = if kind == "inuse_space" { &[] } else { &["CPU", "Memory"] };
+        assert_eq!(browser.texts(".process b"), plots, "{command}");
         assert!(browser.errors().is_empty(), "{command}");
     }
 }

@@ -20,6 +20,8 @@ mod periodic;
 #[cfg(feature = "pyroscope")]
 mod push;
 mod released;
+#[cfg(feature = "cli")]
+mod report;
 mod root;
 mod signals;
 #[cfg(all(feature = "http", feature = "pyroscope"))]

@@ -5,8 +5,7 @@ use std::collections::BinaryHeap;
 
 use crate::analyze::SortedStacks;
 
-/// About how large the boxes' text may be in all, and what a box takes beside its name.
-const MAX_BYTES: usize = 2_500_000;
+/// About what a box takes beside its name.
 const BOX_BYTES: usize = 200;
 
 /// A function at one place in the tree of calls.
@@ -35,6 +34,7 @@ pub(super) struct Chosen {
     /// The most important box that was left out.
     pub(super) best_left_out: Option<FlameBox>,
     bytes: usize,
+    max_bytes: usize,
 }
 
 /// The sums over the stacks so far. They may wrap, as only their differences are used.
@@ -53,9 +53,9 @@ struct OpenBox {
 }
 
 impl Chosen {
-    /// `name_bytes` has the length of each name as it is written.
-    pub(super) fn of(stacks: &SortedStacks<'_>, name_bytes: &[u16]) -> Self {
-        let (mut chosen, mut sums) = (Self::default(), Sums::default());
+    /// `name_bytes` has the length of each name as it is written. All boxes together take about `max_bytes`.
+    pub(super) fn of(stacks: &SortedStacks<'_>, name_bytes: &[u16], max_bytes: usize) -> Self {
+        let (mut chosen, mut sums) = (Self { max_bytes, ..Self::default() }, Sums::default());
         let mut open = vec![OpenBox { name: u32::MAX, before: sums, own_change: 0 }];
         let mut close = |open: &mut Vec<OpenBox>, kept: usize, sums: Sums| {
             for (above, OpenBox { name, before, own_change }) in open.drain(kept..).enumerate() {
@@ -98,7 +98,7 @@ impl Chosen {
         }
         self.bytes += bytes(offered.name);
         self.boxes.push(offered);
-        while self.bytes > MAX_BYTES
+        while self.bytes > self.max_bytes
             && let Some(least) = self.boxes.pop()
         {
             self.bytes -= bytes(least.name);

@@ -1,36 +1,46 @@
 "use strict";
-// Zoom and search. Both are kept in the address, so that a view can be shared.
-const MARGIN = 10, WIDTH = 1180, LETTER = 7.25;
+// Zoom, search, and the switch to all frames. They are kept in the address, so that a view can be shared.
+const MARGIN = 10, WIDTH = 1180, LETTER = 7.25, ROW = 16;
 const $ = (id) => document.getElementById(id);
-const boxes = [...$("frames").children].map((group) => {
+const boxesOf = (graph) => [...graph.children].map((group) => {
   const [title, rect, label] = group.children, tip = title.textContent;
-  const name = tip.slice(0, tip.lastIndexOf(" ("));
-  return group.box = { group, rect, label, tip, name, x: +group.dataset.x, w: +group.dataset.w, y: +rect.getAttribute("y") };
+  const name = tip.slice(0, tip.lastIndexOf(" (")), short = label.dataset.short ?? name;
+  return group.box = { group, rect, label, tip, name, short, x: +group.dataset.x, w: +group.dataset.w, y: +rect.getAttribute("y") };
 });
+// The graph with own frames only, if there is one, and then that with all.
+const graphs = [...document.querySelectorAll(".graph")].map((group) => ({ group, boxes: boxesOf(group) }));
 const asked = new URLSearchParams(location.search);
-let zoomed = boxes.find((box) => `${box.x} ${box.y}` === `${asked.get("x")} ${asked.get("y")}`) ?? boxes[0];
 let wanted = asked.get("s") ?? "";
+let graph = asked.has("all") || findsFolded(wanted) ? graphs.at(-1) : graphs[0];
+let zoomed = graph.boxes.find((box) => `${box.x} ${box.y}` === `${asked.get("x")} ${asked.get("y")}`) ?? graph.boxes[0];
 
-function fit(text, pixels) {
-  const room = Math.floor((pixels - 3) / LETTER);
-  return text.length <= room ? text : room < 3 ? "" : ".." + text.slice(2 - room);
+// As `label` in mod.rs.
+function fit(name, short, pixels) {
+  const room = Math.floor((pixels - 3) / LETTER), last = short.replace(/^[^:(\[]*::(?!\{)/, "");
+  const least = last.replace(/::\{.*/, "::{…}");
+  return [name, short, last, least].find((text) => text.length <= room) ?? (room < 3 ? "" : least.slice(0, room - 1) + "…");
 }
 
 // A term that is no regular expression is searched for as it is.
-function matcher() {
+function matcher(term) {
   try {
-    const pattern = new RegExp(wanted);
+    const pattern = new RegExp(term);
     return (name) => pattern.test(name);
   } catch {
-    return (name) => name.includes(wanted);
+    return (name) => name.includes(term);
   }
 }
 
-function draw() {
-  const matches = matcher(), found = [];
-  for (const box of boxes) {
+function findsFolded(term) {
+  const matches = matcher(term), shown = new Set(graphs[0].boxes.map(({ name }) => name));
+  return term !== "" && graphs.at(-1).boxes.some(({ name }) => !shown.has(name) && matches(name));
+}
+
+function drawBoxes() {
+  const matches = matcher(wanted), found = [];
+  for (const box of graph.boxes) {
     const isShown = box.x < zoomed.x + zoomed.w && box.x + box.w > zoomed.x, isCaller = box.y > zoomed.y;
-    const isMatch = isShown && wanted !== "" && box !== boxes[0] && matches(box.name);
+    const isMatch = isShown && wanted !== "" && box !== graph.boxes[0] && matches(box.name);
     box.group.setAttribute("class", !isShown ? "hidden" : `${isCaller ? "caller" : ""} ${isMatch ? "match" : ""}`);
     if (!isShown) continue;
     const { x, w } = isCaller ? zoomed : box;
@@ -38,35 +48,62 @@ function draw() {
     box.rect.setAttribute("x", left);
     box.rect.setAttribute("width", pixels);
     box.label.setAttribute("x", left + 3);
-    box.label.textContent = fit(box.name, pixels);
+    box.label.textContent = fit(box.name, box.short, pixels);
+    box.group.tabIndex = box.label.textContent ? 0 : -1;
     if (isMatch) found.push([x, x + w]);
   }
+  return found;
+}
+
+function draw() {
   // A match above another match counts once.
   let matched = 0, reached = 0;
-  for (const [start, end] of found.sort((a, b) => a[0] - b[0])) {
+  for (const [start, end] of drawBoxes().sort((a, b) => a[0] - b[0])) {
     matched += Math.max(0, end - Math.max(start, reached));
     reached = Math.max(reached, end);
   }
   $("matched").textContent = wanted && `Matched: ${(100 * matched / zoomed.w).toFixed(1)}%`;
   $("search").textContent = wanted ? "Reset Search" : "Search";
-  $("unzoom").textContent = zoomed === boxes[0] ? "" : "Reset Zoom";
+  $("unzoom").textContent = zoomed === graph.boxes[0] ? "" : "Reset Zoom";
+  $("switch").textContent = graphs.length < 2 ? "" : graph === graphs[0] ? "Show All Frames" : "Fold Other Frames";
+  for (const button of document.querySelectorAll(".button")) button.tabIndex = button.textContent ? 0 : -1;
+  for (const other of graphs) other.group.classList.toggle("hidden", other !== graph);
+  const height = graph.boxes[0].y + 3 * ROW;
+  document.documentElement.setAttribute("height", height);
+  document.documentElement.setAttribute("viewBox", `0 0 1200 ${height}`);
+  for (const id of ["details", "matched"]) $(id).setAttribute("y", height - ROW + 4);
 }
 
-function change(box, term) {
-  [zoomed, wanted] = [box, term];
+function change(box, term, shown = graph) {
+  [zoomed, wanted, graph] = [shown === graph ? box : shown.boxes[0], term, shown];
   draw();
-  history.replaceState(null, "", "?" + new URLSearchParams({ x: box.x, y: box.y, s: term }));
+  const all = graph === graphs[0] ? {} : { all: 1 };
+  history.replaceState(null, "", "?" + new URLSearchParams({ x: zoomed.x, y: zoomed.y, s: term, ...all }));
 }
 
-if (boxes.length) {
-  const search = () => change(zoomed, prompt("Search for functions (a regular expression)") ?? wanted);
-  $("frames").onclick = ({ target }) => change(target.parentNode.box, wanted);
-  $("frames").onmouseover = ({ target }) => { $("details").textContent = fit(target.parentNode.box.tip, WIDTH - 120); };
-  $("frames").onmouseout = () => { $("details").textContent = ""; };
-  $("unzoom").onclick = () => change(boxes[0], wanted);
+function search() {
+  const term = prompt("Search for functions (a regular expression)") ?? wanted;
+  change(zoomed, term, findsFolded(term) ? graphs.at(-1) : graph);
+}
+
+function showDetails({ target }) {
+  const tip = target.closest("g")?.box?.tip ?? "";
+  $("details").textContent = fit(tip, tip, WIDTH - 120);
+}
+
+if (graph.boxes.length) {
+  for (const { group } of graphs) {
+    group.onclick = ({ target }) => change(target.closest("g").box, wanted);
+    group.onmouseout = () => { $("details").textContent = ""; };
+    group.onmouseover = showDetails;
+  }
+  addEventListener("focusin", showDetails);
+  $("unzoom").onclick = () => change(graph.boxes[0], wanted);
+  $("switch").onclick = () => change(zoomed, graph === graphs[0] || !findsFolded(wanted) ? wanted : "", graphs.find((other) => other !== graph));
   $("search").onclick = () => (wanted ? change(zoomed, "") : search());
   onkeydown = (event) => {
-    if (event.key === "Escape") change(boxes[0], wanted);
+    if (event.key === "Escape") change(graph.boxes[0], wanted);
+    if (event.key === "Enter") event.target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
     if (event.key === "F3" || (event.key === "f" && (event.ctrlKey || event.metaKey))) { event.preventDefault(); search(); }
   };
   draw();

@@ -1,6 +1,7 @@
 //! The REST API: Flink's for profiles, and the like of it for the rest.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -9,14 +10,14 @@ use http::StatusCode;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::TRIGGER;
 use super::reply::{self, HttpReply, HttpResult, Refusal, ReplyBody};
 use super::route::RouteCall;
+use super::{TRIGGER, summaries};
 use crate::agent::Session;
 use crate::agent::settings::parse;
 use crate::model::error::Context;
 use crate::model::snapshot::Threads;
-use crate::model::{Dump, Kind, Mode, Status};
+use crate::model::{Dump, Finding, Kind, Mode, Status, text};
 use crate::sys::descriptors::Held;
 
 /// How long a request waits for a profile that has stopped sampling to be written.
@@ -28,15 +29,19 @@ const EXAMPLE: &str = r#"send JSON such as {"mode":"CPU","duration":30}"#;
 #[serde(rename_all = "camelCase")]
 struct Info {
     status: Status,
+    kind: &'static str,
     #[serde(flatten)]
     profile: Option<ProfileInfo>,
     trigger_time: u64,
+    /// When sampling began. For the recent past that is long before it was asked for.
+    start_time: u64,
     finished_time: Option<u64>,
     message: Option<String>,
     output_file: Option<String>,
     files: Vec<String>,
     trigger: Option<String>,
     pid: u32,
+    findings: Vec<Finding>,
 }
 
 #[derive(Serialize)]
@@ -51,8 +56,10 @@ struct ProfileInfo {
     notes: Option<String>,
 }
 
-impl From<Dump> for Info {
-    fn from(mut dump: Dump) -> Self {
+impl Info {
+    fn of(call: &RouteCall<'_>, mut dump: Dump) -> Self {
+        let summary = call.shared.summaries.of(&dump);
+        dump.message = dump.message.or_else(|| summary.missing_state());
         let succeeded = dump.kind == Kind::Profile && dump.status == Status::Finished;
         let notes = succeeded.then(|| dump.message.replace("Profiling Successful".to_owned())).flatten();
         let duration = dump.duration.unwrap_or_default();
@@ -61,6 +68,11 @@ impl From<Dump> for Info {
         let main = files.iter().find(|file| file.ends_with(".html")).or(files.first());
         Self {
             status: dump.status,
+            kind: match dump.kind {
+                Kind::Profile => "profile",
+                Kind::Snapshot => "snapshot",
+                Kind::Crash => "crash",
+            },
             profile: dump.mode.map(|mode| ProfileInfo {
                 mode: upper(mode),
                 profiling_mode: upper(mode),
@@ -69,12 +81,16 @@ impl From<Dump> for Info {
                 notes,
             }),
             trigger_time: millis(dump.started),
+            start_time: millis(
+                summary.sampled_from.as_deref().and_then(text::parse_time).unwrap_or(dump.started),
+            ),
             finished_time: dump.finished.map(millis),
             message: dump.message,
             output_file: main.filter(|_| dump.status == Status::Finished).cloned(),
             files,
             trigger: dump.trigger,
             pid: dump.pid,
+            findings: summary.findings.clone(),
         }
     }
 }
@@ -91,20 +107,36 @@ fn file_name(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()
 }
 
-fn history(call: &RouteCall<'_>, kind: Kind) -> HttpResult<impl Iterator<Item = Dump>> {
-    Ok(call.shared.core.history()?.into_iter().filter(move |dump| dump.kind == kind))
-}
-
-fn list(call: &RouteCall<'_>, kind: Kind, field: &str) -> HttpResult {
-    HttpReply::json(&BTreeMap::from([(field, Vec::from_iter(history(call, kind)?.map(Info::from)))]))
+/// A list under each of the names, of the dumps of that kind.
+fn lists(call: &RouteCall<'_>, kinds: &[(&str, Kind)]) -> HttpResult {
+    let history = call.shared.core.history()?;
+    call.shared.summaries.keep_only(&history);
+    let list = |kind: Kind| {
+        Vec::from_iter(
+            history.iter().filter(|dump| dump.kind == kind).map(|dump| Info::of(call, dump.clone())),
+        )
+    };
+    HttpReply::json(&BTreeMap::from_iter(kinds.iter().map(|(field, kind)| (field, list(*kind)))))
 }
 
 pub(super) fn profiles(call: &RouteCall<'_>) -> HttpResult {
-    list(call, Kind::Profile, "profilingList")
+    lists(call, &[("profilingList", Kind::Profile)])
 }
 
 pub(super) fn snapshots(call: &RouteCall<'_>) -> HttpResult {
-    list(call, Kind::Snapshot, "snapshotList")
+    lists(call, &[("snapshotList", Kind::Snapshot), ("crashList", Kind::Crash)])
+}
+
+/// Ends the running profile, whoever started it. What it has sampled is written.
+pub(super) fn stop_profile(call: &RouteCall<'_>) -> HttpResult {
+    let core = &call.shared.core;
+    let run =
+        core.running_profile().ok_or_else(|| Refusal::new(StatusCode::CONFLICT, "no profile is running"))?;
+    run.stop("stopped early");
+    run.is_done_by(Some(Instant::now() + FINISH_TIMEOUT));
+    let begun = run.dump().ok_or_else(|| Refusal::internal("the profile has failed; the log says why"))?;
+    let is_it = |dump: &Dump| (dump.started, dump.pid, dump.mode) == (begun.started, begun.pid, begun.mode);
+    HttpReply::json(&Info::of(call, core.history()?.into_iter().find(is_it).unwrap_or(begun)))
 }
 
 pub(super) fn start_profile(call: &RouteCall<'_>) -> HttpResult {
@@ -116,7 +148,7 @@ pub(super) fn start_profile(call: &RouteCall<'_>) -> HttpResult {
     }
     let run = core.profile(mode, duration, TRIGGER)?;
     let dump = run.dump().filter(|_| !mode.is_immediate()).map_or_else(|| run.wait(), Ok)?;
-    HttpReply::json(&Info::from(dump))
+    HttpReply::json(&Info::of(call, dump))
 }
 
 fn read_profile_request(body: &[u8]) -> HttpResult<(Mode, Duration)> {
@@ -136,11 +168,11 @@ fn read_profile_request(body: &[u8]) -> HttpResult<(Mode, Duration)> {
 }
 
 pub(super) fn take_snapshot(call: &RouteCall<'_>) -> HttpResult {
-    HttpReply::json(&Info::from(call.shared.core.snapshot(TRIGGER, None)?))
+    HttpReply::json(&Info::of(call, call.shared.core.snapshot(TRIGGER, None)?))
 }
 
 pub(super) fn recent(call: &RouteCall<'_>) -> HttpResult {
-    HttpReply::json(&Info::from(call.shared.core.recent(TRIGGER)?))
+    HttpReply::json(&Info::of(call, call.shared.core.recent(TRIGGER)?))
 }
 
 pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
@@ -176,19 +208,25 @@ pub(super) fn status(call: &RouteCall<'_>) -> HttpResult {
     }))
 }
 
+/// The file that the request names, and its length. Crash reports are among the snapshots.
 /// The name is only ever compared with those in the history, never made into a path.
-pub(super) fn download(call: &RouteCall<'_>, kind: Kind) -> HttpResult {
+pub(super) fn stored_file(call: &RouteCall<'_>, kind: Kind) -> HttpResult<(Held<File>, u64)> {
     let name = call.name;
     let unknown = || Refusal::new(StatusCode::NOT_FOUND, format!("{name:?} is not a file in the history"));
-    let mut paths = history(call, kind)?.flat_map(|dump| dump.files);
+    let is_of_kind = |dump: &Dump| (dump.kind == Kind::Profile) == (kind == Kind::Profile);
+    let mut paths = call.shared.core.history()?.into_iter().filter(is_of_kind).flat_map(|dump| dump.files);
     let path = paths.find(|path| file_name(path) == Some(name)).ok_or_else(unknown)?;
     // It may have been removed just now, or replaced by a link or a pipe.
-    let file = match Held::open(|| crate::store::open(&path)) {
+    let file = match summaries::open(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
         opened => opened.context(format_args!("read {}", path.display()))?,
     };
-    let length =
-        file.with(std::fs::File::metadata).ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
+    let length = file.with(File::metadata).ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
+    Ok((file, length))
+}
+
+pub(super) fn download(call: &RouteCall<'_>, kind: Kind) -> HttpResult {
+    let (name, (file, length)) = (call.name, stored_file(call, kind)?);
     let reply = |kind| HttpReply::new(kind, ReplyBody::File(file, length));
     Ok(match name.rsplit('.').next() {
         Some("html") => reply(reply::HTML),

@@ -7,11 +7,13 @@ mod access;
 mod connection;
 mod dumps;
 mod exchange;
+mod page;
 mod pprof;
 mod reply;
 mod route;
 mod server;
 mod service;
+mod summaries;
 mod timer;
 mod totals;
 mod workers;
@@ -35,6 +37,7 @@ struct SharedState {
     core: Arc<Core>,
     workers: workers::Workers,
     totals: Arc<totals::ScrapeTotals>,
+    summaries: summaries::Summaries,
 }
 
 static SHARED: PerProcess<Lock<Option<Arc<SharedState>>>> = PerProcess::new();
@@ -50,8 +53,12 @@ impl SharedState {
 /// Without an address this starts no thread; routes can still be mounted.
 pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let totals = totals::ScrapeTotals::new(&core.settings, totals::IDLE);
-    let shared =
-        Arc::new(SharedState { core: Arc::clone(core), workers: workers::Workers::default(), totals });
+    let shared = Arc::new(SharedState {
+        core: Arc::clone(core),
+        workers: workers::Workers::default(),
+        totals,
+        summaries: summaries::Summaries::default(),
+    });
     *SHARED.get().lock() = Some(Arc::clone(&shared));
     // A port that is taken must not keep the service from starting.
     let server = core.settings.http.address.and_then(|address| {

@@ -5,18 +5,8 @@ use http::{Method, StatusCode, header};
 use super::exchange::Exchange;
 use super::reply::{Dialect, HttpReply, HttpResult, Refusal};
 use super::workers::Quota;
-use super::{SharedState, dumps, pprof};
+use super::{SharedState, dumps, page, pprof};
 use crate::model::Kind;
-
-const PAGE: &str = concat!(
-    include_str!("page.html"),
-    "<style>\n",
-    include_str!("../../render/report.css"),
-    include_str!("page.css"),
-    "</style>\n<script>\n",
-    include_str!("page.js"),
-    "</script>\n",
-);
 
 /// What a handler is given.
 pub(super) struct RouteCall<'a> {
@@ -54,13 +44,17 @@ impl Route {
             _ => segments,
         };
         let (get, post) = match segments {
-            [] => (Some(Self::Fixed(HttpReply::page(PAGE))), None),
+            [] => (Some(Self::Fixed(HttpReply::page(page::HTML))), None),
             ["profiler"] => {
                 (work(Quota::QUICK, dumps::profiles), reading(Quota::QUICK, dumps::start_profile))
             }
             ["profiler", _] => (work(Quota::DOWNLOAD, |call| dumps::download(call, Kind::Profile)), None),
             ["snapshots"] => (work(Quota::QUICK, dumps::snapshots), work(Quota::DUMP, dumps::take_snapshot)),
             ["snapshots", _] => (work(Quota::DOWNLOAD, |call| dumps::download(call, Kind::Snapshot)), None),
+            ["page", "snapshots", _] => (work(Quota::DUMP, page::snapshot), None),
+            ["page", "threads"] => (work(Quota::DUMP, page::threads), None),
+            ["page", "tasks"] => (work(Quota::DUMP, page::tasks), None),
+            ["stop"] => (None, work(Quota::QUICK, dumps::stop_profile)),
             ["recent"] => (None, work(Quota::DUMP, dumps::recent)),
             ["threads"] => (work(Quota::DUMP, dumps::threads), None),
             ["tasks"] => (work(Quota::DUMP, dumps::tasks), None),
@@ -73,8 +67,8 @@ impl Route {
             ),
             ["debug", "pprof", _] => (work(Quota::SCRAPE, pprof::scrape), None),
             _ => {
-                let message = "there is no such route; there are /, /profiler, /snapshots, /recent, /threads, \
-                               /tasks, /memory, /status and /debug/pprof/";
+                let message = "there is no such route; there are /, /profiler, /stop, /snapshots, /recent, \
+                               /threads, /tasks, /memory, /status and /debug/pprof/";
                 return Err(Refusal::new(StatusCode::NOT_FOUND, message));
             }
         };

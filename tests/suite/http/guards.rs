@@ -3,7 +3,10 @@
 use super::{BEARER, Service, TOKEN, assert_refused, host, text};
 use crate::common::Host;
 
-const ROUTES: [(&str, &str); 12] = [
+const ROUTES: [(&str, &str); 15] = [
+    ("POST", "/stop"),
+    ("GET", "/page/threads"),
+    ("GET", "/page/snapshots/a.json"),
     ("GET", "/profiler"),
     ("POST", "/v1/jobmanager/profiler"),
     ("GET", "/profiler/a.html"),

@@ -1,98 +1,176 @@
-//! The page, clicked through in Chromium.
+//! The page, clicked through in Chromium and in Firefox.
 
 use serde_json::json;
 
-use super::{Service, TOKEN, host, text};
-use crate::common::browser::Browser;
-use crate::common::eventually;
+use super::{Service, TOKEN, assert_refused, text};
+use crate::common::browser::{Browser, in_both_browsers, key};
+use crate::common::{Host, assert_has, eventually, read_json};
 
-#[track_caller]
-fn wait_for_text(browser: &Browser, selector: &str, words: &str) {
-    let read = format!("document.querySelector({})?.innerText ?? ''", json!(selector));
-    eventually(words, || text(&browser.eval(&read)).contains(words).then_some(()));
+in_both_browsers!(
+    it_takes_dumps_and_shows_them,
+    it_works_under_a_prefix_with_a_token,
+    it_follows_the_service
+);
+
+const MARKUP: &str = "<img src=x onerror=\"document.title='ran'\">";
+
+/// By its name alone, the program would be taken for one of the `http` crates.
+fn host() -> Host {
+    super::host().set("OWN", "http_service")
 }
 
-/// Starts a wall profile, watches it, and opens its report in this tab, or in a frame of it.
+fn link(text: &str) -> String {
+    format!("//a[text()='{text}']")
+}
+
+/// Starts a long wall profile and stops it, by the keyboard, and follows the link to its report.
 fn profile_and_open(browser: &Browser) {
-    wait_for_text(browser, "h1", ": profiler");
+    browser.wait_for_text("h1", ": profiler");
     browser.click("option[value=WALL]");
-    browser.type_in("#duration", "3");
-    browser.click("#start");
-    wait_for_text(browser, "#running", "WALL profile: ");
-    wait_for_text(browser, "#history tr", "Profiling Successful");
-    // The harness cannot list tabs, so the new one gets a name to be found by.
-    browser.eval("(document.querySelector('#history a').target = 'report', window.open = window.open.bind(window, '', 'report'), 0)");
-    assert_eq!(browser.errors().iter().find(|error| !text(&error["message"]).contains("401")), None);
-    browser.click("//a[text()='report']");
-    eventually("the new tab", || browser.eval("window.open() !== null").as_bool().filter(|found| *found));
-    browser.post("window", json!({ "handle": "report" }));
+    browser.type_in("#duration", "200");
+    browser.press(&[key::TAB, key::ENTER]);
+    browser.wait_for_text("#running", "WALL profile: 199 s left");
+    assert_eq!(browser.eval("document.getElementById('start').disabled"), true);
+    assert_has(browser.text("#question"), &["One profile runs at a time"]);
+    assert_eq!(browser.text(":focus"), "Stop and save");
+    browser.press(&[key::ENTER]);
+    browser.wait_for_text("#history tr", "Profiling Successful stopped early");
+    assert_eq!(browser.text(":focus"), "Start profile");
+    assert_eq!(browser.errors().iter().find(|error| !error.contains("401")), None);
+    browser.click(&link("report"));
 }
 
 /// The report draws, but has no origin and reaches no route.
 fn assert_sandboxed(browser: &Browser, service: &Service) {
-    wait_for_text(browser, "#flame", "wait_for_the_lock");
+    browser.wait_for_text("#flame", "wait_for_the_lock");
     assert_eq!(browser.eval("window.origin"), "null");
-    let reach = format!("fetch({}).then(() => 'reached', () => 'refused')", json!(service.url("/status")));
+    let reach =
+        format!("window.fetch({}).then(() => 'reached', () => 'refused')", json!(service.url("/status")));
     assert_eq!(browser.eval(&reach), "refused");
 }
 
-#[test]
-#[ignore = "needs chromedriver"]
-fn it_takes_dumps_lists_them_and_opens_a_report() {
-    let markup = "<img src=x onerror=\"document.title='ran'\">";
-    let service = Service::start(
-        host().set("RECENT", "60s").set("SERVICE", markup).set("LABELS", format!("<i>={markup}")),
-    );
-    let browser = Browser::open(&service.url("/"));
-    wait_for_text(&browser, "h1", markup);
-    wait_for_text(&browser, "#facts", markup);
-    service.child.signal(libc::SIGUSR2);
-    wait_for_text(&browser, "#history", "SIGUSR2");
-    browser.click("#snapshot");
-    wait_for_text(&browser, "#history tr", "http");
-    browser.click("#recent");
-    wait_for_text(&browser, "#history tr", "Profiling Successful");
+/// The text that is open has own frames in colour, and the others folded until they are asked for.
+fn assert_readable(browser: &Browser) {
+    browser.wait_for_text("#text", "wait_for_the_lock");
+    assert_has(browser.texts("#text .own").join("\n"), &["http_service::wait_for_the_lock"]);
+    assert_has(browser.text("#text .fold"), &["frames in std"]);
+    assert!(!browser.text("#text").contains("thread_start"));
+    browser.click("#all");
+    assert_has(browser.text("#text"), &["thread_start"]);
+    assert!(!browser.texts("#text .own").concat().contains("thread_start"));
+}
 
-    let failed = service.child.files(".meta.json").remove(0);
-    let mut meta = crate::common::read_json(&failed);
-    (meta["status"], meta["message"], meta["trigger"]) = (json!("FAILED"), json!(markup), json!(markup));
-    std::fs::write(failed, meta.to_string()).unwrap();
-    wait_for_text(&browser, "#history td.name", markup);
+fn it_takes_dumps_and_shows_them(browser: &Browser) {
+    let service = Service::start(
+        host().set("RECENT", "60s").set("SERVICE", MARKUP).set("LABELS", format!("<i>={MARKUP}")),
+    );
+    browser.go(&service.url("/"));
+    browser.wait_for_text("h1", MARKUP);
+    browser.wait_for_text("#facts", MARKUP);
+    browser.double_click("#snapshot");
+    browser.wait_for_text("#history tr", "snapshot http");
+
+    // The focus stays on a link while rows are added.
+    browser.press(&[key::TAB; 5]);
+    assert_eq!(browser.text(":focus"), "read");
+    service.child.signal(libc::SIGUSR2);
+    browser.wait_for_text("#history tr", "SIGUSR2");
+    assert_eq!(service.child.snapshots().len(), 2);
+    browser.press(&[key::ENTER]);
+    browser.wait_for_text("#text", "for http");
+    assert_readable(browser);
+    browser.click("#state summary");
+    browser.click(".tree summary");
+    browser.wait_for_text(".tree", r#"nodes: 2 items 0: "a1" 1: "a2""#);
+    browser.click("#back");
+
+    browser.wait_for_text("#overview", "History");
+    browser.click("#recent");
+    browser.wait_for_text("#history tr", "Profiling Successful");
+    let path = service.child.files(".meta.json").remove(0);
+    let mut meta = read_json(&path);
+    assert_eq!(browser.text("#history td"), text(&meta["sampled_from"])[..19].replace('T', " "));
+    (meta["status"], meta["message"], meta["trigger"]) = (json!("FAILED"), json!(MARKUP), json!(MARKUP));
+    std::fs::write(path, meta.to_string()).unwrap();
+    browser.wait_for_text("#history td.name", MARKUP);
     assert_eq!(browser.text("#history .FAILED"), "FAILED");
     assert_eq!(browser.eval("document.querySelectorAll('img, i').length"), 0);
 
-    profile_and_open(&browser);
-    assert_sandboxed(&browser, &service);
+    for width in [900, 390] {
+        browser.set_width(width);
+        browser.wait_until(
+            "[...document.links].every((link) => link.getBoundingClientRect().right <= innerWidth)",
+        );
+    }
+    profile_and_open(browser);
+    browser.enter_new_tab();
+    assert_sandboxed(browser, &service);
 }
 
-#[test]
-#[ignore = "needs chromedriver"]
-fn it_works_under_a_prefix_with_a_token() {
+fn it_works_under_a_prefix_with_a_token(browser: &Browser) {
     let service = Service::mounted(host().set("HTTP_TOKEN", TOKEN), "/strict");
-    let browser = Browser::open(&service.url(""));
-    wait_for_text(&browser, "#gate-hint", "SIGDUMP_HTTP_TOKEN");
-    browser.type_in("#token", "wröng\n");
-    wait_for_text(&browser, "#gate-hint", "wrong");
+    browser.go(&service.url(""));
+    browser.wait_for_text("#gate-hint", "SIGDUMP_HTTP_TOKEN");
+    browser.type_in("#token", &format!("wröng{}", key::ENTER));
+    browser.wait_for_text("#gate-hint", "wrong");
     browser.type_in("#token", TOKEN);
     browser.click("#unlock button");
-    profile_and_open(&browser);
-    eventually("the frame", || browser.eval("frames.length").as_u64().filter(|count| *count == 1));
-    browser.post("frame", json!({ "id": 0 }));
-    assert_sandboxed(&browser, &service);
+    browser.click(&link("threads"));
+    assert_readable(browser);
+    browser.back();
+    browser.wait_for_text("#overview", "History");
+    browser.click(&link("memory"));
+    browser.wait_for_text("#content", "HEAP LIVE");
+    browser.click("#back");
+
+    browser.wait_for_text("#overview", "History");
+    profile_and_open(browser);
+    let enter_report = || {
+        browser.wait_until("frames.length === 1");
+        browser.enter_frame(true);
+        assert_sandboxed(browser, &service);
+    };
+    enter_report();
+    browser.type_in("#search", "the_lock");
+    browser.enter_frame(false);
+    browser.wait_until("location.hash.endsWith('.html?search=the_lock')");
+    browser.reload();
+    enter_report();
+    assert_has(browser.text("#matched"), &["% matched"]);
+    browser.enter_frame(false);
+    browser.click("#save");
+    let stored = service.child.files(".html").remove(0);
+    let saved = browser.downloads.join(stored.file_name().unwrap());
+    eventually("the saved report", || {
+        (std::fs::read(&saved).ok()? == std::fs::read(&stored).unwrap()).then_some(())
+    });
 }
 
-#[test]
-#[ignore = "needs chromedriver"]
-fn it_shows_refusals_and_a_service_that_is_gone() {
-    let mut service = Service::start(host().set("DIR", "/proc/none"));
-    let browser = Browser::open(&service.url("/"));
-    wait_for_text(&browser, "#empty", "No dumps yet");
-    wait_for_text(&browser, "h1", ": profiler");
+fn it_follows_the_service(browser: &Browser) {
+    let mut service = Service::start(host().set("DIR", "/proc/none").set("LABELS", "zone=old"));
+    browser.go(&service.url("/"));
+    browser.wait_for_text("#empty", "No dumps yet");
+    browser.wait_for_text("#facts", "old");
     assert_eq!(browser.eval("document.querySelector('#recent').hidden"), true);
     browser.click("#snapshot");
-    wait_for_text(&browser, "#refusal", "SIGDUMP_DIR");
+    browser.wait_for_text("#refusal", "SIGDUMP_DIR");
+
+    // It starts again with the same pid and port, as in a container.
+    let port = service.port;
+    service.child.send(&format!(
+        "exec SIGDUMP_HTTP={port} SIGDUMP_DIR=dumps SIGDUMP_LABELS=zone=new SIGDUMP_MAX_DURATION=77s"
+    ));
+    browser.wait_for_text("#facts", &format!("ZONE new PID {}", service.child.pid()));
+    assert_eq!(browser.eval("document.getElementById('duration').max"), "77");
+    browser.wait_until("document.getElementById('refusal').textContent === ''");
+    service.child.wait_for_line("ready", 2, |line| line == "ready");
+
+    service.child.ask("stuck");
+    service.child.signal(libc::SIGUSR2);
+    browser.wait_for_text("#history tr", "INCOMPLETE");
+    assert_has(browser.text("#history tr"), &["state stuck is missing: timed out"]);
     service.child.finish();
-    wait_for_text(&browser, "#offline", "does not answer");
+    browser.wait_for_text("#offline", "does not answer");
 }
 
 #[test]
@@ -106,6 +184,26 @@ fn a_page_on_another_port_starts_nothing() {
     );
     browser.eval(&post);
     browser.eval(&format!("location = {}", json!(service.url("/threads"))));
-    wait_for_text(&browser, "body", "another site");
+    browser.wait_for_text("body", "another site");
     assert_eq!(service.child.snapshots().len(), 0);
+
+    browser.go(&service.url("/#threads"));
+    browser.wait_for_text("#viewer", "Threads");
+    assert_eq!([browser.text("#viewer-time"), browser.text("#content")], [""; 2]);
+    browser.click("#again");
+    assert_readable(&browser);
+}
+
+#[test]
+fn a_profile_is_stopped_and_the_recent_past_is_listed_from_its_start() {
+    let service = Service::start(host().set("RECENT", "60s"));
+    assert_refused(&service.post("/stop", ""), 409, "no profile is running");
+    let started = service.order("CPU", 200.0);
+    assert_eq!(service.post("/stop", "").json()["triggerTime"], started.json()["triggerTime"]);
+    let stopped = service.ended(&started);
+    assert_has(&stopped, &["FINISHED", "stopped early after"]);
+
+    let recent = service.post("/recent", "").json();
+    assert!(recent["startTime"].as_u64() <= stopped["triggerTime"].as_u64(), "{recent}");
+    assert!(recent["triggerTime"].as_u64() >= stopped["finishedTime"].as_u64(), "{recent}");
 }

@@ -76,6 +76,13 @@ fn main() -> Result<(), sigdump::Error> {
             let lines = mebibytes.parse::<usize>().unwrap() << 10;
             json!(dumper.add_state("large", move || vec!["x".repeat(1024); lines]))
         }
+        ["stuck"] => json!(dumper.add_state("stuck", || std::thread::sleep(Duration::MAX))),
+        // The same program and pid, with these variables.
+        ["exec", variables @ ..] => {
+            let mut command = std::process::Command::new("/proc/self/exe");
+            command.envs(variables.iter().filter_map(|pair| pair.split_once('=')));
+            panic!("{}", std::os::unix::process::CommandExt::exec(&mut command))
+        }
         ["again"] => json!(sigdump::init().unwrap().shutdown()),
         // A child that never calls `exec`, and ends with its parent.
         ["fork"] => match unsafe { libc::fork() } {

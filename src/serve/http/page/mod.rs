@@ -1,0 +1,73 @@
+//! The page, and the text that it shows of threads, tasks and snapshots.
+
+use std::collections::BTreeMap;
+
+use http::StatusCode;
+use serde_json::json;
+
+use super::reply::{HttpReply, HttpResult, Refusal};
+use super::route::RouteCall;
+use super::{TRIGGER, dumps, summaries};
+use crate::model::snapshot::{Header, Snapshot};
+use crate::model::{Finding, Kind, text};
+
+/// A snapshot is read for the page unless it is past both of these.
+const MAX_BYTES: u64 = 8 << 20;
+const MAX_THREADS: u64 = 500;
+
+/// The scripts are one module, in this order. Each begins by saying what it does.
+pub(super) const HTML: &str = concat!(
+    include_str!("page.html"),
+    "<style>\n",
+    include_str!("../../../render/html/base.css"),
+    include_str!("page.css"),
+    "</style>\n<script type=\"module\">\n",
+    include_str!("../../../render/html/text.js"),
+    include_str!("service.js"),
+    include_str!("history.js"),
+    include_str!("orders.js"),
+    include_str!("state.js"),
+    include_str!("viewer.js"),
+    include_str!("main.js"),
+    "</script>\n",
+);
+
+/// Both forms at once, so that the page's switch shows the same moment.
+fn reading(findings: &[Finding], describe: &dyn Fn(bool) -> Vec<Vec<String>>) -> HttpResult {
+    // The page shows findings in a list of their own.
+    let of_findings = Vec::from_iter(findings.iter().map(Finding::lines));
+    let lines = |all_frames| {
+        let mut blocks = describe(all_frames);
+        blocks.retain(|block| !of_findings.contains(block));
+        Vec::from_iter(blocks.join(&String::new()).iter().map(|line| text::printable(line).into_owned()))
+    };
+    HttpReply::json(&json!({ "findings": findings, "folded": lines(false), "all": lines(true) }))
+}
+
+pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
+    let (threads, own) = (call.shared.core.threads()?, &call.shared.core.settings.own);
+    reading(&threads.findings, &|all_frames| threads.describe(own, all_frames))
+}
+
+pub(super) fn tasks(call: &RouteCall<'_>) -> HttpResult {
+    let (footer, own) = (call.shared.core.tasks(TRIGGER)?, &call.shared.core.settings.own);
+    reading(&footer.findings, &|all_frames| footer.describe_tasks(own, all_frames))
+}
+
+/// The state is passed over, as it may be large. The page takes it from the file itself.
+pub(super) fn snapshot(call: &RouteCall<'_>) -> HttpResult {
+    let damaged = |error| Refusal::bad(format!("{} cannot be read as a snapshot: {error}", call.name));
+    let (file, length) = dumps::stored_file(call, Kind::Snapshot)?;
+    let header: Header = serde_json::from_reader(summaries::buffered(&file)).map_err(damaged)?;
+    if length > MAX_BYTES && header.process.threads.is_none_or(|threads| threads > MAX_THREADS) {
+        let message = "reading so many threads would take much of the service's memory; download the file, and \
+                       use `sigdump show`";
+        return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, message));
+    }
+    let (file, _) = dumps::stored_file(call, Kind::Snapshot)?;
+    let footer = serde_json::from_reader(summaries::buffered(&file)).map_err(damaged)?;
+    let snapshot = Snapshot { header, footer, state: BTreeMap::new(), added: BTreeMap::new() };
+    reading(&snapshot.footer.findings, &|all_frames| {
+        snapshot.describe(&snapshot.footer.own_crates, all_frames)
+    })
+}
