@@ -59,8 +59,16 @@ pub(crate) fn error(line: impl Display) {
 
 /// Lines that belong together, as one record.
 pub(crate) fn block(lines: &[String]) {
+    enqueue_block(Level::Info, lines);
+}
+
+pub(crate) fn warning_block(lines: &[String]) {
+    enqueue_block(Level::Warn, lines);
+}
+
+fn enqueue_block(level: Level, lines: &[String]) {
     let lines: Vec<_> = lines.iter().map(|line| text::printable(line)).collect();
-    enqueue(Level::Info, lines.join("\n"));
+    enqueue(level, lines.join("\n"));
 }
 
 /// Runs `work`. If `on`, what it logs is the answer to an operator, and must be seen.

@@ -3,6 +3,7 @@
 pub(crate) mod logger;
 mod namer;
 mod profile;
+mod profile_findings;
 mod recent;
 mod report;
 mod requests;

@@ -52,23 +52,38 @@ impl Namer {
         }
     }
 
-    pub(crate) fn profile(&self, mut capture: Capture) -> Named {
+    pub(crate) fn profile(&self, capture: Capture) -> Named {
+        self.profile_and(capture, std::iter::empty()).0
+    }
+
+    /// As [`profile`](Self::profile), with names for `more` frames too, so that files are read once.
+    pub(crate) fn profile_and(
+        &self,
+        mut capture: Capture,
+        more: impl Iterator<Item = Frame>,
+    ) -> (Named, Names) {
         let budget = budget();
         capture.thin(budget.rendered_stacks());
-        self.name_all(capture, budget)
+        self.name_all(capture, more, budget)
     }
 
     /// As [`profile`](Self::profile), for a sum of which no stack may ever be thinned away. Its
     /// own limit on memory has kept it small.
     #[cfg(feature = "http")]
     pub(crate) fn total(&self, capture: Capture) -> Named {
-        self.name_all(capture, budget())
+        self.name_all(capture, std::iter::empty(), budget()).0
     }
 
-    fn name_all(&self, capture: Capture, budget: Budget) -> Named {
-        let names = self.read(&capture.frame_table, capture.frames(), budget, PROFILE_PATIENCE);
+    fn name_all(
+        &self,
+        capture: Capture,
+        more: impl Iterator<Item = Frame>,
+        budget: Budget,
+    ) -> (Named, Names) {
+        let names = self.read(&capture.frame_table, capture.frames().chain(more), budget, PROFILE_PATIENCE);
         let (profile, counts) = analyze::to_profile(&capture, &names);
-        Named { profile, counts, caveats: capture.notes.into_iter().chain(names.notes).collect() }
+        let caveats = capture.notes.into_iter().chain(names.notes.iter().cloned()).collect();
+        (Named { profile, counts, caveats }, names)
     }
 
     /// The names of threads' frames, or of any others that `table` explains.

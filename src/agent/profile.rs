@@ -4,8 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::profile_findings::Beginning;
 use super::report::Report;
-use super::{Core, Named, Namer, Pace, Session, logged};
+use super::{Core, Named, Pace, Session, logged};
 use crate::agent::logger;
 
 use crate::model::Format;
@@ -86,12 +87,13 @@ impl Core {
         trigger: &str,
     ) -> Result<Vec<u8>> {
         let _active = self.admit()?;
-        let duration = self.length_of(mode, duration)?;
+        let (duration, beginning) = (self.length_of(mode, duration)?, Beginning::now(mode));
         let mut session = Session::start(&self.settings, mode, Pace::OnDemand)?;
         session.run_until(Instant::now() + duration, |until| self.stopping.wait(until));
         let capture = session.finish();
         resident::run(Duration::ZERO, || {
-            let (Named { profile, counts, .. }, mut bytes) = (Namer::default().profile(capture), Vec::new());
+            let (Named { profile, counts, .. }, mut bytes) =
+                (self.judged_profile(capture, beginning), Vec::new());
             let about = self.about(mode, trigger, &profile, counts);
             format.write(&profile, &about, &mut bytes).map(|()| bytes).context("render the profile")
         })
@@ -154,7 +156,8 @@ impl Core {
         trigger: &str,
     ) -> Result<Dump> {
         let ends = Instant::now() + duration;
-        let report = Report::open(self, run.mode, duration, trigger)?;
+        let mut report = Report::open(self, run.mode, duration, trigger)?;
+        report.beginning = Beginning::now(run.mode);
         let mut session = match session {
             Ok(session) => session,
             Err(error) => return Err(report.fail(error)),

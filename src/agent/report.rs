@@ -4,7 +4,8 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::{Core, Named, Namer};
+use super::profile_findings::Beginning;
+use super::{Core, Named};
 use crate::agent::logger;
 use crate::model::error::{Context, Error, Result};
 use crate::model::profile::Profile;
@@ -24,6 +25,8 @@ pub(super) struct Report<'a> {
     meta: Meta,
     /// Its lock tells other processes that we are alive.
     running: Published,
+    /// Set for a profile that samples from now on.
+    pub(super) beginning: Option<Beginning>,
 }
 
 impl<'a> Report<'a> {
@@ -31,7 +34,7 @@ impl<'a> Report<'a> {
         let (name, draft) = core.store.begin(Some(mode))?;
         let meta = Meta::running(&name, trigger, duration);
         let running = write_meta(&meta, draft).context(core.store.writing())?;
-        Ok(Self { core, name, meta, running })
+        Ok(Self { core, name, meta, running, beginning: None })
     }
 
     pub(super) fn dump(&self, files: Vec<PathBuf>) -> Dump {
@@ -56,7 +59,8 @@ impl<'a> Report<'a> {
 
     fn write(mut self, capture: Capture) -> Result<Dump> {
         let mode = capture.mode;
-        let Named { profile, counts, .. } = Namer::default().profile(capture);
+        let Named { profile, counts, .. } = self.core.judged_profile(capture, self.beginning);
+        super::snapshot::log_findings(&profile.findings);
         let about = self.core.about(mode, &self.meta.trigger, &profile, counts);
 
         self.meta.sampled_from = profile.started.map(text::time);

@@ -1,10 +1,12 @@
 //! From captures to profiles, and what can be worked out from those. All of it is pure.
 
+mod activity;
 #[cfg(feature = "cli")]
 mod compare;
 #[cfg(feature = "cli")]
 pub(crate) mod diagnosis;
 pub(crate) mod findings;
+pub(crate) mod holders;
 mod leaf;
 mod locks;
 #[cfg(feature = "cli")]

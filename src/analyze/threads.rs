@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::locks::{self, LockAddress, LockKind, Wait};
 use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
-use crate::model::{Frame, Names, RawThread, Symbol};
+use crate::model::{Clues, Frame, Names, RawThread, Symbol};
 
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     let mut symbols: HashMap<Frame, Vec<Arc<Symbol>>> = HashMap::new();
@@ -24,6 +24,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     };
     let mut stacks: HashMap<Arc<[Frame]>, (NamedStack, Option<LockKind>)> = HashMap::new();
     let thread = |raw: RawThread| {
+        let clues = Clues { frames: raw.stack.clone().and_then(Result::ok).unwrap_or_default(), ..raw.clues };
         let (named, error) = match raw.stack {
             Some(Ok(frames)) => {
                 (Some(stacks.entry(frames).or_insert_with_key(&mut name_stack).clone()), None)
@@ -39,7 +40,9 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             own: raw.ours,
             labels: raw.labels.to_map(),
             waits_in: raw.waits_in,
-            lock: kind.flatten().zip(raw.futex).map(|(kind, futex)| waited_lock(kind, futex)),
+            lock: kind.flatten().zip(raw.futex).map(|(kind, futex)| waited_lock(kind, futex, &clues)),
+            waited_seconds: raw.waited.map(|waited| waited.as_millis() as f64 / 1e3),
+            clues,
             stack,
             error,
             ..Thread::default()
@@ -52,7 +55,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     }
 }
 
-fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>)) -> WaitedLock {
+fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>), clues: &Clues) -> WaitedLock {
     let address = match kind.address {
         LockAddress::WordAt(offset) => word.checked_sub(offset),
         LockAddress::InPthreadRwLock => (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu")),
@@ -61,7 +64,11 @@ fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>)) -> WaitedL
         LockAddress::Unknown => None,
     };
     WaitedLock {
-        owner: None,
+        owner: match kind.name {
+            "pthread_mutex" => clues.mutex_owner,
+            "pthread_rwlock" => clues.writer,
+            _ => None,
+        },
         kind: kind.name.into(),
         address: address.map(|address| format!("{address:#x}")),
     }

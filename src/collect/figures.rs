@@ -1,7 +1,8 @@
 //! Measuring the process and memory figures. What cannot be measured is left out.
 
 use crate::model::snapshot::{
-    CgroupFigures, MallocFigures, MemoryFigures, ProcessFigures, SmapsFigures, seconds,
+    CgroupFigures, LimitFigures, MallocFigures, MemoryFigures, ProcessFigures, SmapsFigures, Throttling,
+    seconds,
 };
 use crate::sys::{cgroup, process};
 
@@ -29,11 +30,24 @@ impl ProcessFigures {
             cpu_seconds: process::cpu_time().map(seconds),
             threads: process::thread_count(),
             open_fds: process::open_fds(),
+            throttling: Throttling::read(),
             command_line: extras.command_line.then(|| std::env::args_os().map(text).collect()),
             environment: extras
                 .environment
                 .then(|| crate::sys::fork::hold_off(std::env::vars_os).map(variable).collect()),
         }
+    }
+}
+
+impl Throttling {
+    /// `None` without a CPU quota.
+    pub(crate) fn read() -> Option<Self> {
+        cgroup::throttling().map(|group| Self {
+            quota_cores: group.quota,
+            periods: group.periods,
+            throttled_periods: group.throttled_periods,
+            throttled_seconds: seconds(group.throttled),
+        })
     }
 }
 
@@ -58,6 +72,11 @@ impl MemoryFigures {
                 file_bytes: group.file_bytes,
                 oom_kills: group.oom_kills,
             }),
+            limit: Some(LimitFigures {
+                machine_bytes: process::sizes("/proc/meminfo").get("MemTotal").copied(),
+                virtual_bytes: process::address_space_limit(),
+            })
+            .filter(|limit| *limit != LimitFigures::default()),
             smaps: extras.smaps.then(smaps).filter(|smaps| *smaps != SmapsFigures::default()),
             malloc: extras.mallinfo.then(process::mallinfo).flatten().map(|info| {
                 let [arena, _, _, _, mapped, _, _, used, free, _] = info.0.map(|figure| figure as u64);

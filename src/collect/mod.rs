@@ -1,11 +1,13 @@
 //! The sources of raw stacks. Each serves any number of recordings at once.
 
+pub(crate) mod descriptors;
 pub(crate) mod figures;
 #[cfg(native)]
 pub(crate) mod heap;
 pub(crate) mod heap_figures;
 #[cfg(feature = "itimer")]
 mod itimer;
+pub(crate) mod locks;
 #[cfg(native)]
 mod native;
 #[cfg(native)]

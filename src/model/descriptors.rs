@@ -1,5 +1,4 @@
 //! The open descriptors, as a snapshot holds them. The fields' names here are the file's.
-#![allow(dead_code)]
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,6 +7,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::text;
+
+/// The state of a file that has no name any more.
+pub(crate) const DELETED: &str = "deleted";
+/// The state of a socket that the kernel does not list: one that was reset, or never connected.
+pub(crate) const UNCONNECTED: &str = "unconnected";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +23,7 @@ pub(crate) struct Descriptors {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sampled: Option<u64>,
     pub(crate) kinds: BTreeMap<String, u64>,
+    pub(crate) states: BTreeMap<String, u64>,
     /// The largest few, the largest first.
     pub(crate) groups: Vec<DescriptorGroup>,
 }
@@ -39,7 +44,7 @@ pub(crate) struct DescriptorGroup {
     /// With its port only if the service made the connection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) peer: Option<String>,
-    /// TCP's state, such as `close_wait`, or `deleted` for a file.
+    /// TCP's state, such as `close_wait`, or [`DELETED`] or [`UNCONNECTED`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) state: Option<Cow<'static, str>>,
 }

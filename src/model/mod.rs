@@ -2,6 +2,7 @@
 
 mod budget;
 mod capture;
+mod clues;
 #[allow(dead_code)]
 pub(crate) mod crash;
 pub(crate) mod descriptors;
@@ -29,6 +30,7 @@ mod type_names;
 
 pub(crate) use budget::Budget;
 pub(crate) use capture::{Capture, Counts};
+pub(crate) use clues::{Clues, NEAR_BYTES, parse_address};
 pub(crate) use descriptors::Descriptors;
 pub use dump::{Dump, Kind, Status};
 pub use error::Error;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::crash::Crash;
 use super::tasks::Tasks;
-use super::{Descriptors, Finding, OwnCode, Symbol, Tid};
+use super::{Clues, Descriptors, Finding, OwnCode, Symbol, Tid};
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
@@ -93,9 +93,23 @@ pub(crate) struct ProcessFigures {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) open_fds: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) throttling: Option<Throttling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) command_line: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) environment: Option<BTreeMap<String, String>>,
+}
+
+/// How the cgroup's CPU quota has held its processes back, since the cgroup was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Throttling {
+    pub(crate) quota_cores: f64,
+    /// The periods in which the cgroup has run at all.
+    pub(crate) periods: u64,
+    pub(crate) throttled_periods: u64,
+    /// Summed over the cores.
+    pub(crate) throttled_seconds: f64,
 }
 
 /// Declares a struct of numbers, and after `;` of groups of numbers. What was not measured is `None`,
@@ -126,8 +140,11 @@ macro_rules! figures {
 figures! {
     MemoryFigures {
         rss_bytes, peak_rss_bytes, anon_bytes, file_bytes, swap_bytes, virtual_bytes;
-        heap: HeapFigures, cgroup: CgroupFigures, smaps: SmapsFigures, malloc: MallocFigures
+        heap: HeapFigures, cgroup: CgroupFigures, smaps: SmapsFigures, malloc: MallocFigures,
+        limit: LimitFigures
     }
+    /// The limits beside the cgroup's: the machine's memory, and `ulimit -v`.
+    LimitFigures { machine_bytes, virtual_bytes }
     /// From our global allocator. What dumps allocate is only in the figures that begin with `dump_`.
     HeapFigures {
         live_bytes, live_objects, allocated_bytes, allocations, frees, dump_live_bytes, dump_allocated_bytes
@@ -176,11 +193,20 @@ pub(crate) struct Thread {
     /// The locks that record no owner, and of which it is among the likeliest holders.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_hold: Vec<WaitedLock>,
+    #[serde(skip)]
+    pub(crate) clues: Clues,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
     /// Why it has no stack.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,
+}
+
+impl Thread {
+    /// Zero where that is not known.
+    pub(crate) fn waited(&self) -> Duration {
+        self.waited_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

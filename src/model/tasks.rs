@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Tid;
 use super::snapshot::{Footer, NamedStack};
 
+/// A lock whose oldest waiter has stayed for this long is taken to be stuck.
+pub(crate) const STUCK_AFTER: std::time::Duration = std::time::Duration::from_millis(200);
+
 /// Every tokio task at about one moment.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

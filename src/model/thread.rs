@@ -45,6 +45,9 @@ pub(crate) struct RawThread {
     pub(crate) waits_in: Option<String>,
     /// The word that it sleeps on, and the lock that it would wait for if `parking_lot` parked it.
     pub(crate) futex: Option<(u64, Option<u64>)>,
+    /// How long it has not run, at least.
+    pub(crate) waited: Option<Duration>,
+    pub(crate) clues: super::Clues,
     /// Its stack, or why that could not be read. `None` where it was not asked for.
     pub(crate) stack: Option<Result<Arc<[Frame]>, String>>,
 }

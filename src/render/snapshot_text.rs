@@ -35,12 +35,7 @@ impl Snapshot {
         let mut snapshot = Self::parse(json)?;
         if let Ok(Fields { findings: None }) = serde_json::from_str(json) {
             let Self { header, footer, .. } = &mut snapshot;
-            footer.findings = findings::of_moment(Facts {
-                process: Some(&header.process),
-                memory: Some(&header.memory),
-                threads: footer.threads.as_deref().unwrap_or_default(),
-                ..Facts::default()
-            });
+            footer.findings = findings::of_moment(Facts::of(header, footer), &footer.own_crates);
             footer
                 .notes
                 .push("the file has no findings, so only its threads and figures were judged".to_owned());

@@ -1,6 +1,7 @@
-//! The memory figures and CPU quota of this process's control group, v1 or v2.
+//! The memory figures, CPU quota and throttling of this process's control group, v1 or v2.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use procfs_core::ProcessCGroups;
 use procfs_core::process::MountInfo;
@@ -33,6 +34,19 @@ pub(crate) fn memory() -> Option<Memory> {
 /// The group's CPU quota, in cores.
 pub(crate) fn cpu_quota() -> Option<f64> {
     Group::ours("cpu")?.cpu_quota()
+}
+
+/// The figures of the group that has the lowest CPU quota.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Throttling {
+    pub(crate) quota: f64,
+    pub(crate) periods: u64,
+    pub(crate) throttled_periods: u64,
+    pub(crate) throttled: Duration,
+}
+
+pub(crate) fn throttling() -> Option<Throttling> {
+    Group::ours("cpu")?.throttling()
 }
 
 struct Group {
@@ -103,6 +117,21 @@ impl Group {
     }
 
     fn cpu_quota(&self) -> Option<f64> {
+        self.lowest_cpu_quota().map(|(_, quota)| quota)
+    }
+
+    fn throttling(&self) -> Option<Throttling> {
+        let (level, quota) = self.lowest_cpu_quota()?;
+        let figure = |key: &str| keyed(level, "cpu.stat", key);
+        let throttled = match self.v1 {
+            true => Duration::from_nanos(figure("throttled_time")?),
+            false => Duration::from_micros(figure("throttled_usec")?),
+        };
+        let (periods, throttled_periods) = (figure("nr_periods")?, figure("nr_throttled")?);
+        Some(Throttling { quota, periods, throttled_periods, throttled })
+    }
+
+    fn lowest_cpu_quota(&self) -> Option<(&Path, f64)> {
         let quota = |level: &Path| {
             let (quota, period): (u64, u64) = if self.v1 {
                 (number(level, "cpu.cfs_quota_us")?, number(level, "cpu.cfs_period_us")?)
@@ -113,7 +142,7 @@ impl Group {
             };
             (period > 0).then(|| quota as f64 / period as f64)
         };
-        self.levels().filter_map(quota).min_by(f64::total_cmp)
+        self.levels().filter_map(|level| Some((level, quota(level)?))).min_by(|a, b| a.1.total_cmp(&b.1))
     }
 }
 
@@ -159,6 +188,7 @@ mod tests {
             ("v 2/pod/memory.current", "900\n"),
             ("v 2/pod/memory.stat", "inactive_file 50\n"),
             ("v 2/pod/cpu.max", "50000 100000\n"),
+            ("v 2/pod/cpu.stat", "usage_usec 9\nnr_periods 40\nnr_throttled 30\nthrottled_usec 2000000\n"),
             ("v 2/pod/app/cpu.max", "max 100000\n"),
             ("v 2/pod/app/memory.max", "max\n"),
             ("v 2/pod/app/memory.current", "400\n"),
@@ -178,6 +208,11 @@ mod tests {
         };
         assert_eq!(group.memory(), Some(expected));
         assert_eq!(group.cpu_quota(), Some(0.5));
+        let throttled = Duration::from_secs(2);
+        assert_eq!(
+            group.throttling(),
+            Some(Throttling { quota: 0.5, periods: 40, throttled_periods: 30, throttled })
+        );
     }
 
     #[test]

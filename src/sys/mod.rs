@@ -8,6 +8,7 @@ pub(crate) mod doorbell;
 pub(crate) mod fork;
 #[cfg(native)]
 pub(crate) mod native;
+pub(crate) mod open_files;
 #[cfg(any(feature = "http", feature = "pyroscope"))]
 pub(crate) mod poll;
 pub(crate) mod process;

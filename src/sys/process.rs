@@ -117,6 +117,19 @@ pub(crate) fn cores() -> usize {
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
 }
 
+pub(crate) fn address_space_limit() -> Option<u64> {
+    getrlimit(Resource::As).current
+}
+
+/// Whether the calling thread may be under a seccomp filter. One may kill rather than refuse, and
+/// cannot be asked which.
+#[cfg(native)]
+pub(crate) fn is_under_a_filter() -> bool {
+    let status = own(format_args!("task/{}/status", super::thread::current_id().unwrap_or_default()));
+    let is_filtered = |line: &str| line.strip_prefix("Seccomp:").is_some_and(|mode| mode.trim() != "0");
+    read_text(status).map_or(true, |status| status.lines().any(is_filtered))
+}
+
 /// How many more bytes the process may map under `RLIMIT_AS` and `RLIMIT_DATA`. With neither set,
 /// no file is read.
 pub(crate) fn spare_address_space() -> Option<u64> {

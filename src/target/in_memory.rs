@@ -1,6 +1,6 @@
 //! A process that exists only as values, for tests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CodeMap, Region, RegionKind, Residence, Target};
-use crate::model::{FrameTable, Module, ThreadName, Tid};
-use crate::sys::native::task::Blocked;
+use crate::model::{FrameTable, Module, Tid};
+use crate::sys::native::task::{Blocked, Status};
 use crate::sys::sync::Lock;
 
 #[derive(Clone)]
@@ -57,9 +57,18 @@ impl Target for InMemory {
         false
     }
 
-    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
+    fn status(&self, tid: Tid) -> io::Result<Status> {
         let thread = self.thread(tid)?;
-        Ok((ThreadName::new(thread.name.as_bytes()), thread.blocked.map_or("running", |_| "sleeping")))
+        let state = thread.blocked.map_or("running", |_| "sleeping");
+        Ok(Status { name: thread.name.into(), state, core: None })
+    }
+
+    fn last_ran(&self, _: Tid) -> Option<Duration> {
+        None
+    }
+
+    fn core_clocks(&self, _: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
+        BTreeMap::new()
     }
 
     fn cpu_time(&self, tid: Tid) -> Option<Duration> {

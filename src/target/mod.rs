@@ -6,6 +6,7 @@ pub(crate) mod in_memory;
 mod regions;
 mod this_process;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ pub(crate) use regions::{Region, RegionKind, Residence};
 pub(crate) use this_process::this_process;
 
 use crate::model::{FrameTable, Module, ThreadName, Tid};
-use crate::sys::native::task::Blocked;
+use crate::sys::native::task::{Blocked, Status};
 
 /// The threads, registers, memory and modules of a process. No call disturbs it, or can fault.
 pub(crate) trait Target: Send + Sync {
@@ -29,8 +30,18 @@ pub(crate) trait Target: Send + Sync {
     /// Whether the thread is one of sigdump's.
     fn is_ours(&self, tid: Tid) -> bool;
 
+    fn status(&self, tid: Tid) -> io::Result<Status>;
+
     /// A thread's name, and its state in words.
-    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)>;
+    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
+        self.status(tid).map(|status| (ThreadName::new(&status.name), status.state))
+    }
+
+    /// When the thread last ran, by the clock of the core that it ran on.
+    fn last_ran(&self, tid: Tid) -> Option<Duration>;
+
+    /// For each of `cores` where that is known, a time that its clock has reached.
+    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration>;
 
     /// `None` once the thread is gone.
     fn cpu_time(&self, tid: Tid) -> Option<Duration>;
@@ -62,7 +73,7 @@ pub(crate) trait Target: Send + Sync {
     fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a>;
 }
 
-impl dyn Target {
+impl dyn Target + '_ {
     pub(crate) fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         (self.read(address, &mut bytes).ok()? == N).then_some(bytes)

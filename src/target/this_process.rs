@@ -1,6 +1,6 @@
 //! The process that the library is linked into.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::{ControlFlow, Range};
@@ -14,11 +14,11 @@ use procfs_core::process::{MMapPath, MemoryMaps};
 
 use super::code_map::{Loaded, UnwindTables};
 use super::{CodeMap, Region, Residence, Target, regions};
-use crate::model::{FrameTable, Module, ThreadName, Tid};
+use crate::model::{FrameTable, Module, Tid};
 use crate::sys::fork::PerProcess;
 use crate::sys::native::loader::{self, Changes};
-use crate::sys::native::memory;
-use crate::sys::native::task::{self, Blocked};
+use crate::sys::native::task::{self, Blocked, Status};
+use crate::sys::native::{core_clocks, memory};
 use crate::sys::sync::Lock;
 use crate::sys::{process, thread};
 
@@ -52,8 +52,16 @@ impl Target for ThisProcess {
         thread::is_ours(tid)
     }
 
-    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
-        task::name_and_state(tid).map(|(name, state)| (ThreadName::new(&name), state))
+    fn status(&self, tid: Tid) -> io::Result<Status> {
+        task::status(tid)
+    }
+
+    fn last_ran(&self, tid: Tid) -> Option<Duration> {
+        task::last_ran(tid)
+    }
+
+    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
+        core_clocks::read(cores)
     }
 
     fn cpu_time(&self, tid: Tid) -> Option<Duration> {

@@ -80,6 +80,8 @@ pub(super) struct StackCopy {
     pub(super) target: Arc<dyn Target>,
     start: u64,
     length: usize,
+    /// The highest address that the present walk has read.
+    highest: u64,
     bytes: Vec<u8>,
 }
 
@@ -97,23 +99,35 @@ impl StackCopy {
             let offset = usize::try_from(address.checked_sub(window.start)?).ok()?;
             window.bytes[..window.length].get(offset..)?.first_chunk().map(|word| u64::from_ne_bytes(*word))
         };
-        held(self).or_else(|| {
+        let word = held(self).or_else(|| {
             (address < UNKNOWN - PAGE).then(|| self.load(address).ok())??;
             held(self)
-        })
+        })?;
+        self.highest = self.highest.max(address);
+        Some(word)
     }
 }
 
 impl WaitingWalker {
     pub(crate) fn new(target: &Arc<dyn Target>) -> Self {
-        let stack =
-            StackCopy { target: Arc::clone(target), start: 0, length: 0, bytes: vec![0; WINDOW_BYTES] };
+        let stack = StackCopy {
+            target: Arc::clone(target),
+            start: 0,
+            length: 0,
+            highest: 0,
+            bytes: vec![0; WINDOW_BYTES],
+        };
         Self { modules: Modules::of(&**target), cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
     }
 
     /// Takes note of libraries that were loaded or unloaded.
     pub(crate) fn refresh(&mut self) {
         self.modules = self.modules.refreshed(&*self.stack.target);
+    }
+
+    /// Where the frames of the last walk end.
+    pub(crate) fn stack_end(&self) -> u64 {
+        self.stack.highest
     }
 
     /// The result holds only if the thread has not run since `at` was read.
@@ -137,6 +151,7 @@ impl WaitingWalker {
 
     fn run(&mut self, at: &Blocked, registers: Option<&mut Vec<Registers>>) -> io::Result<(usize, End)> {
         self.stack.load(at.sp)?;
+        self.stack.highest = at.sp;
         let mut walk =
             Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache, registers };
         // The counter stands after the system call, which may be the last of its function.

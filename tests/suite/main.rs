@@ -9,6 +9,7 @@ mod clients;
 mod common;
 mod cpu;
 mod deploy;
+mod findings;
 mod handlers;
 mod heap;
 #[cfg(feature = "http")]

@@ -4,11 +4,12 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::common::*;
 
 /// `host`, run by `script` in namespaces of its own. There, `$0` is the program.
-fn unshared(mut host: Host, namespaces: &[&str], script: &str) -> Host {
+pub(crate) fn unshared(mut host: Host, namespaces: &[&str], script: &str) -> Host {
     let mut command = Command::new("unshare");
     command
         .args(namespaces)
@@ -92,20 +93,30 @@ fn a_share_of_a_limit_that_does_not_exist_is_refused_with_a_right_rule() {
     assert_has(child.log(), &["SIGDUMP_DUMP_WHEN", "no memory limit", "rss > 2GiB"]);
 }
 
-/// A memory cgroup under our own.
-struct Cgroup(PathBuf);
+/// A cgroup under our own.
+pub(crate) struct Cgroup(pub(crate) PathBuf);
 
 impl Cgroup {
-    fn with_limit(bytes: u64) -> Self {
+    pub(crate) fn with_limit(bytes: u64) -> Self {
+        Self::new("memory", ["memory.limit_in_bytes", "memory.max"], bytes)
+    }
+
+    /// `files` hold the limit on v1 and on v2.
+    pub(crate) fn new(controller: &str, files: [&str; 2], value: u64) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
         let v1 = own.lines().find_map(|line| {
-            Some((format!("memory{}", line.split_once(":memory:")?.1), "memory.limit_in_bytes"))
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers
+                .split(',')
+                .any(|name| name == controller)
+                .then(|| (format!("{controller}{path}"), files[0]))
         });
-        let (path, limit) =
-            v1.unwrap_or_else(|| (own.trim().trim_start_matches("0::").to_owned(), "memory.max"));
-        let group = Self(format!("/sys/fs/cgroup/{path}/sigdump-test-{}", std::process::id()).into());
+        let (path, limit) = v1.unwrap_or_else(|| (own.trim().trim_start_matches("0::").to_owned(), files[1]));
+        let name = format!("sigdump-test-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+        let group = Self(format!("/sys/fs/cgroup/{path}/{name}").into());
         fs::create_dir(&group.0).unwrap();
-        fs::write(group.0.join(limit), bytes.to_string()).unwrap();
+        fs::write(group.0.join(limit), value.to_string()).unwrap();
         group
     }
 }

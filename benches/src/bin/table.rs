@@ -4,10 +4,11 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const GROUPS: [(&str, fn()); 5] = [
+const GROUPS: [(&str, fn()); 6] = [
     ("peers", peers),
     ("allocator", allocator),
     ("features", features),
+    ("findings", findings),
     ("scaling", scaling),
     ("outage", outage),
 ];
@@ -105,6 +106,14 @@ fn features() {
         ("`sigdump top` on 100,000 stacks, ms", &open, "ms", "under 1,000"),
     ] {
         row(what, &[figure(result, key)], target);
+    }
+}
+
+fn findings() {
+    heading(&["A snapshot, ms", "Added by findings, %", "Added by reading waits and descriptors, %"]);
+    for (what, sizes) in [("32 threads, 100 sockets", "28 100"), ("1,000 threads", "996 0"), ("10,000 sockets", "28 10000")] {
+        let result = run(&format!("ours findings {sizes}"));
+        row(what, &["ms", "judging_percent", "reading_percent"].map(|key| figure(&result, key)), "findings under 10");
     }
 }
 

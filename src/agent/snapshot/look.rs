@@ -1,20 +1,84 @@
-//! What a snapshot holds besides the state, without a file.
+//! What a snapshot holds besides the state: threads, descriptors and findings.
 
-use crate::agent::Core;
-use crate::model::snapshot::{Footer, Header, Threads};
+use crate::agent::{Core, Namer, logger};
+use crate::analyze::findings::{self, Facts};
+use crate::analyze::{self, holders};
+use crate::collect;
+use crate::model::error::Result;
+use crate::model::snapshot::{Footer, Header, Thread, Threads};
+use crate::model::{Finding, FrameTable, Names, RawThread};
+use crate::sys::descriptors;
+
+/// Threads as they are captured, and what their frames stand for.
+pub(crate) type RawThreads = (Vec<RawThread>, FrameTable);
 
 impl Core {
+    /// A snapshot without a file or state. It has stacks, whatever the setting says.
     pub(crate) fn look(&self, trigger: &str) -> (Header, Footer) {
         let settings = &self.settings;
-        let header = Header::read(&settings.service, trigger, &settings.labels, settings.extras);
-        let mut footer = Footer { own_crates: settings.own.clone(), ..Footer::default() };
-        match self.threads() {
-            Ok(Threads { list, notes, findings }) => {
-                (footer.threads, footer.notes, footer.findings) = (Some(list), notes, findings)
-            }
+        descriptors::run(|| {
+            let header = Header::read(&settings.service, trigger, &settings.labels, settings.extras);
+            let footer = self.footer(&header, self.raw_threads());
+            (header, footer)
+        })
+    }
+
+    /// All of a footer but its `errors`. To be called on a thread of ours.
+    pub(crate) fn footer(&self, header: &Header, raw: Result<RawThreads>) -> Footer {
+        let own = &self.settings.own;
+        let mut footer = Footer {
+            own_crates: own.clone(),
+            descriptors: collect::descriptors::read(),
+            ..Footer::default()
+        };
+        match raw.map(|raw| self.name_threads(raw)) {
+            Ok(Threads { list, notes, .. }) => (footer.threads, footer.notes) = (Some(list), notes),
             Err(error) => footer.notes.push(error.to_string()),
         }
         self.add_tasks(&mut footer);
-        (header, footer)
+        let stuck =
+            footer.tasks.as_ref().map(|tasks| collect::locks::find_stuck(findings::async_locks(tasks)));
+        footer.findings =
+            findings::of_moment(Facts { stuck: stuck.as_ref(), ..Facts::of(header, &footer) }, own);
+        footer
     }
+
+    /// Every thread with its stack, whatever the setting for snapshots says.
+    pub(crate) fn threads(&self) -> Result<Threads> {
+        let threads = self.name_threads(self.raw_threads()?);
+        let facts = Facts { threads: &threads.list, ..Facts::default() };
+        Ok(Threads { findings: findings::of_moment(facts, &self.settings.own), ..threads })
+    }
+
+    /// Every thread with its stack, as yet without names.
+    pub(crate) fn raw_threads(&self) -> Result<RawThreads> {
+        descriptors::run(|| collect::threads::capture(true, self.settings.sampling))
+    }
+
+    fn name_threads(&self, (raw, table): RawThreads) -> Threads {
+        let names = Namer::default().names(&table, raw.iter().flat_map(RawThread::frames));
+        self.threads_with(raw, &names)
+    }
+
+    /// The threads with these names, and with the holders of their locks.
+    pub(in crate::agent) fn threads_with(&self, raw: Vec<RawThread>, names: &Names) -> Threads {
+        let mut threads = analyze::threads::name(raw, names);
+        self.mark_holders(&mut threads.list);
+        threads
+    }
+
+    #[inline(never)]
+    fn mark_holders(&self, threads: &mut [Thread]) {
+        let locks = holders::waited_for(threads);
+        if !locks.is_empty() {
+            descriptors::run(|| collect::locks::find_in_code(threads, &locks));
+            holders::mark(threads, &locks, &self.settings.own);
+        }
+    }
+}
+
+/// A record for each, to come before all else that a dump logs.
+#[inline(never)]
+pub(in crate::agent) fn log_findings(findings: &[Finding]) {
+    findings.iter().for_each(|finding| logger::warning_block(&finding.lines()));
 }

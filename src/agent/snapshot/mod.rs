@@ -8,4 +8,5 @@ mod spool;
 mod take;
 
 pub(crate) use document::Document;
+pub(super) use look::log_findings;
 pub(crate) use providers::{Limits, Provider, Providers, Sections, on_provider_thread};

@@ -1,20 +1,16 @@
-//! Taking a snapshot, or only its threads or memory figures.
+//! Taking a snapshot, or only its memory figures.
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use crate::agent::Namer;
 use crate::agent::logger;
 use crate::agent::snapshot::{self, Document, Sections};
 use crate::agent::{Core, logged};
-use crate::analyze;
-use crate::analyze::findings::{self, Facts};
 use crate::collect;
 
 use crate::model::error::{Context, Error, Result};
-use crate::model::snapshot::{Footer, Header, MemoryFigures, Threads};
+use crate::model::snapshot::{Header, MemoryFigures};
 use crate::model::{Dump, text};
-use crate::model::{FrameTable, RawThread};
 use crate::sys::{descriptors, resident};
 
 impl Core {
@@ -48,19 +44,8 @@ impl Core {
         let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
         let raw = collect::threads::capture(stacks, settings.sampling);
         let sections = asked.wait();
-        let mut footer = Footer { own_crates: settings.own.clone(), ..Footer::default() };
-        match raw.map(name_threads) {
-            Ok(Threads { list, notes, .. }) => (footer.threads, footer.notes) = (Some(list), notes),
-            Err(error) => footer.notes.push(error.to_string()),
-        }
-        self.add_tasks(&mut footer);
-        footer.findings = findings::of_moment(Facts {
-            process: Some(&header.process),
-            memory: Some(&header.memory),
-            descriptors: footer.descriptors.as_ref(),
-            threads: footer.threads.as_deref().unwrap_or_default(),
-            tasks: footer.tasks.as_ref(),
-        });
+        let footer = self.footer(&header, raw);
+        snapshot::log_findings(&footer.findings);
         footer.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
         let draft = document.finish(&sections, footer).context(self.store.writing())?;
         let size = text::bytes(draft.length());
@@ -80,22 +65,7 @@ impl Core {
         Ok((dump, sections))
     }
 
-    /// Every thread with its stack, whatever the setting for snapshots says.
-    pub(crate) fn threads(&self) -> Result<Threads> {
-        self.raw_threads().map(name_threads)
-    }
-
-    /// Every thread with its stack, as yet without names.
-    pub(crate) fn raw_threads(&self) -> Result<(Vec<RawThread>, FrameTable)> {
-        descriptors::run(|| collect::threads::capture(true, self.settings.sampling))
-    }
-
     pub(crate) fn memory(&self) -> MemoryFigures {
         descriptors::run(|| MemoryFigures::read(self.settings.extras))
     }
-}
-
-fn name_threads((raw, table): (Vec<RawThread>, FrameTable)) -> Threads {
-    let names = Namer::default().names(&table, raw.iter().flat_map(RawThread::frames));
-    analyze::threads::name(raw, &names)
 }

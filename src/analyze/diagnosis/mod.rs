@@ -74,7 +74,7 @@ impl Observation {
                 .samples
                 .retain(|sample| !sample.labels.thread().is_some_and(|name| name.starts_with("sigdump-")));
             profile.notes.retain(|note| !note.contains("sigdump's own work"));
-            sampled.extend(findings::of_profile(mode, profile));
+            sampled.extend(findings::of_profile(mode, profile, own));
         }
         let (mut latest, earlier) = match self.last {
             Some(last) => (last, self.first.footer.findings),

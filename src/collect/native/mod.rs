@@ -1,20 +1,25 @@
 //! Our own samplers of running and waiting threads.
 
+mod async_waits;
 mod cpu_thread;
 mod cpu_timers;
 mod engine;
 mod running_task;
+mod static_locks;
 mod stays;
 mod thread_stacks;
 mod waiting_thread;
+mod waits;
 mod wall;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+pub(super) use async_waits::find_stuck_locks;
 pub(super) use engine::Subscription;
 #[cfg(feature = "itimer")]
 pub(super) use engine::has_cpu_timers;
+pub(super) use static_locks::find_locks_in_code;
 pub(super) use thread_stacks::capture_threads;
 
 /// A random time up to `period`, so that threads that use less than a period are sampled fairly.

@@ -4,11 +4,13 @@
 //! which fires only while it runs; if it goes to sleep first, it is read like the others.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::engine::ENGINE;
 use super::waiting_thread::{self, Look};
+use super::waits::{self, FirstLook};
 use crate::collect::Options;
 use crate::model::RawThread;
 use crate::model::error::{Context, Result};
@@ -35,15 +37,19 @@ pub(crate) fn capture_threads(
     options: Options,
 ) -> Result<Vec<RawThread>> {
     let tids = target.threads().context("list the threads in /proc/self/task")?;
-    let mut reader =
-        stacks.then(|| Reader { walker: WaitingWalker::new(target), target: Arc::clone(target) });
+    let mut reader = stacks.then(|| Reader {
+        walker: WaitingWalker::new(target),
+        target: Arc::clone(target),
+        stack: None,
+    });
     let mut threads = Vec::with_capacity(tids.len());
-    let mut pending = Vec::new();
+    let (mut pending, mut looks) = (Vec::new(), Vec::new());
     for tid in tids {
         let Some(cpu_time) = target.cpu_time(tid) else { continue };
-        let (name, state) =
-            target.name_and_state(tid).map_or((None, "unknown"), |(name, state)| (Some(name), state));
-        let name = name.map(|name| String::from_utf8_lossy(name.bytes().unwrap_or_default()).into_owned());
+        let status = target.status(tid).ok();
+        let name = status.as_ref().map(|status| String::from_utf8_lossy(&status.name).into_owned());
+        let (state, core) = status.map_or(("unknown", None), |status| (status.state, status.core));
+        let mut look = FirstLook { core, stack: None };
         let ours = target.is_ours(tid);
         let mut thread = RawThread {
             tid,
@@ -54,16 +60,21 @@ pub(crate) fn capture_threads(
             ours,
             waits_in: None,
             futex: None,
+            waited: None,
+            clues: Default::default(),
             stack: None,
         };
         if let Some(reader) = reader.as_mut().filter(|_| !ours) {
             let unreadable = reader.read(&mut thread);
+            look.stack = reader.stack.take();
             if thread.stack.is_none() || unreadable && options.signal_waiting {
                 pending.push((threads.len(), unreadable));
             }
         }
         threads.push(thread);
+        looks.push(look);
     }
+    waits::add_waits(&**target, &mut threads, &looks);
     if let Some(reader) = reader.as_mut().filter(|_| !pending.is_empty()) {
         probe(reader, &mut threads, &pending, options);
     }
@@ -73,6 +84,8 @@ pub(crate) fn capture_threads(
 struct Reader {
     walker: WaitingWalker,
     target: Arc<dyn Target>,
+    /// The addresses of the last stack that was read.
+    stack: Option<Range<u64>>,
 }
 
 impl Reader {
@@ -86,6 +99,7 @@ impl Reader {
         thread.stack = match look {
             Look::Running => None,
             Look::Waiting(at, frames) => {
+                self.stack = Some(at.sp..self.walker.stack_end());
                 thread.waits_in = at.call_name();
                 thread.futex = at.futex().map(|word| (word, self.parked_on(word)));
                 if thread.state == "running" {

@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::timer::SIGNAL;
 use crate::sys::descriptors::{self, Held};
-use crate::sys::thread::{self, Tid};
+use crate::sys::thread::Tid;
 use crate::sys::{check, process};
 
 /// The `si_code` of an event's signal.
@@ -45,10 +45,7 @@ pub(crate) fn allowance() -> usize {
 
 /// Why the calling thread must not even try.
 fn obstacle() -> Option<&'static str> {
-    let status = process::own(format_args!("task/{}/status", thread::current_id().unwrap_or_default()));
-    let is_filtered = |line: &str| line.strip_prefix("Seccomp:").is_some_and(|mode| mode.trim() != "0");
-    // A filter may kill rather than refuse, and cannot be asked which.
-    if process::read_text(status).map_or(true, |status| status.lines().any(is_filtered)) {
+    if process::is_under_a_filter() {
         Some("a seccomp filter may forbid them")
     } else if !descriptors::is_private() {
         Some("they would take the host's descriptors before Linux 5.9")

@@ -52,9 +52,16 @@ fn read<'a>(tid: Tid, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> 
     Ok(buffer[..length].strip_suffix(b"\n").unwrap_or(&buffer[..length]))
 }
 
-/// A thread's name and its state in words.
-pub(crate) fn name_and_state(tid: Tid) -> io::Result<(Vec<u8>, &'static str)> {
-    let mut buffer = [0; 128];
+pub(crate) struct Status {
+    pub(crate) name: Vec<u8>,
+    /// In words.
+    pub(crate) state: &'static str,
+    /// The core that the thread last ran on.
+    pub(crate) core: Option<usize>,
+}
+
+pub(crate) fn status(tid: Tid) -> io::Result<Status> {
+    let mut buffer = [0; 1024];
     let stat = read(tid, "stat", &mut buffer)?;
     let open = stat.iter().position(|byte| *byte == b'(').ok_or(io::ErrorKind::InvalidData)?;
     let close = stat.iter().rposition(|byte| *byte == b')').ok_or(io::ErrorKind::InvalidData)?;
@@ -66,7 +73,17 @@ pub(crate) fn name_and_state(tid: Tid) -> io::Result<(Vec<u8>, &'static str)> {
         Some(b'Z' | b'X') => "exited",
         _ => "unknown",
     };
-    Ok((stat.get(open + 1..close).unwrap_or_default().to_vec(), state))
+    let core = stat[close..].split(|byte| *byte == b' ').nth(37);
+    let core = core.and_then(|field| str::from_utf8(field).ok()?.parse().ok());
+    Ok(Status { name: stat.get(open + 1..close).unwrap_or_default().to_vec(), state, core })
+}
+
+/// When a thread last ran, by the [clock of its core](super::core_clocks).
+pub(crate) fn last_ran(tid: Tid) -> Option<Duration> {
+    let mut buffer = [0; 256];
+    let text = String::from_utf8_lossy(read(tid, "sched", &mut buffer).ok()?);
+    let (_, milliseconds) = text.split_once("\nse.exec_start ")?.1.split_once('\n')?.0.split_once(':')?;
+    Duration::try_from_secs_f64(milliseconds.trim().parse::<f64>().ok()? / 1e3).ok()
 }
 
 /// How often a thread has gone to sleep.

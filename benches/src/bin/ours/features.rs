@@ -18,6 +18,7 @@ pub fn measure(directory: &Path) -> Option<Value> {
     Some(match arg(1).as_str() {
         "idle" => idle(builder),
         "threads" => threads(builder, number(2)),
+        "findings" => super::findings::measure(builder, number(2), number(3)),
         "state" => state(builder, directory, number(2)),
         "stacks" => stacks(builder, number(2)),
         "files" => files(builder, directory, number(2)),

@@ -1,6 +1,7 @@
 //! The measurements of sigdump. Settings come from the environment.
 
 mod features;
+mod findings;
 
 use std::path::Path;
 

@@ -1,0 +1,100 @@
+//! `blocking-in-async`: a runtime's worker sleeps, does blocking I/O or waits for a lock inside a task.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use super::waiting_stacks::WaitingStack;
+use super::words;
+use crate::analyze::activity;
+use crate::model::snapshot::Thread;
+use crate::model::{Finding, OwnCode, Symbol, code, text};
+
+/// Any task may wait a moment for a log line to be written, or a page to be read.
+const LONG_IO: Duration = Duration::from_millis(50);
+/// And for a lock, such as the allocator's, whose holder has lost its core.
+const LONG_FUTEX: Duration = Duration::from_millis(500);
+
+const ADVICE: &str =
+    "use the async form of the call, such as tokio::time::sleep, or move it into tokio::task::spawn_blocking";
+
+pub(super) fn find(threads: &[Thread], own: &OwnCode) -> Vec<Finding> {
+    let is_blocked = |thread: &&Thread| match thread.waits_in.as_deref() {
+        Some("futex") => thread.waited() >= LONG_FUTEX,
+        Some(call) => words::is_sleep(call) || thread.waited() >= LONG_IO,
+        None => false,
+    };
+    let mut by_stack: HashMap<_, Vec<&Thread>> = HashMap::new();
+    for thread in threads.iter().filter(is_blocked) {
+        by_stack.entry(thread.stack.as_ref().map(|stack| stack.0.as_ptr())).or_default().push(thread);
+    }
+    // Workers that wait for a lock come last, as they may only follow from the others.
+    let mut by_place: BTreeMap<_, (Vec<&Symbol>, Vec<&Thread>)> = BTreeMap::new();
+    for workers in by_stack.into_values() {
+        let stack = Vec::from_iter(workers[0].stack.iter().flat_map(|stack| stack.symbols()));
+        let Some(inside) = activity::in_task(&stack) else { continue };
+        let leading = words::leading(inside.iter().copied(), own);
+        let key = (workers[0].lock.is_some(), words::place(&leading));
+        by_place.entry(key).or_insert((leading, Vec::new())).1.extend(workers);
+    }
+    let finding = |(leading, mut workers): (Vec<&Symbol>, Vec<&Thread>)| {
+        workers.sort_by_key(|worker| (std::cmp::Reverse(worker.waited()), worker.tid));
+        let (count, lasting) = (workers.len() as u64, words::lasting(workers[0].waited()));
+        let so_far = if lasting.is_empty() { lasting } else { format!(", so far{lasting}") };
+        let effect = format!("{} {}{so_far}", blocks(&leading), text::counted(count, "worker"));
+        let names = words::some_of(workers.iter().map(|worker| words::thread(worker)), count);
+        describe(&leading, &words::doing(workers[0]), &effect, format!("no other task can run on {names}"))
+    };
+    by_place.into_values().map(finding).collect()
+}
+
+/// Blocking calls that are each too short for a snapshot to catch.
+pub(super) fn find_in_profile(
+    stacks: &[WaitingStack<'_>],
+    duration: Duration,
+    own: &OwnCode,
+) -> Vec<Finding> {
+    let mut by_place: BTreeMap<_, (Duration, &WaitingStack<'_>, Vec<&Symbol>)> = BTreeMap::new();
+    for stack in stacks {
+        let Some(inside) = &stack.activity.in_task else { continue };
+        let leading = words::leading(inside.iter().copied(), own);
+        let is_futex = stack.activity.lock.is_some()
+            || stack.call == "syscall" && !stack.activity.is_idle
+            || stack.call.contains("lll_lock");
+        by_place.entry((is_futex, words::place(&leading))).or_insert((Duration::ZERO, stack, leading)).0 +=
+            stack.time;
+    }
+    // A tenth of one worker's time; but on a crowded host any lock can cost that much.
+    let least = |is_futex: bool| {
+        if is_futex { duration.mul_f64(0.8).max(LONG_FUTEX) } else { (duration / 10).max(2 * LONG_IO) }
+    };
+    let mut long =
+        Vec::from_iter(by_place.into_iter().filter(|((is_futex, _), (time, ..))| *time >= least(*is_futex)));
+    long.sort_by_key(|((is_futex, _), (time, ..))| (*is_futex, std::cmp::Reverse(*time)));
+    let finding = |(_, (time, stack, leading)): (_, (Duration, &WaitingStack<'_>, Vec<&Symbol>))| {
+        let effect = format!(
+            "{} workers{} in a profile of {}",
+            blocks(&leading),
+            words::lasting(time),
+            text::duration(duration)
+        );
+        let evidence =
+            format!("on average {:.1} workers could run no other task", time.div_duration_f64(duration));
+        describe(&leading, &stack.doing(), &effect, evidence)
+    };
+    long.into_iter().map(finding).collect()
+}
+
+/// Without debug information, a `block_in_place` that was inlined cannot be seen.
+fn blocks(leading: &[&Symbol]) -> &'static str {
+    if leading.first().is_some_and(|symbol| symbol.line.is_some()) { "blocks" } else { "may block" }
+}
+
+fn describe(leading: &[&Symbol], doing: &str, effect: &str, evidence: String) -> Finding {
+    Finding {
+        code: code::BLOCKING_IN_ASYNC.into(),
+        summary: format!("{} {doing} inside an async task, and {effect}", words::place_and_caller(leading)),
+        evidence: vec![evidence],
+        advice: ADVICE.to_owned(),
+        subject: words::place(leading),
+    }
+}

@@ -1,0 +1,121 @@
+//! Which threads hold the locks that others wait for.
+//!
+//! A pthread lock records its owner. Those of std and `parking_lot` do not, so each other thread
+//! gets points for the signs that it uses the lock, and those with most may hold it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::activity::Activity;
+use crate::model::snapshot::{Thread, WaitedLock};
+use crate::model::{NEAR_BYTES, OwnCode, parse_address};
+
+const MOST_LOCKS: usize = 32;
+/// More suspects than this tell nothing.
+const MOST_SUSPECTS: usize = 4;
+
+/// The lock's address is on the thread's stack, or in its code; or it is in a function in which others wait.
+const STRONG: i32 = 3;
+/// Only the address of what may have the lock in it.
+const WEAK: i32 = 1;
+
+/// The addresses of the locks that have been waited for longest.
+pub(crate) fn waited_for(threads: &[Thread]) -> BTreeSet<u64> {
+    let mut longest: BTreeMap<u64, Reverse<_>> = BTreeMap::new();
+    for (address, thread) in threads.iter().filter_map(|thread| Some((address_of(thread)?, thread))) {
+        let waited = Reverse(thread.waited());
+        longest.entry(address).and_modify(|most| *most = waited.min(*most)).or_insert(waited);
+    }
+    let mut locks = Vec::from_iter(longest);
+    locks.sort_by_key(|(_, waited)| *waited);
+    locks.into_iter().take(MOST_LOCKS).map(|(address, _)| address).collect()
+}
+
+fn address_of(thread: &Thread) -> Option<u64> {
+    parse_address(thread.lock.as_ref()?.address.as_ref()?)
+}
+
+/// Fills in `holds` and `may_hold` for `locks`.
+pub(crate) fn mark(threads: &mut [Thread], locks: &BTreeSet<u64>, own: &OwnCode) {
+    for (lock, holders) in find(threads, locks, own) {
+        for at in holders {
+            let thread = &mut threads[at];
+            let list = if lock.owner.is_some() { &mut thread.holds } else { &mut thread.may_hold };
+            list.push(lock.clone());
+        }
+    }
+}
+
+/// Each lock, with the indices of its holders.
+fn find(threads: &[Thread], locks: &BTreeSet<u64>, own: &OwnCode) -> Vec<(WaitedLock, Vec<usize>)> {
+    if locks.is_empty() {
+        return Vec::new();
+    }
+    let mut by_stack = HashMap::new();
+    let activities = Vec::from_iter(threads.iter().map(|thread| {
+        let stack = thread.stack.as_ref()?;
+        let activity = by_stack.entry(Arc::as_ptr(&stack.0));
+        Some(activity.or_insert_with(|| Arc::new(Activity::of(stack.symbols(), own))).clone())
+    }));
+    let of_lock = |&address: &u64| {
+        let is_waiter = |at: &usize| address_of(&threads[*at]) == Some(address);
+        let (waiters, others): (Vec<usize>, Vec<usize>) = (0..threads.len()).partition(is_waiter);
+        let lock =
+            waiters.iter().filter_map(|at| threads[*at].lock.as_ref()).max_by_key(|lock| lock.owner)?;
+        if let Some(owner) = lock.owner {
+            return Some((
+                lock.clone(),
+                threads.iter().position(|thread| thread.tid == owner).into_iter().collect(),
+            ));
+        }
+        let sites = waiters.iter().filter_map(|at| activities[*at].as_ref()?.site());
+        let sites = BTreeSet::from_iter(sites.map(|site| site.function.as_str()));
+        let suspect = |at: usize| {
+            let points = points(&threads[at], activities[at].as_ref()?, address, locks, &sites);
+            (points > 0).then_some((at, points))
+        };
+        let suspects = Vec::from_iter(others.into_iter().filter_map(suspect));
+        let most = suspects.iter().map(|(_, points)| *points).max()?;
+        let mut best =
+            Vec::from_iter(suspects.iter().filter(|(_, points)| *points == most).map(|(at, _)| *at));
+        best.sort_by_key(|at| Reverse(threads[*at].waited()));
+        best.truncate(if most < STRONG && best.len() > MOST_SUSPECTS { 0 } else { MOST_SUSPECTS });
+        Some((lock.clone(), best))
+    };
+    locks.iter().filter_map(of_lock).collect()
+}
+
+/// `sites` are the functions in which threads wait for `lock`.
+fn points(
+    thread: &Thread,
+    activity: &Activity<'_>,
+    lock: u64,
+    locks: &BTreeSet<u64>,
+    sites: &BTreeSet<&str>,
+) -> i32 {
+    let sign = |addresses: &BTreeSet<u64>| {
+        let mut near = addresses.range(lock.saturating_sub(NEAR_BYTES)..lock);
+        match addresses.contains(&lock) {
+            true => STRONG,
+            false if near.any(|address| !locks.contains(address)) => WEAK,
+            false => 0,
+        }
+    };
+    let of_address = sign(&thread.clues.on_stack) + sign(&thread.clues.in_code);
+    let is_in_site = activity.leading.iter().any(|symbol| sites.contains(symbol.function.as_str()));
+    let points = of_address + if is_in_site { STRONG } else { 0 };
+    let is_running = thread.state == "running";
+    let is_idle = !is_running
+        && (activity.is_idle || thread.waits_in.as_ref().is_some_and(|call| call.starts_with("epoll")));
+    match () {
+        // One function may take any of many locks, such as the shards of a map.
+        () if thread.lock.is_some() && of_address < STRONG => of_address,
+        // The stack of a running thread cannot be searched.
+        () if is_running && points >= STRONG => points + STRONG,
+        // An idle worker's stack has what its earlier jobs left there.
+        () if is_idle && !activity.has_own_code && !is_in_site => 0,
+        // The main thread has made most locks, and an idle one has probably let go of them.
+        () => points - i32::from(activity.is_main) - 2 * i32::from(is_idle),
+    }
+}

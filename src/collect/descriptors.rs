@@ -1,0 +1,147 @@
+//! The host's open descriptors, by kind, path and peer.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use crate::model::descriptors::{DELETED, DescriptorGroup, Descriptors, UNCONNECTED};
+use crate::sys::open_files::{self, OpenFiles, Socket};
+use crate::sys::process;
+
+/// Of more than this, a sample is looked at.
+const MOST_LOOKED_AT: u64 = 32 << 10;
+const MOST_GROUPS: usize = 20;
+/// So many different files of one directory are one group, unless a file is open as often itself.
+const MANY: u64 = 8;
+/// For the kernel's tables of sockets, which can be very long.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// How many there are of each group, whose own `count` is 0.
+type Counts = HashMap<DescriptorGroup, u64>;
+
+pub(crate) fn read() -> Option<Descriptors> {
+    read_at_most(MOST_LOOKED_AT)
+}
+
+#[inline(never)]
+fn read_at_most(most: u64) -> Option<Descriptors> {
+    let (open, files) = (process::open_fds()?, OpenFiles::open().ok()?);
+    // Descriptors often come in pairs, of which an even step would see one half.
+    let step = open.div_ceil(most) | 1;
+    let (mut counts, mut sockets) = (Counts::new(), Vec::new());
+    for number in files.numbers(step as usize).ok()? {
+        let Some(link) = files.link(number) else { continue };
+        match socket_inode(&link) {
+            Some(inode) => sockets.push((number, inode)),
+            None => *counts.entry(group_of_link(link)).or_default() += step,
+        }
+    }
+    let inodes = sockets.iter().map(|(_, inode)| *inode).collect();
+    let (known, is_complete) = open_files::sockets(&inodes, Instant::now() + PATIENCE);
+    let listened_on = HashSet::from_iter(known.values().filter_map(|socket| match socket {
+        Socket::Tcp { port, state: "listening", .. } => Some(*port),
+        _ => None,
+    }));
+    for (number, inode) in sockets {
+        let group = match known.get(&inode) {
+            Some(socket) => group_of_socket(socket, &listened_on),
+            None if !is_complete => of_kind("socket"),
+            None if files.link(number).as_deref().and_then(socket_inode) == Some(inode) => {
+                DescriptorGroup { state: Some(UNCONNECTED.into()), ..of_kind("socket") }
+            }
+            // It was closed meanwhile.
+            None => continue,
+        };
+        *counts.entry(group).or_default() += step;
+    }
+    let (mut kinds, mut states) = (BTreeMap::new(), BTreeMap::new());
+    for (group, count) in &counts {
+        *kinds.entry(group.kind.to_string()).or_default() += count;
+        group.state.iter().for_each(|state| *states.entry(state.to_string()).or_default() += count);
+    }
+    let sampled = (step > 1).then(|| counts.values().sum::<u64>() / step);
+    Some(Descriptors {
+        open,
+        limit: open_files::limit(),
+        sampled,
+        kinds,
+        states,
+        groups: largest(counts, step),
+    })
+}
+
+fn socket_inode(link: &str) -> Option<u64> {
+    link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
+
+fn of_kind(kind: &'static str) -> DescriptorGroup {
+    DescriptorGroup { kind: kind.into(), ..DescriptorGroup::default() }
+}
+
+/// The link is a path, `pipe:[1234]`, `anon_inode:[eventfd]` or `anon_inode:inotify`.
+fn group_of_link(link: String) -> DescriptorGroup {
+    if let Some(path) = link.strip_suffix(" (deleted)") {
+        DescriptorGroup { path: Some(path.to_owned()), state: Some(DELETED.into()), ..of_kind("file") }
+    } else if let Some((kind, rest)) = link.split_once(':').filter(|_| !link.starts_with('/')) {
+        let kind = if kind == "anon_inode" { rest.trim_matches(['[', ']']) } else { kind };
+        DescriptorGroup { kind: kind.to_owned().into(), ..DescriptorGroup::default() }
+    } else {
+        DescriptorGroup { path: Some(link), ..of_kind("file") }
+    }
+}
+
+fn group_of_socket(socket: &Socket, listened_on: &HashSet<u16>) -> DescriptorGroup {
+    match *socket {
+        Socket::Unix { ref path } => DescriptorGroup { path: path.clone(), ..of_kind("unix") },
+        Socket::Udp { peer, .. } if peer.port() != 0 => {
+            DescriptorGroup { peer: Some(peer.to_string()), ..of_kind("udp") }
+        }
+        Socket::Udp { port, .. } => DescriptorGroup { port: Some(port), ..of_kind("udp") },
+        Socket::Tcp { port, peer, state } => {
+            let (port, peer) = match listened_on.contains(&port) {
+                true => (Some(port), (peer.port() != 0).then(|| peer.ip().to_string())),
+                false => (None, Some(peer.to_string())),
+            };
+            DescriptorGroup { port, peer, state: Some(state.into()), ..of_kind("tcp") }
+        }
+    }
+}
+
+/// The largest groups, after many small ones that differ only in their file's name, their client
+/// or their UDP port have been made one.
+fn largest(counts: Counts, step: u64) -> Vec<DescriptorGroup> {
+    let mut alike: HashMap<DescriptorGroup, Vec<DescriptorGroup>> = HashMap::new();
+    for (group, count) in counts {
+        let mut wider = group.clone();
+        if count < MANY * step {
+            let directory = group.path.as_deref().and_then(|path| path.rsplit_once('/'));
+            wider.path = directory.map(|(directory, _)| format!("{directory}/*"));
+            wider.peer.take_if(|_| group.port.is_some());
+            wider.port.take_if(|_| group.kind == "udp");
+        }
+        alike.entry(wider).or_default().push(DescriptorGroup { count, ..group });
+    }
+    let mut groups = Vec::new();
+    for (wider, members) in alike {
+        match members.len() as u64 {
+            ..MANY => groups.extend(members),
+            _ => groups.push(DescriptorGroup { count: members.iter().map(|one| one.count).sum(), ..wider }),
+        }
+    }
+    groups.sort_unstable();
+    groups.into_iter().rev().take(MOST_GROUPS).collect()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_are_estimated_from_a_sample() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let copies = Vec::from_iter((0..600).map(|_| file.reopen().unwrap()));
+        let seen = read_at_most(200).unwrap();
+        assert!(seen.sampled.unwrap() <= 250, "{seen:?}");
+        assert_eq!(seen.groups[0].path.as_deref(), file.path().to_str());
+        assert!(seen.groups[0].count.abs_diff(copies.len() as u64) < 100, "{seen:?}");
+    }
+}

@@ -1,0 +1,21 @@
+//! A closer look at the locks that threads and tasks are known to wait for.
+
+use std::collections::BTreeSet;
+
+use crate::model::snapshot::Thread;
+
+/// Adds to each thread's clues which of `locks` its functions name.
+pub(crate) fn find_in_code(threads: &mut [Thread], locks: &BTreeSet<u64>) {
+    #[cfg(native)]
+    super::native::find_locks_in_code(&*crate::target::this_process(), threads, locks);
+    #[cfg(not(native))]
+    let _ = (threads, locks);
+}
+
+/// Those of the async `locks` that stand still. Takes a moment if any does.
+pub(crate) fn find_stuck(locks: BTreeSet<u64>) -> BTreeSet<u64> {
+    #[cfg(native)]
+    return super::native::find_stuck_locks(&*crate::target::this_process(), &locks);
+    #[cfg(not(native))]
+    locks
+}

@@ -1,0 +1,90 @@
+//! How long the threads have waited, and what hints at the holders of their locks.
+//!
+//! All of it is read after the stacks, and kept only for a thread that has slept throughout. So
+//! the owners of all pthread locks are those of one moment, and a cycle among them is real.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crate::model::{NEAR_BYTES, RawThread, Tid};
+use crate::target::Target;
+
+/// Of the threads that have one stack, so many are searched.
+const MOST_ALIKE: usize = 16;
+const MOST_STACK_BYTES: u64 = 64 << 10;
+
+/// What the first look at a thread has left for this one.
+pub(super) struct FirstLook {
+    /// The core that it last ran on.
+    pub(super) core: Option<usize>,
+    /// The part of its stack that is in use, if it waits.
+    pub(super) stack: Option<Range<u64>>,
+}
+
+/// `looks` has an entry for each of `threads`.
+#[inline(never)]
+pub(super) fn add_waits(target: &dyn Target, threads: &mut [RawThread], looks: &[FirstLook]) {
+    add_clues(target, threads, looks);
+    let last_runs = Vec::from_iter(threads.iter().zip(looks).map(|(thread, look)| {
+        let last_ran = (!thread.ours).then(|| target.last_ran(thread.tid)).flatten();
+        let (at, has_slept) = (Instant::now(), target.cpu_time(thread.tid) == thread.cpu_time);
+        (look.core.zip(last_ran), at, has_slept)
+    }));
+    // A thread that has run may be on another core by now.
+    let dated = || last_runs.iter().filter_map(|(last_run, _, has_slept)| last_run.filter(|_| *has_slept));
+    let now = Instant::now();
+    let clocks = target.core_clocks(&BTreeSet::from_iter(dated().map(|(core, _)| core)));
+    // Where a clock is only estimated, the latest run on its core may tell more.
+    let mut latest = BTreeMap::new();
+    for (core, last_ran) in dated() {
+        latest.entry(core).and_modify(|time| *time = last_ran.max(*time)).or_insert(last_ran);
+    }
+    for (thread, &(last_run, at, has_slept)) in threads.iter_mut().zip(&last_runs) {
+        if !has_slept {
+            thread.clues = Default::default();
+        }
+        thread.waited = last_run.filter(|_| thread.state != "running").map(|(core, last_ran)| {
+            let clock = clocks.get(&core).map(|clock| clock.saturating_sub(now - at));
+            // The date is erased when a thread is woken onto another core.
+            let clock = clock.max(latest.get(&core).copied()).filter(|_| has_slept && !last_ran.is_zero());
+            clock.map_or(Duration::ZERO, |clock| clock.saturating_sub(last_ran))
+        });
+    }
+}
+
+/// Which futexes are locks is known only once the frames have names, and by then the holder may
+/// have moved on. So this is done for every futex.
+#[inline(never)]
+fn add_clues(target: &dyn Target, threads: &mut [RawThread], looks: &[FirstLook]) {
+    let mut alike = HashMap::new();
+    let searched = Vec::from_iter((0..threads.len()).filter(|&at| {
+        let Some(Ok(frames)) = &threads[at].stack else { return false };
+        *alike.entry(&**frames).and_modify(|count| *count += 1).or_insert(1) <= MOST_ALIKE
+    }));
+    let futexes = BTreeSet::from_iter(searched.iter().filter_map(|at| threads[*at].futex));
+    let owners = HashMap::<u64, _>::from_iter(futexes.iter().map(|(word, _)| (*word, owners(target, *word))));
+    for thread in threads.iter_mut() {
+        let of_its_word = thread.futex.and_then(|(word, _)| *owners.get(&word)?);
+        [thread.clues.mutex_owner, thread.clues.writer] = of_its_word.unwrap_or_default();
+    }
+    let words = BTreeSet::from_iter(futexes.iter().map(|(word, parked_on)| parked_on.unwrap_or(*word)));
+    let (words, mut copy) = (Vec::from_iter(words), Vec::new());
+    for at in searched.into_iter().filter(|_| !words.is_empty()) {
+        let Some(stack) = &looks[at].stack else { continue };
+        copy.resize(stack.end.saturating_sub(stack.start).min(MOST_STACK_BYTES) as usize, 0);
+        let length = target.read(stack.start, &mut copy).unwrap_or(0);
+        let values = copy[..length].as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes));
+        let is_near = |value: &u64| {
+            let next = words.get(words.partition_point(|word| word < value));
+            next.is_some_and(|word| word - value <= NEAR_BYTES)
+        };
+        threads[at].clues.on_stack = values.filter(is_near).collect();
+    }
+}
+
+/// glibc's `__owner` if `word` is in a mutex, and its `__cur_writer` if it is in a read-write lock.
+fn owners(target: &dyn Target, word: u64) -> Option<[Option<Tid>; 2]> {
+    let bytes: [u8; 20] = target.array(word & !7).filter(|_| cfg!(target_env = "gnu"))?;
+    Some([8, 16].map(|at| Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)))
+}

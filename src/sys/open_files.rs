@@ -1,0 +1,117 @@
+//! What the host's descriptors lead to.
+//!
+//! `/proc/self/fd` is the main thread's table, so it is the host's whichever thread reads it.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
+
+use rustix::process::{Resource, getrlimit};
+
+use super::process::{own, read_text};
+
+pub(crate) fn limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
+pub(crate) struct OpenFiles(File);
+
+impl OpenFiles {
+    pub(crate) fn open() -> io::Result<Self> {
+        File::open(own("fd")).map(Self)
+    }
+
+    /// The numbers in use; or, with a `step` over 1, every so many of all that might be. A listing
+    /// makes the kernel allocate for each entry, which must not be done a million times.
+    pub(crate) fn numbers(&self, step: usize) -> io::Result<Vec<u32>> {
+        if step == 1 {
+            let entries = fs::read_dir(own("fd"))?;
+            return Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect());
+        }
+        let status = read_text(own("status"))?;
+        let size = status.lines().find_map(|line| line.strip_prefix("FDSize:")?.trim().parse().ok());
+        Ok((0..size.ok_or(io::ErrorKind::InvalidData)?).step_by(step).collect())
+    }
+
+    /// A path, or words such as `socket:[1234]`. The file itself is not touched, so a dead disk cannot block this.
+    pub(crate) fn link(&self, number: u32) -> Option<String> {
+        let link = rustix::fs::readlinkat(&self.0, number.to_string(), Vec::new()).ok()?;
+        Some(link.to_string_lossy().into_owned())
+    }
+}
+
+pub(crate) enum Socket {
+    Unix { path: Option<String> },
+    Udp { port: u16, peer: SocketAddr },
+    Tcp { port: u16, peer: SocketAddr, state: &'static str },
+}
+
+/// The sockets that have these inodes, and whether the search was done by `deadline`. The kernel's
+/// tables are those of the whole network namespace, so they are read only as far as needed.
+pub(crate) fn sockets(inodes: &HashSet<u64>, deadline: Instant) -> (HashMap<u64, Socket>, bool) {
+    let (mut found, mut line, mut has_read) = (HashMap::new(), Vec::new(), false);
+    for table in ["unix", "tcp", "tcp6", "udp", "udp6"] {
+        let Ok(mut file) = File::open(own(format_args!("net/{table}"))).map(BufReader::new) else { continue };
+        has_read = true;
+        while found.len() < inodes.len() && file.read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
+            if Instant::now() > deadline {
+                return (found, false);
+            }
+            found.extend(parse(table, &String::from_utf8_lossy(&line), inodes));
+            line.clear();
+        }
+    }
+    (found, has_read)
+}
+
+/// Not by `procfs-core`, which holds a whole table in memory.
+fn parse(table: &str, line: &str, wanted: &HashSet<u64>) -> Option<(u64, Socket)> {
+    let inode = |field: Option<&str>| field?.parse().ok().filter(|inode| wanted.contains(inode));
+    let mut fields = line.split_ascii_whitespace();
+    if table == "unix" {
+        let inode = inode(fields.nth(6))?;
+        let path = Some(Vec::from_iter(fields).join(" ")).filter(|path| !path.is_empty());
+        return Some((inode, Socket::Unix { path }));
+    }
+    let (local, peer, state) = (fields.nth(1)?, fields.next()?, fields.next()?);
+    let inode = inode(fields.nth(5))?;
+    let (port, peer) = (address(local)?.port(), address(peer)?);
+    let state = match state {
+        _ if table.starts_with("udp") => return Some((inode, Socket::Udp { port, peer })),
+        "01" => "established",
+        "02" | "03" => "connecting",
+        "08" => "close_wait",
+        "0A" => "listening",
+        _ => "closing",
+    };
+    Some((inode, Socket::Tcp { port, peer, state }))
+}
+
+/// The address is printed as words of 32 bits, each in the machine's byte order.
+fn address(field: &str) -> Option<SocketAddr> {
+    let (host, port) = field.split_once(':')?;
+    let mut bytes = [0; 16];
+    for (at, word) in bytes.chunks_mut(4).take(host.len() / 8).enumerate() {
+        word.copy_from_slice(&u32::from_str_radix(host.get(8 * at..8 * at + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let host = if host.len() == 8 { IpAddr::from(*bytes.first_chunk::<4>()?) } else { IpAddr::from(bytes) };
+    Some(SocketAddr::new(host.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_of_both_families_are_read() {
+        for (field, expected) in [
+            ("0700000A:1538", "10.0.0.7:5432"),
+            ("00000000000000000000000001000000:0050", "[::1]:80"),
+            ("0000000000000000FFFF00000700000A:0050", "10.0.0.7:80"),
+        ] {
+            assert_eq!(address(field).unwrap().to_string(), expected);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Findings that the async tasks show.
+
+use super::*;
+
+#[test]
+fn the_task_that_keeps_an_async_lock_is_named_with_its_line() {
+    let mut child = started(with_lines(), &["async held"]);
+    let (snapshot, summary) = eventually("all waiters", || {
+        Some(wait_for_finding(&mut child, "lock-held")).filter(|(_, summary)| summary.contains("7 tasks"))
+    });
+    let holder = format!("{} holds a tokio::sync::Mutex", line_of("charge_card", "notified"));
+    assert!(summary.starts_with("faults::charge_card"), "{summary}");
+    assert_has(
+        summary,
+        &[&holder, "wait for it in faults::show_balance", &line_of("show_balance", ".lock()")],
+    );
+    assert_eq!(codes(&snapshot), ["lock-held"]);
+}
+
+#[test]
+fn a_deadlock_of_tasks_is_certain() {
+    for (fault, expected, line) in [
+        ("deadlock", "2 tasks wait for each other in faults::swap_seats", line_of("swap_seats", "to.lock()")),
+        ("itself", "a task waits in faults::upgrade_plan", line_of("upgrade_plan", ".write()")),
+    ] {
+        let mut child = started(with_lines(), &[&format!("async {fault}")]);
+        let (snapshot, summary) = wait_for_finding(&mut child, "deadlock");
+        assert_has(summary, &[expected, &line]);
+        assert_eq!(codes(&snapshot), ["deadlock"]);
+    }
+}
+
+#[test]
+fn tasks_that_pile_up_are_counted_at_their_line() {
+    let mut child = started(with_lines(), &["async pileup"]);
+    let (snapshot, summary) = eventually("all to wait", || {
+        Some(wait_for_finding(&mut child, "task-pileup")).filter(|(_, summary)| summary.starts_with("3,000"))
+    });
+    assert_has(summary, &["tasks wait in faults::forward_news", &line_of("forward_news", "notified")]);
+    assert_eq!(codes(&snapshot), ["task-pileup"]);
+}
