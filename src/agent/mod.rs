@@ -1,5 +1,7 @@
 //! Serving requests. The limits, and "one profile at a time", live here.
 
+#[cfg(native)]
+pub(crate) mod crash;
 pub(crate) mod logger;
 mod namer;
 mod profile;

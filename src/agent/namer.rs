@@ -52,6 +52,14 @@ impl Namer {
         }
     }
 
+    /// See [`Resolver::hurried`].
+    #[cfg(native)]
+    pub(super) fn hurried() -> Self {
+        let namer = Self::default();
+        *namer.resolver.lock() = Resolver::hurried();
+        namer
+    }
+
     pub(crate) fn profile(&self, capture: Capture) -> Named {
         self.profile_and(capture, std::iter::empty()).0
     }

@@ -76,6 +76,15 @@ impl Core {
         logged(trigger, "profile of the recent past", written)
     }
 
+    /// Writes the recent past, if it is kept, as further files of a crash, so that it pushes out no profile.
+    #[cfg(native)]
+    pub(super) fn write_recent_of_crash(&self, name: &crate::store::Name) -> Option<()> {
+        let capture = self.recent.lock().as_mut().and_then(Ring::read)?;
+        let super::Named { profile, counts, .. } = super::Namer::default().profile(capture);
+        let about = self.about(Mode::Cpu, "crash", &profile, counts);
+        self.write_formats(name, &profile, &about, &mut Vec::new()).ok()
+    }
+
     fn write_recent(&self, trigger: &str) -> Result<Dump> {
         let capture = self.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
             Error::Unsupported(match self.settings.recent {

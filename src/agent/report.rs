@@ -72,7 +72,8 @@ impl<'a> Report<'a> {
             self.core.settings.formats.iter().map(|format| self.name.file(format.extension())).collect();
         let mut files = Vec::new();
         let written = self
-            .write_files(&profile, &about, &mut files)
+            .core
+            .write_formats(&self.name, &profile, &about, &mut files)
             .and_then(|()| self.close(Status::Finished, profile.notes.join("; ")));
         if written.is_ok() {
             self.core.roll(&self.name);
@@ -105,21 +106,6 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn write_files(&self, profile: &Profile, about: &About, published: &mut Vec<PathBuf>) -> Result<()> {
-        let store = &self.core.store;
-        let write = |format: &Format| {
-            let mut draft = store.draft(&self.name, format.extension())?;
-            let mut out = BufWriter::with_capacity(64 << 10, &mut draft);
-            format.write(profile, about, &mut out).and_then(|()| out.flush()).context(store.writing())?;
-            drop(out);
-            Ok(draft)
-        };
-        for draft in self.core.settings.formats.iter().map(write).collect::<Result<Vec<Draft>>>()? {
-            published.push(draft.publish().context(store.writing())?.path);
-        }
-        Ok(())
-    }
-
     fn close(&mut self, status: Status, message: String) -> Result<()> {
         self.meta.status = status;
         self.meta.finished = Some(text::time(SystemTime::now()));
@@ -135,6 +121,27 @@ fn write_meta(meta: &Meta, mut draft: Draft) -> std::io::Result<Published> {
 }
 
 impl Core {
+    pub(super) fn write_formats(
+        &self,
+        name: &Name,
+        profile: &Profile,
+        about: &About,
+        published: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        let store = &self.store;
+        let write = |format: &Format| {
+            let mut draft = store.draft(name, format.extension())?;
+            let mut out = BufWriter::with_capacity(64 << 10, &mut draft);
+            format.write(profile, about, &mut out).and_then(|()| out.flush()).context(store.writing())?;
+            drop(out);
+            Ok(draft)
+        };
+        for draft in self.settings.formats.iter().map(write).collect::<Result<Vec<Draft>>>()? {
+            published.push(draft.publish().context(store.writing())?.path);
+        }
+        Ok(())
+    }
+
     /// What a report says of where and when `profile` was taken.
     pub(crate) fn about(&self, mode: Mode, trigger: &str, profile: &Profile, counts: Counts) -> About {
         let (settings, kind) = (&self.settings, profile.shown_type());

@@ -285,6 +285,12 @@ impl Builder {
     pub fn on_panic(self, snapshot: bool) -> Self {
         self.set("ON_PANIC", snapshot.to_string())
     }
+
+    /// Whether a segmentation fault, a stack overflow or an abort leaves a report; by default it does.
+    /// With `false`, no handler is installed for those signals. `SIGDUMP_ON_CRASH`.
+    pub fn on_crash(self, report: bool) -> Self {
+        self.set("ON_CRASH", report.to_string())
+    }
 }
 
 impl fmt::Debug for Builder {

@@ -76,6 +76,9 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
     stops.push(triggers::signals::start(core, wind_down));
     exit::hold(exit_patience(core) + EXIT_LOG_PATIENCE);
     stops.extend(triggers::panic::start(core));
+    // Before `record`, which would take `SIGABRT`.
+    #[cfg(native)]
+    stops.extend(crate::agent::crash::start(core));
     stops.extend(serve::control::start(core)?);
     stops.extend(serve::record::start(core)?);
     #[cfg(feature = "http")]

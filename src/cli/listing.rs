@@ -1,7 +1,7 @@
 //! `ps` and `list`.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::client::{self, GreetedService};
 use super::{CommandResult, output};
 use crate::agent::settings::Settings;
-use crate::model::text;
+use crate::model::{Dump, text};
 use crate::store;
 use crate::wire::control::{Entry, Hello, Reply, Request};
 
@@ -57,6 +57,20 @@ fn doing(hello: &Hello) -> String {
     if all.is_empty() { "idle".to_owned() } else { all.join("; ") }
 }
 
+/// Crash reports that have no names yet get them first.
+fn list_with_names(directory: &Path) -> std::io::Result<Vec<Dump>> {
+    let dumps = store::list(directory, None)?;
+    #[cfg(native)]
+    {
+        let reports =
+            dumps.iter().filter(|dump| dump.kind == crate::Kind::Crash).flat_map(|dump| dump.files.first());
+        if reports.filter_map(|report| crate::agent::crash::name_file(report)).count() > 0 {
+            return store::list(directory, None);
+        }
+    }
+    Ok(dumps)
+}
+
 pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
     let is_named = place.is_some();
     let directory = place.unwrap_or_else(|| {
@@ -75,7 +89,7 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
             };
             (entries, hello.directory)
         }
-        None => match store::list(&directory, None) {
+        None => match list_with_names(&directory) {
             Err(error) if is_named || error.kind() != ErrorKind::NotFound => {
                 return Err(format!("cannot read {}: {error}", directory.display()).into());
             }

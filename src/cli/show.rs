@@ -40,6 +40,10 @@ pub(super) fn read_snapshot(path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
 }
 
 fn parse_snapshot(json: &str, path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
+    #[cfg(native)]
+    let named = path.is_file().then(|| crate::agent::crash::name_file(path)).flatten();
+    #[cfg(native)]
+    let json = named.as_deref().unwrap_or(json);
     let snapshot = Snapshot::parse_for_reading(json).map_err(|why| format!("{} {why}", path.display()))?;
     let own = files::own_code(snapshot.footer.own_crates.clone())?;
     Ok((snapshot, own))

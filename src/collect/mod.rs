@@ -1,6 +1,8 @@
 //! The sources of raw stacks. Each serves any number of recordings at once.
 
 pub(crate) mod descriptors;
+#[cfg(native)]
+pub(crate) mod failed_thread;
 pub(crate) mod figures;
 #[cfg(native)]
 pub(crate) mod heap;

@@ -9,7 +9,9 @@ pub(crate) fn capture(stacks: bool, options: Options) -> Result<(Vec<RawThread>,
     #[cfg(native)]
     {
         let target = crate::target::this_process();
-        Ok((super::native::capture_threads(&target, stacks, options)?, target.frame_table()))
+        let mut threads = super::native::capture_threads(&target, stacks, options)?;
+        super::failed_thread::mark(&mut threads);
+        Ok((threads, target.frame_table()))
     }
     #[cfg(not(native))]
     {

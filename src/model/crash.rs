@@ -8,15 +8,18 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Symbol;
+use super::{Module, Symbol};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Crash {
     /// The cause and the place, in one line.
     pub(crate) summary: String,
-    /// Whether `stack` has the program's names, rather than offsets.
+    /// Whether `stack` has all the names and lines that the program's files give.
     pub(crate) named: bool,
+    /// The process that started sigdump, if a forked child of it crashed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) forked_from: Option<u32>,
     /// What went wrong, in words.
     pub(crate) cause: String,
     /// The signal that ended the process, such as `SIGSEGV`.
@@ -29,9 +32,6 @@ pub(crate) struct Crash {
     pub(crate) tid: i32,
     /// The failing thread's name.
     pub(crate) thread: String,
-    /// The process that started sigdump, if a forked child of it crashed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) forked_from: Option<u32>,
     /// The failing thread's labels.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) labels: BTreeMap<String, String>,
@@ -71,4 +71,51 @@ pub(crate) struct LoadedModule {
     /// Tells a replaced file from the loaded one where there is no build id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) inode: Option<u64>,
+}
+
+/// The causes that more than one step knows of.
+pub(crate) const ABORT: &str = "abort";
+pub(crate) const FAILED_ALLOCATION: &str = "failed allocation: more memory was asked for than could be had";
+pub(crate) const STACK_OVERFLOW: &str = "stack overflow";
+
+/// Reads `0x1f`.
+pub(crate) fn parse_hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+}
+
+impl LoadedModule {
+    pub(crate) fn new(module: &Module, bias: u64) -> Self {
+        let hex = |address: u64| format!("{:#x}", address.wrapping_add(bias));
+        Self {
+            path: module.path.to_string_lossy().into_owned(),
+            build_id: module.build_id_hex(),
+            start: hex(module.code.start),
+            end: hex(module.code.end),
+            bias: hex(0),
+            executable: module.is_executable,
+            inode: module.inode,
+        }
+    }
+
+    /// `None` if someone has spoilt it.
+    pub(crate) fn to_module(&self) -> Option<Module> {
+        let bias = parse_hex(&self.bias)?;
+        let byte = |at: usize| u8::from_str_radix(self.build_id.get(at..at + 2)?, 16).ok();
+        Some(Module {
+            path: self.path.clone().into(),
+            is_executable: self.executable,
+            build_id: (0..self.build_id.len()).step_by(2).map(byte).collect::<Option<_>>()?,
+            inode: self.inode,
+            code: parse_hex(&self.start)?.wrapping_sub(bias)..parse_hex(&self.end)?.wrapping_sub(bias),
+            code_offset: 0,
+            bias,
+        })
+    }
+}
+
+impl Module {
+    /// The span of its code, where it was first seen loaded.
+    pub(crate) fn code_in_memory(&self) -> Range<u64> {
+        self.code.start.wrapping_add(self.bias)..self.code.end.wrapping_add(self.bias)
+    }
 }

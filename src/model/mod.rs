@@ -3,7 +3,6 @@
 mod budget;
 mod capture;
 mod clues;
-#[allow(dead_code)]
 pub(crate) mod crash;
 pub(crate) mod descriptors;
 mod dump;

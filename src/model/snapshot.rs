@@ -164,7 +164,7 @@ pub(crate) struct Threads {
     pub(crate) notes: Vec<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Thread {
     pub(crate) tid: i32,

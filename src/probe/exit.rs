@@ -38,17 +38,24 @@ pub(crate) fn is_under_way() -> bool {
     EXITING.load(SeqCst) == fork::generation()
 }
 
-/// How much longer an exit that is under way is held back at most.
+/// How much longer an exit or a crash that is under way is held back at most.
 pub(crate) fn time_left() -> Option<Duration> {
+    #[cfg(native)]
+    if let Some(left) = super::crash::time_left() {
+        return Some(left);
+    }
     is_under_way().then(|| Duration::from_millis(DEADLINE.load(SeqCst).saturating_sub(millis())))
 }
 
-fn millis() -> u64 {
+pub(super) fn millis() -> u64 {
     read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default().as_millis() as u64
 }
 
 /// May run in a signal handler.
 extern "C" fn on_exit() {
+    // Were there no report to write, a crash would have ended the process by now.
+    #[cfg(native)]
+    super::crash::wait_for_the_end();
     let deadline = millis() + PATIENCE_MILLIS.load(SeqCst);
     DEADLINE.store(deadline, SeqCst);
     EXITING.store(fork::generation(), SeqCst);
@@ -56,4 +63,6 @@ extern "C" fn on_exit() {
     while HELD.load(SeqCst) == fork::generation() && millis() < deadline {
         std::thread::sleep(STEP);
     }
+    #[cfg(native)]
+    super::crash::wait_for_the_end();
 }

@@ -54,7 +54,20 @@ pub(crate) fn take_hint() -> bool {
     HINT.swap(false, SeqCst)
 }
 
-fn ours() -> libc::sighandler_t {
+/// Says that the process is dying, and returns whether samples are still to be sent. For the crash
+/// handler, which has `SIGABRT` in the place of ours. Safe in a signal handler.
+#[cfg(native)]
+pub(super) fn is_still_sending() -> bool {
+    ARRIVED.store(fork::generation(), SeqCst);
+    UNSENT.load(SeqCst) == fork::generation()
+}
+
+/// Safe in a signal handler.
+pub(super) fn hint() {
+    HINT.store(true, SeqCst);
+}
+
+pub(super) fn ours() -> libc::sighandler_t {
     on_signal as extern "C" fn(c_int) as libc::sighandler_t
 }
 
@@ -74,7 +87,7 @@ pub(super) fn replace(number: c_int, old: libc::sighandler_t, new: libc::sighand
 /// Runs in a signal handler.
 extern "C" fn on_signal(number: c_int) {
     if !signal::action(number).is_ok_and(|action| action.sa_sigaction == ours()) {
-        return HINT.store(true, SeqCst);
+        return hint();
     }
     ARRIVED.store(fork::generation(), SeqCst);
     for _ in (0..STEPS).take_while(|_| UNSENT.load(SeqCst) == fork::generation()) {

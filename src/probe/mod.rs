@@ -1,7 +1,7 @@
 //! All code that runs in a signal handler or in the allocator.
 //!
 //! It can be entered between any two instructions of any thread, so it never allocates, waits for a
-//! lock, logs or panics. Beyond this folder it calls only `unwind::walk`, `CodeMap::find`, and those
+//! lock, logs or panics. Beyond this folder it calls only the walks of `unwind`, `CodeMap`, and those
 //! functions of `sys` that say "safe in a signal handler".
 //!
 //! | Entered by | File | Writes | Who reads | When there is no room |
@@ -11,6 +11,7 @@
 //! | A labelled future, closure or span | `labels` | The thread's slot; new sets | All of these | `[other]` |
 //! | A dump's signal | `dump_signals` | A flag, and the doorbell | The signal thread | Signals coalesce |
 //! | A fatal signal under `record` | `fatal_signals` | A flag | The recording thread | |
+//! | A crash | `crash`, `own_stack` | The raw report, and the doorbell | The signal thread | Other failing threads sleep |
 //! | `exit` | `exit` | A flag, and the doorbell | The signal thread | |
 //!
 //! - **Nobody waits for a handler's sake.** Scratch space comes from a `pool`, in which a handler
@@ -24,6 +25,8 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod alloc;
+#[cfg(native)]
+pub(crate) mod crash;
 pub(crate) mod dump_signals;
 pub(crate) mod exit;
 pub(crate) mod fatal_signals;

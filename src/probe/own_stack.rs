@@ -63,7 +63,7 @@ pub(super) fn top() -> u64 {
 
 /// Reads the calling thread's own stack, checking each page before the first read from it.
 /// Safe in a signal handler; changes `errno`.
-struct OwnStack {
+pub(super) struct OwnStack {
     /// Only addresses from here up can belong to callers.
     floor: u64,
     /// The stack ends below this.
@@ -72,7 +72,7 @@ struct OwnStack {
 }
 
 impl OwnStack {
-    fn above(sp: u64) -> Self {
+    pub(super) fn above(sp: u64) -> Self {
         let record = top();
         let ceiling = if sp < record { record } else { u64::MAX };
         // A leaf function may keep saved registers in the 128 bytes below the stack pointer.
@@ -80,7 +80,7 @@ impl OwnStack {
     }
 
     #[inline]
-    fn read(&mut self, address: u64) -> Option<u64> {
+    pub(super) fn read(&mut self, address: u64) -> Option<u64> {
         if address < self.floor || !address.is_multiple_of(8) {
             return None;
         }
@@ -115,7 +115,7 @@ impl OwnStack {
 
 /// `rt_sigprocmask` copies in the new mask before it looks at `how`, so with a bad `how` it
 /// changes nothing, and fails with `EINVAL` where the address can be read and `EFAULT` where not.
-fn is_readable(address: u64) -> bool {
+pub(super) fn is_readable(address: u64) -> bool {
     // SAFETY: the kernel checks the address, and with this `how` the call has no effect.
     let returned = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1_i64, address, 0_usize, 8_usize) };
     returned == -1 && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)

@@ -2,6 +2,7 @@
 
 pub(crate) mod any_json;
 mod box_label;
+mod crash_text;
 #[cfg(feature = "cli")]
 mod diagnosis_text;
 mod folded;

@@ -51,7 +51,13 @@ impl Snapshot {
         let Header { service, pid, time, trigger, .. } = header;
         let mut blocks =
             vec![vec![format!("snapshot of {service} (pid {pid}{host}) at {time}, for {trigger}")]];
-        blocks.extend(describe_findings(&footer.findings));
+        if let Some(crash) = &header.crash {
+            blocks = vec![crash.describe(own, all_frames)];
+            blocks[0].insert(1, format!("{service} (pid {pid}{host}) at {time}"));
+            blocks.extend(footer.findings.iter().map(Finding::lines));
+        } else {
+            blocks.extend(describe_findings(&footer.findings));
+        }
         blocks.push(figures(header, footer));
         blocks.extend(footer.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames)));
         blocks.extend(self.describe_threads(own, all_frames));

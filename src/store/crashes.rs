@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::history::early_field;
-use super::{Draft, Name, Store, draft};
+use super::{Draft, Name, Policy, Store, draft};
 use crate::sys;
 
 /// A report with more state than this is not read into memory to be given names.
@@ -18,12 +18,35 @@ pub(super) fn mark_name(name: &Name) -> String {
 }
 
 impl Store {
-    /// Whether this is the first call for the crash, in any process. In doubt, it is.
-    pub(crate) fn is_news(&self, name: &Name) -> bool {
-        let path = self.policy.directory.join(mark_name(name));
-        let made = OpenOptions::new().write(true).create_new(true).mode(self.policy.file_mode).open(path);
-        !made.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
+    /// The crashes that no start has told of, the newest first.
+    pub(crate) fn untold_crashes(&self) -> Vec<Name> {
+        let mut names = self.crash_names().unwrap_or_default();
+        names.retain(|name| self.policy.directory.join(mark_name(name)).symlink_metadata().is_err());
+        names
     }
+
+    /// Failing that, as on a full disk, the next start tells of it again.
+    pub(crate) fn mark_as_told(&self, name: &Name) {
+        let Policy { directory, file_mode, .. } = &self.policy;
+        if directory.join(name.file("json")).exists() {
+            drop(
+                OpenOptions::new()
+                    .write(true)
+                    .create_new(true)
+                    .mode(*file_mode)
+                    .open(directory.join(mark_name(name))),
+            );
+        }
+    }
+}
+
+/// A report's cause and place. This reads only the start of the file.
+pub(crate) fn summary(path: &Path) -> Option<String> {
+    early_field(path, "    \"summary\":")
+}
+
+pub(crate) fn is_of_a_child(path: &Path) -> bool {
+    early_field::<u32>(path, "    \"forked_from\":").is_some()
 }
 
 /// The text of a crash report, if its stack has no names yet.
@@ -33,14 +56,24 @@ pub(crate) fn read_if_unnamed(path: &Path) -> Option<String> {
     file.take(MAX_REWRITTEN_BYTES).read_to_string(&mut text).ok().map(|_| text)
 }
 
-/// Puts `text` in the place of a report of this user's, which keeps its mode and its time.
-pub(crate) fn rewrite(path: &Path, text: &str) -> io::Result<()> {
+/// Puts `new` in the place of a report of this user's, if that still holds `old`.
+pub(crate) fn rewrite(path: &Path, old: &str, new: &str) -> io::Result<()> {
     let found = path.symlink_metadata()?;
     let name = path.file_name().and_then(|name| name.to_str()).filter(|name| Name::parse(name).is_some());
     let (Some(directory), Some(name), true) = (path.parent(), name, found.uid() == sys::uid()) else {
         return Err(io::ErrorKind::PermissionDenied.into());
     };
+    // The dying process may be adding to it still. It cannot while we have the draft.
     let mut draft = Draft::create(directory, name, found.mode() & 0o777)?;
-    draft.write_all(text.as_bytes())?;
-    draft::open(&draft.publish()?.path)?.set_modified(found.modified()?)
+    if read_if_unnamed(path).is_some_and(|text| text == old) {
+        draft.write_all(new.as_bytes())?;
+        draft.publish()?;
+    }
+    Ok(())
+}
+
+/// Sets a file's time of change to now, without `utimensat`, which the manual does not list for filters.
+pub(super) fn touch(path: &Path) -> io::Result<()> {
+    let file = OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    file.set_len(file.metadata()?.len())
 }

@@ -90,7 +90,7 @@ impl DumpFiles {
             let report = files.first().filter(|_| self.name.mode.is_none());
             let trigger = report.and_then(|file| early_field(file, "  \"trigger\":"));
             if self.name.kind == Kind::Crash {
-                let message = report.and_then(|file| early_field(file, "    \"summary\":"));
+                let message = report.and_then(|file| crashes::summary(file));
                 return Dump {
                     trigger,
                     message,
@@ -165,6 +165,13 @@ impl Store {
         }
     }
 
+    /// The newest first.
+    pub(super) fn crash_names(&self) -> io::Result<Vec<Name>> {
+        self.check_ownership()?;
+        let (dumps, _) = scan(&self.policy.directory, Some(&self.service))?;
+        Ok(dumps.into_iter().map(|dump| dump.name).filter(|name| name.kind == Kind::Crash).collect())
+    }
+
     /// Removes leftovers, and the dumps that are past the limits. `newest` always stays.
     pub(crate) fn roll(&self, newest: Option<&Name>) -> Result<()> {
         let failed = || format!("remove old dumps from {}", self.policy.directory.display());
@@ -229,7 +236,7 @@ impl Store {
             crash.remove()?;
             // The first report's time of change stands in for those removed, so that their gap is no quiet time.
             if let Some(report) = crashes[first].files.first().filter(|_| index < first) {
-                drop(draft::open(report).and_then(|file| file.set_modified(SystemTime::now())));
+                drop(crashes::touch(report));
             }
         }
         Ok(())

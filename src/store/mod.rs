@@ -1,6 +1,5 @@
 //! The dump directory: names, whole-or-nothing files, and rolling history.
 
-#[allow(dead_code)]
 pub(crate) mod crashes;
 mod draft;
 mod history;

@@ -41,6 +41,7 @@ pub(crate) struct Resolver {
     seen_bytes: usize,
     /// If it rests: by module, until when debug information is left unread.
     rests: Option<BTreeMap<u16, Instant>>,
+    skips_debug_information: bool,
 }
 
 impl Resolver {
@@ -49,6 +50,11 @@ impl Resolver {
     #[cfg(any(feature = "pyroscope", test))]
     pub(crate) fn resting() -> Self {
         Self { rests: Some(BTreeMap::new()), ..Self::default() }
+    }
+
+    /// Gives only functions' names, which is many times faster.
+    pub(crate) fn hurried() -> Self {
+        Self { skips_debug_information: true, ..Self::default() }
     }
 
     /// The names of `frames`, which `table` explains.
@@ -73,7 +79,11 @@ impl Resolver {
             let Origin::Code { module, .. } = table.origin(frames[0]) else { continue };
             let rest = self.rests.as_ref().and_then(|rests| rests.get(&frames[0].module()));
             let is_resting = rest.is_some_and(|until| Instant::now() < *until);
-            let depth = if is_resting { Depth::SymbolTables } else { Depth::DebugInformation };
+            let depth = if is_resting || self.skips_debug_information {
+                Depth::SymbolTables
+            } else {
+                Depth::DebugInformation
+            };
             let addresses = Vec::from_iter(frames.iter().map(|frame| frame.address()));
             let found = module::read(module, || target.module_paths(module), &addresses, depth, allowed);
 

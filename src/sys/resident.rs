@@ -183,6 +183,12 @@ pub(crate) fn hand_signal_over(signal: libc::c_int) -> bool {
     is_other
 }
 
+/// Whether the calling thread is the one that answers the doorbell. Safe in a signal handler.
+#[cfg(native)]
+pub(crate) fn is_signal_thread() -> bool {
+    super::native::task::own_name().starts_with(b"sigdump-signal\0")
+}
+
 pub(super) fn has_private_table() -> bool {
     residents().is_some_and(|residents| residents.is_private.get() == Some(&true))
 }

@@ -42,7 +42,7 @@ pub(crate) fn unblock(signals: impl IntoIterator<Item = c_int>) {
     change_mask(libc::SIG_UNBLOCK, signals);
 }
 
-pub(super) fn block(signals: impl IntoIterator<Item = c_int>) {
+pub(crate) fn block(signals: impl IntoIterator<Item = c_int>) {
     change_mask(libc::SIG_BLOCK, signals);
 }
 

@@ -19,6 +19,7 @@ pub(crate) struct CodeMap {
 }
 
 /// One module at one place.
+#[derive(Clone)]
 pub(crate) struct Loaded {
     pub(super) number: u16,
     pub(crate) bias: u64,
@@ -39,6 +40,11 @@ impl CodeMap {
     pub(super) fn new(mut loaded: Vec<Loaded>, changes: Changes) -> Self {
         loaded.sort_by_key(|loaded| loaded.code.start);
         Self { loaded, changes }
+    }
+
+    /// Without the libraries that `dlopen` has added.
+    pub(crate) fn permanent(&self) -> Self {
+        Self { loaded: self.loaded.iter().filter(|loaded| loaded.permanent).cloned().collect(), ..*self }
     }
 
     /// Grows whenever a library is loaded or unloaded. Safe in a signal handler.

@@ -1,5 +1,6 @@
 //! From registers and a stack to the addresses of the callers.
 
+mod deep;
 mod modules;
 #[cfg(target_arch = "x86_64")]
 mod no_table_x86_64;
@@ -9,6 +10,7 @@ mod recover;
 mod waiting;
 mod walk;
 
+pub(crate) use deep::DeepStack;
 pub(crate) use modules::Modules;
 pub(crate) use waiting::WaitingWalker;
 pub(crate) use walk::{Cache, Cursor, End, MAX_FRAMES, MAX_WORDS, walk};

@@ -20,6 +20,11 @@ impl Modules {
         Self::new(target.code())
     }
 
+    /// Only what is never unloaded, which takes no copies of tables.
+    pub(crate) fn permanent(target: &dyn Target) -> Arc<Self> {
+        Self::new(Arc::new(target.code().permanent()))
+    }
+
     /// The same value, unless libraries were loaded or unloaded since.
     pub(crate) fn refreshed(self: &Arc<Self>, target: &dyn Target) -> Arc<Self> {
         let code = target.code();

@@ -19,6 +19,11 @@ impl Cache {
         Self((0..if place_in_pool < 3 { 8 } else { 1 }).map(|_| framehop::CacheNative::new_in()).collect())
     }
 
+    /// For a walk that is made once.
+    pub(crate) fn small() -> Self {
+        Self::new(usize::MAX)
+    }
+
     fn part(&mut self, address: u64) -> Option<&mut framehop::CacheNative<MustNotAllocateDuringUnwind>> {
         // The length is a power of two.
         let index =

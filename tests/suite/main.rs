@@ -8,6 +8,7 @@ mod cli;
 mod clients;
 mod common;
 mod cpu;
+mod crashes;
 mod deploy;
 mod findings;
 mod handlers;

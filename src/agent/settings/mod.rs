@@ -49,6 +49,7 @@ pub(crate) struct Settings {
     pub(crate) alloc_interval: u64,
     pub(crate) recent: Option<Duration>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) on_crash: bool,
     pub(crate) on_panic: bool,
     watch: bool,
     /// The names of the settings that were set, in code or by a variable.
@@ -101,6 +102,7 @@ impl Default for Settings {
             alloc_interval: 512 << 10,
             recent: None,
             rules: Vec::new(),
+            on_crash: true,
             on_panic: false,
             watch: false,
             given: Vec::new(),

@@ -53,6 +53,7 @@ const VARIABLES: &[Variable] = &[
         parse::duration_or_off(text, Duration::from_secs(1)..=DAY / 24).map(|span| to.recent = span)
     }),
     ("DUMP_WHEN", |to, text| Rule::parse_list(text).map(|rules| to.rules = rules)),
+    ("ON_CRASH", |to, text| parse::flag(text).map(|on| to.on_crash = on)),
     ("ON_PANIC", |to, text| parse::flag(text).map(|on| to.on_panic = on)),
     ("WATCH", |to, text| parse::flag(text).map(|on| to.watch = on)),
 ];

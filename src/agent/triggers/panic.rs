@@ -35,6 +35,8 @@ fn install_hook() {
     HOOK.call_once(|| {
         let hosts = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
+            #[cfg(native)]
+            crate::agent::crash::note_panic(info);
             // The host's hook may end the process, and this panic is to cost only one section.
             if snapshot::on_provider_thread() && cfg!(panic = "unwind") {
                 return logger::warn(format_args!(

@@ -46,6 +46,8 @@ pub(crate) fn start(core: &Arc<Core>, wind_down: WindDown) -> Stop {
     resident::take_signals(numbers.clone());
     let (mut unreported, mut is_exiting) = (numbers.clone(), false);
     resident::listen(Some(Box::new(move || {
+        #[cfg(native)]
+        crate::agent::crash::finish_if_asked(&core);
         for number in unreported.extract_if(.., |number| dump_signals::was_replaced(*number)) {
             logger::warn(format_args!(
                 "other code has installed a handler for {}, which makes no dump unless it calls the one before it; \

@@ -15,7 +15,6 @@ pub(crate) struct Registers {
     pub(crate) sp: u64,
     pub(crate) fp: u64,
     /// The link register; x86-64 has none.
-    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     pub(crate) lr: u64,
 }
 

@@ -1,6 +1,8 @@
 //! POSIX timers that deliver the sampling signal.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
@@ -64,9 +66,18 @@ impl Timer {
     }
 
     fn new(clock: libc::clockid_t, target: Option<Tid>, source: Source) -> io::Result<Self> {
+        Self::sending(SIGNAL, clock, target, source)
+    }
+
+    fn sending(
+        signal: c_int,
+        clock: libc::clockid_t,
+        target: Option<Tid>,
+        source: Source,
+    ) -> io::Result<Self> {
         // SAFETY: a C struct, for which zeroes are valid.
         let mut event: libc::sigevent = unsafe { mem::zeroed() };
-        event.sigev_signo = SIGNAL;
+        event.sigev_signo = signal;
         event.sigev_notify = if target.is_some() { libc::SIGEV_THREAD_ID } else { libc::SIGEV_SIGNAL };
         event.sigev_notify_thread_id = target.unwrap_or(0);
         event.sigev_value.sival_ptr = ptr::without_provenance_mut(source.tag(target.unwrap_or(0)));
@@ -96,6 +107,32 @@ impl Drop for Timer {
     fn drop(&mut self) {
         // SAFETY: the timer is ours, and with a valid id the call cannot fail.
         unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+    }
+}
+
+/// Sends a thread any signal, once. It holds its timer's id plus one, or 0. Safe in a signal handler.
+pub(crate) struct Alarm(AtomicI32);
+
+impl Alarm {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicI32::new(0))
+    }
+
+    /// Does nothing where there is no timer to be had.
+    pub(crate) fn set(&self, signal: c_int, tid: Tid, after: Duration) {
+        if let Ok(timer) = Timer::sending(signal, libc::CLOCK_MONOTONIC, Some(tid), Source::Probe)
+            && timer.arm(after, Duration::ZERO).is_ok()
+        {
+            self.0.store(mem::ManuallyDrop::new(timer).0.wrapping_add(1), SeqCst);
+        }
+    }
+
+    pub(crate) fn cancel(&self) {
+        if let stored @ 1.. = self.0.load(SeqCst) {
+            drop(Timer(stored - 1));
+        }
+        // Last, so that a handler which cuts in and never returns still finds the timer.
+        self.0.store(0, SeqCst);
     }
 }
 

@@ -210,6 +210,11 @@ pub fn in_fork(work: impl FnOnce()) -> i32 {
 
 /// Makes a system call fail with `EPERM` in all threads, as a container's seccomp profile would.
 pub fn deny(call: libc::c_long) {
+    answer_call(call, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+}
+
+/// Gives a system call this verdict of seccomp's in all threads.
+pub fn answer_call(call: libc::c_long, verdict: u32) {
     let step = |code: u32, skip_if_not: u8, k: u32| libc::sock_filter {
         code: code as u16,
         jt: 0,
@@ -219,7 +224,7 @@ pub fn deny(call: libc::c_long) {
     let mut steps = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
         step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET, 0, verdict),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let program = libc::sock_fprog { len: 4, filter: steps.as_mut_ptr() };

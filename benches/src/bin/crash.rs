@@ -1,0 +1,84 @@
+//! What crash reports cost: idle memory, and the time to the raw report and to the process's end.
+
+use std::hint::black_box;
+use std::process::{Command, Stdio};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use sigdump_benches::*;
+
+const RUNS: usize = 9;
+
+#[inline(never)]
+fn recurse(depth: u64) -> u64 {
+    if black_box(depth) == u64::MAX { 0 } else { black_box(recurse(depth + 1)) + 1 }
+}
+
+fn crash(kind: &str) {
+    // SAFETY: it is not, on purpose.
+    black_box(if kind == "null" {
+        unsafe { black_box(8 as *const u64).read_volatile() }
+    } else {
+        recurse(0)
+    });
+}
+
+fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
+}
+
+/// Prints one figure.
+fn measure(what: &str, kind: &str) {
+    sigdump::init().unwrap();
+    sleep(0.1);
+    match what {
+        "idle" => println!("{}", mebibytes("RssAnon:")),
+        // A forked child writes only the raw report, and then dies at once.
+        "raw" => {
+            let start = Instant::now();
+            // SAFETY: the child only crashes, and the wait writes nothing.
+            unsafe {
+                match libc::fork() {
+                    0 => crash(kind),
+                    child => _ = libc::waitpid(child, std::ptr::null_mut(), 0),
+                }
+            }
+            println!("{}", start.elapsed().as_secs_f64() * 1e3);
+        }
+        _ => {
+            println!("{}", now());
+            crash(kind);
+        }
+    }
+}
+
+/// The median of several processes.
+fn median(what: &str, kind: &str, on_crash: bool) -> f64 {
+    let run = |_| {
+        let (directory, mut command) =
+            (tempfile::tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
+        command.env("SIGDUMP_DIR", directory.path()).env("SIGDUMP_ON_CRASH", on_crash.to_string());
+        let output = command.args([what, kind]).stderr(Stdio::null()).output().unwrap();
+        let (figure, ended): (f64, _) =
+            (String::from_utf8_lossy(&output.stdout).trim().parse().unwrap(), now());
+        assert_eq!(directory.path().read_dir().unwrap().count(), usize::from(what != "idle"));
+        if what == "end" { (ended - figure) * 1e3 } else { figure }
+    };
+    let mut figures = Vec::from_iter((0..RUNS).map(run));
+    figures.sort_by(f64::total_cmp);
+    figures[RUNS / 2]
+}
+
+fn main() {
+    if !arg(1).is_empty() {
+        return measure(&arg(1), &arg(2));
+    }
+    let added = median("idle", "", true) - median("idle", "", false);
+    println!("idle memory added: {added:.3} MiB, {:.2} of the 0.2 MiB allowed", added / 0.2);
+    for kind in ["null", "overflow"] {
+        let (raw, end) = (median("raw", kind, true), median("end", kind, true));
+        println!(
+            "{kind}: raw report in {raw:.1} ms, {:.2} of the 50 ms allowed; process gone in {end:.0} ms",
+            raw / 50.0
+        );
+    }
+}

@@ -1,0 +1,157 @@
+//! Adding to the raw report while the failing thread waits.
+//!
+//! Any step may hang on a lock that will never be free, or meet a corrupt heap. So they go from safe to
+//! risky, and each puts a whole report in the place of the one before.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::names;
+use crate::agent::snapshot::{Document, Limits, Providers};
+use crate::agent::{Core, Namer};
+use crate::collect::failed_thread;
+use crate::model::crash::{Crash, Recursion, parse_hex};
+use crate::model::error::{Context, Result};
+use crate::model::snapshot::{Footer, Header};
+use crate::model::text;
+use crate::probe::crash::{self, RawReport};
+use crate::store::Name;
+use crate::sys::{self, resident, thread};
+use crate::target::CUT;
+
+/// A provider may need a lock that the failing thread holds.
+const STATE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// With less time left than this, the `Namer` may have given up.
+const NO_MORE_NAMES: Duration = Duration::from_millis(800);
+
+/// Called on the signal thread, after each ring of the doorbell.
+pub(crate) fn finish_if_asked(core: &Arc<Core>) {
+    if let Some(raw) = crash::take() {
+        let core = Arc::clone(core);
+        resident::submit(move || {
+            // A panic here must not keep the failing thread waiting.
+            drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| finish(&core, raw))));
+            crash::finish();
+        });
+    }
+}
+
+fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
+    #[derive(Deserialize)]
+    struct Found {
+        crash: Crash,
+    }
+    let (name, _) = Name::parse(raw.file_name)?;
+    let Found { mut crash } = serde_json::from_str(raw.json).ok()?;
+    crash.modules = failed_thread::modules();
+    if crash.addresses.last().and_then(|last| parse_hex(last)) == Some(CUT) {
+        walk_again(&mut crash, raw);
+    }
+    let (crash, notes) = name_in_time(crash, core);
+    let lines = crash.describe_briefly(&core.settings.own);
+    let report = Report::new(core, name, crash);
+    let path = core.store.policy.directory.join(raw.file_name);
+    let where_it_is = || format!("for the whole report, run: sigdump show {}", path.display());
+    if raw.is_written {
+        say(raw, &lines, where_it_is());
+    }
+    let written = report
+        .write(false, || Footer { notes: notes.clone(), ..Footer::default() }.cut_short("the other threads"));
+    if !raw.is_written {
+        say(raw, &lines, written.as_ref().map_or_else(ToString::to_string, |()| where_it_is()));
+    }
+    written.ok()?;
+    core.roll(&report.name);
+
+    let threads = core.threads().ok();
+    let early = threads.as_ref().map(|threads| threads.list.clone());
+    if let Some(threads) = threads {
+        let footer = Footer {
+            findings: threads.findings,
+            notes: threads.notes,
+            threads: Some(threads.list),
+            ..Footer::default()
+        };
+        report.write(false, || footer.cut_short("tasks and state")).ok()?;
+    }
+    let (own, name) = (Arc::clone(core), report.name.clone());
+    let recent = core.settings.recent.map(|_| resident::submit(move || own.write_recent_of_crash(&name)));
+    drop(report.write(true, || {
+        let footer = core.footer(&report.header, core.raw_threads());
+        let is_late = crash::time_left().is_some_and(|left| left < NO_MORE_NAMES);
+        Footer { threads: early.filter(|_| is_late).or(footer.threads), ..footer }
+    }));
+    recent?.join(None)?
+}
+
+/// Large debug information may take longer to read than there is, so the functions alone are named first.
+fn name_in_time(mut crash: Crash, core: &Core) -> (Crash, Vec<String>) {
+    names::name(&mut crash, &core.settings.own, &Namer::hurried());
+    let mut fuller = crash.clone();
+    let notes = names::name(&mut fuller, &core.settings.own, &Namer::default());
+    // Whoever completes the report then adds the lines.
+    if fuller.named { (fuller, notes) } else { (Crash { named: false, ..crash }, Vec::new()) }
+}
+
+/// Keeps the handler's stack unless this one gets further.
+fn walk_again(crash: &mut Crash, raw: &RawReport) {
+    let (addresses, recursion) = failed_thread::walk(raw.registers);
+    if addresses.len() >= crash.addresses.len() || recursion.is_some() {
+        crash.addresses = addresses.iter().map(|address| format!("{address:#x}")).collect();
+        let unnamed =
+            |(cycle, count): (Range<usize>, u64)| Recursion { count, stack: cycle.clone(), addresses: cycle };
+        crash.recursion = recursion.map(unnamed);
+    }
+}
+
+/// Not through the log: the host's logger may be what has crashed.
+fn say(raw: &RawReport, stack: &[String], last: String) {
+    let lines = stack.iter().chain([&last]).map(|line| format!("sigdump: {}\n", text::printable(line)));
+    let lines: String = lines.collect();
+    if let Some(headline) = raw.unsaid {
+        let all = format!("{headline}{lines}");
+        let writer = thread::spawn_beside_host("log", move || sys::write_stderr(&all));
+        writer.ok().and_then(|writer| writer.join(Some(std::time::Instant::now() + STATE_PATIENCE)));
+    }
+    crash::say(lines);
+}
+
+struct Report<'a> {
+    core: &'a Core,
+    name: Name,
+    header: Header,
+}
+
+impl<'a> Report<'a> {
+    fn new(core: &'a Core, name: Name, crash: Crash) -> Self {
+        let settings = &core.settings;
+        let header = Header::read(&settings.service, &crash.signal, &settings.labels, settings.extras);
+        let header = Header { time: text::time(name.time), crash: Some(crash), ..header };
+        Self { core, name, header }
+    }
+
+    /// `footer` is called while the providers are.
+    fn write(&self, with_state: bool, footer: impl FnOnce() -> Footer) -> Result<()> {
+        let (store, usual) = (&self.core.store, self.core.settings.state);
+        let draft = store.draft(&self.name, "json")?;
+        let document = Document::begin(&self.header, store, draft).context(store.writing())?;
+        let providers = if with_state { &self.core.providers } else { &Providers::default() };
+        let limits = Limits { timeout: usual.timeout.min(STATE_PATIENCE), ..usual };
+        let asked = providers.ask(Some(Arc::clone(&document.disk)), limits);
+        let footer = Footer { own_crates: self.core.settings.own.clone(), ..footer() };
+        let draft = document.finish(&asked.wait(), footer);
+        draft.and_then(|draft| draft.publish()).map(drop).context(store.writing())
+    }
+}
+
+impl Footer {
+    /// For a report that a fuller one is to replace.
+    fn cut_short(mut self, missing: &str) -> Self {
+        self.notes.push(format!("the process died before {missing} could be added to this report"));
+        self
+    }
+}

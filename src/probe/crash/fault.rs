@@ -1,0 +1,194 @@
+//! What the kernel tells of a fatal signal. All of it runs in the handler.
+
+use std::ffi::c_int;
+use std::{mem, ptr};
+
+use super::handler::Arrival;
+use crate::probe::own_stack::OwnStack;
+use crate::sys::native::Registers;
+
+/// The `si_code` of a call that a seccomp filter has trapped.
+const SYS_SECCOMP: c_int = 1;
+/// Memory errors that are reported later, and not by the instruction that met them.
+const BUS_MCEERR_AO: c_int = 5;
+const SEGV_MTEAERR: c_int = 8;
+/// A fault this close to the stack pointer may be a stack overflow.
+const NEAR_STACK_BYTES: u64 = 64 << 10;
+
+#[cfg(target_arch = "x86_64")]
+const REGISTERS: [&str; 20] = [
+    "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rdi", "rsi", "rbp", "rbx", "rdx", "rax", "rcx",
+    "rsp", "rip", "eflags", "csgsfs", "err",
+];
+#[cfg(target_arch = "aarch64")]
+const REGISTERS: [&str; 34] = [
+    "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13", "x14", "x15",
+    "x16", "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x29", "x30",
+    "sp", "pc", "pstate",
+];
+
+/// Where [`REGISTERS`] stand in a context, one after another.
+fn saved_registers(context: *mut libc::ucontext_t) -> *mut [u64; REGISTERS.len()] {
+    #[cfg(target_arch = "x86_64")]
+    let offset = mem::offset_of!(libc::ucontext_t, uc_mcontext.gregs);
+    #[cfg(target_arch = "aarch64")]
+    let offset = mem::offset_of!(libc::ucontext_t, uc_mcontext.regs);
+    context.wrapping_byte_add(offset).cast()
+}
+
+/// Whether the signal is one that a failing instruction raises, each time that it is run.
+pub(super) fn can_recur(signal: c_int) -> bool {
+    matches!(signal, libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Instruction,
+    /// The kernel, but the thread would go on.
+    Kernel,
+    /// A thread of this process, as `abort` and `raise` do it.
+    ThisProcess,
+    Sender,
+}
+
+impl Origin {
+    pub(super) fn of(info: &libc::siginfo_t) -> Self {
+        match (info.si_signo, info.si_code) {
+            (libc::SIGBUS, BUS_MCEERR_AO) | (libc::SIGSEGV, SEGV_MTEAERR) => Self::Kernel,
+            (signal, 1..) if can_recur(signal) => Self::Instruction,
+            (_, 1..) => Self::Kernel,
+            // SAFETY: with this code the field is the sender's id.
+            (_, libc::SI_TKILL) if unsafe { info.si_pid() } as u32 == std::process::id() => Self::ThisProcess,
+            _ => Self::Sender,
+        }
+    }
+}
+
+fn address(info: &libc::siginfo_t) -> Option<u64> {
+    let has_one = Origin::of(info) == Origin::Instruction && info.si_code != libc::SI_KERNEL;
+    // SAFETY: for a fault the field is its address.
+    has_one.then(|| unsafe { info.si_addr() }.addr() as u64)
+}
+
+fn is_near(info: &libc::siginfo_t, sp: u64) -> bool {
+    matches!(info.si_signo, libc::SIGSEGV | libc::SIGBUS)
+        && address(info).is_some_and(|address| address.abs_diff(sp) < NEAR_STACK_BYTES)
+}
+
+/// # Safety
+/// `arrival` must have its details.
+pub(super) unsafe fn is_near_stack(arrival: Arrival) -> bool {
+    // SAFETY: the caller vouches for them.
+    unsafe { is_near(&*arrival.info, Registers::interrupted(&*arrival.context).sp) }
+}
+
+/// The start of a `siginfo_t` whose code is `SYS_SECCOMP`.
+#[repr(C)]
+struct CallInfo {
+    header: [c_int; 4],
+    address: u64,
+    number: c_int,
+}
+
+fn forbidden_call(info: &libc::siginfo_t) -> Option<c_int> {
+    // SAFETY: a `siginfo_t` is 128 initialised bytes.
+    let call = unsafe { &*ptr::from_ref(info).cast::<CallInfo>() };
+    ((info.si_signo, info.si_code) == (libc::SIGSYS, SYS_SECCOMP)).then_some(call.number)
+}
+
+/// If a filter has trapped a call, makes the thread try it again. Its arguments are still in their registers.
+pub(super) fn repeat_forbidden_call(info: &libc::siginfo_t, saved: &mut libc::mcontext_t) {
+    #[cfg(target_arch = "x86_64")]
+    let (counter, length) = (&mut saved.gregs[libc::REG_RIP as usize], 2);
+    #[cfg(target_arch = "aarch64")]
+    let (counter, length) = (&mut saved.pc, 4);
+    if forbidden_call(info).is_some() {
+        *counter = counter.wrapping_sub(length);
+    }
+}
+
+/// A copy of a signal's details, which outlasts the handler's frame.
+pub(super) struct Fault {
+    pub(super) info: libc::siginfo_t,
+    saved: [u64; REGISTERS.len()],
+    at: Registers,
+}
+
+impl Fault {
+    // SAFETY: it is all plain numbers.
+    pub(super) const NONE: Self = unsafe { mem::zeroed() };
+
+    /// In place, since there is little stack.
+    ///
+    /// # Safety
+    /// `arrival` must have its details.
+    pub(super) unsafe fn fill(&mut self, arrival: Arrival) {
+        // SAFETY: the caller vouches for them, and they lie apart from `self`.
+        unsafe {
+            ptr::copy_nonoverlapping(arrival.info, &mut self.info, 1);
+            ptr::copy_nonoverlapping(saved_registers(arrival.context), &mut self.saved, 1);
+            self.at = Registers::interrupted(&*arrival.context);
+        }
+    }
+
+    /// Makes a running handler's details those of this fault, and returns its signal.
+    ///
+    /// # Safety
+    /// `arrival` must have its details, and the thread must not go on from them.
+    pub(super) unsafe fn restore(&self, arrival: Arrival) -> c_int {
+        // SAFETY: the caller vouches for them, and they lie apart from `self`.
+        unsafe {
+            ptr::copy_nonoverlapping(&self.info, arrival.info, 1);
+            ptr::copy_nonoverlapping(&self.saved, saved_registers(arrival.context), 1);
+        }
+        self.signal()
+    }
+
+    pub(super) fn signal(&self) -> c_int {
+        self.info.si_signo
+    }
+
+    pub(super) fn address(&self) -> Option<u64> {
+        address(&self.info)
+    }
+
+    pub(super) fn is_near_stack(&self) -> bool {
+        is_near(&self.info, self.at.sp)
+    }
+
+    pub(super) fn forbidden_call(&self) -> Option<c_int> {
+        forbidden_call(&self.info)
+    }
+
+    pub(super) fn registers(&self) -> Registers {
+        self.at
+    }
+
+    /// A call to a bad address has made no frame, so the stack begins with its caller.
+    pub(super) fn start_of_walk(&self) -> Registers {
+        let at = self.at;
+        if self.signal() != libc::SIGSEGV || self.address() != Some(at.pc) {
+            return at;
+        }
+        let (return_address, sp) = match cfg!(target_arch = "x86_64") {
+            true => (OwnStack::above(at.sp).read(at.sp).unwrap_or(0), at.sp.wrapping_add(8)),
+            false => (at.lr, at.sp),
+        };
+        Registers { pc: return_address.saturating_sub(1), sp, ..at }
+    }
+
+    pub(super) fn all_registers(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        REGISTERS.into_iter().zip(self.saved)
+    }
+
+    /// What the instruction tried to do with the address.
+    pub(super) fn access(&self) -> &'static str {
+        // Only x86-64 has the page fault's error code among the registers.
+        match self.all_registers().find(|(name, _)| *name == "err") {
+            _ if self.address() == Some(self.at.pc) => "a jump to",
+            Some((_, error)) if error & 2 != 0 => "a write to",
+            Some(_) => "a read of",
+            None => "an access to",
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The raw report: a whole snapshot file that has offsets where names will be.
+//! All but the constructor runs in the handler.
+
+use std::fmt::{self, Display, Write};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::RawReport;
+use super::buffer::{Buffer, Printable, Quoted};
+use super::cause::{self, Cause};
+use super::fault::Fault;
+use super::file::{self, Place, Time};
+use crate::model::ThreadName;
+use crate::model::crash::{LoadedModule, parse_hex};
+use crate::probe::labels;
+use crate::probe::own_stack::OwnStack;
+use crate::sys::native::memory::Pages;
+use crate::sys::native::task;
+use crate::sys::{process, read_clock, thread};
+use crate::target::{CUT, this_process};
+use crate::unwind::{Cache, DeepStack, Modules};
+
+/// Room for the deepest stack in files with the longest names. Untouched pages cost nothing.
+const TEXT_BYTES: usize = 512 << 10;
+/// The CPU time for the walk. What is left of a deeper stack is walked when the names are added.
+const WALK_TIME: Duration = Duration::from_millis(25);
+/// In a forked child, nobody walks it again.
+const CHILDS_WALK_TIME: Duration = Duration::from_secs(1);
+/// How many frames stderr gets when no names come.
+const PLAIN_FRAMES: usize = 8;
+
+const ONLY_THIS_THREAD: &str =
+    "the process died before more than the failing thread could be added to this report";
+
+pub(super) struct Writer {
+    place: Place,
+    pid: u32,
+    head: String,
+    /// From the modules to the end of the file.
+    tail: String,
+    /// Only those that came with the program: others may be gone by then, and their tables would need copies.
+    modules: Arc<Modules>,
+    /// Each module's code, bias and file name.
+    files: Vec<(Range<u64>, u64, String)>,
+    cache: Cache,
+    abort_message: u64,
+    room: Pages,
+}
+
+/// One crash, as far as it is known in the handler.
+struct Facts<'a> {
+    fault: &'a Fault,
+    signal: &'a str,
+    cause: &'a str,
+    stack: &'a DeepStack,
+    thread: Printable<'a>,
+    millis: u64,
+}
+
+impl Writer {
+    pub(super) fn new(
+        place: Place,
+        head: String,
+        tail: String,
+        mut listed: Vec<LoadedModule>,
+    ) -> io::Result<Self> {
+        file::share_with_children();
+        let modules = Modules::permanent(&*this_process());
+        listed.retain(|module| parse_hex(&module.start).and_then(|start| modules.find(start)).is_some());
+        let file = |module: &LoadedModule| {
+            module.to_module().map(|module| (module.code_in_memory(), module.bias, module.file_name()))
+        };
+        let lines = listed.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+        let tail = format!("    \"modules\": [\n      {}\n    ]\n  }},{tail}", lines.join(",\n      "));
+        Ok(Self {
+            place,
+            pid: std::process::id(),
+            head,
+            room: Pages::new(TEXT_BYTES + tail.len())?,
+            tail,
+            files: listed.iter().filter_map(file).collect(),
+            modules,
+            cache: Cache::small(),
+            abort_message: cause::find_abort_message(),
+        })
+    }
+
+    /// False in the child of a `fork`, which has none of our threads.
+    pub(super) fn is_in_its_process(&self) -> bool {
+        self.pid == std::process::id()
+    }
+
+    pub(super) fn walk(&mut self, fault: &Fault) -> DeepStack {
+        let (from, now) =
+            (fault.start_of_walk(), || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default());
+        let time = if self.is_in_its_process() { WALK_TIME } else { CHILDS_WALK_TIME };
+        let (mut stack, deadline) = (OwnStack::above(from.sp), now() + time);
+        DeepStack::walk(&self.modules, &mut self.cache, from, &mut |address| stack.read(address), || {
+            now() < deadline
+        })
+    }
+
+    pub(super) fn is_inside(&self, stack: &DeepStack, function: *const ()) -> bool {
+        let mut innermost = stack.addresses().iter().take(64);
+        innermost.any(|address| self.modules.function_start(*address) == Some(function.addr() as u64))
+    }
+
+    /// Writes the file. Returns the report, the first line for stderr, and the rest for when no names come.
+    /// `signal` is the one that ends the process.
+    pub(super) fn write(
+        &'static mut self,
+        fault: &Fault,
+        signal: i32,
+        stack: &DeepStack,
+    ) -> (RawReport, &'static str, &'static str) {
+        let lacks_memory = self.is_inside(stack, std::alloc::handle_alloc_error as *const ());
+        let Self { room, place, pid: parent, head, tail, files, abort_message, .. } = self;
+        let (mut buffer, pid) = (Buffer::new(room.bytes_mut()), std::process::id());
+        let name = ThreadName(task::own_name());
+        let facts = Facts {
+            fault,
+            signal: signal_hook::low_level::signal_name(signal).unwrap_or_default(),
+            cause: buffer.text(|out| Cause { fault, lacks_memory, abort_message: *abort_message }.write(out)),
+            stack,
+            thread: Printable(name.bytes().unwrap_or_default()),
+            millis: read_clock(libc::CLOCK_REALTIME).unwrap_or_default().as_millis() as u64,
+        };
+        let forked_from = Some(*parent).filter(|parent| *parent != pid);
+        let file_name = buffer.text(|out| write!(out, "{}", place.file_name(facts.millis, pid)));
+        let json = buffer.text(|out| {
+            out.write_str(head)?;
+            facts.write_json(forked_from, files, out)?;
+            out.write_str(tail)?;
+            let peak = process::peak_rss().unwrap_or_default();
+            write!(
+                out,
+                ",\n  \"memory\": {{\"peak_rss_bytes\": {peak}}},\n  \"state\": {{}},\n  \"errors\": {{}},\n"
+            )?;
+            write!(out, "  \"notes\": [\"{ONLY_THIS_THREAD}\"]\n}}\n")
+        });
+        let written = place.write(file_name, json);
+        if written.is_ok() && forked_from.is_some() {
+            place.roll_children(facts.millis, pid);
+        }
+        let headline = buffer.text(|out| {
+            let Facts { thread, signal, cause, .. } = &facts;
+            writeln!(
+                out,
+                "sigdump: {} (pid {pid}) crashed in thread {thread} with {signal}: {cause}",
+                place.service
+            )
+        });
+        let plain_lines = buffer.text(|out| {
+            for address in stack.addresses().iter().take(PLAIN_FRAMES) {
+                writeln!(out, "sigdump:     {}", offset(files, *address))?;
+            }
+            let directory = Printable(place.directory.as_os_str().as_encoded_bytes());
+            match written {
+                Ok(()) => writeln!(out, "sigdump: for the names, run: sigdump show {directory}/{file_name}"),
+                Err(error) => {
+                    let kind = io::Error::from(error).kind();
+                    writeln!(out, "sigdump: cannot write the report to {directory} (SIGDUMP_DIR): {kind}")
+                }
+            }
+        });
+        let unsaid = (!file::has_stderr()).then_some(headline);
+        let report = RawReport {
+            json,
+            file_name,
+            is_written: written.is_ok(),
+            registers: fault.start_of_walk(),
+            unsaid,
+        };
+        (report, headline, plain_lines)
+    }
+}
+
+/// `shop+0x1a2b`, which `addr2line` takes.
+fn offset(files: &[(Range<u64>, u64, String)], address: u64) -> impl Display {
+    fmt::from_fn(move |f| match files.iter().find(|(code, ..)| code.contains(&address)) {
+        Some((_, bias, name)) => {
+            write!(f, "{}+{:#x}", Printable(name.as_bytes()), address.wrapping_sub(*bias))
+        }
+        None if address == CUT => f.write_str("[truncated]"),
+        None => f.write_str("[unknown]"),
+    })
+}
+
+/// Writes a field of `crash` that is a list or an object, with an item on each line.
+fn write_items<T>(
+    out: &mut dyn Write,
+    (name, [open, close]): (&str, [char; 2]),
+    items: impl Iterator<Item = T>,
+    write: impl Fn(&mut dyn Write, T) -> fmt::Result,
+) -> fmt::Result {
+    write!(out, "    \"{name}\": {open}")?;
+    for (index, item) in items.enumerate() {
+        out.write_str(if index == 0 { "\n      " } else { ",\n      " })?;
+        write(out, item)?;
+    }
+    writeln!(out, "\n    {close},")
+}
+
+impl Facts<'_> {
+    /// The fields of `Header` from `pid`, and those of `Crash` up to `modules`.
+    fn write_json(
+        &self,
+        forked_from: Option<u32>,
+        files: &[(Range<u64>, u64, String)],
+        out: &mut dyn Write,
+    ) -> fmt::Result {
+        let Self { fault, signal, stack, .. } = *self;
+        let (cause, tid) = (Quoted(self.cause), thread::current_id().unwrap_or_default());
+        writeln!(out, ",\n  \"pid\": {},", std::process::id())?;
+        writeln!(out, "  \"time\": \"{}\",", Time(self.millis, ["-", ":"]))?;
+        writeln!(out, "  \"trigger\": \"{signal}\",\n  \"crash\": {{")?;
+        writeln!(out, "    \"summary\": {cause},\n    \"named\": false,")?;
+        forked_from.map_or(Ok(()), |parent| writeln!(out, "    \"forked_from\": {parent},"))?;
+        writeln!(out, "    \"cause\": {cause},")?;
+        writeln!(out, "    \"signal\": \"{signal}\",\n    \"code\": {},", fault.info.si_code)?;
+        fault.address().map_or(Ok(()), |address| writeln!(out, "    \"address\": \"{address:#x}\","))?;
+        writeln!(out, "    \"tid\": {tid},\n    \"thread\": {},", Quoted(&self.thread))?;
+        write_items(out, ("labels", ['{', '}']), labels::of_thread(tid).set().iter(), |out, label| {
+            write!(out, "{}: {}", Quoted(&label.key), Quoted(&label.value))
+        })?;
+        write_items(out, ("stack", ['[', ']']), stack.addresses().iter(), |out, address| {
+            write!(out, "{{\"function\": {}}}", Quoted(offset(files, *address)))
+        })?;
+        if let Some((Range { start, end }, count)) = stack.recursion {
+            let cycle = format_args!("{{\"start\": {start}, \"end\": {end}}}");
+            writeln!(
+                out,
+                "    \"recursion\": {{\"count\": {count}, \"stack\": {cycle}, \"addresses\": {cycle}}},"
+            )?;
+        }
+        write_items(out, ("addresses", ['[', ']']), stack.addresses().iter(), |out, address| {
+            write!(out, "\"{address:#x}\"")
+        })?;
+        write_items(out, ("registers", ['{', '}']), fault.all_registers(), |out, (name, value)| {
+            write!(out, "\"{name}\": \"{value:#x}\"")
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! A crash as text, for stderr, the terminal and the page. Nothing is escaped.
+
+use crate::model::crash::{Crash, STACK_OVERFLOW};
+use crate::model::{OwnCode, Symbol, text};
+
+/// How many lines stderr gets of a stack, or of each of its parts if it has a recursion.
+const BRIEF_LINES: usize = 6;
+
+impl Crash {
+    /// The cause and the place, in one line.
+    pub(crate) fn summarize(&self, own: &OwnCode) -> String {
+        // Where a stack runs out is chance; what has filled it is not.
+        let from_cycle = self
+            .parts()
+            .filter(|_| self.cause == STACK_OVERFLOW)
+            .and_then(|[_, cycle, _]| own.innermost(cycle));
+        match from_cycle.or_else(|| own.innermost(&self.stack)).or(self.stack.first()) {
+            Some(symbol) => format!("{}, in {}", self.cause, symbol.place()),
+            None => self.cause.clone(),
+        }
+    }
+
+    /// What happened, and the failing thread's stack.
+    #[cfg(any(feature = "cli", feature = "http"))]
+    pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<String> {
+        let child =
+            self.forked_from.map(|pid| format!(", of a child forked from pid {pid}")).unwrap_or_default();
+        let mut lines = vec![
+            format!("CRASHED: {}", self.summary),
+            format!("{} in thread {} ({}){child}:", self.signal, self.thread, self.tid),
+        ];
+        lines.extend(self.stack_lines(own, all_frames, usize::MAX));
+        if !self.named {
+            let advice = "the stack lacks names or lines: run `sigdump show` where this very build of the program is, with its \
+                          symbols, or give the offsets to addr2line";
+            lines.push(advice.to_owned());
+        }
+        lines
+    }
+
+    /// The few lines that stderr gets.
+    pub(crate) fn describe_briefly(&self, own: &OwnCode) -> Vec<String> {
+        self.stack_lines(own, false, BRIEF_LINES)
+    }
+
+    /// The frames inside the recursion, its cycle, and the frames that led into it.
+    fn parts(&self) -> Option<[&[Symbol]; 3]> {
+        let cycle = &self.recursion.as_ref()?.stack;
+        Some([self.stack.get(..cycle.start)?, self.stack.get(cycle.clone())?, self.stack.get(cycle.end..)?])
+    }
+
+    fn stack_lines(&self, own: &OwnCode, all_frames: bool, most: usize) -> Vec<String> {
+        let part = |symbols: &[Symbol], indent: &str| {
+            let mut lines = own.describe(symbols, all_frames);
+            if lines.len() > most.saturating_add(1) {
+                lines.splice(most.., ["  …".to_owned()]);
+            }
+            Vec::from_iter(lines.iter().map(|line| format!("{indent}{line}")))
+        };
+        let labels = Vec::from_iter(self.labels.iter().map(|(key, value)| format!("{key}={value}")));
+        let mut lines =
+            Vec::from_iter((!labels.is_empty()).then(|| format!("  labels: {}", labels.join(" "))));
+        match self.parts().zip(self.recursion.as_ref()) {
+            None => lines.extend(part(&self.stack, "  ")),
+            Some(([inside, cycle, outside], recursion)) => {
+                lines.extend(part(inside, "  "));
+                let is_cut = outside.last().is_some_and(|symbol| symbol.function == "[truncated]");
+                let least = if is_cut { "at least " } else { "" };
+                lines.push(format!("  this cycle, {least}{} times:", text::count(recursion.count)));
+                lines.extend(part(cycle, "    "));
+                lines.push("  entered from:".to_owned());
+                lines.extend(part(outside, "  "));
+            }
+        }
+        lines
+    }
+}

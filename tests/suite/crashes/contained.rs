@@ -1,0 +1,90 @@
+//! Core dumps, and crashes in containers made of real namespaces and cgroups.
+
+use std::fs;
+use std::process::Command;
+
+use libc::{SIGABRT, SIGSEGV};
+
+use super::*;
+use crate::root::{Cgroup, unshared};
+
+#[test]
+#[ignore = "needs root, gdb, and a kernel.core_pattern that is a plain file name"]
+fn the_core_shows_the_original_fault() {
+    for (commands, signal, function) in [
+        (["cpu", "crash null"], SIGSEGV, "write_through_null"),
+        (["poison handler", "crash null"], SIGSEGV, "write_through_null"),
+        (["cpu", "crash abort"], SIGABRT, "give_up"),
+    ] {
+        let mut child = unshared(host(), &[], "ulimit -c unlimited; exec \"$0\"").start();
+        child.ask(commands[0]);
+        child.send(commands[1]);
+        dies_of(&mut child, signal);
+        assert!(child.wait().core_dumped());
+        let mut files = fs::read_dir(child.home.path()).unwrap().map(|entry| entry.unwrap().path());
+        let core =
+            files.find(|path| path.file_name().unwrap().to_string_lossy().starts_with("core")).unwrap();
+        let questions =
+            ["-ex", "bt 8", "-ex", "set language c", "-ex", "p $_siginfo._sifields._sigfault.si_addr"];
+        let seen = output(
+            Command::new("gdb")
+                .args(["-nx", "-batch"])
+                .args(questions)
+                .arg(child.home.path().join("crashes"))
+                .arg(core),
+        );
+        assert!(seen.contains(function) && !seen.contains("sigdump::probe"), "{seen}");
+        if signal == SIGSEGV {
+            assert!(seen.ends_with(" 0x8\n") && !seen.contains("signal handler called"), "{seen}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn with_a_full_disk_stderr_has_the_function() {
+    let script =
+        "mkdir dumps; mount -t tmpfs -o size=64k none dumps; ! cat /dev/zero > dumps/filler; exec \"$0\"";
+    let mut child = unshared(host(), &[], script).start();
+    child.send("crash null");
+    dies_of(&mut child, SIGSEGV);
+    assert_has(child.log(), &["null pointer", "> crashes::write_through_null", "sigdump: cannot write to"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn pid_1_dies_as_it_does_without_a_report() {
+    for kind in ["null", "abort", "call", "overflow"] {
+        let [with, without] = ["true", "false"].map(|on| {
+            let namespaces = ["--pid", "--kill-child", "--mount-proc"];
+            let mut child = unshared(host().set("ON_CRASH", on), &namespaces, "exec \"$0\"").start();
+            child.send(&format!("crash {kind}"));
+            (child.wait(), reports(&child).len())
+        });
+        assert!(!with.0.success());
+        assert_eq!((with, without.1), ((without.0, 1), 0), "{kind}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and a memory cgroup to write to"]
+fn watch_leaves_a_heap_profile_before_the_kill_and_does_not_cause_it() {
+    let group = Cgroup::with_limit(200 << 20);
+    let script = format!("echo $$ > {}/cgroup.procs; exec \"$0\"", group.0.display());
+    let mut child = unshared(Host::debug("heap").set("WATCH", "true"), &[], &script).start();
+    let is_whole =
+        |path: &PathBuf| read_json(path)["mode"] == "heap" && read_json(path)["status"] == "FINISHED";
+    // Just past the rule's 80%, where the dump has the least room, and there the leak rests.
+    while child.ask("resources")["anon_bytes"].as_u64().unwrap() < 162 << 20 {
+        child.ask("threads 2");
+    }
+    let meta = eventually("a heap profile", || child.files(".meta.json").into_iter().find(is_whole));
+    assert_eq!(child.wait_for_snapshot(1)["memory"]["cgroup"]["oom_kills"], 0);
+    assert_eq!(child.ask("snapshot")["status"], "Finished");
+
+    child.ask("leak");
+    dies_of(&mut child, libc::SIGKILL);
+    let profile = Stacks::read(&meta.to_string_lossy().replace(".meta.json", ".folded"), read_json(&meta));
+    assert!(profile.percent("leak_a_megabyte") > 90.0, "{profile:?}");
+    assert!(reports(&child).is_empty());
+}

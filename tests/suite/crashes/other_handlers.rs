@@ -1,0 +1,85 @@
+//! Beside handlers that go on after a signal, and beside other crash handlers.
+
+use libc::{SIGABRT, SIGSEGV};
+
+use super::*;
+
+fn before_and_after(setup: &str) -> [Host; 2] {
+    [[setup, "start"], ["start", setup]].map(|order| host().args(order))
+}
+
+#[test]
+fn faults_that_the_host_handles_leave_no_trace_and_a_real_one_is_still_reported() {
+    for (kind, signal, cause) in [("null", SIGSEGV, "null pointer"), ("overflow", SIGABRT, "stack overflow")]
+    {
+        for host in before_and_after("guard") {
+            let mut child = host.start();
+            assert_eq!(child.ask("touch 2000"), 2000);
+            child.ask("start cpu 100");
+            assert_eq!(child.ask("touch 20000"), 22_000);
+            assert!(reports(&child).is_empty() && !child.log().contains("crashed"));
+            assert_has(&crash(&mut child, &format!("crash {kind}"), signal)["crash"]["cause"], &[cause]);
+        }
+    }
+}
+
+#[test]
+fn a_handled_sigabrt_is_no_crash_but_an_abort_is() {
+    for host in ["counts", "hook"].into_iter().flat_map(before_and_after).enumerate() {
+        let (index, mut child) = (host.0, host.1.start());
+        assert_eq!(child.ask("raise"), serde_json::json!([0, 1]));
+        child.signal(SIGABRT);
+        eventually("the handler", || (child.ask("handled") == 2).then_some(()));
+        assert!(reports(&child).is_empty());
+        child.send("crash abort");
+        dies_of(&mut child, SIGABRT);
+        // The second has replaced our handler, and does not call it.
+        assert_eq!(reports(&child).len(), usize::from(index != 1));
+    }
+}
+
+#[test]
+fn a_sigsegv_that_std_lets_pass_is_no_crash() {
+    let mut child = host().start();
+    child.signal(SIGSEGV);
+    assert_eq!(child.snapshot()["state"]["orders"], 7);
+    assert!(reports(&child).is_empty());
+    assert_has(&crash(&mut child, "crash null", SIGSEGV)["crash"]["cause"], &["null pointer"]);
+}
+
+#[test]
+fn another_crash_handler_runs_once_and_the_report_has_the_fault() {
+    let earlier = [("restores", SIGSEGV), ("raises", SIGSEGV), ("once", SIGSEGV), ("aborts", SIGABRT)];
+    let orders = earlier.map(|(setup, signal)| ([setup, "start"], signal));
+    for (order, signal) in orders.into_iter().chain([(["start", "restores"], SIGSEGV)]) {
+        let mut child = host().args(order).start();
+        let report = crash(&mut child, "crash null", signal);
+        assert_has(&report["crash"]["summary"], &["null pointer", "write_through_null"]);
+        assert_eq!(child.log().matches("the other handler ran").count(), 1, "{order:?}");
+    }
+}
+
+#[test]
+fn our_handler_survives_being_saved_and_restored_with_signal() {
+    for (kind, signal, function) in [("null", SIGSEGV, "write_through_null"), ("abort", SIGABRT, "give_up")] {
+        let report = crash(&mut host().args(["start", "saves"]).start(), &format!("crash {kind}"), signal);
+        assert_has(&report["crash"]["summary"], &[function]);
+    }
+}
+
+#[cfg(feature = "cli")]
+#[test]
+fn a_recorded_run_leaves_both_its_profile_and_its_report() {
+    for (kind, signal) in [("null", SIGSEGV), ("abort", SIGABRT)] {
+        let program = host();
+        let mut child = sigdump(["record", "-o", "run.folded", "--"]).args([&program.executable]).start();
+        child.ask("load");
+        let start = child.ask("cpu").as_f64().unwrap();
+        eventually("some work", || (child.ask("cpu").as_f64().unwrap() > start + 0.3).then_some(()));
+        assert_eq!(crash(&mut child, &format!("crash {kind}"), signal)["crash"]["thread"], "doomed");
+        assert_has(
+            std::fs::read_to_string(child.home.path().join("run.folded")).unwrap(),
+            &["crashes::keep_busy"],
+        );
+    }
+}
