@@ -17,6 +17,11 @@ impl Budget {
         Self(spare.map_or(MOST, |spare| (spare / SHARE).clamp(LEAST, MOST)) as usize)
     }
 
+    #[cfg(all(test, native))]
+    pub(crate) fn exactly(bytes: usize) -> Self {
+        Self(bytes)
+    }
+
     /// The bytes for the stacks that a recording gathers.
     pub(crate) fn stacks(self) -> usize {
         (self.0 / 4).min(8 << 20)

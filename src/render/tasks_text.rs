@@ -53,7 +53,7 @@ fn describe_group(group: &TaskGroup, own: &OwnCode, all_frames: bool) -> Vec<Str
     let shown = if all_frames { group.awaits.len() } else { AWAITS };
     for (index, branch) in group.awaits.iter().take(shown).enumerate() {
         if index > 0 {
-            let place = own.innermost(branch.stack.symbols()).or(branch.stack.symbols().next_back());
+            let place = own.innermost(branch.stack.symbols());
             let place = place.filter(|_| !all_frames).map(|symbol| format!(", in {}", symbol.place()));
             lines.push(format!("    also waiting{}{}", waiting_for(branch), place.unwrap_or_default()));
         }

@@ -5,13 +5,13 @@
 //! queue that it waits in.
 
 use std::io;
-use std::rc::Rc;
 
 use super::cell::{ALIGNMENT, Header};
 use super::groups::Task;
 use super::memory::Memory;
 use super::reader::Reader;
 use super::search::search;
+use super::task_types::TaskType;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::target::RegionKind;
 
@@ -40,15 +40,8 @@ impl Reader<'_, '_> {
             unsure > 0
         })?;
         for (work, _) in queued.iter().zip(is_real).filter(|(_, is_real)| *is_real) {
-            self.groups.add(Task {
-                kind: TaskKind::SpawnBlocking,
-                state: TaskState::Ready,
-                future: (Rc::clone(&work.of_type.name), Rc::clone(&work.of_type.full_name)),
-                id: Some(work.id),
-                thread: None,
-                running_at: None,
-                sights: Vec::new(),
-            });
+            let TaskType { name, full_name, .. } = &*work.of_type;
+self.groups.add(Task { id: Some(work.id), ..Task::new(TaskKind::SpawnBlocking, TaskState::Ready, name, full_name) });
         }
         let is_cut = is_full || unsure > 0 && coverage.gaps().next().is_some();
         Ok(Vec::from_iter(

@@ -33,6 +33,13 @@ pub(super) struct Task {
     pub(super) sights: Vec<(Chain, Sight)>,
 }
 
+impl Task {
+    pub(super) fn new(kind: TaskKind, state: TaskState, name: &Rc<str>, full_name: &Rc<str>) -> Self {
+        let future = (Rc::clone(name), Rc::clone(full_name));
+        Self { kind, state, future, id: None, thread: None, running_at: None, sights: Vec::new() }
+    }
+}
+
 /// What tasks of one group have in common.
 #[derive(PartialEq, Eq, Hash)]
 struct Key {

@@ -10,13 +10,15 @@ mod cell;
 mod groups;
 mod leaves;
 mod memory;
-mod on_threads;
 mod reader;
+mod roots;
+mod running;
 mod search;
 mod shapes;
 mod task_types;
 #[cfg(test)]
 mod tests;
+mod thread_at;
 mod values;
 mod walk;
 
@@ -31,7 +33,7 @@ use crate::symbols::types::Types;
 use crate::target::Target;
 use groups::Groups;
 use memory::Memory;
-pub(crate) use on_threads::ThreadAt;
+pub(crate) use thread_at::ThreadAt;
 use reader::{Queued, Reader};
 use task_types::{Level, TaskTypes};
 use walk::Walker;
@@ -98,7 +100,7 @@ fn read_module<'r>(
         let mut gaps = reader.search(&mut memory)?;
         reader.add_running(&mut memory, threads);
         if reader.task_types.has_types(reader.types.as_deref_mut()) {
-            notes = reader.add_roots(&mut memory, target, threads, module.bias);
+            notes = reader.add_roots(&mut memory, target, threads);
         }
         gaps.extend(reader.add_queued(&mut memory)?);
         Ok(gaps)

@@ -38,6 +38,7 @@ pub(super) struct TaskType {
     pub(super) stage: Option<(u64, TypeId)>,
 }
 
+#[derive(Clone)]
 pub(super) struct TaskTypes<'a> {
     module: &'a Module,
     /// The names that the symbol table has for each poll function, by its address in memory.
@@ -61,8 +62,12 @@ impl<'a> TaskTypes<'a> {
         (!polls.is_empty()).then_some(Self { module, polls, by_table, gaps, notes })
     }
 
-    /// The module's code in memory.
-    pub(super) fn code(&self) -> Range<u64> {
+    /// The address in the module's file, if `address` is in its code.
+    pub(super) fn in_file(&self, address: u64) -> Option<u64> {
+        self.code().contains(&address).then(|| address.wrapping_sub(self.module.bias))
+    }
+
+    fn code(&self) -> Range<u64> {
         let Module { code, bias, .. } = self.module;
         code.start.wrapping_add(*bias)..code.end.wrapping_add(*bias)
     }

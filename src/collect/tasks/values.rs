@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::memory::Memory;
 use crate::symbols::types::{Form, Type, TypeId, Types, Variant};
+use crate::target::RegionKind;
 
 /// No search of one value looks at more of its parts.
 const MAX_PARTS: u32 = 200;
@@ -93,6 +94,8 @@ impl Values<'_, '_, '_> {
     /// If `value` holds a waker, whom that would wake. A future that has one has been polled.
     pub(super) fn waker(&mut self, value: Value) -> Option<u64> {
         let waker = self.of_type(value, "core::task::wake::RawWaker")?;
+        // Its table of functions is a constant.
+        self.number(waker, "vtable").filter(|table| self.memory.kind_at(*table) == Some(RegionKind::File))?;
         self.number(waker, "data")
     }
 

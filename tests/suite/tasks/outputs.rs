@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{ALIVE, LOCAL, MUTEX, at_rest, line_of, through};
-use crate::common::{Host, assert_has, http, output};
+use crate::common::pyroscope::{Mood, Server};
+use crate::common::{Host, assert_has, eventually, http, output};
 
 fn sigdump(arguments: &[&str]) -> String {
     output(&mut Host::at(env!("CARGO_BIN_EXE_sigdump").as_ref()).args(arguments).command)
@@ -71,4 +72,16 @@ fn the_command_says_why_there_are_none() {
         assert_eq!(ran.status.code(), Some(1));
         assert_has(String::from_utf8_lossy(&ran.stderr), &[why]);
     }
+}
+
+#[test]
+fn tasks_are_pushed_as_a_level() {
+    let server = Server::start(Mood::Well);
+    let host = server.pushed_to_by(Host::full_debug("tasks")).set("PYROSCOPE_MODES", "tasks");
+    let mut child = host.set("PYROSCOPE_INTERVAL", "1").start();
+    eventually("two levels", || (server.total("tasks", "checkout") >= 2.0).then_some(()));
+    child.finish();
+    let stored = server.stored("");
+    assert!(stored.iter().all(|pushed| pushed.kind == "tasks:tasks:count:tasks:count"));
+    assert!(server.total("tasks", "checkout") <= stored.len() as f64);
 }

@@ -1,9 +1,9 @@
-//! The local variables of a function that is running, as far as they lie on its stack.
+//! What is in scope at one place in the code: inlined calls, and variables that lie on the stack.
 
 use gimli::{Expression, Operation, Register, Result};
 
 use super::entries::{Described, OpenUnit};
-use super::{TypeId, Types};
+use super::{Function, TypeId, Types};
 use crate::symbols::dwarf::unit::Value;
 use crate::symbols::elf::Cursor;
 use crate::sys::native::Registers;
@@ -21,6 +21,23 @@ pub(crate) enum Location {
 }
 
 impl Types<'_> {
+    /// The function at `address` in the file and those inlined there, the innermost first.
+    pub(crate) fn calls_at(&mut self, address: u64) -> Vec<Function> {
+        let found = self.read_calls(address);
+        self.reading.optional(found).unwrap_or_default()
+    }
+
+    fn read_calls(&mut self, address: u64) -> Result<Vec<Function>> {
+        let Some((_, function)) = self.catalog.function_around(address)? else { return Ok(Vec::new()) };
+        let (unit, mut calls) = (self.catalog.unit(function.unit)?, vec![function]);
+        unit.descend(function.offset, &[gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine], |_, scope| {
+            let is_in_scope = holds(&unit, &scope, address)?;
+            calls.extend((is_in_scope && scope.tag == gimli::DW_TAG_inlined_subroutine).then_some(scope.at));
+            Ok(is_in_scope)
+        })?;
+        calls.into_iter().rev().map(|call| self.read_function(call)).collect()
+    }
+
     /// The variables in scope in a frame for whose name and source file `is_wanted` holds, the last
     /// declared first. The frame's `pc` is an address in the file.
     pub(crate) fn variables(
@@ -53,9 +70,7 @@ impl Types<'_> {
         let mut found = Vec::new();
         unit.descend(function.offset, &PARTS, |depth, entry| {
             if entry.tag != gimli::DW_TAG_variable {
-                let mut is_in_scope = false;
-                unit.unit.code_of(&entry.common, |code| is_in_scope |= code.contains(&frame.pc))?;
-                return Ok(is_in_scope);
+                return holds(&unit, &entry, frame.pc);
             }
             if let Some(location) = locate(&unit, &entry, frame, base)?
                 && let Some(declared) = self.catalog.with_origins(entry.at)?.pop()
@@ -70,6 +85,11 @@ impl Types<'_> {
         found.sort_by_key(|(depth, ..)| *depth);
         Ok(found.into_iter().rev().map(|(_, of_type, location)| (of_type, location)).collect())
     }
+}
+
+fn holds(unit: &OpenUnit<'_>, scope: &Described, address: u64) -> Result<bool> {
+    let mut holds = false;
+    unit.unit.code_of(&scope.common, |code| holds |= code.contains(&address)).map(|()| holds)
 }
 
 fn value_of(register: Register, frame: Registers) -> Option<u64> {

@@ -70,7 +70,11 @@ impl Server {
 
     /// A program that pushes here.
     pub fn host(&self) -> Host {
-        Host::new("push_service").set("PYROSCOPE_URL", format!("http://127.0.0.1:{}", self.port))
+        self.pushed_to_by(Host::new("push_service"))
+    }
+
+    pub fn pushed_to_by(&self, host: Host) -> Host {
+        host.set("PYROSCOPE_URL", format!("http://127.0.0.1:{}", self.port))
     }
 
     /// All requests so far, once there are `count`.

@@ -1,0 +1,127 @@
+//! The future of a `block_on`, such as that of `#[tokio::main]`. It is no task, and lies on its
+//! thread's stack.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::groups::Task;
+use super::leaves::Subject;
+use super::memory::Memory;
+use super::reader::Reader;
+use super::thread_at::{ThreadAt, in_runtime, inside, polls_task, stood_still};
+use super::values::{Value, Values};
+use super::walk::{Walked, Walker};
+use crate::model::snapshot::NamedStack;
+use crate::model::tasks::{TaskKind, TaskState};
+use crate::model::{Symbol, plain_name};
+use crate::symbols::types::{Location, TypeId};
+use crate::sys::native::Registers;
+use crate::target::Target;
+use crate::unwind::WaitingWalker;
+
+/// A thread that runs while it is read is tried again this often.
+const RETRIES: usize = 20;
+/// No more of a stack is searched for a future.
+const SEARCHED_STACK_BYTES: u64 = 256 << 10;
+
+impl Reader<'_, '_> {
+    /// Returns a note for each that could not be read.
+    pub(super) fn add_roots(&mut self, memory: &mut Memory<'_>, target: &Arc<dyn Target>, threads: &[ThreadAt]) -> Vec<String> {
+        let (mut notes, mut stacks) = (Vec::new(), None);
+        for thread in threads {
+            let Some(frames) = inside(thread, |symbol| in_runtime(symbol, "block_on")) else { continue };
+            let is_elsewhere = frames.iter().any(|symbol| in_runtime(symbol, "park") || polls_task(symbol));
+            let runs = !is_elsewhere && (thread.is_running || stood_still(thread, &**target));
+            let read = match runs {
+                true => Ok(Walked { function: outermost_body(frames), ..Walked::default() }),
+                false => self.waiting_root(memory, stacks.get_or_insert_with(|| WaitingWalker::new(target)), thread),
+            };
+            match read {
+                Ok(Walked { function, sights, .. }) => {
+                    let name = function.unwrap_or_else(|| "[a future]".into());
+                    self.groups.add(Task {
+                        thread: Some(thread.tid),
+                        running_at: runs.then(|| NamedStack(frames.into())),
+                        sights,
+                        ..Task::new(TaskKind::BlockOn, if runs { TaskState::Running } else { TaskState::Waiting }, &name, &name)
+                    });
+                }
+                Err(why) => notes.push(format!("the future of block_on in thread {} is missing: {why}", thread.tid)),
+            }
+        }
+        notes
+    }
+
+    fn waiting_root(&mut self, memory: &mut Memory<'_>, stacks: &mut WaitingWalker, thread: &ThreadAt) -> Result<Walked, &'static str> {
+        let (target, deadline) = (memory.target, self.deadline);
+        let read = (0..RETRIES).take_while(|_| Instant::now() < deadline).find_map(|_| {
+            let clock = target.cpu_time(thread.tid)?;
+            let frames = stacks.registers(&target.blocked(thread.tid).ok()??).ok()?;
+            let walked = self.root_in(memory, &frames);
+            (target.cpu_time(thread.tid) == Some(clock)).then_some(walked)
+        });
+        read.ok_or("the thread did not hold still in time")?.ok_or("it is not clear where on the stack it lies")
+    }
+
+    fn root_in(&mut self, memory: &mut Memory<'_>, frames: &[Registers]) -> Option<Walked> {
+        memory.forget();
+        let (walker, values) = (&mut self.walker, &mut Values { memory, types: self.types.as_deref_mut()? });
+        frames.windows(2).find_map(|pair| {
+            let frame = Registers { pc: self.task_types.in_file(pair[0].pc)?, ..pair[0] };
+            let mut calls = values.types.calls_at(frame.pc).into_iter();
+            let future = *calls.find(|call| call.name.starts_with("block_on<"))?.generics.first()?;
+            let stack = frames[0].sp.max(pair[1].sp.saturating_sub(SEARCHED_STACK_BYTES))..pair[1].sp;
+            in_variable(walker, values, frame).or_else(|| anywhere_in(stack, future, walker, values))
+        })
+    }
+}
+
+/// `block_on` pins its future to a variable. The innermost such variable is the one that is polled;
+/// those further out are left over from moves.
+fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Registers) -> Option<Walked> {
+    let variables = values.types.variables(frame, |name, file| matches!(name, "f" | "future") && file.contains("tokio"));
+    variables.into_iter().find_map(|(of_type, location)| {
+        let future = match location {
+            Location::At(address) => Value { address, of_type },
+            Location::PointsTo(address) => Value { address, of_type: values.pointer(Value { address: 0, of_type })?.1 },
+        };
+        Some(walker.walk(values, future, None)).filter(|walked| evidence(walked) > 0)
+    })
+}
+
+/// An optimised build may not tell of that variable. Then each place is tried, and one counts if
+/// it fits the type better than any that reads differently.
+fn anywhere_in(stack: Range<u64>, of_type: TypeId, walker: &mut Walker, values: &mut Values<'_, '_, '_>) -> Option<Walked> {
+    let (mut best, mut is_alone) = (Walked::default(), false);
+    let last = stack.end.checked_sub(values.types.get(of_type).size)?;
+    for address in (stack.start..=last).step_by(8) {
+        let walked = walker.walk(values, Value { address, of_type }, None);
+        if evidence(&walked) > evidence(&best) {
+            (best, is_alone) = (walked, true);
+        } else if evidence(&walked) == evidence(&best) {
+            let [one, other] = [&walked, &best].map(|it| it.sights.iter().map(|(chain, sight)| (chain, &sight.subject)));
+            is_alone &= one.eq(other);
+        }
+    }
+    is_alone.then_some(best)
+}
+
+/// How sure it is that a waiting future was read: a waker is better evidence than a fitting state.
+fn evidence(walked: &Walked) -> u8 {
+    let of = |subject: &Subject| match subject {
+        Subject::Known(_) => 2,
+        Subject::Other(_) => u8::from(walked.function.is_some()),
+        Subject::Unknown => 0,
+    };
+    let waits = walked.sights.iter().filter(|(_, sight)| !sight.is_held && !walked.is_cut);
+    waits.map(|(_, sight)| of(&sight.subject)).max().unwrap_or(0)
+}
+
+/// The body of an `async` function is a closure to the compiler.
+fn outermost_body(frames: &[Arc<Symbol>]) -> Option<Rc<str>> {
+    let names = frames.iter().rev().filter(|symbol| symbol.function.contains("closure")).map(|symbol| plain_name(&symbol.function));
+    let is_runtime = |name: &String| ["tokio::", "core::", "std::"].iter().any(|path| name.starts_with(path));
+    names.into_iter().find(|name| !is_runtime(name)).map(Into::into)
+}
