@@ -224,7 +224,7 @@ pub(crate) struct WaitedLock {
 pub(crate) struct NamedStack(pub(crate) Arc<[Arc<Symbol>]>);
 
 impl NamedStack {
-    pub(crate) fn symbols(&self) -> impl ExactSizeIterator<Item = &Symbol>  + Clone {
+    pub(crate) fn symbols(&self) -> impl ExactSizeIterator<Item = &Symbol> + Clone {
         self.0.iter().map(Arc::as_ref)
     }
 }

@@ -41,7 +41,10 @@ impl Reader<'_, '_> {
         })?;
         for (work, _) in queued.iter().zip(is_real).filter(|(_, is_real)| *is_real) {
             let TaskType { name, full_name, .. } = &*work.of_type;
-self.groups.add(Task { id: Some(work.id), ..Task::new(TaskKind::SpawnBlocking, TaskState::Ready, name, full_name) });
+            self.groups.add(Task {
+                id: Some(work.id),
+                ..Task::new(TaskKind::SpawnBlocking, TaskState::Ready, name, full_name)
+            });
         }
         let is_cut = is_full || unsure > 0 && coverage.gaps().next().is_some();
         Ok(Vec::from_iter(

@@ -33,9 +33,9 @@ use crate::symbols::types::Types;
 use crate::target::Target;
 use groups::Groups;
 use memory::Memory;
-pub(crate) use thread_at::ThreadAt;
 use reader::{Queued, Reader};
 use task_types::{Level, TaskTypes};
+pub(crate) use thread_at::ThreadAt;
 use walk::Walker;
 
 /// How long a reading may take.

@@ -140,7 +140,11 @@ impl Reader<'_, '_> {
         let name = walked.function.unwrap_or_else(|| Rc::clone(&of_type.name));
         // Where there are awaits, they tell types apart.
         let full_name = if of_type.stage.is_some() { &name } else { &of_type.full_name };
-let task = Task { id: Some(id), sights: walked.sights, ..Task::new(TaskKind::Task, state, &name, full_name) };
+        let task = Task {
+            id: Some(id),
+            sights: walked.sights,
+            ..Task::new(TaskKind::Task, state, &name, full_name)
+        };
         Some(Unchecked { bytes: cell..cell + of_type.table.trailer_offset, task, is_cut: walked.is_cut })
     }
 }

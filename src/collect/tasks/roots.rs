@@ -28,7 +28,12 @@ const SEARCHED_STACK_BYTES: u64 = 256 << 10;
 
 impl Reader<'_, '_> {
     /// Returns a note for each that could not be read.
-    pub(super) fn add_roots(&mut self, memory: &mut Memory<'_>, target: &Arc<dyn Target>, threads: &[ThreadAt]) -> Vec<String> {
+    pub(super) fn add_roots(
+        &mut self,
+        memory: &mut Memory<'_>,
+        target: &Arc<dyn Target>,
+        threads: &[ThreadAt],
+    ) -> Vec<String> {
         let (mut notes, mut stacks) = (Vec::new(), None);
         for thread in threads {
             let Some(frames) = inside(thread, |symbol| in_runtime(symbol, "block_on")) else { continue };
@@ -36,7 +41,11 @@ impl Reader<'_, '_> {
             let runs = !is_elsewhere && (thread.is_running || stood_still(thread, &**target));
             let read = match runs {
                 true => Ok(Walked { function: outermost_body(frames), ..Walked::default() }),
-                false => self.waiting_root(memory, stacks.get_or_insert_with(|| WaitingWalker::new(target)), thread),
+                false => self.waiting_root(
+                    memory,
+                    stacks.get_or_insert_with(|| WaitingWalker::new(target)),
+                    thread,
+                ),
             };
             match read {
                 Ok(Walked { function, sights, .. }) => {
@@ -45,16 +54,28 @@ impl Reader<'_, '_> {
                         thread: Some(thread.tid),
                         running_at: runs.then(|| NamedStack(frames.into())),
                         sights,
-                        ..Task::new(TaskKind::BlockOn, if runs { TaskState::Running } else { TaskState::Waiting }, &name, &name)
+                        ..Task::new(
+                            TaskKind::BlockOn,
+                            if runs { TaskState::Running } else { TaskState::Waiting },
+                            &name,
+                            &name,
+                        )
                     });
                 }
-                Err(why) => notes.push(format!("the future of block_on in thread {} is missing: {why}", thread.tid)),
+                Err(why) => {
+                    notes.push(format!("the future of block_on in thread {} is missing: {why}", thread.tid))
+                }
             }
         }
         notes
     }
 
-    fn waiting_root(&mut self, memory: &mut Memory<'_>, stacks: &mut WaitingWalker, thread: &ThreadAt) -> Result<Walked, &'static str> {
+    fn waiting_root(
+        &mut self,
+        memory: &mut Memory<'_>,
+        stacks: &mut WaitingWalker,
+        thread: &ThreadAt,
+    ) -> Result<Walked, &'static str> {
         let (target, deadline) = (memory.target, self.deadline);
         let read = (0..RETRIES).take_while(|_| Instant::now() < deadline).find_map(|_| {
             let clock = target.cpu_time(thread.tid)?;
@@ -62,7 +83,8 @@ impl Reader<'_, '_> {
             let walked = self.root_in(memory, &frames);
             (target.cpu_time(thread.tid) == Some(clock)).then_some(walked)
         });
-        read.ok_or("the thread did not hold still in time")?.ok_or("it is not clear where on the stack it lies")
+        read.ok_or("the thread did not hold still in time")?
+            .ok_or("it is not clear where on the stack it lies")
     }
 
     fn root_in(&mut self, memory: &mut Memory<'_>, frames: &[Registers]) -> Option<Walked> {
@@ -81,11 +103,14 @@ impl Reader<'_, '_> {
 /// `block_on` pins its future to a variable. The innermost such variable is the one that is polled;
 /// those further out are left over from moves.
 fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Registers) -> Option<Walked> {
-    let variables = values.types.variables(frame, |name, file| matches!(name, "f" | "future") && file.contains("tokio"));
+    let variables =
+        values.types.variables(frame, |name, file| matches!(name, "f" | "future") && file.contains("tokio"));
     variables.into_iter().find_map(|(of_type, location)| {
         let future = match location {
             Location::At(address) => Value { address, of_type },
-            Location::PointsTo(address) => Value { address, of_type: values.pointer(Value { address: 0, of_type })?.1 },
+            Location::PointsTo(address) => {
+                Value { address, of_type: values.pointer(Value { address: 0, of_type })?.1 }
+            }
         };
         Some(walker.walk(values, future, None)).filter(|walked| evidence(walked) > 0)
     })
@@ -93,7 +118,12 @@ fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Regi
 
 /// An optimised build may not tell of that variable. Then each place is tried, and one counts if
 /// it fits the type better than any that reads differently.
-fn anywhere_in(stack: Range<u64>, of_type: TypeId, walker: &mut Walker, values: &mut Values<'_, '_, '_>) -> Option<Walked> {
+fn anywhere_in(
+    stack: Range<u64>,
+    of_type: TypeId,
+    walker: &mut Walker,
+    values: &mut Values<'_, '_, '_>,
+) -> Option<Walked> {
     let (mut best, mut is_alone) = (Walked::default(), false);
     let last = stack.end.checked_sub(values.types.get(of_type).size)?;
     for address in (stack.start..=last).step_by(8) {
@@ -101,7 +131,8 @@ fn anywhere_in(stack: Range<u64>, of_type: TypeId, walker: &mut Walker, values: 
         if evidence(&walked) > evidence(&best) {
             (best, is_alone) = (walked, true);
         } else if evidence(&walked) == evidence(&best) {
-            let [one, other] = [&walked, &best].map(|it| it.sights.iter().map(|(chain, sight)| (chain, &sight.subject)));
+            let [one, other] =
+                [&walked, &best].map(|it| it.sights.iter().map(|(chain, sight)| (chain, &sight.subject)));
             is_alone &= one.eq(other);
         }
     }
@@ -121,7 +152,11 @@ fn evidence(walked: &Walked) -> u8 {
 
 /// The body of an `async` function is a closure to the compiler.
 fn outermost_body(frames: &[Arc<Symbol>]) -> Option<Rc<str>> {
-    let names = frames.iter().rev().filter(|symbol| symbol.function.contains("closure")).map(|symbol| plain_name(&symbol.function));
+    let names = frames
+        .iter()
+        .rev()
+        .filter(|symbol| symbol.function.contains("closure"))
+        .map(|symbol| plain_name(&symbol.function));
     let is_runtime = |name: &String| ["tokio::", "core::", "std::"].iter().any(|path| name.starts_with(path));
     names.into_iter().find(|name| !is_runtime(name)).map(Into::into)
 }

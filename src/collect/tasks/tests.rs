@@ -18,7 +18,10 @@ const TASKS: usize = 8;
 enum Damage {
     None,
     /// One in so many words of the heap.
-    Words { seed: u64, one_in: u64 },
+    Words {
+        seed: u64,
+        one_in: u64,
+    },
     /// All words of the module's constants that could be offsets in a cell.
     Offsets,
     Swapped,
@@ -33,14 +36,23 @@ struct Damaged {
 impl Target for Damaged {
     fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
         let length = self.real.read(address, into)?;
-        let is_file = self.regions.iter().any(|it| it.range.contains(&address) && it.kind == RegionKind::File);
+        let is_file =
+            self.regions.iter().any(|it| it.range.contains(&address) && it.kind == RegionKind::File);
         for (bytes, at) in into[..length].as_chunks_mut().0.iter_mut().zip((address..).step_by(8)) {
             let word = u64::from_ne_bytes(*bytes);
             let damaged = match self.damage {
                 Damage::Words { seed, one_in } if !is_file && word != 0 => {
                     let random = BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, at));
                     // Pointers to themselves and to their neighbours make circles.
-                    let kinds = [0, u64::MAX, random, word ^ 1 << (random >> 58), at, at & !127, word.wrapping_add(8)];
+                    let kinds = [
+                        0,
+                        u64::MAX,
+                        random,
+                        word ^ 1 << (random >> 58),
+                        at,
+                        at & !127,
+                        word.wrapping_add(8),
+                    ];
                     if random % one_in == 0 { kinds[(random >> 32) as usize % kinds.len()] } else { word }
                 }
                 Damage::Offsets if is_file && word == 32 => 8,
@@ -135,25 +147,36 @@ fn damage_and_limits_give_notes_and_never_an_invented_task() {
     };
     let regions = Vec::from_iter(real.regions().unwrap().into_iter().filter_map(cut));
     let module = Arc::clone(real.frame_table().modules.iter().find(|module| module.is_executable).unwrap());
-    let (program, later) = (Program::open(&*real, &module, 256 << 20), Instant::now() + Duration::from_secs(600));
+    let (program, later) =
+        (Program::open(&*real, &module, 256 << 20), Instant::now() + Duration::from_secs(600));
     let task_types = TaskTypes::of(&program, &module).unwrap();
     program.with_types(later, |mut types| {
         let mut read = |damage: Damage, budget: Budget, deadline: Instant| {
-            let target: Arc<dyn Target> = Arc::new(Damaged { real: Arc::clone(&real), regions: regions.clone(), damage });
+            let target: Arc<dyn Target> =
+                Arc::new(Damaged { real: Arc::clone(&real), regions: regions.clone(), damage });
             read_module(&target, &[], (&module, task_types.clone()), types.as_deref_mut(), budget, deadline)
         };
         let plenty = Budget::of(None);
         let whole = read(Damage::None, plenty, later);
-        assert_eq!((whole.total, whole.complete, whole.groups.len()), (TASKS as u64, true, 1), "{:?}", whole.notes);
+        assert_eq!(
+            (whole.total, whole.complete, whole.groups.len()),
+            (TASKS as u64, true, 1),
+            "{:?}",
+            whole.notes
+        );
         assert_eq!(whole.groups[0].awaits.len(), 3);
-        let ids = BTreeSet::from_iter(handles.iter().map(|handle| handle.id().to_string().parse::<u64>().unwrap()));
+        let ids =
+            BTreeSet::from_iter(handles.iter().map(|handle| handle.id().to_string().parse::<u64>().unwrap()));
         assert_eq!(BTreeSet::from_iter(whole.groups[0].ids.iter().copied()), ids);
 
         let mut noted = 0;
         for seed in 0..150 {
             let tasks = read(Damage::Words { seed, one_in: [3, 30, 300][seed as usize % 3] }, plenty, later);
             assert!(tasks.total <= TASKS as u64 && tasks.others.is_empty(), "seed {seed}");
-            assert!(tasks.groups.iter().all(|group| group.future.ends_with("wait_in_many_ways")), "seed {seed}");
+            assert!(
+                tasks.groups.iter().all(|group| group.future.ends_with("wait_in_many_ways")),
+                "seed {seed}"
+            );
             assert_eq!(tasks.complete, tasks.notes.is_empty(), "seed {seed}");
             noted += usize::from(!tasks.complete);
         }
@@ -164,7 +187,11 @@ fn damage_and_limits_give_notes_and_never_an_invented_task() {
             (read(Damage::Offsets, plenty, later), 0, "tokio's layout is not recognised"),
             (read(Damage::Swapped, plenty, later), 0, "is swapped out and was left there"),
             (read(Damage::None, plenty, late), 0, "time ran out after 0 B"),
-            (read(Damage::None, Budget::exactly(24 << 10), later), TASKS, "8 tasks are counted without awaits"),
+            (
+                read(Damage::None, Budget::exactly(24 << 10), later),
+                TASKS,
+                "8 tasks are counted without awaits",
+            ),
         ] {
             assert_eq!((tasks.total, tasks.complete), (total as u64, false), "{note}");
             assert!(tasks.notes.iter().any(|found| found.contains(note)), "{:?}", tasks.notes);

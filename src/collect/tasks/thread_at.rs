@@ -70,4 +70,3 @@ pub(super) fn task_frames(thread: &ThreadAt) -> Option<&[Arc<Symbol>]> {
 pub(super) fn stood_still(thread: &ThreadAt, target: &dyn Target) -> bool {
     target.cpu_time(thread.tid).map(seconds) == thread.cpu_seconds
 }
-

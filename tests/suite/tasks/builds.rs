@@ -67,3 +67,20 @@ fn a_separate_compressed_debug_file_gives_everything_and_its_lack_a_note() {
 fn a_debug_build_gives_everything() {
     check_awaits(&mut Host::debug("tasks").start());
 }
+
+#[test]
+#[ignore = "needs Debian's libjemalloc2 and libmimalloc2.0"]
+fn other_allocators_hide_no_task_and_leave_no_stale_one() {
+    for library in ["libjemalloc.so.2", "libmimalloc.so.2"] {
+        let mut host = Host::full_debug("tasks");
+        host.command.env("LD_PRELOAD", library);
+        let mut child = host.start();
+        assert_has(std::fs::read_to_string(format!("/proc/{}/maps", child.pid())).unwrap(), &[library]);
+        check_awaits(&mut child);
+    }
+}
+
+#[test]
+fn split_debug_information_gives_everything() {
+    check_awaits(&mut built_with(&["-Cdebuginfo=2", "-Cstrip=none", "-Csplit-debuginfo=unpacked", "-Copt-level=1"]).start());
+}

@@ -30,11 +30,17 @@ impl Types<'_> {
     fn read_calls(&mut self, address: u64) -> Result<Vec<Function>> {
         let Some((_, function)) = self.catalog.function_around(address)? else { return Ok(Vec::new()) };
         let (unit, mut calls) = (self.catalog.unit(function.unit)?, vec![function]);
-        unit.descend(function.offset, &[gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine], |_, scope| {
-            let is_in_scope = holds(&unit, &scope, address)?;
-            calls.extend((is_in_scope && scope.tag == gimli::DW_TAG_inlined_subroutine).then_some(scope.at));
-            Ok(is_in_scope)
-        })?;
+        unit.descend(
+            function.offset,
+            &[gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine],
+            |_, scope| {
+                let is_in_scope = holds(&unit, &scope, address)?;
+                calls.extend(
+                    (is_in_scope && scope.tag == gimli::DW_TAG_inlined_subroutine).then_some(scope.at),
+                );
+                Ok(is_in_scope)
+            },
+        )?;
         calls.into_iter().rev().map(|call| self.read_function(call)).collect()
     }
 

@@ -1,0 +1,109 @@
+//! What it costs to read async tasks: `tasks COUNT MEBIBYTES`. It prints one JSON object.
+
+use std::hint::black_box;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use sigdump_benches::{mebibytes, median, number, own_switches, reset_peak, seconds, sleep};
+use tokio::runtime::Runtime;
+use tokio::sync::{Mutex, mpsc};
+
+static LEDGER: Mutex<u64> = Mutex::const_new(0);
+
+async fn charge() {
+    *LEDGER.lock().await += 1;
+}
+
+/// Like a connection: a boxed handler that waits for a lock, beside a channel and a timeout.
+async fn serve(mut stop: mpsc::Receiver<()>) {
+    let handler: Pin<Box<dyn Future<Output = ()> + Send>> = black_box(Box::pin(charge()));
+    tokio::select! {
+        () = handler => {}
+        _ = stop.recv() => {}
+        () = tokio::time::sleep(Duration::from_secs(3600)) => {}
+    }
+}
+
+/// The 99th percentile, in milliseconds, of requests that are due every 200 µs while `work` runs.
+/// Each counts from when it was due, so that a stall delays all that fall into it.
+fn p99_during(runtime: &Runtime, work: impl FnOnce()) -> f64 {
+    let is_done = AtomicBool::new(false);
+    let mut delays = std::thread::scope(|scope| {
+        let client = scope.spawn(|| {
+            let (mut due, mut requests) = (Instant::now(), Vec::new());
+            while !is_done.load(Relaxed) {
+                due += Duration::from_micros(200);
+                std::thread::sleep(due.saturating_duration_since(Instant::now()));
+                requests.push(runtime.spawn(async move { due.elapsed().as_secs_f64() * 1e3 }));
+            }
+            Vec::from_iter(requests.into_iter().map(|request| runtime.block_on(request).unwrap()))
+        });
+        work();
+        is_done.store(true, Relaxed);
+        client.join().unwrap()
+    });
+    delays.sort_by(f64::total_cmp);
+    delays[delays.len() * 99 / 100]
+}
+
+/// Returns how many tasks ended each second while `work` ran.
+fn churn_during(runtime: &Runtime, work: impl FnOnce()) -> f64 {
+    static ENDED: AtomicU64 = AtomicU64::new(0);
+    let churn = runtime.spawn(async {
+        loop {
+            for task in Vec::from_iter((0..500).map(|_| tokio::spawn(tokio::task::yield_now()))) {
+                ENDED.fetch_add(task.await.is_ok().into(), Relaxed);
+            }
+        }
+    });
+    let time = seconds(work);
+    churn.abort();
+    ENDED.load(Relaxed) as f64 / time
+}
+
+fn main() {
+    let (count, directory) = (number(1), tempfile::tempdir().unwrap());
+    let dumper = sigdump::Dumper::builder().root_dir(&directory).start().unwrap();
+    let (runtime, _held) = (Runtime::new().unwrap(), LEDGER.try_lock().unwrap());
+    let spawn = |_| {
+        let (stop, stopped) = mpsc::channel(1);
+        runtime.spawn(serve(stopped));
+        stop
+    };
+    let _stops = Vec::from_iter((0..count).map(spawn));
+    sleep(2.0);
+    let mut filling = Vec::new();
+    while mebibytes("RssAnon:") < number(2) as f64 {
+        filling.extend((0..4096).map(|_| black_box(vec![7_u8; 1000])));
+    }
+    // Each returns how long it took.
+    let dump = || {
+        let mut file = Default::default();
+        let time = seconds(|| file = dumper.snapshot().unwrap().files.remove(0));
+        let tasks = &serde_json::from_slice::<Value>(&std::fs::read(&file).unwrap()).unwrap()["tasks"];
+        let served = tasks["groups"].as_array().unwrap().iter().find(|group| group["future"] == "tasks::serve").unwrap();
+        assert!(tasks["complete"] == true && served["count"] == count && served["awaits"][2].is_object(), "{tasks}");
+        time * 1e3
+    };
+    let before = reset_peak();
+    let ms = median([dump(), dump(), dump()]);
+    let mut result = json!({ "ms": ms, "mib": mebibytes("VmHWM:") - before });
+    sleep(0.5);
+    let switches = own_switches();
+    result["quiet_p99_ms"] = p99_during(&runtime, || sleep(2.0)).into();
+    result["wakeups"] = (own_switches() - switches).into();
+    result["p99_ms"] = p99_during(&runtime, || _ = dump()).into();
+    result["churn"] = churn_during(&runtime, || _ = [dump(), dump(), dump()]).into();
+    #[cfg(feature = "taskdump")]
+    {
+        let (before, mut time) = (reset_peak(), 0.0);
+        let dump = || time = seconds(|| drop(runtime.block_on(runtime.handle().dump())));
+        result["tokio_p99_ms"] = p99_during(&runtime, dump).into();
+        (result["tokio_ms"], result["tokio_mib"]) = ((time * 1e3).into(), (mebibytes("VmHWM:") - before).into());
+    }
+    println!("{result}");
+    drop(directory);
+    std::process::exit(0);
+}
