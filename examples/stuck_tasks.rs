@@ -24,7 +24,8 @@ async fn charge(ledger: Ledger, amount: u32) {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     sigdump::Dumper::builder().usr2("snapshot,tasks").start()?;
-    let (ledger, (locked, is_locked), (_bank, answer)) = (Ledger::default(), oneshot::channel(), oneshot::channel());
+    let (ledger, (locked, is_locked), (_bank, answer)) =
+        (Ledger::default(), oneshot::channel(), oneshot::channel());
     tokio::spawn(reconcile(Arc::clone(&ledger), locked, answer));
     is_locked.await?;
     for amount in 0..25 {

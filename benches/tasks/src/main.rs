@@ -83,8 +83,16 @@ fn main() {
         let mut file = Default::default();
         let time = seconds(|| file = dumper.snapshot().unwrap().files.remove(0));
         let tasks = &serde_json::from_slice::<Value>(&std::fs::read(&file).unwrap()).unwrap()["tasks"];
-        let served = tasks["groups"].as_array().unwrap().iter().find(|group| group["future"] == "tasks::serve").unwrap();
-        assert!(tasks["complete"] == true && served["count"] == count && served["awaits"][2].is_object(), "{tasks}");
+        let served = tasks["groups"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|group| group["future"] == "tasks::serve")
+            .unwrap();
+        assert!(
+            tasks["complete"] == true && served["count"] == count && served["awaits"][2].is_object(),
+            "{tasks}"
+        );
         time * 1e3
     };
     let before = reset_peak();
@@ -101,7 +109,8 @@ fn main() {
         let (before, mut time) = (reset_peak(), 0.0);
         let dump = || time = seconds(|| drop(runtime.block_on(runtime.handle().dump())));
         result["tokio_p99_ms"] = p99_during(&runtime, dump).into();
-        (result["tokio_ms"], result["tokio_mib"]) = ((time * 1e3).into(), (mebibytes("VmHWM:") - before).into());
+        (result["tokio_ms"], result["tokio_mib"]) =
+            ((time * 1e3).into(), (mebibytes("VmHWM:") - before).into());
     }
     println!("{result}");
     drop(directory);

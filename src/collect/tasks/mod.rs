@@ -38,8 +38,8 @@ use task_types::{Level, TaskTypes};
 pub(crate) use thread_at::ThreadAt;
 use walk::Walker;
 
-/// How long a reading may take.
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(8);
+/// How long a reading may take. In a debug build this code is over ten times as slow.
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if cfg!(debug_assertions) { 40 } else { 8 });
 
 /// `threads` tell where running tasks are. Past `limit`, or the budget, the answer is not complete.
 pub(crate) fn read(

@@ -8,8 +8,8 @@ use super::cell::{Table, UnknownLayout};
 use super::memory::Memory;
 use crate::model::{Module, first_generic, plain_name};
 use crate::symbols::Program;
-use crate::symbols::types::{TypeId, Types};
-use crate::target::RegionKind;
+use crate::symbols::types::{Function, TypeId, Types};
+use crate::target::{RegionKind, Target};
 
 const POLL: &str = "tokio::runtime::task::raw::poll";
 /// The same in a symbol, in both of Rust's ways of mangling.
@@ -88,7 +88,7 @@ impl<'a> TaskTypes<'a> {
         }
         memory.kind_at(table).filter(|kind| *kind == RegionKind::File)?;
         let found = match Table::read(memory, table, |word| self.polls.contains_key(&word)) {
-            Some(Ok(table)) => self.describe(table, types).map(Rc::new),
+            Some(Ok(table)) => self.describe(table, memory.target, types).map(Rc::new),
             Some(Err(UnknownLayout)) => self.unknown_layout(),
             None => None,
         };
@@ -116,9 +116,22 @@ impl<'a> TaskTypes<'a> {
         None
     }
 
-    fn describe(&mut self, table: Table, types: Option<&mut Types<'_>>) -> Option<TaskType> {
+    fn describe(
+        &mut self,
+        table: Table,
+        target: &dyn Target,
+        types: Option<&mut Types<'_>>,
+    ) -> Option<TaskType> {
         let address = table.poll.wrapping_sub(self.module.bias);
-        let described = types.and_then(|types| Some((types.function_at(address)?, types)));
+        // Line tables leave out a function that does nothing but jump to the next `poll`.
+        let mut polls = [table.poll]
+            .into_iter()
+            .chain(jumps_from(table.poll, target))
+            .filter_map(|poll| self.in_file(poll));
+        let described = types.and_then(|types| {
+            let is_poll = |function: &Function| function.name.starts_with("poll<");
+            Some((polls.find_map(|poll| types.function_at(poll).filter(is_poll))?, types))
+        });
         let symbols = self.polls.get(&table.poll)?;
         let poll = described.as_ref().map(|(function, _)| &function.name).into_iter().chain(symbols);
         let future = poll.filter_map(|name| first_generic(name)).next();
@@ -165,6 +178,29 @@ fn stage_in(cell: TypeId, table: Table, types: &mut Types<'_>) -> Option<(u64, T
         && core.offset.checked_add(parts.member("task_id")?.offset)? == table.id_offset;
     let stage = parts.member("stage").filter(|_| agrees)?;
     Some((core.offset.checked_add(stage.offset)?, stage.of_type))
+}
+
+/// Where the first few instructions of a function may jump to.
+fn jumps_from(function: u64, target: &dyn Target) -> Vec<u64> {
+    let mut code = [0; 20];
+    _ = target.read(function, &mut code);
+    let jump = |(at, bytes): (u64, &[u8])| {
+        let word = |from: usize| Some(i64::from(i32::from_le_bytes(*bytes[from..].first_chunk()?)));
+        match bytes {
+            _ if cfg!(target_arch = "aarch64") => {
+                let is_jump = at % 4 == 0 && bytes[3] >> 2 == 0b101;
+                is_jump.then_some(at.wrapping_add_signed(word(0)? << 38 >> 36))
+            }
+            [0xe9, ..] => Some((at + 5).wrapping_add_signed(word(1)?)),
+            [0xff, 0x25, ..] => {
+                let mut pointer = [0; 8];
+                target.read((at + 6).wrapping_add_signed(word(2)?), &mut pointer).ok()?;
+                Some(u64::from_ne_bytes(pointer))
+            }
+            _ => None,
+        }
+    };
+    (function..).zip(code.windows(6)).filter_map(jump).collect()
 }
 
 fn unwrapped(mut future: &str) -> &str {

@@ -75,7 +75,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
             return Ok(HttpReply::lines(blocks.join(&String::new())));
         }
         "goroutine" => threads(call, change()?)?,
-        "tasks" => window(call, Mode::Tasks, Duration::ZERO)?,
+        "tasks" => tasks(call)?,
         _ => {
             let names = PROFILES.map(|(name, ..)| name).join(", ");
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("unknown profile; there are {names}")));
@@ -155,6 +155,11 @@ fn memory(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped>
     let named = Named { profile: Profile { shown, notes: half.profile.notes, ..all }, ..half };
     let scraped = describe(call, mode, named);
     Ok(if change.is_some() { scraped } else { as_of_now(scraped) })
+}
+
+fn tasks(call: &RouteCall<'_>) -> HttpResult<Scraped> {
+    let capture = record(call, Mode::Tasks, Duration::ZERO)?;
+    Ok(as_of_now(describe(call, Mode::Tasks, call.shared.totals.namer()?.profile(capture))))
 }
 
 fn threads(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped> {

@@ -82,5 +82,8 @@ fn other_allocators_hide_no_task_and_leave_no_stale_one() {
 
 #[test]
 fn split_debug_information_gives_everything() {
-    check_awaits(&mut built_with(&["-Cdebuginfo=2", "-Cstrip=none", "-Csplit-debuginfo=unpacked", "-Copt-level=1"]).start());
+    check_awaits(
+        &mut built_with(&["-Cdebuginfo=2", "-Cstrip=none", "-Csplit-debuginfo=unpacked", "-Copt-level=1"])
+            .start(),
+    );
 }

@@ -37,7 +37,8 @@ fn with_sigdump(program: &Path) -> Host {
 fn program(package: &str, name: &str, source: &str, manifest: &str) -> Host {
     let directory = builds().join(package);
     let head = format!("[package]\nname = \"{package}\"\nedition = \"2024\"\n[workspace]");
-    let manifest = format!("{head}\n[[bin]]\nname = \"{name}\"\npath = \"{name}.rs\"\n[dependencies]\n{manifest}");
+    let manifest =
+        format!("{head}\n[[bin]]\nname = \"{name}\"\npath = \"{name}.rs\"\n[dependencies]\n{manifest}");
     fs::create_dir_all(&directory).unwrap();
     for (file, text) in [("Cargo.toml", &*manifest), (&format!("{name}.rs"), source)] {
         if fs::read_to_string(directory.join(file)).ok().as_deref() != Some(text) {
@@ -86,33 +87,43 @@ fn link_time_optimisation_of_the_newest_tokio_loses_nothing() {
 /// The first await that passes through this function, with that frame.
 fn in_function<'a>(tasks: &'a Value, function: &str) -> Option<(&'a Value, &'a Value)> {
     let mut awaits = groups(tasks).flat_map(|group| group["awaits"].as_array().unwrap());
-    awaits.find_map(|it| Some((it, it["stack"].as_array()?.iter().find(|frame| frame["function"] == function)?)))
+    awaits.find_map(|it| {
+        Some((it, it["stack"].as_array()?.iter().find(|frame| frame["function"] == function)?))
+    })
 }
 
 #[test]
 #[ignore = "slow"]
 fn a_hung_tonic_call_is_shown_at_both_ends() {
     let source = include_str!("programs/grpc.rs");
-    let manifest = "tokio = { version = \"1\", features = [\"full\"] }\ntonic = \"0.14\"\ntonic-prost = \"0.14\"";
+    let manifest =
+        "tokio = { version = \"1\", features = [\"full\"] }\ntonic = \"0.14\"\ntonic-prost = \"0.14\"";
     let child = program("grpc", "grpc", source, manifest).start();
     let tasks = eventually("all to wait", || {
-        Some(snapshot(&child)["tasks"].clone()).filter(|tasks| groups(tasks).all(|group| group["state"] == "waiting"))
+        Some(snapshot(&child)["tasks"].clone())
+            .filter(|tasks| groups(tasks).all(|group| group["state"] == "waiting"))
     });
     assert_eq!((&tasks["complete"], &tasks["notes"]), (&json!(true), &Value::Null));
     for function in ["Shop::reserve", "order", "main"] {
         let mark = format!("// at {}", function.rsplit("::").next().unwrap());
-        let (_, frame) = in_function(&tasks, &format!("grpc::{function}")).unwrap_or_else(|| panic!("{tasks:#}"));
+        let (_, frame) =
+            in_function(&tasks, &format!("grpc::{function}")).unwrap_or_else(|| panic!("{tasks:#}"));
         assert_eq!(frame["line"], source.lines().position(|line| line.ends_with(&mark)).unwrap() + 1);
     }
     let lock = &in_function(&tasks, "grpc::Shop::reserve").unwrap().0["waits_on"];
-    assert_eq!(tasks["others"][0]["holds"], json!([{ "kind": MUTEX, "address": lock["address"], "function": "grpc::main" }]));
+    assert_eq!(
+        tasks["others"][0]["holds"],
+        json!([{ "kind": MUTEX, "address": lock["address"], "function": "grpc::main" }])
+    );
 }
 
 #[test]
 #[ignore = "slow"]
 fn a_connection_of_mini_redis_is_shown_at_its_line() {
     let root = builds().join("installed");
-    output(cargo_release(&["install", "mini-redis@0.4.1", "--bin", "mini-redis-server", "--root"]).arg(&root));
+    output(
+        cargo_release(&["install", "mini-redis@0.4.1", "--bin", "mini-redis-server", "--root"]).arg(&root),
+    );
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let child = with_sigdump(&root.join("bin/mini-redis-server")).args(["--port", &port.to_string()]).spawn();
     let mut client = eventually("it to listen", || TcpStream::connect(("127.0.0.1", port)).ok());
@@ -120,9 +131,16 @@ fn a_connection_of_mini_redis_is_shown_at_its_line() {
     client.read_exact(&mut [0; 5]).unwrap();
     let (awaited, frame) = eventually("the connection to wait", || {
         let tasks = &snapshot(&child)["tasks"];
-        in_function(tasks, "mini_redis::connection::Connection::read_frame").map(|(it, frame)| (it["waits_on"].clone(), frame.clone()))
+        in_function(tasks, "mini_redis::connection::Connection::read_frame")
+            .map(|(it, frame)| (it["waits_on"].clone(), frame.clone()))
     });
     assert_eq!(awaited, json!({ "kind": "socket", "to": "read" }));
     let source = fs::read_to_string(frame["file"].as_str().unwrap()).unwrap();
-    assert!(source.lines().nth(frame["line"].as_u64().unwrap() as usize - 1).unwrap().contains("read_buf(&mut self.buffer).await"));
+    assert!(
+        source
+            .lines()
+            .nth(frame["line"].as_u64().unwrap() as usize - 1)
+            .unwrap()
+            .contains("read_buf(&mut self.buffer).await")
+    );
 }

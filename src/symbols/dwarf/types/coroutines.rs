@@ -32,7 +32,9 @@ impl Types<'_> {
             let place = self.file_and_line(variant.entry);
             self.reading.optional(place).unwrap_or_default()
         });
-        let (is_in_macro, is_method) = (own.0 != start.0, of_type.name.contains("{impl#"));
+        let by_receiver = variants.first().and_then(|unstarted| self.method_name(&of_type.name, unstarted));
+        let (is_in_macro, is_method) =
+            (own.0 != start.0, of_type.name.contains("{impl#") && by_receiver.is_none());
         let body = if is_in_macro || is_method { self.body(coroutine) } else { None };
         let awaited = self.get(variant.contents.of_type).member("__awaitee").map(|member| member.of_type);
         let called_at = body.as_ref().zip(awaited).filter(|_| is_in_macro).and_then(|(body, awaited)| {
@@ -44,11 +46,22 @@ impl Types<'_> {
         });
         let function = match body {
             Some(body) if is_method => plain_name(&body.function),
-            _ => plain_name(&of_type.name),
+            _ => by_receiver.unwrap_or_else(|| plain_name(&of_type.name)),
         };
         // Without the line that calls the macro, the function's file is still the one to look in.
         let line = if is_in_macro { called_at } else { Some(own.1) };
         Symbol { function, line: line.filter(|line| *line > 0 && start.0.is_some()), file: start.0 }
+    }
+
+    /// The name of a method that takes `&self` or `&mut self`, which spares the search for its body.
+    fn method_name(&mut self, path: &str, unstarted: &Variant) -> Option<String> {
+        let (_, inside) = path.rsplit_once("{impl#")?.1.split_once("}::")?;
+        let receiver = self.get(unstarted.contents.of_type).member("self")?.of_type;
+        let receiver = self.get(receiver);
+        let Form::Pointer(implementer) = receiver.form else { return None };
+        let implementer = self.get(implementer);
+        (receiver.name.starts_with('&') && implementer.name.contains("::"))
+            .then(|| plain_name(&format!("{}::{inside}", implementer.name)))
     }
 
     fn file_and_line(&mut self, at: Reference) -> Result<(Option<String>, u32)> {
