@@ -24,6 +24,9 @@ pub(crate) struct InMemory {
     pub(crate) threads: Lock<BTreeMap<Tid, StoredThread>>,
     /// By their first address.
     pub(crate) memory: BTreeMap<u64, Vec<u8>>,
+    /// The first addresses of those that are mapped files. The others are heap.
+    pub(crate) files: Vec<u64>,
+    pub(crate) is_swapped: bool,
     code: Arc<CodeMap>,
     table: FrameTable,
 }
@@ -34,6 +37,8 @@ impl InMemory {
         Self {
             threads: Lock::default(),
             memory: BTreeMap::new(),
+            files: Vec::new(),
+            is_swapped: false,
             code: like.code(),
             table: like.frame_table(),
         }
@@ -89,17 +94,17 @@ impl Target for InMemory {
     fn regions(&self) -> io::Result<Vec<Region>> {
         let region = |(start, bytes): (&u64, &Vec<u8>)| Region {
             range: *start..start + bytes.len() as u64,
-            kind: RegionKind::Heap,
+            kind: if self.files.contains(start) { RegionKind::File } else { RegionKind::Heap },
         };
         Ok(self.memory.iter().map(region).collect())
     }
 
     fn has_swapped(&self) -> bool {
-        false
+        self.is_swapped
     }
 
     fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
-        Ok(vec![(range, Residence::InMemory)])
+        Ok(vec![(range, if self.is_swapped { Residence::Swapped } else { Residence::InMemory })])
     }
 
     fn code(&self) -> Arc<CodeMap> {

@@ -1,16 +1,12 @@
-//! The reader on this very process, seen through a target that damages what it reads.
+//! The reader on a damaged copy of this very process's memory.
 
-use std::collections::BTreeSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::Range;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
 
 use super::*;
-use crate::model::{FrameTable, ThreadName, Tid};
-use crate::sys::native::task::Blocked;
-use crate::target::{CodeMap, Region, RegionKind, Residence, this_process};
+use crate::target::in_memory::InMemory;
+use crate::target::{RegionKind, this_process};
 
 const TASKS: usize = 8;
 
@@ -22,94 +18,65 @@ enum Damage {
         seed: u64,
         one_in: u64,
     },
-    /// All words of the module's constants that could be offsets in a cell.
+    /// All words of the module's constants that could be the offset of a cell's scheduler.
     Offsets,
     Swapped,
 }
 
-struct Damaged {
-    real: Arc<dyn Target>,
-    regions: Vec<Region>,
-    damage: Damage,
+/// The constants and statics, and the heap round `near`. Other tests fill the rest of it.
+fn copy_memory(target: &dyn Target, near: u64) -> BTreeMap<u64, (Vec<u8>, RegionKind)> {
+    let (near, code) = (near & !4095, target.code());
+    let copy = |region: crate::target::Region| {
+        let range = match region.kind {
+            RegionKind::File => Some(region.range)
+                .filter(|range| code.find(range.end - 4096).is_none() && range.end - range.start < 4 << 20)?,
+            _ => region.range.start.max(near - (256 << 10))..region.range.end.min(near + (256 << 10)),
+        };
+        let mut bytes = vec![0; range.end.checked_sub(range.start)? as usize];
+        target.read(range.start, &mut bytes).ok().map(|_| (range.start, (bytes, region.kind)))
+    };
+    target.regions().unwrap().into_iter().filter_map(copy).collect()
 }
 
-impl Target for Damaged {
-    fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
-        let length = self.real.read(address, into)?;
-        let is_file =
-            self.regions.iter().any(|it| it.range.contains(&address) && it.kind == RegionKind::File);
-        for (bytes, at) in into[..length].as_chunks_mut().0.iter_mut().zip((address..).step_by(8)) {
-            let word = u64::from_ne_bytes(*bytes);
-            let damaged = match self.damage {
-                Damage::Words { seed, one_in } if !is_file && word != 0 => {
-                    let random = BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, at));
+fn damaged(
+    real: &dyn Target,
+    memory: &BTreeMap<u64, (Vec<u8>, RegionKind)>,
+    damage: Damage,
+) -> Arc<dyn Target> {
+    let mut copy = InMemory::with_code_of(real);
+    copy.is_swapped = matches!(damage, Damage::Swapped);
+    for (&start, (bytes, kind)) in memory {
+        let mut bytes = bytes.clone();
+        let words = bytes.as_chunks_mut().0.iter_mut().zip((start..).step_by(8));
+        match (damage, *kind == RegionKind::File) {
+            (Damage::Offsets, true) => words
+                .filter(|(word, _)| **word == 32_u64.to_ne_bytes())
+                .for_each(|(word, _)| *word = 8_u64.to_ne_bytes()),
+            (Damage::Words { seed, one_in }, false) => {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for (bytes, at) in words.filter(|(word, _)| **word != [0; 8]) {
+                    let word = u64::from_ne_bytes(*bytes);
                     // Pointers to themselves and to their neighbours make circles.
                     let kinds = [
                         0,
                         u64::MAX,
-                        random,
-                        word ^ 1 << (random >> 58),
+                        random.u64(..),
+                        word ^ 1 << random.u8(..64),
                         at,
                         at & !127,
                         word.wrapping_add(8),
                     ];
-                    if random % one_in == 0 { kinds[(random >> 32) as usize % kinds.len()] } else { word }
+                    *bytes =
+                        if random.u64(..one_in) == 0 { kinds[random.usize(..kinds.len())] } else { word }
+                            .to_ne_bytes();
                 }
-                Damage::Offsets if is_file && word == 32 => 8,
-                _ => word,
-            };
-            *bytes = damaged.to_ne_bytes();
+            }
+            _ => {}
         }
-        Ok(length)
+        copy.files.extend((*kind == RegionKind::File).then_some(start));
+        copy.memory.insert(start, bytes);
     }
-
-    fn regions(&self) -> io::Result<Vec<Region>> {
-        Ok(self.regions.clone())
-    }
-
-    fn has_swapped(&self) -> bool {
-        matches!(self.damage, Damage::Swapped)
-    }
-
-    fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
-        Ok(vec![(range, if self.has_swapped() { Residence::Swapped } else { Residence::InMemory })])
-    }
-
-    fn threads(&self) -> io::Result<Vec<Tid>> {
-        Ok(Vec::new())
-    }
-
-    fn thread_count(&self) -> Option<u64> {
-        None
-    }
-
-    fn is_ours(&self, _: Tid) -> bool {
-        false
-    }
-
-    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
-        self.real.name_and_state(tid)
-    }
-
-    fn cpu_time(&self, _: Tid) -> Option<Duration> {
-        None
-    }
-
-    fn blocked(&self, _: Tid) -> io::Result<Option<Blocked>> {
-        Ok(None)
-    }
-
-    fn code(&self) -> Arc<CodeMap> {
-        self.real.code()
-    }
-
-    fn frame_table(&self) -> FrameTable {
-        self.real.frame_table()
-    }
-
-    fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
-        self.real.module_paths(module)
-    }
+    Arc::new(copy)
 }
 
 async fn wait_in_many_ways(lock: Arc<tokio::sync::Mutex<()>>) {
@@ -135,25 +102,15 @@ fn damage_and_limits_give_notes_and_never_an_invented_task() {
     // These end, and leave their cells behind.
     runtime.block_on(async { futures_util::future::join_all((0..50).map(|_| tokio::spawn(async {}))).await });
 
-    // Only the memory round the tasks, as other tests fill the heap.
     let real = this_process();
-    let (code, near) = (real.code(), Arc::as_ptr(&lock).addr() as u64 & !4095);
-    let cut = |region: Region| match region.kind {
-        RegionKind::File => Some(region),
-        _ => {
-            let range = region.range.start.max(near - (256 << 10))..region.range.end.min(near + (256 << 10));
-            (range.start < range.end).then_some(Region { range, ..region })
-        }
-    };
-    let regions = Vec::from_iter(real.regions().unwrap().into_iter().filter_map(cut));
+    let memory = copy_memory(&*real, Arc::as_ptr(&lock).addr() as u64);
     let module = Arc::clone(real.frame_table().modules.iter().find(|module| module.is_executable).unwrap());
     let (program, later) =
         (Program::open(&*real, &module, 256 << 20), Instant::now() + Duration::from_secs(600));
     let task_types = TaskTypes::of(&program, &module).unwrap();
     program.with_types(later, |mut types| {
         let mut read = |damage: Damage, budget: Budget, deadline: Instant| {
-            let target: Arc<dyn Target> =
-                Arc::new(Damaged { real: Arc::clone(&real), regions: regions.clone(), damage });
+            let target = damaged(&*real, &memory, damage);
             read_module(&target, &[], (&module, task_types.clone()), types.as_deref_mut(), budget, deadline)
         };
         let plenty = Budget::of(None);
@@ -197,5 +154,4 @@ fn damage_and_limits_give_notes_and_never_an_invented_task() {
             assert!(tasks.notes.iter().any(|found| found.contains(note)), "{:?}", tasks.notes);
         }
     });
-    drop(code);
 }
