@@ -1,6 +1,7 @@
 //! The future of a `block_on`, such as that of `#[tokio::main]`. It is no task, and lies on its
 //! thread's stack.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -90,13 +91,14 @@ impl Reader<'_, '_> {
     fn root_in(&mut self, memory: &mut Memory<'_>, frames: &[Registers]) -> Option<Walked> {
         memory.forget();
         let (walker, values) = (&mut self.walker, &mut Values { memory, types: self.types.as_deref_mut()? });
-        frames.windows(2).find_map(|pair| {
+        let found = frames.windows(2).filter_map(|pair| {
             let frame = Registers { pc: self.task_types.in_file(pair[0].pc)?, ..pair[0] };
             let mut calls = values.types.calls_at(frame.pc).into_iter();
             let future = *calls.find(|call| call.name.starts_with("block_on<"))?.generics.first()?;
             let stack = frames[0].sp.max(pair[1].sp.saturating_sub(SEARCHED_STACK_BYTES))..pair[1].sp;
             in_variable(walker, values, frame).or_else(|| anywhere_in(stack, future, walker, values))
-        })
+        });
+        found.min_by_key(|walked| Reverse(evidence(walked)))
     }
 }
 
@@ -136,7 +138,9 @@ fn anywhere_in(
             is_alone &= one.eq(other);
         }
     }
-    is_alone.then_some(best)
+    // Any word of a stack may point to a byte that reads as a state.
+    let is_behind_pointer = !values.types.get(of_type).name.contains("{async_");
+    (is_alone && evidence(&best) > u8::from(is_behind_pointer)).then_some(best)
 }
 
 /// How sure it is that a waiting future was read: a waker is better evidence than a fitting state.
