@@ -14,6 +14,8 @@ mod merge;
 #[cfg(feature = "cli")]
 mod merge_time;
 mod naming;
+#[cfg(feature = "cli")]
+mod narrow;
 pub(crate) mod own;
 mod paths;
 #[cfg(feature = "cli")]

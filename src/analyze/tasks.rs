@@ -77,7 +77,9 @@ pub(crate) fn to_capture(tasks: Result<Tasks, NoTasks>, time: SystemTime) -> Cap
         stack.push(Symbol::bare(format!("[{}]", group.state.name())));
         let stack = stack.into_iter().map(|symbol| capture.frame_table.add_named(symbol)).collect();
         let weight = Weight { seen: group.count, count: group.count as f64, amount: group.count };
-        capture.add(&Event::anonymous(time, EventKind::Waiting, stack, weight));
+        let labels =
+            group.labels.iter().map(|(key, value)| crate::model::Label::new(&**key, &**value)).collect();
+        capture.add(&Event { labels, ..Event::anonymous(time, EventKind::Waiting, stack, weight) });
     }
     capture.notes.extend(tasks.notes);
     capture

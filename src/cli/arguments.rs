@@ -7,6 +7,8 @@ use std::time::Duration;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 
+use super::labels::LabelFilter;
+use super::time_range::TimeRange;
 use crate::agent::settings::parse;
 use crate::model::{Format, Mode};
 
@@ -46,6 +48,8 @@ pub(super) enum Verb {
         /// Any file of a dump, or - for stdin
         file: PathBuf,
         #[command(flatten)]
+        part: Part,
+        #[command(flatten)]
         frames: FramesOption,
     },
     /// Write a snapshot of a service's state, and print its path
@@ -67,6 +71,8 @@ pub(super) enum Verb {
         #[command(flatten)]
         source: ServiceOrFile,
         #[command(flatten)]
+        labels: LabelFilter,
+        #[command(flatten)]
         frames: FramesOption,
     },
     /// Print where every tokio task waits
@@ -76,6 +82,8 @@ pub(super) enum Verb {
     Tasks {
         #[command(flatten)]
         source: ServiceOrFile,
+        #[command(flatten)]
+        labels: LabelFilter,
         #[command(flatten)]
         frames: FramesOption,
     },
@@ -117,7 +125,7 @@ pub(super) enum Verb {
     },
     /// Print the hottest functions of a profile
     #[command(
-        after_help = "Examples:\n  sigdump top profile.pb.gz\n  sigdump top --total -n 50 stacks.folded\n  sigdump top --focus checkout --lines profile.pb.gz"
+        after_help = "Examples:\n  sigdump top profile.pb.gz\n  sigdump top --total -n 50 stacks.folded\n  sigdump top --focus checkout --lines profile.pb.gz\n  sigdump top --by tenant --label route=/pay --from 14:03:20 --to 14:03:22 profile.pb.gz"
     )]
     Top(TopArguments),
     /// Merge profiles into one flame graph, or into any other format [default output: flamegraph.svg]
@@ -195,9 +203,20 @@ pub(super) struct FramesOption {
     pub(super) all: bool,
 }
 
+/// Whose samples are looked at, and of which time.
+#[derive(Args)]
+pub(super) struct Part {
+    #[command(flatten)]
+    pub(super) labels: LabelFilter,
+    #[command(flatten)]
+    pub(super) time: TimeRange,
+}
+
 /// Which part of a profile is looked at.
 #[derive(Args)]
 pub(super) struct Selection {
+    #[command(flatten)]
+    pub(super) part: Part,
     /// Keep only the stacks with a function or file that contains this text; may be repeated
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     pub(super) focus: Vec<String>,
@@ -219,6 +238,9 @@ pub(super) struct TopArguments {
     /// Sort by the total, which includes what a function calls
     #[arg(long)]
     pub(super) total: bool,
+    /// A row for each value of this label, in place of each function; several with commas between them
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    pub(super) by: Vec<String>,
     #[command(flatten)]
     pub(super) value: ValueOption,
     #[command(flatten)]
@@ -255,6 +277,8 @@ pub(super) struct DiffArguments {
     /// Scale the old profile to the new one's total, to compare shares
     #[arg(long)]
     pub(super) normalize: bool,
+    #[command(flatten)]
+    pub(super) part: Part,
     #[command(flatten)]
     pub(super) rows: RowLimit,
     #[command(flatten)]

@@ -14,6 +14,9 @@ use crate::render::{About, write_difference};
 
 pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     let (old, new) = match (files::read(&asked.old)?, files::read(&asked.new)?) {
+        (Content::Json(_), Content::Json(_)) if !asked.part.is_all() => {
+            return Err("two snapshots are compared whole; --label, --from and --to are for profiles".into());
+        }
         (Content::Json(old), Content::Json(new)) => return snapshot_diff::diff(asked, [old, new], json),
         (old @ Content::Profile(_), new @ Content::Profile(_)) => (old, new),
         (old, new) => {
@@ -32,13 +35,14 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
         }
     };
     let mut old = LoadedProfile::new(old, &asked.old, asked.value.name.as_deref())?.profile;
-    let LoadedProfile { profile: new, own, .. } =
+    let LoadedProfile { profile: mut new, own, .. } =
         LoadedProfile::new(new, &asked.new, asked.value.name.as_deref())?;
     if old.shown_type() != new.shown_type() {
         return Err(
             files::different_kinds([(&asked.old, old.shown_type()), (&asked.new, new.shown_type())]).into()
         );
     }
+    asked.part.narrow(&mut [&mut old, &mut new])?;
     let [before, after] = [&old, &new].map(|profile| profile.duration.as_secs_f64());
     let mut notes = Vec::new();
     if asked.normalize {

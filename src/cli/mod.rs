@@ -5,6 +5,7 @@ mod client;
 mod diagnose;
 mod diff;
 mod files;
+mod labels;
 mod listing;
 mod output;
 mod processes;
@@ -16,6 +17,7 @@ mod signals;
 mod snapshot_diff;
 mod socket;
 mod tasks;
+mod time_range;
 mod top;
 
 use std::process::ExitCode;
@@ -49,9 +51,13 @@ pub fn main() -> ExitCode {
             requests::snapshot(&service.pid_or_name, output.as_deref(), json)
         }
         Verb::Diagnose(service) => diagnose::diagnose(&service.pid_or_name, json),
-        Verb::Show { file, frames } => show::show(&file, frames.all, json),
-        Verb::Threads { source, frames } => requests::threads(&source.service_or_file, frames.all, json),
-        Verb::Tasks { source, frames } => tasks::tasks(&source.service_or_file, frames.all, json),
+        Verb::Show { file, part, frames } => show::show(&file, &part, frames.all, json),
+        Verb::Threads { source, labels, frames } => {
+            requests::threads(&source.service_or_file, &labels, frames.all, json)
+        }
+        Verb::Tasks { source, labels, frames } => {
+            tasks::tasks(&source.service_or_file, &labels, frames.all, json)
+        }
         Verb::Memory(service) => requests::memory(&service.pid_or_name, json),
         Verb::Profile { service, mode, duration, output } => {
             requests::profile(&service.pid_or_name, mode, duration, &output, json)

@@ -62,13 +62,29 @@ fn print_dump(
     output::lines(lines.iter().chain(&dump.files).chain(&copied))
 }
 
-pub(super) fn threads(service: &str, all_frames: bool, json: bool) -> CommandResult {
+pub(super) fn threads(
+    service: &str,
+    labels: &super::labels::LabelFilter,
+    all_frames: bool,
+    json: bool,
+) -> CommandResult {
     if let Some(file) = show::as_file(service) {
-        return show::threads(file, all_frames, json);
+        return show::threads(file, labels, all_frames, json);
     }
     let own = files::own_code_here()?;
     let mut connection = GreetedService::connect(service)?.connection;
-    match connection.ask(&Request::Threads { json, all_frames, own })? {
+    match connection.ask(&Request::Threads {
+        json: json || !labels.is_empty(),
+        all_frames,
+        own: own.clone(),
+    })? {
+        Reply::Json(threads) if !labels.is_empty() => show::threads_of(
+            serde_json::from_value(threads)?,
+            labels,
+            &own.unwrap_or_default(),
+            all_frames,
+            json,
+        ),
         Reply::Json(threads) => output::json(&threads),
         Reply::Lines(lines) => output::lines(lines),
         _ => connection.unexpected(),

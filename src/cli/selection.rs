@@ -1,12 +1,25 @@
 //! The flags that pick a part of a profile.
 
 use super::CommandResult;
-use super::arguments::Selection;
+use super::arguments::{Part, Selection};
 use crate::model::profile::Profile;
 
+impl Part {
+    /// Applies `--from`, `--to` and `--label` to each profile. Their notes say what was left out.
+    pub(super) fn narrow(&self, profiles: &mut [&mut Profile]) -> CommandResult {
+        profiles.iter_mut().try_for_each(|profile| self.time.narrow(profile))?;
+        self.labels.narrow(profiles)
+    }
+
+    pub(super) fn is_all(&self) -> bool {
+        self.labels.is_empty() && !self.time.is_given()
+    }
+}
+
 impl Selection {
-    /// Applies `--focus` and `--hide`. The profile's notes say what was left out.
+    /// Applies the [`Part`], `--focus` and `--hide`. The profile's notes say what was left out.
     pub(super) fn narrow(&self, profile: &mut Profile) -> CommandResult {
+        self.part.narrow(&mut [profile])?;
         if !self.focus.is_empty() && !self.focus.iter().any(|text| profile.mentions(text)) {
             let texts = self.focus.join(" or ");
             return Err(format!(

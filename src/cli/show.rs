@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::arguments::Part;
 use super::files::{self, LoadedProfile};
+use super::labels::LabelFilter;
 use super::{CommandResult, output, top};
-use crate::model::snapshot::Snapshot;
-use crate::model::{Finding, Format, OwnCode, Status};
+use crate::model::snapshot::{Footer, Snapshot, Threads};
+use crate::model::{Format, OwnCode, Status};
 use crate::render::describe_findings;
 use crate::render::read::{Content, hottest_in_report};
 use crate::store::{META_EXTENSION, Meta};
@@ -53,30 +55,49 @@ pub(super) fn blocks(blocks: &[Vec<String>]) -> CommandResult {
     output::lines(blocks.join(&String::new()))
 }
 
-pub(super) fn threads(path: &Path, all_frames: bool, json: bool) -> CommandResult {
+pub(super) fn threads(path: &Path, labels: &LabelFilter, all_frames: bool, json: bool) -> CommandResult {
     let (snapshot, own) = read_snapshot(path)?;
-    let footer = &snapshot.footer;
+    let footer = snapshot.footer;
     if footer.threads.is_none() {
         let why = String::from_iter(footer.notes.iter().map(|note| format!("; {note}")));
         return Err(format!("{} has no threads{why}", path.display()).into());
-    } else if json {
+    }
+    threads_of(footer, labels, &own, all_frames, json)
+}
+
+pub(super) fn threads_of(
+    mut footer: Footer,
+    labels: &LabelFilter,
+    own: &OwnCode,
+    all_frames: bool,
+    json: bool,
+) -> CommandResult {
+    labels.narrow_snapshot(&mut footer);
+    if json {
         return output::json(
             &json!({ "threads": footer.threads, "notes": footer.notes, "findings": footer.findings }),
         );
     }
-    let findings = footer.findings.iter().map(Finding::lines);
-    blocks(&Vec::from_iter(findings.chain(snapshot.describe_threads(&own, all_frames))))
+    let Footer { threads, findings, notes, .. } = footer;
+    blocks(&Threads { list: threads.unwrap_or_default(), findings, notes }.describe(own, all_frames))
 }
 
-pub(super) fn show(path: &Path, all_frames: bool, json: bool) -> CommandResult {
+pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> CommandResult {
     let mut stored = StoredProfile::beside(path);
+    // A report's own lines are of the whole.
+    stored.in_report.take_if(|_| !part.is_all());
+    let narrowed = |mut loaded: LoadedProfile| part.narrow(&mut [&mut loaded.profile]).map(|()| loaded);
     let is_picture = matches!(files::format_of(path), Some(Format::Html | Format::Svg)) && path.is_file();
     if !is_picture || stored.meta.is_none() && stored.stacks.is_none() && stored.in_report.is_none() {
         match files::read(path)? {
             Content::Json(text) => match serde_json::from_str::<Meta>(&text) {
                 Ok(meta) => stored.meta = Some(meta),
                 Err(_) => {
-                    let (snapshot, own) = parse_snapshot(&text, path)?;
+                    let (mut snapshot, own) = parse_snapshot(&text, path)?;
+                    if part.time.is_given() {
+                        return Err("a snapshot is of one moment; --from and --to are for profiles".into());
+                    }
+                    part.labels.narrow_snapshot(&mut snapshot.footer);
                     return if json {
                         output::json(&snapshot)
                     } else {
@@ -84,10 +105,17 @@ pub(super) fn show(path: &Path, all_frames: bool, json: bool) -> CommandResult {
                     };
                 }
             },
-            content => return stored.show(Some(LoadedProfile::new(content, path, None)?), all_frames, json),
+            content => {
+                return stored.show(
+                    Some(narrowed(LoadedProfile::new(content, path, None)?)?),
+                    all_frames,
+                    json,
+                );
+            }
         }
     }
-    let loaded = stored.stacks.take().map(|file| files::load(&[file], None)).transpose()?;
+    let loaded =
+        stored.stacks.take().map(|file| files::load(&[file], None).and_then(narrowed)).transpose()?;
     stored.show(loaded, all_frames, json)
 }
 

@@ -10,8 +10,13 @@ use crate::model::OwnCode;
 use crate::model::tasks::Tasks;
 use crate::wire::control::{Reply, Request};
 
-pub(super) fn tasks(source: &str, all_frames: bool, json: bool) -> CommandResult {
-    let (footer, own) = match show::as_file(source) {
+pub(super) fn tasks(
+    source: &str,
+    labels: &super::labels::LabelFilter,
+    all_frames: bool,
+    json: bool,
+) -> CommandResult {
+    let (mut footer, own) = match show::as_file(source) {
         Some(file) => {
             let (snapshot, own) = show::read_snapshot(file)?;
             let notes = String::from_iter(snapshot.footer.notes.iter().map(|note| format!("; {note}")));
@@ -29,6 +34,7 @@ pub(super) fn tasks(source: &str, all_frames: bool, json: bool) -> CommandResult
             (*footer, own)
         }
     };
+    labels.narrow_snapshot(&mut footer);
     if json {
         return output::json(&json!({ "findings": footer.findings, "tasks": footer.tasks }));
     }

@@ -53,6 +53,9 @@ pub(super) fn hottest_of(
 pub(super) fn top(asked: &TopArguments, json: bool) -> CommandResult {
     let mut loaded = files::load(&asked.files, asked.value.name.as_deref())?;
     asked.selection.narrow(&mut loaded.profile)?;
+    if !asked.by.is_empty() {
+        return super::labels::top_by(&loaded.profile, &asked.by, asked.rows.limit, json);
+    }
     let (LoadedProfile { profile, own, .. }, by_line) = (&mut loaded, asked.selection.lines);
     let (mut rows, outside): (Vec<(String, i64, i64)>, _);
     if json || asked.frames.all {

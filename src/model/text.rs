@@ -73,6 +73,12 @@ pub(crate) fn time(at: SystemTime) -> String {
     DateTime::<Utc>::from(at).to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
+/// `04:31:51.1`, in UTC.
+pub(crate) fn clock(at: SystemTime) -> String {
+    let rounded = at.checked_add(Duration::from_millis(50)).unwrap_or(at);
+    time(rounded).split_once('T').and_then(|(_, clock)| clock.get(..10)).unwrap_or_default().to_owned()
+}
+
 /// The reverse of [`time`].
 pub(crate) fn parse_time(text: &str) -> Option<SystemTime> {
     DateTime::parse_from_rfc3339(text).ok().map(SystemTime::from)

@@ -124,7 +124,10 @@ fn describe_block(groups: &[Group<'_>]) -> Vec<String> {
 
 fn who(threads: &[&Thread]) -> String {
     let named = threads.iter().take(NAMED_THREADS);
-    let named = named.map(|thread| format!("{} ({})", thread.name.as_deref().unwrap_or("?"), thread.tid));
+    let named = named.map(|thread| {
+        let labels = String::from_iter(thread.labels.iter().map(|(key, value)| format!(", {key}={value}")));
+        format!("{} ({}{labels})", thread.name.as_deref().unwrap_or("?"), thread.tid)
+    });
     let more = (threads.len() > NAMED_THREADS).then(|| format!("and {} more", threads.len() - NAMED_THREADS));
     named.chain(more).collect::<Vec<_>>().join(", ")
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 const GROUPS: [(&str, fn()); 6] = [
     ("peers", peers),
     ("allocator", allocator),
+    ("labels", labels),
     ("features", features),
     ("findings", findings),
     ("scaling", scaling),
@@ -130,6 +131,23 @@ fn scaling() {
         let memory = figure(&large, "mib").max(1.0) / figure(&small, "mib").max(1.0);
         row(&format!("{what}, factor"), &[figure(&large, "ms") / figure(&small, "ms"), memory], "at most 12");
     }
+}
+
+fn labels() {
+    let (ours, tag) = (run("labels"), figure(&run("with_pyroscope"), "tag"));
+    heading(&["sigdump", "pyroscope"]);
+    row("Added to a poll, ns", &[figure(&ours, "poll"), tag], "under 5");
+    row("The same inside other labels, ns", &[figure(&ours, "nested_poll"), tag], "under 5");
+    row("Labels for a closure, ns", &[figure(&ours, "closure"), tag], "");
+    row("Added to a span's enter and exit, ns", &[figure(&ours, "enter"), f64::NAN], "under 50");
+    row("Added to making and closing a span, ns", &[figure(&ours, "new_span"), f64::NAN], "");
+    let sample = |command: &str| figure(&run(command), "microseconds");
+    let ratios = (0..3).map(|_| sample("ours sample 40 labelled") / sample("ours sample 40"));
+    row(
+        "A sample with labels against one without, factor",
+        &[sigdump_benches::median(ratios), f64::NAN],
+        "at most 1.1",
+    );
 }
 
 fn outage() {

@@ -11,6 +11,7 @@ mod thread_stacks;
 mod waiting_thread;
 mod waits;
 mod wall;
+mod watched_thread;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;

@@ -5,24 +5,19 @@
 //! Which stays were inside a task is told later, from the names of their frames.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::running_task::running_task;
 use super::waiting_thread::{self, Look};
-use crate::model::{Frame, LongStay, Proof, ThreadName, Tid};
+use super::watched_thread::{LONG, Place, Watched};
+use crate::model::{LongStay, ThreadName, Tid};
 use crate::probe::labels::{self, Entry};
 use crate::probe::lanes::Hit;
 use crate::sys::native::task;
 use crate::target::Target;
 use crate::unwind::WaitingWalker;
 
-/// A stay is kept once the thread has used this much CPU time in it, or waited in the kernel. Time
-/// without a core does not count, or else a crowded host would make every poll long.
-const LONG: Duration = Duration::from_millis(100);
-/// The same for a task that may have yielded between the looks.
-const LONG_FOR_A_GUESS: Duration = Duration::from_millis(500);
 /// How often a busy thread's task is looked for: at most, and at least where none is found.
 const SCAN_SOON: Duration = Duration::from_millis(200);
 const SCAN_SELDOM: Duration = Duration::from_secs(5);
@@ -43,148 +38,6 @@ pub(super) struct StayWatch {
     listed: Option<(Instant, Option<u64>)>,
     /// The stays that have ended, until they are taken.
     pub(super) ended: Vec<LongStay>,
-}
-
-#[derive(Default)]
-struct Watched {
-    name: ThreadName,
-    /// The last look's time, CPU clock and entry.
-    looked: Option<(SystemTime, Duration, Entry)>,
-    /// The part of its stack that was in use at its last sample without labels, until the next scan.
-    sampled: Option<Range<u64>>,
-    /// When its task was last looked for, and how long until the next time.
-    scanned: Option<(Instant, Duration)>,
-    /// The entry of its last sample or look.
-    last_entry: Option<Entry>,
-    stay: Option<Stay>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Entry(u64),
-    /// With the CPU clock.
-    Wait(Duration),
-    /// The task's address, and how often the thread has slept.
-    Task(u64, Option<u64>),
-}
-
-struct Stay {
-    place: Place,
-    entry: Entry,
-    /// The thread was seen elsewhere before.
-    has_beginning: bool,
-    seen: Range<SystemTime>,
-    /// Its CPU time by the samples, and by the clock between looks. Each can miss some.
-    sampled: Duration,
-    clocked: Duration,
-    waited: Duration,
-    stacks: Option<Stacks>,
-}
-
-struct Stacks {
-    /// By a running vote, the stack that was seen most, and its lead.
-    usual: (Arc<[Frame]>, Duration),
-    /// The stack that had the fewest frames in common with that, and how many.
-    outlier: (Arc<[Frame]>, usize),
-}
-
-impl Stay {
-    fn add_stack(&mut self, stack: &Arc<[Frame]>, weight: Duration, entry: Entry) {
-        let first = || Stacks {
-            usual: (Arc::clone(stack), Duration::ZERO),
-            outlier: (Arc::clone(stack), usize::MAX),
-        };
-        let Stacks { usual: (usual, lead), outlier } = self.stacks.get_or_insert_with(first);
-        let common =
-            usual.iter().rev().zip(stack.iter().rev()).take_while(|(one, other)| one == other).count();
-        if common < outlier.1 && stack.last() != Some(&Frame::TRUNCATED) {
-            *outlier = (Arc::clone(stack), common);
-        }
-        if usual.get(1..) == stack.get(1..) {
-            *lead += weight;
-        } else if *lead > weight {
-            return *lead -= weight;
-        } else {
-            (*usual, *lead) = (Arc::clone(stack), weight - *lead);
-        }
-        self.entry = entry;
-    }
-
-    fn ran(&self) -> Duration {
-        self.sampled.max(self.clocked)
-    }
-
-    fn is_long(&self) -> bool {
-        self.ran() + self.waited
-            >= if matches!(self.place, Place::Task(..)) { LONG_FOR_A_GUESS } else { LONG }
-    }
-}
-
-impl Watched {
-    /// Its stay, if that is a long one.
-    fn long_stay(&self, tid: Tid, is_over: bool) -> Option<LongStay> {
-        let stay = self.stay.as_ref().filter(|stay| stay.is_long())?;
-        let Stacks { usual: (stack, _), outlier: (outlier, _) } = stay.stacks.as_ref()?;
-        Some(LongStay {
-            tid,
-            labels: stay.entry.set().labels().on_thread(self.name),
-            proof: match stay.place {
-                Place::Entry(_) if stay.entry.is_poll() => Proof::Poll,
-                Place::Entry(_) if is_over || stay.has_beginning => Proof::Span,
-                Place::Entry(_) => Proof::EndlessSpan,
-                Place::Wait(_) => Proof::Wait,
-                Place::Task(..) => Proof::Task,
-            },
-            start: stay.seen.start,
-            duration: stay.seen.end.duration_since(stay.seen.start).unwrap_or_default(),
-            is_waiting: stay.waited > stay.ran(),
-            is_over,
-            count: is_over.into(),
-            stack: Arc::clone(stack),
-            outlier: Arc::clone(outlier),
-        })
-    }
-
-    fn leave(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
-        ended.extend(self.long_stay(tid, true));
-        self.stay = None;
-    }
-
-    /// The thread was at `place` at that time. Returns its stay there.
-    fn reach(
-        &mut self,
-        tid: Tid,
-        place: Place,
-        entry: Entry,
-        time: SystemTime,
-        ended: &mut Vec<LongStay>,
-    ) -> &mut Stay {
-        if self.stay.as_ref().is_some_and(|stay| stay.place != place) {
-            self.leave(tid, ended);
-        }
-        let has_beginning = self.last_entry.replace(entry).is_some_and(|last| last.stay() != entry.stay());
-        let (sampled, clocked, waited) = Default::default();
-        let stay = self.stay.get_or_insert(Stay {
-            place,
-            entry,
-            has_beginning,
-            seen: time..time,
-            sampled,
-            clocked,
-            waited,
-            stacks: None,
-        });
-        stay.seen.end = stay.seen.end.max(time);
-        stay
-    }
-
-    /// The thread is under no labels.
-    fn leave_entry(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
-        self.last_entry = Some(Entry::default());
-        if self.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Entry(_))) {
-            self.leave(tid, ended);
-        }
-    }
 }
 
 impl StayWatch {
@@ -305,7 +158,14 @@ impl StayWatch {
             self.workers.insert(thread.name);
         }
         // A worker that has slept had nothing to poll.
-        thread.reach(tid, Place::Task(address, task::sleeps(tid)), Entry::default(), now, &mut self.ended);
+        let stay = thread.reach(
+            tid,
+            Place::Task(address, task::sleeps(tid)),
+            Entry::default(),
+            now,
+            &mut self.ended,
+        );
+        stay.confirmed.clone_from(&stay.stacks);
     }
 
     /// Learns the names of new threads, and forgets those that have ended.

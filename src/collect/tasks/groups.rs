@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::labels::GroupLabels;
 use super::leaves::{Sight, Subject};
 use super::walk::{Chain, Walker};
-use crate::model::Tid;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState};
+use crate::model::{Labels, Tid};
+use crate::probe::labels::LabelSet;
 
 /// A group names so many of its tasks.
 const MAX_IDS: usize = 8;
@@ -30,13 +32,14 @@ pub(super) struct Task {
     pub(super) thread: Option<Tid>,
     /// Where its thread is, while it runs.
     pub(super) running_at: Option<NamedStack>,
+    pub(super) labels: LabelSet,
     pub(super) sights: Vec<(Chain, Sight)>,
 }
 
 impl Task {
     pub(super) fn new(kind: TaskKind, state: TaskState, name: &Rc<str>, full_name: &Rc<str>) -> Self {
         let future = (Rc::clone(name), Rc::clone(full_name));
-        Self { kind, state, future, id: None, thread: None, running_at: None, sights: Vec::new() }
+        Self { kind, state, future, id: None, thread: None, running_at: None, labels: LabelSet::default(), sights: Vec::new() }
     }
 }
 
@@ -47,6 +50,7 @@ struct Key {
     state: TaskState,
     future: (Rc<str>, Rc<str>),
     running_at: Option<NamedStack>,
+    labels: Labels,
     items: Vec<Item>,
 }
 
@@ -90,6 +94,7 @@ pub(super) struct Groups {
     groups: HashMap<Key, Members>,
     /// For each lock, the permits that tasks seem to have, and those that it has given out.
     permits: HashMap<u64, (u64, u64)>,
+    labels: GroupLabels,
     bytes_left: usize,
     /// How many tasks lost their awaits for lack of memory.
     pub(super) without_awaits: u64,
@@ -103,14 +108,14 @@ impl Groups {
     pub(super) fn add(&mut self, task: Task) {
         let (items, mut details) = self.items(task.sights).into_iter().unzip();
         let Task { kind, state, future, running_at, .. } = task;
-        let mut key = Key { kind, state, future, running_at, items };
+        let mut key = Key { kind, state, future, running_at, labels: self.labels.admit(task.labels), items };
         if !self.groups.contains_key(&key) {
             let bytes = GROUP_BYTES + key.items.len() * ITEM_BYTES;
             match self.bytes_left.checked_sub(bytes) {
                 Some(left) => self.bytes_left = left,
                 None => {
                     self.without_awaits += u64::from(!key.items.is_empty() || key.running_at.is_some());
-                    (key.items, key.running_at, details) = Default::default();
+                    (key.items, key.running_at, key.labels, details) = Default::default();
                 }
             }
         }
@@ -170,6 +175,7 @@ impl Groups {
                 future: key.future.0.to_string(),
                 ids: members.ids,
                 threads: members.threads,
+                labels: key.labels.to_map(),
                 awaits: Vec::from_iter(key.running_at.map(|stack| Await {
                     stack,
                     waits_on: None,

@@ -8,6 +8,7 @@
 mod blocking;
 mod cell;
 mod groups;
+mod labels;
 mod leaves;
 mod memory;
 mod reader;

@@ -142,7 +142,8 @@ impl Reader<'_, '_> {
         let full_name = if of_type.stage.is_some() { &name } else { &of_type.full_name };
         let task = Task {
             id: Some(id),
-            sights: walked.sights,
+            labels: walked.labels.set(),
+sights: walked.sights,
             ..Task::new(TaskKind::Task, state, &name, full_name)
         };
         Some(Unchecked { bytes: cell..cell + of_type.table.trailer_offset, task, is_cut: walked.is_cut })

@@ -21,6 +21,8 @@ pub(super) enum Promise {
 pub(super) struct Shape {
     pub(super) way: Way,
     pub(super) promise: Promise,
+    /// It polls its parts under labels or in a span.
+    pub(super) has_labels: bool,
     /// What to call it, where it is awaited and nothing more is known. A mere wrapper has no name.
     pub(super) name: Option<Rc<str>>,
 }
@@ -58,7 +60,12 @@ impl Shapes {
         }
         self.0.resize(self.0.len().max(id.index() + 1), None);
         // This is what a type that contains itself finds.
-        let empty = Rc::new(Shape { way: Way::Parts(Vec::new()), promise: Promise::Nothing, name: None });
+        let empty = Rc::new(Shape {
+            way: Way::Parts(Vec::new()),
+            promise: Promise::Nothing,
+            has_labels: false,
+            name: None,
+        });
         self.0[id.index()] = Some(Rc::clone(&empty));
         if depth > MAX_DEPTH {
             return empty;
@@ -67,10 +74,12 @@ impl Shapes {
         let (way, promise) = self.way_through(&of_type, types, depth + 1);
         let is_pin = of_type.name == "core::pin::Pin";
         let is_named = !is_pin
+            && !of_type.name.starts_with("sigdump::")
             && !of_type.name.is_empty()
             && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Unordered);
         let promise = if is_pin && promise > Promise::Nothing { Promise::Future } else { promise };
-        let shape = Shape { way, promise, name: is_named.then(|| of_type.name.as_str().into()) };
+        let has_labels = super::labels::has_labels(&of_type, types);
+        let shape = Shape { way, promise, has_labels, name: is_named.then(|| of_type.name.as_str().into()) };
         Rc::clone(self.0[id.index()].insert(Rc::new(shape)))
     }
 

@@ -15,7 +15,7 @@ const POLL: &str = "tokio::runtime::task::raw::poll";
 /// The same in a symbol, in both of Rust's ways of mangling.
 const MANGLED_POLL: &str = "5tokio7runtime4task3raw4poll";
 /// Futures that are named after the one that they wrap.
-const WRAPPERS: [&str; 6] = ["Pin", "Box", "Instrumented", "WithDispatch", "BlockingTask", "WithLabels"];
+const WRAPPERS: [&str; 6] = ["Pin", "Box", "Instrumented", "WithDispatch", "BlockingTask", "LabelledFuture"];
 /// So many addresses are remembered to be no table.
 const MAX_REMEMBERED: usize = 1 << 14;
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::labels::{Nested, Shared};
 use super::leaves::{Leaf, Role, Setting, Sight, Subject};
 use super::shapes::{Promise, Shapes, Way};
 use super::values::{Value, Values};
@@ -27,6 +28,7 @@ pub(super) struct Walked {
     pub(super) sights: Vec<(Chain, Sight)>,
     /// The outermost function that was passed.
     pub(super) function: Option<Rc<str>>,
+    pub(super) labels: Shared,
     /// A limit was reached, or the memory did not fit the types.
     pub(super) is_cut: bool,
 }
@@ -51,6 +53,7 @@ struct Step {
     /// The task whose waker it is polled with, if that is known.
     task: Option<u64>,
     setting: Setting,
+    labels: Nested,
 }
 
 struct Frame {
@@ -107,6 +110,7 @@ impl Walker {
             is_awaited: true,
             task,
             setting: Setting::default(),
+            labels: Nested::default(),
         });
         for _ in 0..MAX_STEPS {
             let Some(step) = self.steps.pop() else { break };
@@ -127,11 +131,14 @@ impl Walker {
     }
 
     /// `None` where the walk cannot go on as it should.
-    fn take(&mut self, step: Step, values: &mut Values<'_, '_, '_>, walked: &mut Walked) -> Option<()> {
+    fn take(&mut self, mut step: Step, values: &mut Values<'_, '_, '_>, walked: &mut Walked) -> Option<()> {
         let (value, shape) = (step.value, self.shapes.get(step.value.of_type, values.types));
         let frame = &mut self.frames[step.frame];
         if step.is_awaited && frame.awaits.is_none() {
             frame.awaits.clone_from(&shape.name);
+        }
+        if shape.has_labels && step.is_awaited {
+            step.labels = walked.labels.enter(step.labels, value, values);
         }
         if shape.promise == Promise::Nothing {
             return Some(());

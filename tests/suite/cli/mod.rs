@@ -4,9 +4,13 @@ mod control;
 mod diagnose;
 mod files;
 mod formats;
+#[cfg(feature = "tracing")]
+mod labels;
 mod namespaces;
 mod own_code;
 mod record;
+#[cfg(feature = "tracing")]
+mod timeline;
 
 use std::process::Command;
 

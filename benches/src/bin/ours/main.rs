@@ -40,6 +40,10 @@ fn main() -> std::process::ExitCode {
         return sigdump::cli::main();
     }
     let directory = tempfile::tempdir().unwrap();
-    println!("{}", features::measure(directory.path()).unwrap_or_else(profiler::measure::<Ours>));
+    let measure = || features::measure(directory.path()).unwrap_or_else(profiler::measure::<Ours>);
+    println!(
+        "{}",
+        if arg(3) == "labelled" { sigdump::with_labels([("tenant", "acme")], measure) } else { measure() }
+    );
     std::process::ExitCode::SUCCESS
 }

@@ -1,0 +1,154 @@
+//! `--label` and `top --by`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::Args;
+use serde_json::{Map, Value, json};
+
+use super::{CommandResult, output, top};
+use crate::model::profile::Profile;
+use crate::model::snapshot::Footer;
+use crate::model::{Labels, text};
+
+/// So many keys or values are offered in an error.
+const OFFERED: usize = 10;
+
+#[derive(Args, Default)]
+pub(super) struct LabelFilter {
+    /// Keep only what has this label. If repeated, all keys must match, each with any of its values
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    wanted: Vec<(String, String)>,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("expected a key and a value, such as tenant=acme")
+}
+
+impl LabelFilter {
+    pub(super) fn is_empty(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
+    /// An empty value asks for what lacks the key.
+    fn matches<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
+        let has = |(key, value): &(String, String)| {
+            let mut values =
+                labels.clone().filter(|(other, _)| other == key).map(|(_, value)| value).peekable();
+            value.is_empty() && values.peek().is_none() || values.any(|other| other == value)
+        };
+        self.wanted.iter().all(|(key, _)| self.wanted.iter().filter(|(other, _)| other == key).any(has))
+    }
+
+    fn describe(&self) -> String {
+        Vec::from_iter(self.wanted.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
+    }
+
+    /// Refuses labels that none of `profiles` has. Each profile's notes say what was left out.
+    pub(super) fn narrow(&self, profiles: &mut [&mut Profile]) -> CommandResult {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let all = || profiles.iter().flat_map(|profile| &profile.samples).map(|sample| &sample.labels);
+        let matches = |labels: &Labels| self.matches(labels.iter().map(|label| (&*label.key, &*label.value)));
+        if !all().any(matches) {
+            let mut offers = Vec::new();
+            for key in BTreeSet::from_iter(self.wanted.iter().map(|(key, _)| key)) {
+                check_key(key, all())?;
+                let labels = all().flat_map(Labels::iter).filter(|label| *label.key == **key);
+                offers.push(format!("{key} is {}", offer(labels.map(|label| &*label.value))));
+            }
+            return Err(format!("no sample has {}; {}", self.describe(), offers.join("; ")).into());
+        }
+        for profile in profiles {
+            let (kind, all) = (profile.shown_type().clone(), profile.total());
+            profile.samples.retain(|sample| matches(&sample.labels));
+            let (kept, all) = (kind.show(profile.total()), kind.show(all));
+            profile.notes.push(format!(
+                "only the samples with {} are shown, which are {kept} of {all}",
+                self.describe()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Keeps the threads and tasks that have the labels. A thread's name counts as its `thread`.
+    pub(super) fn narrow_snapshot(&self, footer: &mut Footer) {
+        if self.is_empty() {
+            return;
+        }
+        let matches = |labels: &BTreeMap<String, String>, name: Option<&str>| {
+            let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+            self.matches(labels.chain(name.map(|name| (Labels::THREAD, name))))
+        };
+        if let Some(threads) = &mut footer.threads {
+            let all = threads.len();
+            threads.retain(|thread| matches(&thread.labels, thread.name.as_deref()));
+            footer.notes.push(format!(
+                "only the threads with {} are shown, which are {} of {all}",
+                self.describe(),
+                threads.len()
+            ));
+        }
+        if let Some(tasks) = &mut footer.tasks {
+            tasks.groups.retain(|group| matches(&group.labels, None));
+            tasks.others.retain(|group| matches(&group.labels, None));
+            let all = std::mem::replace(&mut tasks.total, tasks.groups.iter().map(|group| group.count).sum());
+            tasks.notes.push(format!(
+                "only the tasks with {} are shown, which are {} of {all}",
+                self.describe(),
+                tasks.total
+            ));
+        }
+    }
+}
+
+fn offer<'a>(choices: impl Iterator<Item = &'a str>) -> String {
+    let choices = BTreeSet::from_iter(choices);
+    let first =
+        Vec::from_iter(choices.iter().take(OFFERED).map(|choice| text::shorten(choice, 60))).join(", ");
+    match choices.len().saturating_sub(OFFERED) {
+        0 => first,
+        more => format!("{first} and {} more", text::count(more as u64)),
+    }
+}
+
+fn check_key<'a>(key: &str, all: impl Iterator<Item = &'a Labels>) -> CommandResult {
+    let keys = BTreeSet::from_iter(all.flat_map(Labels::iter).map(|label| &*label.key));
+    if keys.contains(key) {
+        Ok(())
+    } else if keys.is_empty() {
+        Err("this profile has no labels; folded stacks never do, so use the .pb.gz".into())
+    } else {
+        Err(format!("no sample has the label {key}; the labels are {}", offer(keys.into_iter())).into())
+    }
+}
+
+/// `top --by`: a row for each value of the keys.
+pub(super) fn top_by(profile: &Profile, keys: &[String], limit: Option<usize>, json: bool) -> CommandResult {
+    keys.iter().try_for_each(|key| check_key(key, profile.samples.iter().map(|sample| &sample.labels)))?;
+    let mut rows = profile.by_labels(keys);
+    let rest = output::cut(&mut rows, limit, json);
+    if json {
+        let row = |(values, total): &(Vec<Option<std::sync::Arc<str>>>, i64)| {
+            let labels = keys.iter().zip(values).map(|(key, value)| (key.clone(), json!(value.as_deref())));
+            json!({ "labels": Map::from_iter(labels), "total": total })
+        };
+        let mut document = top::describe(profile);
+        document["by"] = Value::from_iter(rows.iter().map(row));
+        return output::json(&document);
+    }
+    profile.notes_for_readers().iter().for_each(output::note);
+    output::lines([format!("total: {}", top::summary(profile))])?;
+    let (kind, all) = (profile.shown_type(), profile.whole());
+    let cells = rows.iter().map(|(values, total)| {
+        let pairs = keys.iter().zip(values).map(|(key, value)| match value {
+            Some(value) => format!("{key}={value}"),
+            None => format!("(no {key})"),
+        });
+        [kind.show(*total), output::percent(*total, all), Vec::from_iter(pairs).join("  ")]
+    });
+    output::table([">TOTAL", ">TOTAL%", "LABELS"], cells)?;
+    output::lines(rest)
+}

@@ -1,0 +1,165 @@
+//! What is known of where one thread has stayed, and for how long.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::model::{Frame, LongStay, Proof, ThreadName, Tid};
+use crate::probe::labels::Entry;
+
+/// A stay is kept once the thread has used this much CPU time in it, or waited in the kernel. Time
+/// without a core does not count, or else a crowded host would make every poll long.
+pub(super) const LONG: Duration = Duration::from_millis(100);
+/// The same for a task that may have yielded between the looks.
+const LONG_FOR_A_GUESS: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Watched {
+    pub(super) name: ThreadName,
+    /// The last look's time, CPU clock and entry.
+    pub(super) looked: Option<(SystemTime, Duration, Entry)>,
+    /// The part of its stack that was in use at its last sample without labels, until the next scan.
+    pub(super) sampled: Option<Range<u64>>,
+    /// When its task was last looked for, and how long until the next time.
+    pub(super) scanned: Option<(Instant, Duration)>,
+    /// The entry of its last sample or look.
+    pub(super) last_entry: Option<Entry>,
+    pub(super) stay: Option<Stay>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Entry(u64),
+    /// With the CPU clock.
+    Wait(Duration),
+    /// The task's address, and how often the thread has slept.
+    Task(u64, Option<u64>),
+}
+
+pub(super) struct Stay {
+    pub(super) place: Place,
+    entry: Entry,
+    /// The thread was seen elsewhere before.
+    has_beginning: bool,
+    pub(super) seen: Range<SystemTime>,
+    /// Its CPU time by the samples, and by the clock between looks. Each can miss some.
+    pub(super) sampled: Duration,
+    pub(super) clocked: Duration,
+    pub(super) waited: Duration,
+    pub(super) stacks: Option<Stacks>,
+    /// The same at the last scan that found its task. Later samples may be from after the poll.
+    pub(super) confirmed: Option<Stacks>,
+}
+
+#[derive(Clone)]
+pub(super) struct Stacks {
+    /// By a running vote, the stack that was seen most, and its lead.
+    usual: (Arc<[Frame]>, Duration),
+    /// The stack that had the fewest frames in common with that, and how many.
+    outlier: (Arc<[Frame]>, usize),
+}
+
+impl Stay {
+    pub(super) fn add_stack(&mut self, stack: &Arc<[Frame]>, weight: Duration, entry: Entry) {
+        let first = || Stacks {
+            usual: (Arc::clone(stack), Duration::ZERO),
+            outlier: (Arc::clone(stack), usize::MAX),
+        };
+        let Stacks { usual: (usual, lead), outlier } = self.stacks.get_or_insert_with(first);
+        let common =
+            usual.iter().rev().zip(stack.iter().rev()).take_while(|(one, other)| one == other).count();
+        if common < outlier.1 && stack.last() != Some(&Frame::TRUNCATED) {
+            *outlier = (Arc::clone(stack), common);
+        }
+        if usual.get(1..) == stack.get(1..) {
+            *lead += weight;
+        } else if *lead > weight {
+            return *lead -= weight;
+        } else {
+            (*usual, *lead) = (Arc::clone(stack), weight - *lead);
+        }
+        self.entry = entry;
+    }
+
+    fn ran(&self) -> Duration {
+        self.sampled.max(self.clocked)
+    }
+
+    fn duration(&self) -> Duration {
+        self.seen.end.duration_since(self.seen.start).unwrap_or_default()
+    }
+
+    fn is_long(&self) -> bool {
+        let least = if matches!(self.place, Place::Task(..)) { LONG_FOR_A_GUESS } else { LONG };
+        self.duration().min(self.ran() + self.waited) >= least
+    }
+}
+
+impl Watched {
+    /// Its stay, if that is a long one.
+    pub(super) fn long_stay(&self, tid: Tid, is_over: bool) -> Option<LongStay> {
+        let stay = self.stay.as_ref().filter(|stay| stay.is_long())?;
+        let Stacks { usual: (stack, _), outlier: (outlier, _) } =
+            if matches!(stay.place, Place::Task(..)) { &stay.confirmed } else { &stay.stacks }.as_ref()?;
+        Some(LongStay {
+            tid,
+            labels: stay.entry.set().labels().on_thread(self.name),
+            proof: match stay.place {
+                Place::Entry(_) if stay.entry.is_poll() => Proof::Poll,
+                Place::Entry(_) if is_over || stay.has_beginning => Proof::Span,
+                Place::Entry(_) => Proof::EndlessSpan,
+                Place::Wait(_) => Proof::Wait,
+                Place::Task(..) => Proof::Task,
+            },
+            start: stay.seen.start,
+            duration: stay.duration(),
+            is_waiting: stay.waited > stay.ran(),
+            is_over,
+            count: is_over.into(),
+            stack: Arc::clone(stack),
+            outlier: Arc::clone(outlier),
+        })
+    }
+
+    pub(super) fn leave(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
+        ended.extend(self.long_stay(tid, true));
+        self.stay = None;
+    }
+
+    /// The thread was at `place` at that time. Returns its stay there.
+    pub(super) fn reach(
+        &mut self,
+        tid: Tid,
+        place: Place,
+        entry: Entry,
+        time: SystemTime,
+        ended: &mut Vec<LongStay>,
+    ) -> &mut Stay {
+        if self.stay.as_ref().is_some_and(|stay| stay.place != place) {
+            self.leave(tid, ended);
+        }
+        let has_beginning = self.last_entry.replace(entry).is_some_and(|last| last.stay() != entry.stay());
+        let (sampled, clocked, waited) = Default::default();
+        let stay = self.stay.get_or_insert(Stay {
+            place,
+            entry,
+            has_beginning,
+            seen: time..time,
+            sampled,
+            clocked,
+            waited,
+            stacks: None,
+            confirmed: None,
+        });
+        stay.seen.end = stay.seen.end.max(time);
+        stay
+    }
+
+    /// The thread is under no labels.
+    pub(super) fn leave_entry(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
+        self.last_entry = Some(Entry::default());
+        if self.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Entry(_))) {
+            self.leave(tid, ended);
+        }
+    }
+}
