@@ -72,7 +72,11 @@ pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<
             };
             let entry = symbols().enumerate().take(24).filter(|(_, symbol)| is_entry(symbol)).last();
             let from = entry.map_or(0, |(at, _)| at + 1);
-            let is_ours = |symbol: &Symbol| symbol.function.trim_start_matches('<').starts_with("sigdump::");
+            // What runs under labels is the host's.
+            let is_ours = |symbol: &Symbol| {
+                let path = symbol.function.trim_start_matches('<').strip_prefix("sigdump::");
+                path.is_some_and(|path| !path.starts_with("api::labels::"))
+            };
             if symbols().skip(from).any(is_ours) { Shown::Nothing } else { caller(from, COLLECTIONS) }
         }
         Mode::Lock if matches!(frames, [Frame::OVERFLOW | Frame::UNREADABLE]) => Shown::From(0),

@@ -14,7 +14,7 @@ use super::arguments::OutputOptions;
 use super::client::{GreetedService, WORK_PATIENCE};
 use super::files::{Destination, Export, LoadedProfile};
 use super::{CommandResult, files, output, show, signals, top};
-use crate::model::{Format, Mode, text};
+use crate::model::{Finding, Format, Mode, text};
 use crate::render::read;
 use crate::wire::control::{Entry, Reply, Request};
 
@@ -55,6 +55,7 @@ fn print_dump(
         return output::json(&document);
     }
     dump.message.iter().for_each(output::note);
+    let lines = Vec::from_iter(dump.findings.iter().flat_map(Finding::lines).chain(lines));
     if copy.is_some_and(Destination::is_stdout) {
         lines.iter().chain(&dump.files).for_each(output::say);
         return Ok(());

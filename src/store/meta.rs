@@ -26,6 +26,7 @@ impl Dump {
             samples: None,
             message: None,
             files,
+            findings: Vec::new(),
         }
     }
 }
@@ -90,6 +91,7 @@ impl Meta {
             duration: Duration::try_from_secs_f64(self.duration_seconds).ok(),
             samples: self.samples,
             message: self.message,
+            findings: self.findings,
             ..Dump::named(name, files)
         }
     }

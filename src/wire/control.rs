@@ -109,6 +109,8 @@ pub(crate) struct Entry {
     pub(crate) message: Option<String>,
     pub(crate) size_bytes: u64,
     pub(crate) files: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) findings: Vec<crate::model::Finding>,
 }
 
 impl From<&Dump> for Entry {
@@ -130,6 +132,7 @@ impl From<&Dump> for Entry {
             duration_seconds: dump.duration.map(|duration| duration.as_secs_f64()),
             samples: dump.samples,
             message: dump.message.clone(),
+            findings: dump.findings.clone(),
             size_bytes: dump.files.iter().flat_map(|file| file.metadata()).map(|file| file.len()).sum(),
             files: dump.files.iter().map(|file| file.to_string_lossy().into_owned()).collect(),
         }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const GROUPS: [(&str, fn()); 6] = [
+const GROUPS: [(&str, fn()); 7] = [
     ("peers", peers),
     ("allocator", allocator),
     ("labels", labels),

@@ -1,10 +1,12 @@
 //! Saying what is wrong. Each finding has a file, which holds its thresholds and their reasons.
 
 mod blocking_in_async;
+mod cpu_spike;
 mod cpu_throttled;
 mod deadlock;
 mod descriptors;
 mod lock_held;
+mod long_poll;
 mod memory_near_limit;
 mod memory_outside_heap;
 mod task_pileup;
@@ -79,7 +81,10 @@ pub(crate) fn of_moment(facts: Facts<'_>, own: &OwnCode) -> Vec<Finding> {
 /// The findings in a profile's samples.
 #[inline(never)]
 pub(crate) fn of_profile(mode: Mode, profile: &Profile, own: &OwnCode) -> Vec<Finding> {
-    let mut all = Vec::new();
+    let mut all = long_poll::find(profile, own);
+    if mode == Mode::Cpu {
+        all.extend(cpu_spike::find(profile, own));
+    }
     if mode == Mode::Wall && !profile.duration.is_zero() {
         let stacks = waiting_stacks::of(profile);
         let stacks = waiting_stacks::judge(&stacks, own);

@@ -39,7 +39,16 @@ pub(super) struct Task {
 impl Task {
     pub(super) fn new(kind: TaskKind, state: TaskState, name: &Rc<str>, full_name: &Rc<str>) -> Self {
         let future = (Rc::clone(name), Rc::clone(full_name));
-        Self { kind, state, future, id: None, thread: None, running_at: None, labels: LabelSet::default(), sights: Vec::new() }
+        Self {
+            kind,
+            state,
+            future,
+            id: None,
+            thread: None,
+            running_at: None,
+            labels: LabelSet::default(),
+            sights: Vec::new(),
+        }
     }
 }
 

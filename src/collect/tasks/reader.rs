@@ -143,7 +143,7 @@ impl Reader<'_, '_> {
         let task = Task {
             id: Some(id),
             labels: walked.labels.set(),
-sights: walked.sights,
+            sights: walked.sights,
             ..Task::new(TaskKind::Task, state, &name, full_name)
         };
         Some(Unchecked { bytes: cell..cell + of_type.table.trailer_offset, task, is_cut: walked.is_cut })

@@ -193,8 +193,9 @@ fn go_sees_our_labels_and_the_same_total_and_we_see_its_labels() {
             pprof.WriteHeapProfile(heap)
             threads, _ := os.Create("threads.pb.gz")
             pprof.Do(context.Background(), pprof.Labels("tenant", "acme"), func(context.Context) {
-                pprof.Lookup("goroutine").WriteTo(threads, 0)
+                go func() { select {} }()
             })
+            pprof.Lookup("goroutine").WriteTo(threads, 0)
         }"#;
     std::fs::write(path("main.go"), program).unwrap();
     crate::common::output(

@@ -104,7 +104,7 @@ fn recent_names_a_spike_unasked_and_none_before_it() {
     child.ask("steady");
     child.ask("sleep 3000");
     assert_eq!(findings(&child.ask("recent"), "cpu-spike"), [] as [Value; 0]);
-    let [began, ended] = span(child.ask("spike 1000"));
+    let [began, ended] = span(child.ask("surge 2000"));
     child.ask(&format!("sleep {}", (1e3 * (ended - began)) as u64));
     let ran = super::run(&["recent", &child.pid().to_string()]);
     let said = ran.out + &ran.err;

@@ -132,6 +132,23 @@ fn main() {
         }
         ["steady"] => json!(repeat("steady", || (steady_work(ms("2")), sleep_ms(18)).0)),
         ["spike", time] => timed(|| with_labels([("job", "index")], || rebuild_index(ms(time)))),
+        // Many threads get their share of a crowded host too. They wait until they have been found.
+        ["surge", time] => {
+            let (time, start) = (ms(time), std::sync::Barrier::new(9));
+            let work = || {
+                start.wait();
+                let end = std::time::Instant::now() + time;
+                while std::time::Instant::now() < end {
+                    rebuild_index(ms("1"));
+                }
+            };
+            std::thread::scope(|scope| {
+                let threads = [(); 8].map(|()| scope.spawn(|| with_labels([("job", "index")], work)));
+                sleep_ms(2500);
+                start.wait();
+                timed(|| threads.into_iter().for_each(|thread| thread.join().unwrap()))
+            })
+        }
         ["sleep", time] => timed(|| with_labels([("job", "nap")], || block_the_worker(ms(time)))),
         ["hoard", tenant, size] => {
             timed(|| with_labels([("tenant", tenant)], || hoard(size.parse().unwrap())))
