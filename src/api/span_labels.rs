@@ -152,7 +152,12 @@ mod tests {
                 outer.record("a", "late");
                 assert_eq!(now(), "a=late, span=inner");
             });
-            with_labels([("c", "1")], || _ = outer.record("b", true));
+            with_labels([("c", "1")], || {
+                outer.record("b", true);
+                let inner = info_span!("inner", a = Empty).entered();
+                with_labels([("c", "2")], || _ = inner.record("a", "later"));
+                assert_eq!(now(), "a=later, b=true, c=1, span=inner");
+            });
             assert_eq!(now(), "a=late, b=true, span=outer");
         });
     }

@@ -23,6 +23,8 @@ const LEAST_SHARE: f64 = 0.1;
 /// The same for a surge. What one busy thread gets of a crowded host varies by less than a core.
 const SURGE_FACTOR: f64 = 2.5;
 const SURGE_CORES: f64 = 0.9;
+/// Chance gives such a stretch less than once in e to this power, and a profile has a million stretches.
+const SURPRISE: f64 = 18.0;
 /// So many of the largest functions are looked at.
 const MOST_FUNCTIONS: usize = 200;
 
@@ -39,6 +41,8 @@ struct Series(Vec<f64>);
 pub(super) fn find(profile: &Profile, own: &OwnCode) -> Vec<Finding> {
     let is_cpu = profile.shown_type().unit == "nanoseconds";
     let Some(timeline) = profile.timeline.as_ref().filter(|_| is_cpu) else { return Vec::new() };
+    let period = profile.period.as_ref().map_or(1, |(_, period)| *period).max(1);
+    let samples_a_slot = timeline.slot.as_nanos() as f64 / period as f64;
     let functions = by_function(profile, own);
     let series_of =
         |function: &Charged<'_>| Series::of(function.samples.iter().map(|(sample, _)| *sample), timeline);
@@ -49,7 +53,8 @@ pub(super) fn find(profile: &Profile, own: &OwnCode) -> Vec<Finding> {
     let largest = || functions.iter().take(MOST_FUNCTIONS);
     let mut spikes = Vec::from_iter(largest().filter_map(|function| {
         let series = series_of(function);
-        let slots = series.spike(timeline, FUNCTION_FACTOR, FUNCTION_CORES)?;
+        let slots = series.spike(timeline, FUNCTION_FACTOR, FUNCTION_CORES);
+        let slots = slots.filter(|slots| series.is_beyond_chance(slots, samples_a_slot))?;
         // Work that only takes the place of other work is no spike.
         let rise = series.rise(&slots);
         (all.rise(&slots) >= rise / 2.0 && rise >= LEAST_SHARE * all.outside(&slots))
@@ -57,6 +62,7 @@ pub(super) fn find(profile: &Profile, own: &OwnCode) -> Vec<Finding> {
     }));
     if spikes.is_empty()
         && let Some(slots) = all.spike(timeline, SURGE_FACTOR, SURGE_CORES)
+        && all.is_beyond_chance(&slots, samples_a_slot)
     {
         let rises = largest().map(|function| (function, slots.clone(), series_of(function).rise(&slots)));
         spikes.extend(rises.max_by(|one, other| one.2.total_cmp(&other.2)));
@@ -127,6 +133,28 @@ impl Series {
         self.inside(slots) - self.outside(slots)
     }
 
+    /// The stretch with the most above `level`, by Kadane's search.
+    fn most_above(&self, level: f64) -> Option<Range<u32>> {
+        let (mut most, mut best, mut start, mut sum) = (0.0, None, 0, 0.0);
+        for (slot, cores) in (0..).zip(&self.0) {
+            sum += cores - level;
+            if sum <= 0.0 {
+                (start, sum) = (slot + 1, 0.0);
+            } else if sum > most {
+                (most, best) = (sum, Some(start..slot + 1));
+            }
+        }
+        best
+    }
+
+    /// Whether so many samples would hardly fall into `slots` by chance.
+    fn is_beyond_chance(&self, slots: &Range<u32>, samples_a_slot: f64) -> bool {
+        let (length, rest) = (slots.len() as f64, (self.0.len() - slots.len()) as f64);
+        let seen = self.sum(slots) * samples_a_slot;
+        let expected = (self.outside(slots) * samples_a_slot + 1.0 / rest) * length;
+        seen > expected && seen * (seen / expected).ln() - (seen - expected) >= SURPRISE
+    }
+
     /// The stretch that stands out most, if it is `factor` times the rest and `cores` above it.
     fn spike(&self, timeline: &Timeline, factor: f64, cores: f64) -> Option<Range<u32>> {
         let width = SHORTEST.div_duration_f64(timeline.slot).ceil() as usize;
@@ -134,18 +162,12 @@ impl Series {
             Vec::from_iter(self.0.windows(width).map(|slots| slots.iter().sum::<f64>() / width as f64));
         means.sort_unstable_by(f64::total_cmp);
         let (usual, peak) = (*means.get(means.len() / 4)?, *means.last()?);
-        // Kadane's search, for the stretch with the most above this level.
-        let level = usual + (peak - usual) / 3.0;
-        let (mut best, mut start, mut sum) = ((0.0, 0..0), 0, 0.0);
-        for (slot, cores) in (0..).zip(&self.0) {
-            sum += cores - level;
-            if sum <= 0.0 {
-                (start, sum) = (slot + 1, 0.0);
-            } else if sum > best.0 {
-                best = (sum, start..slot + 1);
-            }
-        }
-        let slots = Some(best.1).filter(|slots| (width..=self.0.len() * 2 / 3).contains(&slots.len()))?;
+        let rough = self.most_above(usual + (peak - usual) / 3.0)?;
+        // The level at which a slot is as likely to be of the spike as of the rest gives its edges.
+        let inside = self.inside(&rough);
+        let outside = self.outside(&rough).max(inside / 100.0);
+        let slots = self.most_above((inside - outside) / (inside / outside).ln());
+        let slots = slots.filter(|slots| (width..=self.0.len() * 2 / 3).contains(&slots.len()))?;
         let added = self.rise(&slots) * slots.len() as f64 * timeline.slot.as_secs_f64();
         let stands_out = self.inside(&slots) >= factor * self.outside(&slots) && self.rise(&slots) >= cores;
         (stands_out && added >= LEAST_CPU.as_secs_f64()).then_some(slots)
@@ -214,6 +236,7 @@ mod tests {
     fn findings(seed: u64, cores: impl Fn(u32, u32) -> f64) -> Vec<Finding> {
         let (mut random, period) = (fastrand::Rng::with_seed(seed), 52_631_579);
         let mut profile = Profile { types: vec![ValueType::new("cpu", "nanoseconds")], ..Profile::default() };
+        profile.period = Some((profile.types[0].clone(), period));
         let (slot, usage) = (Duration::from_millis(100), Vec::new());
         profile.timeline = Some(Timeline { start: UNIX_EPOCH, slot, slots: 600, usage });
         for function in 0..20 {

@@ -71,10 +71,9 @@ struct Slot {
     owner: AtomicU64,
     entry: AtomicU64,
     stays: AtomicU32,
-    /// A span's entry that has changed or ended below a closure or a poll, and what that is to
-    /// return to in its place.
-    outdated: AtomicU64,
-    successor: AtomicU64,
+    /// A span has changed or ended below a closure or a poll, which must not return to its old entry.
+    #[cfg(feature = "tracing")]
+    has_outdated: std::sync::atomic::AtomicBool,
     next: AtomicPtr<Slot>,
 }
 
@@ -124,17 +123,6 @@ impl Slot {
         self.entry.store(after.0, Release);
         (before, after)
     }
-
-    /// Puts `new` in the place of `old`: now, or when the thread next returns to it.
-    #[cfg(feature = "tracing")]
-    fn replace(&self, old: Entry, new: Entry) {
-        if self.entry() == old {
-            return self.entry.store(new.0, Release);
-        }
-        if self.successor.swap(new.0, Relaxed) != old.0 {
-            self.outdated.store(old.0, Relaxed);
-        }
-    }
 }
 
 struct ReleaseAtExit;
@@ -175,12 +163,10 @@ impl Entered {
 impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
-        let Some((slot, Entry(mut before))) = self.0 else { return };
-        if before != 0 && before == slot.outdated.load(Relaxed) {
-            slot.outdated.store(0, Relaxed);
-            before = slot.successor.swap(0, Relaxed);
-        }
-        slot.entry.store(before, Release);
+        let Some((slot, before)) = self.0 else { return };
+        #[cfg(feature = "tracing")]
+        let before = if slot.has_outdated.load(Relaxed) { spans::successor(slot, before) } else { before };
+        slot.entry.store(before.0, Release);
     }
 }
 

@@ -6,21 +6,28 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Weak};
 
 use super::{Entry, LabelSet, Slot};
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
 
+/// Closures and polls are seldom nested deeper.
+const MAX_OUTDATED: usize = 64;
+
 /// The sets of the layer that was made last, for whoever finds a span's id in a waiting task.
 static LATEST: PerProcess<Lock<Weak<SpanSets>>> = PerProcess::new();
 
 thread_local! {
     static ENTERED: RefCell<Vec<EnteredSpan>> = const { RefCell::new(Vec::new()) };
+    /// The entries that closures or polls would return to, each with what has taken its place.
+    static OUTDATED: RefCell<Vec<(Entry, Entry)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The set of each open span, by its id, in many parts so that threads seldom meet.
-pub(crate) struct SpanSets([Part; 128]);
+/// The set of each open span, by its id, in many parts so that threads seldom meet. The child of a
+/// `fork` starts with none, as it may find a part locked for good.
+pub(crate) struct SpanSets(PerProcess<[[Part; 16]; 8]>);
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -47,13 +54,13 @@ impl Hasher for IdHasher {
 
 impl SpanSets {
     pub(crate) fn new() -> Arc<Self> {
-        let sets = Arc::new(Self(std::array::from_fn(|_| Part::default())));
+        let sets = Arc::new(Self(PerProcess::new()));
         *LATEST.get().lock() = Arc::downgrade(&sets);
         sets
     }
 
     fn part(&self, id: u64) -> &Part {
-        &self.0[(id.wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 57) as usize]
+        &self.0.get().as_flattened()[(id.wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 57) as usize]
     }
 
     pub(crate) fn get(&self, id: u64) -> LabelSet {
@@ -141,5 +148,34 @@ fn pass_inwards(slot: &Slot, inner: &mut [EnteredSpan], mut old: Entry, mut new:
             (old, new) = (std::mem::replace(&mut span.after, after), after);
         }
     }
-    slot.replace(old, new);
+    if slot.entry() == old {
+        return slot.entry.store(new.0, Release);
+    }
+    let _ = OUTDATED.try_with(|outdated| {
+        let Ok(mut outdated) = outdated.try_borrow_mut() else { return };
+        if let Some((_, successor)) = outdated.iter_mut().find(|(_, successor)| *successor == old) {
+            return *successor = new;
+        }
+        // A guard that was kept across an await leaves an entry that nothing returns to.
+        if outdated.len() >= MAX_OUTDATED {
+            outdated.remove(0);
+        }
+        outdated.push((old, new));
+        slot.has_outdated.store(true, Relaxed);
+    });
+}
+
+/// What a closure or a poll returns to in the place of `entry`.
+#[cold]
+pub(super) fn successor(slot: &Slot, entry: Entry) -> Entry {
+    let found = OUTDATED.try_with(|outdated| {
+        let mut outdated = outdated.try_borrow_mut().ok()?;
+        let found = outdated.iter().position(|(old, _)| *old == entry).map(|at| outdated.remove(at).1);
+        if found.unwrap_or(entry) == Entry::default() {
+            outdated.clear();
+        }
+        slot.has_outdated.store(!outdated.is_empty(), Relaxed);
+        found
+    });
+    found.ok().flatten().unwrap_or(entry)
 }
