@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::activity::Activity;
+use super::{locks, paths};
 use crate::model::snapshot::{Thread, WaitedLock};
-use crate::model::{NEAR_BYTES, OwnCode, parse_address};
+use crate::model::{NEAR_BYTES, Names, OwnCode, SoughtInCode, parse_address};
 
 const MOST_LOCKS: usize = 32;
 /// More suspects than this tell nothing.
@@ -17,6 +18,8 @@ const MOST_SUSPECTS: usize = 4;
 
 /// The lock's address is on the thread's stack, or in its code; or it is in a function in which others wait.
 const STRONG: i32 = 3;
+/// One of its own functions takes a lock of that kind.
+const MEDIUM: i32 = 2;
 /// Only the address of what may have the lock in it.
 const WEAK: i32 = 1;
 
@@ -30,6 +33,31 @@ pub(crate) fn waited_for(threads: &[Thread]) -> BTreeSet<u64> {
     let mut locks = Vec::from_iter(longest);
     locks.sort_by_key(|(_, waited)| *waited);
     locks.into_iter().take(MOST_LOCKS).map(|(address, _)| address).collect()
+}
+
+pub(crate) fn sought_in_code(
+    threads: &[Thread],
+    locks: BTreeSet<u64>,
+    names: &Names,
+    own: &OwnCode,
+) -> SoughtInCode {
+    let mut own_frames = BTreeSet::new();
+    threads.iter().for_each(|thread| own_frames.extend(thread.clues.frames.iter().copied()));
+    own_frames.retain(|frame| {
+        own.innermost(names.known.get(frame).into_iter().flat_map(|symbols| symbols.iter())).is_some()
+    });
+    let mut slow_paths = BTreeSet::new();
+    for thread in threads {
+        let Some(lock) = address_of(thread).filter(|lock| locks.contains(lock)) else { continue };
+        let inside = thread.clues.frames.iter().take_while(|frame| !own_frames.contains(frame));
+        let of_lock = inside.filter(|frame| {
+            let function = names.known.get(frame).and_then(|symbols| symbols.last());
+            function.is_some_and(|function| paths::is_in(function, locks::CRATES))
+        });
+        // Where nothing is inlined, as in a debug build, up to four functions lie between.
+        slow_paths.extend(of_lock.take(4).map(|frame| (*frame, lock)));
+    }
+    SoughtInCode { locks, slow_paths, own_frames }
 }
 
 fn address_of(thread: &Thread) -> Option<u64> {
@@ -104,18 +132,26 @@ fn points(
     };
     let of_address = sign(&thread.clues.on_stack) + sign(&thread.clues.in_code);
     let is_in_site = activity.leading.iter().any(|symbol| sites.contains(symbol.function.as_str()));
-    let points = of_address + if is_in_site { STRONG } else { 0 };
+    let of_function = match thread.clues.takes_alike.contains(&lock) {
+        _ if is_in_site => STRONG,
+        true => MEDIUM,
+        false => 0,
+    };
+    let points = of_address + of_function;
     let is_running = thread.state == "running";
     let is_idle = !is_running
         && (activity.is_idle || thread.waits_in.as_ref().is_some_and(|call| call.starts_with("epoll")));
-    match () {
+    if thread.lock.is_some() && of_address < STRONG {
         // One function may take any of many locks, such as the shards of a map.
-        () if thread.lock.is_some() && of_address < STRONG => of_address,
+        of_address
+    } else if is_running && points >= STRONG {
         // The stack of a running thread cannot be searched.
-        () if is_running && points >= STRONG => points + STRONG,
+        points + STRONG
+    } else if is_idle && !activity.has_own_code && !is_in_site {
         // An idle worker's stack has what its earlier jobs left there.
-        () if is_idle && !activity.has_own_code && !is_in_site => 0,
+        0
+    } else {
         // The main thread has made most locks, and an idle one has probably let go of them.
-        () => points - i32::from(activity.is_main) - 2 * i32::from(is_idle),
+        points - MEDIUM * (i32::from(activity.is_main) + i32::from(is_idle))
     }
 }

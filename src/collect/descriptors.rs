@@ -13,7 +13,7 @@ const MOST_GROUPS: usize = 20;
 /// So many different files of one directory are one group, unless a file is open as often itself.
 const MANY: u64 = 8;
 /// For the kernel's tables of sockets, which can be very long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// How many there are of each group, whose own `count` is 0.
 type Counts = HashMap<DescriptorGroup, u64>;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::SoughtInCode;
 use crate::model::snapshot::Thread;
 
-/// Adds to each thread's clues which of `locks` its functions name.
-pub(crate) fn find_in_code(threads: &mut [Thread], locks: &BTreeSet<u64>) {
+/// Adds to each thread's clues what the code of its functions says.
+pub(crate) fn find_in_code(threads: &mut [Thread], sought: &SoughtInCode) {
     #[cfg(native)]
-    super::native::find_locks_in_code(&*crate::target::this_process(), threads, locks);
+    super::native::find_locks_in_code(&*crate::target::this_process(), threads, sought);
     #[cfg(not(native))]
-    let _ = (threads, locks);
+    let _ = (threads, sought);
 }
 
 /// Those of the async `locks` that stand still. Takes a moment if any does.

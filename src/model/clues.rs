@@ -19,6 +19,17 @@ pub(crate) struct Clues {
     pub(crate) frames: Arc<[Frame]>,
     /// The addresses in the code of `frames` that are at or near a lock that is waited for.
     pub(crate) in_code: BTreeSet<u64>,
+    /// The locks whose slow path one of its own functions can call, for that lock or another of its kind.
+    pub(crate) takes_alike: BTreeSet<u64>,
+}
+
+/// What is looked for in the code of the threads' functions.
+#[derive(Default)]
+pub(crate) struct SoughtInCode {
+    pub(crate) locks: BTreeSet<u64>,
+    /// Frames inside locks' own functions, each with the lock that is waited for there.
+    pub(crate) slow_paths: BTreeSet<(Frame, u64)>,
+    pub(crate) own_frames: BTreeSet<Frame>,
 }
 
 /// The reverse of `format!("{address:#x}")`.

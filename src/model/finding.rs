@@ -1,5 +1,4 @@
 //! Something that is wrong with the service, as snapshots and `.meta.json` hold it.
-#![allow(dead_code)]
 
 use std::borrow::Cow;
 

@@ -29,7 +29,7 @@ mod type_names;
 
 pub(crate) use budget::Budget;
 pub(crate) use capture::{Capture, Counts};
-pub(crate) use clues::{Clues, NEAR_BYTES, parse_address};
+pub(crate) use clues::{Clues, NEAR_BYTES, SoughtInCode, parse_address};
 pub(crate) use descriptors::Descriptors;
 pub use dump::{Dump, Kind, Status};
 pub use error::Error;

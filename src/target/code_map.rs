@@ -64,19 +64,19 @@ impl CodeMap {
 
     /// Where the function around `address` starts in memory. `None` if it has no unwind table.
     pub(crate) fn function_start(&self, address: u64) -> Option<u64> {
+        self.function_around(address).map(|function| function.start)
+    }
+
+    /// The same with its end.
+    pub(crate) fn function_around(&self, address: u64) -> Option<Range<u64>> {
         let loaded = self.find(address)?;
-        Some(
-            loaded
-                .tables
-                .as_ref()?
-                .function_start(address.wrapping_sub(loaded.bias))?
-                .wrapping_add(loaded.bias),
-        )
+        let function = loaded.tables.as_ref()?.function_around(address.wrapping_sub(loaded.bias))?;
+        Some(function.start.wrapping_add(loaded.bias)..function.end.wrapping_add(loaded.bias))
     }
 
     /// Where the function around `frame` starts in its file.
     pub(crate) fn function_start_in_file(&self, frame: Frame) -> Option<u64> {
-        self.numbered(frame.module())?.tables.as_ref()?.function_start(frame.address())
+        Some(self.numbered(frame.module())?.tables.as_ref()?.function_around(frame.address())?.start)
     }
 }
 
@@ -107,11 +107,11 @@ impl UnwindTables {
         Some(Self { index, frames })
     }
 
-    fn function_start(&self, address: u64) -> Option<u64> {
+    fn function_around(&self, address: u64) -> Option<Range<u64>> {
         let (header, bases) = parse_index(&self.index)?;
         let (frames, bases) = (EhFrame::new(&self.frames.1, NativeEndian), bases.set_eh_frame(self.frames.0));
         let entry = header.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset);
-        Some(entry.ok()?.initial_address())
+        entry.ok().map(|entry| entry.initial_address()..entry.end_address())
     }
 }
 

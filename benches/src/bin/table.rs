@@ -112,9 +112,15 @@ fn features() {
 
 fn findings() {
     heading(&["A snapshot, ms", "Added by findings, %", "Added by reading waits and descriptors, %"]);
-    for (what, sizes) in [("32 threads, 100 sockets", "28 100"), ("1,000 threads", "996 0"), ("10,000 sockets", "28 10000")] {
+    for (what, sizes) in
+        [("32 threads, 100 sockets", "28 100"), ("1,000 threads", "996 0"), ("10,000 sockets", "28 10000")]
+    {
         let result = run(&format!("ours findings {sizes}"));
-        row(what, &["ms", "judging_percent", "reading_percent"].map(|key| figure(&result, key)), "findings under 10");
+        row(
+            what,
+            &["ms", "judging_percent", "reading_percent"].map(|key| figure(&result, key)),
+            "findings under 10",
+        );
     }
 }
 

@@ -63,16 +63,17 @@ impl Core {
     /// The threads with these names, and with the holders of their locks.
     pub(in crate::agent) fn threads_with(&self, raw: Vec<RawThread>, names: &Names) -> Threads {
         let mut threads = analyze::threads::name(raw, names);
-        self.mark_holders(&mut threads.list);
+        self.mark_holders(&mut threads.list, names);
         threads
     }
 
     #[inline(never)]
-    fn mark_holders(&self, threads: &mut [Thread]) {
+    fn mark_holders(&self, threads: &mut [Thread], names: &Names) {
         let locks = holders::waited_for(threads);
         if !locks.is_empty() {
-            descriptors::run(|| collect::locks::find_in_code(threads, &locks));
-            holders::mark(threads, &locks, &self.settings.own);
+            let sought = holders::sought_in_code(threads, locks, names, &self.settings.own);
+            descriptors::run(|| collect::locks::find_in_code(threads, &sought));
+            holders::mark(threads, &sought.locks, &self.settings.own);
         }
     }
 }

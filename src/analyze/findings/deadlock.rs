@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::wait_graph::{Lock, Party};
 use super::{Facts, words};
+use crate::model::snapshot::Thread;
 use crate::model::tasks::{TaskState, Tasks, kind};
-use crate::model::{Finding, OwnCode, code, text};
+use crate::model::{Finding, OwnCode, Tid, code, text};
 
 /// Where holders are only suspected, all in a circle must have waited so long. Busy threads that share
 /// two locks have the addresses of both.
@@ -85,7 +86,7 @@ fn steps<'a>(facts: Facts<'a>, locks: &'a [Lock<'a>]) -> Vec<Step<'a>> {
     steps
 }
 
-fn runs(thread: &crate::model::snapshot::Thread, runners: &[crate::model::Tid]) -> bool {
+fn runs(thread: &Thread, runners: &[Tid]) -> bool {
     runners.contains(&thread.tid) && thread.waited() >= SUSPECTED_AFTER
 }
 

@@ -15,6 +15,7 @@ use crate::model::{Finding, OwnCode, code, text};
 const LONG: Duration = Duration::from_secs(1);
 /// Enough where the holder is seen to sleep or to wait for I/O.
 const LONG_BEHIND_IO: Duration = Duration::from_millis(100);
+const SLOW_IO: Duration = Duration::from_millis(20);
 /// So many tasks in one queue are a finding even while it moves.
 const LONG_QUEUE: u64 = 100;
 
@@ -29,7 +30,9 @@ pub(super) fn find(facts: Facts<'_>, lock: &Lock<'_>, own: &OwnCode) -> Option<F
 
 fn is_held(lock: &Lock<'_>) -> bool {
     let is_in_io = |holder: &Party<'_>| match holder {
-        Party::Thread(thread) => thread.waits_in.as_ref().is_some_and(|call| call != "futex"),
+        Party::Thread(thread) => {
+            thread.waited() >= SLOW_IO && thread.waits_in.as_ref().is_some_and(|call| call != "futex")
+        }
         Party::Tasks(group, _) => group.state == TaskState::Waiting,
     };
     lock.waited >= LONG
@@ -170,14 +173,22 @@ pub(super) fn find_in_profile(stacks: &[WaitingStack<'_>], duration: Duration) -
         by_function.entry((kind, &site.function)).or_insert((Duration::ZERO, stack)).0 += stack.time;
     }
     let finding = |((kind, function), (waited, waiter)): ((&str, &String), (Duration, &WaitingStack<'_>))| {
+        let time_in = |wanted: &dyn Fn(&&WaitingStack<'_>) -> bool| -> Duration {
+            stacks.iter().filter(wanted).map(|stack| stack.time).sum()
+        };
+        // See `is_pool`.
+        let takes_turns = |stack: &&WaitingStack<'_>| {
+            let is_here = stack.activity.site().is_some_and(|site| site.function == *function);
+            is_here && (stack.activity.is_in_channel || stack.call.contains("accept"))
+        };
+        (time_in(&takes_turns) < duration / 10).then_some(())?;
         let is_in_io = |stack: &&WaitingStack<'_>| {
             let activity = &stack.activity;
-            let takes_turns = activity.is_idle || activity.is_in_channel || stack.call.contains("accept");
             activity.lock.is_none()
-                && !takes_turns
+                && !activity.is_idle
                 && activity.leading.iter().any(|symbol| symbol.function == *function)
         };
-        let held: Duration = stacks.iter().filter(is_in_io).map(|stack| stack.time).sum();
+        let held = time_in(&is_in_io);
         let holder = stacks
             .iter()
             .find(is_in_io)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::wait_graph::Party;
 use super::{Facts, words};
+use crate::model::descriptors::UNCONNECTED;
 use crate::model::tasks::{TaskGroup, TaskState, Tasks, kind};
 use crate::model::{Descriptors, Finding, OwnCode, code, text};
 
@@ -35,10 +36,7 @@ fn party(group: &TaskGroup) -> Party<'_> {
 fn connections(descriptors: &Descriptors) -> u64 {
     let of = |counts: &BTreeMap<String, u64>, key: &str| counts.get(key).copied().unwrap_or(0);
     let sockets: u64 = ["tcp", "udp", "unix", "socket"].iter().map(|kind| of(&descriptors.kinds, kind)).sum();
-    sockets.saturating_sub(
-        of(&descriptors.states, "close_wait")
-            + of(&descriptors.states, crate::model::descriptors::UNCONNECTED),
-    )
+    sockets.saturating_sub(of(&descriptors.states, "close_wait") + of(&descriptors.states, UNCONNECTED))
 }
 
 /// A server has a task at each of a few lines for every connection, and some that are just ending.

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use crate::analyze::activity;
+use crate::analyze::own::short_name;
 use crate::model::snapshot::Thread;
 use crate::model::{OwnCode, Symbol, text};
 
-/// The functions of `stack` that a reader is pointed to, the innermost first. Never empty, unless it is.
+/// The functions of `stack` that a reader is pointed to, the innermost first: all own ones, or
+/// else one of another crate.
 pub(super) fn leading<'a>(stack: impl IntoIterator<Item = &'a Symbol>, own: &OwnCode) -> Vec<&'a Symbol> {
     let stack = Vec::from_iter(stack);
     let mut leading = activity::leading(&stack, own);
@@ -21,7 +23,7 @@ pub(super) fn place(leading: &[&Symbol]) -> String {
 
 /// The same with its caller, since the innermost function is often only a helper.
 pub(super) fn place_and_caller(leading: &[&Symbol]) -> String {
-    let name = |symbol: &Symbol| crate::analyze::own::short_name(&symbol.function);
+    let name = |symbol: &Symbol| short_name(&symbol.function);
     let caller = leading.iter().skip(1).find(|symbol| name(symbol) != name(leading[0]));
     match caller.map(|caller| name(caller)).filter(|caller| !caller.ends_with("::main")) {
         Some(caller) => format!("{} (called by {caller})", place(leading)),

@@ -4,8 +4,8 @@ mod async_waits;
 mod cpu_thread;
 mod cpu_timers;
 mod engine;
+mod lock_code;
 mod running_task;
-mod static_locks;
 mod stays;
 mod thread_stacks;
 mod waiting_thread;
@@ -20,7 +20,7 @@ pub(super) use async_waits::find_stuck_locks;
 pub(super) use engine::Subscription;
 #[cfg(feature = "itimer")]
 pub(super) use engine::has_cpu_timers;
-pub(super) use static_locks::find_locks_in_code;
+pub(super) use lock_code::find_locks_in_code;
 pub(super) use thread_stacks::capture_threads;
 
 /// A random time up to `period`, so that threads that use less than a period are sampled fairly.

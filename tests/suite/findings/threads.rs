@@ -17,7 +17,7 @@ fn the_holder_of_each_kind_of_lock_is_named() {
         let mut child = started(plain(), &[&format!("hold {lock}")]);
         child.wait_until_asleep("waiter", 3);
         let (snapshot, summary) = wait_for_finding(&mut child, "lock-held");
-        assert!(summary.starts_with("faults::ask_supplier"), "{summary}");
+        assert!(summary.starts_with("faults::ask_supplier"), "{lock}: {summary}");
         assert_has(
             &summary,
             &[kind, holder, "waits in recvfrom", &format!("3 threads wait for it in faults::{waiter}")],

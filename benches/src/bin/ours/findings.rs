@@ -20,12 +20,15 @@ pub fn measure(builder: Builder, idle_threads: usize, sockets: usize) -> Value {
     let dumper = builder.frequency(999).formats([Format::Folded]).start().unwrap();
     let _held = LOCKS[2].lock();
     for first in 0..2 {
-        std::thread::spawn(move || drop((LOCKS[first].lock(), BOTH_HAVE_ONE.wait(), LOCKS[1 - first].lock())));
+        std::thread::spawn(move || {
+            drop((LOCKS[first].lock(), BOTH_HAVE_ONE.wait(), LOCKS[1 - first].lock()))
+        });
         std::thread::spawn(|| drop(LOCKS[2].lock()));
     }
     (0..idle_threads).for_each(|_| _ = std::thread::spawn(std::thread::park));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let connect = |_| (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap());
+    let connect =
+        |_| (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap());
     let _connections = Vec::from_iter((0..sockets / 2).map(connect));
     sleep(1.1);
 

@@ -31,7 +31,9 @@ fn main() -> ExitCode {
         .spawn()
         .unwrap();
     let log = BufReader::new(browser.stderr.take().unwrap()).lines().map_while(Result::ok);
-    let rows = log.filter_map(|line| Some(line.split_once("MEASURED")?.1.split('"').next()?.replace(';', "\n"))).next();
+    let rows = log
+        .filter_map(|line| Some(line.split_once("MEASURED")?.1.split('"').next()?.replace(';', "\n")))
+        .next();
     // SAFETY: the child is ours, and has not been waited for. `timeout` passes the signal on.
     unsafe { libc::kill(browser.id() as i32, libc::SIGTERM) };
     browser.wait().unwrap();
