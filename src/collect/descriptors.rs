@@ -1,7 +1,7 @@
 //! The host's open descriptors, by kind, path and peer.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::model::descriptors::{DELETED, DescriptorGroup, Descriptors, UNCONNECTED};
 use crate::sys::open_files::{self, OpenFiles, Socket};
@@ -13,7 +13,7 @@ const MOST_GROUPS: usize = 20;
 /// So many different files of one directory are one group, unless a file is open as often itself.
 const MANY: u64 = 8;
 /// For the kernel's tables of sockets, which can be very long.
-const PATIENCE: Duration = Duration::from_secs(3);
+const MOST_CPU_TIME: Duration = Duration::from_secs(2);
 
 /// How many there are of each group, whose own `count` is 0.
 type Counts = HashMap<DescriptorGroup, u64>;
@@ -36,7 +36,7 @@ fn read_at_most(most: u64) -> Option<Descriptors> {
         }
     }
     let inodes = sockets.iter().map(|(_, inode)| *inode).collect();
-    let (known, is_complete) = open_files::sockets(&inodes, Instant::now() + PATIENCE);
+    let (known, is_complete) = open_files::sockets(&inodes, MOST_CPU_TIME);
     let listened_on = HashSet::from_iter(known.values().filter_map(|socket| match socket {
         Socket::Tcp { port, state: "listening", .. } => Some(*port),
         _ => None,

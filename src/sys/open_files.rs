@@ -6,11 +6,12 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
-use std::time::Instant;
+use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
 use super::process::{own, read_text};
+use super::read_clock;
 
 pub(crate) fn limit() -> Option<u64> {
     getrlimit(Resource::Nofile).current
@@ -48,15 +49,18 @@ pub(crate) enum Socket {
     Tcp { port: u16, peer: SocketAddr, state: &'static str },
 }
 
-/// The sockets that have these inodes, and whether the search was done by `deadline`. The kernel's
+/// The sockets that have these inodes, and whether the search was done within `most` CPU time. The kernel's
 /// tables are those of the whole network namespace, so they are read only as far as needed.
-pub(crate) fn sockets(inodes: &HashSet<u64>, deadline: Instant) -> (HashMap<u64, Socket>, bool) {
+pub(crate) fn sockets(inodes: &HashSet<u64>, most: Duration) -> (HashMap<u64, Socket>, bool) {
+    let spent = || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
+    let (deadline, mut lines) = (spent() + most, 0_u64);
     let (mut found, mut line, mut has_read) = (HashMap::new(), Vec::new(), false);
     for table in ["unix", "tcp", "tcp6", "udp", "udp6"] {
         let Ok(mut file) = File::open(own(format_args!("net/{table}"))).map(BufReader::new) else { continue };
         has_read = true;
         while found.len() < inodes.len() && file.read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
-            if Instant::now() > deadline {
+            lines += 1;
+            if lines.is_multiple_of(256) && spent() > deadline {
                 return (found, false);
             }
             found.extend(parse(table, &String::from_utf8_lossy(&line), inodes));

@@ -50,10 +50,7 @@ fn ten_thousand_open_connections() {
     let port = child.ask("axum");
     let _clients = started(plain(), &[&format!("connect {port} 10000")]);
     eventually("all to be accepted", || (child.ask("resources")["fds"].as_u64()? > 10_000).then_some(()));
-    // A very busy machine can take too long over the kernel's table of sockets.
-    let snapshot = eventually("the sockets' peers", || {
-        Some(child.snapshot()).filter(|snapshot| snapshot["descriptors"]["kinds"]["socket"].is_null())
-    });
+    let snapshot = child.snapshot();
     assert_eq!(
         snapshot["descriptors"]["groups"][0],
         json!({ "count": 10_000, "kind": "tcp", "port": port, "peer": "127.0.0.1", "state": "established" })
