@@ -17,6 +17,9 @@ impl Diagnosis {
         let mut lines = vec![self.title()];
         lines.extend(self.findings.iter().take(FINDINGS).map(Finding::headline));
         match self.findings.len() {
+            0 if self.is_partial => {
+                lines.push("no findings, but not all could be read; see the notes".to_owned())
+            }
             0 => lines.push("no findings".to_owned()),
             1..=FINDINGS => {}
             count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),
@@ -53,7 +56,13 @@ impl Diagnosis {
             self.cores.map(|cores| format!("{cores:.2} cores")),
             header.memory.rss_bytes.map(text::bytes),
             header.process.threads.map(|count| text::counted(count, "thread")),
-            footer.tasks.as_ref().map(|tasks| text::counted(tasks.total, "task")),
+            footer.tasks.as_ref().map(|tasks| {
+                format!(
+                    "{}{}",
+                    if tasks.complete { "" } else { "at least " },
+                    text::counted(tasks.total, "task")
+                )
+            }),
         ];
         let figures = Vec::from_iter(figures.into_iter().flatten()).join(", ");
         format!(

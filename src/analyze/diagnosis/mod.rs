@@ -7,12 +7,15 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::findings;
+use super::own::hot::Lead;
 use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::{Footer, Header, MemoryFigures};
 use crate::model::{Finding, Mode, OwnCode, Symbol};
 
-/// Less of a core leaves hardly a sample. A hot loop on a crowded machine may get little more.
-const BUSY_CORES: f64 = 0.005;
+/// From this much of a core on, the hottest code is always shown.
+const BUSY_CORES: f64 = 0.05;
+/// Own code is shown from this much on: a hot loop on a crowded machine may get little more.
+const LEAST_CORES: f64 = 0.005;
 /// A smaller heap is nobody's trouble.
 const LARGE_HEAP: i64 = 4 << 20;
 
@@ -53,6 +56,8 @@ pub(crate) struct Diagnosis {
     pub(crate) latest: Moment,
     pub(crate) span: Duration,
     pub(crate) findings: Vec<Finding>,
+    /// Something could not be taken or read, and a note says what.
+    pub(crate) is_partial: bool,
     pub(crate) growth: Vec<Growth>,
     pub(crate) cores: Option<f64>,
     /// How many threads, on average, were ready to run but had no core.
@@ -81,21 +86,41 @@ impl Observation {
             None => (self.first, Vec::new()),
         };
         // What only the first moment shows may come and go, and so counts too.
-        let findings = findings::ranked(latest.footer.findings.drain(..).chain(sampled).chain(earlier));
+        let mut findings = findings::ranked(latest.footer.findings.drain(..).chain(sampled).chain(earlier));
+        for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Heap, &latest.heap)] {
+            profile.iter().for_each(|profile| findings::add_hottest(&mut findings, mode, profile, own));
+        }
         let cores = self.cpu.as_ref().map(|cpu| cpu.on_average(cpu.total()));
-        let cpu = self.cpu.filter(|_| cores >= Some(BUSY_CORES));
+        let cpu = self
+            .cpu
+            .filter(|cpu| cores >= Some(if cpu.lead(own) == Lead::Own { LEAST_CORES } else { BUSY_CORES }));
         let ready_threads = self.wall.as_ref().map(ready_threads);
         let waits = self.wall.map(|wall| waits_within_work(wall, own)).filter(|waits| waits.total() > 0);
         let heap = latest.heap.take().filter(|heap| heap.total() >= LARGE_HEAP);
         let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
         let of_tasks = latest.footer.tasks.iter().flat_map(|tasks| &tasks.notes);
+        let is_partial = !self.notes.is_empty()
+            || !latest.footer.notes.is_empty()
+            || latest.footer.tasks.as_ref().is_some_and(|tasks| !tasks.complete);
         let mut notes = self.notes;
         for note in latest.footer.notes.iter().chain(of_tasks).chain(of_profiles) {
             if !notes.contains(note) {
                 notes.push(note.clone());
             }
         }
-        Diagnosis { latest, span: self.span, findings, growth, cores, ready_threads, cpu, waits, heap, notes }
+        Diagnosis {
+            latest,
+            span: self.span,
+            findings,
+            is_partial,
+            growth,
+            cores,
+            ready_threads,
+            cpu,
+            waits,
+            heap,
+            notes,
+        }
     }
 }
 

@@ -53,6 +53,10 @@ impl OwnCode {
         } else if let Some((module, _)) = function.rsplit_once("+0x") {
             return Home::System(module.split(".so").next().unwrap_or(module));
         }
+        // The compiler writes these into the file that declares the allocator.
+        if ["__rustc::", "__rust_", "__rg_"].iter().any(|start| function.starts_with(start)) {
+            return Home::Std;
+        }
         let crates = paths::crates_of(function);
         let named = || crates.into_iter().flatten();
         let of_file = (!file.is_empty()).then(|| home_of_file(file));
@@ -177,6 +181,7 @@ mod tests {
             ("rare::run", "/c/git/checkouts/rare-0a1b2c/9f8e7d/src/lib.rs", "rare"),
             ("rare::run", "/srv/shop/vendor/rare/src/lib.rs", "rare"),
             ("tokio::spawn", "external/crates__tokio-1.40.0/src/task.rs", "tokio"),
+            ("__rustc::__rust_alloc", "/srv/shop/src/main.rs", "std"),
             ("start_thread", "./nptl/pthread_create.c", "C code"),
             ("sigdump::init", "/srv/sigdump/src/lib.rs", "sigdump"),
         ] {

@@ -1,5 +1,4 @@
 //! The user's own code: finding it in a stack, and folding the rest away.
-#![allow(dead_code)]
 
 mod home;
 pub(crate) mod hot;

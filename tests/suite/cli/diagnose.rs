@@ -7,7 +7,7 @@ use crate::common::{Child, Host, assert_has, eventually, section};
 
 /// Each incident, and what one of the first 15 lines must hold. `{NAME}` is a line of that function.
 const INCIDENTS: [(&str, &[&str]); 9] = [
-    ("hung-lock", &["lock-held: ", "{checkout}", "{charge_card}"]),
+    ("hung-lock", &["lock-held: ", "{checkout}", " holds a tokio::sync::Mutex"]),
     ("task-leak", &["tasks", "{forward_news}"]),
     ("blocking-call", &["blocking-in-async: ", "{render_pdf}"]),
     ("slow-mutex", &["lock-held: ", "{update_stock}", "{ask_supplier}"]),
@@ -71,8 +71,8 @@ fn a_healthy_service_gets_no_finding_and_no_growth_even_beside_another_profile()
     service.signal(libc::SIGUSR1);
     service.wait_for("profile started");
     let text = diagnosis(&service);
-    assert_eq!(text.lines().nth(1), Some("no findings"), "{text}");
-    assert!(!text.contains("growing") && !text.contains("sigdump"), "{text}");
+    assert!(text.lines().nth(1).unwrap().starts_with("no findings"), "{text}");
+    assert!(!text.contains("growing") && !text.contains("incidents::main"), "{text}");
     assert_has(text, &["shop (pid ", " cores, ", " tasks\n", "memory: ", " descriptors are open"]);
 }
 

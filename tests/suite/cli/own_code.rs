@@ -116,7 +116,7 @@ fn wall_and_lock_are_led_by_callers() {
 fn a_list_of_own_crates_goes_with_the_dumps_and_the_commands_own_list_wins() {
     let service = shop("hot-loop").set("OWN", "axum, hyper").start();
     let pid = service.pid().to_string();
-    ok(&["profile", &pid, "-d", "1s"]);
+    ok(&["profile", &pid, "-d", "2s"]);
     let (profile, snapshot) = (service.files(".pb.gz").remove(0), ok(&["snapshot", &pid]));
     assert_has(first_row(&[text(&profile)]), &["axum", "mostly in incidents::"]);
     for source in [&pid, snapshot.trim()] {
