@@ -82,7 +82,8 @@ fn every_mode_opens_in_pprof_and_in_a_browser() {
         browser.go(&format!("file://{}", Stacks::file_of(&dump, ".html")));
         assert_has(browser.text("h1"), &[name]);
         assert_eq!(browser.text("#flame div"), "all");
-        let plots: &[&str] = if kind == "inuse_space" { &[] } else { &["CPU", "Memory"] };
+        let plots: &[&str] =
+            if command.contains("heap") || command.contains("itimer") { &[] } else { &["CPU", "Memory"] };
         assert_eq!(browser.texts(".process b"), plots, "{command}");
         assert!(browser.errors().is_empty(), "{command}");
     }

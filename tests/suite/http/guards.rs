@@ -5,7 +5,7 @@ use crate::common::Host;
 
 const ROUTES: [(&str, &str); 15] = [
     ("POST", "/stop"),
-    ("GET", "/page/threads"),
+    ("GET", "/page/tasks"),
     ("GET", "/page/snapshots/a.json"),
     ("GET", "/profiler"),
     ("POST", "/v1/jobmanager/profiler"),

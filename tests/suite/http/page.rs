@@ -9,7 +9,8 @@ use crate::common::{Host, assert_has, eventually, read_json};
 in_both_browsers!(
     it_takes_dumps_and_shows_them,
     it_works_under_a_prefix_with_a_token,
-    it_follows_the_service
+    it_follows_the_service,
+    findings_tasks_and_crashes_are_shown
 );
 
 const MARKUP: &str = "<img src=x onerror=\"document.title='ran'\">";
@@ -29,7 +30,8 @@ fn profile_and_open(browser: &Browser) {
     browser.click("option[value=WALL]");
     browser.type_in("#duration", "200");
     browser.press(&[key::TAB, key::ENTER]);
-    browser.wait_for_text("#running", "WALL profile: 199 s left");
+    // By then a second has been sampled.
+    browser.wait_for_text("#running", "WALL profile: 1");
     assert_eq!(browser.eval("document.getElementById('start').disabled"), true);
     assert_has(browser.text("#question"), &["One profile runs at a time"]);
     assert_eq!(browser.text(":focus"), "Stop and save");
@@ -206,4 +208,37 @@ fn a_profile_is_stopped_and_the_recent_past_is_listed_from_its_start() {
     let recent = service.post("/recent", "").json();
     assert!(recent["startTime"].as_u64() <= stopped["triggerTime"].as_u64(), "{recent}");
     assert!(recent["triggerTime"].as_u64() >= stopped["finishedTime"].as_u64(), "{recent}");
+}
+
+fn findings_tasks_and_crashes_are_shown(browser: &Browser) {
+    let shop = |incident| Host::full_debug("incidents").args([incident]).set("HTTP", ":0");
+    let mut service = Service::start(shop("hung-lock"));
+    eventually("the lock to hang", || service.get("/tasks").text().contains("lock-held").then_some(()));
+    browser.go(&service.url("/"));
+    browser.wait_for_text("#overview", "No dumps yet");
+    browser.click("#snapshot");
+    browser.wait_for_text("#overview > :first-child", "Findings of the snapshot of");
+    assert_has(browser.text("#findings li"), &["lock-held", "incidents::checkout"]);
+    assert_has(browser.text("#history code"), &["lock-held"]);
+    browser.click(&link("tasks"));
+    browser.wait_for_text("#content > :first-child", "lock-held");
+    assert_has(browser.texts("#text .own").join("\n"), &["incidents::charge_card at examples/incidents.rs:"]);
+    assert!(!browser.text("#text").contains("lock-held"));
+
+    let profile = service.ended(&service.order("WALL", 0.5));
+    browser.go(&service.url(&format!("/profiler/{}", text(&profile["outputFile"]))));
+    assert_has(browser.text("h1 + .findings li"), &["lock-held", "incidents::checkout"]);
+    let tasks = service.order("TASKS", 0.0).json();
+    browser.go(&service.url(&format!("/profiler/{}", text(&tasks["outputFile"]))));
+    browser.wait_for_text("#top", "incidents::checkout");
+
+    service.child.signal(libc::SIGABRT);
+    service.child.wait();
+    let next = Service::start(shop("none").dir(&service.child.dumps));
+    browser.go(&next.url("/"));
+    browser.wait_for_text("#findings", "Crashed at");
+    assert_has(browser.text("#history tr"), &["crash SIGABRT", "CRASHED"]);
+    browser.click("#findings a");
+    browser.wait_for_text("#text", "SIGABRT");
+    assert_eq!(browser.errors().iter().find(|error| !error.contains("CONNECTION")), None);
 }

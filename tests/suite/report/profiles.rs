@@ -118,7 +118,7 @@ impl Pprof {
     }
 }
 
-/// Five minutes of a large service: 100,000 distinct stacks of 35 to 75 frames, among 10,000 functions
+/// Five minutes of a large service: 100,000 distinct stacks of 36 to 75 frames, among 10,000 functions
 /// of which a fifth are its own. Each stack is seen at four times, on 16 threads and for 20 tenants.
 pub fn large() -> Pprof {
     let (mut random, mut pprof) = (fastrand::Rng::with_seed(1), Pprof::new());

@@ -15,7 +15,7 @@ function showService(status) {
   $("duration").value = Math.max(1, Math.floor(status.defaultDuration));
   $("recent").hidden = !status.recent;
   $("recent").textContent = `Save the last ${status.recent} s`;
-  $("links").replaceChildren(...Object.keys(LIVE).map((path) => viewerLink(path, path)),
+  $("links").replaceChildren("Now:", ...Object.keys(LIVE).map((path) => viewerLink(path, path)),
     ...(recall("token") ? [] : [fileLink("debug/pprof/", "/debug/pprof")]));
 }
 

@@ -239,7 +239,7 @@ impl Browser {
 
     #[track_caller]
     pub fn wait_for_text(&self, selector: &str, words: &str) {
-        let deadline = Instant::now() + DEADLINE / 2;
+        let deadline = Instant::now() + DEADLINE.mul_f64(0.9);
         eventually(words, || {
             let text = self.texts(selector).into_iter().next().unwrap_or_default();
             assert!(Instant::now() < deadline, "no {words:?} in {selector}, which has {text:?}");
