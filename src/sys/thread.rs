@@ -122,28 +122,33 @@ pub(super) fn start<T: Send + 'static>(
         return Err(io::Error::new(io::ErrorKind::OutOfMemory, "address space is short; raise ulimit -v"));
     }
     ours.names.insert(name.bytes().take(15).collect());
-    let (builder, begins) = (thread::Builder::new().name(name).stack_size(stack.bytes()), Arc::clone(&begun));
+    let begins = Arc::clone(&begun);
+    let run = move || {
+        IS_OURS.set(true);
+        table.inherit();
+        drop(starting);
+        begins.set();
+        work();
+    };
     // The thread inherits the mask, so it never takes a signal that the host waits for with
     // `sigwait` or `signalfd`, and `SIGPIPE` and `SIGXFSZ` become plain errors on it.
     let handle = signal::with_all_blocked(&[libc::SIGURG, libc::SIGPROF], || {
-        builder.spawn(move || {
-            IS_OURS.set(true);
-            AT_START.get().inspect(|prepare| prepare());
-            table.inherit();
-            drop(starting);
-            begins.set();
-            work();
-        })
+        #[cfg(native)]
+        if super::native::bare_thread::is_needed() {
+            ours.working.extend(super::native::bare_thread::start(&name, stack.bytes(), Box::new(run))?);
+            return Ok(None);
+        }
+        thread::Builder::new().name(name).stack_size(stack.bytes()).spawn(run).map(Some)
     })?;
     #[cfg(native)]
-    ours.working.extend(super::native::task::id_of(&handle));
+    ours.working.extend(handle.as_ref().and_then(super::native::task::id_of));
     ours.most = ours.most.map(|most| most.max(ours.working.len()));
     drop(ours);
     if spare.is_some() {
         // Only then has it taken its arena, which the next thread must know.
         begun.wait(Instant::now() + Duration::from_secs(1));
     }
-    worker.handle = Some(handle);
+    worker.handle = handle;
     Ok(worker)
 }
 

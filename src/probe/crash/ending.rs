@@ -11,8 +11,8 @@ use super::fault::Fault;
 use super::handler::{Arrival, SIGNALS};
 use crate::model::Tid;
 use crate::probe::exit::millis;
-use crate::sys::native::Registers;
 use crate::sys::native::timer::Alarm;
+use crate::sys::native::{Registers, bare_thread};
 use crate::sys::{signal, thread};
 
 /// How long the report may take.
@@ -21,6 +21,9 @@ const PATIENCE: Duration = Duration::from_millis(3800);
 const INTERRUPT_AFTER: Duration = Duration::from_millis(4000);
 /// When one that takes no signal, say on a dead network disk, is killed.
 const KILL_AFTER: Duration = Duration::from_millis(4900);
+
+/// What our own writes can raise. They stay blocked, so that they cannot end the process first.
+const FROM_WRITING: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
 
 /// The owner's process and thread id, or 0. That of another process came with a `fork`, and means nothing.
 static OWNER: AtomicU64 = AtomicU64::new(0);
@@ -112,6 +115,7 @@ fn claim(failed_at: Option<Registers>) -> bool {
 /// `arrival` must have its details.
 #[inline(never)]
 pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
+    signal::block(FROM_WRITING);
     // No other signal may come while we are off the alternate stack, which it would overwrite.
     let is_fatal = signal::with_all_blocked(&[], || {
         // SAFETY: the caller vouches for the context.
@@ -141,6 +145,7 @@ pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
 pub(super) fn start_clock(signal: c_int) {
     let tid = thread::current_id().unwrap_or_default();
     DEADLINE.store(millis() + PATIENCE.as_millis() as u64, SeqCst);
+    bare_thread::use_from_now_on();
     // With these blocked, a fault in the handler would end the process with a signal of its own.
     signal::unblock(SIGNALS);
     INTERRUPT.set(signal, tid, INTERRUPT_AFTER);
@@ -188,6 +193,7 @@ unsafe fn die(Arrival { signal, info, context }: Arrival) {
     restore_default(signal);
     // SAFETY: the caller vouches for the details, and the calls reach only this thread.
     unsafe {
+        FROM_WRITING.iter().for_each(|other| _ = libc::sigaddset(&raw mut (*context).uc_sigmask, *other));
         libc::sigdelset(&raw mut (*context).uc_sigmask, signal);
         if libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, tid, signal, info) != 0 {
             libc::raise(signal);

@@ -1,6 +1,7 @@
 //! What the kernel tells of a fatal signal. All of it runs in the handler.
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, ptr};
 
 use super::handler::Arrival;
@@ -80,6 +81,19 @@ fn is_near(info: &libc::siginfo_t, sp: u64) -> bool {
 pub(super) unsafe fn is_near_stack(arrival: Arrival) -> bool {
     // SAFETY: the caller vouches for them.
     unsafe { is_near(&*arrival.info, Registers::interrupted(&*arrival.context).sp) }
+}
+
+/// Whether this thread's last call was with the same registers, so that nobody has mended the fault.
+///
+/// # Safety
+/// `arrival` must have its details.
+pub(super) unsafe fn is_repeat(arrival: Arrival) -> bool {
+    static LAST: [AtomicU64; 61] = [const { AtomicU64::new(0) }; 61];
+    let tid = crate::sys::thread::current_id().unwrap_or_default() as u64;
+    let mix = |sum: u64, word: &u64| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    // SAFETY: the caller vouches for the context.
+    let sum = unsafe { &*saved_registers(arrival.context) }.iter().fold(tid, mix);
+    LAST[tid as usize % LAST.len()].swap(sum, Ordering::SeqCst) == sum
 }
 
 /// The start of a `siginfo_t` whose code is `SYS_SECCOMP`.

@@ -164,11 +164,12 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     if is_first {
         earlier.first_call.store(TRIED, SeqCst);
     }
-    // A later handler that calls ours decides by itself, unless the fault would only come again. And the first
+    // A later handler that calls ours decides by itself, unless the very same fault comes again. And the first
     // process of a pid namespace outlives a signal that was sent to it. But `abort` never returns.
     let is_certain = handler == 0
         && match origin {
-            fault::Origin::Instruction => true,
+            // SAFETY: as above.
+            fault::Origin::Instruction => top == ours() || unsafe { fault::is_repeat(arrival) },
             fault::Origin::Kernel => top == ours(),
             fault::Origin::ThisProcess | fault::Origin::Sender => top == ours() && std::process::id() != 1,
         };

@@ -26,10 +26,16 @@ pub(super) fn cpu_clock(tid: Tid) -> libc::clockid_t {
 
 /// The id of a thread that has not ended, read back from its clock's.
 pub(crate) fn id_of(handle: &JoinHandle<()>) -> Option<Tid> {
+    // SAFETY: the handle keeps the thread's record valid.
+    unsafe { id_of_pthread(handle.as_pthread_t() as _) }
+}
+
+/// # Safety
+/// The thread must be neither joined nor detached.
+pub(super) unsafe fn id_of_pthread(thread: libc::pthread_t) -> Option<Tid> {
     let mut clock = 0;
-    // SAFETY: the handle keeps the thread's record valid, and the call only writes `clock`.
-    (unsafe { libc::pthread_getcpuclockid(handle.as_pthread_t() as _, &mut clock) } == 0)
-        .then_some(!(clock >> 3))
+    // SAFETY: the thread's record is valid, and the call only writes `clock`.
+    (unsafe { libc::pthread_getcpuclockid(thread, &mut clock) } == 0).then_some(!(clock >> 3))
 }
 
 /// `None` once the thread is gone.

@@ -99,6 +99,9 @@ fn the_page_lists_and_serves_crashes() {
     let next = next_run(&child).set("HTTP", ":0").start();
     let get = |path: &str| http::request(next.http_port(), "GET", path, &[], "").json();
     let lists = get("/snapshots");
-    assert_eq!((&lists["crashList"][0]["message"], lists["snapshotList"].get(0)), (&report["crash"]["summary"], None));
+    assert_eq!(
+        (&lists["crashList"][0]["message"], lists["snapshotList"].get(0)),
+        (&report["crash"]["summary"], None)
+    );
     assert_eq!(get(&format!("/snapshots/{}", lists["crashList"][0]["outputFile"].as_str().unwrap())), report);
 }

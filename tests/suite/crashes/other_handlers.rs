@@ -39,6 +39,15 @@ fn a_handled_sigabrt_is_no_crash_but_an_abort_is() {
 }
 
 #[test]
+fn a_later_handler_that_calls_ours_first_may_still_mend_the_fault() {
+    let mut child = host().args(["start", "skips"]).start();
+    assert_eq!([child.ask("crash trap"), child.ask("crash trap")], [true, true]);
+    assert!(reports(&child).is_empty());
+    let report = crash(&mut host().args(["start", "chains"]).start(), "crash trap", libc::SIGILL);
+    assert_has(&report["crash"]["summary"], &["run_a_trap"]);
+}
+
+#[test]
 fn a_sigsegv_that_std_lets_pass_is_no_crash() {
     let mut child = host().start();
     child.signal(SIGSEGV);

@@ -254,6 +254,25 @@ extern "C" fn count(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
     HANDLED.fetch_add(1, SeqCst);
 }
 
+static BEFORE_SKIP: OnceLock<libc::sigaction> = OnceLock::new();
+
+/// Calls the handler before it first, as signal-hook does. Then it steps over the instruction, if `MENDS`.
+extern "C" fn after_a_trap<const MENDS: bool>(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    unsafe {
+        mem::transmute::<usize, Handler>(BEFORE_SKIP.get().unwrap().sa_sigaction)(signal, info, context);
+        let saved = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext;
+        #[cfg(target_arch = "x86_64")]
+        let (counter, length) = (&mut saved.gregs[libc::REG_RIP as usize], 2);
+        #[cfg(target_arch = "aarch64")]
+        let (counter, length) = (&mut saved.pc, 4);
+        *counter += if MENDS { length } else { 0 };
+    }
+}
+
 fn set_up(what: &str) {
     let rival = |handler, flags| _ = BEFORE_RIVAL.set(install(libc::SIGSEGV, handler, flags));
     match what {
@@ -266,6 +285,8 @@ fn set_up(what: &str) {
         "raises" => rival(self::rival::<1>, 0),
         "once" => rival(self::rival::<2>, libc::SA_RESETHAND | libc::SA_NODEFER),
         "aborts" => rival(self::rival::<3>, 0),
+        "skips" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<true>, 0)),
+        "chains" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<false>, 0)),
         "counts" => _ = install(libc::SIGABRT, count, 0),
         "hook" => {
             _ = unsafe {
