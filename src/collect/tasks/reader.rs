@@ -78,9 +78,10 @@ impl Reader<'_, '_> {
             }
         }
         if read.iter().any(|unchecked| !unchecked.task.sights.is_empty()) {
-            let is_same = memory.compare();
+            // A cell that reaches past the window gets one of its own.
+            let (end, is_same) = (start + memory.window().1.len() as u64, memory.compare());
             let (same, changed): (Vec<_>, Vec<_>) =
-                read.into_iter().partition(|it| is_same(it.bytes.clone()));
+                read.into_iter().partition(|it| it.bytes.end <= end && is_same(it.bytes.clone()));
             drop(is_same);
             read = same;
             read.extend(changed.into_iter().filter_map(|it| self.read_again(memory, it.bytes)));

@@ -172,7 +172,7 @@ fn stage_in(cell: TypeId, table: Table, types: &mut Types<'_>) -> Option<(u64, T
     let (header, core) = (cell.member("header")?, cell.member("core")?);
     let (words, parts) = (types.get(header.of_type), types.get(core.of_type));
     let offsets = ["state", "queue_next", "vtable", "owner_id"]
-        .map(|name| Some(header.offset + words.member(name)?.offset));
+        .map(|name| header.offset.checked_add(words.member(name)?.offset));
     let agrees = offsets == [0, 8, 16, 24].map(Some)
         && cell.member("trailer")?.offset == table.trailer_offset
         && core.offset.checked_add(parts.member("task_id")?.offset)? == table.id_offset;
