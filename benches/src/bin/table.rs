@@ -4,9 +4,10 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const GROUPS: [(&str, fn()); 7] = [
+const GROUPS: [(&str, fn()); 8] = [
     ("peers", peers),
     ("allocator", allocator),
+    ("tasks", tasks),
     ("labels", labels),
     ("features", features),
     ("findings", findings),
@@ -108,6 +109,24 @@ fn features() {
     ] {
         row(what, &[figure(result, key)], target);
     }
+}
+
+fn tasks() {
+    // Ten times the tasks, in ten times the heap.
+    let [few, many] = ["tasks 10000 102", "tasks 100000 1024"].map(run);
+    heading(&["sigdump", "tokio's own dump"]);
+    for (what, key, target) in [
+        ("100,000 tasks in a 1 GiB heap, ms", "ms", "under 1,000"),
+        ("Its memory, MiB", "mib", "under 32"),
+        ("p99 of requests meanwhile, ms", "p99_ms", ""),
+        ("p99 of requests between dumps, ms", "quiet_p99_ms", ""),
+        ("Wake-ups between dumps, in 2 s", "wakeups", "0"),
+        ("Tasks that came and went each second during three exact dumps", "churn", "100,000"),
+    ] {
+        row(what, &[figure(&many, key), figure(&many, &format!("tokio_{key}"))], target);
+    }
+    let factor = |key: &str| figure(&many, key) / figure(&few, key);
+    row("10,000 to 100,000 tasks, factor of time", &[factor("ms"), factor("tokio_ms")], "at most 12");
 }
 
 fn findings() {

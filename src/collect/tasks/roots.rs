@@ -96,7 +96,8 @@ impl Reader<'_, '_> {
             let mut calls = values.types.calls_at(frame.pc).into_iter();
             let future = *calls.find(|call| call.name.starts_with("block_on<"))?.generics.first()?;
             let stack = frames[0].sp.max(pair[1].sp.saturating_sub(SEARCHED_STACK_BYTES))..pair[1].sp;
-            in_variable(walker, values, frame).or_else(|| anywhere_in(stack, future, walker, values, self.deadline))
+            in_variable(walker, values, frame)
+                .or_else(|| anywhere_in(stack, future, walker, values, self.deadline))
         });
         found.min_by_key(|walked| Reverse(evidence(walked)))
     }
@@ -124,13 +125,14 @@ fn anywhere_in(
     stack: Range<u64>,
     of_type: TypeId,
     walker: &mut Walker,
-    values: &mut Values<'_, '_, '_>, deadline: Instant,
+    values: &mut Values<'_, '_, '_>,
+    deadline: Instant,
 ) -> Option<Walked> {
     let (mut best, mut is_alone) = (Walked::default(), false);
     let last = stack.end.checked_sub(values.types.get(of_type).size)?;
     for address in (stack.start..=last).step_by(8) {
         (Instant::now() < deadline).then_some(())?;
-let walked = walker.walk(values, Value { address, of_type }, None);
+        let walked = walker.walk(values, Value { address, of_type }, None);
         if evidence(&walked) > evidence(&best) {
             (best, is_alone) = (walked, true);
         } else if evidence(&walked) == evidence(&best) {
