@@ -25,6 +25,7 @@ mod stacks;
 pub(crate) mod sum;
 pub(crate) mod tasks;
 pub(crate) mod threads;
+#[cfg(feature = "cli")]
 mod top;
 
 #[cfg(feature = "cli")]

@@ -234,7 +234,7 @@ impl Export {
     }
 
     pub(super) fn write(&self, loaded: &LoadedProfile, title: String) -> CommandResult {
-        let about = About { title, facts: loaded.facts.clone(), own: loaded.own.clone(), ..About::default() };
+        let about = About { title, facts: loaded.facts.clone(), own: loaded.own.clone() };
         self.to.write(|out| self.format.write(&loaded.profile, &about, out))
     }
 }

@@ -15,6 +15,7 @@ mod selection;
 mod show;
 mod signals;
 mod snapshot_diff;
+mod snapshot_file;
 mod socket;
 mod tasks;
 mod time_range;

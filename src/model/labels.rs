@@ -31,6 +31,7 @@ impl Labels {
     /// Stands for the values that are past a limit.
     pub(crate) const OTHER: &str = "[other]";
 
+    #[cfg(any(feature = "itimer", test))]
     pub(crate) fn of_thread(name: ThreadName) -> Self {
         Self::default().on_thread(name)
     }

@@ -2,12 +2,8 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-
 use super::threads_text;
-use crate::analyze::findings::{self, Facts};
-use crate::model::snapshot::{FORMAT, Footer, Header, Snapshot};
+use crate::model::snapshot::{Footer, Header, Snapshot};
 use crate::model::{Finding, OwnCode, text};
 
 /// How much of a state section is shown.
@@ -16,33 +12,6 @@ const STATE_BYTES: usize = 300;
 const MANY_DESCRIPTORS: u64 = 100;
 
 impl Snapshot {
-    /// An error completes a sentence that starts with the file.
-    pub(crate) fn parse(json: &str) -> Result<Self, String> {
-        let foreign = format!("is JSON, but not a snapshot of format {FORMAT}");
-        let snapshot: Self = serde_json::from_str(json).map_err(|error| match error.is_data() {
-            true => format!("{foreign} ({error})"),
-            false => format!("is cut off or damaged ({error}); copy it again"),
-        })?;
-        if snapshot.header.format == FORMAT { Ok(snapshot) } else { Err(foreign) }
-    }
-
-    /// As [`parse`](Self::parse). A snapshot from before there were findings gets those that it shows.
-    pub(crate) fn parse_for_reading(json: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Fields {
-            findings: Option<IgnoredAny>,
-        }
-        let mut snapshot = Self::parse(json)?;
-        if let Ok(Fields { findings: None }) = serde_json::from_str(json) {
-            let Self { header, footer, .. } = &mut snapshot;
-            footer.findings = findings::of_moment(Facts::of(header, footer), &footer.own_crates);
-            footer
-                .notes
-                .push("the file has no findings, so only its threads and figures were judged".to_owned());
-        }
-        Ok(snapshot)
-    }
-
     /// Blocks of lines: what it is, the findings, the figures, the tasks, the threads and the state.
     /// `own` is the footer's `own_crates`, unless the reader knows better.
     pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {

@@ -151,6 +151,7 @@ impl Profile {
 
     /// The distinct function names, and for each function the index of its name. Graphs and tables
     /// go by name, while a function is a name in one file.
+    #[cfg(feature = "cli")]
     pub(crate) fn names(&self) -> (Vec<&str>, Vec<usize>) {
         let mut names: Vec<&str> = self.functions.iter().map(|function| function.name.as_str()).collect();
         names.sort_unstable();

@@ -16,8 +16,8 @@ const FPE_INTDIV: i32 = 1;
 
 /// Where glibc keeps a pointer to the message with which it aborts; 0 with another C library.
 pub(super) fn find_abort_message() -> u64 {
-    // SAFETY: the name is a C string, and the result is only read by the kernel.
     crate::sys::fork::hold_off(|| {
+        // SAFETY: the name is a C string, and the result is only read by the kernel.
         unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__abort_msg".as_ptr()) }.addr() as u64
     })
 }

@@ -47,7 +47,7 @@ unsafe impl GlobalAlloc for Poisoned {
 
 #[inline(never)]
 extern "C" fn write_through_null() {
-    unsafe { black_box(8 as *mut u64).write_volatile(1) };
+    unsafe { black_box(std::ptr::without_provenance_mut::<u64>(8)).write_volatile(1) };
 }
 
 #[inline(never)]
