@@ -16,7 +16,7 @@ fn recurse(depth: u64) -> u64 {
 fn crash(kind: &str) {
     // SAFETY: it is not, on purpose.
     black_box(if kind == "null" {
-        unsafe { black_box(8 as *const u64).read_volatile() }
+        unsafe { black_box(std::ptr::without_provenance::<u64>(8)).read_volatile() }
     } else {
         recurse(0)
     });
