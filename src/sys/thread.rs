@@ -125,6 +125,7 @@ pub(super) fn start<T: Send + 'static>(
     let begins = Arc::clone(&begun);
     let run = move || {
         IS_OURS.set(true);
+        AT_START.get().inspect(|prepare| prepare());
         table.inherit();
         drop(starting);
         begins.set();

@@ -23,7 +23,7 @@ enum Damage {
     Swapped,
 }
 
-/// The constants and statics, and the heap round `near`. Other tests fill the rest of it.
+/// The constants and statics, and the heap round `near`.
 fn copy_memory(target: &dyn Target, near: u64) -> BTreeMap<u64, (Vec<u8>, RegionKind)> {
     let (near, code) = (near & !4095, target.code());
     let copy = |region: crate::target::Region| {
@@ -93,14 +93,30 @@ async fn wait_in_many_ways(lock: Arc<tokio::sync::Mutex<()>>) {
     }
 }
 
+/// In a process of its own, where no other test has scattered the heap.
 #[test]
 fn damage_and_limits_give_notes_and_never_an_invented_task() {
+    const IS_ALONE: &str = "TEST_IS_ALONE";
+    if std::env::var_os(IS_ALONE).is_some() {
+        read_damaged_copies();
+    } else {
+        let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
+        let ran = alone.arg("damage_and_limits_give_notes").env(IS_ALONE, "1").output().unwrap();
+        let said = String::from_utf8_lossy(&ran.stdout);
+        assert!(ran.status.success() && said.contains("1 passed"), "{said}");
+    }
+}
+
+fn read_damaged_copies() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let lock = Arc::new(tokio::sync::Mutex::new(()));
     let _held = lock.try_lock().unwrap();
     let handles = Vec::from_iter((0..TASKS).map(|_| runtime.spawn(wait_in_many_ways(Arc::clone(&lock)))));
     // These end, and leave their cells behind.
     runtime.block_on(async { futures_util::future::join_all((0..50).map(|_| tokio::spawn(async {}))).await });
+
+    // A `FuturesUnordered` wakes its task once more after it has polled all its futures.
+    (0..10).for_each(|_| runtime.block_on(tokio::task::yield_now()));
 
     let real = this_process();
     let memory = copy_memory(&*real, Arc::as_ptr(&lock).addr() as u64);

@@ -90,7 +90,7 @@ fn estimate(clock: f64, since_boot: f64, ours: Lost, its: Lost) -> (f64, f64) {
     // Which times this kernel leaves out shows in how far our own core's clock lags. The two clocks
     // start some seconds apart, and drift.
     let fits = |&(left_out, _): &(f64, f64)| {
-        (since_boot - clock - left_out).abs() < 3.0 + 0.05 * left_out + 1e-4 * since_boot
+        (since_boot - clock - left_out).abs() < 3.0 + 0.02 * left_out + 1e-4 * since_boot
     };
     if pairs.iter().any(fits) {
         pairs.retain(fits);

@@ -43,7 +43,7 @@ fn threads_lead_with_own_frames_in_the_log_from_a_service_and_from_a_file() {
     let service = shop("deadlock").set("USR2", "snapshot,threads").start();
     let pid = service.pid().to_string();
     let live = eventually("the deadlock", || {
-        Some(ok(&["threads", &pid])).filter(|threads| threads.contains("2 waiting for a lock"))
+        Some(ok(&["threads", &pid])).filter(|threads| threads.starts_with("deadlock: "))
     });
     service.signal(libc::SIGUSR2);
     service.wait_for("threads idle in tokio");
@@ -101,7 +101,8 @@ fn wall_and_lock_are_led_by_callers() {
     let service = shop("slow-mutex").start();
     for mode in ["wall", "lock"] {
         let taken = ok(&["profile", &service.pid().to_string(), "-m", mode, "-d", "2s"]);
-        assert_has(taken.lines().nth(1).unwrap(), &["incidents::update_stock at examples/incidents.rs:"]);
+        let mut table = taken.lines().skip_while(|line| !line.starts_with("hottest functions"));
+        assert_has(table.nth(1).unwrap(), &["incidents::update_stock at examples/incidents.rs:"]);
     }
     let wall = service.files(".pb.gz").into_iter().find(|file| text(file).contains("-wall-")).unwrap();
     let table = ok(&["top", text(&wall)]);

@@ -46,10 +46,10 @@ fn each_kind_has_its_cause_and_function_and_dies_as_it_does_without_a_report() {
         bare.send(&format!("crash {}", kind.0));
         assert_eq!((bare.wait(), bare.files("")), (child.wait(), Vec::new()));
         let messages = |child: &Child| {
-            let log = child.log().replace(|c: char| c.is_ascii_digit(), "");
-            Vec::from_iter(
-                log.lines().filter(|line| !line.contains("sigdump") && *line != "ready").map(str::to_owned),
-            )
+            let log = child.log();
+            let lines = log.lines().filter(|line| !line.contains("sigdump") && *line != "ready");
+            // Thread ids and addresses differ from run to run.
+            Vec::from_iter(lines.map(|line| line.replace(|c: char| c.is_ascii_hexdigit(), "")))
         };
         assert_eq!(messages(&child), messages(&bare));
         assert!(!bare.log().contains("crashed"));
@@ -58,7 +58,7 @@ fn each_kind_has_its_cause_and_function_and_dies_as_it_does_without_a_report() {
 
 #[test]
 fn a_report_is_a_snapshot_with_the_crash_and_stderr_has_the_gist() {
-    let mut child = Host::debug("crashes").start();
+    let mut child = Host::full_debug("crashes").start();
     child.ask("tasks");
     let report = crash(&mut child, "crash null", SIGSEGV);
     let (crash, path) = (&report["crash"], &reports(&child)[0]);
@@ -121,7 +121,8 @@ fn a_panic_that_aborts_has_its_message() {
     let report = crash(&mut child, "panic", SIGABRT);
     let cause = report["crash"]["cause"].as_str().unwrap();
     let (place, message) = cause.strip_prefix("panic at ").unwrap().split_once(": ").unwrap();
-    assert_has(child.log(), &[&format!("panicked at {place}:\n{message}\n")]);
+    assert!(place.starts_with("tests/hosts/src/bin/stalls.rs:") && message == "out of luck", "{cause}");
+    assert_has(child.log(), &["the host's hook saw: out of luck"]);
     assert_has(&report["crash"]["summary"], &[", in stalls::"]);
 }
 
