@@ -28,7 +28,9 @@ fn builds() -> impl Iterator<Item = Host> {
             if !option.starts_with("debuginfo") {
                 rustc.arg("-Cstrip=debuginfo");
             }
-            output(rustc.arg("-L").arg(release.with_file_name("deps")).arg("-o").arg(&program));
+            output(
+                rustc.arg("-L").arg(release.parent().unwrap().with_file_name("deps")).arg("-o").arg(&program),
+            );
             program
         };
         let programs =

@@ -55,7 +55,7 @@ fn assert_sandboxed(browser: &Browser, service: &Service) {
 fn assert_readable(browser: &Browser) {
     browser.wait_for_text("#text", "wait_for_the_lock");
     assert_has(browser.texts("#text .own").join("\n"), &["http_service::wait_for_the_lock"]);
-    assert_has(browser.text("#text .fold"), &["frames in std"]);
+    assert_has(browser.texts("#text .fold").join("\n"), &["frames in std"]);
     assert!(!browser.text("#text").contains("thread_start"));
     browser.click("#all");
     assert_has(browser.text("#text"), &["thread_start"]);
@@ -73,7 +73,9 @@ fn it_takes_dumps_and_shows_them(browser: &Browser) {
     browser.wait_for_text("#history tr", "snapshot http");
 
     // The focus stays on a link while rows are added.
-    browser.press(&[key::TAB; 5]);
+    for _ in (0..30).take_while(|_| browser.texts("#history :focus").is_empty()) {
+        browser.press(&[key::TAB]);
+    }
     assert_eq!(browser.text(":focus"), "read");
     service.child.signal(libc::SIGUSR2);
     browser.wait_for_text("#history tr", "SIGUSR2");
@@ -225,16 +227,19 @@ fn findings_tasks_and_crashes_are_shown(browser: &Browser) {
     assert_has(browser.texts("#text .own").join("\n"), &["incidents::charge_card at examples/incidents.rs:"]);
     assert!(!browser.text("#text").contains("lock-held"));
 
-    let profile = service.ended(&service.order("WALL", 0.5));
-    browser.go(&service.url(&format!("/profiler/{}", text(&profile["outputFile"]))));
-    assert_has(browser.text("h1 + .findings li"), &["lock-held", "incidents::checkout"]);
+    // A profile's findings are about threads.
+    let slow = Service::start(shop("slow-mutex"));
+    eventually("the lock to be held", || slow.get("/threads").text().contains("lock-held").then_some(()));
+    let profile = slow.ended(&slow.order("WALL", 2.0));
+    browser.go(&slow.url(&format!("/profiler/{}", text(&profile["outputFile"]))));
+    assert_has(browser.texts("h1 + .findings li").join("\n"), &["lock-held", "incidents::update_stock"]);
     let tasks = service.order("TASKS", 0.0).json();
     browser.go(&service.url(&format!("/profiler/{}", text(&tasks["outputFile"]))));
     browser.wait_for_text("#top", "incidents::checkout");
 
     service.child.signal(libc::SIGABRT);
     service.child.wait();
-    let next = Service::start(shop("none").dir(&service.child.dumps));
+    let next = Service::start(shop("idle").dir(&service.child.dumps));
     browser.go(&next.url("/"));
     browser.wait_for_text("#findings", "Crashed at");
     assert_has(browser.text("#history tr"), &["crash SIGABRT", "CRASHED"]);
