@@ -179,7 +179,7 @@ fn a_snapshot_reads_back_with_fields_added_or_removed() {
     // Against a file with nothing in it, every figure shows as it was read.
     let bare = file(&*child.home, "bare.json", r#"{"format": 1, "state": {}}"#);
     let mut later = written.clone();
-    later["tasks"] = json!({ "total": 3 });
+    later["newer"] = json!({ "total": 3 });
     later["threads"][0]["added"] = true.into();
     let changes =
         json(&["diff", &bare, &file(&*child.home, "later.json", later.to_string())])["changes"].take();
@@ -192,8 +192,8 @@ fn a_snapshot_reads_back_with_fields_added_or_removed() {
         }
     }
     assert_eq!(
-        (read(".tasks"), &read(".threads")[0]["tid"]),
-        (&later["tasks"], &written["threads"][0]["tid"])
+        (read(".newer"), &read(".threads")[0]["tid"]),
+        (&later["newer"], &written["threads"][0]["tid"])
     );
     let other = file(&*child.home, "other.json", r#"{"format": 2, "state": {}}"#);
     refused(&["diff", &bare, &other], &["not a snapshot of format 1"]);
