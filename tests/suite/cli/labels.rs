@@ -42,8 +42,11 @@ fn a_split_of_75_to_25_on_shared_workers_reads_within_3_points() {
 fn each_verb_that_reads_takes_a_label() {
     let mut child = start();
     child.ask("share span");
-    let file = pprof(&child.ask("profile cpu 1"));
-    let tenants = by("tenant", &[&file]);
+    let (file, tenants) = crate::common::eventually("a sample without a tenant", || {
+        let file = pprof(&child.ask("profile cpu 1"));
+        let tenants = by("tenant", &[&file]);
+        tenants.contains_key("").then_some((file, tenants))
+    });
     let [acme, zeta] = ["acme", "zeta"].map(|tenant| tenants[tenant]);
     assert_eq!(json(&["top", "--label", "tenant=acme", &file])["total"], acme);
     assert_eq!(

@@ -225,10 +225,9 @@ impl Browser {
     /// The visible text of all that a CSS selector finds, each with single spaces.
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let read = "(one) => (one.checkVisibility() ? one.innerText ?? one.textContent : '').trim().replace(/\\s+/g, ' ')";
-        serde_json::from_value(
-            self.eval(&format!("[...document.querySelectorAll({})].map({read})", json!(selector))),
-        )
-        .unwrap()
+        let script = format!("[...document.querySelectorAll({})].map({read})", json!(selector));
+        // While one page gives way to the next, Firefox answers with nothing.
+        super::eventually("a page to read", || serde_json::from_value(self.eval(&script)).ok())
     }
 
     /// That of the first element, once there is one.
