@@ -40,10 +40,17 @@ struct Queue {
     /// The thread exists. One that is stuck in the logger outlives `stop`, and serves the next `start`.
     alive: bool,
     writing: bool,
+    is_silent: bool,
     thread: Option<Worker<()>>,
 }
 
 static QUEUE: PerProcess<Watched<Queue>> = PerProcess::new();
+
+/// Drops all lines from now on. The command says for itself what it has done.
+#[cfg(outside)]
+pub(crate) fn silence() {
+    QUEUE.get().lock().is_silent = true;
+}
 
 pub(crate) fn info(line: impl Display) {
     enqueue(Level::Info, text::printable(&line.to_string()).into_owned());
@@ -113,7 +120,7 @@ fn enqueue(level: Level, text: String) {
     let line = LogLine { level, text, is_answer: IS_ANSWERING.get() };
     let unqueued = QUEUE.get().update(|queue| {
         if !queue.alive {
-            return Some(line);
+            return Some(line).filter(|_| !queue.is_silent);
         }
         if queue.bytes + line.text.len() > MAX_QUEUED_BYTES {
             queue.dropped += 1;

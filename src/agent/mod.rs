@@ -1,9 +1,13 @@
 //! Serving requests. The limits, and "one profile at a time", live here.
 
+#[cfg(target_os = "linux")]
+pub(crate) mod answer;
 #[cfg(native)]
 pub(crate) mod crash;
 pub(crate) mod logger;
 mod namer;
+#[cfg(outside)]
+pub(crate) mod outside;
 mod profile;
 mod profile_findings;
 mod recent;
@@ -67,7 +71,10 @@ impl Drop for Active {
 impl Core {
     pub(crate) fn new(settings: Settings, providers: Providers) -> Arc<Self> {
         Arc::new(Self {
-            store: Arc::new(Store::new(&settings.service, settings.store.clone())),
+            store: Arc::new(
+                Store::new(&settings.service, settings.store.clone())
+                    .for_pid(settings.subject.process().id()),
+            ),
             settings,
             providers,
             stopping: Latch::default(),

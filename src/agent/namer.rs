@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::session::budget;
 use crate::analyze;
+use crate::collect::Subject;
 use crate::model::profile::Profile;
 use crate::model::{Budget, Capture, Counts, Frame, FrameTable, Names, text};
 use crate::probe::exit;
@@ -32,6 +33,7 @@ static READING: PerProcess<Gate> = PerProcess::new();
 pub(crate) struct Namer {
     #[cfg(native)]
     resolver: Arc<Lock<Resolver>>,
+    subject: Subject,
 }
 
 /// A capture with names.
@@ -42,13 +44,39 @@ pub(crate) struct Named {
     pub(crate) caveats: BTreeSet<String>,
 }
 
+impl Named {
+    fn new(capture: Capture, names: &Names) -> Self {
+        let (profile, counts) = analyze::to_profile(&capture, names);
+        Self {
+            profile,
+            counts,
+            caveats: capture.notes.into_iter().chain(names.notes.iter().cloned()).collect(),
+        }
+    }
+}
+
 impl Namer {
+    pub(crate) fn of(subject: &Subject) -> Self {
+        Self { subject: subject.clone(), ..Self::default() }
+    }
+
+    /// For captures that share one table of modules, so that each file is read once.
+    #[cfg(outside)]
+    pub(crate) fn profiles(&self, mut captures: Vec<Capture>) -> Vec<Named> {
+        let (budget, table) =
+            (budget(), captures.last().map(|last| last.frame_table.clone()).unwrap_or_default());
+        captures.iter_mut().for_each(|capture| capture.thin(budget.rendered_stacks()));
+        let names = self.read(&table, captures.iter().flat_map(Capture::frames), budget, PROFILE_PATIENCE);
+        captures.into_iter().map(|capture| Named::new(capture, &names)).collect()
+    }
+
     /// For pushed windows. See [`Resolver::resting`].
     #[cfg(feature = "pyroscope")]
     pub(crate) fn resting() -> Self {
         Self {
             #[cfg(native)]
             resolver: Arc::new(Lock::new(Resolver::resting())),
+            subject: Subject::This,
         }
     }
 
@@ -89,9 +117,7 @@ impl Namer {
         budget: Budget,
     ) -> (Named, Names) {
         let names = self.read(&capture.frame_table, capture.frames().chain(more), budget, PROFILE_PATIENCE);
-        let (profile, counts) = analyze::to_profile(&capture, &names);
-        let caveats = capture.notes.into_iter().chain(names.notes.iter().cloned()).collect();
-        (Named { profile, counts, caveats }, names)
+        (Named::new(capture, &names), names)
     }
 
     /// The names of threads' frames, or of any others that `table` explains.
@@ -104,7 +130,7 @@ impl Namer {
     pub(crate) fn functions_at(&self, addresses: &[u64]) -> Vec<Option<String>> {
         #[cfg(native)]
         {
-            let target = crate::target::this_process();
+            let target = self.subject.target();
             let code = target.code();
             let now = crate::target::Interval::new(&code, &code);
             let frames = || addresses.iter().map(|address| now.frame(*address));
@@ -132,9 +158,10 @@ impl Namer {
         if distinct.is_empty() {
             return Names::without_symbols(table);
         }
-        let (resolver, own_table) = (Arc::clone(&self.resolver), table.clone());
+        let (resolver, own_table, target) =
+            (Arc::clone(&self.resolver), table.clone(), self.subject.target());
         let resolved = read_files("symbols", patience, move || {
-            resolver.lock().resolve(&*crate::target::this_process(), &own_table, &distinct, budget)
+            resolver.lock().resolve(&*target, &own_table, &distinct, budget)
         });
         resolved.unwrap_or_else(|why| Names {
             notes: BTreeSet::from([format!("{why}, so frames are shown as module and offset")]),

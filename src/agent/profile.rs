@@ -87,7 +87,7 @@ impl Core {
         trigger: &str,
     ) -> Result<Vec<u8>> {
         let _active = self.admit()?;
-        let (duration, beginning) = (self.length_of(mode, duration)?, Beginning::now(mode));
+        let (duration, beginning) = (self.length_of(mode, duration)?, Beginning::now(self, mode));
         let mut session = Session::start(&self.settings, mode, Pace::OnDemand)?;
         session.run_until(Instant::now() + duration, |until| self.stopping.wait(until));
         let capture = session.finish();
@@ -101,7 +101,7 @@ impl Core {
 
     /// How long a profile that is asked for samples, unless it is refused.
     fn length_of(&self, mode: Mode, duration: Duration) -> Result<Duration> {
-        Session::check(mode)?;
+        crate::collect::check_for(&self.settings.subject, mode)?;
         if mode.is_immediate() {
             Ok(Duration::ZERO)
         } else {
@@ -157,7 +157,7 @@ impl Core {
     ) -> Result<Dump> {
         let ends = Instant::now() + duration;
         let mut report = Report::open(self, run.mode, duration, trigger)?;
-        report.beginning = Beginning::now(run.mode);
+        report.beginning = Beginning::now(self, run.mode);
         let mut session = match session {
             Ok(session) => session,
             Err(error) => return Err(report.fail(error)),

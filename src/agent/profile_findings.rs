@@ -21,9 +21,11 @@ pub(super) struct Beginning {
 
 impl Beginning {
     /// `None` for a profile that is immediate, to which a look at the process would add much time.
-    pub(super) fn now(mode: Mode) -> Option<Self> {
-        (mode != Mode::Heap)
-            .then(|| Self { at: Instant::now(), throttling: descriptors::run(Throttling::read) })
+    pub(super) fn now(core: &Core, mode: Mode) -> Option<Self> {
+        (mode != Mode::Heap).then(|| Self {
+            at: Instant::now(),
+            throttling: descriptors::run(|| Throttling::read(core.settings.subject.process())),
+        })
     }
 }
 
@@ -32,8 +34,9 @@ impl Core {
     pub(super) fn judged_profile(&self, mut capture: Capture, beginning: Option<Beginning>) -> Named {
         let (mode, settings) = (capture.mode, &self.settings);
         let beginning = beginning.filter(|_| !self.stopping.is_set() && !exit::is_under_way());
+        let of = settings.subject.process();
         let extras = Extras { mallinfo: settings.extras.mallinfo, ..Extras::default() };
-        let (mut process, memory) = (ProcessFigures::read(extras), MemoryFigures::read(extras));
+        let (mut process, memory) = (ProcessFigures::read(of, extras), MemoryFigures::read(of, extras));
         let throttling_before = beginning.and_then(|began| Some((began.throttling?, began.at.elapsed())));
         process.throttling.take_if(|_| throttling_before.is_none());
         let mut raw = Vec::new();
@@ -42,9 +45,9 @@ impl Core {
         {
             (raw, capture.frame_table.modules) = (threads, table.modules);
         }
-        let open = beginning.and_then(|_| collect::descriptors::read());
+        let open = beginning.and_then(|_| collect::descriptors::read(of));
         let (mut named, names) =
-            Namer::default().profile_and(capture, raw.iter().flat_map(RawThread::frames));
+            Namer::of(&settings.subject).profile_and(capture, raw.iter().flat_map(RawThread::frames));
         let facts = Facts {
             process: Some(&process),
             memory: Some(&memory),

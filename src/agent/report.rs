@@ -162,7 +162,7 @@ impl Core {
             ("rate", rate),
             ("trigger", Some(trigger.to_owned())),
             (OWN_FACT, (!settings.own.is_automatic()).then(|| settings.own.to_string())),
-            ("pid", Some(std::process::id().to_string())),
+            ("pid", Some(settings.subject.process().id().to_string())),
         ];
         let facts = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         About {

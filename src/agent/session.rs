@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::settings::Settings;
 use super::usage::UsageLog;
-use crate::collect::{self, Options, Recording};
+use crate::collect::{Options, Recording, Subject};
 use crate::model::error::Result;
 use crate::model::moments::{FINEST_SLOT, MAX_SLOTS};
 use crate::model::{Budget, Capture, Mode};
@@ -30,17 +30,23 @@ pub(crate) struct Session {
     recording: Recording,
     /// `None` where time is not kept.
     usage: Option<UsageLog>,
+    subject: Subject,
 }
 
 impl Session {
     /// Whether this build, platform and program can record in `mode`.
+    #[cfg(any(feature = "http", feature = "pyroscope"))]
     pub(crate) fn check(mode: Mode) -> Result<()> {
-        collect::check(mode)
+        crate::collect::check(mode)
     }
 
     pub(crate) fn start(settings: &Settings, mode: Mode, pace: Pace) -> Result<Self> {
         if mode == Mode::Tasks {
-            return Ok(Self { recording: super::tasks::recording(settings)?, usage: None });
+            return Ok(Self {
+                recording: super::tasks::recording(settings)?,
+                usage: None,
+                subject: settings.subject.clone(),
+            });
         }
         let usual = settings.sampling;
         let for_good = |most| Options { frequency: usual.frequency.min(most), continuous: true, ..usual };
@@ -52,9 +58,13 @@ impl Session {
         };
         // The samplers' caches are large, so they are best made in the worker's arena.
         resident::run(WORKER_PATIENCE, || {
-            let mut recording = Recording::start(mode, options)?;
+            let mut recording = Recording::start(&settings.subject, mode, options)?;
             recording.limit(budget().stacks());
-            Ok(Self { recording, usage: options.keeps_time.then(UsageLog::start) })
+            Ok(Self {
+                recording,
+                usage: options.keeps_time.then(|| UsageLog::start(settings.subject.process())),
+                subject: settings.subject.clone(),
+            })
         })
     }
 
@@ -78,7 +88,10 @@ impl Session {
     /// that it is given, or else returns true to end this early.
     pub(crate) fn run_until(&mut self, end: Instant, mut is_stopped_by: impl FnMut(Instant) -> bool) {
         let step = FINEST_SLOT.max(end.saturating_duration_since(Instant::now()) / MAX_SLOTS);
-        while !is_stopped_by(end.min(Instant::now() + step)) && Instant::now() < end {
+        while !is_stopped_by(end.min(Instant::now() + step))
+            && Instant::now() < end
+            && !self.subject.has_ended()
+        {
             self.usage.iter_mut().for_each(UsageLog::add_point);
         }
     }

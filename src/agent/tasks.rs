@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::settings::Settings;
 use super::{Core, Namer};
 use crate::analyze;
-use crate::collect::{self, Recording};
+use crate::collect::{self, Recording, Subject};
 use crate::model::error::{Error, Result};
 use crate::model::snapshot::{Footer, Thread};
 use crate::model::tasks::{NoTasks, Tasks};
@@ -16,8 +16,11 @@ impl Core {
     /// Adds the tasks to a footer that has its threads.
     pub(crate) fn add_tasks(&self, footer: &mut Footer) {
         let threads = footer.threads.as_deref().unwrap_or_default();
-        let read =
-            if self.settings.tasks { read(threads, &self.settings.own) } else { Err(NoTasks::TurnedOff) };
+        let read = if self.settings.tasks {
+            read(&self.settings.subject, threads, &self.settings.own)
+        } else {
+            Err(NoTasks::TurnedOff)
+        };
         footer.set_tasks(read);
     }
 
@@ -34,21 +37,26 @@ pub(super) fn recording(settings: &Settings) -> Result<Recording> {
     if !settings.tasks {
         return Err(Error::Unsupported(NoTasks::TurnedOff.to_string()));
     }
-    let (options, own) = (settings.sampling, settings.own.clone());
+    #[cfg(outside)]
+    if let Subject::Other(other) = &settings.subject {
+        other.check_memory().map_err(Error::Failed)?;
+    }
+    let (subject, options, own) = (settings.subject.clone(), settings.sampling, settings.own.clone());
     Ok(Recording::of_moments(move || {
         let (now, (raw, table)) =
-            (SystemTime::now(), collect::threads::capture(true, options).unwrap_or_default());
-        let names = Namer::default().names(&table, raw.iter().flat_map(RawThread::frames));
-        analyze::tasks::to_capture(read(&analyze::threads::name(raw, &names).list, &own), now)
+            (SystemTime::now(), collect::threads::capture(&subject, true, options).unwrap_or_default());
+        let names = Namer::of(&subject).names(&table, raw.iter().flat_map(RawThread::frames));
+        analyze::tasks::to_capture(read(&subject, &analyze::threads::name(raw, &names).list, &own), now)
     }))
 }
 
 #[cfg(native)]
-fn read(threads: &[Thread], own: &OwnCode) -> std::result::Result<Tasks, NoTasks> {
+fn read(subject: &Subject, threads: &[Thread], own: &OwnCode) -> std::result::Result<Tasks, NoTasks> {
     use collect::tasks::{TIME_LIMIT, ThreadAt};
 
     let (threads, budget) = (ThreadAt::all(threads), super::session::budget());
-    let read = move || collect::tasks::read(&crate::target::this_process(), &threads, budget, TIME_LIMIT);
+    let target = subject.target();
+    let read = move || collect::tasks::read(&target, &threads, budget, TIME_LIMIT);
     // The limit is its own to keep. This is for a disk that does not answer.
     let mut tasks = super::namer::read_files("tasks", 2 * TIME_LIMIT, read).map_err(NoTasks::Failed)??;
     analyze::tasks::arrange(&mut tasks, own);
@@ -56,6 +64,6 @@ fn read(threads: &[Thread], own: &OwnCode) -> std::result::Result<Tasks, NoTasks
 }
 
 #[cfg(not(native))]
-fn read(_: &[Thread], _: &OwnCode) -> std::result::Result<Tasks, NoTasks> {
+fn read(_: &Subject, _: &[Thread], _: &OwnCode) -> std::result::Result<Tasks, NoTasks> {
     Err(NoTasks::Unsupported)
 }

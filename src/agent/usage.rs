@@ -3,12 +3,14 @@
 use std::time::{Duration, Instant};
 
 use crate::model::profile::Point;
-use crate::sys::{descriptors, process};
+use crate::sys::descriptors;
+use crate::sys::process::Process;
 
 /// The CPU clock moves in ticks, so a shorter step would draw a spike. It counts towards the next.
 const SHORTEST_STEP: Duration = Duration::from_millis(50);
 
 pub(super) struct UsageLog {
+    process: Process,
     /// When the present capture began.
     since: Instant,
     /// The last point's time and CPU clock.
@@ -17,19 +19,24 @@ pub(super) struct UsageLog {
 }
 
 impl UsageLog {
-    pub(super) fn start() -> Self {
+    pub(super) fn start(process: Process) -> Self {
         let since = Instant::now();
-        Self { since, last: (since, process::host_cpu_time()), points: Vec::new() }
+        Self {
+            process,
+            since,
+            last: (since, process.host_cpu_time().unwrap_or_default()),
+            points: Vec::new(),
+        }
     }
 
     pub(super) fn add_point(&mut self) {
-        let (now, cpu) = (Instant::now(), process::host_cpu_time());
+        let (now, Some(cpu)) = (Instant::now(), self.process.host_cpu_time()) else { return };
         let step = now - self.last.0;
         if step >= SHORTEST_STEP {
             self.points.push(Point {
                 seconds: (now - self.since).as_millis() as f64 / 1e3,
                 cores: (1e3 * cpu.saturating_sub(self.last.1).div_duration_f64(step)).round() / 1e3,
-                rss_bytes: descriptors::run(process::rss),
+                rss_bytes: descriptors::run(|| self.process.rss()),
             });
             self.last = (now, cpu);
             Point::bound(&mut self.points);

@@ -9,10 +9,11 @@ use clap::{Args, Parser, Subcommand, ValueHint};
 
 use super::labels::LabelFilter;
 use super::time_range::TimeRange;
+use super::outside::Wish;
 use crate::agent::settings::parse;
 use crate::model::{Format, Mode};
 
-/// Ask a running service for profiles and snapshots, read them, or record a whole run.
+/// Take profiles and snapshots of any running process, read them, or record a whole run.
 #[derive(Parser)]
 #[command(
     name = "sigdump",
@@ -41,7 +42,12 @@ pub(super) enum Verb {
     #[command(
         after_help = "Examples:\n  sigdump diagnose 4242\n  sigdump diagnose scheduler --json | jq .findings"
     )]
-    Diagnose(ServiceArgument),
+    Diagnose {
+        #[command(flatten)]
+        service: ServiceArgument,
+        #[command(flatten)]
+        outside: OutsideOption,
+    },
     /// Print a stored dump: its findings, then your own code
     #[command(after_help = "Examples:\n  sigdump show snapshot.json\n  sigdump show profile.pb.gz")]
     Show {
@@ -62,6 +68,8 @@ pub(super) enum Verb {
         /// Also copy it to this file, or to stdout for -
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        #[command(flatten)]
+        outside: OutsideOption,
     },
     /// Print every thread's stack
     #[command(
@@ -74,6 +82,8 @@ pub(super) enum Verb {
         labels: LabelFilter,
         #[command(flatten)]
         frames: FramesOption,
+        #[command(flatten)]
+        outside: OutsideOption,
     },
     /// Print where every tokio task waits
     #[command(
@@ -86,10 +96,17 @@ pub(super) enum Verb {
         labels: LabelFilter,
         #[command(flatten)]
         frames: FramesOption,
+        #[command(flatten)]
+        outside: OutsideOption,
     },
     /// Print the memory figures
     #[command(after_help = "Examples:\n  sigdump memory 4242\n  sigdump memory 4242 --json | jq .rss_bytes")]
-    Memory(ServiceArgument),
+    Memory {
+        #[command(flatten)]
+        service: ServiceArgument,
+        #[command(flatten)]
+        outside: OutsideOption,
+    },
     /// Take a profile; Ctrl-C ends it early
     #[command(
         after_help = "Examples:\n  sigdump profile 4242\n  sigdump profile scheduler --mode wall --duration 10s -o wall.svg"
@@ -105,6 +122,8 @@ pub(super) enum Verb {
         duration: Option<Duration>,
         #[command(flatten)]
         output: OutputOptions,
+        #[command(flatten)]
+        outside: OutsideOption,
     },
     /// Write the recent past, which SIGDUMP_RECENT keeps, as a profile
     #[command(after_help = "Examples:\n  sigdump recent scheduler -o spike.html")]
@@ -138,7 +157,7 @@ pub(super) enum Verb {
         after_help = "Examples:\n  sigdump diff before.pb.gz after.pb.gz -o change.svg\n  sigdump diff monday.json tuesday.json"
     )]
     Diff(DiffArguments),
-    /// Run a command, and profile each of its processes that calls the library [default output: flamegraph.svg]
+    /// Run a command, and profile all its processes [default output: flamegraph.svg]
     #[command(
         after_help = "Examples:\n  sigdump record -- cargo run --release\n  sigdump record --mode wall -o run.html -- ./start-workers.sh"
     )]
@@ -158,16 +177,39 @@ pub(super) enum Verb {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Verb {
+    /// `None` for a verb that only the library can serve, or that looks at no process.
+    pub(super) fn wish(&self) -> Option<Wish> {
+        let (outside, needs_memory, output) = match self {
+            Self::Diagnose { outside, .. } | Self::Threads { outside, .. } | Self::Tasks { outside, .. } => {
+                (outside, true, None)
+            }
+            Self::Snapshot { outside, output, .. } => (outside, true, output.clone()),
+            Self::Memory { outside, .. } => (outside, false, None),
+            Self::Profile { outside, output, .. } => (outside, false, output.path.clone()),
+            _ => return None,
+        };
+        Some(Wish { is_forced: outside.outside, needs_memory, output })
+    }
+}
+
+#[derive(Args)]
+pub(super) struct OutsideOption {
+    /// Read the process from outside, even if it has the library
+    #[arg(long)]
+    outside: bool,
+}
+
 #[derive(Args)]
 pub(super) struct ServiceArgument {
-    /// A pid, or the name of a service that runs once
+    /// A pid, or the name of a service or process that runs once
     #[arg(value_name = "PID")]
     pub(super) pid_or_name: String,
 }
 
 #[derive(Args)]
 pub(super) struct ServiceOrFile {
-    /// A pid, the name of a service that runs once, or a snapshot's file
+    /// A pid, the name of a service or process that runs once, or a snapshot's file
     #[arg(value_name = "PID|FILE", value_hint = ValueHint::FilePath)]
     pub(super) service_or_file: String,
 }

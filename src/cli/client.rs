@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::processes::{OtherProcess, control_sockets};
-use super::{CommandResult, socket};
+use super::{CommandResult, outside, socket};
 use crate::model::text;
 use crate::wire::control::{self, Hello, NAME_PREFIX, Reply, Request, VERSION};
 
@@ -16,6 +16,8 @@ pub(super) const WORK_PATIENCE: Duration = Duration::from_secs(300);
 const STEP: Duration = Duration::from_millis(100);
 const MAX_LINE_BYTES: usize = 256 << 20;
 
+const NO_LIBRARY: &str =
+    "it does not run sigdump, or has SIGDUMP_CONTROL off; `sigdump ps` lists the services";
 const STOPPED: &str = "it is stopped; continue it with kill -CONT, or detach its debugger";
 
 pub(super) struct GreetedService {
@@ -26,13 +28,23 @@ pub(super) struct GreetedService {
 pub(super) struct ServiceConnection {
     pub(super) process: OtherProcess,
     stream: BufReader<UnixStream>,
+    /// The command itself answers, whatever becomes of the process.
+    is_outside: bool,
 }
 
+type Found = (OtherProcess, Result<GreetedService, ConnectError>);
+
 /// Why a process cannot be asked.
+#[derive(Debug, thiserror::Error)]
 pub(super) enum ConnectError {
     /// It has no socket of its own, as far as we can tell.
+    #[error("{0}")]
     Absent(String),
+    #[error("{0}")]
     Unreachable(String),
+    /// The library has answered, but does not serve us.
+    #[error("{0}")]
+    Refused(String),
 }
 
 fn check_platform() -> CommandResult {
@@ -59,7 +71,7 @@ pub(super) fn hidden_services(pid: Option<i32>) -> Option<String> {
 }
 
 /// Every process that has a control socket, by pid.
-pub(super) fn discover() -> CommandResult<Vec<(OtherProcess, Result<GreetedService, String>)>> {
+pub(super) fn discover() -> CommandResult<Vec<Found>> {
     check_platform()?;
     let mut networks: HashMap<Option<u64>, BTreeSet<String>> = HashMap::new();
     let mut connections = Vec::new();
@@ -67,9 +79,8 @@ pub(super) fn discover() -> CommandResult<Vec<(OtherProcess, Result<GreetedServi
         let names =
             process.claims(networks.entry(process.network()).or_insert_with(|| process.visible_sockets()));
         match ServiceConnection::open(&process, &names) {
-            Ok(connection) => connections.push((process, Ok(connection))),
-            Err(ConnectError::Unreachable(why)) => connections.push((process, Err(why))),
             Err(ConnectError::Absent(_)) => {}
+            connection => connections.push((process, connection)),
         }
     }
     // All are connected before any is waited for, so the silent ones share one wait.
@@ -81,42 +92,77 @@ pub(super) fn discover() -> CommandResult<Vec<(OtherProcess, Result<GreetedServi
 }
 
 impl GreetedService {
-    /// `service` is a pid or a service's name.
+    /// `service` is a pid or a name. Where the verb allows it, a process whose library does not
+    /// answer is looked at from [`outside`].
     pub(super) fn connect(service: &str) -> CommandResult<Self> {
         check_platform()?;
+        if let Some(connected) = outside::connect() {
+            return connected;
+        }
+        let wish = outside::take_wish();
+        let is_forced = wish.as_ref().is_some_and(|wish| wish.is_forced);
         let (process, client) = match service.trim().parse::<i32>() {
-            Ok(pid) => {
-                let process = OtherProcess::read(pid).ok_or_else(|| {
-                    hidden_services(Some(pid)).unwrap_or_else(|| {
-                        format!("there is no process {pid}; `sigdump ps` lists the services")
-                    })
-                })?;
-                let connection =
-                    match ServiceConnection::open(&process, &process.claims(&process.visible_sockets())) {
-                        Ok(connection) => Ok(connection),
-                        Err(ConnectError::Absent(why)) => match hidden_services(Some(pid)) {
-                            Some(hidden) => return Err(hidden.into()),
-                            None => Err(why),
-                        },
-                        Err(ConnectError::Unreachable(why)) => Err(why),
-                    };
-                (process, connection.and_then(|connection| connection.greet(Instant::now() + HELLO_PATIENCE)))
-            }
-            Err(_) => by_name(service)?,
+            Ok(pid) => by_pid(pid, is_forced)?,
+            Err(_) => by_name(service, wish.is_some())?,
         };
-        Ok(client.map_err(|why| about_process(&process, &why))?)
+        match (client, wish) {
+            (_, Some(wish)) if is_forced => outside::begin(process, &wish, None),
+            (Ok(client), _) => Ok(client),
+            (Err(ConnectError::Absent(why) | ConnectError::Unreachable(why)), Some(wish)) => {
+                outside::begin(process, &wish, Some(&why))
+            }
+            (Err(why), _) => Err(about_process(&process, &why.to_string()).into()),
+        }
+    }
+
+    #[cfg(outside)]
+    pub(super) fn from_outside(hello: Hello, process: OtherProcess, stream: UnixStream) -> Self {
+        Self {
+            hello,
+            connection: ServiceConnection { is_outside: true, ..ServiceConnection::new(process, stream) },
+        }
     }
 }
 
-fn by_name(name: &str) -> CommandResult<(OtherProcess, Result<GreetedService, String>)> {
+fn by_pid(pid: i32, is_forced: bool) -> CommandResult<Found> {
+    let process = OtherProcess::read(pid).ok_or_else(|| {
+        hidden_services(Some(pid))
+            .unwrap_or_else(|| format!("there is no process {pid}; `sigdump ps` lists the services"))
+    })?;
+    if is_forced {
+        return Ok((process, Err(ConnectError::Absent(NO_LIBRARY.to_owned()))));
+    }
+    let connection = ServiceConnection::open(&process, &process.claims(&process.visible_sockets()));
+    if let Err(ConnectError::Absent(_)) = connection
+        && let Some(hidden) = hidden_services(Some(pid))
+    {
+        return Err(hidden.into());
+    }
+    Ok((process, connection.and_then(|connection| connection.greet(Instant::now() + HELLO_PATIENCE))))
+}
+
+/// With `may_be_any`, any process will do if no service has the name.
+fn by_name(name: &str, may_be_any: bool) -> CommandResult<Found> {
     let mut others = discover()?;
     // A process that does not answer can only go by the 15 bytes that the kernel keeps of its name.
-    let is_named = |(process, client): &mut (OtherProcess, Result<GreetedService, String>)| match client {
+    let has_name = |process: &OtherProcess| process.name == name[..name.floor_char_boundary(15)];
+    let is_named = |(process, client): &mut Found| match client {
         Ok(client) => client.hello.service == name,
-        Err(_) => process.name == name[..name.floor_char_boundary(15)],
+        Err(_) => has_name(process),
     };
-    let found: Vec<_> = others.extract_if(.., is_named).collect();
+    let mut found: Vec<_> = others.extract_if(.., is_named).collect();
     let silent = others.iter().filter(|(_, client)| client.is_err()).count() as u64;
+    if found.is_empty() && may_be_any {
+        let is_it = |process: &OtherProcess| {
+            has_name(process) && !process.has_exited && process.pid != std::process::id() as i32
+        };
+        found.extend(OtherProcess::all().into_iter().filter(is_it).map(|process| {
+            let service = others.iter().position(|(other, _)| other.pid == process.pid);
+            service.map_or((process, Err(ConnectError::Absent(NO_LIBRARY.to_owned()))), |at| {
+                others.swap_remove(at)
+            })
+        }));
+    }
     match <[_; 1]>::try_from(found) {
         Ok([only]) => Ok(only),
         Err(found) if found.is_empty() => {
@@ -136,7 +182,7 @@ fn by_name(name: &str) -> CommandResult<(OtherProcess, Result<GreetedService, St
     }
 }
 
-fn about_process(process: &OtherProcess, why: &str) -> String {
+pub(super) fn about_process(process: &OtherProcess, why: &str) -> String {
     format!("pid {} ({}): {why}", process.pid, process.name)
 }
 
@@ -145,16 +191,20 @@ fn silence(patience: Duration) -> String {
 }
 
 impl ServiceConnection {
+    fn new(process: OtherProcess, stream: UnixStream) -> Self {
+        Self { process, stream: BufReader::new(stream), is_outside: false }
+    }
+
     fn open(process: &OtherProcess, names: &[String]) -> Result<Self, ConnectError> {
         let mut failure = ConnectError::Absent(match process.has_exited {
             true => "it has exited".to_owned(),
-            false => "it does not run sigdump, or has SIGDUMP_CONTROL off, and was not signalled; `sigdump ps` lists the services".to_owned(),
+            false => NO_LIBRARY.to_owned(),
         });
         for name in names {
             let network = (!process.shares_our_network()).then_some(process.pid);
             let why = match socket::connect(name, network) {
                 Ok((stream, pid)) if pid == process.pid => {
-                    return Ok(Self { process: process.clone(), stream: BufReader::new(stream) });
+                    return Ok(Self::new(process.clone(), stream));
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock && process.is_stopped => {
                     STOPPED.to_owned()
@@ -179,10 +229,13 @@ impl ServiceConnection {
         Err(failure)
     }
 
-    fn greet(mut self, deadline: Instant) -> Result<GreetedService, String> {
-        match self.next(deadline, &silence(HELLO_PATIENCE), || ())? {
+    fn greet(mut self, deadline: Instant) -> Result<GreetedService, ConnectError> {
+        match self.next(deadline, &silence(HELLO_PATIENCE), || ()).map_err(ConnectError::Unreachable)? {
+            Reply::Error(why) => Err(ConnectError::Refused(why)),
             Reply::Hello(hello) if hello.version == VERSION => Ok(GreetedService { hello, connection: self }),
-            _ => Err("it runs another version of sigdump; use the command of that version".to_owned()),
+            _ => Err(ConnectError::Unreachable(
+                "it runs another version of sigdump; use the command of that version".to_owned(),
+            )),
         }
     }
 
@@ -202,7 +255,14 @@ impl ServiceConnection {
         // If this fails the service is gone, which the reading will find.
         let stop = || drop((&writer).write_all(b"."));
         let reply = self.next(Instant::now() + patience, &silence(patience), || waiting(&stop));
-        Ok(reply.map_err(|why| about_process(&self.process, &why))?)
+        match reply {
+            Ok(Reply::Error(why)) | Err(why) => Err(about_process(&self.process, &why).into()),
+            Ok(Reply::Dump(mut dump)) if outside::keeps_no_files() => {
+                dump.files.clear();
+                Ok(Reply::Dump(dump))
+            }
+            Ok(reply) => Ok(reply),
+        }
     }
 
     fn next(&mut self, deadline: Instant, silence: &str, mut waiting: impl FnMut()) -> Result<Reply, String> {
@@ -218,17 +278,15 @@ impl ServiceConnection {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => waiting(),
                 _ => return Err("it ended, or shut sigdump down, before it had answered".to_owned()),
             }
-            let is_stopped = OtherProcess::read(self.process.pid).is_some_and(|process| process.is_stopped);
+            let is_stopped = !self.is_outside
+                && OtherProcess::read(self.process.pid).is_some_and(|process| process.is_stopped);
             stopped_steps = if is_stopped { stopped_steps + 1 } else { 0 };
             if stopped_steps == 5 || Instant::now() > deadline {
                 return Err(if is_stopped { STOPPED } else { silence }.to_owned());
             }
         }
-        match serde_json::from_slice(&line) {
-            Ok(Reply::Error(why)) => Err(why),
-            Ok(reply) => Ok(reply),
-            Err(error) => Err(format!("its answer cannot be read ({error}); use the command of its version")),
-        }
+        serde_json::from_slice(&line)
+            .map_err(|error| format!("its answer cannot be read ({error}); use the command of its version"))
     }
 
     /// Copies the next of the files that were asked for.

@@ -16,7 +16,7 @@ use crate::wire::control::{Entry, Hello, Reply, Request};
 pub(super) fn ps(json: bool) -> CommandResult {
     let found: Vec<_> = client::discover()?
         .into_iter()
-        .map(|(process, client)| (process, client.map(|client| client.hello)))
+        .map(|(process, client)| (process, client.map(|client| client.hello).map_err(|why| why.to_string())))
         .collect();
     let hidden = client::hidden_services(None).inspect(|hidden| output::note(hidden));
     if json {

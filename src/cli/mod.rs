@@ -8,6 +8,7 @@ mod files;
 mod labels;
 mod listing;
 mod output;
+mod outside;
 mod processes;
 mod record;
 mod requests;
@@ -46,21 +47,22 @@ impl<T: std::fmt::Display> From<T> for Failure {
 /// Runs the command with the arguments of this process.
 pub fn main() -> ExitCode {
     let Arguments { verb, json } = Arguments::parse();
+    verb.wish().into_iter().for_each(outside::allow);
     let outcome = match verb {
         Verb::Ps => listing::ps(json),
-        Verb::Snapshot { service, output } => {
+        Verb::Snapshot { service, output, .. } => {
             requests::snapshot(&service.pid_or_name, output.as_deref(), json)
         }
-        Verb::Diagnose(service) => diagnose::diagnose(&service.pid_or_name, json),
+        Verb::Diagnose { service, .. } => diagnose::diagnose(&service.pid_or_name, json),
         Verb::Show { file, part, frames } => show::show(&file, &part, frames.all, json),
-        Verb::Threads { source, labels, frames } => {
+        Verb::Threads { source, labels, frames, .. } => {
             requests::threads(&source.service_or_file, &labels, frames.all, json)
         }
-        Verb::Tasks { source, labels, frames } => {
+        Verb::Tasks { source, labels, frames, .. } => {
             tasks::tasks(&source.service_or_file, &labels, frames.all, json)
         }
-        Verb::Memory(service) => requests::memory(&service.pid_or_name, json),
-        Verb::Profile { service, mode, duration, output } => {
+        Verb::Memory { service, .. } => requests::memory(&service.pid_or_name, json),
+        Verb::Profile { service, mode, duration, output, .. } => {
             requests::profile(&service.pid_or_name, mode, duration, &output, json)
         }
         Verb::Recent { service, output } => requests::recent(&service.pid_or_name, &output, json),
@@ -78,6 +80,7 @@ pub fn main() -> ExitCode {
             output::stdout(|out| out.write_all(&script))
         }
     };
+    outside::end();
     if report(outcome) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::model::descriptors::{DELETED, DescriptorGroup, Descriptors, UNCONNECTED};
 use crate::sys::open_files::{self, OpenFiles, Socket};
-use crate::sys::process;
+use crate::sys::process::Process;
 
 /// Of more than this, a sample is looked at.
 const MOST_LOOKED_AT: u64 = 32 << 10;
@@ -18,13 +18,13 @@ const MOST_CPU_TIME: Duration = Duration::from_secs(2);
 /// How many there are of each group, whose own `count` is 0.
 type Counts = HashMap<DescriptorGroup, u64>;
 
-pub(crate) fn read() -> Option<Descriptors> {
-    read_at_most(MOST_LOOKED_AT)
+pub(crate) fn read(of: Process) -> Option<Descriptors> {
+    read_at_most(of, MOST_LOOKED_AT)
 }
 
 #[inline(never)]
-fn read_at_most(most: u64) -> Option<Descriptors> {
-    let (open, files) = (process::open_fds()?, OpenFiles::open().ok()?);
+fn read_at_most(of: Process, most: u64) -> Option<Descriptors> {
+    let (open, files) = (of.open_fds()?, OpenFiles::open(of).ok()?);
     // Descriptors often come in pairs, of which an even step would see one half.
     let step = open.div_ceil(most) | 1;
     let (mut counts, mut sockets) = (Counts::new(), Vec::new());
@@ -36,7 +36,7 @@ fn read_at_most(most: u64) -> Option<Descriptors> {
         }
     }
     let inodes = sockets.iter().map(|(_, inode)| *inode).collect();
-    let (known, is_complete) = open_files::sockets(&inodes, MOST_CPU_TIME);
+    let (known, is_complete) = open_files::sockets(of, &inodes, MOST_CPU_TIME);
     let listened_on = HashSet::from_iter(known.values().filter_map(|socket| match socket {
         Socket::Tcp { port, state: "listening", .. } => Some(*port),
         _ => None,
@@ -61,7 +61,7 @@ fn read_at_most(most: u64) -> Option<Descriptors> {
     let sampled = (step > 1).then(|| counts.values().sum::<u64>() / step);
     Some(Descriptors {
         open,
-        limit: open_files::limit(),
+        limit: of.descriptor_limit(),
         sampled,
         kinds,
         states,
@@ -139,7 +139,7 @@ mod tests {
     fn too_many_are_estimated_from_a_sample() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let copies = Vec::from_iter((0..600).map(|_| file.reopen().unwrap()));
-        let seen = read_at_most(200).unwrap();
+        let seen = read_at_most(Process::THIS, 200).unwrap();
         assert!(seen.sampled.unwrap() <= 250, "{seen:?}");
         assert_eq!(seen.groups[0].path.as_deref(), file.path().to_str());
         assert!(seen.groups[0].count.abs_diff(copies.len() as u64) < 100, "{seen:?}");

@@ -4,7 +4,8 @@ use crate::model::snapshot::{
     CgroupFigures, LimitFigures, MallocFigures, MemoryFigures, ProcessFigures, SmapsFigures, Throttling,
     seconds,
 };
-use crate::sys::{cgroup, process};
+use crate::sys::cgroup;
+use crate::sys::process::{self, Process};
 
 /// What a snapshot holds only when asked to, being secret or costly.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,33 +17,52 @@ pub(crate) struct Extras {
 }
 
 impl ProcessFigures {
-    pub(crate) fn read(extras: Extras) -> Self {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        let variable = |(name, value)| {
-            let name = text(name);
+    pub(crate) fn read(of: Process, extras: Extras) -> Self {
+        let variable = |(name, value): (String, String)| {
             let is_our_secret = ["SIGDUMP_HTTP_", "SIGDUMP_PYROSCOPE_"]
                 .iter()
                 .any(|start| name.to_ascii_uppercase().starts_with(start));
-            (name, if is_our_secret { "***".to_owned() } else { text(value) })
+            (name, if is_our_secret { "***".to_owned() } else { value })
         };
         Self {
-            uptime_seconds: process::uptime().map(seconds),
-            cpu_seconds: process::cpu_time().map(seconds),
-            threads: process::thread_count(),
-            open_fds: process::open_fds(),
-            throttling: Throttling::read(),
-            command_line: extras.command_line.then(|| std::env::args_os().map(text).collect()),
-            environment: extras
-                .environment
-                .then(|| crate::sys::fork::hold_off(std::env::vars_os).map(variable).collect()),
+            uptime_seconds: of.uptime().map(seconds),
+            cpu_seconds: of.cpu_time().map(seconds),
+            threads: of.thread_count(),
+            open_fds: of.open_fds(),
+            throttling: Throttling::read(of),
+            command_line: extras.command_line.then(|| command_line(of)),
+            environment: extras.environment.then(|| environment(of).into_iter().map(variable).collect()),
         }
     }
 }
 
+fn text(text: std::ffi::OsString) -> String {
+    text.to_string_lossy().into_owned()
+}
+
+fn words_in(of: Process, file: &str) -> Vec<String> {
+    process::read_text(of.file(file)).unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
+}
+
+fn command_line(of: Process) -> Vec<String> {
+    if of.is_this() { std::env::args_os().map(text).collect() } else { words_in(of, "cmdline") }
+}
+
+/// Of another process, the one that it was started with.
+fn environment(of: Process) -> Vec<(String, String)> {
+    if of.is_this() {
+        return crate::sys::fork::hold_off(std::env::vars_os)
+            .map(|(name, value)| (text(name), text(value)))
+            .collect();
+    }
+    let pair = |word: &String| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    words_in(of, "environ").iter().filter_map(pair).collect()
+}
+
 impl Throttling {
     /// `None` without a CPU quota.
-    pub(crate) fn read() -> Option<Self> {
-        cgroup::throttling().map(|group| Self {
+    pub(crate) fn read(of: Process) -> Option<Self> {
+        cgroup::throttling(of).map(|group| Self {
             quota_cores: group.quota,
             periods: group.periods,
             throttled_periods: group.throttled_periods,
@@ -52,18 +72,18 @@ impl Throttling {
 }
 
 impl MemoryFigures {
-    pub(crate) fn read(extras: Extras) -> Self {
-        let status = process::sizes(&process::own("status"));
+    pub(crate) fn read(of: Process, extras: Extras) -> Self {
+        let status = process::sizes(&of.file("status"));
         let size = |name: &str| status.get(name).copied();
         Self {
             rss_bytes: size("VmRSS"),
-            peak_rss_bytes: size("VmHWM").or_else(process::peak_rss),
+            peak_rss_bytes: size("VmHWM").or_else(|| of.is_this().then(process::peak_rss)?),
             anon_bytes: size("RssAnon"),
             file_bytes: size("RssFile"),
             swap_bytes: size("VmSwap"),
             virtual_bytes: size("VmSize"),
-            heap: super::heap_figures::read(),
-            cgroup: cgroup::memory().map(|group| CgroupFigures {
+            heap: of.is_this().then(super::heap_figures::read).flatten(),
+            cgroup: cgroup::memory(of).map(|group| CgroupFigures {
                 version: Some(group.version.into()),
                 usage_bytes: Some(group.usage_bytes),
                 limit_bytes: group.limit_bytes,
@@ -74,11 +94,11 @@ impl MemoryFigures {
             }),
             limit: Some(LimitFigures {
                 machine_bytes: process::sizes("/proc/meminfo").get("MemTotal").copied(),
-                virtual_bytes: process::address_space_limit(),
+                virtual_bytes: of.address_space_limit(),
             })
             .filter(|limit| *limit != LimitFigures::default()),
-            smaps: extras.smaps.then(smaps).filter(|smaps| *smaps != SmapsFigures::default()),
-            malloc: extras.mallinfo.then(process::mallinfo).flatten().map(|info| {
+            smaps: extras.smaps.then(|| smaps(of)).filter(|smaps| *smaps != SmapsFigures::default()),
+            malloc: (extras.mallinfo && of.is_this()).then(process::mallinfo).flatten().map(|info| {
                 let [arena, _, _, _, mapped, _, _, used, free, _] = info.0.map(|figure| figure as u64);
                 MallocFigures {
                     in_use_bytes: Some(used + mapped),
@@ -90,8 +110,8 @@ impl MemoryFigures {
     }
 }
 
-fn smaps() -> SmapsFigures {
-    let sizes = process::sizes(&process::own("smaps_rollup"));
+fn smaps(of: Process) -> SmapsFigures {
+    let sizes = process::sizes(&of.file("smaps_rollup"));
     let size = |name: &str| sizes.get(name).copied();
     SmapsFigures {
         pss_bytes: size("Pss"),

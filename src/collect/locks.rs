@@ -2,21 +2,25 @@
 
 use std::collections::BTreeSet;
 
+use super::Subject;
 use crate::model::SoughtInCode;
 use crate::model::snapshot::Thread;
 
 /// Adds to each thread's clues what the code of its functions says.
-pub(crate) fn find_in_code(threads: &mut [Thread], sought: &SoughtInCode) {
+pub(crate) fn find_in_code(subject: &Subject, threads: &mut [Thread], sought: &SoughtInCode) {
     #[cfg(native)]
-    super::native::find_locks_in_code(&*crate::target::this_process(), threads, sought);
+    super::native::find_locks_in_code(&*subject.target(), threads, sought);
     #[cfg(not(native))]
-    let _ = (threads, sought);
+    let _ = (subject, threads, sought);
 }
 
 /// Those of the async `locks` that stand still. Takes a moment if any does.
-pub(crate) fn find_stuck(locks: BTreeSet<u64>) -> BTreeSet<u64> {
+pub(crate) fn find_stuck(subject: &Subject, locks: BTreeSet<u64>) -> BTreeSet<u64> {
     #[cfg(native)]
-    return super::native::find_stuck_locks(&*crate::target::this_process(), &locks);
+    return super::native::find_stuck_locks(&*subject.target(), &locks);
     #[cfg(not(native))]
-    locks
+    {
+        _ = subject;
+        locks
+    }
 }

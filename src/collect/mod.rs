@@ -12,11 +12,16 @@ mod itimer;
 pub(crate) mod locks;
 #[cfg(native)]
 mod native;
+mod subject;
 #[cfg(native)]
 pub(crate) mod tasks;
 pub(crate) mod threads;
 
 use std::collections::BTreeSet;
+
+#[cfg(outside)]
+pub(crate) use native::outside;
+pub(crate) use subject::Subject;
 
 use crate::model::Capture;
 use crate::model::Mode;
@@ -50,14 +55,24 @@ trait Sampler: Send {
 
     /// Sets how much memory the stacks may take from now on.
     fn limit(&mut self, bytes: usize);
+
+    /// The process that its frames are of.
+    #[cfg(native)]
+    fn target(&self) -> std::sync::Arc<dyn crate::target::Target> {
+        crate::target::this_process()
+    }
 }
 
 /// Samples from its start until it is dropped.
 pub(crate) struct Recording(Box<dyn Sampler>);
 
 impl Recording {
-    pub(crate) fn start(mode: Mode, options: Options) -> Result<Self> {
-        check(mode)?;
+    pub(crate) fn start(subject: &Subject, mode: Mode, options: Options) -> Result<Self> {
+        check_for(subject, mode)?;
+        #[cfg(outside)]
+        if let Subject::Other(other) = subject {
+            return Ok(Self(Box::new(outside::Attached::start(other, mode, options)?)));
+        }
         Ok(Self(match mode {
             #[cfg(native)]
             Mode::Cpu | Mode::Wall | Mode::Lock => Box::new(native::Subscription::start(mode, options)?),
@@ -89,7 +104,7 @@ impl Recording {
         let mut capture = self.0.take();
         #[cfg(native)]
         {
-            capture.frame_table.modules = crate::target::this_process().frame_table().modules;
+            capture.frame_table.modules = self.0.target().frame_table().modules;
         }
         capture.notes.extend(note_of_other(&capture));
         capture
@@ -101,6 +116,18 @@ impl Recording {
 
     pub(crate) fn limit(&mut self, bytes: usize) {
         self.0.limit(bytes);
+    }
+}
+
+/// As [`check`], for any process.
+pub(crate) fn check_for(subject: &Subject, mode: Mode) -> Result<()> {
+    match mode {
+        Mode::Alloc | Mode::Heap | Mode::Itimer if !subject.process().is_this() => {
+            Err(Error::Unsupported(format!(
+                "the {mode} mode needs the library in the process; from outside there are cpu, wall, lock and tasks"
+            )))
+        }
+        _ => check(mode),
     }
 }
 

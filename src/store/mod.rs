@@ -42,12 +42,18 @@ pub(crate) struct Store {
     pub(crate) policy: Policy,
     /// The service as it stands in file names.
     pub(crate) service: String,
+    /// The process that the dumps are of, unless that is the one that writes them.
+    pid: Option<u32>,
     last_named: Lock<Option<SystemTime>>,
 }
 
 impl Store {
     pub(crate) fn new(service: &str, policy: Policy) -> Self {
-        Self { policy, service: name::file_safe(service), last_named: Lock::default() }
+        Self { policy, service: name::file_safe(service), pid: None, last_named: Lock::default() }
+    }
+
+    pub(crate) fn for_pid(self, pid: i32) -> Self {
+        Self { pid: Some(pid.unsigned_abs()).filter(|pid| *pid != std::process::id()), ..self }
     }
 
     /// Checks that a dump could be written now.
@@ -60,7 +66,8 @@ impl Store {
         let extension = if mode.is_some() { META_EXTENSION } else { "json" };
         let mut tries = 0;
         loop {
-            let name = Name::new(&self.service, mode, self.next_time(), std::process::id());
+            let name =
+                Name::new(&self.service, mode, self.next_time(), self.pid.unwrap_or_else(std::process::id));
             // The draft is made exclusively, so a process with the same pid cannot take it too.
             let draft = self.open(&name, extension).and_then(|draft| match draft.path().symlink_metadata() {
                 Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),

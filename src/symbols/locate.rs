@@ -16,6 +16,8 @@ pub(super) struct Files {
     pub(super) debug: Option<Elf>,
     /// Where the loaded file is or was, and so where its companions may be.
     homes: Vec<PathBuf>,
+    /// The directory that stands for `/`, where the module is a container's.
+    root: Option<PathBuf>,
 }
 
 impl Files {
@@ -29,11 +31,13 @@ impl Files {
             true => file.inode() == module.inode && file.build_id().is_none(),
             false => file.build_id().is_some_and(|id| id == module.build_id),
         };
+        let mut paths = paths.peekable();
+        let root = paths.peek().and_then(|first| root_above(first, &module.path));
         let loaded = paths.filter_map(|path| Elf::open(&path, reading)).find(is_loaded);
         let mut homes = vec![module.path.clone()];
         homes.extend(behind_links(loaded.as_ref().map_or(&module.path, |file| &file.path)));
         homes.dedup();
-        Self { loaded, debug: None, homes }
+        Self { loaded, debug: None, homes, root }
     }
 
     /// Adds the separate debug file, which a build id finds even when the loaded file is gone.
@@ -49,7 +53,8 @@ impl Files {
         });
         let mut wrong = None;
         // A link may have the name of the loaded file itself, and mean one in another directory.
-        for path in by_id(&module.build_id).chain(linked).filter(|path| !self.homes.contains(path)) {
+        let places = by_id(&module.build_id).chain(linked).filter(|path| !self.homes.contains(path));
+        for path in Vec::from_iter(self.in_root_too(places)) {
             self.debug = Elf::open(&path, reading).filter(belongs);
             if self.debug.is_some() {
                 return self;
@@ -61,6 +66,15 @@ impl Files {
             reading.report(Problem::WrongDebugFile(path));
         }
         self
+    }
+
+    /// Each path in the container first, and then as it is.
+    fn in_root_too(&self, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
+        paths.flat_map(|path| {
+            let inside =
+                self.root.as_ref().zip(path.strip_prefix("/").ok()).map(|(root, rest)| root.join(rest));
+            inside.into_iter().chain([path])
+        })
     }
 
     /// The files that were found, the one that tells more first.
@@ -77,13 +91,15 @@ impl Files {
     /// Where a `.dwp` file may be. Each unit in it has an id of its own to be checked by.
     pub(super) fn package_paths(&self) -> impl Iterator<Item = PathBuf> {
         let owners = self.homes.iter().chain(self.debug.iter().map(|file| &file.path));
-        owners.map(|path| path.with_added_extension("dwp"))
+        self.in_root_too(owners.map(|path| path.with_added_extension("dwp")))
     }
 
     /// Where a `.dwo` file may be that the compiler wrote to `written`.
     pub(super) fn split_paths(&self, written: PathBuf) -> impl Iterator<Item = PathBuf> {
         let name = written.file_name().unwrap_or_default().to_owned();
-        [written].into_iter().chain(self.homes.iter().map(move |home| home.with_file_name(&name)))
+        self.in_root_too(
+            [written].into_iter().chain(self.homes.iter().map(move |home| home.with_file_name(&name))),
+        )
     }
 }
 
@@ -102,6 +118,13 @@ pub(super) fn shared_file(file: &Elf) -> Option<Elf> {
         file.reading.report(Problem::NoSharedFile(link));
     }
     found
+}
+
+/// What `found` has in front of the absolute `path`, if it is that path under another directory.
+fn root_above(found: &Path, path: &Path) -> Option<PathBuf> {
+    let rest =
+        path.strip_prefix("/").ok().filter(|rest| cfg!(outside) && found != path && found.ends_with(rest))?;
+    found.ancestors().nth(rest.components().count()).map(Path::to_owned)
 }
 
 /// The path that `path` leads to. The kernel's link to a deleted file tells where that was.

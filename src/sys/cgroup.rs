@@ -1,4 +1,4 @@
-//! The memory figures, CPU quota and throttling of this process's control group, v1 or v2.
+//! The memory figures, CPU quota and throttling of a process's control group, v1 or v2.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use procfs_core::ProcessCGroups;
 use procfs_core::process::MountInfo;
 
-use super::process::{own, parse_own, read_text};
+use super::process::{Process, own, read_text};
 
 /// v1 shows "no limit" as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
@@ -27,13 +27,13 @@ pub(crate) struct Memory {
     pub(crate) headroom: Option<u64>,
 }
 
-pub(crate) fn memory() -> Option<Memory> {
-    Group::ours("memory")?.memory()
+pub(crate) fn memory(process: Process) -> Option<Memory> {
+    Group::of(process, "memory")?.memory()
 }
 
 /// The group's CPU quota, in cores.
 pub(crate) fn cpu_quota() -> Option<f64> {
-    Group::ours("cpu")?.cpu_quota()
+    Group::of(Process::THIS, "cpu")?.cpu_quota()
 }
 
 /// The figures of the group that has the lowest CPU quota.
@@ -45,8 +45,8 @@ pub(crate) struct Throttling {
     pub(crate) throttled: Duration,
 }
 
-pub(crate) fn throttling() -> Option<Throttling> {
-    Group::ours("cpu")?.throttling()
+pub(crate) fn throttling(process: Process) -> Option<Throttling> {
+    Group::of(process, "cpu")?.throttling()
 }
 
 struct Group {
@@ -56,8 +56,9 @@ struct Group {
 }
 
 impl Group {
-    fn ours(controller: &str) -> Option<Self> {
-        Self::find(controller, &parse_own("cgroup")?, &read_text(own("mountinfo")).ok()?)
+    /// The kernel names any process's group as we would see it, so our mounts lead there.
+    fn of(process: Process, controller: &str) -> Option<Self> {
+        Self::find(controller, &process.parse("cgroup")?, &read_text(own("mountinfo")).ok()?)
     }
 
     /// On a hybrid system a controller that has a v1 line is on v1.

@@ -8,30 +8,24 @@ use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
-
-use super::process::{own, read_text};
+use super::process::{Process, read_text};
 use super::read_clock;
 
-pub(crate) fn limit() -> Option<u64> {
-    getrlimit(Resource::Nofile).current
-}
-
-pub(crate) struct OpenFiles(File);
+pub(crate) struct OpenFiles(File, Process);
 
 impl OpenFiles {
-    pub(crate) fn open() -> io::Result<Self> {
-        File::open(own("fd")).map(Self)
+    pub(crate) fn open(process: Process) -> io::Result<Self> {
+        File::open(process.file("fd")).map(|directory| Self(directory, process))
     }
 
     /// The numbers in use; or, with a `step` over 1, every so many of all that might be. A listing
     /// makes the kernel allocate for each entry, which must not be done a million times.
     pub(crate) fn numbers(&self, step: usize) -> io::Result<Vec<u32>> {
         if step == 1 {
-            let entries = fs::read_dir(own("fd"))?;
+            let entries = fs::read_dir(self.1.file("fd"))?;
             return Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect());
         }
-        let status = read_text(own("status"))?;
+        let status = read_text(self.1.file("status"))?;
         let size = status.lines().find_map(|line| line.strip_prefix("FDSize:")?.trim().parse().ok());
         Ok((0..size.ok_or(io::ErrorKind::InvalidData)?).step_by(step).collect())
     }
@@ -51,12 +45,14 @@ pub(crate) enum Socket {
 
 /// The sockets that have these inodes, and whether the search was done within `most` CPU time. The kernel's
 /// tables are those of the whole network namespace, so they are read only as far as needed.
-pub(crate) fn sockets(inodes: &HashSet<u64>, most: Duration) -> (HashMap<u64, Socket>, bool) {
+pub(crate) fn sockets(process: Process, inodes: &HashSet<u64>, most: Duration) -> (HashMap<u64, Socket>, bool) {
     let spent = || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
     let (deadline, mut lines) = (spent() + most, 0_u64);
     let (mut found, mut line, mut has_read) = (HashMap::new(), Vec::new(), false);
     for table in ["unix", "tcp", "tcp6", "udp", "udp6"] {
-        let Ok(mut file) = File::open(own(format_args!("net/{table}"))).map(BufReader::new) else { continue };
+        let Ok(mut file) = File::open(process.file(format_args!("net/{table}"))).map(BufReader::new) else {
+            continue;
+        };
         has_read = true;
         while found.len() < inodes.len() && file.read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
             lines += 1;

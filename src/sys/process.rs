@@ -1,4 +1,4 @@
-//! Figures about this process. Each is `None` where it cannot be measured.
+//! Figures about this process, and for the command about another. Each is `None` where it cannot be measured.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,6 +15,111 @@ use super::{cgroup, check, read_clock};
 /// The path of one of this process's files in `/proc`.
 pub(crate) fn own(file: impl std::fmt::Display) -> String {
     format!("/proc/self/{file}")
+}
+
+/// This process, or another.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Process(Option<(i32, i32)>);
+
+impl Process {
+    pub(crate) const THIS: Self = Self(None);
+
+    /// Its files in `/proc` are reached through the thread `tid`, since the first may have exited.
+    #[cfg(outside)]
+    pub(crate) fn other(pid: i32, tid: i32) -> Self {
+        Self(Some((pid, tid)))
+    }
+
+    #[cfg(outside)]
+    pub(crate) fn thread(self) -> i32 {
+        self.0.map_or(self.id(), |(_, tid)| tid)
+    }
+
+    /// Known to be `None` where there is no command, so that the library has no code for others.
+    fn ids(self) -> Option<(i32, i32)> {
+        self.0.filter(|_| cfg!(outside))
+    }
+
+    pub(crate) fn is_this(self) -> bool {
+        self.ids().is_none()
+    }
+
+    pub(crate) fn id(self) -> i32 {
+        self.ids().map_or(std::process::id() as i32, |(pid, _)| pid)
+    }
+
+    /// The path of one of its files in `/proc`.
+    pub(crate) fn file(self, file: impl std::fmt::Display) -> String {
+        match self.ids() {
+            Some((_, tid)) => format!("/proc/{tid}/{file}"),
+            None => own(file),
+        }
+    }
+
+    /// Reads and parses one of those.
+    pub(super) fn parse<T: FromRead>(self, file: &str) -> Option<T> {
+        T::from_read(read_text(self.file(file)).ok()?.as_bytes()).ok()
+    }
+
+    pub(crate) fn cpu_time(self) -> Option<Duration> {
+        // Linux's encoding of "scheduler time of this whole process".
+        self.ids().map_or_else(cpu_time, |(pid, _)| read_clock(((!pid << 3) | 2) as libc::clockid_t))
+    }
+
+    /// The same without our own threads. `None` once the process is gone.
+    pub(crate) fn host_cpu_time(self) -> Option<Duration> {
+        if self.is_this() { Some(host_cpu_time()) } else { self.cpu_time() }
+    }
+
+    pub(crate) fn rss(self) -> Option<u64> {
+        Some(self.parse::<StatM>("statm")?.resident.saturating_mul(page_size()))
+    }
+
+    pub(crate) fn thread_count(self) -> Option<u64> {
+        // A directory has two links and one for each directory in it. This takes no descriptor.
+        fs::metadata(self.file("task")).ok()?.nlink().checked_sub(2).filter(|count| *count > 0)
+    }
+
+    pub(crate) fn open_fds(self) -> Option<u64> {
+        let directory = if cfg!(target_os = "linux") { self.file("fd") } else { "/dev/fd".to_owned() };
+        // Since Linux 6.2 the directory's size is the count.
+        let size = fs::metadata(&directory).ok()?.len();
+        if cfg!(target_os = "linux") && size > 0 {
+            return Some(size);
+        }
+        // The listing holds a descriptor of its own.
+        let is_listed = self.is_this() && !super::descriptors::is_private();
+        (fs::read_dir(directory).ok()?.count() as u64).checked_sub(is_listed.into())
+    }
+
+    /// The soft limit on open descriptors.
+    pub(crate) fn descriptor_limit(self) -> Option<u64> {
+        self.limit(Resource::Nofile, "Max open files")
+    }
+
+    pub(crate) fn address_space_limit(self) -> Option<u64> {
+        self.limit(Resource::As, "Max address space")
+    }
+
+    /// `name` is what the file `limits` calls the resource.
+    fn limit(self, resource: Resource, name: &str) -> Option<u64> {
+        if self.is_this() {
+            return getrlimit(resource).current;
+        }
+        let limits = read_text(self.file("limits")).ok()?;
+        limits.lines().find_map(|line| line.strip_prefix(name)?.split_ascii_whitespace().next()?.parse().ok())
+    }
+
+    pub(crate) fn uptime(self) -> Option<Duration> {
+        let ticks = Self(self.ids().map(|(pid, _)| (pid, pid))).parse::<Stat>("stat")?.starttime as f64;
+        #[cfg(target_os = "linux")]
+        let now = read_clock(libc::CLOCK_BOOTTIME)?;
+        #[cfg(not(target_os = "linux"))]
+        let now = read_clock(libc::CLOCK_MONOTONIC)?;
+        let started =
+            Duration::try_from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64).ok()?;
+        Some(now.saturating_sub(started))
+    }
 }
 
 pub(crate) fn cpu_time() -> Option<Duration> {
@@ -35,11 +140,6 @@ pub(crate) fn read_text(path: impl AsRef<std::path::Path>) -> std::io::Result<St
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Reads and parses one of this process's files in `/proc`.
-pub(super) fn parse_own<T: FromRead>(file: &str) -> Option<T> {
-    T::from_read(read_text(own(file)).ok()?.as_bytes()).ok()
-}
-
 /// The `Name: 12 kB` lines of a file in `/proc`, in bytes.
 ///
 /// Not by `procfs-core`, which gives no figure at all if a sandbox leaves out one of dozens of lines.
@@ -56,10 +156,6 @@ pub(crate) fn page_size() -> u64 {
     rustix::param::page_size() as u64
 }
 
-pub(crate) fn rss() -> Option<u64> {
-    Some(parse_own::<StatM>("statm")?.resident.saturating_mul(page_size()))
-}
-
 /// The peak resident size, for systems without `/proc`. `rustix` lacks the call.
 pub(crate) fn peak_rss() -> Option<u64> {
     let mut usage = MaybeUninit::<libc::rusage>::uninit();
@@ -72,39 +168,8 @@ pub(crate) fn peak_rss() -> Option<u64> {
     u64::try_from(usage.ru_maxrss).ok().filter(|peak| *peak > 0).map(|peak| peak * unit)
 }
 
-pub(crate) fn thread_count() -> Option<u64> {
-    // A directory has two links and one for each directory in it. This takes no descriptor.
-    fs::metadata(own("task")).ok()?.nlink().checked_sub(2).filter(|count| *count > 0)
-}
-
-pub(crate) fn open_fds() -> Option<u64> {
-    let directory = if cfg!(target_os = "linux") { own("fd") } else { "/dev/fd".to_owned() };
-    // Since Linux 6.2 the directory's size is the count.
-    let size = fs::metadata(&directory).ok()?.len();
-    if cfg!(target_os = "linux") && size > 0 {
-        return Some(size);
-    }
-    // The listing holds a descriptor of its own.
-    (fs::read_dir(directory).ok()?.count() as u64).checked_sub((!super::descriptors::is_private()).into())
-}
-
-/// The soft limit on open descriptors.
-pub(crate) fn descriptor_limit() -> Option<u64> {
-    getrlimit(Resource::Nofile).current
-}
-
 pub(crate) fn machine_memory() -> Option<u64> {
     sizes("/proc/meminfo").get("MemTotal").copied()
-}
-
-pub(crate) fn uptime() -> Option<Duration> {
-    let ticks = parse_own::<Stat>("stat")?.starttime as f64;
-    #[cfg(target_os = "linux")]
-    let now = read_clock(libc::CLOCK_BOOTTIME)?;
-    #[cfg(not(target_os = "linux"))]
-    let now = read_clock(libc::CLOCK_MONOTONIC)?;
-    let started = Duration::try_from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64).ok()?;
-    Some(now.saturating_sub(started))
 }
 
 /// The cores that this process may run on, whatever its quota.
@@ -115,10 +180,6 @@ pub(crate) fn cores() -> usize {
     }
     // SAFETY: the call takes any name and touches no memory.
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
-}
-
-pub(crate) fn address_space_limit() -> Option<u64> {
-    getrlimit(Resource::As).current
 }
 
 /// Whether the calling thread may be under a seccomp filter. One may kill rather than refuse, and
@@ -135,7 +196,7 @@ pub(crate) fn is_under_a_filter() -> bool {
 pub(crate) fn spare_address_space() -> Option<u64> {
     let [all, data] = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
     all.or(data)?;
-    let used: StatM = parse_own("statm")?;
+    let used: StatM = Process::THIS.parse("statm")?;
     let spare = |limit: u64, pages: u64| limit.saturating_sub(pages.saturating_mul(page_size()));
     all.map(|all| spare(all, used.size)).into_iter().chain(data.map(|data| spare(data, used.data))).min()
 }
@@ -143,7 +204,7 @@ pub(crate) fn spare_address_space() -> Option<u64> {
 /// How much more memory the process can take before the machine, the cgroup or its own limits run out.
 pub(crate) fn memory_headroom() -> Option<u64> {
     let machine = sizes("/proc/meminfo").get("MemAvailable").copied();
-    let group = cgroup::memory().and_then(|memory| memory.headroom);
+    let group = cgroup::memory(Process::THIS).and_then(|memory| memory.headroom);
     [machine, group, spare_address_space()].into_iter().flatten().min()
 }
 

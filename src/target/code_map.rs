@@ -115,7 +115,7 @@ impl UnwindTables {
     }
 }
 
-fn parse_index(
+pub(super) fn parse_index(
     (address, bytes): &(u64, Bytes),
 ) -> Option<(ParsedEhFrameHdr<EndianSlice<'_, NativeEndian>>, BaseAddresses)> {
     let bases = BaseAddresses::default().set_eh_frame_hdr(*address);

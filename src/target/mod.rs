@@ -3,6 +3,8 @@
 mod code_map;
 #[cfg(test)]
 pub(crate) mod in_memory;
+#[cfg(outside)]
+mod other;
 mod regions;
 mod this_process;
 
@@ -14,15 +16,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use code_map::{CUT, CodeMap, Interval};
+#[cfg(outside)]
+pub(crate) use other::{Catalog, OtherProcess};
 pub(crate) use regions::{Region, RegionKind, Residence};
 pub(crate) use this_process::this_process;
 
 use crate::model::{FrameTable, Module, ThreadName, Tid};
 use crate::sys::native::task::{Blocked, Status};
+use crate::sys::process::Process;
 
 /// The threads, registers, memory and modules of a process. No call disturbs it, or can fault.
 pub(crate) trait Target: Send + Sync {
+    /// Whose files in `/proc` tell of it.
+    fn process(&self) -> Process {
+        Process::THIS
+    }
+
     fn threads(&self) -> io::Result<Vec<Tid>>;
+
+    /// Our id of the thread that the process's own memory calls `inner`. They differ in a container.
+    fn thread_known_as(&self, inner: Tid) -> Option<Tid> {
+        Some(inner)
+    }
 
     /// Much cheaper than listing them.
     fn thread_count(&self) -> Option<u64>;

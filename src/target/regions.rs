@@ -5,9 +5,10 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
 
-use crate::sys::process;
+use crate::sys::process::{self, Process};
 
 /// A guard below a stack is no longer than this.
 const GUARD_BYTES: u64 = 1 << 20;
@@ -35,7 +36,16 @@ pub(crate) enum Residence {
     Swapped,
 }
 
-pub(super) fn from_maps(maps: MemoryMaps) -> Vec<Region> {
+pub(super) fn read(of: Process) -> io::Result<Vec<Region>> {
+    let maps = MemoryMaps::from_buf_read(process::read_text(of.file("maps"))?.as_bytes());
+    maps.map(from_maps).map_err(|_| io::Error::other("the list of its mappings cannot be read"))
+}
+
+pub(super) fn has_swapped(of: Process) -> bool {
+    process::sizes(&of.file("status")).get("VmSwap").is_some_and(|bytes| *bytes > 0)
+}
+
+fn from_maps(maps: MemoryMaps) -> Vec<Region> {
     let (mut regions, mut guard_end) = (Vec::new(), None);
     for map in maps {
         let range = map.address.0..map.address.1;

@@ -19,6 +19,7 @@ use crate::sys::fork::PerProcess;
 use crate::sys::native::loader::{self, Changes};
 use crate::sys::native::task::{self, Blocked, Status};
 use crate::sys::native::{core_clocks, memory};
+use crate::sys::process::Process;
 use crate::sys::sync::Lock;
 use crate::sys::{process, thread};
 
@@ -41,11 +42,11 @@ struct Seen {
 
 impl Target for ThisProcess {
     fn threads(&self) -> io::Result<Vec<Tid>> {
-        task::list()
+        task::list(Process::THIS)
     }
 
     fn thread_count(&self) -> Option<u64> {
-        process::thread_count()
+        Process::THIS.thread_count()
     }
 
     fn is_ours(&self, tid: Tid) -> bool {
@@ -53,11 +54,11 @@ impl Target for ThisProcess {
     }
 
     fn status(&self, tid: Tid) -> io::Result<Status> {
-        task::status(tid)
+        task::status(Process::THIS, tid)
     }
 
     fn last_ran(&self, tid: Tid) -> Option<Duration> {
-        task::last_ran(tid)
+        task::last_ran(Process::THIS, tid)
     }
 
     fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
@@ -69,7 +70,7 @@ impl Target for ThisProcess {
     }
 
     fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>> {
-        task::blocked(tid)
+        task::blocked(Process::THIS, tid)
     }
 
     fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
@@ -86,11 +87,11 @@ impl Target for ThisProcess {
     }
 
     fn regions(&self) -> io::Result<Vec<Region>> {
-        read_maps().map(regions::from_maps).ok_or_else(|| io::Error::other("/proc/self/maps cannot be read"))
+        regions::read(Process::THIS)
     }
 
     fn has_swapped(&self) -> bool {
-        process::sizes(&process::own("status")).get("VmSwap").is_some_and(|bytes| *bytes > 0)
+        regions::has_swapped(Process::THIS)
     }
 
     fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {

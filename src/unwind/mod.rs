@@ -1,5 +1,7 @@
 //! From registers and a stack to the addresses of the callers.
 
+#[cfg(outside)]
+mod copied;
 mod deep;
 mod modules;
 #[cfg(target_arch = "x86_64")]
@@ -10,6 +12,8 @@ mod recover;
 mod waiting;
 mod walk;
 
+#[cfg(outside)]
+pub(crate) use copied::CopyWalker;
 pub(crate) use deep::DeepStack;
 pub(crate) use modules::Modules;
 pub(crate) use waiting::WaitingWalker;

@@ -31,7 +31,7 @@ impl Modules {
         if Arc::ptr_eq(&code, &self.code) { Arc::clone(self) } else { Self::new(code) }
     }
 
-    fn new(code: Arc<CodeMap>) -> Arc<Self> {
+    pub(crate) fn new(code: Arc<CodeMap>) -> Arc<Self> {
         let mut unwinder = framehop::UnwinderNative::new();
         let span = |(address, bytes): &(u64, Bytes)| Some(*address..address + bytes.len() as u64);
         for loaded in &code.loaded {

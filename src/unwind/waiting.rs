@@ -154,8 +154,14 @@ impl WaitingWalker {
         self.stack.highest = at.sp;
         let mut walk =
             Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache, registers };
-        // The counter stands after the system call, which may be the last of its function.
-        let at = Registers { pc: at.pc.saturating_sub(1), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN };
+        // The counter stands after the system call, which may be the last of its function. A
+        // thread that was stopped in its own code stands before an instruction.
+        let at = Registers {
+            pc: at.pc.saturating_sub(at.call.is_some().into()),
+            sp: at.sp,
+            fp: UNKNOWN,
+            lr: UNKNOWN,
+        };
         Ok(walk.run_from_wait(at, &mut self.addresses[..MAX_WORDS - 1]))
     }
 }

@@ -4,13 +4,14 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 9] = [
     ("peers", peers),
     ("allocator", allocator),
     ("tasks", tasks),
     ("labels", labels),
     ("features", features),
     ("findings", findings),
+    ("outside", outside),
     ("scaling", scaling),
     ("outage", outage),
 ];
@@ -141,6 +142,27 @@ fn findings() {
             "findings under 10",
         );
     }
+}
+
+fn outside() {
+    let [stacks, slowdown, accuracy, waits] =
+        ["stacks", "slowdown", "accuracy", "interruptions"].map(|what| run(&format!("outside {what}")));
+    heading(&["sigdump", "eu-stack", "gdb"]);
+    let times = ["sigdump", "eu-stack", "gdb"].map(|tool| figure(&stacks, tool));
+    row("All stacks of 1,000 threads, ms", &times, "5x below the best peer");
+    heading(&["sigdump, perf events", "sigdump, pauses", "perf record"]);
+    let tools = ["events", "ptrace", "perf"];
+    for (what, key, target) in [
+        ("Slowdown of a busy thread at 99 Hz, %", "percent", "under 1; 3 with pauses"),
+        ("Time that a sample takes from it, µs", "sample_us", ""),
+        ("Its longest delay in a quarter of a second, µs", "longest_us", ""),
+    ] {
+        row(what, &tools.map(|tool| figure(&slowdown[tool], key)), target);
+    }
+    row("Worst error in a 60/30/10 split, points", &tools.map(|tool| figure(&accuracy, tool)), "at most 3");
+    heading(&["sigdump, pauses"]);
+    row("Waits of an event loop that is sampled at 1,000 Hz", &[figure(&waits, "waits")], "");
+    row("Of those, failed with `EINTR`", &[figure(&waits, "interrupted")], "");
 }
 
 fn scaling() {

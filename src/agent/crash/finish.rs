@@ -129,7 +129,7 @@ struct Report<'a> {
 impl<'a> Report<'a> {
     fn new(core: &'a Core, name: Name, crash: Crash) -> Self {
         let settings = &core.settings;
-        let header = Header::read(&settings.service, &crash.signal, &settings.labels, settings.extras);
+        let header = Header::read(settings, &crash.signal);
         let header = Header { time: text::time(name.time), crash: Some(crash), ..header };
         Self { core, name, header }
     }

@@ -27,6 +27,8 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 
 /// Every value has passed its variable's own check; [`finish`](Self::finish) checks them together.
 pub(crate) struct Settings {
+    /// No variable sets this.
+    pub(crate) subject: collect::Subject,
     pub(crate) enabled: bool,
     pub(crate) service: String,
     pub(crate) labels: BTreeMap<String, String>,
@@ -65,6 +67,7 @@ impl Default for Settings {
         let service =
             executable.as_deref().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
         Self {
+            subject: collect::Subject::This,
             enabled: true,
             service: service
                 .map_or_else(|| "service".to_owned(), |name| name.trim_end_matches(" (deleted)").to_owned()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Metric, Rule, Settings, refuse};
 use crate::model::error::Result;
 use crate::model::text;
+use crate::sys::process::Process;
 use crate::sys::{cgroup, process};
 
 const RECENT: Duration = Duration::from_secs(60);
@@ -34,12 +35,13 @@ impl Settings {
 
 /// A rule for each limit that exists and can be measured against.
 fn usual_rules() -> Vec<String> {
-    let memory = match cgroup::memory().and_then(|memory| memory.limit_bytes) {
+    let memory = match cgroup::memory(Process::THIS).and_then(|memory| memory.limit_bytes) {
         Some(_) => Some(format!("rss > {PERCENT}%")),
         None => {
             process::machine_memory().map(|bytes| format!("rss > {}", text::bytes(bytes / 100 * PERCENT)))
         }
     };
-    let open = process::descriptor_limit().and(process::open_fds()).map(|_| format!("fds > {PERCENT}%"));
-    [process::rss().and(memory), open, Some("cpu > 90%".to_owned())].into_iter().flatten().collect()
+    let open =
+        Process::THIS.descriptor_limit().and(Process::THIS.open_fds()).map(|_| format!("fds > {PERCENT}%"));
+    [Process::THIS.rss().and(memory), open, Some("cpu > 90%".to_owned())].into_iter().flatten().collect()
 }

@@ -1,34 +1,29 @@
 //! The snapshot's JSON document, written as a stream.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use super::Sections;
 use super::spool::Disk;
-use crate::collect::figures::Extras;
+use crate::agent::settings::Settings;
 use crate::model::snapshot::{FORMAT, Footer, Header, MemoryFigures, ProcessFigures};
 use crate::render::json_layout::{begin_section, write_fields, write_section};
 use crate::store::{Draft, Store};
 
 impl Header {
-    pub(crate) fn read(
-        service: &str,
-        trigger: &str,
-        labels: &BTreeMap<String, String>,
-        extras: Extras,
-    ) -> Self {
+    pub(crate) fn read(settings: &Settings, trigger: &str) -> Self {
+        let of = settings.subject.process();
         Self {
             format: FORMAT,
-            service: service.to_owned(),
-            pid: std::process::id(),
+            service: settings.service.clone(),
+            pid: of.id().unsigned_abs(),
             hostname: crate::sys::hostname(),
             time: crate::model::text::time(std::time::SystemTime::now()),
             trigger: trigger.to_owned(),
             crash: None,
-            labels: labels.clone(),
-            process: ProcessFigures::read(extras),
-            memory: MemoryFigures::read(extras),
+            labels: settings.labels.clone(),
+            process: ProcessFigures::read(of, settings.extras),
+            memory: MemoryFigures::read(of, settings.extras),
         }
     }
 }

@@ -17,7 +17,7 @@ impl Core {
     pub(crate) fn look(&self, trigger: &str) -> (Header, Footer) {
         let settings = &self.settings;
         descriptors::run(|| {
-            let header = Header::read(&settings.service, trigger, &settings.labels, settings.extras);
+            let header = Header::read(settings, trigger);
             let footer = self.footer(&header, self.raw_threads());
             (header, footer)
         })
@@ -28,7 +28,7 @@ impl Core {
         let own = &self.settings.own;
         let mut footer = Footer {
             own_crates: own.clone(),
-            descriptors: collect::descriptors::read(),
+            descriptors: collect::descriptors::read(self.settings.subject.process()),
             ..Footer::default()
         };
         match raw.map(|raw| self.name_threads(raw)) {
@@ -36,8 +36,10 @@ impl Core {
             Err(error) => footer.notes.push(error.to_string()),
         }
         self.add_tasks(&mut footer);
-        let stuck =
-            footer.tasks.as_ref().map(|tasks| collect::locks::find_stuck(findings::async_locks(tasks)));
+        let stuck = footer
+            .tasks
+            .as_ref()
+            .map(|tasks| collect::locks::find_stuck(&self.settings.subject, findings::async_locks(tasks)));
         footer.findings =
             findings::of_moment(Facts { stuck: stuck.as_ref(), ..Facts::of(header, &footer) }, own);
         footer
@@ -52,11 +54,11 @@ impl Core {
 
     /// Every thread with its stack, as yet without names.
     pub(crate) fn raw_threads(&self) -> Result<RawThreads> {
-        descriptors::run(|| collect::threads::capture(true, self.settings.sampling))
+        descriptors::run(|| collect::threads::capture(&self.settings.subject, true, self.settings.sampling))
     }
 
     fn name_threads(&self, (raw, table): RawThreads) -> Threads {
-        let names = Namer::default().names(&table, raw.iter().flat_map(RawThread::frames));
+        let names = Namer::of(&self.settings.subject).names(&table, raw.iter().flat_map(RawThread::frames));
         self.threads_with(raw, &names)
     }
 
@@ -72,7 +74,7 @@ impl Core {
         let locks = holders::waited_for(threads);
         if !locks.is_empty() {
             let sought = holders::sought_in_code(threads, locks, names, &self.settings.own);
-            descriptors::run(|| collect::locks::find_in_code(threads, &sought));
+            descriptors::run(|| collect::locks::find_in_code(&self.settings.subject, threads, &sought));
             holders::mark(threads, &sought.locks, &self.settings.own);
         }
     }

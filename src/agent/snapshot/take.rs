@@ -37,12 +37,12 @@ impl Core {
 
     fn write_snapshot(&self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
         let settings = &self.settings;
-        let header = Header::read(&settings.service, trigger, &settings.labels, settings.extras);
+        let header = Header::read(settings, trigger);
         let (name, draft) = self.store.begin(None)?;
         let document = Document::begin(&header, &self.store, draft).context(self.store.writing())?;
         // State and stacks are both taken first; what is slow, the symbols, comes after.
         let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
-        let raw = collect::threads::capture(stacks, settings.sampling);
+        let raw = collect::threads::capture(&self.settings.subject, stacks, settings.sampling);
         let sections = asked.wait();
         let footer = self.footer(&header, raw);
         snapshot::log_findings(&footer.findings);
@@ -66,6 +66,6 @@ impl Core {
     }
 
     pub(crate) fn memory(&self) -> MemoryFigures {
-        descriptors::run(|| MemoryFigures::read(self.settings.extras))
+        descriptors::run(|| MemoryFigures::read(self.settings.subject.process(), self.settings.extras))
     }
 }

@@ -9,6 +9,7 @@ use crate::agent::{Core, DumpRequest};
 use crate::collect;
 use crate::model::error::Result;
 use crate::model::{Mode, text};
+use crate::sys::process::Process;
 use crate::sys::{cgroup, process};
 
 /// A leak of 400 MiB a second gains 100 MiB between two checks.
@@ -31,8 +32,8 @@ pub(super) struct WatchedRule {
 
 fn whole(metric: Metric) -> Option<f64> {
     match metric {
-        Metric::Rss => cgroup::memory()?.limit_bytes.map(|limit| limit as f64),
-        Metric::Fds => process::descriptor_limit().map(|limit| limit as f64),
+        Metric::Rss => cgroup::memory(Process::THIS)?.limit_bytes.map(|limit| limit as f64),
+        Metric::Fds => Process::THIS.descriptor_limit().map(|limit| limit as f64),
         _ => Some(cgroup::cpu_quota().unwrap_or(f64::INFINITY).min(process::cores() as f64)),
     }
 }
@@ -90,9 +91,9 @@ impl WatchedRule {
 
     fn measure(&mut self, now: Instant) -> Option<f64> {
         let count = match self.rule.metric {
-            Metric::Rss => process::rss(),
-            Metric::Threads => process::thread_count(),
-            Metric::Fds => process::open_fds(),
+            Metric::Rss => Process::THIS.rss(),
+            Metric::Threads => Process::THIS.thread_count(),
+            Metric::Fds => Process::THIS.open_fds(),
             Metric::Cpu => {
                 let (clock, at, _) = self.cpu;
                 if now - at >= CPU_SPAN {

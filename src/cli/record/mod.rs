@@ -2,6 +2,7 @@
 
 mod receiver;
 mod supervise;
+mod unlinked;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -12,6 +13,7 @@ use serde_json::json;
 
 use self::receiver::{ReceivedSlices, SliceReceiver};
 use self::supervise::Supervisor;
+use self::unlinked::Unlinked;
 use super::arguments::OutputOptions;
 use super::files::{Export, LoadedProfile};
 use super::{CommandResult, output, signals, top};
@@ -30,8 +32,12 @@ pub(super) fn record(
     let mut command = Command::new(program);
     command.args(arguments).env("SIGDUMP_RECORD", receiver.variable(mode));
     let mut supervisor = Supervisor::new(&mut command)?;
+    let mut unlinked = Unlinked::prepare(mode, receiver.linked());
     let status = match command.spawn() {
-        Ok(child) => supervisor.wait(child),
+        Ok(child) => {
+            unlinked = unlinked.start();
+            supervisor.wait(child)
+        }
         Err(error) => {
             output::say(format_args!("sigdump: cannot run {}: {error}", program.display()));
             // As a shell has it.
@@ -39,7 +45,9 @@ pub(super) fn record(
         }
     };
     supervisor.end_the_rest(status.signal().is_some());
-    let is_written = super::report(write(receiver.finish(), mode, &export, &title(words), json));
+    let mut received = receiver.finish();
+    unlinked.add_to(&mut received);
+    let is_written = super::report(write(received, mode, &export, &title(words), json));
     if let Some(signal) = status.signal() {
         signals::die_of(signal);
     }
@@ -70,7 +78,7 @@ fn write(received: ReceivedSlices, mode: Mode, export: &Export, title: &str, jso
             super::report(output::json(&json!({ "output": null, "processes": 0 })));
         }
         return Err(
-            "no process called the library, so no graph was written. Depend on the crate sigdump, and \
+            "no process called the library, which this mode needs, so no graph was written. Depend on the crate sigdump, and \
                     begin main with `sigdump::init()?;`. If it is there, check that it succeeded, that \
                     SIGDUMP_ENABLED is not false, and that sudo or env -i does not drop SIGDUMP_RECORD"
                 .into(),

@@ -1,6 +1,6 @@
 //! Adding up the slices that the recorded processes send.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
@@ -31,10 +31,21 @@ pub(super) struct ReceivedSlices {
     pub(super) counts: Counts,
     /// The service and pid of each process that sent samples.
     pub(super) processes: HashSet<(String, u32)>,
+    /// Those of them that have a root frame of their own.
+    roots: HashSet<(String, u32)>,
     pub(super) problems: BTreeSet<String>,
     /// The end of the latest slice.
     ended: Option<SystemTime>,
     readers: usize,
+    /// By pid, as we know it.
+    linked: HashMap<i32, Linked>,
+}
+
+/// A process that samples itself.
+struct Linked {
+    service: String,
+    from: SystemTime,
+    until: Option<SystemTime>,
 }
 
 pub(super) struct SliceReceiver {
@@ -71,6 +82,16 @@ impl SliceReceiver {
         format!("{mode}:{}:{}", self.secret, self.address)
     }
 
+    /// Gives the service's name if a process was sampling itself at some time.
+    pub(super) fn linked(&self) -> impl Fn(i32, SystemTime) -> Option<String> + Send + use<> {
+        let received = Arc::clone(&self.received);
+        move |pid, time| {
+            let covers =
+                |linked: &&Linked| linked.from <= time && linked.until.is_none_or(|until| time <= until);
+            received.lock().linked.get(&pid).filter(covers).map(|linked| linked.service.clone())
+        }
+    }
+
     /// Call it once the processes have ended.
     pub(super) fn finish(self) -> ReceivedSlices {
         // Clients are admitted in order, so once this one is closed, all before it have a reader.
@@ -86,21 +107,39 @@ impl SliceReceiver {
         if readers > 0 {
             received.add_problem("a process was still being recorded when the graph was written".to_owned());
         }
-        std::mem::replace(&mut *received, ReceivedSlices { readers, ..ReceivedSlices::default() })
+        let linked = std::mem::take(&mut received.linked);
+        std::mem::replace(&mut *received, ReceivedSlices { readers, linked, ..ReceivedSlices::default() })
     }
 }
 
 fn admit(stream: UnixStream, secret: &str, received: &Arc<Watched<ReceivedSlices>>) {
     received.lock().readers += 1;
     let (secret, shared) = (secret.to_owned(), Arc::clone(received));
+    let (peer, connected) = (peer_of(&stream), SystemTime::now());
     let reader = thread::spawn("slices", move || {
-        let problem = read(BufReader::new(stream), &secret, &shared);
-        shared.update(|received| received.reader_ended(problem));
+        let problem = read(BufReader::new(stream), &secret, (peer, connected), &shared);
+        shared.update(|received| {
+            let linked =
+                peer.and_then(|pid| received.linked.get_mut(&pid)).filter(|linked| linked.from == connected);
+            linked.into_iter().for_each(|linked| linked.until = Some(SystemTime::now()));
+            received.reader_ended(problem)
+        });
     });
     if let Err(error) = reader {
         received.update(|received| {
             received.reader_ended(Some(format!("a process was left out: cannot start a thread: {error}")))
         });
+    }
+}
+
+/// Its pid in our namespace, which need not be the one that it knows.
+fn peer_of(stream: &UnixStream) -> Option<i32> {
+    #[cfg(target_os = "linux")]
+    return crate::sys::socket::peer(stream).ok().map(|peer| peer.pid);
+    #[cfg(not(target_os = "linux"))]
+    {
+        _ = stream;
+        None
     }
 }
 
@@ -114,6 +153,7 @@ fn message(stream: &mut BufReader<UnixStream>) -> io::Result<Message> {
 fn read(
     mut stream: BufReader<UnixStream>,
     expected: &str,
+    (peer, connected): (Option<i32>, SystemTime),
     received: &Watched<ReceivedSlices>,
 ) -> Option<String> {
     stream.get_ref().set_read_timeout(Some(PATIENCE)).ok()?;
@@ -124,6 +164,9 @@ fn read(
         return Some(format!("{service} runs another version of sigdump, and was left out"));
     }
     stream.get_ref().set_read_timeout(None).ok()?;
+    let linked = Linked { service: service.clone(), from: connected, until: None };
+    received.lock().linked.extend(peer.map(|pid| (pid, linked)));
+    let pid = peer.map_or(pid, |pid| pid as u32);
     let cut_short = format!("{service} ended without warning, so up to a second of it is missing");
     let mut root = None;
     loop {
@@ -142,13 +185,7 @@ fn read(
             return Some(cut_short);
         };
         let mut received = received.lock();
-        let root = root.get_or_insert_with(|| {
-            received.processes.insert((service.clone(), pid));
-            match received.processes.len() <= MAX_ROOTS {
-                true => format!("{service} (pid {pid})"),
-                false => format!("{service} (other processes)"),
-            }
-        });
+        let root = root.get_or_insert_with(|| received.root(&service, &[pid]));
         if !received.add(slice, counts, root) {
             return Some(format!("{service} sent another kind of profile, and was left out"));
         } else if last {
@@ -158,7 +195,20 @@ fn read(
 }
 
 impl ReceivedSlices {
-    fn add_problem(&mut self, problem: String) {
+    /// Counts the processes, and returns their root frame.
+    pub(super) fn root(&mut self, name: &str, pids: &[u32]) -> String {
+        self.processes.extend(pids.iter().map(|pid| (name.to_owned(), *pid)));
+        match pids {
+            [] => "[any process]".to_owned(),
+            [pid] if self.roots.len() < MAX_ROOTS || self.roots.contains(&(name.to_owned(), *pid)) => {
+                self.roots.insert((name.to_owned(), *pid));
+                format!("{name} (pid {pid})")
+            }
+            _ => format!("{name} (other processes)"),
+        }
+    }
+
+    pub(super) fn add_problem(&mut self, problem: String) {
         if self.problems.len() < MAX_PROBLEMS {
             self.problems.insert(problem);
         }
@@ -169,7 +219,7 @@ impl ReceivedSlices {
         self.readers -= 1;
     }
 
-    fn add(&mut self, mut slice: Profile, counts: Counts, root: &str) -> bool {
+    pub(super) fn add(&mut self, mut slice: Profile, counts: Counts, root: &str) -> bool {
         // Each process has its code at other addresses, which would keep equal stacks apart.
         slice.mappings.clear();
         slice.locations.iter_mut().for_each(|location| (location.mapping, location.address) = (None, 0));
@@ -183,7 +233,7 @@ impl ReceivedSlices {
     /// The whole run, unless no slice came.
     pub(super) fn into_profile(self) -> Option<Profile> {
         let mut profile = self.merger.finish()?;
-        if self.processes.len() == 1 {
+        if self.processes.len() <= 1 {
             profile.samples.iter_mut().for_each(|sample| _ = sample.stack.pop());
         }
         let span =

@@ -2,17 +2,17 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use rustix::process::WaitOptions;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 
 use crate::cli::processes::{self, OtherProcess};
 use crate::cli::{output, signals};
+#[cfg(outside)]
+use crate::sys::native::other::pause::reap_child;
 use crate::sys::signal;
 
 const PASSED_ON: [c_int; 8] = [
@@ -124,7 +124,10 @@ fn adopt_descendants(_: &mut Command) -> io::Result<()> {
 }
 
 /// A child that has ended, if one has.
+#[cfg(not(outside))]
 fn reap_child() -> Option<(i32, ExitStatus)> {
-    let (pid, status) = rustix::process::wait(WaitOptions::NOHANG).ok()??;
+    use std::os::unix::process::ExitStatusExt;
+
+    let (pid, status) = rustix::process::wait(rustix::process::WaitOptions::NOHANG).ok()??;
     Some((pid.as_raw_pid(), ExitStatus::from_raw(status.as_raw())))
 }

@@ -183,7 +183,7 @@ impl SampledThread {
             self.clock - last.clock >= if last.are_between_ticks { RECOUNT_SOON } else { RECOUNT_LATE }
         };
         if last.is_none_or(is_due)
-            && let Some(count) = task::sleeps(self.tid)
+            && let Some(count) = task::sleeps(crate::sys::process::Process::THIS, self.tid)
         {
             let new = count.saturating_sub(last.map_or(0, |last| last.count)) as f64;
             let used = self.clock - last.map_or(Duration::ZERO, |last| last.clock);

@@ -194,7 +194,8 @@ self.perf_refusal.clone().unwrap_or_else(crowded)
                 self.coverage.doubtful += used;
             }
         }
-        if untimed > NOISE || process::thread_count().is_some_and(|count| count != self.threads.len() as u64)
+        if untimed > NOISE
+            || process::Process::THIS.thread_count().is_some_and(|count| count != self.threads.len() as u64)
         {
             // The cause is kept in `trouble`, and the next look tries again.
             drop(self.find_threads());
@@ -231,8 +232,8 @@ self.perf_refusal.clone().unwrap_or_else(crowded)
 
     fn find_threads(&mut self) -> io::Result<()> {
         let allowance = timer::allowance();
-        let listed =
-            task::list().map_err(|error| io::Error::other(format!("{}: {error}", process::own("task"))));
+        let listed = task::list(process::Process::THIS)
+            .map_err(|error| io::Error::other(format!("{}: {error}", process::own("task"))));
         let found = listed.and_then(|tids| {
             for tid in tids {
                 if self.threads.contains_key(&tid) {

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant, SystemTime};
 use super::cpu_timers::{Coverage, CpuTimers};
 use super::random_part;
 use super::stays::StayWatch;
-use super::wall::{Doing, Span, WallSampler};
+use super::wall::WallSampler;
 use crate::collect::{Options, Sampler, actor};
 use crate::model::error::{Context, Result};
 use crate::model::{Capture, Event, EventKind, Frame, Mode, Tid, Weight};
 use crate::probe::labels::LabelSet;
-use crate::probe::lanes::Lanes;
+use crate::probe::lanes::{Hit, Lanes};
 use crate::sys::fork::PerProcess;
 use crate::sys::native::perf;
 use crate::sys::native::timer::{Source, Timer};
@@ -268,15 +268,7 @@ impl Engine {
                 wall.saw_running(&hit, weight, cpu.runs_briefly(hit.tid));
             }
             self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, weight));
-            let mut event = Event {
-                time: hit.time,
-                lasted: Duration::ZERO,
-                actor: actor(Some(hit.tid), hit.thread),
-                stack: hit.stack,
-                labels: hit.entry.set().labels().on_thread(hit.thread),
-                kind: EventKind::Running,
-                weight: Weight { seen: 1, count: 0.0, amount: weight.as_nanos() as u64 },
-            };
+            let mut event = running_event(hit, weight);
             for capture in &mut cpu_recordings {
                 event.weight.count = event.weight.amount as f64 / capture.period as f64;
                 capture.add(&event);
@@ -311,26 +303,8 @@ impl Engine {
 
     fn share_spans(&mut self) {
         let time = SystemTime::now();
-        for Span { tid, thread, labels, stack, weight, doing, overlap } in
-            self.wall.iter_mut().flat_map(|wall| wall.spans.drain(..))
-        {
-            let kind = if doing == Doing::Running { EventKind::Running } else { EventKind::Waiting };
-            let mut event = Event {
-                time,
-                lasted: Duration::from_nanos(weight.amount),
-                actor: actor(Some(tid), thread),
-                stack,
-                labels: labels.labels().on_thread(thread),
-                kind,
-                weight,
-            };
-            for Subscriber { capture, .. } in self.recordings.values_mut() {
-                if capture.mode == Mode::Wall || capture.mode == Mode::Lock && doing == Doing::MaybeLocking {
-                    event.weight.amount =
-                        weight.amount - if capture.mode == Mode::Wall { overlap } else { 0 };
-                    capture.add(&event);
-                }
-            }
+        for span in self.wall.iter_mut().flat_map(|wall| wall.spans.drain(..)) {
+            span.add_to(time, self.recordings.values_mut().map(|recording| &mut recording.capture));
         }
     }
 
@@ -382,8 +356,21 @@ pub(crate) fn has_cpu_timers() -> bool {
     ENGINE.get().lock().cpu.is_some()
 }
 
+/// A sample that stands for `weight` of CPU time. Its count is left to the capture, whose period it depends on.
+pub(super) fn running_event(hit: Hit, weight: Duration) -> Event {
+    Event {
+        time: hit.time,
+        lasted: Duration::ZERO,
+        actor: actor(Some(hit.tid), hit.thread),
+        stack: hit.stack,
+        labels: hit.entry.set().labels().on_thread(hit.thread),
+        kind: EventKind::Running,
+        weight: Weight { seen: 1, count: 0.0, amount: weight.as_nanos() as u64 },
+    }
+}
+
 /// Runs `work`, and returns its result with the CPU time that it took.
-fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+pub(super) fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let clock = || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
     let (before, result) = (clock(), work());
     (result, clock().saturating_sub(before))

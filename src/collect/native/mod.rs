@@ -5,6 +5,8 @@ mod cpu_thread;
 mod cpu_timers;
 mod engine;
 mod lock_code;
+#[cfg(outside)]
+pub(crate) mod outside;
 mod running_task;
 mod stays;
 mod thread_stacks;

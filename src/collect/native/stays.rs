@@ -160,7 +160,7 @@ impl StayWatch {
         // A worker that has slept had nothing to poll.
         let stay = thread.reach(
             tid,
-            Place::Task(address, task::sleeps(tid)),
+            Place::Task(address, task::sleeps(self.target.process(), tid)),
             Entry::default(),
             now,
             &mut self.ended,

@@ -25,8 +25,8 @@ use crate::sys::thread::Tid;
 use crate::unwind::WaitingWalker;
 
 /// How long running threads have to reach a kernel tick. On a crowded host they must first get a core.
-const PATIENCE: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const POLL: Duration = Duration::from_millis(2);
 
 /// The engine has one box for probes' answers.
 static PROBING: PerProcess<Lock<()>> = PerProcess::new();
@@ -36,7 +36,21 @@ pub(crate) fn capture_threads(
     stacks: bool,
     options: Options,
 ) -> Result<Vec<RawThread>> {
-    let tids = target.threads().context("list the threads in /proc/self/task")?;
+    capture_with(target, stacks, options.signal_waiting, &mut |reader, threads, pending| {
+        probe(reader, threads, pending, options)
+    })
+}
+
+/// Gets the stacks of some of the threads, each an index and whether it must be woken.
+type Probe<'a> = dyn FnMut(&mut Reader, &mut [RawThread], &[(usize, bool)]) + 'a;
+
+pub(super) fn capture_with(
+    target: &Arc<dyn Target>,
+    stacks: bool,
+    may_wake: bool,
+    probe: &mut Probe<'_>,
+) -> Result<Vec<RawThread>> {
+    let tids = target.threads().context(format!("list the threads in {}", target.process().file("task")))?;
     let mut reader = stacks.then(|| Reader {
         walker: WaitingWalker::new(target),
         target: Arc::clone(target),
@@ -67,7 +81,7 @@ pub(crate) fn capture_threads(
         if let Some(reader) = reader.as_mut().filter(|_| !ours) {
             let unreadable = reader.read(&mut thread);
             look.stack = reader.stack.take();
-            if thread.stack.is_none() || unreadable && options.signal_waiting {
+            if thread.stack.is_none() || unreadable && may_wake {
                 pending.push((threads.len(), unreadable));
             }
         }
@@ -76,12 +90,12 @@ pub(crate) fn capture_threads(
     }
     waits::add_waits(&**target, &mut threads, &looks);
     if let Some(reader) = reader.as_mut().filter(|_| !pending.is_empty()) {
-        probe(reader, &mut threads, &pending, options);
+        probe(reader, &mut threads, &pending);
     }
     Ok(threads)
 }
 
-struct Reader {
+pub(super) struct Reader {
     walker: WaitingWalker,
     target: Arc<dyn Target>,
     /// The addresses of the last stack that was read.
@@ -90,7 +104,7 @@ struct Reader {
 
 impl Reader {
     /// Leaves the stack unset if the thread runs. Returns whether it waits but cannot be read.
-    fn read(&mut self, thread: &mut RawThread) -> bool {
+    pub(super) fn read(&mut self, thread: &mut RawThread) -> bool {
         let look = self.target.cpu_time(thread.tid).map_or(Look::Gone, |clock| {
             thread.labels = labels::of_thread(thread.tid).set().labels();
             waiting_thread::look(&*self.target, &mut self.walker, thread.tid, clock)
@@ -128,7 +142,7 @@ impl Reader {
     }
 }
 
-/// Gets the stacks of the `pending` threads, each an index and whether it must be woken.
+/// The [`Probe`] of this process.
 fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool)], options: Options) {
     let _alone = PROBING.get().lock();
     let ready = ENGINE.get().update(|engine| {

@@ -86,5 +86,7 @@ fn add_clues(target: &dyn Target, threads: &mut [RawThread], looks: &[FirstLook]
 /// glibc's `__owner` if `word` is in a mutex, and its `__cur_writer` if it is in a read-write lock.
 fn owners(target: &dyn Target, word: u64) -> Option<[Option<Tid>; 2]> {
     let bytes: [u8; 20] = target.array(word & !7).filter(|_| cfg!(target_env = "gnu"))?;
-    Some([8, 16].map(|at| Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)))
+    Some([8, 16].map(|at| {
+        target.thread_known_as(Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)?)
+    }))
 }

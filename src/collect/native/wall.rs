@@ -12,10 +12,11 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::waiting_thread::{self, Look};
-use crate::model::{Frame, ThreadName, Tid, Weight};
+use crate::collect::actor;
+use crate::model::{Capture, Event, EventKind, Frame, Mode, ThreadName, Tid, Weight};
 use crate::probe::labels::{self, LabelSet};
 use crate::probe::lanes::Hit;
 use crate::target::Target;
@@ -35,6 +36,28 @@ pub(super) struct Span {
     pub(super) doing: Doing,
     /// How much of a wait a `wall` profile has counted as running instead.
     pub(super) overlap: u64,
+}
+
+impl Span {
+    /// Adds it, as having ended at `time`, to those of `captures` whose mode counts it.
+    pub(super) fn add_to<'a>(self, time: SystemTime, captures: impl Iterator<Item = &'a mut Capture>) {
+        let Self { tid, thread, labels, stack, weight, doing, overlap } = self;
+        let mut event = Event {
+            time,
+            lasted: Duration::from_nanos(weight.amount),
+            actor: actor(Some(tid), thread),
+            stack,
+            labels: labels.labels().on_thread(thread),
+            kind: if doing == Doing::Running { EventKind::Running } else { EventKind::Waiting },
+            weight,
+        };
+        for capture in captures {
+            if capture.mode == Mode::Wall || capture.mode == Mode::Lock && doing == Doing::MaybeLocking {
+                event.weight.amount = weight.amount - if capture.mode == Mode::Wall { overlap } else { 0 };
+                capture.add(&event);
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

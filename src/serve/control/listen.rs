@@ -9,9 +9,8 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::answer;
 use crate::agent::triggers::Stop;
-use crate::agent::{Core, logger};
+use crate::agent::{Core, answer, logger};
 use crate::sys;
 use crate::sys::descriptors::Held;
 use crate::sys::fork::CloseOnFork;

@@ -5,8 +5,6 @@
 //! the name has a random part, and each side asks the kernel who the other is.
 
 #[cfg(target_os = "linux")]
-mod answer;
-#[cfg(target_os = "linux")]
 mod listen;
 
 use std::sync::Arc;

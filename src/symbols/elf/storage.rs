@@ -1,8 +1,8 @@
 //! Where an ELF file's bytes are: on disk, or decompressed in memory.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -40,8 +40,14 @@ pub(super) struct Extent {
 impl Extent {
     /// All of a regular file. Opening a pipe or a device could block, or have effects.
     pub(super) fn open(path: &Path, reading: &Rc<Reading>) -> Option<Self> {
-        fs::metadata(path).ok().filter(Metadata::is_file)?;
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+        #[cfg(outside)]
+        let file = crate::sys::native::other::open_regular(path)?;
+        #[cfg(not(outside))]
+        let file = {
+            use std::os::unix::fs::OpenOptionsExt;
+            std::fs::metadata(path).ok().filter(Metadata::is_file)?;
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?
+        };
         let opened = file.metadata().ok().filter(Metadata::is_file)?;
         let end = opened.len() as usize;
         let file = WatchedFile { file, opened, reading: Rc::clone(reading) };

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::task;
+use crate::sys::process::Process;
 use crate::sys::{process, read_clock, thread};
 
 /// An estimate that is good to this many seconds is not worth a visit to the core.
@@ -41,12 +42,12 @@ pub(crate) fn read(cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
 /// The core that the caller runs on, and what its clock showed at `then`.
 fn read_here(then: Instant) -> Option<(usize, Duration)> {
     let tid = thread::current_id()?;
-    let core = || task::status(tid).ok()?.core;
+    let core = || task::status(Process::THIS, tid).ok()?.core;
     (0..3).find_map(|_| {
         let before = core()?;
         // Reading a thread's CPU time brings the date of its last run up to now.
         task::cpu_time(tid)?;
-        let clock = task::last_ran(tid)?.saturating_sub(then.elapsed());
+        let clock = task::last_ran(Process::THIS, tid)?.saturating_sub(then.elapsed());
         (core()? == before).then_some((before, clock))
     })
 }

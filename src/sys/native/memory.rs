@@ -76,10 +76,14 @@ impl Drop for Pages {
 /// Copies this process's memory, so that a bad address is an error, not a fault. Safe in a signal
 /// handler; changes `errno`.
 pub(crate) fn copy_by_kernel(address: u64, into: &mut [u8]) -> io::Result<usize> {
+    // The calling thread stands for the process, whose first thread may have exited.
+    copy_from(crate::sys::thread::current_id().unwrap_or_default(), address, into)
+}
+
+/// The same from the memory that the thread `tid` has.
+pub(super) fn copy_from(tid: libc::pid_t, address: u64, into: &mut [u8]) -> io::Result<usize> {
     let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
     let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: into.len() };
-    // The calling thread stands for the process, whose first thread may have exited.
-    let tid = crate::sys::thread::current_id().unwrap_or_default();
     // SAFETY: the kernel writes at most `into.len()` bytes to `into`, and checks `address`.
     check(unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) }).map(|copied| copied as usize)
 }

@@ -5,6 +5,8 @@ pub(crate) mod core_clocks;
 pub(crate) mod loader;
 pub(crate) mod memory;
 
+#[cfg(outside)]
+pub(crate) mod other;
 pub(crate) mod perf;
 pub(crate) mod task;
 pub(crate) mod timer;

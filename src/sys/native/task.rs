@@ -1,4 +1,4 @@
-//! This process's threads, as the kernel sees them.
+//! A process's threads, as the kernel sees them.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -6,14 +6,15 @@ use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::sys::process::Process;
 use crate::sys::thread::Tid;
 use crate::sys::{process, read_clock};
 
 /// The ids of all threads.
-pub(crate) fn list() -> io::Result<Vec<Tid>> {
-    let entries = fs::read_dir(process::own("task"))?;
+pub(crate) fn list(process: Process) -> io::Result<Vec<Tid>> {
+    let entries = fs::read_dir(process.file("task"))?;
     let tids: Vec<Tid> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-    if !tids.contains(&(std::process::id() as Tid)) {
+    if !tids.contains(&process.id()) {
         return Err(io::Error::other("/proc belongs to another pid namespace"));
     }
     Ok(tids)
@@ -53,8 +54,8 @@ pub(crate) fn own_name() -> [u8; 16] {
     name
 }
 
-fn read<'a>(tid: Tid, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    let length = File::open(process::own(format_args!("task/{tid}/{file}")))?.read(buffer)?;
+pub(super) fn read<'a>(process: Process, tid: Tid, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let length = File::open(process.file(format_args!("task/{tid}/{file}")))?.read(buffer)?;
     Ok(buffer[..length].strip_suffix(b"\n").unwrap_or(&buffer[..length]))
 }
 
@@ -66,9 +67,9 @@ pub(crate) struct Status {
     pub(crate) core: Option<usize>,
 }
 
-pub(crate) fn status(tid: Tid) -> io::Result<Status> {
+pub(crate) fn status(process: Process, tid: Tid) -> io::Result<Status> {
     let mut buffer = [0; 1024];
-    let stat = read(tid, "stat", &mut buffer)?;
+    let stat = read(process, tid, "stat", &mut buffer)?;
     let open = stat.iter().position(|byte| *byte == b'(').ok_or(io::ErrorKind::InvalidData)?;
     let close = stat.iter().rposition(|byte| *byte == b')').ok_or(io::ErrorKind::InvalidData)?;
     let state = match stat.get(close + 2) {
@@ -85,16 +86,16 @@ pub(crate) fn status(tid: Tid) -> io::Result<Status> {
 }
 
 /// When a thread last ran, by the [clock of its core](super::core_clocks).
-pub(crate) fn last_ran(tid: Tid) -> Option<Duration> {
+pub(crate) fn last_ran(process: Process, tid: Tid) -> Option<Duration> {
     let mut buffer = [0; 256];
-    let text = String::from_utf8_lossy(read(tid, "sched", &mut buffer).ok()?);
+    let text = String::from_utf8_lossy(read(process, tid, "sched", &mut buffer).ok()?);
     let (_, milliseconds) = text.split_once("\nse.exec_start ")?.1.split_once('\n')?.0.split_once(':')?;
     Duration::try_from_secs_f64(milliseconds.trim().parse::<f64>().ok()? / 1e3).ok()
 }
 
 /// How often a thread has gone to sleep.
-pub(crate) fn sleeps(tid: Tid) -> Option<u64> {
-    let status = process::read_text(process::own(format_args!("task/{tid}/status"))).ok()?;
+pub(crate) fn sleeps(process: Process, tid: Tid) -> Option<u64> {
+    let status = process::read_text(process.file(format_args!("task/{tid}/status"))).ok()?;
     status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse().ok())
 }
 
@@ -108,9 +109,9 @@ pub(crate) struct Blocked {
 }
 
 /// `None` if the thread is running or ready to run. The thread is not disturbed.
-pub(crate) fn blocked(tid: Tid) -> io::Result<Option<Blocked>> {
+pub(crate) fn blocked(process: Process, tid: Tid) -> io::Result<Option<Blocked>> {
     let mut buffer = [0; 256];
-    match read(tid, "syscall", &mut buffer)? {
+    match read(process, tid, "syscall", &mut buffer)? {
         b"running" => Ok(None),
         line => {
             Ok(Some(str::from_utf8(line).ok().and_then(Blocked::parse).ok_or(io::ErrorKind::InvalidData)?))

@@ -93,11 +93,16 @@ fn a_process_without_the_library_is_never_signalled() {
     let mut bystander = Child::spawn(sleep, Arc::new(scratch_dir()), "".into());
     let pid = bystander.pid().to_string();
     for verb in ["snapshot", "profile", "threads", "memory", "recent"] {
-        refused(&[verb, &pid], &["does not run sigdump"]);
+        let arguments = [verb, &pid, "-d", "0.2"];
+        let mut command = sigdump(&arguments[..if verb == "profile" { 4 } else { 2 }]);
+        // Whether it may be read from outside depends on the user, and on Yama.
+        let ran = run_command(&mut command.command);
+        assert!(["does not run sigdump", "sudo"].iter().any(|text| ran.err.contains(text)), "{ran:?}");
     }
+    refused(&["recent", &pid], &["does not run sigdump"]);
     let stale = UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("sigdump.{pid}.0")).unwrap())
         .unwrap();
-    refused(&["snapshot", &pid], &["stale"]);
+    refused(&["recent", &pid], &["stale"]);
     let mut heard = Vec::new();
     stale.accept().unwrap().0.read_to_end(&mut heard).unwrap();
     assert!(heard.is_empty());
@@ -106,7 +111,7 @@ fn a_process_without_the_library_is_never_signalled() {
     bystander.wait();
     refused(&["snapshot", &pid], &["there is no process"]);
     let (_off, pid) = start(Host::new("plain").set("CONTROL", "off"));
-    refused(&["snapshot", &pid], &["SIGDUMP_CONTROL"]);
+    refused(&["recent", &pid], &["SIGDUMP_CONTROL"]);
 }
 
 #[test]
@@ -114,7 +119,7 @@ fn a_stopped_process_is_named_and_is_left_no_request() {
     let (child, pid) = start(Host::new("plain"));
     child.signal(libc::SIGSTOP);
     eventually("the stop", || status(&pid).contains("T (stopped)").then_some(()));
-    refused(&["snapshot", &pid], &["is stopped", "kill -CONT"]);
+    refused(&["recent", &pid], &["is stopped", "kill -CONT"]);
     child.signal(libc::SIGCONT);
     ok(&["snapshot", &pid]);
     assert_eq!(child.snapshots().len(), 1);
@@ -141,7 +146,7 @@ fn stalled_and_wrong_clients_hold_up_nobody() {
     assert!(child.ask("resources")["fds"].as_u64().unwrap() < 50);
     child.ask("shutdown");
     eventually("one thread", || (child.ask("resources")["threads"] == 1).then_some(()));
-    refused(&["memory", &pid], &["does not run sigdump"]);
+    refused(&["recent", &pid], &["does not run sigdump"]);
     assert!(!child.log().contains("unfinished"));
 }
 

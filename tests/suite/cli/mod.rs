@@ -7,6 +7,8 @@ mod formats;
 #[cfg(feature = "tracing")]
 mod labels;
 mod namespaces;
+#[allow(unsafe_code)]
+mod outside;
 mod own_code;
 mod record;
 #[cfg(feature = "tracing")]

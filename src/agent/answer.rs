@@ -1,4 +1,4 @@
-//! Serving one request, on a thread of its own.
+//! Serving one request of the command, on a thread of its own.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -15,8 +15,6 @@ use crate::model::{Dump, Format, text};
 use crate::sys::{resident, signal, socket};
 use crate::wire::control::{self, Entry, Hello, Profiling, Reply, Request, VERSION};
 
-/// The trigger of dumps that are asked for here.
-const TRIGGER: &str = "command";
 /// How long a client may take for a whole reply, and how long it may take none of it.
 const REPLY_PATIENCE: Duration = Duration::from_secs(120);
 const STALL_PATIENCE: Duration = Duration::from_secs(10);
@@ -25,7 +23,7 @@ const LAST_PATIENCE: Duration = Duration::from_secs(1);
 /// How often a request that waits for its client looks for the end of a profile, or for shutdown.
 const STEP: Duration = Duration::from_millis(50);
 
-pub(super) fn hello(core: &Core) -> Hello {
+pub(crate) fn hello(core: &Core) -> Hello {
     let settings = &core.settings;
     let activities = [
         settings.control.record.as_ref().map(|record| format!("recording {}", record.mode)),
@@ -55,7 +53,7 @@ fn profiling(run: &Run) -> Profiling {
     Profiling { mode: run.mode.to_string(), remaining_seconds: run.remaining().as_secs_f64() }
 }
 
-pub(super) fn serve(core: &Arc<Core>, stream: &UnixStream, request: Request) {
+pub(crate) fn serve(core: &Arc<Core>, stream: &UnixStream, request: Request) {
     let mut client = Client { core, stream, deadline: None, is_broken: false };
     if let Err(error) = client.serve(request) {
         // A client that cannot be told has left.
@@ -77,15 +75,16 @@ impl Client<'_> {
     fn serve(&mut self, request: Request) -> Result<()> {
         let core = self.core;
         core.check_running()?;
+        let trigger = if core.settings.subject.process().is_this() { "command" } else { "outside" };
         match request {
-            Request::Snapshot { fetch } => self.deliver(&core.snapshot(TRIGGER, None)?, &fetch),
-            Request::Recent { fetch } => self.deliver(&core.recent(TRIGGER)?, &fetch),
+            Request::Snapshot { fetch } => self.deliver(&core.snapshot(trigger, None)?, &fetch),
+            Request::Recent { fetch } => self.deliver(&core.recent(trigger)?, &fetch),
             Request::Profile { mode, seconds, fetch } => {
                 let mode = mode.map_or(Ok(core.settings.mode), |mode| mode.parse())?;
                 let duration = seconds.map_or(core.settings.duration(), |seconds| {
                     Duration::try_from_secs_f64(seconds).unwrap_or_default()
                 });
-                let run = core.profile(mode, duration, TRIGGER)?;
+                let run = core.profile(mode, duration, trigger)?;
                 self.send(&Reply::Started(profiling(&run)))?;
                 self.follow(&run).context("hear the client")?;
                 self.deliver(&run.wait()?, &fetch)
@@ -102,17 +101,17 @@ impl Client<'_> {
             }
             Request::Look {} => {
                 let _active = core.admit()?;
-                let (header, footer) = resident::run(Duration::ZERO, || core.look(TRIGGER));
+                let (header, footer) = resident::run(Duration::ZERO, || core.look(trigger));
                 self.send(&Reply::Look(Box::new((header, Footer { threads: None, ..footer }))))
             }
             Request::Sample { mode, seconds } => {
                 let duration = Duration::try_from_secs_f64(seconds).unwrap_or_default();
                 let duration = duration.min(core.settings.max_duration);
-                let file = core.profile_bytes(mode.parse()?, duration, Format::Pprof, TRIGGER)?;
+                let file = core.profile_bytes(mode.parse()?, duration, Format::Pprof, trigger)?;
                 self.send(&Reply::File { bytes: file.len() as u64 })?;
                 self.write_all(&file).context("answer")
             }
-            Request::Tasks {} => self.send(&Reply::Tasks(Box::new(core.tasks(TRIGGER)?))),
+            Request::Tasks {} => self.send(&Reply::Tasks(Box::new(core.tasks(trigger)?))),
             Request::Memory {} => self.send(&Reply::Json(json!(core.memory()))),
             Request::History {} => {
                 self.send(&Reply::History(core.history()?.iter().map(Entry::from).collect()))

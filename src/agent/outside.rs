@@ -1,0 +1,111 @@
+//! The command's own dumper, which looks at another process, and its recording of a whole tree.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::settings::Settings;
+use super::snapshot::Providers;
+use super::{Core, Named, Namer, logger};
+use crate::collect::Subject;
+use crate::collect::outside::{Recorded, RunningTree, Tree};
+use crate::model::Mode;
+use crate::model::error::{Error, Result};
+use crate::target::OtherProcess;
+
+/// Those of the command's variables that say how a dump is taken and stored.
+fn settings() -> Result<Settings> {
+    let is_about_a_service = |name: &str| {
+        let starts = [
+            "ENABLED",
+            "SERVICE",
+            "RECORD",
+            "RECENT",
+            "WATCH",
+            "DUMP_WHEN",
+            "USR",
+            "HTTP",
+            "PYROSCOPE",
+            "SIGNAL_WAITING",
+        ];
+        name.strip_prefix("SIGDUMP_").is_some_and(|name| starts.iter().any(|start| name.starts_with(start)))
+    };
+    let mut settings = Settings::default();
+    settings.apply(std::env::vars_os().filter(|(name, _)| !is_about_a_service(&name.to_string_lossy()))).1?;
+    settings.finish().map(|()| settings)
+}
+
+impl Core {
+    /// Its dumps go to `directory`, or where the command's variables say. `name` serves if the
+    /// executable's is not to be had. With `needs_memory`, a process that we may not read is refused.
+    pub(crate) fn outside(
+        pid: i32,
+        name: &str,
+        needs_memory: bool,
+        directory: Option<&Path>,
+    ) -> Result<Arc<Self>> {
+        let target = OtherProcess::open(pid, &Arc::default()).map_err(Error::Failed)?;
+        if needs_memory {
+            target.check_memory().map_err(Error::Failed)?;
+        }
+        let mut settings = settings()?;
+        let executable =
+            target.executable().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
+        // One file may serve as several programs, each started through a link with a name of its own.
+        settings.service = executable
+            .filter(|full| full.starts_with(name) || name.is_empty())
+            .map_or(name.to_owned(), Into::into);
+        if let Some(directory) = directory {
+            (settings.store.directory, settings.store.is_default) = (directory.to_owned(), false);
+        }
+        settings.subject = Subject::Other(Arc::new(target));
+        logger::silence();
+        Ok(Self::new(settings, Providers::default()))
+    }
+}
+
+/// Samples what the calling thread starts next, and all that descends from it.
+pub(crate) struct TreeSession(Tree);
+
+pub(crate) struct RunningTreeSession(RunningTree);
+
+/// The profile of one program of a tree, or of several with one name.
+pub(crate) struct ProgramProfile {
+    pub(crate) name: String,
+    /// Empty for what belongs to no one process.
+    pub(crate) pids: Vec<i32>,
+    pub(crate) named: Named,
+}
+
+impl TreeSession {
+    /// `None` for a mode that only the library can record. `linked` gives the service's name if the
+    /// library was sampling a process at some time.
+    pub(crate) fn prepare(
+        mode: Mode,
+        linked: impl Fn(i32, SystemTime) -> Option<String> + Send + 'static,
+    ) -> Option<Result<Self>> {
+        let prepare = |settings: Settings| {
+            Tree::prepare(mode, settings.sampling, Box::new(linked)).map_err(Error::Failed)
+        };
+        matches!(mode, Mode::Cpu | Mode::Wall | Mode::Lock).then(|| settings().and_then(prepare).map(Self))
+    }
+
+    pub(crate) fn start(self) -> Result<RunningTreeSession> {
+        self.0.start().map(RunningTreeSession)
+    }
+}
+
+impl RunningTreeSession {
+    /// Call it once the processes have ended and been waited for.
+    pub(crate) fn finish(self) -> Vec<ProgramProfile> {
+        let (recorded, catalog) = self.0.finish();
+        let namer = Namer::of(&Subject::Other(Arc::new(OtherProcess::all_of(&catalog))));
+        let (programs, captures): (Vec<_>, _) =
+            recorded.into_iter().map(|Recorded { name, pids, capture }| ((name, pids), capture)).unzip();
+        programs
+            .into_iter()
+            .zip(namer.profiles(captures))
+            .map(|((name, pids), named)| ProgramProfile { name, pids, named })
+            .collect()
+    }
+}

@@ -1,0 +1,222 @@
+//! One program that is being sampled: a process, from its start or `exec` to its exit or next `exec`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, SystemTime};
+
+use super::engine::Way;
+use super::pauses::{Answer, Pauses};
+use crate::collect::native::engine::running_event;
+use crate::collect::native::stays::StayWatch;
+use crate::collect::native::wall::WallSampler;
+use crate::model::{Capture, Frame, Mode, ThreadName, Tid};
+use crate::probe::lanes::Hit;
+use crate::sys::native::other::{CopiedStack, Mapping};
+use crate::sys::native::timer::Source;
+use crate::sys::process::Process;
+use crate::target::{Catalog, OtherProcess, Target};
+use crate::unwind::{CopyWalker, Modules};
+
+/// A process cannot make us keep more.
+const MOST_MAPPINGS: usize = 8192;
+
+pub(super) struct Program {
+    pub(super) pid: i32,
+    pub(super) name: String,
+    pub(super) capture: Capture,
+    /// The process's CPU clock when it was last read.
+    pub(super) cpu_time: Duration,
+    /// As perf events tell of them, which they do even for a process that has ended.
+    pub(super) thread_names: HashMap<Tid, ThreadName>,
+    told: Option<Told>,
+    /// `None` while it is known only by what perf events tell, and once it has ended.
+    target: Option<Arc<OtherProcess>>,
+    /// `None` while they are to be made anew.
+    modules: Option<Arc<Modules>>,
+    pub(super) pauses: Option<Pauses>,
+    wall: Option<WallSampler>,
+    stays: Option<StayWatch>,
+}
+
+#[derive(Clone, Default)]
+struct Told {
+    mappings: Vec<Mapping>,
+    executable: Option<PathBuf>,
+}
+
+impl Program {
+    pub(super) fn new(pid: i32, name: Vec<u8>, capture: Capture) -> Self {
+        let (cpu_time, thread_names, told, target, modules, pauses, wall, stays) = Default::default();
+        let name = String::from_utf8_lossy(&name).into_owned();
+        Self { pid, name, capture, cpu_time, thread_names, told, target, modules, pauses, wall, stays }
+    }
+
+    /// The program as a `fork` has copied it.
+    pub(super) fn forked(&self, pid: i32, capture: Capture) -> Self {
+        Self {
+            told: self.told.clone(),
+            modules: self.modules.clone(),
+            ..Self::new(pid, self.name.clone().into(), capture)
+        }
+    }
+
+    /// Begins to read the living process.
+    pub(super) fn attach(&mut self, target: Arc<OtherProcess>, way: &Way) {
+        // Its files may be out of reach by the time of its first sample.
+        self.modules = self.modules.take().or_else(|| Some(Modules::of(&*target)));
+        self.pauses = matches!(way, Way::Pauses { .. }).then(|| Pauses::start(&target));
+        self.wall =
+            (self.capture.mode != Mode::Cpu).then(|| WallSampler::start(target.clone()).ok()).flatten();
+        self.cpu_time = target.process().cpu_time().unwrap_or_default();
+        self.target = Some(target);
+    }
+
+    pub(super) fn watch_stays(&mut self) {
+        let target =
+            self.target.clone().filter(|target| self.capture.keeps_time() && target.check_memory().is_ok());
+        self.stays = target.map(|target| StayWatch::new(target));
+    }
+
+    /// Takes the mappings from the kernel's list. From then on, perf events must tell of changes.
+    pub(super) fn list_mappings(&mut self, target: &OtherProcess) {
+        if let Some(mappings) = target.mappings() {
+            (self.told, self.modules) =
+                (Some(Told { mappings, executable: target.executable().cloned() }), None);
+        }
+    }
+
+    pub(super) fn add_mapping(&mut self, new: Mapping) {
+        // After an `exec`, the executable is mapped first.
+        let told = self
+            .told
+            .get_or_insert_with(|| Told { mappings: Vec::new(), executable: Some(new.path.clone()) });
+        let place = |mapping: &Mapping| (mapping.file, mapping.range.start.wrapping_sub(mapping.offset));
+        let overlaps = |old: &Mapping| old.range.start < new.range.end && new.range.start < old.range.end;
+        let before = told.mappings.len();
+        told.mappings.retain(|old| !overlaps(old) || place(old) == place(&new));
+        let is_module = new.path.is_absolute() || new.path.as_os_str() == "[vdso]";
+        if is_module && !told.mappings.contains(&new) && told.mappings.len() < MOST_MAPPINGS {
+            told.mappings.push(new);
+            self.modules = None;
+        } else if told.mappings.len() != before {
+            self.modules = None;
+        }
+    }
+
+    /// Unwinds a sample, and hands it on. Under pauses, its weight is settled later.
+    pub(super) fn add_sample(
+        &mut self,
+        tid: Tid,
+        time: SystemTime,
+        copy: Option<&CopiedStack>,
+        walker: &mut CopyWalker,
+        catalog: &Catalog,
+    ) {
+        if let Some(told) = self.told.as_ref().filter(|_| self.modules.is_none()) {
+            let process =
+                self.target.as_ref().map_or(Process::other(self.pid, self.pid), |target| target.process());
+            self.modules = Some(Modules::new(Arc::new(catalog.code_map(
+                process,
+                &told.mappings,
+                told.executable.as_deref(),
+            ))));
+        } else if let (None, Some(target), Some(modules)) = (&self.told, &self.target, &self.modules) {
+            self.modules = Some(modules.refreshed(&**target));
+        }
+        let walked = self.modules.as_ref().zip(copy).map(|(modules, copy)| walker.walk(modules, copy));
+        let (stack, end) = walked.unwrap_or_else(|| ([Frame::UNKNOWN].into(), None));
+        let ask = || Some(self.target.as_ref()?.name_and_state(tid).ok()?.0);
+        let thread = self.thread_names.get(&tid).copied().or_else(ask).unwrap_or_default();
+        let sp = copy.map_or(0, |copy| copy.registers.sp);
+        let hit = Hit {
+            source: Source::Thread,
+            tid,
+            periods: 1,
+            time,
+            thread,
+            entry: Default::default(),
+            stack,
+            stack_in_use: sp..end.unwrap_or(sp),
+        };
+        let period = Duration::from_nanos(self.capture.period);
+        self.wall.iter_mut().for_each(|wall| wall.saw_running(&hit, period, false));
+        self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, period));
+        match &mut self.pauses {
+            Some(pauses) => pauses.add(hit, end),
+            None => self.add_weighed(vec![(hit, period)]),
+        }
+    }
+
+    fn add_weighed(&mut self, samples: Vec<(Hit, Duration)>) {
+        for (hit, weight) in
+            samples.into_iter().filter(|_| self.capture.mode == Mode::Cpu).collect::<Vec<_>>()
+        {
+            let mut event = running_event(hit, weight);
+            event.weight.count = event.weight.amount as f64 / self.capture.period as f64;
+            self.capture.add(&event);
+        }
+    }
+
+    /// Whether it was being read, and has now ended.
+    pub(super) fn has_ended(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| target.has_ended())
+    }
+
+    pub(super) fn tick(&mut self, answers: Option<&Sender<Answer>>) {
+        let Some(target) = self.target.clone() else { return };
+        self.read_clock();
+        self.wall.iter_mut().for_each(|wall| _ = wall.tick());
+        match self.pauses.as_mut().zip(answers).map(|(pauses, answers)| pauses.tick(&target, answers)) {
+            Some(Ok(weighed)) => self.add_weighed(weighed),
+            Some(Err(error)) => {
+                _ = self.capture.notes.insert(format!("samples are missing: cannot start a thread: {error}"))
+            }
+            None => {}
+        }
+        self.add_spans();
+    }
+
+    fn read_clock(&mut self) {
+        self.cpu_time =
+            self.target.as_ref().and_then(|target| target.process().cpu_time()).unwrap_or(self.cpu_time);
+    }
+
+    fn add_spans(&mut self) {
+        let time = SystemTime::now();
+        self.wall
+            .iter_mut()
+            .flat_map(|wall| wall.spans.drain(..))
+            .for_each(|span| span.add_to(time, [&mut self.capture].into_iter()));
+    }
+
+    pub(super) fn look_for_stays(&mut self) {
+        if let Some(stays) = &mut self.stays {
+            stays.look();
+            stays.ended.drain(..).for_each(|stay| stay.add_to(&mut self.capture.stays));
+        }
+    }
+
+    /// Puts all that was seen into the capture.
+    pub(super) fn flush(&mut self) {
+        let weighed = self.pauses.as_mut().map(Pauses::flush).unwrap_or_default();
+        self.add_weighed(weighed);
+        self.wall.iter_mut().for_each(WallSampler::flush);
+        self.add_spans();
+        self.stays.iter().flat_map(StayWatch::present).for_each(|stay| stay.add_to(&mut self.capture.stays));
+        if !self.has_ended() {
+            self.capture.notes.extend(self.wall.as_ref().and_then(|wall| wall.trouble.clone()));
+        }
+    }
+
+    pub(super) fn detach(&mut self) {
+        self.flush();
+        (self.target, self.pauses, self.wall, self.stays) = Default::default();
+    }
+
+    /// The library in it has taken over. What is not yet in the capture may be in the library's too.
+    pub(super) fn leave_to_library(&mut self, service: String) {
+        (self.name, self.pauses, self.wall) = (service, None, None);
+    }
+}

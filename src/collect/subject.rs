@@ -1,0 +1,45 @@
+//! Which process a dumper looks at.
+
+#[cfg(native)]
+use std::sync::Arc;
+
+use crate::sys::process::Process;
+#[cfg(native)]
+use crate::target::{self, Target};
+
+/// Only the command's own dumper looks at another.
+#[derive(Clone, Default)]
+pub(crate) enum Subject {
+    #[default]
+    This,
+    #[cfg(outside)]
+    Other(Arc<target::OtherProcess>),
+}
+
+impl Subject {
+    #[cfg(native)]
+    pub(crate) fn target(&self) -> Arc<dyn Target> {
+        match self {
+            Self::This => target::this_process(),
+            #[cfg(outside)]
+            Self::Other(other) => other.clone(),
+        }
+    }
+
+    pub(crate) fn process(&self) -> Process {
+        match self {
+            Self::This => Process::THIS,
+            #[cfg(outside)]
+            Self::Other(other) => other.process(),
+        }
+    }
+
+    /// Whether it has exited or called `exec`.
+    pub(crate) fn has_ended(&self) -> bool {
+        match self {
+            Self::This => false,
+            #[cfg(outside)]
+            Self::Other(other) => other.has_ended(),
+        }
+    }
+}

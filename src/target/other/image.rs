@@ -1,0 +1,217 @@
+//! What unwinding needs of another process's module: its segments, build id and tables.
+//!
+//! Every number in it is untrusted, so each read is bounded and no sum may overflow.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, NoteIterator};
+use object::{NativeEndian, Pod};
+
+use crate::sys::native::loader::Bytes;
+use crate::sys::native::other::{Mapping, read_memory};
+use crate::sys::thread::Tid;
+use crate::target::code_map::{UnwindTables, parse_index};
+
+const ENDIAN: NativeEndian = NativeEndian {};
+const MOST_TABLE_BYTES: u64 = 256 << 20;
+const MOST_NOTE_BYTES: u64 = 64 << 10;
+/// No address of a file is higher, nor any length.
+const LIMIT: u64 = 1 << 47;
+
+/// Where a module is read from.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    File(&'a File),
+    /// With the address of its first byte.
+    Memory(Tid, u64),
+}
+
+pub(super) struct Image<'a> {
+    source: Source<'a>,
+    header: FileHeader64<NativeEndian>,
+    segments: Vec<ProgramHeader64<NativeEndian>>,
+}
+
+/// A segment of code.
+pub(super) struct Code {
+    pub(super) addresses: Range<u64>,
+    pub(super) offset: u64,
+}
+
+impl Code {
+    /// What is added to the file's addresses, if `mapping` holds a part of this segment.
+    pub(super) fn bias_in(&self, mapping: &Mapping) -> Option<u64> {
+        let mapped = mapping.offset..mapping.offset.checked_add(mapping.range.end - mapping.range.start)?;
+        let overlaps = mapped.start < self.offset + (self.addresses.end - self.addresses.start)
+            && self.offset < mapped.end;
+        overlaps.then(|| {
+            mapping
+                .range
+                .start
+                .wrapping_sub(mapping.offset)
+                .wrapping_add(self.offset)
+                .wrapping_sub(self.addresses.start)
+        })
+    }
+}
+
+impl Source<'_> {
+    fn read(self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; (length <= MOST_TABLE_BYTES).then_some(length as usize)?];
+        match self {
+            Self::File(file) => file.read_exact_at(&mut bytes, offset).ok()?,
+            Self::Memory(tid, start) => {
+                _ = read_memory(tid, start.checked_add(offset)?, &mut bytes)
+                    .ok()
+                    .filter(|read| *read == length as usize)?
+            }
+        }
+        Some(bytes)
+    }
+
+    fn records<T: Pod>(self, offset: u64, count: u16) -> Option<Vec<T>> {
+        let bytes = self.read(offset, u64::from(count) * size_of::<T>() as u64)?;
+        Some(object::slice_from_all_bytes(&bytes).ok()?.to_vec())
+    }
+}
+
+impl<'a> Image<'a> {
+    /// `None` unless it is a 64-bit ELF file.
+    pub(super) fn open(source: Source<'a>) -> Option<Self> {
+        let header: FileHeader64<NativeEndian> =
+            source.records(0, 1)?.pop().filter(FileHeader::is_supported)?;
+        let mut segments: Vec<ProgramHeader64<NativeEndian>> =
+            source.records(header.e_phoff.get(ENDIAN), header.e_phnum.get(ENDIAN).min(256))?;
+        segments.retain(|segment| {
+            [segment.p_vaddr, segment.p_offset, segment.p_filesz]
+                .iter()
+                .all(|number| number.get(ENDIAN) < LIMIT)
+        });
+        Some(Self { source, header, segments })
+    }
+
+    fn loads(&self) -> impl Iterator<Item = &ProgramHeader64<NativeEndian>> {
+        self.segments.iter().filter(|segment| segment.p_type.get(ENDIAN) == elf::PT_LOAD)
+    }
+
+    pub(super) fn code(&self) -> Vec<Code> {
+        let code = |segment: &ProgramHeader64<NativeEndian>| {
+            let start = segment.p_vaddr.get(ENDIAN);
+            Code {
+                addresses: start..start + segment.p_filesz.get(ENDIAN),
+                offset: segment.p_offset.get(ENDIAN),
+            }
+        };
+        self.loads().filter(|segment| segment.p_flags.get(ENDIAN).contains(elf::PF_X)).map(code).collect()
+    }
+
+    /// The bytes from a file's `address` on, up to `most` or the end of the segment.
+    fn bytes_from(&self, address: u64, most: u64) -> Option<Vec<u8>> {
+        let first = self.loads().next()?;
+        let (offset, length) = self.loads().find_map(|segment| {
+            let inside = address.checked_sub(segment.p_vaddr.get(ENDIAN))?;
+            let length = segment.p_filesz.get(ENDIAN).checked_sub(inside).filter(|length| *length > 0)?;
+            Some((segment.p_offset.get(ENDIAN) + inside, length.min(most)))
+        })?;
+        match self.source {
+            Source::File(_) => self.source.read(offset, length),
+            Source::Memory(..) => self
+                .source
+                .read((address + first.p_offset.get(ENDIAN)).checked_sub(first.p_vaddr.get(ENDIAN))?, length),
+        }
+    }
+
+    pub(super) fn build_id(&self) -> Option<Vec<u8>> {
+        self.segments.iter().filter(|segment| segment.p_type.get(ENDIAN) == elf::PT_NOTE).find_map(
+            |segment| {
+                let bytes = self.bytes_from(
+                    segment.p_vaddr.get(ENDIAN),
+                    segment.p_filesz.get(ENDIAN).min(MOST_NOTE_BYTES),
+                )?;
+                let notes = NoteIterator::<FileHeader64<NativeEndian>>::new(
+                    ENDIAN,
+                    segment.p_align.get(ENDIAN),
+                    &bytes,
+                );
+                let mut notes =
+                    notes.ok()?.map_while(Result::ok).filter(|note| note.name() == elf::ELF_NOTE_GNU);
+                notes
+                    .find(|note| note.n_type(ENDIAN) == elf::NT_GNU_BUILD_ID)
+                    .map(|note| note.desc().to_vec())
+            },
+        )
+    }
+
+    pub(super) fn unwind_tables(&self) -> Option<UnwindTables> {
+        let Some(segment) =
+            self.segments.iter().find(|segment| segment.p_type.get(ENDIAN) == elf::PT_GNU_EH_FRAME)
+        else {
+            return self.tables_without_index();
+        };
+        let address = segment.p_vaddr.get(ENDIAN);
+        let index = (address, Bytes::Copied(self.bytes_from(address, segment.p_filesz.get(ENDIAN))?.into()));
+        let start = parse_index(&index)?.0.eh_frame_ptr().direct().ok()?;
+        Some(UnwindTables {
+            index,
+            frames: (start, Bytes::Copied(self.bytes_from(start, MOST_TABLE_BYTES)?.into())),
+        })
+    }
+
+    /// GCC links a static program without `.eh_frame_hdr`, so one is made here.
+    fn tables_without_index(&self) -> Option<UnwindTables> {
+        /// The version, and that the address, the count and the rows are plain 8-byte numbers.
+        const FORMAT: [u8; 4] = [1, 4, 4, 4];
+        let sections: Vec<SectionHeader64<NativeEndian>> =
+            self.source.records(self.header.e_shoff.get(ENDIAN), self.header.e_shnum.get(ENDIAN))?;
+        let names = sections.get(usize::from(self.header.e_shstrndx.get(ENDIAN).0))?;
+        let names = self.source.read(names.sh_offset.get(ENDIAN), names.sh_size.get(ENDIAN))?;
+        let section = sections.iter().find(|section| {
+            names
+                .get(section.sh_name.get(ENDIAN) as usize..)
+                .is_some_and(|name| name.starts_with(b".eh_frame\0"))
+        })?;
+        let start = section.sh_addr.get(ENDIAN);
+        let bytes = self.bytes_from(start, section.sh_size.get(ENDIAN))?;
+        let (frames, bases) =
+            (EhFrame::new(&bytes, gimli::NativeEndian), BaseAddresses::default().set_eh_frame(start));
+        let (mut entries, mut rows) = (frames.entries(&bases), Vec::new());
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(entry) = entry
+                && let Ok(entry) = entry.parse(EhFrame::cie_from_offset)
+            {
+                rows.push([entry.initial_address(), start + entry.offset() as u64]);
+            }
+        }
+        rows.sort_unstable();
+        let words = [start, rows.len() as u64].into_iter().chain(rows.into_iter().flatten());
+        let index = FORMAT.into_iter().chain(words.flat_map(u64::to_ne_bytes)).collect();
+        Some(UnwindTables { index: (0, Bytes::Copied(index)), frames: (start, Bytes::Copied(bytes.into())) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_file_gives_less_or_nothing() {
+        let whole = std::fs::read("/bin/true").unwrap();
+        let (file, mut random) = (tempfile::tempfile().unwrap(), fastrand::Rng::with_seed(17));
+        let read = |bytes: &[u8]| {
+            file.write_all_at(bytes, 0).unwrap();
+            let image = Image::open(Source::File(&file))?;
+            Some((image.code().len(), image.build_id(), image.unwind_tables().is_some()))
+        };
+        assert!(matches!(read(&whole), Some((1.., _, true))));
+        let survivors = (0..500).filter(|_| {
+            let mut bytes = whole.clone();
+            (0..12).for_each(|_| bytes[random.usize(..900)] = random.choice([0, 1, 0x7f, 0xff]).unwrap());
+            read(&bytes).is_some()
+        });
+        assert!(survivors.count() > 100);
+    }
+}

@@ -1,0 +1,131 @@
+//! Looking at processes that lack the library, or whose library does not answer.
+
+mod containers;
+mod no_harm;
+mod published;
+mod refusals;
+mod tree;
+mod verbs;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Ran, run_command, sigdump};
+use crate::common::{Child, Host, Stacks, output};
+
+/// How running threads are sampled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    /// By perf events, where the machine allows them.
+    Any,
+    /// Perf events are refused, as by Docker's default profile.
+    Pauses,
+}
+
+const WAYS: [Way; 2] = [Way::Any, Way::Pauses];
+
+/// Adds a seccomp filter that meets `call` with `verdict`.
+fn forbidding(mut host: Host, call: i64, verdict: u32) -> Host {
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1),
+        step(libc::BPF_RET, verdict, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let install = move || {
+        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        // SAFETY: the kernel only reads `program` and its steps.
+        let is_installed = unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize) == 0
+                && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) == 0
+        };
+        is_installed.then_some(()).ok_or_else(std::io::Error::last_os_error)
+    };
+    // SAFETY: the closure makes only system calls.
+    unsafe { host.command.pre_exec(install) };
+    host
+}
+
+fn command(way: Way, arguments: &[&str]) -> Host {
+    match way {
+        Way::Any => sigdump(arguments),
+        Way::Pauses => forbidding(
+            sigdump(arguments),
+            libc::SYS_perf_event_open,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+        ),
+    }
+}
+
+#[track_caller]
+fn succeeds(mut command: Host) -> Ran {
+    let ran = run_command(&mut command.command);
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    ran
+}
+
+fn stranger_host() -> Host {
+    Host::full_debug("stranger")
+}
+
+fn stranger(doing: &[&str]) -> (Child, String) {
+    let child = stranger_host().args(doing).start();
+    let pid = child.pid().to_string();
+    (child, pid)
+}
+
+/// The stacks and the dump of a `profile` that was asked for with `--json`.
+#[track_caller]
+fn profile_of(mut command: Host) -> Stacks {
+    let ran = run_command(&mut command.command);
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    Stacks::of(serde_json::from_str(&ran.out).unwrap())
+}
+
+#[track_caller]
+fn profile(way: Way, pid: &str, mode: &str, seconds: f64) -> Stacks {
+    profile_of(command(way, &["profile", pid, "--json", "-m", mode, "-d", &seconds.to_string()]))
+}
+
+#[track_caller]
+fn threads(way: Way, pid: &str) -> Value {
+    serde_json::from_str(&succeeds(command(way, &["threads", pid, "--json"])).out).unwrap()
+}
+
+/// A field of the `status` of each of the process's threads that has this name.
+fn status_of(pid: &str, name: &str, key: &str) -> Vec<String> {
+    let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let all = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
+    let value =
+        |status: String| Some(status.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned());
+    all.filter(|status| status.starts_with(&format!("Name:\t{name}\n"))).filter_map(value).collect()
+}
+
+/// Builds a C program that spends its argument's milliseconds of CPU time in `function`.
+fn c_program(directory: &Path, function: &str, flags: &[&str]) -> PathBuf {
+    let (source, program) = (directory.join("program.c"), directory.join(function));
+    let code = format!(
+        "#include <signal.h>
+         #include <stdlib.h>
+         #include <sys/time.h>
+         static volatile sig_atomic_t is_over;
+         static void end(int number) {{ is_over = 1; }}
+         __attribute__((noinline)) void {function}(void) {{ while (!is_over) {{}} }}
+         int main(int count, char **words) {{
+             struct itimerval timer = {{ .it_value.tv_usec = 1000 * atol(words[1]) }};
+             signal(SIGPROF, end);
+             setitimer(ITIMER_PROF, &timer, 0);
+             {function}();
+             return 0;
+         }}"
+    );
+    std::fs::write(&source, code).unwrap();
+    output(
+        Command::new("cc").args(["-O1", "-fomit-frame-pointer", "-o"]).args([&program, &source]).args(flags),
+    );
+    program
+}
