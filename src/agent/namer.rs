@@ -164,7 +164,9 @@ impl Namer {
             resolver.lock().resolve(&*target, &own_table, &distinct, budget)
         });
         resolved.unwrap_or_else(|why| Names {
-            notes: BTreeSet::from([format!("{why}, so frames are shown as module and offset")]),
+            notes: BTreeSet::from([format!(
+                "{why}, so frames are shown as module and offset; `sigdump symbolize` can name them"
+            )]),
             ..Names::without_symbols(table)
         })
     }

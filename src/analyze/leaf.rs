@@ -27,6 +27,9 @@ pub(super) enum Doubt {
 }
 
 impl Doubt {
+    #[cfg(feature = "cli")]
+    pub(super) const ALL: [Self; 2] = [Self::NoSymbols, Self::UnknownFutex];
+
     pub(super) fn root(self) -> &'static str {
         match self {
             Self::NoSymbols => "[unknown wait: no symbols]",
@@ -39,7 +42,8 @@ impl Doubt {
         match self {
             Self::NoSymbols => format!(
                 "without symbols a wait for a lock cannot be told from an idle one, so both are under {root}; \
-                 keep the symbols of the program or library shown there, as strip = \"debuginfo\" does"
+                 run `sigdump symbolize` on this profile, or keep the symbols of the program or library shown \
+                 there, as strip = \"debuginfo\" does"
             ),
             Self::UnknownFutex => {
                 format!(
@@ -53,15 +57,15 @@ impl Doubt {
 /// Leaves out the inside of the allocator or the lock, so that its caller is the leaf.
 /// `by_frame` has the functions at each of `frames`.
 pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<Symbol>>) -> Shown {
-    let symbols = || frames.iter().flat_map(|frame| &by_frame[frame]);
-    let caller = |from: usize, crates: &[&str]| {
-        let mut outer = symbols().enumerate().skip(from);
-        match outer.find(|(_, symbol)| runs_a_closure(symbol) || !paths::is_in(symbol, crates)) {
-            Some((at, symbol)) if paths::is_in(symbol, crates) => Shown::InClosure(at),
-            Some((at, _)) => Shown::From(at),
-            None => Shown::From(0),
-        }
-    };
+    match (mode, frames) {
+        (Mode::Lock, [Frame::OVERFLOW | Frame::UNREADABLE]) => Shown::From(0),
+        _ => shown_of(mode, frames.iter().flat_map(|frame| &by_frame[frame])),
+    }
+}
+
+/// The same, for a stack's functions from the innermost on.
+pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol> + Clone) -> Shown {
+    let symbols = || symbols.clone();
     match mode {
         Mode::Cpu | Mode::Itimer | Mode::Wall | Mode::Tasks => Shown::From(0),
         Mode::Alloc | Mode::Heap => {
@@ -69,6 +73,9 @@ pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<
                 symbol.function.contains("__rust_") && symbol.function.contains("alloc")
                     || symbol.function.contains("sigdump::probe::alloc::")
                     || symbol.file.as_ref().is_some_and(|file| file.ends_with("probe/alloc/allocator.rs"))
+                    // In profiles that the first release stored.
+                    || symbol.function.contains("sigdump::sample::alloc::")
+                    || symbol.file.as_ref().is_some_and(|file| file.ends_with("sample/alloc/allocator.rs"))
             };
             let entry = symbols().enumerate().take(24).filter(|(_, symbol)| is_entry(symbol)).last();
             let from = entry.map_or(0, |(at, _)| at + 1);
@@ -77,15 +84,24 @@ pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<
                 let path = symbol.function.trim_start_matches('<').strip_prefix("sigdump::");
                 path.is_some_and(|path| !path.starts_with("api::labels::"))
             };
-            if symbols().skip(from).any(is_ours) { Shown::Nothing } else { caller(from, COLLECTIONS) }
+            if symbols().skip(from).any(is_ours) { Shown::Nothing } else { caller(symbols(), from, COLLECTIONS) }
         }
-        Mode::Lock if matches!(frames, [Frame::OVERFLOW | Frame::UNREADABLE]) => Shown::From(0),
         Mode::Lock => match locks::classify(symbols()) {
-            Wait::Lock { depth, .. } => caller(depth, locks::CRATES),
+            Wait::Lock { depth, .. } => caller(symbols(), depth, locks::CRATES),
             Wait::Idle => Shown::Nothing,
             Wait::Unknown => Shown::Doubtful(Doubt::UnknownFutex),
             Wait::Unnamed => Shown::Doubtful(Doubt::NoSymbols),
         },
+    }
+}
+
+/// The first function from `from` on that is in none of `crates`.
+pub(super) fn caller<'a>(symbols: impl Iterator<Item = &'a Symbol>, from: usize, crates: &[&str]) -> Shown {
+    let mut outer = symbols.enumerate().skip(from);
+    match outer.find(|(_, symbol)| runs_a_closure(symbol) || !paths::is_in(symbol, crates)) {
+        Some((at, symbol)) if paths::is_in(symbol, crates) => Shown::InClosure(at),
+        Some((at, _)) => Shown::From(at),
+        None => Shown::From(0),
     }
 }
 

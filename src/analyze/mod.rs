@@ -19,6 +19,8 @@ mod narrow;
 pub(crate) mod own;
 mod paths;
 #[cfg(feature = "cli")]
+pub(crate) mod renaming;
+#[cfg(feature = "cli")]
 mod select;
 mod stacks;
 #[cfg(feature = "http")]

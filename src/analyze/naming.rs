@@ -8,7 +8,9 @@ use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileB
 use crate::model::{Actor, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight, text};
 
 /// The leaf for a closure that was inlined into its caller, where no debug information tells of it.
-const CLOSURE: &str = "[unnamed closure]";
+pub(super) const CLOSURE: &str = "[unnamed closure]";
+pub(super) const NO_LOCK_WAIT: &str =
+    "no thread was seen waiting for a lock; the tasks mode shows waits for async locks";
 
 /// The profile of `capture`, given the names of its frames.
 pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) {
@@ -43,9 +45,9 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         };
         let mut stack = tables.stack(&event.stack, skip);
         if let Shown::InClosure(_) = part {
-            stack.insert(0, tables.location(None, &[Symbol::bare(CLOSURE)]));
+            stack.insert(0, tables.builder.location_of(None, &[Symbol::bare(CLOSURE)]));
         }
-        stack.extend(root.map(|root| tables.location(None, &[Symbol::bare(root)])));
+        stack.extend(root.map(|root| tables.builder.location_of(None, &[Symbol::bare(root)])));
         let Weight { count, amount, .. } = event.weight;
         let amount = i64::try_from(amount).unwrap_or(i64::MAX);
         let values = if matches!(capture.mode, Mode::Wall | Mode::Tasks) {
@@ -95,9 +97,7 @@ fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<String> {
             Mode::Cpu | Mode::Itimer => {
                 format!("no samples arrived in {cpu} of CPU time; do the threads block SIGURG?")
             }
-            Mode::Lock => {
-                "no thread was seen waiting for a lock; the tasks mode shows waits for async locks".to_owned()
-            }
+            Mode::Lock => NO_LOCK_WAIT.to_owned(),
             Mode::Tasks => "no task was seen".to_owned(),
             Mode::Wall => "too short for a sample".to_owned(),
             Mode::Alloc | Mode::Heap => {
@@ -180,7 +180,7 @@ impl ProfileTables<'_> {
             let key = (frame, std::mem::take(&mut skip));
             let location = self.locations.get(&key).copied().unwrap_or_else(|| {
                 let (place, symbols) = (self.place(frame), self.symbols[&frame][key.1..].to_vec());
-                let location = self.location(place, &symbols);
+                let location = self.builder.location_of(place, &symbols);
                 self.locations.insert(key, location);
                 location
             });
@@ -203,15 +203,18 @@ impl ProfileTables<'_> {
         });
         Some((mapping, address.wrapping_add(bias)))
     }
+}
 
-    fn location(&mut self, place: Option<(u32, u64)>, symbols: &[Symbol]) -> u32 {
+impl ProfileBuilder {
+    /// `place` is a mapping and an address in it.
+    pub(super) fn location_of(&mut self, place: Option<(u32, u64)>, symbols: &[Symbol]) -> u32 {
         let line = |symbol: &Symbol| {
             let function =
                 Function { name: symbol.function.clone(), file: symbol.file.clone().unwrap_or_default() };
-            Line { function: self.builder.function(function), line: symbol.line.unwrap_or(0) }
+            Line { function: self.function(function), line: symbol.line.unwrap_or(0) }
         };
         let lines = symbols.iter().map(line).collect();
         let (mapping, address) = place.unzip();
-        self.builder.location(Location { mapping, address: address.unwrap_or(0), lines })
+        self.location(Location { mapping, address: address.unwrap_or(0), lines })
     }
 }

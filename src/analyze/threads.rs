@@ -1,37 +1,46 @@
 //! Naming the threads' stacks, and finding the lock that each thread waits for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::locks::{self, LockAddress, LockKind, Wait};
+use super::locks::{self, LockAddress, Wait};
+use crate::model::crash::LoadedModule;
 use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
 use crate::model::{Clues, Frame, Names, RawThread, Symbol};
 
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     let mut symbols: HashMap<Frame, Vec<Arc<Symbol>>> = HashMap::new();
+    let mut modules = BTreeMap::new();
     let mut name_stack = |frames: &Arc<[Frame]>| {
-        let mut stack = Vec::new();
+        let (mut stack, mut addresses) = (Vec::new(), Vec::new());
         for &frame in frames.iter() {
             let named = || names.symbols(frame).into_iter().map(Arc::new).collect();
-            stack.extend_from_slice(symbols.entry(frame).or_insert_with(named));
+            let (symbols, module) = (symbols.entry(frame).or_insert_with(named), names.module(frame));
+            modules.extend(module.map(|module| (frame.module(), module)));
+            let address = module.map_or(0, |module| frame.address().wrapping_add(module.bias));
+            addresses.extend(kept_addresses(symbols.iter().map(Arc::as_ref), address));
+            stack.extend_from_slice(symbols);
         }
         let stack = NamedStack(stack.into());
-        let lock = match locks::classify(stack.symbols()) {
-            Wait::Lock { kind, .. } => Some(kind),
-            _ => None,
-        };
-        (stack, lock)
+        let wait = locks::classify(stack.symbols());
+        (stack, (Arc::from(addresses), wait))
     };
-    let mut stacks: HashMap<Arc<[Frame]>, (NamedStack, Option<LockKind>)> = HashMap::new();
+    let mut stacks = HashMap::new();
     let thread = |raw: RawThread| {
-        let clues = Clues { frames: raw.stack.clone().and_then(Result::ok).unwrap_or_default(), ..raw.clues };
+        let mut clues =
+            Clues { frames: raw.stack.clone().and_then(Result::ok).unwrap_or_default(), ..raw.clues };
         let (named, error) = match raw.stack {
             Some(Ok(frames)) => {
                 (Some(stacks.entry(frames).or_insert_with_key(&mut name_stack).clone()), None)
             }
             other => (None, other.and_then(Result::err)),
         };
-        let (stack, kind) = named.unzip();
+        let (stack, rest) = named.unzip();
+        let (addresses, wait) = rest.unwrap_or((Arc::default(), Wait::Idle));
+        (clues.addresses, clues.futex) = (addresses, raw.futex);
+        let lock = waited_lock(wait, &clues);
+        // It is kept only where names may yet tell more.
+        clues.futex.take_if(|_| !matches!(wait, Wait::Unnamed | Wait::Unknown));
         Thread {
             tid: raw.tid,
             name: raw.name,
@@ -40,7 +49,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             own: raw.ours,
             labels: raw.labels.to_map(),
             waits_in: raw.waits_in,
-            lock: kind.flatten().zip(raw.futex).map(|(kind, futex)| waited_lock(kind, futex, &clues)),
+            lock,
             waited_seconds: raw.waited.map(|waited| waited.as_millis() as f64 / 1e3),
             clues,
             stack,
@@ -51,11 +60,22 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     Threads {
         findings: Vec::new(),
         list: threads.into_iter().map(thread).collect(),
+        modules: modules.into_values().map(|module| LoadedModule::new(module, module.bias)).collect(),
         notes: names.notes.iter().cloned().collect(),
     }
 }
 
-fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>), clues: &Clues) -> WaitedLock {
+/// One for each of a frame's functions. Only a frame without a line has anything to gain from its address.
+pub(super) fn kept_addresses<'a>(
+    symbols: impl ExactSizeIterator<Item = &'a Symbol>,
+    address: u64,
+) -> impl Iterator<Item = u64> {
+    let is_alone = symbols.len() == 1;
+    symbols.map(move |symbol| if is_alone && symbol.line.is_none() { address } else { 0 })
+}
+
+pub(super) fn waited_lock(wait: Wait, clues: &Clues) -> Option<WaitedLock> {
+    let (Wait::Lock { kind, .. }, Some((word, parked_on))) = (wait, clues.futex) else { return None };
     let address = match kind.address {
         LockAddress::WordAt(offset) => word.checked_sub(offset),
         LockAddress::InPthreadRwLock => (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu")),
@@ -63,7 +83,7 @@ fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>), clues: &Cl
         LockAddress::ParkedOnOrAfter => parked_on.map(|key| key & !1),
         LockAddress::Unknown => None,
     };
-    WaitedLock {
+    Some(WaitedLock {
         owner: match kind.name {
             "pthread_mutex" => clues.mutex_owner,
             "pthread_rwlock" => clues.writer,
@@ -71,5 +91,5 @@ fn waited_lock(kind: LockKind, (word, parked_on): (u64, Option<u64>), clues: &Cl
         },
         kind: kind.name.into(),
         address: address.map(|address| format!("{address:#x}")),
-    }
+    })
 }

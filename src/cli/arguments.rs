@@ -157,6 +157,11 @@ pub(super) enum Verb {
         after_help = "Examples:\n  sigdump diff before.pb.gz after.pb.gz -o change.svg\n  sigdump diff monday.json tuesday.json"
     )]
     Diff(DiffArguments),
+    /// Give names and lines to a stripped service's dump [default output: beside it, as NAME.symbolized.*]
+    #[command(
+        after_help = "Examples:\n  sigdump symbolize profile.pb.gz --debug shop.debug\n  sigdump symbolize crash.json --debug target/release -o named.json"
+    )]
+    Symbolize(SymbolizeArguments),
     /// Run a command, and profile all its processes [default output: flamegraph.svg]
     #[command(
         after_help = "Examples:\n  sigdump record -- cargo run --release\n  sigdump record --mode wall -o run.html -- ./start-workers.sh"
@@ -325,6 +330,20 @@ pub(super) struct DiffArguments {
     pub(super) rows: RowLimit,
     #[command(flatten)]
     pub(super) value: ValueOption,
+    #[command(flatten)]
+    pub(super) frames: FramesOption,
+}
+
+#[derive(Args)]
+#[command(mut_arg("path", |path| path.help("Write only this file, or to stdout for -. A profile's ends in .svg, .html, .pb.gz or .folded")))]
+pub(super) struct SymbolizeArguments {
+    /// A profile, a snapshot or a crash report, or - for stdin. It is left as it is
+    pub(super) dump: PathBuf,
+    /// The same build with its symbols, its debug file, or a directory to search; may be repeated
+    #[arg(long, required = true, value_name = "FILE_OR_DIR")]
+    pub(super) debug: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) output: OutputOptions,
     #[command(flatten)]
     pub(super) frames: FramesOption,
 }

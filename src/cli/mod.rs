@@ -18,6 +18,8 @@ mod signals;
 mod snapshot_diff;
 mod snapshot_file;
 mod socket;
+#[cfg(native)]
+mod symbolize;
 mod tasks;
 mod time_range;
 mod top;
@@ -69,6 +71,12 @@ pub fn main() -> ExitCode {
         Verb::List { place } => listing::list(place, json),
         Verb::Top(asked) => top::top(&asked, json),
         Verb::Flamegraph(asked) => top::flamegraph(&asked, json),
+        #[cfg(native)]
+        Verb::Symbolize(asked) => symbolize::symbolize(&asked, json),
+        #[cfg(not(native))]
+        Verb::Symbolize(_) => {
+            Err("symbolize runs only on Linux, on x86_64 or aarch64; a container will do".into())
+        }
         Verb::Diff(diff) => diff::diff(&diff, json),
         Verb::Record { mode, output, command } => match record::record(mode, &output, &command, json) {
             Ok(code) => return code,

@@ -18,7 +18,7 @@ use crate::render::read::{Content, hottest_in_report};
 use crate::store::{META_EXTENSION, Meta};
 
 /// How many functions of a profile are shown.
-const FUNCTIONS: usize = 10;
+pub(super) const FUNCTIONS: usize = 10;
 
 /// The file that an argument names, unless it names a service. A service's executable often lies
 /// in the directory that the command is run in, under the service's name.
@@ -127,7 +127,7 @@ struct StoredProfile {
 }
 
 /// The file of the same dump with another ending.
-fn other_file(path: &Path, extension: &str) -> Option<PathBuf> {
+pub(super) fn other_file(path: &Path, extension: &str) -> Option<PathBuf> {
     let name = path.file_name()?.to_str()?;
     let mut endings = Format::ALL.map(Format::extension).into_iter().chain([META_EXTENSION]);
     let stem = endings.find_map(|ending| name.strip_suffix(ending)?.strip_suffix('.'))?;

@@ -72,6 +72,8 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Value, Op
     let own = files::own_code(snapshot.footer.own_crates.clone())?;
     // A stack that has moved is one change, and our own threads are none.
     let (threads, tasks) = (snapshot.footer.threads.take(), snapshot.footer.tasks.take());
+    // Every start loads its code somewhere else.
+    snapshot.footer.modules.clear();
     let mut document =
         serde_json::to_value(snapshot).map_err(|error| format!("{file} cannot be compared: {error}"))?;
     let flat = |thread| with_flat_stack(thread, Some(&own).filter(|_| is_folded));
@@ -84,6 +86,7 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Value, Op
 /// With `own`, a stack that has own code is only its innermost own function.
 fn with_flat_stack(mut thread: Thread, own: Option<&OwnCode>) -> Value {
     let stack = thread.stack.take();
+    thread.clues = Default::default();
     let mut value = serde_json::json!(thread);
     if let Some(stack) = stack {
         let all = || Vec::from_iter(stack.symbols().map(|symbol| &*symbol.function)).join(" < ");

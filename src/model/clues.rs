@@ -1,15 +1,24 @@
-//! What may tell which locks a thread holds. None of it is stored.
+//! What is known of a thread before it has names: where its frames are, and what hints at its locks.
+//!
+//! A snapshot stores it as the thread's `raw`, so that names can be added later.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Frame, Tid};
 
 /// An address this far before a lock may be that of the `Arc` or struct that the lock is in.
 pub(crate) const NEAR_BYTES: u64 = 256;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Clues {
+    /// For each entry of the named stack: its address in memory if it has no line, and else 0.
+    pub(crate) addresses: Arc<[u64]>,
+    /// As in [`RawThread`](super::RawThread), unless its names have told what it waits for.
+    pub(crate) futex: Option<(u64, Option<u64>)>,
     /// Who has the lock that the thread waits for, if that is a pthread mutex.
     pub(crate) mutex_owner: Option<Tid>,
     /// The same for a pthread read-write lock.
@@ -30,6 +39,65 @@ pub(crate) struct SoughtInCode {
     /// Frames inside locks' own functions, each with the lock that is waited for there.
     pub(crate) slow_paths: BTreeSet<(Frame, u64)>,
     pub(crate) own_frames: BTreeSet<Frame>,
+}
+
+impl Clues {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.addresses.iter().all(|address| *address == 0)
+    }
+}
+
+/// Each string is addresses in hex with spaces between them, so that it takes one line of the file.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Stored {
+    addresses: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    futex: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mutex_owner: Option<Tid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    writer: Option<Tid>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    on_stack: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    in_code: String,
+}
+
+impl From<Clues> for Stored {
+    fn from(Clues { addresses, futex, mutex_owner, writer, on_stack, in_code, .. }: Clues) -> Self {
+        let words = |addresses: &mut dyn Iterator<Item = u64>| {
+            let word = |address: u64| if address == 0 { "-".to_owned() } else { format!("{address:#x}") };
+            Vec::from_iter(addresses.map(word)).join(" ")
+        };
+        let (word, parked_on) = futex.unzip();
+        Self {
+            addresses: words(&mut addresses.iter().copied()),
+            futex: words(&mut word.into_iter().chain(parked_on.flatten())),
+            mutex_owner: mutex_owner.filter(|_| word.is_some()),
+            writer: writer.filter(|_| word.is_some()),
+            on_stack: words(&mut on_stack.into_iter()),
+            in_code: words(&mut in_code.into_iter()),
+        }
+    }
+}
+
+impl From<Stored> for Clues {
+    fn from(Stored { addresses, futex, mutex_owner, writer, on_stack, in_code }: Stored) -> Self {
+        let read = |words: String| {
+            Vec::from_iter(words.split_whitespace().map(|word| parse_address(word).unwrap_or(0)))
+        };
+        let futex = read(futex);
+        Self {
+            addresses: read(addresses).into(),
+            futex: futex.first().map(|word| (*word, futex.get(1).copied())),
+            mutex_owner,
+            writer,
+            on_stack: read(on_stack).into_iter().collect(),
+            frames: Arc::default(),
+            in_code: read(in_code).into_iter().collect(),
+        }
+    }
 }
 
 /// The reverse of `format!("{address:#x}")`.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::crash::Crash;
+use super::crash::{Crash, LoadedModule};
 use super::tasks::Tasks;
 use super::{Clues, Descriptors, Finding, OwnCode, Symbol, Tid};
 
@@ -68,6 +68,9 @@ pub(crate) struct Footer {
     pub(crate) notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) descriptors: Option<Descriptors>,
+    /// Those that the threads' stacks lie in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) modules: Vec<LoadedModule>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) threads: Option<Vec<Thread>>,
     /// Left out in a program without tokio.
@@ -158,6 +161,8 @@ figures! {
 /// Every thread at one moment, with named stacks.
 pub(crate) struct Threads {
     pub(crate) list: Vec<Thread>,
+    /// Those that the stacks lie in.
+    pub(crate) modules: Vec<LoadedModule>,
     /// What the threads alone show to be wrong.
     pub(crate) findings: Vec<Finding>,
     /// What a reader should know about missing names.
@@ -193,10 +198,10 @@ pub(crate) struct Thread {
     /// The locks that record no owner, and of which it is among the likeliest holders.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_hold: Vec<WaitedLock>,
-    #[serde(skip)]
-    pub(crate) clues: Clues,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
+    #[serde(rename = "raw", skip_serializing_if = "Clues::is_empty")]
+    pub(crate) clues: Clues,
     /// Why it has no stack.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,

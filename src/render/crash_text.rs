@@ -1,12 +1,23 @@
 //! A crash as text, for stderr, the terminal and the page. Nothing is escaped.
 
-use crate::model::crash::{Crash, STACK_OVERFLOW};
+use crate::model::crash::{ABORT, Crash, FAILED_ALLOCATION, STACK_OVERFLOW};
 use crate::model::{OwnCode, Symbol, text};
 
 /// How many lines stderr gets of a stack, or of each of its parts if it has a recursion.
 const BRIEF_LINES: usize = 6;
 
 impl Crash {
+    /// Works out the cause and the summary again, once the stack has names.
+    pub(crate) fn conclude(&mut self, own: &OwnCode) {
+        // The handler knows that function only where it was not inlined.
+        if self.cause == ABORT
+            && self.stack.iter().any(|symbol| symbol.function.contains("::handle_alloc_error"))
+        {
+            FAILED_ALLOCATION.clone_into(&mut self.cause);
+        }
+        self.summary = self.summarize(own);
+    }
+
     /// The cause and the place, in one line.
     pub(crate) fn summarize(&self, own: &OwnCode) -> String {
         // Where a stack runs out is chance; what has filled it is not.
@@ -32,7 +43,7 @@ impl Crash {
         lines.extend(self.stack_lines(own, all_frames, usize::MAX));
         if !self.named {
             let advice = "the stack lacks names or lines: run `sigdump show` where this very build of the program is, with its \
-                          symbols, or give the offsets to addr2line";
+                          symbols, or `sigdump symbolize REPORT --debug FILE` on any machine";
             lines.push(advice.to_owned());
         }
         lines

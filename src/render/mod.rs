@@ -24,6 +24,8 @@ use std::io::{self, Write};
 
 pub(crate) use self::pprof::encode as encode_pprof;
 #[cfg(feature = "cli")]
+pub(crate) use self::pprof::is_system_library;
+#[cfg(feature = "cli")]
 pub(crate) use self::snapshot_text::describe_findings;
 #[cfg(feature = "cli")]
 pub(crate) use self::svg::write_difference;

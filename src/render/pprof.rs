@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::pprof_time::{self, nanos};
 use super::{About, proto};
-use crate::model::profile::{Location, Mapping, Profile, ValueType};
+use crate::model::profile::{Location, Profile, ValueType};
 use crate::model::{Label, text};
 
 pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
@@ -105,13 +105,13 @@ impl Profile {
         let (_, offset) = self.functions[line.function as usize].name.rsplit_once("+0x")?;
         let is_placeholder = u64::from_str_radix(offset, 16).is_ok();
         Some(mapping as usize)
-            .filter(|mapping| is_placeholder && !is_system_library(&self.mappings[*mapping]))
+            .filter(|mapping| is_placeholder && !is_system_library(&self.mappings[*mapping].path))
     }
 }
 
 /// `/lib64/libc.so.6` or `/usr/lib/x86_64-linux-gnu/libssl.so.3`, but not `/usr/lib/shop/server`.
-fn is_system_library(mapping: &Mapping) -> bool {
-    let (directory, file) = mapping.path.rsplit_once('/').unwrap_or_default();
+pub(crate) fn is_system_library(path: &str) -> bool {
+    let (directory, file) = path.rsplit_once('/').unwrap_or_default();
     let directory = directory.strip_prefix("/usr").unwrap_or(directory);
     let is_multiarch = directory.strip_prefix("/lib/").is_some_and(|rest| rest.contains("-linux-"));
     file.contains(".so") && (matches!(directory, "/lib" | "/lib64") || is_multiarch)

@@ -6,6 +6,8 @@
 //! mapped, and nothing of one stays open or parsed between calls: a file may change at any time, and
 //! what we allocate comes out of the host's memory.
 
+#[cfg(feature = "cli")]
+mod debug_file;
 mod demangle;
 mod dwarf;
 mod elf;
@@ -22,6 +24,8 @@ use std::time::{Duration, Instant};
 
 use crate::model::{Budget, Frame, FrameTable, Names, Origin};
 use crate::target::Target;
+#[cfg(feature = "cli")]
+pub(crate) use debug_file::{DebugFile, Detail};
 pub(crate) use dwarf::types;
 use module::Depth;
 pub(crate) use program::Program;

@@ -79,7 +79,7 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
         found.is_provisional = true;
         found.notes.insert(format!(
             "{name} was deleted or replaced, or cannot be read, so its frames are shown as offsets; \
-             resolve them with addr2line and a copy of that build"
+             name them with `sigdump symbolize DUMP --debug FILE` and a copy of that build"
         ));
     } else if module.is_executable
         && nameless * 2 > addresses.len()
@@ -87,8 +87,9 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     {
         found.is_provisional = true;
         found.notes.insert(format!(
-            "{name} is stripped, so its frames are shown as offsets; build it with strip = \"debuginfo\", \
-             or put its debug file beside it or under /usr/lib/debug/.build-id"
+            "{name} is stripped, so its frames are shown as offsets; name them with `sigdump symbolize DUMP \
+             --debug FILE`, or for later dumps build it with strip = \"debuginfo\", or put its debug file \
+             beside it or under /usr/lib/debug/.build-id"
         ));
     }
     found

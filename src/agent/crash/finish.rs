@@ -73,6 +73,7 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
         let footer = Footer {
             findings: threads.findings,
             notes: threads.notes,
+            modules: threads.modules,
             threads: Some(threads.list),
             ..Footer::default()
         };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::agent::Namer;
-use crate::model::crash::{ABORT, Crash, FAILED_ALLOCATION, LoadedModule, parse_hex};
+use crate::model::crash::{Crash, LoadedModule, parse_hex};
 use crate::model::{Frame, FrameTable, OwnCode};
 use crate::render::json_layout::write_fields;
 use crate::store::crashes;
@@ -43,13 +43,7 @@ pub(super) fn name(crash: &mut Crash, own: &OwnCode, namer: &Namer) -> Vec<Strin
         Some(_) => in_program.any(|frame| names.known.contains_key(frame)),
         None => !names.known.is_empty(),
     };
-    // The handler knows that function only where it was not inlined.
-    if crash.cause == ABORT
-        && crash.stack.iter().any(|symbol| symbol.function.contains("::handle_alloc_error"))
-    {
-        FAILED_ALLOCATION.clone_into(&mut crash.cause);
-    }
-    crash.summary = crash.summarize(own);
+    crash.conclude(own);
     names.notes.into_iter().collect()
 }
 

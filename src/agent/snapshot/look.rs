@@ -32,7 +32,9 @@ impl Core {
             ..Footer::default()
         };
         match raw.map(|raw| self.name_threads(raw)) {
-            Ok(Threads { list, notes, .. }) => (footer.threads, footer.notes) = (Some(list), notes),
+            Ok(Threads { list, notes, modules, .. }) => {
+                (footer.threads, footer.notes, footer.modules) = (Some(list), notes, modules)
+            }
             Err(error) => footer.notes.push(error.to_string()),
         }
         self.add_tasks(&mut footer);
@@ -72,10 +74,14 @@ impl Core {
     #[inline(never)]
     fn mark_holders(&self, threads: &mut [Thread], names: &Names) {
         let locks = holders::waited_for(threads);
-        if !locks.is_empty() {
-            let sought = holders::sought_in_code(threads, locks, names, &self.settings.own);
+        // Once names are added, any wait that is not understood now may turn out to be for a lock.
+        let unknown = threads.iter().filter_map(|thread| thread.clues.futex);
+        let mut words = locks.clone();
+        words.extend(unknown.map(|(word, parked_on)| parked_on.unwrap_or(word)));
+        if !words.is_empty() {
+            let sought = holders::sought_in_code(threads, words, names, &self.settings.own);
             descriptors::run(|| collect::locks::find_in_code(&self.settings.subject, threads, &sought));
-            holders::mark(threads, &sought.locks, &self.settings.own);
+            holders::mark(threads, &locks, &self.settings.own);
         }
     }
 }

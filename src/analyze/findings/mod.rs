@@ -109,6 +109,17 @@ pub(crate) fn add_hottest(findings: &mut [Finding], mode: Mode, profile: &Profil
     }
 }
 
+/// Undoes [`add_hottest`].
+#[cfg(feature = "cli")]
+pub(crate) fn remove_hottest(findings: &mut [Finding]) {
+    for Finding { summary, .. } in findings {
+        let end = ["% of the CPU time goes to ", "% of the heap goes to "]
+            .iter()
+            .find_map(|words| summary.find(words));
+        summary.truncate(end.and_then(|end| summary[..end].rfind("; ")).unwrap_or(summary.len()));
+    }
+}
+
 /// The findings of any number of dumps, the gravest first. Of two that are alike, the earlier stays.
 pub(crate) fn ranked(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();

@@ -182,7 +182,7 @@ pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
         threads: T,
         notes: Vec<String>,
     }
-    let Threads { list, findings, notes } = call.shared.core.threads()?;
+    let Threads { list, findings, notes, .. } = call.shared.core.threads()?;
     HttpReply::json(&Document { findings, threads: list, notes })
 }
 

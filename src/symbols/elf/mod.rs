@@ -87,14 +87,26 @@ impl Elf {
         if !self.sections.is_empty() {
             return notes.find_map(|header| search(self.stored(header)?, header.sh_addralign.get(ENDIAN)));
         }
+        self.segments(elf::PT_NOTE).find_map(|notes| {
+            let stored = self.whole.part(notes.p_offset.get(ENDIAN), notes.p_filesz.get(ENDIAN))?;
+            search(stored, notes.p_align.get(ENDIAN))
+        })
+    }
+
+    fn segments(&self, kind: elf::ProgramType) -> impl Iterator<Item = ProgramHeader64<NativeEndian>> {
         let mut table = self.plain(self.whole.skipping(self.header.e_phoff.get(ENDIAN) as usize));
         (0..self.header.e_phnum.get(ENDIAN))
-            .map_while(|_| table.record::<ProgramHeader64<NativeEndian>>().ok())
-            .filter(|segment| segment.p_type.get(ENDIAN) == elf::PT_NOTE)
-            .find_map(|notes| {
-                let stored = self.whole.part(notes.p_offset.get(ENDIAN), notes.p_filesz.get(ENDIAN))?;
-                search(stored, notes.p_align.get(ENDIAN))
-            })
+            .map_while(move |_| table.record::<ProgramHeader64<NativeEndian>>().ok())
+            .filter(move |segment| segment.p_type.get(ENDIAN) == kind)
+    }
+
+    /// The span of its code. A debug file has none of the code, but still tells where it lies.
+    #[cfg(feature = "cli")]
+    pub(super) fn code(&self) -> Option<std::ops::Range<u64>> {
+        let code =
+            || self.segments(elf::PT_LOAD).filter(|segment| segment.p_flags.get(ENDIAN).contains(elf::PF_X));
+        let (first, last) = (code().next()?, code().last()?);
+        Some(first.p_vaddr.get(ENDIAN)..last.p_vaddr.get(ENDIAN).checked_add(last.p_memsz.get(ENDIAN))?)
     }
 
     /// The checksum by which a debug link knows its file.

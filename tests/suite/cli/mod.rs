@@ -11,6 +11,7 @@ mod namespaces;
 mod outside;
 mod own_code;
 mod record;
+mod symbolize;
 #[cfg(feature = "tracing")]
 mod timeline;
 
@@ -74,6 +75,7 @@ fn every_verb_has_examples_and_completions() {
         "top",
         "flamegraph",
         "diff",
+        "symbolize",
         "record",
     ];
     for verb in verbs {

@@ -1,0 +1,151 @@
+//! New names for a profile. They also tell which waits are for locks, and who called the allocator.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{CodeFiles, Loaded};
+use crate::analyze::leaf::{self, Doubt, Shown};
+use crate::analyze::naming::{CLOSURE, NO_LOCK_WAIT};
+use crate::analyze::{findings, locks};
+use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder};
+use crate::model::{Mode, OwnCode, Symbol};
+
+const JUDGED_WITHOUT_NAMES: &str = "names were added by sigdump symbolize. A profile does not hold the threads at its \
+                                    end or single polls, so a deadlock, a held lock or a long poll may be missing \
+                                    from its findings; symbolize a snapshot to see the threads";
+
+fn loaded(mapping: &Mapping) -> Loaded<'_> {
+    Loaded { path: &mapping.path, build_id: &mapping.build_id, code: mapping.start..mapping.limit }
+}
+
+fn symbols_of(profile: &Profile, location: &Location) -> Vec<Symbol> {
+    let symbol = |line: &Line| {
+        let Function { name, file } = profile.functions[line.function as usize].clone();
+        let (file, line) =
+            (Some(file).filter(|file| !file.is_empty()), Some(line.line).filter(|line| *line > 0));
+        Symbol { function: name, file, line }
+    };
+    location.lines.iter().map(symbol).collect()
+}
+
+/// A file does not state its mode, but what it measures tells.
+fn mode_of(profile: &Profile) -> Mode {
+    match profile.shown_type().name.as_str() {
+        "wall" => Mode::Wall,
+        "contentions" | "delay" => Mode::Lock,
+        "alloc_objects" | "alloc_space" => Mode::Alloc,
+        "inuse_objects" | "inuse_space" => Mode::Heap,
+        _ => Mode::Cpu,
+    }
+}
+
+impl CodeFiles {
+    pub(crate) fn of_profile(profile: &Profile) -> Self {
+        let mut files = Self::default();
+        for location in &profile.locations {
+            if let (Some(mapping), Ok([symbol])) =
+                (location.mapping, <[_; 1]>::try_from(symbols_of(profile, location)))
+            {
+                files.add(&loaded(&profile.mappings[mapping as usize]), location.address, symbol);
+            }
+        }
+        files
+    }
+
+    /// `old` as it would have been with these names. Samples that turn out to be idle waits or sigdump's
+    /// own allocations are left out, as the service would have done.
+    pub(crate) fn rename_profile(&self, old: &Profile, own: &OwnCode) -> Profile {
+        let symbols = |location: &Location| {
+            let mapping = location.mapping.filter(|_| location.lines.len() == 1);
+            let found =
+                mapping.and_then(|at| self.found(&loaded(&old.mappings[at as usize]), location.address));
+            found.map_or_else(|| symbols_of(old, location), <[_]>::to_vec)
+        };
+        let mut builder = ProfileBuilder::default();
+        let mut tables = Tables {
+            old,
+            mappings: old.mappings.iter().map(|mapping| builder.mapping(mapping.clone())).collect(),
+            symbols: old.locations.iter().map(symbols).collect(),
+            builder,
+            locations: HashMap::new(),
+            doubts: BTreeSet::new(),
+        };
+        let (mode, mut profile) = (mode_of(old), old.clone());
+        profile
+            .samples
+            .retain_mut(|sample| tables.stack(mode, &sample.stack).map(|new| sample.stack = new).is_some());
+
+        let notes = &mut profile.notes;
+        self.drop_outdated(notes);
+        notes.retain(|note| {
+            !Doubt::ALL.iter().any(|doubt| note.contains(doubt.root())) && note != JUDGED_WITHOUT_NAMES
+        });
+        notes.splice(..0, tables.doubts.iter().map(|doubt| doubt.note()));
+        if mode == Mode::Lock && profile.samples.is_empty() {
+            notes.push(NO_LOCK_WAIT.to_owned());
+        }
+        if self.has_new_names() && mode != Mode::Heap {
+            notes.push(JUDGED_WITHOUT_NAMES.to_owned());
+        }
+        let mut profile = tables.builder.finish(profile);
+        let [before, after] = [old, &profile].map(|profile| findings::of_profile(mode, profile, own));
+        findings::remove_hottest(&mut profile.findings);
+        let mut renewed = self.renew_findings(&profile.findings, &before, after);
+        findings::add_hottest(&mut renewed, mode, &profile, own);
+        Profile { findings: renewed, ..profile }
+    }
+}
+
+struct Tables<'a> {
+    old: &'a Profile,
+    /// For each old mapping its new index, and for each old location its functions now.
+    mappings: Vec<u32>,
+    symbols: Vec<Vec<Symbol>>,
+    builder: ProfileBuilder,
+    /// By old location, and by how many of its inlined functions are left out.
+    locations: HashMap<(u32, usize), u32>,
+    doubts: BTreeSet<Doubt>,
+}
+
+impl Tables<'_> {
+    /// `None` if the sample does not belong in the profile.
+    fn stack(&mut self, mode: Mode, mut old: &[u32]) -> Option<Vec<u32>> {
+        // The frames that only stood for what was not known are decided anew.
+        let is_called = |location: &&u32, name: &str| self.symbols[**location as usize][0].function == name;
+        let was_doubtful =
+            old.last().is_some_and(|root| Doubt::ALL.iter().any(|doubt| is_called(&root, doubt.root())));
+        old = &old[..old.len() - usize::from(was_doubtful)];
+        old = &old[usize::from(old.first().is_some_and(|leaf| is_called(&leaf, CLOSURE)))..];
+        let symbols = old.iter().flat_map(|location| &self.symbols[*location as usize]);
+        let shown = match mode {
+            // It was known for a lock, whose own frames are gone.
+            Mode::Lock if !was_doubtful => leaf::caller(symbols, 0, locks::CRATES),
+            _ => leaf::shown_of(mode, symbols),
+        };
+        let (mut skip, leaf, root) = match shown {
+            Shown::Nothing => return None,
+            Shown::From(skip) => (skip, None, None),
+            Shown::InClosure(skip) => (skip, Some(CLOSURE), None),
+            Shown::Doubtful(doubt) => {
+                self.doubts.insert(doubt);
+                (0, None, Some(doubt.root()))
+            }
+        };
+        let mut stack = Vec::from_iter(leaf.map(|name| self.builder.named(name)));
+        for &location in old {
+            match skip.checked_sub(self.symbols[location as usize].len()) {
+                Some(left) => skip = left,
+                None => stack.push(self.location(location, std::mem::take(&mut skip))),
+            }
+        }
+        stack.extend(root.map(|name| self.builder.named(name)));
+        Some(stack)
+    }
+
+    fn location(&mut self, index: u32, skip: usize) -> u32 {
+        *self.locations.entry((index, skip)).or_insert_with(|| {
+            let Location { mapping, address, .. } = self.old.locations[index as usize];
+            let place = mapping.map(|mapping| (self.mappings[mapping as usize], address));
+            self.builder.location_of(place, &self.symbols[index as usize][skip..])
+        })
+    }
+}

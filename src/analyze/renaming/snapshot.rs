@@ -1,0 +1,138 @@
+//! New names for a snapshot or a crash report. They also tell who waits for which lock, and who may hold it.
+
+use std::sync::Arc;
+
+use super::{CodeFiles, Loaded};
+use crate::analyze::findings::{self, Facts};
+use crate::analyze::{holders, locks, paths, threads};
+use crate::model::crash::{Crash, LoadedModule};
+use crate::model::snapshot::{Footer, Header, NamedStack, Thread};
+use crate::model::{OwnCode, Symbol, parse_address};
+
+const NO_TASKS: &str = "tokio's tasks, and findings about them, cannot be added later: they are read from the running \
+                        service, which needs its debug file beside it for that";
+
+/// The modules of one process.
+struct Modules<'a>(Vec<Loaded<'a>>);
+
+impl<'a> Modules<'a> {
+    fn new(modules: &'a [LoadedModule]) -> Self {
+        let loaded = |module: &'a LoadedModule| {
+            let code = parse_address(&module.start)?..parse_address(&module.end)?;
+            Some(Loaded { path: &module.path, build_id: &module.build_id, code })
+        };
+        Self(modules.iter().filter_map(loaded).collect())
+    }
+
+    /// `None` also where two libraries have been in that place.
+    fn at(&self, address: u64) -> Option<&Loaded<'a>> {
+        let mut all = self.0.iter().filter(|loaded| loaded.code.contains(&address));
+        all.next().filter(|_| all.next().is_none())
+    }
+}
+
+/// Each entry of a thread's stack, with its address if that was kept.
+fn entries_of_thread(thread: &Thread) -> Vec<(&Symbol, Option<u64>)> {
+    let symbols = Vec::from_iter(thread.stack.iter().flat_map(NamedStack::symbols));
+    // Someone may have edited the stack.
+    let addresses = Some(&*thread.clues.addresses).filter(|addresses| addresses.len() == symbols.len());
+    let address = |at: usize| addresses.map(|addresses| addresses[at]).filter(|address| *address != 0);
+    symbols.into_iter().enumerate().map(|(at, symbol)| (symbol, address(at))).collect()
+}
+
+/// The same for a crash. Where inlined functions make its stack longer than its list of addresses,
+/// only an offset tells which address an entry has.
+fn entries_of_crash(crash: &Crash) -> Vec<(&Symbol, Option<u64>)> {
+    if crash.stack.len() == crash.addresses.len() {
+        return crash.stack.iter().zip(crash.addresses.iter().map(|hex| parse_address(hex))).collect();
+    }
+    let address = |symbol: &Symbol| {
+        let name = paths::unnamed_module(symbol)?;
+        let mut alike = crash.modules.iter().filter(|module| module.path.rsplit('/').next() == Some(name));
+        let module = alike.next().filter(|_| alike.next().is_none())?;
+        parse_address(&symbol.function[name.len() + 1..])?.checked_add(parse_address(&module.bias)?)
+    };
+    crash.stack.iter().map(|symbol| (symbol, address(symbol))).collect()
+}
+
+impl CodeFiles {
+    pub(crate) fn of_snapshot(header: &Header, footer: &Footer) -> Self {
+        let mut files = Self::default();
+        let mut add = |modules: &Modules<'_>, entries: Vec<(&Symbol, Option<u64>)>| {
+            for (symbol, address) in entries {
+                if let Some((loaded, address)) =
+                    address.and_then(|address| Some((modules.at(address)?, address)))
+                {
+                    files.add(loaded, address, symbol.clone());
+                }
+            }
+        };
+        header.crash.iter().for_each(|crash| add(&Modules::new(&crash.modules), entries_of_crash(crash)));
+        let modules = Modules::new(&footer.modules);
+        footer.threads.iter().flatten().for_each(|thread| add(&modules, entries_of_thread(thread)));
+        files
+    }
+
+    /// The caller is left to sum up the crash again.
+    pub(crate) fn rename_snapshot(&self, header: &mut Header, footer: &mut Footer, own: &OwnCode) {
+        let before = findings::of_moment(Facts::of(header, footer), &footer.own_crates);
+        header.crash.iter_mut().for_each(|crash| self.rename_crash(crash));
+        let modules = Modules::new(&footer.modules);
+        if let Some(threads) = &mut footer.threads {
+            threads.iter_mut().for_each(|thread| self.rename_thread(thread, &modules));
+            let locks = holders::waited_for(threads);
+            holders::mark(threads, &locks, own);
+        }
+        let after = findings::of_moment(Facts::of(header, footer), own);
+        footer.findings = self.renew_findings(&footer.findings, &before, after);
+        self.drop_outdated(&mut footer.notes);
+        let mut named =
+            self.0.values().flat_map(|file| file.frames.values()).filter(|frame| frame.was_nameless());
+        let is_in_tokio =
+            named.any(|frame| frame.found.iter().any(|symbol| symbol.function.contains("tokio::")));
+        if is_in_tokio && footer.tasks.is_none() && !footer.notes.iter().any(|note| note.contains("tasks")) {
+            footer.notes.push(NO_TASKS.to_owned());
+        }
+    }
+
+    /// What each entry of a stack becomes, and its address for as long as it has no line.
+    fn renamed(
+        &self,
+        modules: &Modules<'_>,
+        entries: Vec<(&Symbol, Option<u64>)>,
+    ) -> Vec<(Vec<Symbol>, u64)> {
+        let entry = |(symbol, address): (&Symbol, Option<u64>)| {
+            let address = address.filter(|_| symbol.line.is_none());
+            let found = address.and_then(|address| self.found(modules.at(address)?, address));
+            (found.map_or_else(|| vec![symbol.clone()], <[_]>::to_vec), address.unwrap_or(0))
+        };
+        entries.into_iter().map(entry).collect()
+    }
+
+    fn rename_thread(&self, thread: &mut Thread, modules: &Modules<'_>) {
+        let frames = self.renamed(modules, entries_of_thread(thread));
+        let addresses =
+            frames.iter().flat_map(|(symbols, address)| threads::kept_addresses(symbols.iter(), *address));
+        thread.clues.addresses = addresses.collect();
+        if let Some(stack) = &mut thread.stack {
+            *stack = NamedStack(frames.into_iter().flat_map(|(symbols, _)| symbols).map(Arc::new).collect());
+            thread.lock = thread
+                .lock
+                .take()
+                .or_else(|| threads::waited_lock(locks::classify(stack.symbols()), &thread.clues));
+        }
+        (thread.holds, thread.may_hold) = Default::default();
+    }
+
+    fn rename_crash(&self, crash: &mut Crash) {
+        let frames = self.renamed(&Modules::new(&crash.modules), entries_of_crash(crash));
+        if let Some(recursion) = &mut crash.recursion {
+            let before = |index: usize| frames.iter().take(index).map(|(symbols, _)| symbols.len()).sum();
+            recursion.stack = before(recursion.stack.start)..before(recursion.stack.end);
+        }
+        crash.stack = frames.into_iter().flat_map(|(symbols, _)| symbols).collect();
+        let program = crash.modules.iter().find(|module| module.executable);
+        let program = program.and_then(|module| self.0.get(&module.build_id));
+        crash.named |= program.map_or(self.has_new_names(), |file| file.gained() > 0);
+    }
+}
