@@ -6,6 +6,8 @@ use std::env;
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(native, outside)");
+    // Set by tests/loom and by fuzz/run.
+    println!("cargo::rustc-check-cfg=cfg(loom, sigdump_fuzz)");
     let os = env::var("CARGO_CFG_TARGET_OS").unwrap_or_default();
     let arch = env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default();
     if os == "linux" && matches!(arch.as_str(), "x86_64" | "aarch64") {

@@ -1,22 +1,17 @@
-//! Where the signal handler puts its samples.
-//!
-//! A lane is a walker and a buffer. A handler takes the first lane that is free and has room,
-//! appends one record and lets go. Our own thread takes each lane in turn, the same way, to empty
-//! it and to hand it newer unwind tables. When no lane serves, the sample is counted as lost.
+//! The samples that the signal handler takes: how it writes one into the [`Buffers`], and how our own
+//! thread reads them and hands the walkers newer unwind tables.
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::buffers::Buffers;
 use super::labels::{self, Entry};
 use super::own_stack::{self, OwnWalker};
-use super::pool::{MAX_PLACES, Pool};
+use super::pool::MAX_PLACES;
 use super::sample_signal::{self, Tick};
 use crate::model::{Frame, ThreadName, Tid};
-use crate::sys::native::memory::Pages;
 use crate::sys::native::task;
 use crate::sys::native::timer::Source;
 use crate::sys::{process, read_clock};
@@ -29,21 +24,13 @@ const LANE_BYTES: usize = 512 << 10;
 /// the thread's labels, and the two ends of its stack.
 const HEADER_WORDS: usize = 8;
 
-static LANES: Pool<Lane> = Pool::new();
-static LOST: AtomicU64 = AtomicU64::new(0);
-
-struct Lane {
-    walker: OwnWalker,
-    buffer: Pages,
-    used: usize,
-}
+static LANES: Buffers<OwnWalker> = Buffers::new();
 
 /// Runs in the signal handler.
 fn on_tick(tick: &Tick) {
-    let stored = LANES.try_with(|lane| {
-        let (header, rest) =
-            lane.buffer.words().get_mut(lane.used..)?.split_first_chunk_mut::<HEADER_WORDS>()?;
-        let length = lane.walker.walk(tick.registers, rest.first_chunk_mut::<MAX_WORDS>()?).len();
+    LANES.append(|walker, free| {
+        let (header, rest) = free.split_first_chunk_mut::<HEADER_WORDS>()?;
+        let length = walker.walk(tick.registers, rest.first_chunk_mut::<MAX_WORDS>()?).len();
         let [name_low, name_high] = ThreadName(task::own_name()).words();
         let (source, tid) = (tick.source as u64, u64::from(tick.tid as u32));
         let time = read_clock(libc::CLOCK_REALTIME).unwrap_or_default().as_nanos() as u64;
@@ -58,12 +45,8 @@ fn on_tick(tick: &Tick) {
             tick.registers.sp,
             own_stack::top(),
         ];
-        lane.used += HEADER_WORDS + length;
-        Some(())
+        Some(HEADER_WORDS + length)
     });
-    if stored.is_none() {
-        LOST.fetch_add(1, Relaxed);
-    }
 }
 
 /// One sample, out of its lane.
@@ -87,11 +70,8 @@ pub(crate) struct Lanes {
 impl Lanes {
     pub(crate) fn open() -> io::Result<Self> {
         let modules = Modules::of(&*this_process());
-        let lane = |place| {
-            Ok(Lane { walker: OwnWalker::new(&modules, place)?, buffer: Pages::new(LANE_BYTES)?, used: 0 })
-        };
-        LANES.fill((0..(2 * process::cores() + 2).min(MAX_PLACES)).map(lane).collect::<io::Result<_>>()?);
-        LOST.store(0, Relaxed);
+        let places = 0..(2 * process::cores() + 2).min(MAX_PLACES);
+        LANES.open(places.map(|place| OwnWalker::new(&modules, place)), LANE_BYTES)?;
         let lanes = Self { modules };
         lanes.claim_signal()?;
         Ok(lanes)
@@ -105,19 +85,15 @@ impl Lanes {
     /// Empties the lanes. Returns the samples, and how many were lost.
     pub(crate) fn drain(&mut self) -> (Vec<Hit>, u64) {
         let mut words: Vec<u64> = Vec::new();
-        LANES
-            .for_each(|lane| words.extend_from_slice(&lane.buffer.words()[..std::mem::take(&mut lane.used)]));
+        LANES.empty_into(&mut words, |_| {});
         if words.is_empty() {
-            return (Vec::new(), LOST.swap(0, Relaxed));
+            return (Vec::new(), LANES.take_lost());
         }
         let (before, target) = (Arc::clone(&self.modules), this_process());
         self.modules = before.refreshed(&*target);
         if !Arc::ptr_eq(&before, &self.modules) {
             // What has come in since may be from before the change, so it joins this batch.
-            LANES.for_each(|lane| {
-                words.extend_from_slice(&lane.buffer.words()[..std::mem::take(&mut lane.used)]);
-                lane.walker.modules = Arc::clone(&self.modules);
-            });
+            LANES.empty_into(&mut words, |walker| walker.modules = Arc::clone(&self.modules));
         }
         let latest = if Arc::ptr_eq(&before, &self.modules) {
             Arc::clone(&before)
@@ -142,12 +118,12 @@ impl Lanes {
             });
             rest = after;
         }
-        (hits, LOST.swap(0, Relaxed))
+        (hits, LANES.take_lost())
     }
 }
 
 impl Drop for Lanes {
     fn drop(&mut self) {
-        LANES.fill(Vec::new());
+        LANES.close();
     }
 }

@@ -7,15 +7,19 @@
 //!
 //! The flag holds the fork generation. In a child, a place that a thread of the parent held is
 //! never released and may be half written, so its value is abandoned rather than dropped.
+//!
+//! `tests/loom` compiles this file with `cfg(loom)`, and tries every order of events.
 
-use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+#[cfg(not(loom))]
+use std::{cell::UnsafeCell, sync::atomic::AtomicU32};
+
+#[cfg(loom)]
+use loom::{cell::UnsafeCell, sync::atomic::AtomicU32};
 
 use crate::sys::fork;
 
-pub(crate) const MAX_PLACES: usize = 128;
+pub(crate) const MAX_PLACES: usize = if cfg!(loom) { 2 } else { 128 };
 
 pub(crate) struct Pool<T>([Place<T>; MAX_PLACES]);
 
@@ -31,8 +35,12 @@ struct Claimed<'a, T>(&'a Place<T>);
 
 impl<T> Claimed<'_, T> {
     fn value(&mut self) -> &mut Option<Box<T>> {
+        #[cfg(not(loom))]
+        let value = self.0.value.get();
+        #[cfg(loom)]
+        let value = self.0.value.with_mut(|value| value);
         // SAFETY: a `Claimed` exists only while its thread holds the flag.
-        unsafe { &mut *self.0.value.get() }
+        unsafe { &mut *value }
     }
 }
 
@@ -51,7 +59,7 @@ impl<T> Place<T> {
         loop {
             match self.claim(0) {
                 Ok(held) => return held,
-                Err(holder) if holder == fork::generation() => std::thread::sleep(Duration::from_micros(50)),
+                Err(holder) if holder == fork::generation() => pause(),
                 Err(ancestor) => {
                     if let Ok(mut held) = self.claim(ancestor) {
                         std::mem::forget(held.value().take());
@@ -63,7 +71,20 @@ impl<T> Place<T> {
     }
 }
 
+fn pause() {
+    #[cfg(not(loom))]
+    std::thread::sleep(std::time::Duration::from_micros(50));
+    #[cfg(loom)]
+    loom::thread::yield_now();
+}
+
 impl<T> Pool<T> {
+    #[cfg(loom)]
+    pub(crate) fn new() -> Self {
+        Self(std::array::from_fn(|_| Place { holder: AtomicU32::new(0), value: UnsafeCell::new(None) }))
+    }
+
+    #[cfg(not(loom))]
     pub(crate) const fn new() -> Self {
         Self([const { Place { holder: AtomicU32::new(0), value: UnsafeCell::new(None) } }; MAX_PLACES])
     }
