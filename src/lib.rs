@@ -50,6 +50,10 @@ mod api;
 #[doc(hidden)]
 pub mod cli;
 mod collect;
+// The fuzz targets' way to the private parsers.
+#[cfg(sigdump_fuzz)]
+#[path = "../fuzz/entries.rs"]
+pub mod fuzzing;
 mod model;
 mod probe;
 mod render;

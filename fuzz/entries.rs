@@ -1,0 +1,190 @@
+//! What the fuzz targets call. The parsers are private, so this file is compiled into the library, as
+//! `sigdump::fuzzing`, under `cfg(sigdump_fuzz)`.
+//!
+//! Each function takes any bytes, and also puts what was parsed to the uses that the product has for it.
+#![allow(missing_docs)]
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use crate::agent::settings::Settings;
+use crate::analyze::renaming::CodeFiles;
+use crate::analyze::{Merger, findings};
+use crate::model::crash::LoadedModule;
+use crate::model::profile::Profile;
+use crate::model::snapshot::Snapshot;
+use crate::model::{Budget, Format, Frame, FrameTable, Mode, Module, OwnCode, Symbol};
+use crate::render::About;
+use crate::render::read::{self, Content};
+use crate::store::{Meta, Name};
+use crate::symbols::{DebugFile, Resolver};
+use crate::target::this_process;
+use crate::wire::control::{self, Reply};
+use crate::wire::record;
+
+/// `run` gives each target a temporary directory of its own, and removes it.
+fn scratch(name: &str) -> PathBuf {
+    std::env::temp_dir().join(name)
+}
+
+fn budget() -> Budget {
+    Budget::of(Some(256 << 20))
+}
+
+/// ELF, its compressed sections and DWARF, as a service reads them for its own frames.
+pub fn elf(bytes: &[u8]) {
+    let path = scratch("lib.so");
+    std::fs::write(&path, bytes).unwrap();
+    let Some(file) = DebugFile::open(&path) else { return };
+    let zero = || "0x0".to_owned();
+    let named = LoadedModule {
+        build_id: file.build_id(),
+        start: zero(),
+        end: zero(),
+        bias: zero(),
+        ..Default::default()
+    };
+    let inode = Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().unwrap()));
+    let module =
+        Module { path, inode, is_executable: true, code: 0x200..0x2000, ..named.to_module().unwrap() };
+    let frames = BTreeSet::from_iter(module.code.clone().step_by(7).map(|address| Frame::new(1, address)));
+    Resolver::default().resolve(
+        &*this_process(),
+        &FrameTable::new(vec![Arc::new(module)]),
+        &frames,
+        budget(),
+    );
+}
+
+pub fn pprof(bytes: &[u8]) {
+    if let Some(profile) =
+        read::decode_pprof(bytes).ok().filter(|profile| read::check_sums([profile]).is_ok())
+    {
+        use_profile(&profile);
+    }
+}
+
+/// Also gzip, the encodings of text, and how the kind of a file is told.
+pub fn folded(bytes: &[u8]) {
+    if let Ok(Content::Profile(profile)) = read::read(bytes, 1 << 20) {
+        use_profile(&profile);
+    }
+}
+
+fn use_profile(profile: &Profile) {
+    let (own, about) = (OwnCode::default(), About::default());
+    let mut written = Vec::new();
+    crate::render::encode_pprof(profile, &about, &mut written).unwrap();
+    assert_eq!(read::decode_pprof(&written).unwrap().total(), profile.total());
+    Format::ALL.iter().for_each(|format| drop(format.write(profile, &about, &mut io::sink())));
+    profile.hottest(&own, 5);
+    [Mode::Cpu, Mode::Wall].into_iter().for_each(|mode| drop(findings::of_profile(mode, profile, &own)));
+    with_names(CodeFiles::of_profile(profile)).rename_profile(profile, &own);
+    let mut merger = Merger::default();
+    merger.add(profile, None).unwrap();
+    assert_eq!(merger.finish().unwrap().total(), profile.total());
+}
+
+/// As if a debug file had been read.
+fn with_names(mut code: CodeFiles) -> CodeFiles {
+    let names = ["std::sys::sync::mutex::futex::Mutex::lock_contended", "__rust_alloc", "shop::charge"];
+    for (offset, frame) in code.0.values_mut().flat_map(|file| &mut file.frames) {
+        let symbol = |name: &&str| Symbol { line: Some(1), ..Symbol::bare(*name) };
+        frame.found = names[*offset as usize % 4..].iter().map(symbol).collect();
+    }
+    code
+}
+
+pub fn snapshot(bytes: &[u8]) {
+    let Some(mut snapshot) =
+        str::from_utf8(bytes).ok().and_then(|json| Snapshot::parse_for_reading(json).ok())
+    else {
+        return;
+    };
+    let own = snapshot.footer.own_crates.clone();
+    snapshot.describe(&own, true);
+    let Snapshot { header, footer, .. } = &mut snapshot;
+    with_names(CodeFiles::of_snapshot(header, footer)).rename_snapshot(header, footer, &own);
+    header.crash.iter_mut().for_each(|crash| crash.conclude(&own));
+    snapshot.describe(&own, false);
+    crate::render::json_layout::write_fields(&snapshot.footer, &mut io::sink()).unwrap();
+}
+
+/// The raw part of a crash report, as the next start and the command find it.
+pub fn crash(bytes: &[u8]) {
+    let path = scratch("crash-shop-20260101T000000.000Z-1.json");
+    std::fs::write(&path, bytes).unwrap();
+    crate::store::list(&scratch(""), None).unwrap();
+    snapshot(crate::agent::crash::name_file(&path).as_ref().map_or(bytes, String::as_bytes));
+}
+
+/// Lines of `NAME=value`. Nothing is started with them.
+pub fn settings(bytes: &[u8]) {
+    let variable = |line: &[u8]| {
+        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b'=')?);
+        Some((OsString::from_vec([b"SIGDUMP_", name].concat()), OsString::from_vec(value[1..].to_vec())))
+    };
+    let mut settings = Settings::default();
+    let (_, applied) = settings.apply(bytes.split(|byte| *byte == b'\n').filter_map(variable));
+    drop(applied.and_then(|()| settings.finish()).map_err(|error| error.to_string()));
+}
+
+/// A file's name, and on the lines after it a `.meta.json`.
+pub fn file_names(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let (file, meta) = text.split_once('\n').unwrap_or((&text, ""));
+    let Some((name, extension)) = Name::parse(file) else { return };
+    assert_eq!(name.file(extension), file);
+    let dump = match serde_json::from_str::<Meta>(meta) {
+        Ok(meta) => meta.into_dump(&name, Vec::new()),
+        Err(_) => crate::Dump::named(&name, Vec::new()),
+    };
+    control::send(io::sink(), &control::Entry::from(&dump)).unwrap();
+}
+
+/// The bytes go to the control socket of this very process, and through the command's parsers.
+pub fn control(bytes: &[u8]) {
+    static SOCKET: LazyLock<String> = LazyLock::new(|| {
+        let builder =
+            crate::Dumper::builder().usr1("none").usr2("none").on_crash(false).root_dir(scratch("dumps"));
+        builder.max_duration(Duration::from_secs(1)).start().unwrap();
+        let ours = format!("@{}{}.", control::NAME_PREFIX, std::process::id());
+        let sockets = std::fs::read_to_string("/proc/self/net/unix").unwrap();
+        sockets.split_whitespace().find(|word| word.starts_with(&ours)).unwrap().to_owned()
+    });
+    for line in bytes.split(|byte| *byte == b'\n') {
+        drop(serde_json::from_slice::<record::Message>(line));
+        serde_json::from_slice::<Reply>(line)
+            .iter()
+            .for_each(|reply| control::send(io::sink(), reply).unwrap());
+    }
+    let mut stream = UnixStream::connect_addr(&record::socket_address(&SOCKET).unwrap()).unwrap();
+    // The service may hang up before it has read all.
+    drop(stream.write_all(bytes).and_then(|()| stream.shutdown(std::net::Shutdown::Write)));
+    let mut answer = Vec::new();
+    drop(stream.read_to_end(&mut answer));
+    for line in answer.split_inclusive(|byte| *byte == b'\n').take(2) {
+        serde_json::from_slice::<Reply>(line).unwrap();
+    }
+}
+
+/// Reads this process's tasks. Returns how many have a known await.
+pub fn tasks() -> u64 {
+    use crate::collect::tasks::{Found, read};
+    let Found::Tasks(tasks) = read(&this_process(), &[], budget(), Duration::from_secs(20)) else {
+        panic!("tokio was not found")
+    };
+    let mut snapshot = Snapshot::parse(r#"{"format": 1, "state": {}}"#).unwrap();
+    let known = tasks.groups.iter().filter(|group| !group.awaits.is_empty()).map(|group| group.count).sum();
+    let (own, Snapshot { header, footer, .. }) = (OwnCode::default(), &mut snapshot);
+    footer.tasks = Some(tasks);
+    footer.findings = findings::of_moment(findings::Facts::of(header, footer), &own);
+    snapshot.describe(&own, false);
+    known
+}
