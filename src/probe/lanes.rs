@@ -32,12 +32,12 @@ fn on_tick(tick: &Tick) {
         let (header, rest) = free.split_first_chunk_mut::<HEADER_WORDS>()?;
         let length = walker.walk(tick.registers, rest.first_chunk_mut::<MAX_WORDS>()?).len();
         let [name_low, name_high] = ThreadName(task::own_name()).words();
-        let (source, tid) = (tick.source as u64, u64::from(tick.tid as u32));
+        let (source, tid) = (tick.source as u64, tick.tid.unwrap_or_else(|| walker.thread_id()));
         let time = read_clock(libc::CLOCK_REALTIME).unwrap_or_default().as_nanos() as u64;
-        let entry = labels::of_thread(tick.tid);
+        let entry = labels::of_thread(tid);
         *header = [
             source << 32 | length as u64,
-            tid << 32 | u64::from(tick.periods),
+            u64::from(tid as u32) << 32 | u64::from(tick.periods),
             name_low,
             name_high,
             time,

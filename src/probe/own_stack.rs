@@ -1,8 +1,11 @@
 //! Walking the stack of the calling thread. All but the constructor runs in the handler or the hook.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::known_stacks::KnownStacks;
+use crate::model::Tid;
 use crate::sys::native::Registers;
 use crate::sys::native::memory::{PAGE, Pages, copy_by_kernel};
 use crate::target::CUT;
@@ -15,6 +18,7 @@ const SIDE_STACK_BYTES: usize = 256 << 10;
 pub(crate) struct OwnWalker {
     side_stack: Pages,
     cache: Cache,
+    stacks: KnownStacks,
     pub(crate) modules: Arc<Modules>,
 }
 
@@ -23,6 +27,7 @@ impl OwnWalker {
         Ok(Self {
             side_stack: Pages::new(SIDE_STACK_BYTES)?,
             cache: Cache::new(place_in_pool),
+            stacks: KnownStacks::new(),
             modules: Arc::clone(modules),
         })
     }
@@ -30,9 +35,9 @@ impl OwnWalker {
     /// Returns the stack, which ends in [`CUT`] unless it is whole. `from` must describe a frame
     /// of this thread that is still live.
     pub(crate) fn walk<'a>(&mut self, from: Registers, out: &'a mut [u64; MAX_WORDS]) -> &'a [u64] {
-        let (modules, cache) = (&*self.modules, &mut self.cache);
+        let (modules, cache, stacks) = (&*self.modules, &mut self.cache, &mut self.stacks);
         let (mut length, end) = self.side_stack.run_on(|| {
-            let mut stack = OwnStack::above(from.sp);
+            let mut stack = OwnStack { known: stacks.readable(from.sp), ..OwnStack::above(from.sp) };
             walk(
                 modules,
                 cache,
@@ -46,6 +51,11 @@ impl OwnWalker {
             length += 1;
         }
         out.get(..length).unwrap_or_default()
+    }
+
+    /// The id of the calling thread, mostly without a system call.
+    pub(crate) fn thread_id(&mut self) -> Tid {
+        self.stacks.thread_id()
     }
 
     /// Whether the walk that gave `stack` ended in code that is in no known module.
@@ -69,6 +79,8 @@ pub(super) struct OwnStack {
     /// The stack ends below this.
     ceiling: u64,
     readable_page: u64,
+    /// This part needs no check.
+    known: Range<u64>,
 }
 
 impl OwnStack {
@@ -76,7 +88,7 @@ impl OwnStack {
         let record = top();
         let ceiling = if sp < record { record } else { u64::MAX };
         // A leaf function may keep saved registers in the 128 bytes below the stack pointer.
-        Self { floor: sp.saturating_sub(128).max(PAGE), ceiling, readable_page: 0 }
+        Self { floor: sp.saturating_sub(128).max(PAGE), ceiling, readable_page: 0, known: 0..0 }
     }
 
     #[inline]
@@ -89,7 +101,7 @@ impl OwnStack {
             let mut bytes = [0; 8];
             return matches!(copy_by_kernel(address, &mut bytes), Ok(8)).then(|| u64::from_ne_bytes(bytes));
         }
-        if address / PAGE != self.readable_page {
+        if !self.known.contains(&address) && address / PAGE != self.readable_page {
             if !is_readable(address) {
                 return None;
             }
@@ -98,7 +110,7 @@ impl OwnStack {
         let word: u64;
         // The word may be padding or belong to any Rust object, so it is loaded out of the
         // compiler's sight.
-        // SAFETY: the kernel has just read this page, and it lies between this thread's stack
+        // SAFETY: the kernel has read this page, and it lies between this thread's stack
         // pointer and the top of its stack, which cannot be unmapped while the thread runs. On a
         // coroutine's stack that span holds other mappings too. Only a guess at a frame pointer,
         // for rules that framehop lacks, leads there, and it faults only if that very page is

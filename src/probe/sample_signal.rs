@@ -12,7 +12,7 @@ use std::{io, mem, ptr};
 
 use crate::sys::native::timer::{SIGNAL, Source};
 use crate::sys::native::{Registers, keeping_errno, perf};
-use crate::sys::thread::{self, Tid};
+use crate::sys::thread::Tid;
 use crate::sys::{check, resident, signal};
 
 /// Stands in `si_errno` while a foreign signal is being passed on.
@@ -23,7 +23,8 @@ const TAKES_INFO: u64 = 1 << 63;
 /// One firing of one of our timers or perf events.
 pub(crate) struct Tick {
     pub(crate) source: Source,
-    pub(crate) tid: Tid,
+    /// Only a thread's own timer tells it.
+    pub(crate) tid: Option<Tid>,
     /// How many periods this tick stands for: more than one when the kernel's tick is slower.
     pub(crate) periods: u32,
     pub(crate) registers: Registers,
@@ -119,7 +120,7 @@ extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void
         let registers = Registers::interrupted(context);
         let (tid, overrun) =
             if source == Source::User { (0, 0) } else { (timer.value as Tid, timer.overrun) };
-        let tid = if tid == 0 { thread::current_id().unwrap_or_default() } else { tid };
+        let tid = Some(tid).filter(|tid| *tid != 0);
         let periods = u32::try_from(overrun).unwrap_or(0).saturating_add(1);
         if let Some(on_tick) = ON_TICK.get() {
             on_tick(&Tick { source, tid, periods, registers });

@@ -45,7 +45,11 @@ pub(crate) enum Socket {
 
 /// The sockets that have these inodes, and whether the search was done within `most` CPU time. The kernel's
 /// tables are those of the whole network namespace, so they are read only as far as needed.
-pub(crate) fn sockets(process: Process, inodes: &HashSet<u64>, most: Duration) -> (HashMap<u64, Socket>, bool) {
+pub(crate) fn sockets(
+    process: Process,
+    inodes: &HashSet<u64>,
+    most: Duration,
+) -> (HashMap<u64, Socket>, bool) {
     let spent = || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
     let (deadline, mut lines) = (spent() + most, 0_u64);
     let (mut found, mut line, mut has_read) = (HashMap::new(), Vec::new(), false);

@@ -85,7 +85,7 @@ impl Recorder {
         let thread = ThreadName(task::own_name());
         let when = (TIMED_WINDOWS.load(Relaxed) > 0).then(|| sites::When {
             time: read_clock(libc::CLOCK_REALTIME).unwrap_or_default(),
-            tid: thread::current_id().unwrap_or_default(),
+            tid: self.walker.thread_id(),
         });
         let (modules, who) = (self.walker.modules.generation(), (thread, labels::current()));
         let (site, is_new) = self.sites.count(modules, who, callers, weight, when);

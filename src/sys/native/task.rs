@@ -31,8 +31,14 @@ pub(crate) fn id_of(handle: &JoinHandle<()>) -> Option<Tid> {
     unsafe { id_of_pthread(handle.as_pthread_t() as _) }
 }
 
+/// The calling thread's id as libc has recorded it, which takes no system call. Safe in a signal handler.
+pub(crate) fn recorded_id() -> Option<Tid> {
+    // SAFETY: a running thread's own record is valid, and the call only reads a word of it.
+    unsafe { id_of_pthread(libc::pthread_self()) }
+}
+
 /// # Safety
-/// The thread must be neither joined nor detached.
+/// The thread must be running, or else neither joined nor detached.
 pub(super) unsafe fn id_of_pthread(thread: libc::pthread_t) -> Option<Tid> {
     let mut clock = 0;
     // SAFETY: the thread's record is valid, and the call only writes `clock`.
