@@ -84,8 +84,13 @@ pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol>
                 let path = symbol.function.trim_start_matches('<').strip_prefix("sigdump::");
                 path.is_some_and(|path| !path.starts_with("api::labels::"))
             };
-            if symbols().skip(from).any(is_ours) { Shown::Nothing } else { caller(symbols(), from, COLLECTIONS) }
+            if symbols().skip(from).any(is_ours) {
+                Shown::Nothing
+            } else {
+                caller(symbols(), from, COLLECTIONS)
+            }
         }
+        Mode::Lock if symbols().any(asks_for_a_dump) => Shown::Nothing,
         Mode::Lock => match locks::classify(symbols()) {
             Wait::Lock { depth, .. } => caller(symbols(), depth, locks::CRATES),
             Wait::Idle => Shown::Nothing,
@@ -93,6 +98,14 @@ pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol>
             Wait::Unnamed => Shown::Doubtful(Doubt::NoSymbols),
         },
     }
+}
+
+/// A thread of the host's that calls for a profile waits for ours meanwhile. That is not the host's contention.
+fn asks_for_a_dump(symbol: &Symbol) -> bool {
+    let path = symbol.function.trim_start_matches('<');
+    ["sigdump::agent::", "sigdump::api::handle::", "sigdump::sys::resident::"]
+        .iter()
+        .any(|start| path.starts_with(start))
 }
 
 /// The first function from `from` on that is in none of `crates`.

@@ -8,8 +8,8 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use clap::{Args, Parser, Subcommand, ValueHint};
 
 use super::labels::LabelFilter;
-use super::time_range::TimeRange;
 use super::outside::Wish;
+use super::time_range::TimeRange;
 use crate::agent::settings::parse;
 use crate::model::{Format, Mode};
 

@@ -79,7 +79,10 @@ pub(super) fn threads_of(
         );
     }
     let Footer { threads, findings, notes, .. } = footer;
-    blocks(&Threads { list: threads.unwrap_or_default(), findings, notes }.describe(own, all_frames))
+    blocks(
+        &Threads { list: threads.unwrap_or_default(), findings, notes, modules: Vec::new() }
+            .describe(own, all_frames),
+    )
 }
 
 pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> CommandResult {

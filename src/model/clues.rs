@@ -62,10 +62,14 @@ struct Stored {
     on_stack: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     in_code: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    takes_alike: String,
 }
 
 impl From<Clues> for Stored {
-    fn from(Clues { addresses, futex, mutex_owner, writer, on_stack, in_code, .. }: Clues) -> Self {
+    fn from(
+        Clues { addresses, futex, mutex_owner, writer, on_stack, in_code, takes_alike, .. }: Clues,
+    ) -> Self {
         let words = |addresses: &mut dyn Iterator<Item = u64>| {
             let word = |address: u64| if address == 0 { "-".to_owned() } else { format!("{address:#x}") };
             Vec::from_iter(addresses.map(word)).join(" ")
@@ -78,12 +82,15 @@ impl From<Clues> for Stored {
             writer: writer.filter(|_| word.is_some()),
             on_stack: words(&mut on_stack.into_iter()),
             in_code: words(&mut in_code.into_iter()),
+            takes_alike: words(&mut takes_alike.into_iter()),
         }
     }
 }
 
 impl From<Stored> for Clues {
-    fn from(Stored { addresses, futex, mutex_owner, writer, on_stack, in_code }: Stored) -> Self {
+    fn from(
+        Stored { addresses, futex, mutex_owner, writer, on_stack, in_code, takes_alike }: Stored,
+    ) -> Self {
         let read = |words: String| {
             Vec::from_iter(words.split_whitespace().map(|word| parse_address(word).unwrap_or(0)))
         };
@@ -95,6 +102,7 @@ impl From<Stored> for Clues {
             writer,
             on_stack: read(on_stack).into_iter().collect(),
             frames: Arc::default(),
+            takes_alike: read(takes_alike).into_iter().collect(),
             in_code: read(in_code).into_iter().collect(),
         }
     }

@@ -9,7 +9,7 @@ fn a_window_of_too_many_stacks_is_stored_in_full_and_live_memory_as_one_profile(
     let server = Server::start(Mood::Well);
     let host = server.host().set("PYROSCOPE_MODES", "alloc,heap").set("PYROSCOPE_INTERVAL", "3s");
     let mut child = host.set("ALLOC_INTERVAL", "32").start();
-    child.ask("scatter 16300");
+    child.ask("scatter 17000");
     child.ask("hoard 1");
     let under = |pushed: &Pushed, name: &str| -> f64 {
         pushed.stacks.iter().filter(|(stack, _)| stack.contains(name)).map(|(_, value)| *value as f64).sum()
@@ -18,7 +18,7 @@ fn a_window_of_too_many_stacks_is_stored_in_full_and_live_memory_as_one_profile(
         server.stored("inuse_space").into_iter().find(|pushed| under(pushed, "hoard") > 0.0)
     });
 
-    let scattered = 16_300.0 * 1024.0;
+    let scattered = 17_000.0 * 1024.0;
     eventually("all that was allocated", || {
         near("allocated", server.total("alloc_space", "scatter"), scattered, 0.01 * scattered).ok()
     });

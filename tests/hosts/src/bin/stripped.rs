@@ -74,7 +74,7 @@ fn main() {
             let path = path.to_owned();
             json!(drop(spawn("plugin", move || Library::open(&path).enter(1, rest))))
         }
-        ["crash"] => json!(settle(black_box(8 as *mut u64))),
+        ["crash"] => json!(settle(black_box(std::ptr::null_mut::<u64>().wrapping_add(1)))),
         ["overflow"] => json!(drop(spawn("nester", || _ = nest(0)).join())),
         _ => panic!("unknown command {words:?}"),
     });
