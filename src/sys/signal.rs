@@ -47,6 +47,19 @@ pub(crate) fn block(signals: impl IntoIterator<Item = c_int>) {
 }
 
 fn change_mask(how: c_int, signals: impl IntoIterator<Item = c_int>) {
+    // SAFETY: the call only reads the set.
+    unsafe { libc::pthread_sigmask(how, &set_of(signals), ptr::null_mut()) };
+}
+
+/// Takes away those of `signals` that are blocked and pending. Safe in a signal handler; changes `errno`.
+#[cfg(native)]
+pub(crate) fn discard_pending(signals: impl IntoIterator<Item = c_int>) {
+    let (set, at_once) = (set_of(signals), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: the call only reads the set and the time. The bound is for a sender that never stops.
+    (0..SIGNALS).find(|_| unsafe { libc::sigtimedwait(&set, ptr::null_mut(), &at_once) } <= 0);
+}
+
+fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     let mut set = MaybeUninit::<libc::sigset_t>::zeroed();
     // SAFETY: `sigemptyset` initialises `set`. The calls fail only for a bad signal number.
     unsafe {
@@ -54,7 +67,7 @@ fn change_mask(how: c_int, signals: impl IntoIterator<Item = c_int>) {
         for signal in signals {
             libc::sigaddset(set.as_mut_ptr(), signal);
         }
-        libc::pthread_sigmask(how, set.as_ptr(), ptr::null_mut());
+        set.assume_init()
     }
 }
 

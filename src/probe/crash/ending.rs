@@ -146,6 +146,8 @@ pub(super) fn start_clock(signal: c_int) {
     let tid = thread::current_id().unwrap_or_default();
     DEADLINE.store(millis() + PATIENCE.as_millis() as u64, SeqCst);
     bare_thread::use_from_now_on();
+    // Another handler may have left one pending, and that would be taken for a fault of ours.
+    signal::discard_pending(SIGNALS);
     // With these blocked, a fault in the handler would end the process with a signal of its own.
     signal::unblock(SIGNALS);
     INTERRUPT.set(signal, tid, INTERRUPT_AFTER);

@@ -15,6 +15,8 @@ const BUS_MCEERR_AO: c_int = 5;
 const SEGV_MTEAERR: c_int = 8;
 /// A fault this close to the stack pointer may be a stack overflow.
 const NEAR_STACK_BYTES: u64 = 64 << 10;
+/// An unmended trap comes this often within milliseconds.
+const MENDED_REPEATS: u64 = 1000;
 
 #[cfg(target_arch = "x86_64")]
 const REGISTERS: [&str; 20] = [
@@ -83,17 +85,22 @@ pub(super) unsafe fn is_near_stack(arrival: Arrival) -> bool {
     unsafe { is_near(&*arrival.info, Registers::interrupted(&*arrival.context).sp) }
 }
 
-/// Whether this thread's last call was with the same registers, so that nobody has mended the fault.
+/// Whether the fault keeps coming with the same registers, so that nobody mends it.
 ///
 /// # Safety
 /// `arrival` must have its details.
-pub(super) unsafe fn is_repeat(arrival: Arrival) -> bool {
-    static LAST: [AtomicU64; 61] = [const { AtomicU64::new(0) }; 61];
+pub(super) unsafe fn keeps_coming(arrival: Arrival) -> bool {
+    static STREAKS: [(AtomicU64, AtomicU64); 61] = [const { (AtomicU64::new(0), AtomicU64::new(0)) }; 61];
     let tid = crate::sys::thread::current_id().unwrap_or_default() as u64;
     let mix = |sum: u64, word: &u64| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
     // SAFETY: the caller vouches for the context.
     let sum = unsafe { &*saved_registers(arrival.context) }.iter().fold(tid, mix);
-    LAST[tid as usize % LAST.len()].swap(sum, Ordering::SeqCst) == sum
+    let (last, repeats) = &STREAKS[tid as usize % STREAKS.len()];
+    let count = if last.swap(sum, Ordering::SeqCst) == sum { repeats.load(Ordering::SeqCst) + 1 } else { 0 };
+    repeats.store(count, Ordering::SeqCst);
+    // A handler that calls ours first and mends afterwards may meet the same trap again. It cannot work
+    // that way for the other two signals, where it would have called std's handler, which gives up.
+    count >= if matches!(arrival.signal, libc::SIGILL | libc::SIGFPE) { MENDED_REPEATS } else { 1 }
 }
 
 /// The start of a `siginfo_t` whose code is `SYS_SECCOMP`.
@@ -104,7 +111,7 @@ struct CallInfo {
     number: c_int,
 }
 
-fn forbidden_call(info: &libc::siginfo_t) -> Option<c_int> {
+pub(super) fn forbidden_call(info: &libc::siginfo_t) -> Option<c_int> {
     // SAFETY: a `siginfo_t` is 128 initialised bytes.
     let call = unsafe { &*ptr::from_ref(info).cast::<CallInfo>() };
     ((info.si_signo, info.si_code) == (libc::SIGSYS, SYS_SECCOMP)).then_some(call.number)

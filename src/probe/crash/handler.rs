@@ -7,7 +7,7 @@
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 use std::{mem, ptr};
 
 use super::ending;
@@ -21,6 +21,9 @@ use crate::sys::{signal, thread};
 
 pub(super) const SIGNALS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS, libc::SIGABRT];
+
+/// The place of `SIGABRT` among them.
+const ABORT: usize = 5;
 
 /// Marks on a handler's address: it has three arguments; it is to be called only once.
 const TAKES_INFO: u64 = 1 << 63;
@@ -38,11 +41,21 @@ struct Earlier {
     handler: AtomicU64,
     /// 0, then when its first call began, then `TRIED`.
     first_call: AtomicU64,
+    first_caller: AtomicI32,
 }
 
 static EARLIER: [Earlier; SIGNALS.len()] = [const {
-    Earlier { is_replaced: AtomicBool::new(false), handler: AtomicU64::new(0), first_call: AtomicU64::new(0) }
+    Earlier {
+        is_replaced: AtomicBool::new(false),
+        handler: AtomicU64::new(0),
+        first_call: AtomicU64::new(0),
+        first_caller: AtomicI32::new(0),
+    }
 }; SIGNALS.len()];
+
+/// `abort` is often called by another handler, on an alternate stack that its own signal then all but fills.
+/// So where there is no handler to pass it to, which might `longjmp`, ours moves to this stack.
+static ABORT_STACK: AtomicPtr<Pages> = AtomicPtr::new(ptr::null_mut());
 
 /// A fault that was passed on, in case the other handler ends the process with a signal of its own.
 struct Passed {
@@ -66,6 +79,11 @@ fn ours() -> libc::sighandler_t {
 
 /// A handler that has come since an earlier call stays on top, as it may be chained to ours.
 pub(super) fn install() {
+    if !EARLIER[ABORT].is_replaced.load(SeqCst)
+        && let Ok(stack) = Pages::new(2 * ROOMY_BYTES)
+    {
+        ABORT_STACK.store(Box::into_raw(Box::new(stack)), SeqCst);
+    }
     for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER) {
         let is_first = !earlier.is_replaced.swap(true, SeqCst);
         take_over(signal, earlier, |handler| is_first || handler == libc::SIG_DFL);
@@ -137,6 +155,19 @@ impl Arrival {
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let arrival = Arrival { signal, info, context: context.cast() };
+    if signal == libc::SIGABRT && EARLIER[ABORT].handler.load(SeqCst) == 0 {
+        // SAFETY: the pointer is null or from `Box::into_raw`, and the swap gives it to this thread alone.
+        if let Some(stack) = unsafe { ABORT_STACK.swap(ptr::null_mut(), SeqCst).as_mut() } {
+            stack.run_on(|| signal::with_all_blocked(&[], || handle(arrival)));
+            return ABORT_STACK.store(stack, SeqCst);
+        }
+    }
+    handle(arrival);
+}
+
+#[inline(never)]
+fn handle(arrival: Arrival) {
+    let Arrival { signal, info, .. } = arrival;
     let Some((earlier, top)) = earlier(signal).zip(keeping_errno(|| on_top(signal))) else { return };
     let has_details = top == ours() || keeping_errno(|| arrival.has_details());
     if has_details && ending::is_owner() {
@@ -144,6 +175,8 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         return unsafe { ending::escape(arrival) };
     }
     let (handler, is_first) = keeping_errno(|| earlier.take_turn());
+    // A handler that was installed during that pause must not be taken for a successor of the earlier one.
+    let top = if is_first { keeping_errno(|| on_top(signal)).unwrap_or(top) } else { top };
     if !has_details {
         if handler != 0 {
             call(handler, arrival);
@@ -169,8 +202,10 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     let is_certain = handler == 0
         && match origin {
             // SAFETY: as above.
-            fault::Origin::Instruction => top == ours() || unsafe { fault::is_repeat(arrival) },
-            fault::Origin::Kernel => top == ours(),
+            fault::Origin::Instruction => top == ours() || unsafe { fault::keeps_coming(arrival) },
+            // The thread would go on as if the forbidden call had been made.
+            // SAFETY: as above.
+            fault::Origin::Kernel => top == ours() || fault::forbidden_call(unsafe { &*info }).is_some(),
             fault::Origin::ThisProcess | fault::Origin::Sender => top == ours() && std::process::id() != 1,
         };
     if is_certain || signal == libc::SIGABRT && origin == fault::Origin::ThisProcess {
@@ -190,8 +225,13 @@ impl Earlier {
         let mut is_first = false;
         if self.handler.load(SeqCst) != 0 && self.first_call.load(SeqCst) != TRIED {
             is_first = self.first_call.compare_exchange(0, millis(), SeqCst, SeqCst).is_ok();
+            let tid = thread::current_id().unwrap_or_default();
             if is_first {
+                self.first_caller.store(tid, SeqCst);
                 ending::nap();
+            } else if self.first_caller.load(SeqCst) == tid {
+                // The handler has left its first call by `longjmp`.
+                self.first_call.store(TRIED, SeqCst);
             }
             let is_under_way = |began: u64| began != TRIED && millis() < began + FIRST_CALL_MILLIS;
             while !is_first && is_under_way(self.first_call.load(SeqCst)) {

@@ -109,11 +109,17 @@ fn report(fault: &Fault, is_certain: bool) -> bool {
         return is_certain;
     };
     stack.run_on(move || {
-        let mut stack = writer.walk(fault);
-        if !is_certain && !writer.is_inside(&stack, libc::abort as *const ()) {
-            return false;
+        // The walk reads the heap and the modules' files, so it too can fail or get stuck.
+        if is_certain {
+            ending::start_clock(fault.signal());
         }
-        ending::start_clock(fault.signal());
+        let mut stack = writer.walk(fault);
+        if !is_certain {
+            if !writer.is_inside(&stack, libc::abort as *const ()) {
+                return false;
+            }
+            ending::start_clock(fault.signal());
+        }
         // Another handler, such as std's for a stack overflow, may have answered a fault with this signal.
         let first = handler::first_fault(fault, |function| writer.is_inside(&stack, function));
         if let Some(first) = first {

@@ -42,6 +42,8 @@ fn a_handled_sigabrt_is_no_crash_but_an_abort_is() {
 fn a_later_handler_that_calls_ours_first_may_still_mend_the_fault() {
     let mut child = host().args(["start", "skips"]).start();
     assert_eq!([child.ask("crash trap"), child.ask("crash trap")], [true, true]);
+    // On one thread, and so with the same registers.
+    (0..5).for_each(|_| _ = child.ask("here trap"));
     assert!(reports(&child).is_empty());
     let report = crash(&mut host().args(["start", "chains"]).start(), "crash trap", libc::SIGILL);
     assert_has(&report["crash"]["summary"], &["run_a_trap"]);
@@ -66,6 +68,31 @@ fn another_crash_handler_runs_once_and_the_report_has_the_fault() {
         assert_has(&report["crash"]["summary"], &["null pointer", "write_through_null"]);
         assert_eq!(child.log().matches("the other handler ran").count(), 1, "{order:?}");
     }
+}
+
+#[test]
+fn a_signal_that_another_handler_leaves_pending_changes_neither_report_nor_death() {
+    for (setup, kind, function) in
+        [("raises_abort", "abort", "give_up"), ("raises_and_aborts", "null", "write_through_null")]
+    {
+        let report = crash(&mut host().args([setup, "start"]).start(), &format!("crash {kind}"), SIGABRT);
+        assert_has(&report["crash"]["summary"], &[function]);
+    }
+}
+
+#[test]
+fn an_abort_inside_another_handler_fits_the_alternate_stack_even_in_a_debug_build() {
+    for (setup, touches) in [(["guard", "start", "aborts"], 0), (["aborts", "guard", "start"], 1)] {
+        let mut child = Host::debug("crashes").args(setup).start();
+        child.ask(&format!("touch {touches}"));
+        assert_eq!(crash(&mut child, "crash null", SIGABRT)["crash"]["thread"], "doomed");
+    }
+}
+
+#[test]
+fn a_forbidden_call_that_a_later_handler_passes_on_still_kills() {
+    let report = crash(&mut host().args(["start", "chains_call"]).start(), "crash call", libc::SIGSYS);
+    assert_has(&report["crash"]["cause"], &["forbidden system call"]);
 }
 
 #[test]

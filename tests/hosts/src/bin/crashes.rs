@@ -245,6 +245,7 @@ extern "C" fn rival<const WAY: u8>(signal: c_int, _: *mut libc::siginfo_t, _: *m
             0 => _ = libc::sigaction(signal, BEFORE_RIVAL.get().unwrap(), ptr::null_mut()),
             1 => _ = (libc::signal(signal, libc::SIG_DFL), libc::raise(signal)),
             2 => _ = libc::raise(signal),
+            4 => _ = (libc::signal(signal, libc::SIG_DFL), libc::raise(signal), give_up()),
             _ => libc::abort(),
         }
     }
@@ -285,6 +286,9 @@ fn set_up(what: &str) {
         "raises" => rival(self::rival::<1>, 0),
         "once" => rival(self::rival::<2>, libc::SA_RESETHAND | libc::SA_NODEFER),
         "aborts" => rival(self::rival::<3>, 0),
+        "raises_and_aborts" => rival(self::rival::<4>, 0),
+        "raises_abort" => _ = install(libc::SIGABRT, self::rival::<1>, 0),
+        "chains_call" => _ = BEFORE_SKIP.set(install(libc::SIGSYS, after_a_trap::<false>, 0)),
         "skips" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<true>, 0)),
         "chains" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<false>, 0)),
         "counts" => _ = install(libc::SIGABRT, count, 0),
