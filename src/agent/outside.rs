@@ -44,6 +44,7 @@ impl Core {
         needs_memory: bool,
         directory: Option<&Path>,
     ) -> Result<Arc<Self>> {
+        crate::sys::native::other::raise_descriptor_limit();
         let target = OtherProcess::open(pid, &Arc::default()).map_err(Error::Failed)?;
         if needs_memory {
             target.check_memory().map_err(Error::Failed)?;
@@ -97,8 +98,9 @@ impl TreeSession {
 
 impl RunningTreeSession {
     /// Call it once the processes have ended and been waited for.
-    pub(crate) fn finish(self) -> Vec<ProgramProfile> {
-        let (recorded, catalog) = self.0.finish();
+    /// `has_linked` says that the library has sampled some of them.
+    pub(crate) fn finish(self, has_linked: bool) -> Vec<ProgramProfile> {
+        let (recorded, catalog) = self.0.finish(has_linked);
         let namer = Namer::of(&Subject::Other(Arc::new(OtherProcess::all_of(&catalog))));
         let (programs, captures): (Vec<_>, _) =
             recorded.into_iter().map(|Recorded { name, pids, capture }| ((name, pids), capture)).unzip();

@@ -68,12 +68,15 @@ impl Files {
         self
     }
 
-    /// Each path in the container first, and then as it is.
+    /// Each path in the container. Ours are searched only by build id, so the container cannot name them.
     fn in_root_too(&self, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
         paths.flat_map(|path| {
             let inside =
                 self.root.as_ref().zip(path.strip_prefix("/").ok()).map(|(root, rest)| root.join(rest));
-            inside.into_iter().chain([path])
+            let is_by_id =
+                DEBUG_ROOTS.iter().any(|root| path.parent().and_then(Path::parent) == Some(&ids_under(root)));
+            let is_for_us = inside.is_none() || is_by_id;
+            inside.into_iter().chain(is_for_us.then_some(path))
         })
     }
 

@@ -2,10 +2,15 @@
 
 use std::ops::Range;
 
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, ParsedEhFrameHdr, UnwindSection};
+use gimli::{
+    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, NativeEndian, ParsedEhFrameHdr,
+    UnwindSection,
+};
 
 use crate::model::Frame;
 use crate::sys::native::loader::{Bytes, Changes, Object};
+
+type Slice<'a> = EndianSlice<'a, NativeEndian>;
 
 /// Ends a stack of addresses that does not reach its thread's root.
 pub(crate) const CUT: u64 = u64::MAX;
@@ -16,12 +21,15 @@ pub(crate) struct CodeMap {
     /// In order of address.
     pub(crate) loaded: Vec<Loaded>,
     pub(super) changes: Changes,
+    /// It is another process's, so its tables are not trusted.
+    #[cfg(outside)]
+    pub(crate) is_foreign: bool,
 }
 
 /// One module at one place.
 #[derive(Clone)]
 pub(crate) struct Loaded {
-    pub(super) number: u16,
+    pub(crate) number: u16,
     pub(crate) bias: u64,
     pub(crate) code: Range<u64>,
     /// It is never unloaded.
@@ -39,7 +47,12 @@ pub(crate) struct UnwindTables {
 impl CodeMap {
     pub(super) fn new(mut loaded: Vec<Loaded>, changes: Changes) -> Self {
         loaded.sort_by_key(|loaded| loaded.code.start);
-        Self { loaded, changes }
+        Self {
+            loaded,
+            changes,
+            #[cfg(outside)]
+            is_foreign: false,
+        }
     }
 
     /// Without the libraries that `dlopen` has added.
@@ -108,16 +121,24 @@ impl UnwindTables {
     }
 
     fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        self.entry_for(address).map(|(entry, ..)| entry.initial_address()..entry.end_address())
+    }
+
+    /// The function's entry, with what it takes to read its rules.
+    pub(crate) fn entry_for(
+        &self,
+        address: u64,
+    ) -> Option<(FrameDescriptionEntry<Slice<'_>>, EhFrame<Slice<'_>>, BaseAddresses)> {
         let (header, bases) = parse_index(&self.index)?;
         let (frames, bases) = (EhFrame::new(&self.frames.1, NativeEndian), bases.set_eh_frame(self.frames.0));
         let entry = header.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset);
-        entry.ok().map(|entry| entry.initial_address()..entry.end_address())
+        Some((entry.ok()?, frames, bases))
     }
 }
 
 pub(super) fn parse_index(
     (address, bytes): &(u64, Bytes),
-) -> Option<(ParsedEhFrameHdr<EndianSlice<'_, NativeEndian>>, BaseAddresses)> {
+) -> Option<(ParsedEhFrameHdr<Slice<'_>>, BaseAddresses)> {
     let bases = BaseAddresses::default().set_eh_frame_hdr(*address);
     Some((EhFrameHdr::new(bytes, NativeEndian).parse(&bases, 8).ok()?, bases))
 }

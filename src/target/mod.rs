@@ -15,6 +15,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(outside)]
+pub(crate) use code_map::UnwindTables;
 pub(crate) use code_map::{CUT, CodeMap, Interval};
 #[cfg(outside)]
 pub(crate) use other::{Catalog, OtherProcess};

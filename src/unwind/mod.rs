@@ -3,6 +3,8 @@
 #[cfg(outside)]
 mod copied;
 mod deep;
+#[cfg(outside)]
+mod jumps;
 mod modules;
 #[cfg(target_arch = "x86_64")]
 mod no_table_x86_64;

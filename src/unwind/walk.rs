@@ -11,12 +11,22 @@ pub(crate) const MAX_WORDS: usize = MAX_FRAMES + 1;
 
 /// Unwind rules by address. One of framehop's caches has 509 places, too few for a large program,
 /// and a miss costs as much as 50 hits. So the addresses are spread over several.
-pub(crate) struct Cache(Vec<framehop::CacheNative<MustNotAllocateDuringUnwind>>);
+pub(crate) struct Cache {
+    parts: Vec<framehop::CacheNative<MustNotAllocateDuringUnwind>>,
+    #[cfg(outside)]
+    checked: super::jumps::Checked,
+}
 
 impl Cache {
     /// The first few walkers of a pool do nearly all of its work, so only they get much room.
     pub(crate) fn new(place_in_pool: usize) -> Self {
-        Self((0..if place_in_pool < 3 { 8 } else { 1 }).map(|_| framehop::CacheNative::new_in()).collect())
+        Self {
+            parts: (0..if place_in_pool < 3 { 8 } else { 1 })
+                .map(|_| framehop::CacheNative::new_in())
+                .collect(),
+            #[cfg(outside)]
+            checked: Default::default(),
+        }
     }
 
     /// For a walk that is made once.
@@ -27,8 +37,8 @@ impl Cache {
     fn part(&mut self, address: u64) -> Option<&mut framehop::CacheNative<MustNotAllocateDuringUnwind>> {
         // The length is a power of two.
         let index =
-            (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize & self.0.len().wrapping_sub(1);
-        self.0.get_mut(index)
+            (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize & self.parts.len().wrapping_sub(1);
+        self.parts.get_mut(index)
     }
 }
 
@@ -93,6 +103,10 @@ pub(crate) fn walk(
                 Some(loaded) => known = loaded.code.clone(),
                 None => return (index + 1, End::Unknown),
             }
+        }
+        #[cfg(outside)]
+        if modules.is_foreign && cache.checked.may_loop(modules, *slot) {
+            return (index + 1, End::Unknown);
         }
         let Some(cache) = cache.part(*slot) else { return (index + 1, End::Stuck) };
         match modules.unwinder.unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read) {

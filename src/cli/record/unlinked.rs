@@ -39,7 +39,7 @@ impl Unlinked {
 
     pub(super) fn add_to(self, received: &mut ReceivedSlices) {
         let programs = match self {
-            Self::Running(session) => session.finish(),
+            Self::Running(session) => session.finish(!received.processes.is_empty()),
             Self::Failed(why) => {
                 return received.add_problem(format!("processes without the library were left out: {why}"));
             }

@@ -74,7 +74,7 @@ impl Catalog {
                 }),
             }
         }
-        CodeMap::new(loaded, Changes::default())
+        CodeMap { is_foreign: true, ..CodeMap::new(loaded, Changes::default()) }
     }
 
     /// Every module by its number, at no address.
@@ -115,8 +115,11 @@ fn written(file: &File) -> Option<SystemTime> {
 
 impl Entries {
     fn find_or_read(&mut self, process: Process, mapping: &Mapping, is_executable: bool) -> Option<usize> {
-        let is_unchanged =
-            |index: &usize| self.all[*index].file.as_ref().is_none_or(|(file, then)| written(file) == *then);
+        let is_unchanged = |index: &usize| match &self.all[*index] {
+            Entry { file: Some((file, then)), .. } => written(file) == *then,
+            // Nothing keeps its inode from going to another file.
+            Entry { module, .. } => module.path == mapping.path || !mapping.path.is_absolute(),
+        };
         if let Some(index) = self.latest.get(&mapping.file).copied().filter(is_unchanged) {
             return Some(index);
         } else if self.all.len() >= MOST_MODULES {

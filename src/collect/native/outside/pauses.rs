@@ -58,6 +58,8 @@ struct Thread {
     read: Option<Instant>,
     load: f64,
     stack_end: Option<u64>,
+    /// Its clock when it was last seen waiting.
+    waited_at: Option<Duration>,
     samples: Vec<Hit>,
 }
 
@@ -138,8 +140,11 @@ impl Pauses {
         if looks_at_all {
             self.next_look = now + now.elapsed() * LOOK_REST;
         }
-        for (tid, thread) in self.threads.iter().filter(|(_, thread)| is_active(thread)) {
-            if matches!(target.blocked(*tid), Ok(None)) {
+        for (tid, thread) in self.threads.iter_mut().filter(|(_, thread)| is_active(thread)) {
+            if !matches!(target.blocked(*tid), Ok(None)) {
+                thread.waited_at = Some(thread.clock);
+            } else if thread.waited_at != Some(thread.clock) {
+                // Otherwise it is only being woken, and a pause could make it wait all over again.
                 ask(target, *tid, thread.stack_end, self.is_filtered, answers)?;
             }
         }

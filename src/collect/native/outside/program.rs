@@ -38,6 +38,7 @@ pub(super) struct Program {
     pub(super) pauses: Option<Pauses>,
     wall: Option<WallSampler>,
     stays: Option<StayWatch>,
+    is_left_to_library: bool,
 }
 
 #[derive(Clone, Default)]
@@ -50,7 +51,20 @@ impl Program {
     pub(super) fn new(pid: i32, name: Vec<u8>, capture: Capture) -> Self {
         let (cpu_time, thread_names, told, target, modules, pauses, wall, stays) = Default::default();
         let name = String::from_utf8_lossy(&name).into_owned();
-        Self { pid, name, capture, cpu_time, thread_names, told, target, modules, pauses, wall, stays }
+        Self {
+            pid,
+            name,
+            capture,
+            cpu_time,
+            thread_names,
+            told,
+            target,
+            modules,
+            pauses,
+            wall,
+            stays,
+            is_left_to_library: false,
+        }
     }
 
     /// The program as a `fork` has copied it.
@@ -218,5 +232,15 @@ impl Program {
     /// The library in it has taken over. What is not yet in the capture may be in the library's too.
     pub(super) fn leave_to_library(&mut self, service: String) {
         (self.name, self.pauses, self.wall) = (service, None, None);
+        self.is_left_to_library = true;
+    }
+
+    /// The library has been shut down, and the process may run on.
+    pub(super) fn take_back(&mut self, way: &Way) {
+        if std::mem::take(&mut self.is_left_to_library)
+            && let Some(target) = self.target.clone()
+        {
+            self.attach(target, way);
+        }
     }
 }

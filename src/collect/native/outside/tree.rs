@@ -43,7 +43,8 @@ pub(super) struct Family {
     known: HashMap<i32, bool>,
     next_search: Instant,
     ended: Vec<Recorded>,
-    has_linked: bool,
+    /// Those that could not be read, as in the middle of an `exec`, with whether they are new.
+    unread: Vec<(i32, bool)>,
     problems: BTreeSet<String>,
 }
 
@@ -74,10 +75,9 @@ impl Tree {
                 return Err(format!("{refusal}. Perf events cannot be used either: {why}"));
             }
         };
-        let (known, (ended, has_linked, problems)) =
+        let (known, (ended, unread, problems)) =
             (all_pids().map(|pid| (pid, false)).collect(), Default::default());
-        engine.family =
-            Some(Family { linked, known, next_search: Instant::now(), ended, has_linked, problems });
+        engine.family = Some(Family { linked, known, next_search: Instant::now(), ended, unread, problems });
         Ok(Self { engine, cpu_before: other::children_cpu_time() })
     }
 
@@ -93,13 +93,13 @@ impl Tree {
 
 impl RunningTree {
     /// Call it once the processes have ended and been waited for.
-    pub(crate) fn finish(self) -> (Vec<Recorded>, Arc<Catalog>) {
+    pub(crate) fn finish(self, has_linked: bool) -> (Vec<Recorded>, Arc<Catalog>) {
         let (mut engine, now) = (self.running.lock(), SystemTime::now());
         engine.catch_up();
         Vec::from_iter(engine.programs.keys().copied()).into_iter().for_each(|pid| engine.end(pid, now));
         let mut rest = engine.new_capture(self.started);
         rest.duration = now.duration_since(self.started).unwrap_or_default();
-        let Some(Family { mut ended, has_linked, problems, .. }) = engine.family.take() else {
+        let Some(Family { mut ended, problems, .. }) = engine.family.take() else {
             return Default::default();
         };
         let sampled: u64 = ended.iter().map(|recorded| recorded.capture.amount()).sum();
@@ -245,15 +245,16 @@ impl Engine {
     pub(super) fn follow_family(&mut self) {
         let (Some(family), now) = (&mut self.family, SystemTime::now()) else { return };
         for program in self.programs.values_mut() {
-            if let Some(service) = (family.linked)(program.pid, now) {
-                family.has_linked = true;
-                program.leave_to_library(service);
+            match (family.linked)(program.pid, now) {
+                Some(service) => program.leave_to_library(service),
+                None => program.take_back(&self.way),
             }
         }
         if matches!(self.way, Way::Events(_)) {
             return;
         }
-        let new = family.search().into_iter().map(|pid| (pid, true));
+        let mut new = Vec::from_iter(family.search().into_iter().map(|pid| (pid, true)));
+        new.extend(family.unread.drain(..).filter(|(pid, _)| family.known.contains_key(pid)));
         let is_over = |program: &&Program| program.has_ended() || !family.known.contains_key(&program.pid);
         let ended =
             Vec::from_iter(self.programs.values().filter(is_over).map(|program| (program.pid, false)));
@@ -264,6 +265,8 @@ impl Engine {
             if self.attach(&mut program) {
                 program.pauses.iter_mut().filter(|_| is_new).for_each(|pauses| pauses.count_from_birth());
                 self.programs.insert(pid, program);
+            } else if let Some(family) = &mut self.family {
+                family.unread.push((pid, is_new));
             }
         }
     }

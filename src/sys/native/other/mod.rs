@@ -15,11 +15,14 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Registers, memory};
 use crate::sys::process::{Process, read_text};
 use crate::sys::thread::Tid;
+
+const DESCRIPTORS: &str = "/proc/thread-self/fd";
 
 /// A thread's registers, and its stack from the stack pointer up.
 pub(crate) struct CopiedStack {
@@ -142,17 +145,49 @@ pub(crate) fn pin(path: impl AsRef<Path>) -> io::Result<File> {
 
 /// A path that leads to `file` for as long as it is open.
 pub(crate) fn path_to(file: &File) -> PathBuf {
-    format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
+    format!("{DESCRIPTORS}/{}", file.as_raw_fd()).into()
+}
+
+/// Like [`pin`]. Below the [`path_to`] a container's root, links and `..` lead where they do in the container.
+fn pin_inside_root(path: &Path) -> io::Result<File> {
+    let mut parts = path.strip_prefix(DESCRIPTORS).unwrap_or("".as_ref()).iter();
+    let Some(root) = parts.next().filter(|_| parts.as_path() != Path::new("")) else { return pin(path) };
+    let (root, how) =
+        (pin(Path::new(DESCRIPTORS).join(root))?, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
+    match openat2(root, parts.as_path(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), how) {
+        // Before Linux 5.6.
+        Err(rustix::io::Errno::NOSYS) => pin(path),
+        pinned => Ok(pinned?.into()),
+    }
 }
 
 /// Opens a regular file. Another user may swap a device in at any moment, and opening one can have
 /// effects, so what is checked is the very file that is then opened.
 pub(crate) fn open_regular(path: &Path) -> Option<File> {
-    let pinned = pin(path).ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()))?;
+    let pinned =
+        pin_inside_root(path).ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()))?;
     let open = |path: &Path| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
     match open(&path_to(&pinned)) {
         // Without `/proc` there is no other process to distrust.
         Err(error) if error.kind() == io::ErrorKind::NotFound => open(path).ok(),
         opened => opened.ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_in_a_container_stay_in_it() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("real"), "inside").unwrap();
+        for (link, to) in [("absolute", "/real"), ("up", "../../real"), ("out", "/etc/passwd")] {
+            std::os::unix::fs::symlink(to, directory.path().join(link)).unwrap();
+        }
+        let root = pin(&directory).unwrap();
+        let read =
+            |name| open_regular(&path_to(&root).join(name)).map(|file| io::read_to_string(file).unwrap());
+        assert_eq!(["absolute", "up", "out"].map(read), [Some("inside".into()), Some("inside".into()), None]);
     }
 }

@@ -112,9 +112,12 @@ fn c_program(directory: &Path, function: &str, flags: &[&str]) -> PathBuf {
         "#include <signal.h>
          #include <stdlib.h>
          #include <sys/time.h>
+         #ifndef RULE
+         #define RULE
+         #endif
          static volatile sig_atomic_t is_over;
          static void end(int number) {{ is_over = 1; }}
-         __attribute__((noinline)) void {function}(void) {{ while (!is_over) {{}} }}
+         __attribute__((noinline)) void {function}(void) {{ __asm__(\"\" RULE); while (!is_over) {{}} }}
          int main(int count, char **words) {{
              struct itimerval timer = {{ .it_value.tv_usec = 1000 * atol(words[1]) }};
              signal(SIGPROF, end);

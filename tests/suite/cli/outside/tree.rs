@@ -59,6 +59,17 @@ fn many_short_programs_are_added_up_by_name() {
 }
 
 #[test]
+fn an_unwind_rule_that_loops_cuts_the_stack_and_hangs_nothing() {
+    let directory = scratch_dir();
+    // The frame's address is an expression of three bytes: a jump to itself.
+    let program =
+        c_program(directory.path(), "looping", &[r#"-DRULE=".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff""#]);
+    let mut child = record(Way::Any, "cpu", &format!("{} 300", program.display())).spawn();
+    child.finish();
+    assert!(stacks(&child).percent("[truncated];looping") > 50.0, "{:#?}", stacks(&child));
+}
+
+#[test]
 fn waits_are_recorded_too() {
     let rust = stranger_host();
     let script = format!("sleep 1.5 | {} sleeper contended", rust.executable.display());
