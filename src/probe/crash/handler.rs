@@ -165,33 +165,67 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     handle(arrival);
 }
 
-#[inline(never)]
+/// What is known of a signal before the earlier handler is called.
+struct Turn {
+    /// From [`Earlier::take_turn`].
+    handler: u64,
+    is_first: bool,
+    top: libc::sighandler_t,
+    /// `None` where the signal came without its details.
+    origin: Option<fault::Origin>,
+}
+
+/// This frame stays under the earlier handler, which may need all the stack that it had without us. So
+/// the work before and after is in functions of its own.
 fn handle(arrival: Arrival) {
-    let Arrival { signal, info, .. } = arrival;
-    let Some((earlier, top)) = earlier(signal).zip(keeping_errno(|| on_top(signal))) else { return };
+    let Some(turn) = &begin(arrival) else { return };
+    if turn.handler != 0 && !was_called_with_care(turn, arrival) {
+        call(turn.handler, arrival);
+    }
+    conclude(turn, arrival);
+}
+
+#[inline(never)]
+fn begin(arrival: Arrival) -> Option<Turn> {
+    let (earlier, top) = earlier(arrival.signal).zip(keeping_errno(|| on_top(arrival.signal)))?;
     let has_details = top == ours() || keeping_errno(|| arrival.has_details());
     if has_details && ending::is_owner() {
         // SAFETY: the details are the kernel's.
-        return unsafe { ending::escape(arrival) };
+        unsafe { ending::escape(arrival) };
+        return None;
     }
     let (handler, is_first) = keeping_errno(|| earlier.take_turn());
     // A handler that was installed during that pause must not be taken for a successor of the earlier one.
-    let top = if is_first { keeping_errno(|| on_top(signal)).unwrap_or(top) } else { top };
-    if !has_details {
-        if handler != 0 {
-            call(handler, arrival);
-        } else if fault::can_recur(signal) {
+    let top = if is_first { keeping_errno(|| on_top(arrival.signal)).unwrap_or(top) } else { top };
+    // SAFETY: as above.
+    let origin = has_details.then(|| fault::Origin::of(unsafe { &*arrival.info }));
+    Some(Turn { handler, is_first, top, origin })
+}
+
+/// A handler's first call, and one for what may be a stack overflow, are likely to end the process.
+#[inline(never)]
+fn was_called_with_care(turn: &Turn, arrival: Arrival) -> bool {
+    // SAFETY: here and below, the details are the kernel's, and last until this handler returns.
+    let needs_care = turn.origin.is_some() && (turn.is_first || unsafe { fault::is_near_stack(arrival) });
+    if needs_care {
+        let has_given_up = |now| now == libc::SIG_DFL || turn.is_first && now != turn.top;
+        // SAFETY: as above.
+        unsafe { call_with_care(turn.handler, arrival, has_given_up) };
+    }
+    needs_care
+}
+
+/// Ends the process if nobody is left to handle the signal.
+#[inline(never)]
+fn conclude(&Turn { handler, is_first, top, origin }: &Turn, arrival: Arrival) {
+    let Arrival { signal, info, .. } = arrival;
+    let Some((origin, earlier)) = origin.zip(earlier(signal)) else {
+        if handler == 0 && fault::can_recur(signal) {
             ending::restore_default(signal);
         }
         return;
-    }
-    // SAFETY: here and below, the details are the kernel's, and last until this handler returns.
-    let (origin, is_near_stack) = unsafe { (fault::Origin::of(&*info), fault::is_near_stack(arrival)) };
-    if handler != 0 && (is_first || is_near_stack) {
-        // SAFETY: as above.
-        unsafe { call_with_care(handler, arrival, |now| now == libc::SIG_DFL || is_first && now != top) };
-    } else if handler != 0 {
-        call(handler, arrival);
+    };
+    if handler != 0 {
         keeping_errno(|| take_over(signal, earlier, |now| now == libc::SIG_DFL));
     }
     if is_first {
@@ -201,7 +235,7 @@ fn handle(arrival: Arrival) {
     // process of a pid namespace outlives a signal that was sent to it. But `abort` never returns.
     let is_certain = handler == 0
         && match origin {
-            // SAFETY: as above.
+            // SAFETY: here and below, the details are the kernel's, and last until this handler returns.
             fault::Origin::Instruction => top == ours() || unsafe { fault::keeps_coming(arrival) },
             // The thread would go on as if the forbidden call had been made.
             // SAFETY: as above.
