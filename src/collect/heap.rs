@@ -24,7 +24,7 @@ use crate::target::{Interval, this_process};
 use crate::unwind::{MAX_WORDS, Modules};
 
 /// For the stacks of the live sites: some 10,000 stacks.
-const MAX_STACK_BYTES: usize = 6 << 20;
+const MAX_STACK_BYTES: usize = 7 << 20;
 /// What a site takes beside its frames.
 const SITE_BYTES: usize = 128;
 

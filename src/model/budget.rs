@@ -24,7 +24,7 @@ impl Budget {
 
     /// The bytes for the stacks that a recording gathers.
     pub(crate) fn stacks(self) -> usize {
-        (self.0 / 4).min(10 << 20)
+        (self.0 / 4).min(8 << 20)
     }
 
     /// The bytes of stacks that can be named and rendered, which takes many times their own size.

@@ -326,10 +326,10 @@ mod tests {
 
     #[test]
     fn a_full_table_shows_its_overflow_and_keeps_the_total() {
-        let capture = filled(2400, 1000);
+        let capture = filled(2000, 1000);
         assert!(capture.bytes() < capture.max_bytes + 16_000);
         assert!(capture.events().any(|event| *event.stack == [Frame::OVERFLOW] && event.weight.seen > 900));
-        assert_eq!(capture.amount(), 5000 + 2399 * 10);
+        assert_eq!(capture.amount(), 5000 + 1999 * 10);
     }
 
     #[test]
