@@ -20,7 +20,7 @@ pub(crate) use catalog::Catalog;
 use super::{CodeMap, Region, Residence, Target, regions};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::native::core_clocks;
-use crate::sys::native::other::{self, Mapping, field, rights};
+use crate::sys::native::other::{self, Mapping, field, pause, rights};
 use crate::sys::native::task::{self, Blocked, Status};
 use crate::sys::process::{self, Process, read_text};
 use crate::sys::sync::Lock;
@@ -181,7 +181,9 @@ impl Target for OtherProcess {
     }
 
     fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>> {
-        task::blocked(self.process, tid)
+        // A pause of ours is no wait.
+        let was_paused = pause::is_under_way(tid);
+        Ok(task::blocked(self.process, tid)?.filter(|_| !was_paused && !pause::is_under_way(tid)))
     }
 
     fn thread_known_as(&self, inner: Tid) -> Option<Tid> {

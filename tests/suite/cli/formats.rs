@@ -172,7 +172,7 @@ fn a_snapshot_reads_back_with_fields_added_or_removed() {
     let fields = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("  \"")?.split('"').next()));
     assert_eq!(
         fields.join(" "),
-        "format service pid hostname time trigger labels process memory state findings errors descriptors threads"
+        "format service pid hostname time trigger labels process memory state findings errors descriptors modules threads"
     );
     assert_has(&text, &["\n    \"nodes\": [\"a1\", \"a2\"]\n", "\n        {\"function\": \""]);
 

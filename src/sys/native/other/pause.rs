@@ -84,6 +84,10 @@ pub(crate) fn start(
     tracer.map(drop).inspect_err(|_| end())
 }
 
+pub(crate) fn is_under_way(tid: Tid) -> bool {
+    PAUSES.get().lock().under_way.contains(&tid)
+}
+
 fn pause(Request { process, tid, stack_end, is_filtered }: Request) -> io::Result<Option<Paused>> {
     let turns = || {
         run_time_and_turns(task::read(process, tid, "schedstat", &mut [0; 80]).ok()?).map(|(_, turns)| turns)

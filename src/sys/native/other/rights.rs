@@ -127,7 +127,7 @@ mod tests {
             (Rights { yama_scope: 1, ..own.clone() }, ["ptrace_scope is 1", "sigdump record"]),
             (Rights { yama_scope: 2, ..own.clone() }, ["ptrace_scope is 2", "sudo"]),
             (Rights { yama_scope: 3, our_capabilities: !0, ..own.clone() }, ["ptrace_scope is 3", "library"]),
-            (Rights { uids: vec![33; 3], ..own.clone() }, ["another user (uid 33)", "as that user"]),
+            (Rights { uids: vec![33; 3], ..own.clone() }, ["another user (uid 33)", "become that user"]),
             (Rights { uids: vec![33; 3], yama_scope: 1, ..own.clone() }, ["uid 33); run this with sudo", ""]),
             (Rights { our_uid: 0, ..own.clone() }, ["another user (uid 1000)", "--cap-add SYS_PTRACE"]),
             (Rights { gids: vec![7; 3], ..own.clone() }, ["another group (gid 7)", "sudo"]),

@@ -114,7 +114,9 @@ fn diagnose_finds_the_deadlock_and_the_hot_function() {
     let (child, pid) = stranger(&["deadlock", "busy"]);
     child.wait_until_asleep("deadlocked", 2);
     let ran = succeeds(command(Way::Pauses, &["diagnose", &pid]));
-    assert_has(&ran.out, &["deadlock", "stranger::sixty"]);
+    assert_has(&ran.out, &["deadlock: 2 threads", "stranger::spin at"]);
+    // A pause is not a wait of the thread's.
+    assert!(!ran.out.contains("threads  stranger::spin"), "{}", ran.out);
     assert_eq!(ran.err.matches("from outside").count(), 1, "{ran:?}");
 }
 
