@@ -68,3 +68,9 @@ pub(crate) fn write_stderr(text: &str) {
     // There is nowhere left to report a broken stderr.
     drop(stderr.write_all(text.as_bytes()));
 }
+
+/// Differs from call to call, and between a forked child and its parent.
+pub(crate) fn random_number() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
+}

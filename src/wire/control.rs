@@ -4,7 +4,6 @@
 //! in a process that is stopped. The client then sends one [`Request`], or hangs up. Fields may be
 //! added within a version.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
@@ -147,5 +146,5 @@ pub(crate) fn send(mut out: impl Write, message: &impl Serialize) -> io::Result<
 
 /// Sixteen hex digits that another process cannot guess: std keys its hasher from the system.
 pub(crate) fn random_word() -> String {
-    format!("{:016x}", RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now())))
+    format!("{:016x}", crate::sys::random_number())
 }

@@ -15,7 +15,6 @@ mod waits;
 mod wall;
 mod watched_thread;
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 pub(super) use async_waits::find_stuck_locks;
@@ -27,5 +26,5 @@ pub(super) use thread_stacks::capture_threads;
 
 /// A random time up to `period`, so that threads that use less than a period are sampled fairly.
 fn random_part(period: Duration) -> Duration {
-    Duration::from_nanos(RandomState::new().hash_one(()) % (period.as_nanos() as u64).max(1))
+    Duration::from_nanos(crate::sys::random_number() % (period.as_nanos() as u64).max(1))
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use crate::collect::tasks::cell::{ALIGNMENT, Header};
+use crate::model::tasks::TaskState;
 use crate::target::Target;
 
 /// So much of a stack is searched, and so many of its words are followed.
@@ -19,21 +21,18 @@ pub(super) fn running_task(target: &(dyn Target + 'static), stack: Range<u64>) -
     let mut bytes = vec![0; if stack.is_empty() { MAX_BYTES } else { stack.end - start } as usize];
     let length = target.read(start, &mut bytes).ok()?;
     let words = bytes[..length].as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
-    let could_be_task =
-        |word: &u64| word.is_multiple_of(128) && (1 << 20..1 << 48).contains(word) && !stack.contains(word);
+    let could_be_task = |word: &u64| {
+        word.is_multiple_of(ALIGNMENT) && (1 << 20..1 << 48).contains(word) && !stack.contains(word)
+    };
     let candidates: BTreeSet<u64> = words.rev().filter(could_be_task).take(MAX_CANDIDATES).collect();
     let mut running = candidates.into_iter().filter(|address| is_running_task(target, *address));
     running.next().filter(|_| running.next().is_none())
 }
 
-/// A task's header is its state, a link, its vtable, and the id of the list that owns it. Work for
-/// `spawn_blocking`, which a worker's own loop is too, has no owner.
+/// Work for `spawn_blocking`, which a worker's own loop is too, has no owner.
 fn is_running_task(target: &(dyn Target + 'static), address: u64) -> bool {
-    let Some(header) = target.array::<32>(address) else { return false };
-    let [state, _, vtable, owner] = std::array::from_fn(|at| u64::from_ne_bytes(header.as_chunks().0[at]));
-    let (is_running, references) = (state & 0b11 == 0b01, state >> 6);
-    is_running
-        && (1..1 << 20).contains(&references)
-        && (1..1 << 32).contains(&owner)
-        && target.array(vtable).is_some_and(|poll| target.code().find(u64::from_ne_bytes(poll)).is_some())
+    let words = |bytes: [u8; 32]| std::array::from_fn(|at| u64::from_ne_bytes(bytes.as_chunks().0[at]));
+    let Some(header) = target.array(address).map(words).and_then(Header::of) else { return false };
+    let is_code = |poll| target.code().find(u64::from_ne_bytes(poll)).is_some();
+    header.is_owned && header.state() == TaskState::Running && target.array(header.table).is_some_and(is_code)
 }

@@ -7,7 +7,7 @@
 use super::memory::Memory;
 use crate::model::tasks::TaskState;
 
-pub(super) const ALIGNMENT: u64 = 128;
+pub(in crate::collect) const ALIGNMENT: u64 = 128;
 
 const RUNNING: u64 = 1;
 const COMPLETE: u64 = 1 << 1;
@@ -23,16 +23,16 @@ const MAX_OWNER: u64 = 1 << 40;
 
 /// The first words of a task that has not ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Header {
+pub(in crate::collect) struct Header {
     state: u64,
-    pub(super) table: u64,
+    pub(in crate::collect) table: u64,
     /// `spawn_blocking` work has no owner.
-    pub(super) is_owned: bool,
+    pub(in crate::collect) is_owned: bool,
 }
 
 impl Header {
     /// `None` unless these words could be those of a live task.
-    pub(super) fn of([state, link, table, owner]: [u64; 4]) -> Option<Self> {
+    pub(in crate::collect) fn of([state, link, table, owner]: [u64; 4]) -> Option<Self> {
         let is_live = state & COMPLETE == 0 && (1..MAX_REFERENCES).contains(&(state >> REFERENCES_SHIFT));
         let is_plausible = link % ALIGNMENT == 0 && link >> 56 == 0 && table % 8 == 0 && owner < MAX_OWNER;
         (is_live && is_plausible).then_some(Self { state, table, is_owned: owner != 0 })
@@ -43,7 +43,7 @@ impl Header {
         Self::of([word(0)?, word(1)?, word(2)?, word(3)?])
     }
 
-    pub(super) fn state(self) -> TaskState {
+    pub(in crate::collect) fn state(self) -> TaskState {
         match (self.state & RUNNING, self.state & NOTIFIED) {
             (0, 0) => TaskState::Waiting,
             (0, _) => TaskState::Ready,

@@ -6,7 +6,7 @@
 //! loop has a bound, and a task counts as read only if its cell was the same before and after.
 
 mod blocking;
-mod cell;
+pub(super) mod cell;
 mod groups;
 mod labels;
 mod leaves;

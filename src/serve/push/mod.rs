@@ -21,9 +21,8 @@ mod sender;
 mod split;
 mod tls;
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use self::client::PushClient;
 use self::collector::WindowCollector;
@@ -44,7 +43,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let Some(url) = &settings.push.url else { return Ok(None) };
     let interval = settings.push.interval;
     // The thread's own generator would give each child of a `fork` the same ids.
-    let seed = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    let seed = crate::sys::random_number();
     let mut random = fastrand::Rng::with_seed(seed);
     let labels = labels::of(settings, &format!("{:016x}", random.u64(..)))?;
     let client = PushClient::new(url, &settings.push)?;
