@@ -1,13 +1,14 @@
-//! Everything at once, on a host that churns threads, allocates, panics, forks and loads libraries.
+//! Everything at once, on a host that churns threads and labelled tasks, allocates, panics, forks and loads libraries.
 //!
 //! `SOAK_SECONDS` sets the length, a minute by default. It goes on until each mode also has its
-//! share of samples, so that a sampler that has stopped cannot hide behind the others.
+//! share of samples, so that a sampler that has stopped cannot hide behind the others. `SOAK_CPU_SAMPLES`
+//! has it also go on until so many `cpu` samples have come in scrapes that do not overlap.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use crate::common::pyroscope::{Mood, Server};
@@ -21,8 +22,22 @@ const SCRAPES: [&str; 7] =
 const LEAST_SAMPLES: [(&str, f64); 5] =
     [("alloc", 300.0), ("wall", 20.0), ("cpu", 5.0), ("itimer", 0.2), ("lock", 1.0)];
 
-fn unzip(bytes: &[u8]) {
-    flate2::read::GzDecoder::new(bytes).read_to_end(&mut Vec::new()).unwrap();
+fn unzip(bytes: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::new();
+    flate2::read::GzDecoder::new(bytes).read_to_end(&mut plain).unwrap();
+    plain
+}
+
+fn scrape(port: u16, path: &str) -> Vec<u8> {
+    let response = http::request(port, "GET", &format!("/debug/pprof/{path}"), &[], "");
+    assert_eq!(response.status, 200, "{path}: {}", response.text());
+    unzip(&response.body)
+}
+
+/// The count in the comments of a profile.
+fn samples_taken(pprof: &[u8]) -> u64 {
+    let text = String::from_utf8_lossy(pprof);
+    text.split_once("samples: ").unwrap().1.split(' ').next().unwrap().replace(',', "").parse().unwrap()
 }
 
 /// Every file that has its name is whole; one may roll out while we look. Adds to `metas`.
@@ -37,7 +52,7 @@ fn check_files(child: &Child, metas: &mut BTreeMap<PathBuf, Value>) {
                     metas.insert(path, document);
                 }
             }
-            "gz" => unzip(&bytes),
+            "gz" => drop(unzip(&bytes)),
             "html" => assert!(bytes.ends_with(b"</html>\n"), "{path:?}"),
             _ => assert!(bytes.is_empty() || bytes.ends_with(b"\n"), "{path:?}"),
         }
@@ -66,8 +81,11 @@ fn has_enough(samples: &BTreeMap<&str, u64>, seconds: u64) -> bool {
 #[ignore = "needs a minute and a C compiler"]
 fn everything_at_once() {
     let seconds: u64 = std::env::var("SOAK_SECONDS").map_or(60, |seconds| seconds.parse().unwrap());
+    let least_cpu_samples =
+        std::env::var("SOAK_CPU_SAMPLES").map_or(100 * seconds, |count| count.parse().unwrap());
+    let cpu_samples = AtomicU64::new(0);
     let server = Server::start(Mood::Well);
-    let host = Host::new("soak");
+    let host = Host::full_debug("soak");
     let plugin = library(host.home.path(), "plugin.so", "plugin_work");
     let settings = [
         ("FREQUENCY", "1000"),
@@ -77,6 +95,7 @@ fn everything_at_once() {
         ("ON_PANIC", "true"),
         ("DUMP_WHEN", "rss > 1MiB cooldown 7s max 3600/h; cpu > 1% for 1s cooldown 11s max 3600/h"),
         ("HTTP", ":0"),
+        ("EXPORT_LABELS", "tenant,id"),
         ("PYROSCOPE_URL", &format!("http://127.0.0.1:{}", server.port)),
         ("PYROSCOPE_MODES", "cpu,wall,lock,alloc,heap"),
         ("PYROSCOPE_INTERVAL", "2s"),
@@ -88,23 +107,24 @@ fn everything_at_once() {
     let (done, mut held, mut metas, mut pushes) = (AtomicBool::new(false), Vec::new(), BTreeMap::new(), 0);
     let scrapes = std::thread::scope(|scope| {
         let began = Instant::now();
-        let progress = || began.elapsed().as_secs_f64() / seconds as f64;
+        let time = || began.elapsed().as_secs_f64() / seconds as f64;
+        let progress = || time().min(cpu_samples.load(Relaxed) as f64 / least_cpu_samples as f64);
         let scraper = scope.spawn(|| {
             let paths = SCRAPES.iter().cycle().take_while(|_| !done.load(Relaxed));
-            let scrape = |path| {
-                let response = http::request(port, "GET", &format!("/debug/pprof/{path}"), &[], "");
-                assert_eq!(response.status, 200, "{path}: {}", response.text());
-                unzip(&response.body);
-            };
-            paths.map(scrape).count()
+            paths.map(|path| scrape(port, path)).filter(|profile| !profile.is_empty()).count()
+        });
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                cpu_samples.fetch_add(samples_taken(&scrape(port, "profile?seconds=10")), Relaxed);
+            }
         });
         let signals = Vec::from_iter(
-            [libc::SIGUSR1, libc::SIGUSR2].into_iter().chain((0..7).map(|n| libc::SIGRTMIN() + n)),
+            [libc::SIGUSR1, libc::SIGUSR2].into_iter().chain((0..9).map(|n| libc::SIGRTMIN() + n)),
         );
         let mut random = fastrand::Rng::with_seed(1);
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             while progress() < 1.0 || !has_enough(&samples(&metas), seconds) {
-                assert!(progress() < 5.0, "too few samples: {:?}", samples(&metas));
+                assert!(time() < 5.0, "too few samples: {cpu_samples:?} scraped, {:?}", samples(&metas));
                 // The `pprof` crate keeps much memory for good, so `itimer` joins in once that is measured.
                 let with_itimer = progress() > 0.85;
                 for _ in 0..3 {
@@ -144,8 +164,8 @@ fn everything_at_once() {
     assert_eq!(Vec::from_iter(log.lines().filter(bad)), [""; 0]);
     let samples = samples(&metas);
     println!(
-        "{} dumps, {scrapes} scrapes, {pushes} pushes; samples: {samples:?}",
+        "{} dumps, {scrapes} scrapes, {pushes} pushes; scraped cpu samples: {cpu_samples:?}; in files: {samples:?}",
         log.matches("] wrote ").count()
     );
-    assert!(pushes > 0 && scrapes > SCRAPES.len());
+    assert!(log.contains("soak::churn_tasks") && pushes > 0 && scrapes > SCRAPES.len());
 }

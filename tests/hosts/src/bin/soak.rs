@@ -1,16 +1,37 @@
-//! A host that churns threads, allocates, panics, forks, and loads the library that its argument
+//! A host that churns threads and labelled tasks, allocates, panics, forks, and loads the library that its argument
 //! names. `tests/suite/soak.rs` turns everything on at once and judges it.
 
 use std::hint::black_box;
 use std::time::Duration;
 
 use serde_json::json;
+use sigdump::Labelled;
 use sigdump_hosts::*;
+use tracing::Instrument;
+use tracing_subscriber::prelude::*;
 
 #[global_allocator]
 static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 
 type Work = Box<dyn FnMut() + Send>;
+
+/// Batches of short tasks, under ever new request ids.
+async fn churn_tasks() {
+    static LEDGER: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    for batch in 0_u64.. {
+        let request = |number: u64| {
+            let work = async {
+                drop((LEDGER.lock().await, tokio::task::yield_now().await));
+                spin(20_000);
+            };
+            let span = tracing::info_span!("request", tenant = number % 7);
+            tokio::spawn(work.instrument(span).labelled([("id", (batch * 100 + number).to_string())]))
+        };
+        for task in Vec::from_iter((0..100).map(request)) {
+            task.await.unwrap();
+        }
+    }
+}
 
 fn main() -> Result<(), sigdump::Error> {
     std::panic::set_hook(Box::new(|info| {
@@ -27,11 +48,16 @@ fn main() -> Result<(), sigdump::Error> {
         "profile:heap",
         "recent",
         "threads",
+        "tasks",
+        "profile:tasks",
         "profile:itimer:1s",
     ]) {
         builder = builder.on_signal(libc::SIGRTMIN() + offset, actions);
     }
     let dumper = builder.start()?;
+    tracing_subscriber::registry().with(sigdump::span_labels(["tenant"])).init();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+    runtime.spawn(churn_tasks());
     let heartbeat = dumper.heartbeat("churn", Duration::from_secs(30))?;
     static CONTENDED: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let contend = || drop((CONTENDED.lock(), spin(100_000)));
