@@ -1,6 +1,7 @@
 //! What the benchmarks share. Each measurement is a process that prints one JSON object.
 
 pub mod profiler;
+pub mod service;
 pub mod work;
 
 use std::time::{Duration, Instant};
@@ -23,6 +24,13 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// The lower quartile, the median and the upper quartile.
+pub fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
 }
 
 pub fn sleep(seconds: f64) {

@@ -113,7 +113,7 @@ fn cold_tick_seconds(signal: i32, tick: libc::siginfo_t, sent_as: i32, rate: f64
 /// One whole profile of a busy thread.
 fn life<P: Profiler>(profiler: &mut P, directory: &Path) -> Value {
     work::serve(0.3, || ());
-    let (resident, anonymous) = (mebibytes("VmRSS:"), mebibytes("RssAnon:"));
+    let (resident, anonymous) = (reset_peak(), mebibytes("RssAnon:"));
     let start = seconds(|| profiler.start());
     work::serve(10.0, || ());
     let sampling = mebibytes("VmRSS:") - resident;
@@ -124,6 +124,7 @@ fn life<P: Profiler>(profiler: &mut P, directory: &Path) -> Value {
         "start_ms": start * 1e3,
         "sampling_mib": sampling,
         "finish_ms": finish * 1e3,
+    "peak_mib": mebibytes("VmHWM:") - resident,
         "left_mib": mebibytes("RssAnon:") - anonymous,
     })
 }

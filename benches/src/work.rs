@@ -16,9 +16,12 @@ pub fn branch<const RIGHT: bool>(depth: usize, path: u64, leaf: &mut dyn FnMut()
     black_box(&[RIGHT; 64]);
 }
 
+pub fn item(id: u32) -> Value {
+    json!({ "id": id, "name": format!("item-{id}"), "tags": ["a", "bc", "def"], "size": { "w": 1.5, "h": id } })
+}
+
 /// A request's body: some 20 KB of JSON.
 pub fn document() -> String {
-    let item = |id: u32| json!({ "id": id, "name": format!("item-{id}"), "tags": ["a", "bc", "def"], "size": { "w": 1.5, "h": id } });
     Value::from_iter((0..250).map(item)).to_string()
 }
 

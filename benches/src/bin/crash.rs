@@ -63,9 +63,7 @@ fn median(what: &str, kind: &str, on_crash: bool) -> f64 {
         assert_eq!(directory.path().read_dir().unwrap().count(), usize::from(what != "idle"));
         if what == "end" { (ended - figure) * 1e3 } else { figure }
     };
-    let mut figures = Vec::from_iter((0..RUNS).map(run));
-    figures.sort_by(f64::total_cmp);
-    figures[RUNS / 2]
+    sigdump_benches::median((0..RUNS).map(run))
 }
 
 fn main() {
@@ -73,12 +71,9 @@ fn main() {
         return measure(&arg(1), &arg(2));
     }
     let added = median("idle", "", true) - median("idle", "", false);
-    println!("idle memory added: {added:.3} MiB, {:.2} of the 0.2 MiB allowed", added / 0.2);
-    for kind in ["null", "overflow"] {
-        let (raw, end) = (median("raw", kind, true), median("end", kind, true));
-        println!(
-            "{kind}: raw report in {raw:.1} ms, {:.2} of the 50 ms allowed; process gone in {end:.0} ms",
-            raw / 50.0
-        );
+    let mut result = serde_json::json!({ "idle_mib": added });
+    for (what, kind) in [("raw", "null"), ("raw", "overflow"), ("end", "null"), ("end", "overflow")] {
+        result[format!("{what}_{kind}_ms")] = median(what, kind, true).into();
     }
+    println!("{result}");
 }

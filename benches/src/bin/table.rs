@@ -4,11 +4,14 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const GROUPS: [(&str, fn()); 9] = [
+const GROUPS: [(&str, fn()); 12] = [
     ("peers", peers),
     ("allocator", allocator),
+    ("service", service),
     ("tasks", tasks),
     ("labels", labels),
+    ("crashes", crashes),
+    ("report", report),
     ("features", features),
     ("findings", findings),
     ("outside", outside),
@@ -36,17 +39,17 @@ fn figure(result: &Value, key: &str) -> f64 {
 }
 
 fn heading(columns: &[&str]) {
-    println!("\n| | {} | Target |\n|---|{}---|", columns.join(" | "), "--:|".repeat(columns.len()));
+    println!("\n| | {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len()));
 }
 
-fn row(what: &str, figures: &[f64], target: &str) {
+fn row(what: &str, figures: &[f64]) {
     let show = |figure: &f64| match figure.abs() {
         size if size.is_nan() => "–".to_owned(),
         size if size >= 100.0 => format!("{figure:.0}"),
         size if size >= 10.0 => format!("{figure:.1}"),
         _ => format!("{figure:.2}"),
     };
-    println!("| {what} | {} | {target} |", figures.iter().map(show).collect::<Vec<_>>().join(" | "));
+    println!("| {what} | {} |", figures.iter().map(show).collect::<Vec<_>>().join(" | "));
 }
 
 fn peers() {
@@ -54,21 +57,18 @@ fn peers() {
         |what: &str| ["ours", "with_pprof", "with_rpprof"].map(|program| run(&format!("{program} {what}")));
     let of = |results: &[Value; 3], key: &str| results.each_ref().map(|result| figure(result, key));
     heading(&["sigdump", "pprof", "rpprof"]);
-    row(
-        "A sample at 40 frames, µs",
-        &of(&each("sample 40"), "microseconds"),
-        "at most 2, and 5x below the best peer",
-    );
-    row("A sample at 110 frames, µs", &of(&each("sample 110"), "microseconds"), "5x below the best peer");
+    row("A sample at 40 frames, µs", &of(&each("sample 40"), "microseconds"));
+    row("A sample at 110 frames, µs", &of(&each("sample 110"), "microseconds"));
     let added = each("added");
-    row("CPU added to a busy thread at 99 Hz, %", &of(&added, "percent"), "under 0.3");
-    row("Of that, the kernel's delivery of the signal, %", &of(&added, "kernel_percent"), "");
+    row("CPU added to a busy thread at 99 Hz, %", &of(&added, "percent"));
+    row("Of that, the kernel's delivery of the signal, %", &of(&added, "kernel_percent"));
     let life = each("life");
-    row("Size of the binary, MB", &of(&life, "binary_mb"), "");
-    row("Request to sampling, ms", &of(&life, "start_ms"), "under 10, and 10x below pprof");
-    row("Memory while sampling, MiB", &of(&life, "sampling_mib"), "under 16");
-    row("End of sampling to files, ms", &of(&life, "finish_ms"), "under 300");
-    row("Anonymous memory left, MiB", &of(&life, "left_mib"), "under 3");
+    row("Size of the binary, MB", &of(&life, "binary_mb"));
+    row("Request to sampling, ms", &of(&life, "start_ms"));
+    row("Memory while sampling, MiB", &of(&life, "sampling_mib"));
+    row("End of sampling to files, ms", &of(&life, "finish_ms"));
+    row("Peak memory of the whole profile, MiB", &of(&life, "peak_mib"));
+    row("Anonymous memory left, MiB", &of(&life, "left_mib"));
 }
 
 fn allocator() {
@@ -82,10 +82,10 @@ fn allocator() {
         ]
     };
     heading(&["sigdump", "rpprof", "jemalloc's profiler"]);
-    row("Added to a 64-byte allocate and free, one thread, ns", &of("one_ns"), "at most 1.5");
-    row("The same with two threads, ns", &of("two_ns"), "at most 1.5");
-    row("Added to JSON work, %", &of("json_percent"), "at most 2");
-    row("Tables for a 10 GiB heap, MiB", &of("tables_mib"), "under 16");
+    row("Added to a 64-byte allocate and free, one thread, ns", &of("one_ns"));
+    row("The same with two threads, ns", &of("two_ns"));
+    row("Added to JSON work, %", &of("json_percent"));
+    row("Tables for a 10 GiB heap, MiB", &of("tables_mib"));
 }
 
 fn features() {
@@ -93,41 +93,68 @@ fn features() {
         ["idle", "threads 1000", "state 100", "recent", "push", "open", "switches"]
             .map(|what| run(&format!("ours {what}")));
     heading(&["sigdump"]);
-    for (what, result, key, target) in [
-        ("Idle: wake-ups in 5 s", &idle, "wakeups", "0"),
-        ("Idle: anonymous memory, MiB", &idle, "mib", "under 1"),
-        ("1,000 waiting threads add to a snapshot, ms", &threads, "ms", "under 100"),
-        ("`wall` over 1,000 idle threads, % of a core", &threads, "wall_percent", "under 2"),
-        ("Snapshot of 100 MB, times bare `serde_json`", &state, "ratio", "at most 1.3"),
-        ("Snapshot of 100 MB: memory, MiB", &state, "mib", "under 8"),
-        ("`recent` and four rules: CPU added, %", &recent, "percent", "under 0.2"),
-        ("`recent` and four rules: memory, MiB", &recent, "mib", "under 8"),
-        ("`recent`: growth over two more windows, MiB", &recent, "growth_mib", "flat"),
-        ("Pushing `cpu`: CPU added, %", &push, "percent", "under 1"),
-        ("A context switch between two threads, µs", &switches, "bare_us", ""),
-        ("Added to that by a `cpu` profile, µs", &switches, "added_us", ""),
-        ("`sigdump top` on 100,000 stacks, ms", &open, "ms", "under 1,000"),
+    for (what, result, key) in [
+        ("Idle: wake-ups in 5 s", &idle, "wakeups"),
+        ("Idle: anonymous memory, MiB", &idle, "mib"),
+        ("1,000 waiting threads add to a snapshot, ms", &threads, "ms"),
+        ("`wall` over 1,000 idle threads, % of a core", &threads, "wall_percent"),
+        ("Snapshot of 100 MB, times bare `serde_json`", &state, "ratio"),
+        ("Snapshot of 100 MB: memory, MiB", &state, "mib"),
+        ("`recent` and four rules: CPU added, %", &recent, "percent"),
+        ("`recent` and four rules: memory, MiB", &recent, "mib"),
+        ("`recent`: growth over two more windows, MiB", &recent, "growth_mib"),
+        ("Pushing `cpu`: CPU added, %", &push, "percent"),
+        ("A context switch between two threads, µs", &switches, "bare_us"),
+        ("Added to that by a `cpu` profile, µs", &switches, "added_us"),
+        ("`sigdump top` on 100,000 stacks, ms", &open, "ms"),
     ] {
-        row(what, &[figure(result, key)], target);
+        row(what, &[figure(result, key)]);
     }
+}
+
+fn service() {
+    let result = sigdump_benches::service::measure(30);
+    heading(&["Lower quartile", "Median", "Upper quartile"]);
+    row("Requests a second without sigdump", &[f64::NAN, figure(&result, "bare"), f64::NAN]);
+    row(
+        "Change with the watch, labels and the allocator, %",
+        &["low", "change", "high"].map(|key| figure(&result, key)),
+    );
+}
+
+fn crashes() {
+    let result = run("crash");
+    heading(&["A null pointer", "A stack overflow"]);
+    for (what, key) in
+        [("To the raw report, ms", "raw"), ("To the process's end, with the whole report, ms", "end")]
+    {
+        row(what, &["null", "overflow"].map(|kind| figure(&result, &format!("{key}_{kind}_ms"))));
+    }
+    row("Memory added to an idle service, MiB", &[figure(&result, "idle_mib"); 2]);
+}
+
+fn report() {
+    assert!(
+        Command::new(std::env::current_exe().unwrap().with_file_name("report")).status().unwrap().success()
+    );
 }
 
 fn tasks() {
     // Ten times the tasks, in ten times the heap.
     let [few, many] = ["tasks 10000 102", "tasks 100000 1024"].map(run);
     heading(&["sigdump", "tokio's own dump"]);
-    for (what, key, target) in [
-        ("100,000 tasks in a 1 GiB heap, ms", "ms", "under 1,000"),
-        ("Its memory, MiB", "mib", "under 32"),
-        ("p99 of requests meanwhile, ms", "p99_ms", ""),
-        ("p99 of requests between dumps, ms", "quiet_p99_ms", ""),
-        ("Wake-ups between dumps, in 2 s", "wakeups", "0"),
-        ("Tasks that came and went each second during three exact dumps", "churn", "100,000"),
+    for (what, key) in [
+        ("100,000 tasks in a 1 GiB heap, ms", "ms"),
+        ("Its memory, MiB", "mib"),
+        ("p99 of requests meanwhile, ms", "p99_ms"),
+        ("p99 of requests between dumps, ms", "quiet_p99_ms"),
+        ("Wake-ups between dumps, in 2 s", "wakeups"),
+        ("Tasks that came and went each second during three exact dumps", "churn"),
     ] {
-        row(what, &[figure(&many, key), figure(&many, &format!("tokio_{key}"))], target);
+        row(what, &[figure(&many, key), figure(&many, &format!("tokio_{key}"))]);
     }
     let factor = |key: &str| figure(&many, key) / figure(&few, key);
-    row("10,000 to 100,000 tasks, factor of time", &[factor("ms"), factor("tokio_ms")], "at most 12");
+    row("10,000 to 100,000 tasks, factor of time", &[factor("ms"), factor("tokio_ms")]);
 }
 
 fn findings() {
@@ -136,11 +163,7 @@ fn findings() {
         [("32 threads, 100 sockets", "28 100"), ("1,000 threads", "996 0"), ("10,000 sockets", "28 10000")]
     {
         let result = run(&format!("ours findings {sizes}"));
-        row(
-            what,
-            &["ms", "judging_percent", "reading_percent"].map(|key| figure(&result, key)),
-            "findings under 10",
-        );
+        row(what, &["ms", "judging_percent", "reading_percent"].map(|key| figure(&result, key)));
     }
 }
 
@@ -149,20 +172,20 @@ fn outside() {
         ["stacks", "slowdown", "accuracy", "interruptions"].map(|what| run(&format!("outside {what}")));
     heading(&["sigdump", "eu-stack", "gdb"]);
     let times = ["sigdump", "eu-stack", "gdb"].map(|tool| figure(&stacks, tool));
-    row("All stacks of 1,000 threads, ms", &times, "5x below the best peer");
+    row("All stacks of 1,000 threads, ms", &times);
     heading(&["sigdump, perf events", "sigdump, pauses", "perf record"]);
     let tools = ["events", "ptrace", "perf"];
-    for (what, key, target) in [
-        ("Slowdown of a busy thread at 99 Hz, %", "percent", "under 1; 3 with pauses"),
-        ("Time that a sample takes from it, µs", "sample_us", ""),
-        ("Its longest delay in a quarter of a second, µs", "longest_us", ""),
+    for (what, key) in [
+        ("Slowdown of a busy thread at 99 Hz, %", "percent"),
+        ("Time that a sample takes from it, µs", "sample_us"),
+        ("Its longest delay in a quarter of a second, µs", "longest_us"),
     ] {
-        row(what, &tools.map(|tool| figure(&slowdown[tool], key)), target);
+        row(what, &tools.map(|tool| figure(&slowdown[tool], key)));
     }
-    row("Worst error in a 60/30/10 split, points", &tools.map(|tool| figure(&accuracy, tool)), "at most 3");
+    row("Worst error in a 60/30/10 split, points", &tools.map(|tool| figure(&accuracy, tool)));
     heading(&["sigdump, pauses"]);
-    row("Waits of an event loop that is sampled at 1,000 Hz", &[figure(&waits, "waits")], "");
-    row("Of those, failed with `EINTR`", &[figure(&waits, "interrupted")], "");
+    row("Waits of an event loop that is sampled at 1,000 Hz", &[figure(&waits, "waits")]);
+    row("Of those, failed with `EINTR`", &[figure(&waits, "interrupted")]);
 }
 
 fn scaling() {
@@ -176,32 +199,33 @@ fn scaling() {
         let [small, large] = [least, least * 10].map(|size| run(&format!("ours {name} {size}")));
         // Less than a mebibyte is within what the kernel's counters can tell.
         let memory = figure(&large, "mib").max(1.0) / figure(&small, "mib").max(1.0);
-        row(&format!("{what}, factor"), &[figure(&large, "ms") / figure(&small, "ms"), memory], "at most 12");
+        row(&format!("{what}, factor"), &[figure(&large, "ms") / figure(&small, "ms"), memory]);
+    }
+    let sizes = ["ours large 45", "ours large 450"].map(run);
+    heading(&["A large program", "Ten times that"]);
+    for (what, key) in [("Its size, MB", "mb"), ("Peak memory of a profile and a snapshot, MiB", "mib")] {
+        row(what, &sizes.each_ref().map(|result| figure(result, key)));
     }
 }
 
 fn labels() {
     let (ours, tag) = (run("labels"), figure(&run("with_pyroscope"), "tag"));
     heading(&["sigdump", "pyroscope"]);
-    row("Added to a poll, ns", &[figure(&ours, "poll"), tag], "under 5");
-    row("The same inside other labels, ns", &[figure(&ours, "nested_poll"), tag], "under 5");
-    row("Labels for a closure, ns", &[figure(&ours, "closure"), tag], "");
-    row("Added to a span's enter and exit, ns", &[figure(&ours, "enter"), f64::NAN], "under 50");
-    row("Added to making and closing a span, ns", &[figure(&ours, "new_span"), f64::NAN], "");
+    row("Added to a poll, ns", &[figure(&ours, "poll"), tag]);
+    row("The same inside other labels, ns", &[figure(&ours, "nested_poll"), tag]);
+    row("Labels for a closure, ns", &[figure(&ours, "closure"), tag]);
+    row("Added to a span's enter and exit, ns", &[figure(&ours, "enter"), f64::NAN]);
+    row("Added to making and closing a span, ns", &[figure(&ours, "new_span"), f64::NAN]);
     let sample = |command: &str| figure(&run(command), "microseconds");
     let ratios = (0..3).map(|_| sample("ours sample 40 labelled") / sample("ours sample 40"));
-    row(
-        "A sample with labels against one without, factor",
-        &[sigdump_benches::median(ratios), f64::NAN],
-        "at most 1.1",
-    );
+    row("A sample with labels against one without, factor", &[sigdump_benches::median(ratios), f64::NAN]);
 }
 
 fn outage() {
     let result = run("ours outage");
     heading(&["sigdump"]);
-    row("Push server down: growth while the queue fills, MiB", &[figure(&result, "filling_mib")], "bounded");
-    row("Growth in the next five minutes, MiB", &[figure(&result, "growth_mib")], "flat");
+    row("Push server down: growth while the queue fills, MiB", &[figure(&result, "filling_mib")]);
+    row("Growth in the next five minutes, MiB", &[figure(&result, "growth_mib")]);
 }
 
 fn main() {

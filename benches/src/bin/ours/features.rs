@@ -27,6 +27,8 @@ pub fn measure(directory: &Path) -> Option<Value> {
         "push" => push(builder),
         "outage" => outage(builder),
         "open" => open(directory),
+        "large" => super::large::measure(directory, number(2)),
+        "in_large" => super::large::measure_inside(builder),
         _ => return None,
     })
 }

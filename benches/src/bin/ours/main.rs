@@ -2,6 +2,7 @@
 
 mod features;
 mod findings;
+mod large;
 
 use std::path::Path;
 

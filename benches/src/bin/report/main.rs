@@ -17,8 +17,8 @@ fn main() -> ExitCode {
     std::fs::write(&profile, profiles::large().bytes()).unwrap();
     let mut draw = Command::new(std::env::current_exe().unwrap());
     assert!(draw.arg("flamegraph").arg(profile).arg("-o").arg(&report).output().unwrap().status.success());
-    println!("| | Measured | Target |\n|---|--:|---|");
-    println!("| The file, MB | {:.1} | under 10 |", report.metadata().unwrap().len() as f64 / 1e6);
+    println!("\n| | sigdump |\n|---|--:|");
+    println!("| The file, MB | {:.1} |", report.metadata().unwrap().len() as f64 / 1e6);
 
     let mut file = std::fs::OpenOptions::new().append(true).open(&report).unwrap();
     write!(file, "<script type=\"module\">{}</script>", include_str!("measure.js")).unwrap();

@@ -3,7 +3,7 @@ const byId = (id) => document.getElementById(id);
 const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
 while (byId("loading")) await painted();
 await painted();
-const rows = [`| Opening, ms | ${Math.round(performance.now())} | under 2,000 |`];
+const rows = [`| Opening, ms | ${Math.round(performance.now())} |`];
 
 function drag(round) {
   const { left, width } = byId("track").getBoundingClientRect();
@@ -26,7 +26,7 @@ async function measure(what, act) {
     times.push(Math.round(performance.now() - start));
   }
   times.sort((a, b) => a - b);
-  rows.push(`| ${what}, ms | ${times[4]}, at worst ${times[8]} | under 200 |`);
+  rows.push(`| ${what}, ms | ${times[4]}, at worst ${times[8]} |`);
   byId("whole").click();
   byId("search").value = "";
   byId("search").dispatchEvent(new Event("input"));
