@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -24,7 +24,11 @@ use crate::render::About;
 use crate::render::read::{self, Content};
 use crate::store::{Meta, Name};
 use crate::symbols::{DebugFile, Resolver};
-use crate::target::this_process;
+use crate::sys::native::Registers;
+use crate::sys::native::other::{CopiedStack, Mapping};
+use crate::sys::process::Process;
+use crate::target::{Catalog, this_process};
+use crate::unwind::{CopyWalker, Modules};
 use crate::wire::control::{self, Reply};
 use crate::wire::record;
 
@@ -41,6 +45,7 @@ fn budget() -> Budget {
 pub fn elf(bytes: &[u8]) {
     let path = scratch("lib.so");
     std::fs::write(&path, bytes).unwrap();
+    unwind_by(&path, bytes);
     let Some(file) = DebugFile::open(&path) else { return };
     let zero = || "0x0".to_owned();
     let named = LoadedModule {
@@ -60,6 +65,19 @@ pub fn elf(bytes: &[u8]) {
         &frames,
         budget(),
     );
+}
+
+/// The file's segments and unwind tables, as the command reads them for another process.
+fn unwind_by(path: &Path, stack: &[u8]) {
+    const START: u64 = 1 << 40;
+    let inode = std::os::unix::fs::MetadataExt::ino(&path.metadata().unwrap());
+    let mapping = Mapping { range: START..START + 0x2000, offset: 0, file: (0, 0, inode), path: path.into() };
+    let modules = Modules::new(Arc::new(Catalog::default().code_map(Process::THIS, &[mapping], None)));
+    let mut walker = CopyWalker::default();
+    for pc in modules.loaded.iter().flat_map(|loaded| loaded.code.clone().step_by(13).take(100)) {
+        let registers = Registers { pc, sp: 2 * START, fp: 2 * START + 16, lr: 0 };
+        walker.walk(&modules, &CopiedStack { registers, bytes: stack.iter().copied().take(256).collect() });
+    }
 }
 
 pub fn pprof(bytes: &[u8]) {
@@ -176,8 +194,8 @@ pub fn control(bytes: &[u8]) {
 
 /// Reads this process's tasks. Returns how many have a known await.
 pub fn tasks() -> u64 {
-    use crate::collect::tasks::{Found, read};
-    let Found::Tasks(tasks) = read(&this_process(), &[], budget(), Duration::from_secs(20)) else {
+    let Ok(tasks) = crate::collect::tasks::read(&this_process(), &[], budget(), Duration::from_secs(20))
+    else {
         panic!("tokio was not found")
     };
     let mut snapshot = Snapshot::parse(r#"{"format": 1, "state": {}}"#).unwrap();
