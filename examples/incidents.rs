@@ -57,9 +57,10 @@ type Shared = State<Arc<Shop>>;
 
 #[tokio::main(worker_threads = 4)]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let wanted = std::env::args().nth(1).unwrap_or_default();
-    let Some((_, route, customers, visits)) = INCIDENTS.into_iter().find(|(name, ..)| *name == wanted) else {
-        return Err(format!("name one of: {}", INCIDENTS.map(|(name, ..)| name).join(", ")).into());
+    let find = |wanted: String| INCIDENTS.into_iter().find(|(name, ..)| *name == wanted);
+    let chosen: Option<Vec<_>> = std::env::args().skip(1).map(find).collect();
+    let Some(chosen) = chosen.filter(|chosen| !chosen.is_empty()) else {
+        return Err(format!("name one or more of: {}", INCIDENTS.map(|(name, ..)| name).join(", ")).into());
     };
     sigdump::Dumper::builder().service("shop").start()?;
     let routes = axum::Router::new()
@@ -74,8 +75,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .route("/export", get(export))
         .route("/thumbnail", get(thumbnail));
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    for _ in 0..customers {
-        tokio::spawn(customer(listener.local_addr()?, route, visits));
+    for (_, route, customers, visits) in chosen {
+        for _ in 0..customers {
+            tokio::spawn(customer(listener.local_addr()?, route, visits));
+        }
     }
     println!("ready");
     Ok(axum::serve(listener, routes.with_state(Arc::default())).await?)
