@@ -13,6 +13,11 @@ use crate::sys::{descriptors, process, resident};
 
 const WORKER_PATIENCE: Duration = Duration::from_millis(2);
 
+/// Reading the usage ten times a second costs as much as the sampling does. So it is read this many times
+/// in a short session, and at this step in a longer one.
+const USAGE_POINTS: u32 = 60;
+const USAGE_STEP: Duration = Duration::from_millis(500);
+
 /// How long a session is meant to last.
 #[derive(Clone, Copy)]
 pub(crate) enum Pace {
@@ -87,7 +92,8 @@ impl Session {
     /// Follows the process's use of CPU and memory until `end`. `is_stopped_by` waits until the time
     /// that it is given, or else returns true to end this early.
     pub(crate) fn run_until(&mut self, end: Instant, mut is_stopped_by: impl FnMut(Instant) -> bool) {
-        let step = FINEST_SLOT.max(end.saturating_duration_since(Instant::now()) / MAX_SLOTS);
+        let length = end.saturating_duration_since(Instant::now());
+        let step = (length / USAGE_POINTS).clamp(FINEST_SLOT, USAGE_STEP).max(length / MAX_SLOTS);
         while !is_stopped_by(end.min(Instant::now() + step))
             && Instant::now() < end
             && !self.subject.has_ended()

@@ -1,7 +1,8 @@
 //! A table that holds each value once.
 
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use foldhash::HashMap;
 
 /// Numbers values from 0 in the order in which they first come. They should be cheap to clone.
 #[derive(Clone, Debug)]
@@ -12,7 +13,7 @@ pub(crate) struct Interner<T> {
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), numbers: HashMap::new() }
+        Self { values: Vec::new(), numbers: HashMap::default() }
     }
 }
 

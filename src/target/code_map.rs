@@ -1,5 +1,6 @@
 //! The modules that are loaded at one moment, with their unwind tables.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use gimli::{
@@ -150,6 +151,8 @@ pub(crate) struct Interval<'a> {
     after: &'a CodeMap,
     /// No library came and went unseen.
     all_seen: bool,
+    /// The module of the last frame, if it has stayed where it was. The next is mostly in it too.
+    last: Cell<Option<&'a Loaded>>,
 }
 
 impl<'a> Interval<'a> {
@@ -159,11 +162,13 @@ impl<'a> Interval<'a> {
         let all_seen = before.changes.unloads == after.changes.unloads
             || after.loaded.iter().filter(is_new).count() as u64
                 == after.changes.loads.wrapping_sub(before.changes.loads);
-        Self { before, after, all_seen }
+        Self { before, after, all_seen, last: Cell::new(None) }
     }
 
     pub(crate) fn frame(&self, address: u64) -> Frame {
-        if address == CUT {
+        if let Some(last) = self.last.get().filter(|last| last.code.contains(&address)) {
+            return Frame::new(last.number, address.wrapping_sub(last.bias));
+        } else if address == CUT {
             return Frame::TRUNCATED;
         }
         let owner = match (self.before.find(address), self.after.find(address)) {
@@ -171,6 +176,7 @@ impl<'a> Interval<'a> {
             (old, new) => old.or(new),
         };
         let sure = owner.filter(|loaded| loaded.permanent || self.all_seen);
+        self.last.set(sure.filter(|_| std::ptr::eq(self.before, self.after)));
         sure.map_or(Frame::UNKNOWN, |loaded| Frame::new(loaded.number, address.wrapping_sub(loaded.bias)))
     }
 }

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::cpu_timers::{Coverage, CpuTimers};
 use super::random_part;
+use super::running_events::RunningEvents;
 use super::stays::StayWatch;
 use super::wall::WallSampler;
-use crate::collect::{Options, Sampler, actor};
+use crate::collect::{Options, Sampler};
 use crate::model::error::{Context, Result};
-use crate::model::{Capture, Event, EventKind, Frame, Mode, Tid, Weight};
+use crate::model::{Capture, Frame, Mode, Tid};
 use crate::probe::labels::LabelSet;
-use crate::probe::lanes::{Hit, Lanes};
+use crate::probe::lanes::Lanes;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::perf;
 use crate::sys::native::timer::{Source, Timer};
@@ -263,12 +264,13 @@ impl Engine {
                 .iter_mut()
                 .for_each(|probed| drop(probed.insert(hit.tid, (hit.stack.clone(), hit.entry.set()))));
         }
+        let mut events = RunningEvents::default();
         for (hit, weight) in self.cpu.as_mut().map(|cpu| cpu.weigh(hits)).unwrap_or_default() {
             if let (Some(wall), Some(cpu)) = (&mut self.wall, &mut self.cpu) {
                 wall.saw_running(&hit, weight, cpu.runs_briefly(hit.tid));
             }
             self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, weight));
-            let mut event = running_event(hit, weight);
+            let mut event = events.of(hit, weight);
             for capture in &mut cpu_recordings {
                 event.weight.count = event.weight.amount as f64 / capture.period as f64;
                 capture.add(&event);
@@ -354,19 +356,6 @@ impl Engine {
 #[cfg(feature = "itimer")]
 pub(crate) fn has_cpu_timers() -> bool {
     ENGINE.get().lock().cpu.is_some()
-}
-
-/// A sample that stands for `weight` of CPU time. Its count is left to the capture, whose period it depends on.
-pub(super) fn running_event(hit: Hit, weight: Duration) -> Event {
-    Event {
-        time: hit.time,
-        lasted: Duration::ZERO,
-        actor: actor(Some(hit.tid), hit.thread),
-        stack: hit.stack,
-        labels: hit.entry.set().labels().on_thread(hit.thread),
-        kind: EventKind::Running,
-        weight: Weight { seen: 1, count: 0.0, amount: weight.as_nanos() as u64 },
-    }
 }
 
 /// Runs `work`, and returns its result with the CPU time that it took.

@@ -7,6 +7,7 @@ mod engine;
 mod lock_code;
 #[cfg(outside)]
 pub(crate) mod outside;
+mod running_events;
 mod running_task;
 mod stays;
 mod thread_stacks;

@@ -1,7 +1,8 @@
 //! Gathering tasks that are alike, in bounded memory.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::labels::GroupLabels;
 use super::leaves::{Sight, Subject};

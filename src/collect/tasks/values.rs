@@ -103,7 +103,7 @@ impl Values<'_, '_, '_> {
         &mut self,
         value: Value,
         name: &str,
-        is_it: &dyn Fn(&str, &Type) -> bool,
+        is_it: &impl Fn(&str, &Type) -> bool,
         parts_left: &mut u32,
     ) -> Option<(Value, Rc<Type>)> {
         *parts_left = parts_left.checked_sub(1)?;

@@ -1,8 +1,9 @@
 //! From a future in memory down to everything that it awaits or holds.
 
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::labels::{Nested, Shared};
 use super::leaves::{Leaf, Role, Setting, Sight, Subject};

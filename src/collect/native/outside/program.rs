@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::engine::Way;
 use super::pauses::{Answer, Pauses};
-use crate::collect::native::engine::running_event;
+use crate::collect::native::running_events::RunningEvents;
 use crate::collect::native::stays::StayWatch;
 use crate::collect::native::wall::WallSampler;
 use crate::model::{Capture, Frame, Mode, ThreadName, Tid};
@@ -164,10 +164,9 @@ impl Program {
     }
 
     fn add_weighed(&mut self, samples: Vec<(Hit, Duration)>) {
-        for (hit, weight) in
-            samples.into_iter().filter(|_| self.capture.mode == Mode::Cpu).collect::<Vec<_>>()
-        {
-            let mut event = running_event(hit, weight);
+        let (mut events, is_wanted) = (RunningEvents::default(), self.capture.mode == Mode::Cpu);
+        for (hit, weight) in samples.into_iter().filter(|_| is_wanted) {
+            let mut event = events.of(hit, weight);
             event.weight.count = event.weight.amount as f64 / self.capture.period as f64;
             self.capture.add(&event);
         }

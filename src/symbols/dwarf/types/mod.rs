@@ -80,10 +80,16 @@ pub(in crate::symbols) fn with<T>(
 
 impl Types<'_> {
     /// A type that cannot be read has no name and no members.
+    #[inline]
     pub(crate) fn get(&mut self, id: TypeId) -> Rc<Type> {
-        if let Some(Some(known)) = self.read.get(id.index()) {
-            return Rc::clone(known);
+        match self.read.get(id.index()) {
+            Some(Some(known)) => Rc::clone(known),
+            _ => self.get_new(id),
         }
+    }
+
+    #[cold]
+    fn get_new(&mut self, id: TypeId) -> Rc<Type> {
         let read = self.read_type(self.ids.values()[id.index()]);
         let read = Rc::new(self.reading.optional(read).unwrap_or_default());
         self.read.resize(self.ids.values().len(), None);
