@@ -8,7 +8,7 @@ use crate::model::snapshot::{FORMAT, Snapshot};
 
 impl Snapshot {
     /// An error completes a sentence that starts with the file.
-    pub(super) fn parse(json: &str) -> Result<Self, String> {
+    pub(crate) fn parse(json: &str) -> Result<Self, String> {
         let foreign = format!("is JSON, but not a snapshot of format {FORMAT}");
         let snapshot: Self = serde_json::from_str(json).map_err(|error| match error.is_data() {
             true => format!("{foreign} ({error})"),
@@ -18,7 +18,7 @@ impl Snapshot {
     }
 
     /// As [`parse`](Self::parse). A snapshot from before there were findings gets those that it shows.
-    pub(super) fn parse_for_reading(json: &str) -> Result<Self, String> {
+    pub(crate) fn parse_for_reading(json: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Fields {
             findings: Option<IgnoredAny>,
