@@ -1,9 +1,10 @@
 //! What earlier walks have learnt of each thread, so that later ones need no system call for it.
 //! All but the constructor runs in the handler or the hook.
 //!
-//! A thread's own stack stays mapped for as long as the thread lives, and has a gap or a guard page
-//! below it. So pages that were once readable without a break, up to the stack's top, are that stack,
-//! and need no second check. A coroutine's stack never joins them, and is checked page by page.
+//! A thread's own stack stays mapped for as long as the thread lives, and as a rule has a gap or a guard
+//! page below it. So pages that were once readable without a break, up to the stack's top, are that stack,
+//! and need no second check. A coroutine's stack is checked page by page. It could join them only right
+//! below a stack without a guard, and a fault would then also take its unmapping, and a wrong frame.
 
 use std::ops::Range;
 

@@ -10,8 +10,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{io, mem, ptr};
 
+use super::own_stack::is_readable;
 use crate::sys::native::timer::{SIGNAL, Source};
-use crate::sys::native::{Registers, keeping_errno, perf};
+use crate::sys::native::{Registers, keeping_errno, mask, perf};
 use crate::sys::thread::Tid;
 use crate::sys::{check, resident, signal};
 
@@ -60,13 +61,13 @@ pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
         return Ok(());
     }
     action.sa_sigaction = ours;
-    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | stack;
-    // SAFETY: `action` is initialised and `handler` is async-signal-safe. All signals are blocked
-    // in it because it leaves the alternate stack, which a nested signal would then overwrite.
-    unsafe {
-        libc::sigfillset(&mut action.sa_mask);
-        check(libc::sigaction(SIGNAL, &action, ptr::null_mut())).map(drop)
-    }
+    // A host may use the signal to break into a blocking call.
+    let restart =
+        if LATEST.load(SeqCst) == 0 { libc::SA_RESTART } else { action.sa_flags & libc::SA_RESTART };
+    action.sa_flags = libc::SA_SIGINFO | restart | stack;
+    mask::block_all_in(&mut action);
+    // SAFETY: `action` is initialised and `handler` is async-signal-safe.
+    check(unsafe { libc::sigaction(SIGNAL, &action, ptr::null_mut()) }).map(drop)
 }
 
 /// Whether the process may use Intel's AMX, whose registers fill Rust's alternate stack by themselves.
@@ -93,8 +94,22 @@ struct TimerInfo {
     value: usize,
 }
 
+/// Whether the arguments can be read. They are any leftovers if another handler calls ours with the signal
+/// alone, or on aarch64 if ours was saved and restored with `signal`.
+fn has_details(info: *mut libc::siginfo_t, context: *mut c_void) -> bool {
+    // Where the kernel puts the context in a signal's frame, which spares the usual case a system call.
+    let distance = if cfg!(target_arch = "x86_64") { -304 } else { 128 };
+    let is_object = |address: usize| address.is_multiple_of(8) && address != 0 && is_readable(address as u64);
+    let is_near = info.addr().wrapping_sub((&raw const distance).addr()) < 64 << 10;
+    is_near && info.addr().wrapping_add_signed(distance) == context.addr()
+        || keeping_errno(|| {
+            // SAFETY: the kernel has just read the start of `info`.
+            is_object(info.addr()) && is_object(context.addr()) && unsafe { (*info).si_signo } == SIGNAL
+        })
+}
+
 extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    if info.is_null() || context.is_null() {
+    if !has_details(info, context) {
         return;
     }
     // SAFETY: the kernel passes a whole `siginfo_t` of 128 initialised bytes.

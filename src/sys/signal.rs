@@ -71,7 +71,7 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     }
 }
 
-/// Runs `work` with all signals blocked but faults and those in `open`. Safe in an allocator hook.
+/// Runs `work` with all signals blocked but faults and those in `open`.
 pub(crate) fn with_all_blocked<T>(open: &[c_int], work: impl FnOnce() -> T) -> T {
     let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS];
     let mut blocked = MaybeUninit::<libc::sigset_t>::zeroed();

@@ -57,6 +57,25 @@ fn the_hosts_sigurg_handler_keeps_the_stack_that_it_asked_for() {
 }
 
 #[test]
+fn ids_may_change_while_threads_are_sampled() {
+    for host in builds() {
+        let mut child = host.start();
+        child.ask("work");
+        child.ask("start cpu 300");
+        assert_eq!(child.ask("change_ids 3000"), true);
+        assert!(Stacks::of(child.ask("stop")).under("descend") > 0.0);
+    }
+}
+
+#[test]
+fn a_handler_may_call_ours_with_the_signal_alone() {
+    let mut child = Host::new("handlers").start();
+    child.ask("start cpu 300");
+    child.ask("call_with_signal_alone");
+    child.finish();
+}
+
+#[test]
 fn a_handler_may_allocate_on_the_alternate_stack_while_it_is_sampled() {
     for host in builds() {
         let mut child = host.set("ALLOC_INTERVAL", "1").start();

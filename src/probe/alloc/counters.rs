@@ -227,7 +227,11 @@ fn all() -> impl Iterator<Item = &'static Counters> {
 
 /// Sends each thread's next allocation to the hook, so that it sees a new interval.
 pub(crate) fn make_all_due() {
-    all().for_each(|counters| counters.sample_at.store(0, Relaxed));
+    for counters in all() {
+        // Or else the allocation would pass for the end of a countdown, and be sampled for certain.
+        counters.interval.store(0, Relaxed);
+        counters.sample_at.store(0, Relaxed);
+    }
 }
 
 /// What Rust code holds, on any thread.

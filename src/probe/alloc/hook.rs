@@ -13,8 +13,8 @@ use crate::model::{ThreadName, Weight};
 use crate::probe::labels;
 use crate::probe::own_stack::OwnWalker;
 use crate::probe::pool::Pool;
-use crate::sys::native::{Registers, keeping_errno, task};
-use crate::sys::{doorbell, read_clock, signal, thread};
+use crate::sys::native::{Registers, keeping_errno, mask, task};
+use crate::sys::{doorbell, read_clock, thread};
 use crate::unwind::MAX_WORDS;
 
 /// While sampling is off, a thread checks again after this many bytes, in case it missed the call.
@@ -56,7 +56,7 @@ pub(crate) fn due(counters: &Counters, block: *mut u8, size: usize) {
             let weight = Weight { seen: 1, count, amount: (count * size as f64).round() as u64 };
             // A handler that ran now could leave by `longjmp` with a recorder held. And if we are in one
             // on the alternate stack, the walk leaves that stack, so the next would overwrite it.
-            signal::with_all_blocked(&[], || sample(registers, block, weight));
+            mask::undisturbed(0, || sample(registers, block, weight));
         }
     });
     // Keeps this frame, which `registers` describes, from being left early by a tail call.

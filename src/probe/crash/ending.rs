@@ -12,7 +12,7 @@ use super::handler::{Arrival, SIGNALS};
 use crate::model::Tid;
 use crate::probe::exit::millis;
 use crate::sys::native::timer::Alarm;
-use crate::sys::native::{Registers, bare_thread};
+use crate::sys::native::{Registers, bare_thread, mask};
 use crate::sys::{signal, thread};
 
 /// How long the report may take.
@@ -24,6 +24,7 @@ const KILL_AFTER: Duration = Duration::from_millis(4900);
 
 /// What our own writes can raise. They stay blocked, so that they cannot end the process first.
 const FROM_WRITING: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+pub(super) const STAY_BLOCKED: u64 = mask::bit(FROM_WRITING[0]) | mask::bit(FROM_WRITING[1]);
 
 /// The owner's process and thread id, or 0. That of another process came with a `fork`, and means nothing.
 static OWNER: AtomicU64 = AtomicU64::new(0);
@@ -115,9 +116,8 @@ fn claim(failed_at: Option<Registers>) -> bool {
 /// `arrival` must have its details.
 #[inline(never)]
 pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
-    signal::block(FROM_WRITING);
     // No other signal may come while we are off the alternate stack, which it would overwrite.
-    let is_fatal = signal::with_all_blocked(&[], || {
+    let is_fatal = mask::undisturbed(STAY_BLOCKED, || {
         // SAFETY: the caller vouches for the context.
         if !claim(is_certain.then(|| Registers::interrupted(unsafe { &*arrival.context }))) {
             return is_certain;

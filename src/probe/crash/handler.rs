@@ -15,8 +15,8 @@ use super::fault::{self, Fault};
 use crate::probe::exit::millis;
 use crate::probe::fatal_signals;
 use crate::probe::own_stack::is_readable;
-use crate::sys::native::keeping_errno;
 use crate::sys::native::memory::Pages;
+use crate::sys::native::{keeping_errno, mask};
 use crate::sys::{signal, thread};
 
 pub(super) const SIGNALS: [c_int; 6] =
@@ -101,8 +101,7 @@ fn take_over(signal: c_int, earlier: &Earlier, wanted: impl Fn(libc::sighandler_
     if handler == libc::SIG_DFL || handler == fatal_signals::ours() {
         earlier.handler.store(0, SeqCst);
         action.sa_flags = libc::SA_ONSTACK | libc::SA_RESTART;
-        // SAFETY: only writes the set.
-        unsafe { libc::sigfillset(&mut action.sa_mask) };
+        mask::block_all_in(&mut action);
     } else {
         let mark = |flag, mark| if action.sa_flags & flag != 0 { mark } else { 0 };
         let marks = mark(libc::SA_SIGINFO, TAKES_INFO) | mark(libc::SA_RESETHAND, ONE_SHOT);
@@ -158,7 +157,9 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     if signal == libc::SIGABRT && EARLIER[ABORT].handler.load(SeqCst) == 0 {
         // SAFETY: the pointer is null or from `Box::into_raw`, and the swap gives it to this thread alone.
         if let Some(stack) = unsafe { ABORT_STACK.swap(ptr::null_mut(), SeqCst).as_mut() } {
-            stack.run_on(|| signal::with_all_blocked(&[], || handle(arrival)));
+            // The signal that ends the process is to act only as this handler returns.
+            const KEPT: u64 = ending::STAY_BLOCKED | mask::bit(libc::SIGABRT);
+            mask::undisturbed(KEPT, || stack.run_on(|| handle(arrival)));
             return ABORT_STACK.store(stack, SeqCst);
         }
     }
@@ -339,7 +340,7 @@ fn lend_spare_stack(present: &libc::stack_t) -> Option<Pages> {
     let stack = libc::stack_t { ss_sp: bytes.as_mut_ptr().cast(), ss_flags: 0, ss_size: bytes.len() };
     // The kernel refuses the change while the thread is on the present one.
     // SAFETY: the caller keeps the pages until it has put the present stack back.
-    signal::with_all_blocked(&[], || spare.run_on(|| unsafe { set_alternate_stack(&stack) }));
+    mask::undisturbed(0, || spare.run_on(|| unsafe { set_alternate_stack(&stack) }));
     Some(spare)
 }
 

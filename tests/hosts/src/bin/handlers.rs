@@ -55,6 +55,21 @@ fn main() -> Result<(), sigdump::Error> {
             println!("the provider is stuck");
             sleep_ms(1_000_000);
         })),
+        // libc sends a signal of its own to every thread for each.
+        ["change_ids", times] => {
+            json!((0..times.parse().unwrap()).all(|_| unsafe { libc::setegid(libc::getegid()) } == 0))
+        }
+        ["work"] => json!(repeat("work", || descend(900, &|| spin(50_000)))),
+        ["call_with_signal_alone"] => unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGURG, std::ptr::null(), &mut action);
+            let handler = std::mem::transmute::<usize, extern "C" fn(i32, usize, usize)>(action.sa_sigaction);
+            json!([(8, 16), (1 << 40, (1 << 40) - 304), (3, 0)].map(|(one, other)| handler(
+                libc::SIGURG,
+                one,
+                other
+            )))
+        },
         ["unwind"] => json!(repeat("unwind", || {
             drop(std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(spin(500)))))
         })),
