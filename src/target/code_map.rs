@@ -122,18 +122,23 @@ impl UnwindTables {
     }
 
     fn function_around(&self, address: u64) -> Option<Range<u64>> {
-        self.entry_for(address).map(|(entry, ..)| entry.initial_address()..entry.end_address())
+        self.entry_for(address).ok().map(|(entry, ..)| entry.initial_address()..entry.end_address())
     }
 
     /// The function's entry, with what it takes to read its rules.
     pub(crate) fn entry_for(
         &self,
         address: u64,
-    ) -> Option<(FrameDescriptionEntry<Slice<'_>>, EhFrame<Slice<'_>>, BaseAddresses)> {
-        let (header, bases) = parse_index(&self.index)?;
+    ) -> gimli::Result<(FrameDescriptionEntry<Slice<'_>>, EhFrame<Slice<'_>>, BaseAddresses)> {
+        let (header, bases) = parse_index(&self.index).ok_or(gimli::Error::UnsupportedOffset)?;
         let (frames, bases) = (EhFrame::new(&self.frames.1, NativeEndian), bases.set_eh_frame(self.frames.0));
-        let entry = header.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset);
-        Some((entry.ok()?, frames, bases))
+        let entry = header.table().ok_or(gimli::Error::UnsupportedOffset)?.fde_for_address(
+            &frames,
+            &bases,
+            address,
+            EhFrame::cie_from_offset,
+        );
+        Ok((entry?, frames, bases))
     }
 }
 

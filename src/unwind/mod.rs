@@ -4,7 +4,7 @@
 mod copied;
 mod deep;
 #[cfg(outside)]
-mod jumps;
+mod foreign_rules;
 mod modules;
 #[cfg(target_arch = "x86_64")]
 mod no_table_x86_64;

@@ -14,7 +14,7 @@ pub(crate) const MAX_WORDS: usize = MAX_FRAMES + 1;
 pub(crate) struct Cache {
     parts: Vec<framehop::CacheNative<MustNotAllocateDuringUnwind>>,
     #[cfg(outside)]
-    checked: super::jumps::Checked,
+    checked: super::foreign_rules::Checked,
 }
 
 impl Cache {
@@ -105,7 +105,7 @@ pub(crate) fn walk(
             }
         }
         #[cfg(outside)]
-        if modules.is_foreign && cache.checked.may_loop(modules, *slot) {
+        if modules.is_foreign && cache.checked.is_refused(modules, *slot) {
             return (index + 1, End::Unknown);
         }
         let Some(cache) = cache.part(*slot) else { return (index + 1, End::Stuck) };

@@ -1,7 +1,7 @@
 //! Keeping another process's unwind tables from hanging the command.
 //!
 //! A rule may be a small program, which the unwinder runs with no limit. Compilers write none that
-//! jumps, and one without a jump ends, so a stack is cut at a function that has one.
+//! jumps, and one without a jump ends, so a stack is cut at a function that has one, or whose entry is damaged.
 
 use std::collections::BTreeMap;
 
@@ -18,19 +18,22 @@ pub(super) struct Checked(BTreeMap<(u16, u64), bool>);
 impl Checked {
     /// Allocates, so it is only for other processes, which are never walked in a handler.
     #[inline(never)]
-    pub(super) fn may_loop(&mut self, code: &CodeMap, address: u64) -> bool {
+    pub(super) fn is_refused(&mut self, code: &CodeMap, address: u64) -> bool {
         let Some(loaded) = code.find(address) else { return false };
         if self.0.len() >= MOST_ADDRESSES {
             self.0.clear();
         }
         let in_file = address.wrapping_sub(loaded.bias);
-        let check = || loaded.tables.as_ref().is_some_and(|tables| has_a_jump(tables, in_file));
+        let check = || loaded.tables.as_ref().is_some_and(|tables| is_unfit(tables, in_file));
         *self.0.entry((loaded.number, in_file)).or_insert_with(check)
     }
 }
 
-fn has_a_jump(tables: &UnwindTables, address: u64) -> bool {
-    let Some((entry, frames, bases)) = tables.entry_for(address) else { return false };
+fn is_unfit(tables: &UnwindTables, address: u64) -> bool {
+    let (entry, frames, bases) = match tables.entry_for(address) {
+        Ok(found) => found,
+        Err(error) => return !matches!(error, gimli::Error::NoUnwindInfoForAddress),
+    };
     let all = [entry.cie().instructions(&frames, &bases), entry.instructions(&frames, &bases)];
     let rules = all.into_iter().flat_map(|mut rules| std::iter::from_fn(move || rules.next().ok()?));
     let programs = rules.filter_map(|rule| match rule {
