@@ -48,3 +48,17 @@ fn is_unfit(tables: &UnwindTables, address: u64) -> bool {
     });
     steps.any(|step| matches!(step, Operation::Skip { .. } | Operation::Bra { .. }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::native::loader::Bytes;
+
+    #[test]
+    fn an_index_that_points_before_its_table_is_refused() {
+        // The table's address, the count of rows, and a function with the address of its entry.
+        let words = [0x1000_u64, 1, 0x10, 0x8].into_iter().flat_map(u64::to_ne_bytes);
+        let index = (0, Bytes::Copied([1, 4, 4, 4].into_iter().chain(words).collect()));
+        assert!(is_unfit(&UnwindTables { index, frames: (0x1000, Bytes::Copied([0; 64].into())) }, 0x20));
+    }
+}
