@@ -272,7 +272,8 @@ impl<'a> Decoder<'a> {
         let default = self.text(message.default_sample_type)?;
         let nanos = |nanos: i64| Duration::from_nanos(nanos.try_into().unwrap_or(0));
         let period = message.period_type.as_ref().map(|kind| self.value_type(kind)).transpose()?;
-        let shown = types.iter().position(|kind| kind.name == default).unwrap_or(types.len() - 1);
+        // Of two with one name the last, as that is the default where none is named.
+        let shown = types.iter().rposition(|kind| kind.name == default).unwrap_or(types.len() - 1);
         let timeline = message
             .timeline
             .as_ref()

@@ -164,3 +164,10 @@ fn endless_input_is_refused() {
     assert!(profile(b"a line of prose\n".chain(io::repeat(b'\n'))).unwrap_err().starts_with(super::FOREIGN));
     assert!(profile(b"main 1\n".chain(io::repeat(b'\n'))).unwrap_err().contains("more than 1.0 MiB"));
 }
+
+#[test]
+fn of_two_values_with_one_name_the_same_is_shown_after_rewriting() {
+    let types = vec![ValueType::new("cpu", "count"), ValueType::new("cpu", "nanoseconds")];
+    let written = Profile { types, ..random_profile(&mut Rng::with_seed(1)) };
+    assert_eq!(profile(&files(&written)[0][..]).unwrap().total(), written.total());
+}
