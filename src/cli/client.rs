@@ -167,8 +167,9 @@ fn by_name(name: &str, may_be_any: bool) -> CommandResult<Found> {
         Ok([only]) => Ok(only),
         Err(found) if found.is_empty() => {
             let silent = if silent > 0 { format!(", and {silent} cannot be asked") } else { String::new() };
+            let nor = if may_be_any { ", nor any process" } else { "" };
             let advice = hidden_services(None).unwrap_or_else(|| "`sigdump ps` lists them".to_owned());
-            Err(format!("no service is called {name:?}{silent}; {advice}").into())
+            Err(format!("no service is called {name:?}{nor}{silent}; {advice}").into())
         }
         Err(found) => {
             let pids: Vec<String> = found.iter().map(|(process, _)| process.pid.to_string()).collect();

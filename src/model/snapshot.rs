@@ -245,3 +245,11 @@ impl<'de> Deserialize<'de> for NamedStack {
         Ok(Self(Vec::<Symbol>::deserialize(deserializer)?.into_iter().map(Arc::new).collect()))
     }
 }
+
+#[cfg(any(feature = "cli", feature = "http"))]
+impl Footer {
+    /// Whether something could not be read, so that a fault may have gone unseen. A note says what.
+    pub(crate) fn is_partial(&self) -> bool {
+        !self.notes.is_empty() || self.tasks.as_ref().is_some_and(|tasks| !tasks.complete)
+    }
+}

@@ -17,9 +17,9 @@ impl Diagnosis {
         let mut lines = vec![self.title()];
         lines.extend(self.findings.iter().take(FINDINGS).map(Finding::headline));
         match self.findings.len() {
-            0 if self.is_partial => {
-                lines.push("no findings, but not all could be read; see the notes".to_owned())
-            }
+            // What grows is then the answer, and must not stand under an all-clear.
+            0 if !self.growth.is_empty() => {}
+            0 if self.is_partial => lines.push(super::snapshot_text::NONE_IN_PART.to_owned()),
             0 => lines.push("no findings".to_owned()),
             1..=FINDINGS => {}
             count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),

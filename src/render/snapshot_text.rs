@@ -11,6 +11,8 @@ const STATE_BYTES: usize = 300;
 /// Descriptors that are alike are worth a line from this many on.
 const MANY_DESCRIPTORS: u64 = 100;
 
+pub(super) const NONE_IN_PART: &str = "no findings, but not all could be read; see the notes";
+
 impl Snapshot {
     /// Blocks of lines: what it is, the findings, the figures, the tasks, the threads and the state.
     /// `own` is the footer's `own_crates`, unless the reader knows better.
@@ -19,11 +21,13 @@ impl Snapshot {
         let host = header.hostname.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
         let Header { service, pid, time, trigger, .. } = header;
         let mut blocks =
-            vec![vec![format!("snapshot of {service} (pid {pid}{host}) at {time}, for {trigger}")]];
+            vec![vec![format!("snapshot of {service} (pid {pid}{host}) at {time}; trigger: {trigger}")]];
         if let Some(crash) = &header.crash {
             blocks = vec![crash.describe(own, all_frames)];
             blocks[0].insert(1, format!("{service} (pid {pid}{host}) at {time}"));
             blocks.extend(footer.findings.iter().map(Finding::lines));
+        } else if footer.findings.is_empty() && footer.is_partial() {
+            blocks.push(vec![NONE_IN_PART.to_owned()]);
         } else {
             blocks.extend(describe_findings(&footer.findings));
         }

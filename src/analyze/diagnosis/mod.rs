@@ -99,9 +99,7 @@ impl Observation {
         let heap = latest.heap.take().filter(|heap| heap.total() >= LARGE_HEAP);
         let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
         let of_tasks = latest.footer.tasks.iter().flat_map(|tasks| &tasks.notes);
-        let is_partial = !self.notes.is_empty()
-            || !latest.footer.notes.is_empty()
-            || latest.footer.tasks.as_ref().is_some_and(|tasks| !tasks.complete);
+        let is_partial = !self.notes.is_empty() || latest.footer.is_partial();
         let mut notes = self.notes;
         for note in latest.footer.notes.iter().chain(of_tasks).chain(of_profiles) {
             if !notes.contains(note) {
