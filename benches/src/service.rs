@@ -21,27 +21,36 @@ pub fn serve(routes: axum::Router) {
     runtime.block_on(runtime.spawn(async { axum::serve(listener, routes).await })).unwrap().unwrap();
 }
 
-/// The requests a second of a new process of `program`, which lies beside this one.
-fn rate(program: &str) -> f64 {
-    let directory = tempfile::tempdir().unwrap();
-    let mut command = Command::new(std::env::current_exe().unwrap().with_file_name(program));
-    command.env("SIGDUMP_DIR", directory.path()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().unwrap();
-    let address = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let output = Command::new("wrk").args(["-t1", "-c32", "-d2s", &format!("http://{address}/")]).output();
-    child.kill().and_then(|()| child.wait()).unwrap();
-    let output = output.expect("wrk is needed").stdout;
-    crate::field(&String::from_utf8_lossy(&output), "Requests/sec:")
+fn on_core(core: &str) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", core]).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
 }
 
-/// Pairs of runs, in which the two take turns at being first.
+/// The requests that a new process of `program` answers in a second of its CPU time, all its threads counted.
+fn rate(program: &str) -> f64 {
+    let directory = tempfile::tempdir().unwrap();
+    let program = std::env::current_exe().unwrap().with_file_name(program);
+    let mut child = on_core("0").arg(program).env("SIGDUMP_DIR", directory.path()).spawn().unwrap();
+    let address = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    // Linux's encoding of "scheduler time of this whole process".
+    let clock = (!(child.id() as i32) << 3) | 2;
+    let before = crate::cpu_seconds(clock);
+    let output =
+        on_core("1").args(["wrk", "-t1", "-c32", "-d3s", &format!("http://{address}/")]).output().unwrap();
+    let used = crate::cpu_seconds(clock) - before;
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let output = String::from_utf8_lossy(&output.stdout).into_owned();
+    let requests =
+        output.lines().find_map(|line| line.split_once(" requests in ")?.0.trim().parse::<f64>().ok());
+    requests.expect("wrk is needed") / used
+}
+
+/// The two of a pair run at once on one core, so that the machine's noise meets both alike.
 pub fn measure(pairs: usize) -> Value {
-    let pair = |number: usize| {
-        let mut programs = ["service_bare", "service_watched"];
-        programs.rotate_left(number % 2);
-        let mut rates = programs.map(rate);
-        rates.rotate_left(number % 2);
-        rates
+    let pair = |_| {
+        let runs = ["service_bare", "service_watched"].map(|program| std::thread::spawn(|| rate(program)));
+        runs.map(|run| run.join().unwrap())
     };
     let pairs = Vec::from_iter((0..pairs).map(pair));
     let [low, change, high] =

@@ -113,9 +113,9 @@ fn features() {
 }
 
 fn service() {
-    let result = sigdump_benches::service::measure(30);
+    let result = sigdump_benches::service::measure(24);
     heading(&["Lower quartile", "Median", "Upper quartile"]);
-    row("Requests a second without sigdump", &[f64::NAN, figure(&result, "bare"), f64::NAN]);
+    row("Requests for each second of CPU, without sigdump", &[f64::NAN, figure(&result, "bare"), f64::NAN]);
     row(
         "Change with the watch, labels and the allocator, %",
         &["low", "change", "high"].map(|key| figure(&result, key)),
