@@ -166,8 +166,10 @@ impl Series {
         // The level at which a slot is as likely to be of the spike as of the rest gives its edges.
         let inside = self.inside(&rough);
         let outside = self.outside(&rough).max(inside / 100.0);
+        // What is usual cannot be told from less than a second.
+        let longest = (self.0.len() * 2 / 3).min(self.0.len().saturating_sub(2 * width));
         let slots = self.most_above((inside - outside) / (inside / outside).ln());
-        let slots = slots.filter(|slots| (width..=self.0.len() * 2 / 3).contains(&slots.len()))?;
+        let slots = slots.filter(|slots| (width..=longest).contains(&slots.len()))?;
         let added = self.rise(&slots) * slots.len() as f64 * timeline.slot.as_secs_f64();
         let stands_out = self.inside(&slots) >= factor * self.outside(&slots) && self.rise(&slots) >= cores;
         (stands_out && added >= LEAST_CPU.as_secs_f64()).then_some(slots)

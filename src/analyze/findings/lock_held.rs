@@ -31,7 +31,9 @@ pub(super) fn find(facts: Facts<'_>, lock: &Lock<'_>, own: &OwnCode) -> Option<F
 fn is_held(lock: &Lock<'_>) -> bool {
     let is_in_io = |holder: &Party<'_>| match holder {
         Party::Thread(thread) => {
-            thread.waited() >= SLOW_IO && thread.waits_in.as_ref().is_some_and(|call| call != "futex")
+            // A thread that waits for a client is idle, and only a guess makes it a holder.
+            let is_io = |call: &String| call != "futex" && (lock.is_exact || !call.starts_with("accept"));
+            thread.waited() >= SLOW_IO && thread.waits_in.as_ref().is_some_and(is_io)
         }
         Party::Tasks(group, _) => group.state == TaskState::Waiting,
     };
