@@ -69,7 +69,9 @@ async fn spawn_tasks() {
         drop(tokio::join!(notify.notified(), value.changed()));
     });
     let boxed: Pin<Box<dyn Future<Output = ()> + Send>> = Box::pin(hold(lock.clone(), Arc::default()));
-    tokio::spawn(async move { boxed.await });
+    tokio::spawn(async move {
+        boxed.await;
+    });
     tokio::spawn(async move {
         FuturesUnordered::from_iter((0..3).map(|_| hold(lock.clone(), Arc::default()))).next().await;
     });

@@ -37,7 +37,9 @@ fn scrape(port: u16, path: &str) -> Vec<u8> {
 /// The count in the comments of a profile.
 fn samples_taken(pprof: &[u8]) -> u64 {
     let text = String::from_utf8_lossy(pprof);
-    text.split_once("samples: ").unwrap().1.split(' ').next().unwrap().replace(',', "").parse().unwrap()
+    // A weighted count may stand before it.
+    let (_, count) = text.split_once("(weighted; ").or(text.split_once("samples: ")).unwrap();
+    count.split(' ').next().unwrap().replace(',', "").parse().unwrap()
 }
 
 /// Every file that has its name is whole; one may roll out while we look. Adds to `metas`.
