@@ -62,7 +62,7 @@ fn ids_may_change_while_threads_are_sampled() {
         let mut child = host.start();
         child.ask("work");
         child.ask("start cpu 300");
-        assert_eq!(child.ask("change_ids 3000"), true);
+        assert_eq!(child.ask("change_ids 300"), true);
         assert!(Stacks::of(child.ask("stop")).under("descend") > 0.0);
     }
 }

@@ -69,10 +69,14 @@ fn spawn_as(
 
 /// Short polls for good, in which one tenant takes three times as much as the other.
 fn share_workers(runtime: &Runtime, how: &str) {
-    for (tenant, rounds) in [("acme", 600_000), ("zeta", 200_000)].repeat(4) {
+    // They pass turns to each other. Or else the split would depend on which tasks share a worker.
+    static TURNS: [tokio::sync::Semaphore; 2] = [const { tokio::sync::Semaphore::const_new(3) }; 2];
+    for (turn, tenant, rounds) in [(0, "acme", 600_000), (1, "zeta", 200_000)].repeat(4) {
         spawn_as(runtime, how, tenant, async move {
             loop {
+                TURNS[turn].acquire().await.unwrap().forget();
                 shared_work(fastrand::u64(rounds / 2..rounds * 3 / 2));
+                TURNS[1 - turn].add_permits(1);
                 tokio::task::yield_now().await;
             }
         });

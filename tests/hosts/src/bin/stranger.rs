@@ -16,7 +16,8 @@ static SIGNALS: AtomicU64 = AtomicU64::new(0);
 static INTERRUPTED: AtomicU64 = AtomicU64::new(0);
 static WAITS: AtomicU64 = AtomicU64::new(0);
 
-#[inline(always)]
+/// One loop for all, since copies of it differ in speed by where they lie.
+#[inline(never)]
 fn spin(steps: u64, seed: u64) {
     (0..steps).fold(seed, |sum, step| black_box(sum.wrapping_mul(31) ^ step));
 }
@@ -26,6 +27,7 @@ macro_rules! jobs {
         #[inline(never)]
         fn $name() {
             spin($share * 7_000, $share);
+            black_box($share);
         }
     )*};
 }
