@@ -81,7 +81,7 @@ fn it_takes_dumps_and_shows_them(browser: &Browser) {
     browser.wait_for_text("#history tr", "SIGUSR2");
     assert_eq!(service.child.snapshots().len(), 2);
     browser.press(&[key::ENTER]);
-    browser.wait_for_text("#text", "for http");
+    browser.wait_for_text("#text", "trigger: http");
     assert_readable(browser);
     browser.click("#state summary");
     browser.click(".tree summary");
