@@ -56,10 +56,12 @@ fn main() -> Result<(), sigdump::Error> {
             sleep_ms(1_000_000);
         })),
         // libc sends a signal of its own to every thread for each.
-        ["change_ids", times] => {
-            json!((0..times.parse().unwrap()).all(|_| unsafe { libc::setegid(libc::getegid()) } == 0))
+        ["change_ids"] => {
+            let began = std::time::Instant::now();
+            let mut for_a_second = (0..).take_while(|_| began.elapsed().as_secs() < 1);
+            json!(for_a_second.all(|_: u32| unsafe { libc::setegid(libc::getegid()) } == 0))
         }
-        ["work"] => json!(repeat("work", || descend(900, &|| spin(50_000)))),
+        ["work"] => json!(repeat("work", || descend(100, &|| spin(50_000)))),
         ["call_with_signal_alone"] => unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             libc::sigaction(libc::SIGURG, std::ptr::null(), &mut action);
