@@ -164,14 +164,15 @@ mod tests {
         let (idle, settings) = (Duration::from_millis(100), Settings::default());
         let totals = ScrapeTotals::new(&settings, idle);
         let sampled = || totals.read(&settings, Mode::Lock).map(|capture| capture.duration);
-        sampled().unwrap();
+        let first = sampled().unwrap();
         let deadline = Instant::now() + Duration::from_secs(90);
         while totals.scrapes.lock().thread.is_some() {
             assert!(Instant::now() < deadline);
             std::thread::sleep(Duration::from_millis(10));
         }
         assert!(totals.locks.lock().session.is_none());
-        assert!(sampled().unwrap() >= idle);
+        let kept = totals.locks.lock().sum.as_ref().unwrap().duration;
+        assert!(first < kept && kept <= sampled().unwrap());
         totals.stop(deadline);
         assert!(totals.locks.lock().session.is_none() && sampled().is_err());
     }
