@@ -59,6 +59,8 @@ pub(super) fn keeps_no_files() -> bool {
 
 pub(super) fn end() {
     *WAY.lock() = Way::Library;
+    #[cfg(outside)]
+    crate::sys::native::other::pause::finish();
 }
 
 /// `why` says why the library is not asked, unless the user has asked for this.

@@ -8,21 +8,21 @@
 //!   (`WNOWAIT`), so the kernel delivers it even if we never get to hand it back.
 //! - The tracer is a thread of ours that ends with the pause. So whatever becomes of the other
 //!   thread, be it an exit or an `exec`, nothing stays attached.
-//! - Ctrl-Z stops the command only between pauses.
+//! - Ctrl-Z stops the command only between pauses, and it exits only between them.
 
 use std::collections::HashSet;
 use std::ffi::c_int;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::{CopiedStack, read_memory, run_time_and_turns};
 use crate::sys::fork::PerProcess;
 use crate::sys::native::{Registers, task};
 use crate::sys::process::Process;
-use crate::sys::sync::Watched;
+use crate::sys::sync::{Latch, Watched};
 use crate::sys::thread::{self, Tid};
 use crate::sys::{check, signal};
 
@@ -30,13 +30,17 @@ const MOST_AT_ONCE: usize = 128;
 /// Of a stack whose end is not known, and of one whose end is.
 const GUESSED_STACK_BYTES: u64 = 128 << 10;
 const MOST_STACK_BYTES: u64 = 1 << 20;
+/// How long the command puts off its own stop or exit. A thread that is stuck in the kernel may not reach
+/// its pause for a long time.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 static PAUSES: PerProcess<Watched<Pauses>> = PerProcess::new();
 
 #[derive(Default)]
 struct Pauses {
     under_way: HashSet<Tid>,
-    /// The command is about to be stopped.
+    /// The command is about to stop or to exit.
     are_held: bool,
 }
 
@@ -282,22 +286,34 @@ fn prepare() {
     let is_default =
         |number: &c_int| signal::action(*number).is_ok_and(|action| action.sa_sigaction == libc::SIG_DFL);
     let stops = Vec::from_iter([libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].into_iter().filter(is_default));
+    let tried = Arc::new(Latch::default());
+    let has_tried = Arc::clone(&tried);
     // Without this thread the signals keep their default action.
-    drop(thread::spawn("stops", move || {
-        signal::unblock(stops.clone());
-        signal_hook::iterator::Signals::new(stops)
-            .map(|mut signals| signals.forever().for_each(stop_between_pauses))
-    }));
+    let started = thread::spawn("stops", move || {
+        let signals = signal_hook::iterator::Signals::new(&stops);
+        signal::unblock(stops);
+        has_tried.set();
+        signals.map(|mut signals| signals.forever().for_each(stop_between_pauses))
+    });
+    // No pause begins before the handlers are in place.
+    if started.is_ok() {
+        tried.wait(Instant::now() + STOP_PATIENCE);
+    }
+}
+
+/// Lets no further pause begin, and waits for those under way.
+fn hold(patience: Duration) {
+    PAUSES.get().lock().are_held = true;
+    drop(PAUSES.get().wait(Some(Instant::now() + patience), |pauses| pauses.under_way.is_empty()));
+}
+
+/// For the command's end. If that fell in a pause, a wait that the pause broke into would not be repeated.
+pub(crate) fn finish() {
+    hold(EXIT_PATIENCE);
 }
 
 fn stop_between_pauses(number: c_int) {
-    PAUSES.get().lock().are_held = true;
-    // A thread that is stuck in the kernel may not reach its pause for a long time.
-    drop(
-        PAUSES
-            .get()
-            .wait(Some(Instant::now() + Duration::from_secs(10)), |pauses| pauses.under_way.is_empty()),
-    );
+    hold(STOP_PATIENCE);
     if let Ok(ours) = signal::action(number) {
         set_action(number, &libc::sigaction { sa_sigaction: libc::SIG_DFL, sa_flags: 0, ..ours });
         _ = signal_hook::low_level::raise(number);

@@ -62,7 +62,8 @@ fn poll_for_good() {
     let (epoll, mut event) = (unsafe { libc::epoll_create1(0) }, libc::epoll_event { events: 0, u64: 0 });
     let soon = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
     loop {
-        spin(5_000, 1);
+        // A pause meets the longer runs in their work, and the shorter ones as they begin to wait.
+        spin(5_000 << (WAITS.load(SeqCst) % 8), 1);
         let failed =
             unsafe { libc::syscall(libc::SYS_epoll_pwait2, epoll, &raw mut event, 1, &raw const soon, 0, 8) }
                 < 0;

@@ -113,9 +113,13 @@ fn a_stop_and_a_continue_work_as_ever() {
 fn no_wait_is_interrupted() {
     let (mut child, pid) = stranger(&["poller"]);
     for way in WAYS {
-        let stacks =
-            super::profile_of(command(way, &["profile", &pid, "--json", "-d", "2"]).set("FREQUENCY", "1000"));
-        assert!(stacks.under("poll_for_good") > 0.0, "{stacks:?}");
+        let mut samples = 0;
+        eventually("200 samples of the poller", || {
+            let asked = command(way, &["profile", &pid, "--json", "-d", "1"]);
+            let stacks = super::profile_of(asked.set("FREQUENCY", "1000"));
+            samples += if stacks.under("poll_for_good") > 0.0 { stacks.samples() } else { 0 };
+            (samples >= 200).then_some(())
+        });
     }
     let counts = child.ask("counts");
     assert!(counts["interrupted"] == 0 && counts["waits"].as_u64() > Some(100), "{counts}");
