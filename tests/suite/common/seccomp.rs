@@ -1,4 +1,4 @@
-//! Starting a host under a seccomp filter that kills it for any call that the manual does not list.
+//! Starting a host under a seccomp filter.
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::process::CommandExt;
@@ -30,20 +30,27 @@ static NUMBERS: LazyLock<HashMap<String, u32>> = LazyLock::new(|| {
 });
 
 impl Host {
-    /// It dies of `SIGSYS` if it makes another call. To see which, run the test under `strace -f`.
-    pub fn under_a_filter_that_kills(mut self) -> Self {
-        let step = |code: u32, k: u32, jt: u8| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    /// It dies of `SIGSYS` if it makes a call that the manual does not list. To see which, run the test
+    /// under `strace -f`.
+    pub fn under_a_filter_that_kills(self) -> Self {
         let names = listed_calls().into_iter().chain(START_UP.map(str::to_owned));
         let allowed = Vec::from_iter(names.filter_map(|name| NUMBERS.get(&name).copied()));
+        self.filtered(&allowed, libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_KILL_PROCESS)
+    }
+
+    /// Adds a filter that meets `call` with `verdict`.
+    pub fn forbidding(self, call: i64, verdict: u32) -> Self {
+        self.filtered(&[call as u32], verdict, libc::SECCOMP_RET_ALLOW)
+    }
+
+    fn filtered(mut self, calls: &[u32], for_those: u32, for_others: u32) -> Self {
+        let step = |code: u32, k: u32, jt: u8| libc::sock_filter { code: code as u16, jt, jf: 0, k };
         // The call's number is loaded, and each match jumps over all that lies before the last step.
         let mut steps = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
-        for (number, distance) in allowed.iter().zip((1..=u8::try_from(allowed.len()).unwrap()).rev()) {
+        for (number, distance) in calls.iter().zip((1..=u8::try_from(calls.len()).unwrap()).rev()) {
             steps.push(step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, *number, distance));
         }
-        steps.extend(
-            [libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_RET_ALLOW]
-                .map(|verdict| step(libc::BPF_RET, verdict, 0)),
-        );
+        steps.extend([for_others, for_those].map(|verdict| step(libc::BPF_RET, verdict, 0)));
         let install = move || {
             let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
             let is_installed = unsafe {

@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -13,6 +13,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::{CopiedStack, Mapping, filter};
 use crate::sys::native::Registers;
+use crate::sys::native::perf::{Attributes, EXCLUDE_HYPERVISOR, EXCLUDE_KERNEL};
 use crate::sys::thread::Tid;
 use crate::sys::{check, process, read_clock};
 
@@ -25,11 +26,9 @@ const SMALLEST_RING: usize = 128 << 10;
 /// Each thread takes an event for each core.
 const MOST_EVENTS: usize = 16 << 10;
 
-/// The bits of `perf_event_attr`'s flags.
+/// Further bits of `perf_event_attr`'s flags.
 const DISABLED: u64 = 1;
 const INHERIT: u64 = 1 << 1;
-const EXCLUDE_KERNEL: u64 = 1 << 5;
-const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
 const ENABLE_ON_EXEC: u64 = 1 << 12;
 /// `mmap`, `comm`, `task`, `mmap2` and `comm_exec`.
 const TELL_OF_CHANGES: u64 = 1 << 8 | 1 << 9 | 1 << 13 | 1 << 23 | 1 << 24;
@@ -38,23 +37,6 @@ const DATE_EVERY_RECORD: u64 = 1 << 18 | 1 << 25;
 
 /// The frame pointer, the link register where there is one, the stack pointer and the counter.
 const REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0b111 << 6 } else { 0b1111 << 29 };
-
-/// `perf_event_attr` as of Linux 4.1.
-#[repr(C)]
-#[derive(Default)]
-struct Attributes {
-    kind: u32,
-    size: u32,
-    config: u64,
-    sample_period: u64,
-    sample_type: u64,
-    read_format: u64,
-    flags: u64,
-    unused: [u64; 4],
-    user_registers: u64,
-    user_stack: u32,
-    clock: c_int,
-}
 
 /// Which threads are sampled.
 #[derive(Clone, Copy)]
@@ -123,8 +105,6 @@ impl Events {
     }
 
     fn open_with(scope: Scope<'_>, period: Duration, sees_kernel: bool) -> io::Result<Self> {
-        const SOFTWARE: u32 = 1;
-        const TASK_CLOCK: u64 = 1;
         const THREAD_TIME_REGISTERS_AND_STACK: u64 = 1 << 1 | 1 << 2 | 1 << 12 | 1 << 13;
         let (tids, flags) = match scope {
             Scope::Only(tids) => (tids, 0),
@@ -132,10 +112,6 @@ impl Events {
             Scope::Commands => (&[0][..], INHERIT | TELL_OF_CHANGES | DISABLED | ENABLE_ON_EXEC),
         };
         let attributes = Attributes {
-            kind: SOFTWARE,
-            size: size_of::<Attributes>() as u32,
-            config: TASK_CLOCK,
-            sample_period: period.as_nanos() as u64,
             sample_type: THREAD_TIME_REGISTERS_AND_STACK,
             flags: flags
                 | DATE_EVERY_RECORD
@@ -144,7 +120,7 @@ impl Events {
             user_registers: REGISTERS,
             user_stack: STACK_BYTES,
             clock: libc::CLOCK_MONOTONIC,
-            ..Attributes::default()
+            ..Attributes::task_clock(period)
         };
         let cores = online_cores()?;
         let limit = process::Process::THIS
@@ -153,7 +129,7 @@ impl Events {
         let (tids, left_out) = tids.split_at(tids.len().min((limit / cores.len()).max(1)));
         let mut by_core = Vec::new();
         for core in &cores {
-            let opened = tids.iter().map(|tid| open_event(&attributes, *tid, *core));
+            let opened = tids.iter().map(|tid| attributes.open(*tid, Some(*core)));
             let living = opened.filter(|event| {
                 !event.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
             });
@@ -206,16 +182,6 @@ impl Events {
     /// Whether every thread had ended before it could be sampled.
     pub(crate) fn is_empty(&self) -> bool {
         self.descriptors.is_empty()
-    }
-}
-
-fn open_event(attributes: &Attributes, tid: Tid, core: c_int) -> io::Result<OwnedFd> {
-    const CLOSE_ON_EXEC: libc::c_ulong = 8;
-    // SAFETY: the kernel only reads `attributes`, and the descriptor that it returns is new.
-    unsafe {
-        let opened =
-            libc::syscall(libc::SYS_perf_event_open, ptr::from_ref(attributes), tid, core, -1, CLOSE_ON_EXEC);
-        Ok(OwnedFd::from_raw_fd(check(opened)? as c_int))
     }
 }
 

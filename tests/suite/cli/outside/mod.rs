@@ -7,7 +7,6 @@ mod refusals;
 mod tree;
 mod verbs;
 
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -27,37 +26,11 @@ enum Way {
 
 const WAYS: [Way; 2] = [Way::Any, Way::Pauses];
 
-/// Adds a seccomp filter that meets `call` with `verdict`.
-fn forbidding(mut host: Host, call: i64, verdict: u32) -> Host {
-    let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1),
-        step(libc::BPF_RET, verdict, 0),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let install = move || {
-        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-        // SAFETY: the kernel only reads `program` and its steps.
-        let is_installed = unsafe {
-            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize) == 0
-                && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) == 0
-        };
-        is_installed.then_some(()).ok_or_else(std::io::Error::last_os_error)
-    };
-    // SAFETY: the closure makes only system calls.
-    unsafe { host.command.pre_exec(install) };
-    host
-}
-
 fn command(way: Way, arguments: &[&str]) -> Host {
     match way {
         Way::Any => sigdump(arguments),
-        Way::Pauses => forbidding(
-            sigdump(arguments),
-            libc::SYS_perf_event_open,
-            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
-        ),
+        Way::Pauses => sigdump(arguments)
+            .forbidding(libc::SYS_perf_event_open, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
     }
 }
 

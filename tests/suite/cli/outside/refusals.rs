@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use super::{Way, command, forbidding, profile_of, stranger, stranger_host, succeeds, threads};
+use super::{Way, command, profile_of, stranger, stranger_host, succeeds, threads};
 use crate::cli::{run_command, sigdump};
 use crate::common::*;
 
@@ -74,7 +74,7 @@ fn a_filter_that_kills_is_found_out_first() {
     let killing = |calls: &[i64], arguments: &[&str]| {
         calls
             .iter()
-            .fold(sigdump(arguments), |host, call| forbidding(host, *call, libc::SECCOMP_RET_KILL_PROCESS))
+            .fold(sigdump(arguments), |host, call| host.forbidding(*call, libc::SECCOMP_RET_KILL_PROCESS))
     };
     let both = [libc::SYS_perf_event_open, libc::SYS_ptrace];
     is_refused(
