@@ -5,7 +5,7 @@
 //! so nobody waits and a number stays good, in a lane or in the child of a `fork`. Nothing is
 //! freed; the limits below bound the memory, to about 9 MB.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
@@ -99,9 +99,7 @@ fn find_or_add<T: 'static>(
     is_wanted: impl Fn(&T) -> bool,
     make: impl Fn() -> Option<T>,
 ) -> Option<usize> {
-    let mut hasher = DefaultHasher::new();
-    hashed.hash(&mut hasher);
-    let first = scatter(hasher.finish());
+    let first = scatter(foldhash::fast::FixedState::default().hash_one(hashed));
     for at in (first..first + places.len()).map(|at| at % places.len()) {
         if follow(&places[at]).is_none() {
             let new = Box::into_raw(Box::new(make()?));
