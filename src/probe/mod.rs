@@ -6,7 +6,7 @@
 //!
 //! | Entered by | File | Writes | Who reads | When there is no room |
 //! |---|---|---|---|---|
-//! | `SIGURG` | `sample_signal`, `lanes`, `buffers`, `own_stack`, `known_stacks` | A record in a lane | The sampling thread | Counted as lost |
+//! | `SIGURG` | `sample_signal`, `lanes`, `buffers`, `own_stack`, `known_stacks`, `last_stacks` | A record in a lane | The sampling thread | Counted as lost |
 //! | The allocator | `alloc`, `own_stack` | Counters, sites, live blocks | A heap session | `[overflow]` |
 //! | A labelled future, closure or span | `labels` | The thread's slot; new sets | All of these | `[other]` |
 //! | A dump's signal | `dump_signals` | A flag, and the doorbell | The signal thread | Signals coalesce |
@@ -38,8 +38,12 @@ pub(crate) mod labels;
 #[cfg(native)]
 pub(crate) mod lanes;
 #[cfg(native)]
+mod last_stacks;
+#[cfg(native)]
 pub(crate) mod own_stack;
 #[cfg(native)]
 pub(crate) mod pool;
 #[cfg(native)]
 pub(crate) mod sample_signal;
+#[cfg(native)]
+mod signal_details;

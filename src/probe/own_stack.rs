@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::known_stacks::KnownStacks;
+use super::last_stacks::LastStacks;
 use crate::model::Tid;
 use crate::sys::native::Registers;
 use crate::sys::native::memory::{PAGE, Pages, copy_by_kernel};
 use crate::target::CUT;
-use crate::unwind::{Cache, Cursor, End, MAX_FRAMES, MAX_WORDS, Modules, walk};
+use crate::unwind::{Cache, End, MAX_FRAMES, MAX_WORDS, Modules, Stepper};
 
 /// A cold unwind takes 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
 const SIDE_STACK_BYTES: usize = 256 << 10;
@@ -19,6 +20,7 @@ pub(crate) struct OwnWalker {
     side_stack: Pages,
     cache: Cache,
     stacks: KnownStacks,
+    last: LastStacks,
     pub(crate) modules: Arc<Modules>,
 }
 
@@ -28,6 +30,7 @@ impl OwnWalker {
             side_stack: Pages::new(SIDE_STACK_BYTES)?,
             cache: Cache::new(place_in_pool),
             stacks: KnownStacks::new(),
+            last: LastStacks::new()?,
             modules: Arc::clone(modules),
         })
     }
@@ -35,16 +38,11 @@ impl OwnWalker {
     /// Returns the stack, which ends in [`CUT`] unless it is whole. `from` must describe a frame
     /// of this thread that is still live.
     pub(crate) fn walk<'a>(&mut self, from: Registers, out: &'a mut [u64; MAX_WORDS]) -> &'a [u64] {
-        let (modules, cache, stacks) = (&*self.modules, &mut self.cache, &mut self.stacks);
-        let (mut length, end) = self.side_stack.run_on(|| {
+        let Self { side_stack, cache, stacks, last, modules } = self;
+        let (mut length, end) = side_stack.run_on(|| {
             let mut stack = OwnStack { known: stacks.readable(from.sp), ..OwnStack::above(from.sp) };
-            walk(
-                modules,
-                cache,
-                &mut Cursor::new(from),
-                &mut |address| stack.read(address),
-                &mut out[..MAX_FRAMES],
-            )
+            let stepper = Stepper::new(modules, cache);
+            last.walk(stacks.thread_id(), stepper, from, &mut stack, &mut out[..MAX_FRAMES])
         });
         if let Some(slot) = out.get_mut(length).filter(|_| end != End::Root) {
             *slot = CUT;
@@ -107,22 +105,38 @@ impl OwnStack {
             }
             self.readable_page = address / PAGE;
         }
-        let word: u64;
-        // The word may be padding or belong to any Rust object, so it is loaded out of the
-        // compiler's sight.
         // SAFETY: the kernel has read this page, and it lies between this thread's stack
         // pointer and the top of its stack, which cannot be unmapped while the thread runs. On a
         // coroutine's stack that span holds other mappings too. Only a guess at a frame pointer,
         // for rules that framehop lacks, leads there, and it faults only if that very page is
         // unmapped between the check and this load.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            std::arch::asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
-        }
-        Some(word)
+        Some(unsafe { load(address) })
     }
+
+    /// What `read` would give, if the address is known to lie in the thread's own stack.
+    #[inline]
+    pub(super) fn read_if_known(&self, address: u64) -> Option<u64> {
+        let is_known = address >= self.floor && address.is_multiple_of(8) && self.known.contains(&address);
+        // SAFETY: that part of the stack stays mapped for as long as the thread lives.
+        is_known.then(|| unsafe { load(address) })
+    }
+}
+
+/// A word of the stack may be padding or belong to any Rust object, so it is loaded out of the compiler's sight.
+///
+/// # Safety
+/// The address must be aligned and readable.
+#[inline(always)]
+unsafe fn load(address: u64) -> u64 {
+    let word: u64;
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    word
 }
 
 /// `rt_sigprocmask` copies in the new mask before it looks at `how`, so with a bad `how` it

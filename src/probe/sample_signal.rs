@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{io, mem, ptr};
 
-use super::own_stack::is_readable;
+use super::signal_details;
 use crate::sys::native::timer::{SIGNAL, Source};
 use crate::sys::native::{Registers, keeping_errno, mask, perf};
 use crate::sys::thread::Tid;
@@ -20,6 +20,9 @@ use crate::sys::{check, resident, signal};
 const PASSING: c_int = 0x5D5D;
 /// Marks a handler's address as that of a function with three arguments.
 const TAKES_INFO: u64 = 1 << 63;
+
+/// What a sample needs of the alternate stack before and after its walk, in a debug build.
+const SAMPLE_STACK_BYTES: usize = 3 << 10;
 
 /// One firing of one of our timers or perf events.
 pub(crate) struct Tick {
@@ -35,6 +38,8 @@ static ON_TICK: OnceLock<fn(&Tick)> = OnceLock::new();
 /// The handler that we last replaced, and the one that we replaced first.
 static LATEST: AtomicU64 = AtomicU64::new(0);
 static ORIGINAL: OnceLock<u64> = OnceLock::new();
+/// The signals that the kernel would block while the one that we last replaced runs.
+static LATEST_MASK: AtomicU64 = AtomicU64::new(0);
 
 /// Makes ours the handler of the signal, unless it is already. `on_tick` runs in the handler, with
 /// all signals blocked and perhaps little stack, and must be the same function each time.
@@ -49,6 +54,8 @@ pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
             address if action.sa_flags & libc::SA_SIGINFO != 0 => address as u64 | TAKES_INFO,
             address => address as u64,
         };
+        let itself = if action.sa_flags & libc::SA_NODEFER == 0 { mask::bit(SIGNAL) } else { 0 };
+        LATEST_MASK.store(mask::bits(&action.sa_mask) | itself, SeqCst);
         LATEST.store(previous, SeqCst);
         ORIGINAL.get_or_init(|| previous);
     }
@@ -94,40 +101,39 @@ struct TimerInfo {
     value: usize,
 }
 
-/// Whether the arguments can be read. They are any leftovers if another handler calls ours with the signal
-/// alone, or on aarch64 if ours was saved and restored with `signal`.
-fn has_details(info: *mut libc::siginfo_t, context: *mut c_void) -> bool {
-    // Where the kernel puts the context in a signal's frame, which spares the usual case a system call.
-    let distance = if cfg!(target_arch = "x86_64") { -304 } else { 128 };
-    let is_object = |address: usize| address.is_multiple_of(8) && address != 0 && is_readable(address as u64);
-    let is_near = info.addr().wrapping_sub((&raw const distance).addr()) < 64 << 10;
-    is_near && info.addr().wrapping_add_signed(distance) == context.addr()
-        || keeping_errno(|| {
-            // SAFETY: the kernel has just read the start of `info`.
-            is_object(info.addr()) && is_object(context.addr()) && unsafe { (*info).si_signo } == SIGNAL
-        })
-}
-
+/// There may be next to no stack left, so the work is in functions of its own.
 extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    if !has_details(info, context) {
+    if !signal_details::are_in_a_signal_frame(info, context)
+        && !signal_details::are_there(SIGNAL, info, context)
+    {
         return;
     }
-    // SAFETY: the kernel passes a whole `siginfo_t` of 128 initialised bytes.
-    let (code, timer) = unsafe { ((*info).si_code, info.cast::<TimerInfo>().read()) };
-    let source = match code {
-        libc::SI_TIMER => Source::of_tag(timer.value),
-        perf::POLL_IN => Some(Source::User),
-        _ => None,
-    };
-    let Some(source) = source else {
-        if keeping_errno(|| resident::hand_signal_over(SIGNAL)) {
-            return;
+    // SAFETY: the kernel passes a whole `siginfo_t` of 128 initialised bytes, and a `ucontext_t`. Both outlive
+    // the handler. Neither is borrowed any more when another handler is called.
+    unsafe {
+        let source = match (*info).si_code {
+            libc::SI_TIMER => Source::of_tag((*info.cast::<TimerInfo>()).value),
+            perf::POLL_IN => Some(Source::User),
+            _ => None,
+        };
+        match source {
+            Some(source) if has_room(&*context.cast()) => sample(source, &*info.cast(), &*context.cast()),
+            // The time that this tick stands for is shown as `[unsampled]`.
+            Some(_) => {}
+            None => pass_on(info, context),
         }
-        // SAFETY: these are the arguments that the kernel gave us.
-        return unsafe { pass_on(info, context) };
-    };
-    // SAFETY: the kernel passes a `ucontext_t` that outlives the handler.
-    let context = unsafe { &*context.cast() };
+    }
+}
+
+/// False if ours has broken into another handler on a small alternate stack, such as that of `setuid`.
+fn has_room(context: &libc::ucontext_t) -> bool {
+    let (alternate, here) = (&context.uc_stack, (&raw const context).addr());
+    let left = here.wrapping_sub(alternate.ss_sp.addr());
+    left >= SAMPLE_STACK_BYTES || left >= alternate.ss_size
+}
+
+#[inline(never)]
+fn sample(source: Source, timer: &TimerInfo, context: &libc::ucontext_t) {
     keeping_errno(|| {
         if source == Source::Kernel && !Registers::is_leaving_kernel(context) {
             return;
@@ -148,9 +154,13 @@ extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void
 ///
 /// # Safety
 /// The arguments must be those of a running signal handler.
+#[inline(never)]
 unsafe fn pass_on(info: *mut libc::siginfo_t, context: *mut c_void) {
+    if keeping_errno(|| resident::hand_signal_over(SIGNAL)) {
+        return;
+    }
     let (latest, original) = (LATEST.load(SeqCst), ORIGINAL.get().copied().unwrap_or(0));
-    // SAFETY: `info` is this handler's own copy. Each stored address was installed as a handler
+    // SAFETY: `info` and `context` are this handler's own copies. Each stored address was installed as a handler
     // with the number of arguments that its mark tells.
     unsafe {
         let errno = (*info).si_errno;
@@ -163,6 +173,11 @@ unsafe fn pass_on(info: *mut libc::siginfo_t, context: *mut c_void) {
             (*info).si_errno = PASSING;
         }
         let address = (next & !TAKES_INFO) as usize;
+        if address != 0 {
+            // It may leave by `longjmp`, and the thread would keep the mask.
+            let before = mask::bits(&(*context.cast::<libc::ucontext_t>()).uc_sigmask);
+            mask::narrow_to(before | LATEST_MASK.load(SeqCst));
+        }
         if next & TAKES_INFO != 0 {
             mem::transmute::<usize, extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)>(address)(
                 SIGNAL, info, context,

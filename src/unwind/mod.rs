@@ -19,4 +19,4 @@ pub(crate) use copied::CopyWalker;
 pub(crate) use deep::DeepStack;
 pub(crate) use modules::Modules;
 pub(crate) use waiting::WaitingWalker;
-pub(crate) use walk::{Cache, Cursor, End, MAX_FRAMES, MAX_WORDS, walk};
+pub(crate) use walk::{Cache, Cursor, End, MAX_FRAMES, MAX_WORDS, Stepper, walk};

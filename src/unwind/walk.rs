@@ -1,5 +1,7 @@
 //! Walking a stack by its unwind tables. All but the constructors is safe in a signal handler.
 
+use std::ops::Range;
+
 use framehop::{FrameAddress, MustNotAllocateDuringUnwind, UnwindRegsNative, Unwinder as _};
 
 use super::Modules;
@@ -64,7 +66,8 @@ impl Cursor {
         Self { address: FrameAddress::InstructionPointer(at.pc), registers }
     }
 
-    pub(super) fn registers(&self) -> Registers {
+    #[inline]
+    pub(crate) fn registers(&self) -> Registers {
         #[cfg(target_arch = "x86_64")]
         let fp = self.registers.bp();
         #[cfg(target_arch = "aarch64")]
@@ -86,6 +89,49 @@ pub(crate) enum End {
     Stuck,
 }
 
+/// Takes the steps of one walk.
+pub(crate) struct Stepper<'a> {
+    modules: &'a Modules,
+    cache: &'a mut Cache,
+    /// The code of the last frame's module.
+    known: Range<u64>,
+}
+
+impl<'a> Stepper<'a> {
+    pub(crate) fn new(modules: &'a Modules, cache: &'a mut Cache) -> Self {
+        Self { modules, cache, known: 0..0 }
+    }
+
+    /// It differs between different sets of unwind tables.
+    pub(crate) fn generation(&self) -> u64 {
+        self.modules.generation()
+    }
+
+    /// Moves the cursor to the frame's caller, or says why the walk ends here.
+    #[inline]
+    pub(crate) fn step(
+        &mut self,
+        cursor: &mut Cursor,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Result<(), End> {
+        let (modules, address) = (self.modules, cursor.address.address_for_lookup());
+        if !self.known.contains(&address) {
+            let loaded = modules.find(address).filter(|loaded| loaded.has_tables());
+            self.known = loaded.ok_or(End::Unknown)?.code.clone();
+        }
+        #[cfg(outside)]
+        if modules.is_foreign && self.cache.checked.is_refused(modules, address) {
+            return Err(End::Unknown);
+        }
+        let (cache, mut read) =
+            (self.cache.part(address).ok_or(End::Stuck)?, |address| read(address).ok_or(()));
+        let caller = modules.unwinder.unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read);
+        cursor.address =
+            caller.or(Err(End::Stuck))?.and_then(FrameAddress::from_return_address).ok_or(End::Root)?;
+        Ok(())
+    }
+}
+
 /// Writes addresses to `out`, the innermost first, and returns how many.
 pub(crate) fn walk(
     modules: &Modules,
@@ -94,27 +140,11 @@ pub(crate) fn walk(
     read: &mut impl FnMut(u64) -> Option<u64>,
     out: &mut [u64],
 ) -> (usize, End) {
-    let mut read = |address: u64| read(address).ok_or(());
-    let mut known = 0..0;
+    let mut stepper = Stepper::new(modules, cache);
     for (index, slot) in out.iter_mut().enumerate() {
         *slot = cursor.address.address_for_lookup();
-        if !known.contains(slot) {
-            match modules.find(*slot).filter(|loaded| loaded.has_tables()) {
-                Some(loaded) => known = loaded.code.clone(),
-                None => return (index + 1, End::Unknown),
-            }
-        }
-        #[cfg(outside)]
-        if modules.is_foreign && cache.checked.is_refused(modules, *slot) {
-            return (index + 1, End::Unknown);
-        }
-        let Some(cache) = cache.part(*slot) else { return (index + 1, End::Stuck) };
-        match modules.unwinder.unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read) {
-            Ok(caller) => match caller.and_then(FrameAddress::from_return_address) {
-                Some(caller) => cursor.address = caller,
-                None => return (index + 1, End::Root),
-            },
-            Err(_) => return (index + 1, End::Stuck),
+        if let Err(end) = stepper.step(cursor, read) {
+            return (index + 1, end);
         }
     }
     (out.len(), End::Full)

@@ -47,23 +47,25 @@ fn an_exit_does_not_wait_for_a_provider_that_is_stuck() {
 }
 
 #[test]
-fn the_hosts_sigurg_handler_keeps_the_stack_that_it_asked_for() {
+fn the_hosts_sigurg_handler_keeps_the_stack_and_the_mask_that_it_asked_for() {
     for host in builds() {
         let mut child = host.args(["sigurg"]).start();
         child.ask("start cpu 300");
         assert_eq!(child.ask(&format!("raise {SIGURG}")), 0);
+        assert_eq!(child.ask("blocked_in_handler"), 1 << (SIGURG - 1));
         child.finish();
     }
 }
 
-/// A debug build does not survive this, as the manual says.
 #[test]
-fn ids_may_change_while_threads_of_a_release_build_are_sampled() {
-    let mut child = Host::new("handlers").set("FREQUENCY", "1000").start();
-    child.ask("work");
-    child.ask("start cpu 300");
-    assert_eq!(child.ask("change_ids"), true);
-    assert!(Stacks::of(child.ask("stop")).under("descend") > 0.0);
+fn ids_may_change_while_threads_are_sampled() {
+    for host in builds() {
+        let mut child = host.start();
+        child.ask("work");
+        child.ask("start cpu 300");
+        assert_eq!(child.ask("change_ids"), true);
+        assert!(Stacks::of(child.ask("stop")).under("descend") > 0.0);
+    }
 }
 
 #[test]

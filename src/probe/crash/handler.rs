@@ -13,8 +13,7 @@ use std::{mem, ptr};
 use super::ending;
 use super::fault::{self, Fault};
 use crate::probe::exit::millis;
-use crate::probe::fatal_signals;
-use crate::probe::own_stack::is_readable;
+use crate::probe::{fatal_signals, signal_details};
 use crate::sys::native::memory::Pages;
 use crate::sys::native::{keeping_errno, mask};
 use crate::sys::{signal, thread};
@@ -140,18 +139,6 @@ pub(super) struct Arrival {
     pub(super) context: *mut libc::ucontext_t,
 }
 
-impl Arrival {
-    /// Another handler may call ours with the signal alone.
-    fn has_details(self) -> bool {
-        let is_object =
-            |address: usize| address.is_multiple_of(8) && address != 0 && is_readable(address as u64);
-        // SAFETY: the kernel has just read the start of `info`.
-        is_object(self.info.addr())
-            && is_object(self.context.addr())
-            && unsafe { (*self.info).si_signo } == self.signal
-    }
-}
-
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let arrival = Arrival { signal, info, context: context.cast() };
     if signal == libc::SIGABRT && EARLIER[ABORT].handler.load(SeqCst) == 0 {
@@ -189,7 +176,9 @@ fn handle(arrival: Arrival) {
 #[inline(never)]
 fn begin(arrival: Arrival) -> Option<Turn> {
     let (earlier, top) = earlier(arrival.signal).zip(keeping_errno(|| on_top(arrival.signal)))?;
-    let has_details = top == ours() || keeping_errno(|| arrival.has_details());
+    let (info, context) = (arrival.info, arrival.context.cast());
+    let has_details = top == ours() && signal_details::are_in_a_signal_frame(info, context)
+        || signal_details::are_there(arrival.signal, info, context);
     if has_details && ending::is_owner() {
         // SAFETY: the details are the kernel's.
         unsafe { ending::escape(arrival) };
@@ -312,12 +301,13 @@ unsafe fn call_with_care(handler: u64, arrival: Arrival, has_given_up: impl Fn(l
     };
     call_and_be_seen(handler, arrival);
     keeping_errno(|| {
-        // SAFETY: as above.
-        mem::ManuallyDrop::into_inner(spare)
-            .inspect(|_| unsafe { set_alternate_stack(&(*arrival.context).uc_stack) });
+        // This comes first: until it is done, another thread's fault ends the process with no report.
         if !earlier(arrival.signal).is_some_and(|earlier| take_over(arrival.signal, earlier, has_given_up)) {
             passed.inspect(|passed| passed.tid.store(0, SeqCst));
         }
+        // SAFETY: as above.
+        mem::ManuallyDrop::into_inner(spare)
+            .inspect(|_| unsafe { set_alternate_stack(&(*arrival.context).uc_stack) });
     });
 }
 

@@ -35,3 +35,18 @@ pub(crate) fn undisturbed<T>(kept: u64, work: impl FnOnce() -> T) -> T {
     change(libc::SIG_SETMASK, before | kept);
     result
 }
+
+/// The first word of a set, which is all that the kernel uses.
+pub(crate) fn bits(set: &libc::sigset_t) -> u64 {
+    // SAFETY: a set is plain bits, in at least one aligned word.
+    unsafe { std::ptr::from_ref(set).cast::<u64>().read() }
+}
+
+/// For a handler that was installed with [`block_all_in`], until it returns: blocks only `signals`. It does
+/// nothing if another handler has called that one, as then libc's own signals are open.
+pub(crate) fn narrow_to(signals: u64) {
+    const OF_SETUID: c_int = 33;
+    if change(libc::SIG_BLOCK, 0) & bit(OF_SETUID) != 0 {
+        change(libc::SIG_SETMASK, signals);
+    }
+}

@@ -1,6 +1,8 @@
 //! A host whose own signal handlers do what handlers should not, but often do.
 
 use std::hint::black_box;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use serde_json::json;
@@ -8,6 +10,8 @@ use sigdump_hosts::*;
 
 #[global_allocator]
 static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
+
+static BLOCKED_IN_HANDLER: AtomicU64 = AtomicU64::new(0);
 
 fn handle(signal: i32, handler: extern "C" fn(i32), flags: i32) {
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
@@ -22,6 +26,9 @@ extern "C" fn exits(_: i32) {
 /// Too large for the alternate stack that Rust gives a thread.
 extern "C" fn takes_much_stack(_: i32) {
     black_box(&mut [0_u8; 32 << 10]);
+    let mut blocked = [0_u64; 16];
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), blocked.as_mut_ptr().cast()) };
+    BLOCKED_IN_HANDLER.store(blocked[0], SeqCst);
 }
 
 extern "C" fn allocates(_: i32) {
@@ -40,6 +47,7 @@ fn main() -> Result<(), sigdump::Error> {
     let dumper = sigdump::init()?;
     serve_with(&dumper, |words| match *words {
         ["raise", signal] => json!(unsafe { libc::raise(signal.parse().unwrap()) }),
+        ["blocked_in_handler"] => json!(BLOCKED_IN_HANDLER.load(SeqCst)),
         ["large_alternate_stack"] => {
             let room = vec![0_u8; 256 << 10].leak();
             let stack = libc::stack_t { ss_sp: room.as_mut_ptr().cast(), ss_flags: 0, ss_size: room.len() };
