@@ -56,7 +56,7 @@ struct Perf {
     _event: UserClock,
     /// The reading of the thread's clock up to which samples have accounted for its time.
     accounted: Duration,
-    /// What its first sample stands for beyond a period.
+    /// The time before it that no tick stands for. Its first sample takes two periods of that at most.
     backlog: Duration,
     timer_period: Duration,
     /// The clock at the start of this round, and the perf event's samples since.
@@ -116,9 +116,7 @@ impl SampledThread {
         let clock = task::cpu_time(self.tid).unwrap_or(self.clock);
         self.timer = start_timer(self.tid, Source::Kernel, self.period)?;
         // The event cannot begin at a random phase as a timer does, which would cost half a period on average.
-        let backlog = (clock.saturating_sub(self.first_clock) + self.period / 2)
-            .saturating_sub(self.timed)
-            .min(self.period * 2);
+        let backlog = (clock.saturating_sub(self.first_clock) + self.period / 2).saturating_sub(self.timed);
         self.perf = Some(Perf {
             _event: event,
             accounted: clock,
@@ -129,16 +127,18 @@ impl SampledThread {
         Ok(())
     }
 
-    /// The time that a tick of the timer stands for. One from before the perf event is in its backlog.
-    pub(super) fn weigh_tick(&mut self, periods: u32) -> Option<Duration> {
-        self.timed += self.period * periods;
-        self.perf.is_none().then_some(self.period * periods)
+    /// The time that a tick of the timer stands for. Some are read only after the perf event has begun.
+    pub(super) fn weigh_tick(&mut self, periods: u32) -> Duration {
+        let weight = self.period * periods;
+        self.timed += weight;
+        self.perf.iter_mut().for_each(|perf| perf.backlog = perf.backlog.saturating_sub(weight));
+        weight
     }
 
     /// The time that a sample of the perf event stands for.
     pub(super) fn weigh_user_sample(&mut self) -> Option<Duration> {
         let (period, perf) = (self.perf_period(), self.perf.as_mut()?);
-        let weight = period + std::mem::take(&mut perf.backlog);
+        let weight = period + std::mem::take(&mut perf.backlog).min(self.period * 2);
         perf.accounted += period;
         perf.round.1 += 1;
         Some(weight)

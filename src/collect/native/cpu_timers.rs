@@ -39,8 +39,10 @@ pub(super) struct CpuTimers {
     process_timer: Option<Timer>,
     /// How many looks in a row have spoken for switching the process-wide timer.
     streak: u32,
-    /// Untimed CPU time since the process-wide timer last gave a sample.
+    /// Untimed CPU time in the looks since the process-wide timer last gave a sample.
     futile: Duration,
+    /// It has given one since the last look.
+    was_fruitful: bool,
     /// Why some threads have no timer.
     pub(super) trouble: Option<String>,
     /// Why no more perf events are tried.
@@ -68,6 +70,7 @@ impl CpuTimers {
             process_timer: None,
             streak: 0,
             futile: Duration::ZERO,
+            was_fruitful: false,
             trouble: None,
             perf_refusal: None,
             perf_started: 0,
@@ -97,11 +100,11 @@ impl CpuTimers {
         let (mut samples, mut in_kernel) = (Vec::new(), HashMap::<Tid, Vec<Hit>>::new());
         for hit in hits {
             let weight = match (hit.source, self.threads.get_mut(&hit.tid)) {
-                (Source::Thread, Some(thread)) => thread.weigh_tick(hit.periods),
+                (Source::Thread, Some(thread)) => Some(thread.weigh_tick(hit.periods)),
                 (Source::Thread, None) => Some(self.period * hit.periods),
                 // A thread with its own timer must not be counted twice.
                 (Source::Process, None) => {
-                    self.futile = Duration::ZERO;
+                    (self.futile, self.was_fruitful) = (Duration::ZERO, true);
                     Some(self.period * hit.periods)
                 }
                 (Source::User, Some(thread)) => thread.weigh_user_sample(),
@@ -143,13 +146,13 @@ impl CpuTimers {
             )
         };
         (doubtful > self.period * 2 && doubtful > used / 10).then(|| {
-format!(
-"threads that run for less than the kernel's tick ({}) at a time were sampled by timers, which may \
- misread periodic work; perf events would not, but {}",
-text::duration(timer::kernel_tick()),
-self.perf_refusal.clone().unwrap_or_else(crowded)
-)
-})
+            format!(
+                "threads that run for less than the kernel's tick ({}) at a time were sampled by timers, \
+                 which may misread periodic work; perf events would not, but {}",
+                text::duration(timer::kernel_tick()),
+                self.perf_refusal.clone().unwrap_or_else(crowded)
+            )
+        })
     }
 
     /// Follows the threads that came and went. Returns whether to look again soon.
@@ -207,7 +210,7 @@ self.perf_refusal.clone().unwrap_or_else(crowded)
 
     fn steer_process_timer(&mut self, wanted: bool, untimed: Duration) {
         let running = self.process_timer.is_some();
-        if running && wanted {
+        if !std::mem::take(&mut self.was_fruitful) && running && wanted {
             self.futile += untimed;
         }
         if self.futile > self.period * FUTILE_PERIODS {

@@ -201,6 +201,7 @@ impl Engine {
 
     /// Starts what the recordings and probes need, and stops what they do not.
     pub(super) fn adjust_samplers(&mut self) -> Result<()> {
+        let began = Instant::now();
         let cpu_period = self.period(&[Mode::Cpu, Mode::Wall]);
         let wants_wall = self.period(&[Mode::Wall, Mode::Lock]).is_some();
         let wakes = wants_wall && self.recordings.values().any(|recording| recording.options.signal_waiting);
@@ -229,8 +230,9 @@ impl Engine {
             _ => {}
         }
         if wants_wall && self.wall.is_none() {
-            self.wall =
-                Some(WallSampler::start(this_process()).context("list the threads in /proc/self/task")?);
+            self.wall = Some(
+                WallSampler::start(this_process(), began).context("list the threads in /proc/self/task")?,
+            );
         }
         Ok(())
     }
@@ -368,7 +370,7 @@ pub(super) fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 /// The engine's thread. It ends with the last recording.
 fn serve() {
     let (mut next_look, mut next_tick) = (Instant::now() + LOOK_SOON, Instant::now());
-    let (mut tick_cost, mut next_watch) = (Duration::ZERO, None);
+    let (mut tick_cost, mut look_cost, mut next_watch) = (Duration::ZERO, Duration::ZERO, None);
     let mut engine = ENGINE.get().lock();
     while !engine.recordings.is_empty() {
         let now = Instant::now();
@@ -393,6 +395,8 @@ fn serve() {
             // Starting the first perf events is dear, but is done once, so it earns no rest.
             let is_setting_up = before < perf::allowance() && perf_started(&engine) > before;
             let cost = if is_setting_up { Duration::ZERO } else { cost };
+            // Nor does a single slow look, after which a new thread would go unsampled for long.
+            let cost = std::mem::replace(&mut look_cost, cost).min(cost);
             next_look = now
                 + if pause == LOOK_SOON { pause } else { pause.max((cost * LOOK_REST).min(LONGEST_REST)) };
         }

@@ -112,6 +112,15 @@ impl Followed {
         }
     }
 
+    /// For a thread that has waited since the last tick, so that all samples of its run have come. The time
+    /// after the last of them is dated now, and time that it owes later does not go to that stack.
+    fn end_run(&mut self, tid: Tid, spans: &mut Vec<Span>) {
+        if self.drift.is_none() && self.last_running.is_some() {
+            self.pass_owed_on(tid, spans);
+            self.last_running = None;
+        }
+    }
+
     fn pass_owed_on(&mut self, tid: Tid, spans: &mut Vec<Span>) {
         if self.owed.amount > 0 {
             let frames = match self.drift {
@@ -132,13 +141,14 @@ impl Followed {
 }
 
 impl WallSampler {
-    pub(super) fn start(target: Arc<dyn Target>) -> io::Result<Self> {
+    /// The first tick stands for the time `since` then.
+    pub(super) fn start(target: Arc<dyn Target>, since: Instant) -> io::Result<Self> {
         let threads = target.threads()?.into_iter().map(|tid| (tid, Followed::default())).collect();
         Ok(Self {
             walker: WaitingWalker::new(&target),
             target,
             threads,
-            last_tick: Instant::now(),
+            last_tick: since,
             spans: Vec::new(),
             trouble: None,
         })
@@ -169,6 +179,7 @@ impl WallSampler {
             }
             if let Some((_, _, weight)) = thread.wait.as_mut().filter(|_| clock == Some(thread.clock)) {
                 weight.add(step);
+                thread.end_run(tid, &mut self.spans);
                 return true;
             }
             thread.pass_wait_on(tid, &mut self.spans);
@@ -298,7 +309,7 @@ mod tests {
     #[test]
     fn any_target_is_sampled_and_named_and_its_new_threads_are_found() {
         let target = Arc::new(frozen_here());
-        let mut sampler = WallSampler::start(target.clone()).unwrap();
+        let mut sampler = WallSampler::start(target.clone(), Instant::now()).unwrap();
         sampler.tick();
         let thread = target.threads.lock().remove(&7).unwrap();
         target.threads.lock().insert(8, StoredThread { name: "successor", blocked: None, ..thread });

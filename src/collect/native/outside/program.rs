@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::engine::Way;
 use super::pauses::{Answer, Pauses};
@@ -81,8 +81,9 @@ impl Program {
         // Its files may be out of reach by the time of its first sample.
         self.modules = self.modules.take().or_else(|| Some(Modules::of(&*target)));
         self.pauses = matches!(way, Way::Pauses { .. }).then(|| Pauses::start(&target));
-        self.wall =
-            (self.capture.mode != Mode::Cpu).then(|| WallSampler::start(target.clone()).ok()).flatten();
+        self.wall = (self.capture.mode != Mode::Cpu)
+            .then(|| WallSampler::start(target.clone(), Instant::now()).ok())
+            .flatten();
         self.cpu_time = target.process().cpu_time().unwrap_or_default();
         self.target = Some(target);
     }
@@ -170,6 +171,12 @@ impl Program {
             event.weight.count = event.weight.amount as f64 / self.capture.period as f64;
             self.capture.add(&event);
         }
+    }
+
+    /// Whether the thread is one of sigdump's own, and not just named after a program that begins so.
+    pub(super) fn is_of_library(&self, tid: Tid) -> bool {
+        let [its, first] = [tid, self.pid].map(|tid| self.thread_names.get(&tid));
+        its != first && its.is_some_and(|name| name.0.starts_with(b"sigdump-"))
     }
 
     /// Whether it was being read, and has now ended.
