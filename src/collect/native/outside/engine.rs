@@ -182,6 +182,8 @@ impl Engine {
                 }
             }
             (News::Mapped(mapping), Some(program)) => program.add_mapping(mapping),
+            // The library's threads may still run after it has sent its last samples.
+            (News::Sample(_), Some(program)) if self.family.is_some() && program.is_of_library(tid) => {}
             (News::Sample(copy), Some(program)) => {
                 match self.family.as_ref().and_then(|family| (family.linked)(pid, time)) {
                     Some(service) => program.leave_to_library(service),

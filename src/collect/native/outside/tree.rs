@@ -23,7 +23,7 @@ use crate::target::{Catalog, OtherProcess};
 const MOST_APART: usize = 32;
 const MOST_NAMES: usize = 64;
 const MOST_PROBLEMS: usize = 8;
-/// The pause after a search of `/proc` is this many times its cost.
+/// The pause after a search of `/proc` is this many times its cost, or that of the one before if that was less.
 const SEARCH_REST: u32 = 100;
 
 /// The service's name, if the library was sampling the process with this pid at that time.
@@ -42,6 +42,7 @@ pub(super) struct Family {
     /// Every process in `/proc` at the last search, with whether it descends from the command.
     known: HashMap<i32, bool>,
     next_search: Instant,
+    search_cost: Duration,
     ended: Vec<Recorded>,
     /// Those that could not be read, as in the middle of an `exec`, with whether they are new.
     unread: Vec<(i32, bool)>,
@@ -75,9 +76,10 @@ impl Tree {
                 return Err(format!("{refusal}. Perf events cannot be used either: {why}"));
             }
         };
-        let (known, (ended, unread, problems)) =
+        let (known, (search_cost, ended, unread, problems)) =
             (all_pids().map(|pid| (pid, false)).collect(), Default::default());
-        engine.family = Some(Family { linked, known, next_search: Instant::now(), ended, unread, problems });
+        engine.family =
+            Some(Family { linked, known, next_search: Instant::now(), search_cost, ended, unread, problems });
         Ok(Self { engine, cpu_before: other::children_cpu_time() })
     }
 
@@ -143,7 +145,7 @@ impl Family {
             return Vec::new();
         }
         let (listed, cost) = costed(|| HashSet::<i32>::from_iter(all_pids()));
-        self.next_search = began + cost * SEARCH_REST;
+        self.next_search = began + std::mem::replace(&mut self.search_cost, cost).min(cost) * SEARCH_REST;
         self.known.retain(|pid, _| listed.contains(pid));
         let with_parent = |pid: i32| {
             Some((pid, field(&read_text(format!("/proc/{pid}/status")).ok()?, "PPid")?.parse().ok()?))
@@ -157,7 +159,13 @@ impl Family {
             found.push(new.swap_remove(at).0);
             self.known.extend(found.last().map(|pid| (*pid, true)));
         }
-        self.known.extend(new.into_iter().map(|(pid, _)| (pid, false)));
+        // The others are not ours, but for those with an ancestor that has just gone. They may have
+        // become our children, and are read again next time.
+        while let Some(at) =
+            new.iter().position(|(_, parent)| *parent == 0 || self.known.contains_key(parent))
+        {
+            self.known.insert(new.swap_remove(at).0, false);
+        }
         found
     }
 

@@ -1,5 +1,6 @@
 //! `record` of programs that lack the library.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 use super::{WAYS, Way, c_program, command, status_of, stranger_host};
@@ -29,7 +30,8 @@ fn every_kind_of_program_is_in_one_graph_and_none_twice() {
         let mut child = record(way, "cpu", &script).spawn();
         child.finish();
         let stacks = stacks(&child);
-        for name in ["main;in_dynamic_c", "main;in_static_c", "stranger::one_round", "first_job"] {
+        let names = ["main;in_dynamic_c", "main;in_static_c", "stranger::one_round", "first_job"];
+        for name in names {
             near(name, stacks.under(name), 400e6, 120e6)
                 .unwrap_or_else(|error| panic!("{way:?}: {error} in {stacks:#?}"));
         }
@@ -38,7 +40,18 @@ fn every_kind_of_program_is_in_one_graph_and_none_twice() {
             0.0,
             "{stacks:#?}"
         );
-        assert_has(child.log(), &["4 processes"]);
+        // Now and then a sample falls on the shell or on `cat`, which is then a fifth.
+        let roots = |name: &str| {
+            let holding = stacks.lines.iter().filter(|(stack, _)| stack.contains(name));
+            BTreeSet::from_iter(holding.filter_map(|(stack, _)| stack.split(';').next()))
+        };
+        let own = names.map(roots);
+        assert!(own.iter().all(|roots| roots.len() == 1), "{own:?}");
+        assert_eq!(BTreeSet::from_iter(own.iter().flatten()).len(), 4, "{own:?}");
+        let others = roots(" (pid ").into_iter().filter(|root| !own.iter().any(|roots| roots.contains(root)));
+        let others = Vec::from_iter(others);
+        assert!(others.iter().all(|root| root.starts_with("sh ") || root.starts_with("cat ")), "{others:?}");
+        assert_has(child.log(), &[&format!("{} processes", 4 + others.len())]);
         assert!(way == Way::Any || child.log().contains("paused by ptrace"));
     }
 }

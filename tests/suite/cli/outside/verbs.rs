@@ -69,7 +69,8 @@ fn figures_and_snapshots_are_those_of_the_process() {
 fn a_known_split_is_found_either_way() {
     for way in WAYS {
         let (_child, pid) = stranger(&["busy"]);
-        for_longer_if_noisy(2.0, |seconds| {
+        // Pauses rest in between, and so give fewer samples in a second.
+        for_longer_if_noisy(if way == Way::Pauses { 5.0 } else { 2.0 }, |seconds| {
             let asked = command(way, &["profile", &pid, "--json", "-d", &seconds.to_string()]);
             let stacks = super::profile_of(asked.set("FREQUENCY", "500"));
             assert!(way == Way::Any || stacks.message().contains("paused by ptrace"), "{}", stacks.dump);
