@@ -86,7 +86,10 @@ impl Observation {
             None => (self.first, Vec::new()),
         };
         // What only the first moment shows may come and go, and so counts too.
-        let mut findings = findings::ranked(latest.footer.findings.drain(..).chain(sampled).chain(earlier));
+        let mut all = Vec::from_iter(latest.footer.findings.drain(..).chain(sampled).chain(earlier));
+        // A moment may fall just as a lock changes hands, while the other or the profile saw its holder.
+        all.sort_by_key(findings::lacks_holder);
+        let mut findings = findings::ranked(all);
         for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Heap, &latest.heap)] {
             profile.iter().for_each(|profile| findings::add_hottest(&mut findings, mode, profile, own));
         }

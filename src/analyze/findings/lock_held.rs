@@ -1,12 +1,13 @@
 //! `lock-held`: threads or tasks wait for a lock that is not let go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use super::wait_graph::{Lock, Party};
 use super::waiting_stacks::WaitingStack;
 use super::{Facts, words};
 use crate::analyze::activity::Activity;
+use crate::model::profile::Profile;
 use crate::model::snapshot::Thread;
 use crate::model::tasks::{TaskState, kind};
 use crate::model::{Finding, OwnCode, code, text};
@@ -69,7 +70,7 @@ fn is_pool(facts: Facts<'_>, lock: &Lock<'_>, own: &OwnCode) -> bool {
     let Some((site, false, ..)) = lock.waiters.first().and_then(|waiter| activity(waiter.thread()?)) else {
         return false;
     };
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     let others = facts.threads.iter().filter(|thread| thread.lock.is_none());
     others.filter(|thread| seen.insert(thread.stack.as_ref().map(|stack| stack.0.as_ptr()))).any(|thread| {
         let accepts = thread.waits_in.as_ref().is_some_and(|call| call.starts_with("accept"));
@@ -124,6 +125,11 @@ fn describe(facts: Facts<'_>, lock: &Lock<'_>, own: &OwnCode) -> Finding {
     }
 }
 
+/// Whether it is a finding of this code that tells only who waits.
+pub(crate) fn lacks_holder(finding: &Finding) -> bool {
+    finding.code == code::LOCK_HELD && !finding.summary.contains(" while it ")
+}
+
 fn subject(kind: &str, place: &str) -> String {
     format!("{kind} in {place}")
 }
@@ -168,7 +174,8 @@ fn busy_threads(facts: Facts<'_>, own: &OwnCode) -> Option<String> {
 
 /// Waits that are each too short for a snapshot to mind, but never end as a whole: nearly always some
 /// thread waits for a lock in a function, and most of the time another sleeps or does I/O in it.
-pub(super) fn find_in_profile(stacks: &[WaitingStack<'_>], duration: Duration) -> Vec<Finding> {
+pub(super) fn find_in_profile(stacks: &[WaitingStack<'_>], profile: &Profile) -> Vec<Finding> {
+    let duration = profile.duration;
     let mut by_function: BTreeMap<_, (Duration, &WaitingStack<'_>)> = BTreeMap::new();
     for stack in stacks {
         let (Some(kind), Some(site)) = (stack.activity.lock, stack.activity.site()) else { continue };
@@ -197,6 +204,8 @@ pub(super) fn find_in_profile(stacks: &[WaitingStack<'_>], duration: Duration) -
             .filter(|_| waited >= duration.mul_f64(0.8).max(LONG / 2) && held >= duration / 2)?;
         // Only one can hold a mutex, so where several sleep at once, they sleep outside it.
         (held <= duration.mul_f64(1.2) || !kind.ends_with("utex")).then_some(())?;
+        // Where threads are short of cores, a holder that has lost its own explains the waits.
+        (running_in(profile, function) < duration / 2).then_some(())?;
         let place = words::place(&waiter.activity.leading);
         Some(Finding {
             code: code::LOCK_HELD.into(),
@@ -216,4 +225,17 @@ pub(super) fn find_in_profile(stacks: &[WaitingStack<'_>], duration: Duration) -
         })
     };
     by_function.into_iter().filter_map(finding).collect()
+}
+
+/// For how long threads ran in a function, and those that come there were ready to run, all added up.
+fn running_in(profile: &Profile, function: &str) -> Duration {
+    let names = |sample| profile.functions_of(sample).map(|at| profile.functions[at].name.as_str());
+    let is_inside = |sample| names(sample).any(|name| name == function);
+    let inside = profile.samples.iter().filter(|sample| is_inside(sample));
+    let visitors = HashSet::<_>::from_iter(inside.map(|sample| sample.labels.thread()));
+    let is_ready =
+        |sample| names(sample).next() == Some("[ready]") && visitors.contains(&sample.labels.thread());
+    let running = profile.samples.iter().filter(|sample| names(sample).next_back() == Some("[running]"));
+    let wanted = running.filter(|sample| is_inside(sample) || is_ready(sample));
+    Duration::from_nanos(wanted.map(|sample| sample.values[profile.shown].unsigned_abs()).sum())
 }

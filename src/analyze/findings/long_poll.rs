@@ -55,7 +55,9 @@ fn is_certain(stay: &Stay) -> Option<bool> {
 }
 
 fn describe(stay: &Stay, is_certain: bool, leading: &[&Symbol], count: u64, own: &OwnCode) -> Finding {
-    let length = text::duration(Duration::from_millis(stay.duration.as_millis() as u64));
+    // It is rounded down to the last digit shown, since it is told as a least length.
+    let millis = stay.duration.as_millis() as u64;
+    let length = text::duration(Duration::from_millis(if millis < 1000 { millis } else { millis / 10 * 10 }));
     let (kept, doing) = (
         if is_certain { "kept" } else { "may have kept" },
         if stay.is_waiting { "waiting" } else { "computing" },

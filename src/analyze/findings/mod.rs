@@ -17,6 +17,8 @@ mod words;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+pub(crate) use lock_held::lacks_holder;
+
 use crate::model::profile::Profile;
 use crate::model::snapshot::{Footer, Header, MemoryFigures, ProcessFigures, Thread, Throttling};
 use crate::model::tasks::Tasks;
@@ -88,7 +90,7 @@ pub(crate) fn of_profile(mode: Mode, profile: &Profile, own: &OwnCode) -> Vec<Fi
     if mode == Mode::Wall && !profile.duration.is_zero() {
         let stacks = waiting_stacks::of(profile);
         let stacks = waiting_stacks::judge(&stacks, own);
-        all.extend(lock_held::find_in_profile(&stacks, profile.duration));
+        all.extend(lock_held::find_in_profile(&stacks, profile));
         all.extend(blocking_in_async::find_in_profile(&stacks, profile.duration, own));
     }
     ranked(all)

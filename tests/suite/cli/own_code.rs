@@ -78,7 +78,9 @@ fn tasks_are_read_from_a_snapshot_too() {
 fn inlined_std_is_charged_to_its_caller_and_lines_are_told_apart() {
     let service = shop("hot-loop").start();
     let taken = ok(&["profile", &service.pid().to_string(), "-d", "2s"]);
-    assert_has(taken.lines().nth(1).unwrap(), &[HASH_ROUNDS]);
+    // On a busy machine a request takes long enough for a finding, which then comes first.
+    let mut table = taken.lines().skip_while(|line| !line.starts_with("hottest functions"));
+    assert_has(table.nth(1).unwrap(), &[HASH_ROUNDS]);
     service.wait_for(HASH_ROUNDS);
     let file = &service.files(".pb.gz")[0];
     assert_has(first_row(&[text(file)]), &[HASH_ROUNDS]);

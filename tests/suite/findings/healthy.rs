@@ -48,8 +48,10 @@ fn thread_pools_idle_and_loaded() {
 fn ten_thousand_open_connections() {
     let mut child = with_lines().start();
     let port = child.ask("axum");
+    let mut open = || child.ask("resources")["fds"].as_u64().unwrap();
+    let before = open();
     let _clients = started(plain(), &[&format!("connect {port} 10000")]);
-    eventually("all to be accepted", || (child.ask("resources")["fds"].as_u64()? > 10_000).then_some(()));
+    eventually("all to be accepted", || (open() >= before + 10_000).then_some(()));
     let snapshot = child.snapshot();
     assert_eq!(
         snapshot["descriptors"]["groups"][0],

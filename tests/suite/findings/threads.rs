@@ -110,6 +110,7 @@ fn findings_lead_the_answer_to_both_signals_and_are_in_the_files() {
             eventually("the answer", || Some(child.log().split_once(begun)?.1.lines().nth(1)?.to_owned()));
         assert_has(next, &["WARN", "deadlock: 2 threads wait for each other in faults::transfer"]);
         eventually("the file", || child.log().split_once(begun)?.1.contains("wrote ").then_some(()));
+        child.wait_for("memory stats:");
     }
     assert_eq!(codes(&read_json(&child.files(".meta.json")[0])), ["deadlock"]);
 }
