@@ -114,7 +114,9 @@ impl Reader<'_, '_> {
         let id = memory.word(cell + of_type.table.id_offset).filter(|id| (1..1 << 56).contains(id))?;
         let state = header.state();
         if !header.is_owned {
+            // A task that is just being spawned has no owner yet either.
             if state == TaskState::Ready
+                && (of_type.level == Level::Counts || of_type.full_name.contains("BlockingTask"))
                 && memory.kind_at(cell) == Some(RegionKind::Heap)
                 && self.queued.len() < self.max_queued
             {
