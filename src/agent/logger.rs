@@ -20,7 +20,7 @@ use crate::sys::{self, descriptors};
 const MAX_QUEUED_BYTES: usize = 2 << 20;
 
 thread_local! {
-static IS_ANSWERING: Cell<bool> = const { Cell::new(false) };
+    static IS_ANSWERING: Cell<bool> = const { Cell::new(false) };
 }
 
 struct LogLine {

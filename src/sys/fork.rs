@@ -27,7 +27,7 @@ const PATIENCE_MICROS: u64 = 200_000;
 const STEP: Duration = Duration::from_micros(100);
 
 thread_local! {
-static IS_HOLDING_OFF: Cell<bool> = const { Cell::new(false) };
+    static IS_HOLDING_OFF: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A number that differs between a process and its parent, and is never 0. Safe in a signal handler.

@@ -63,8 +63,8 @@ struct Ours {
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
-/// Dropped only after std has taken the thread down, which it does under a lock.
-static ENDING: Cell<Option<fork::Pause>> = const { Cell::new(None) };
+    /// Dropped only after std has taken the thread down, which it does under a lock.
+    static ENDING: Cell<Option<fork::Pause>> = const { Cell::new(None) };
 }
 
 /// Work on one of our threads. Dropping the handle lets it run on.
