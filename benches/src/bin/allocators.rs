@@ -8,10 +8,32 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::json;
 use sigdump_benches::*;
 
+static BARE: OutOfLine = OutOfLine;
 static OURS: sigdump::Allocator = sigdump::Allocator::system();
 static PEER: rpprof::alloc::AllocProfiler = rpprof::alloc::AllocProfiler::system();
 /// Which of them the global allocator is just now. All end in `System`, so blocks can cross over.
 static CHOSEN: AtomicU8 = AtomicU8::new(0);
+
+/// `System` as a program without an allocator of its own has it: behind a call that is never inlined.
+struct OutOfLine;
+
+// SAFETY: here and in each method, the call goes to `System` under the same contract.
+unsafe impl GlobalAlloc for OutOfLine {
+    #[inline(never)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        unsafe { System.alloc(layout) }
+    }
+
+    #[inline(never)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    #[inline(never)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        unsafe { System.realloc(block, layout, size) }
+    }
+}
 
 struct Switch;
 
@@ -20,7 +42,7 @@ macro_rules! chosen {
         // SAFETY: the caller keeps the same contract.
         unsafe {
             match CHOSEN.load(Relaxed) {
-                0 => System.$($call)*,
+                0 => BARE.$($call)*,
                 1 => OURS.$($call)*,
                 _ => PEER.$($call)*,
             }
@@ -65,10 +87,10 @@ fn main() {
         _ => {}
     }
     let added = || match arg(1).as_str() {
-        "ours" => pair(&OURS) - pair(&System),
-        "rpprof" => pair(&PEER) - pair(&System),
+        "ours" => pair(&OURS) - pair(&BARE),
+        "rpprof" => pair(&PEER) - pair(&BARE),
         // Its profiler is chosen for a whole process, so `System` is the yardstick between two.
-        _ => pair(&tikv_jemallocator::Jemalloc) / pair(&System),
+        _ => pair(&tikv_jemallocator::Jemalloc) / pair(&BARE),
     };
     let on_threads = |count: usize| {
         std::thread::scope(|scope| {
@@ -78,7 +100,7 @@ fn main() {
         })
     };
     let mut result = json!({ "one_ns": on_threads(1), "two_ns": on_threads(2) });
-    result["bare_ns"] = json!(median((0..51).map(|_| pair(&System))));
+    result["bare_ns"] = json!(median((0..51).map(|_| pair(&BARE))));
     if let Some(chosen) = ["ours", "rpprof"].iter().position(|name| *name == arg(1)) {
         let document = work::document();
         let with = |chosen: u8| {

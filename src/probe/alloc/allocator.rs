@@ -69,30 +69,33 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 }
 
+// These stay out of line, as the default allocator's do. Inlined, they changed how the host's own code was
+// compiled, which cost a JSON service more than all their work.
+//
 // SAFETY: every call goes to the inner allocator with its arguments unchanged, and its result
 // comes back unchanged. What happens around that neither allocates nor unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
-    #[inline]
+    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let is_usual = counters::count_usual_allocation(layout.size());
         // SAFETY: the caller keeps the same contract.
         unsafe { if is_usual { self.0.alloc(layout) } else { self.unusual_alloc(layout) } }
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
         allocated(unsafe { self.0.alloc_zeroed(layout) }, layout.size())
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         let is_usual = !live::may_be_sampled(block) && counters::count_usual_free(layout.size());
         // SAFETY: the caller keeps the same contract.
         unsafe { if is_usual { self.0.dealloc(block, layout) } else { self.unusual_dealloc(block, layout) } }
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
         let realloc = move || unsafe { self.0.realloc(block, layout, size) };
