@@ -12,7 +12,7 @@ use crate::sys::native::memory::{PAGE, Pages, copy_by_kernel};
 use crate::target::CUT;
 use crate::unwind::{Cache, End, MAX_FRAMES, MAX_WORDS, Modules, Stepper};
 
-/// A cold unwind takes 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
+/// A cold unwind takes up to 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
 const SIDE_STACK_BYTES: usize = 256 << 10;
 
 /// Walks the stack of the thread that calls it, on a side stack, with everything made beforehand.

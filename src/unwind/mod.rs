@@ -11,6 +11,7 @@ mod no_table_x86_64;
 #[cfg_attr(target_arch = "x86_64", path = "recover_x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "recover_aarch64.rs")]
 mod recover;
+mod storage;
 mod waiting;
 mod walk;
 

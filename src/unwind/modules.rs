@@ -3,15 +3,16 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use framehop::{ExplicitModuleSectionInfo, MustNotAllocateDuringUnwind, Unwinder as _};
+use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 
+use super::storage::FixedStorage;
 use crate::sys::native::loader::Bytes;
 use crate::target::{CodeMap, Target};
 
 /// Never changes once made, so a signal handler can use it while libraries come and go.
 pub(crate) struct Modules {
     code: Arc<CodeMap>,
-    pub(super) unwinder: framehop::UnwinderNative<Bytes, MustNotAllocateDuringUnwind>,
+    pub(super) unwinder: framehop::UnwinderNative<Bytes, FixedStorage>,
 }
 
 impl Modules {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use framehop::{FrameAddress, MustNotAllocateDuringUnwind, UnwindRegsNative, Unwinder as _};
+use framehop::{FrameAddress, UnwindRegsNative, Unwinder as _};
 
 use super::Modules;
+use super::storage::FixedStorage;
 use crate::sys::native::Registers;
 
 pub(crate) const MAX_FRAMES: usize = 1024;
@@ -14,16 +15,16 @@ pub(crate) const MAX_WORDS: usize = MAX_FRAMES + 1;
 /// Unwind rules by address. One of framehop's caches has 509 places, too few for a large program,
 /// and a miss costs as much as 50 hits. So the addresses are spread over several.
 pub(crate) struct Cache {
-    parts: Vec<framehop::CacheNative<MustNotAllocateDuringUnwind>>,
+    parts: Vec<framehop::CacheNative<FixedStorage>>,
     #[cfg(outside)]
     checked: super::foreign_rules::Checked,
 }
 
 impl Cache {
-    /// The first few walkers of a pool do nearly all of its work, so only they get much room.
+    /// The first two walkers of a pool do nearly all of its work, so only they get much room.
     pub(crate) fn new(place_in_pool: usize) -> Self {
         Self {
-            parts: (0..if place_in_pool < 3 { 8 } else { 1 })
+            parts: (0..if place_in_pool < 2 { 8 } else { 1 })
                 .map(|_| framehop::CacheNative::new_in())
                 .collect(),
             #[cfg(outside)]
@@ -36,7 +37,7 @@ impl Cache {
         Self::new(usize::MAX)
     }
 
-    fn part(&mut self, address: u64) -> Option<&mut framehop::CacheNative<MustNotAllocateDuringUnwind>> {
+    fn part(&mut self, address: u64) -> Option<&mut framehop::CacheNative<FixedStorage>> {
         // The length is a power of two.
         let index =
             (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize & self.parts.len().wrapping_sub(1);

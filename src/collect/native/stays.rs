@@ -4,9 +4,10 @@
 //! the thread's CPU clock stands still, and a busy thread is followed by the task that it runs.
 //! Which stays were inside a task is told later, from the names of their frames.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+
+use foldhash::{HashMap, HashSet};
 
 use super::running_task::running_task;
 use super::waiting_thread::{self, Look};
