@@ -126,6 +126,7 @@ fn describe(facts: Facts<'_>, lock: &Lock<'_>, own: &OwnCode) -> Finding {
 }
 
 /// Whether it is a finding of this code that tells only who waits.
+#[cfg(feature = "cli")]
 pub(crate) fn lacks_holder(finding: &Finding) -> bool {
     finding.code == code::LOCK_HELD && !finding.summary.contains(" while it ")
 }

@@ -17,6 +17,7 @@ mod words;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+#[cfg(feature = "cli")]
 pub(crate) use lock_held::lacks_holder;
 
 use crate::model::profile::Profile;
