@@ -126,12 +126,12 @@ impl ItimerSampler {
         profiler.stop();
         profiler.last_id += 1;
         let id = profiler.last_id;
-        // The clocks are read together, since the first start can be slow.
-        let (since, time, cpu_since) = (Instant::now(), SystemTime::now(), cpu_time());
-        let samples = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), time);
-        profiler.recordings.insert(id, (options.frequency, samples));
+        let capture = || Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
+        profiler.recordings.insert(id, (options.frequency, capture()));
         profiler.start().inspect_err(|_| drop(profiler.recordings.remove(&id)))?;
-        Ok(Self { id, mode, since, cpu_since })
+        // The first start is slow, and the recording is dated from its end.
+        profiler.recordings.insert(id, (options.frequency, capture()));
+        Ok(Self { id, mode, since: Instant::now(), cpu_since: cpu_time() })
     }
 }
 
