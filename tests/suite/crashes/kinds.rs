@@ -36,13 +36,19 @@ fn check(child: &mut Child, (kind, signal, cause, function): (&str, i32, &str, &
 
 #[test]
 fn each_kind_has_its_cause_and_function_and_dies_as_it_does_without_a_report() {
+    // std writes its messages in pieces, and the lines that are logged at the start must not fall between them.
+    let settled = |host: Host| {
+        let child = host.start();
+        child.wait_for("kill -USR2");
+        child
+    };
     for kind in KINDS {
-        let mut child = host().start();
+        let mut child = settled(host());
         let report = check(&mut child, kind);
         assert_eq!(thread(&report, "doomed")["state"], "crashed");
         assert_has(functions(thread(&report, "bystander")), &["stand_by"]);
 
-        let mut bare = host().set("ON_CRASH", "false").start();
+        let mut bare = settled(host().set("ON_CRASH", "false"));
         bare.send(&format!("crash {}", kind.0));
         assert_eq!((bare.wait(), bare.files("")), (child.wait(), Vec::new()));
         let messages = |child: &Child| {
