@@ -137,11 +137,13 @@ fn start(what: &str) {
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     if let Some(Ok(milliseconds)) = arguments.first().map(|first| first.parse::<i64>()) {
-        let length = libc::timeval { tv_sec: milliseconds / 1000, tv_usec: milliseconds % 1000 * 1000 };
-        let timer = libc::itimerval { it_interval: length, it_value: length };
+        let length = libc::timespec { tv_sec: milliseconds / 1000, tv_nsec: milliseconds % 1000 * 1_000_000 };
+        let (times, mut timer) =
+            (libc::itimerspec { it_interval: length, it_value: length }, std::ptr::null_mut());
         unsafe {
-            libc::signal(libc::SIGPROF, count_signal as *const () as usize);
-            libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &raw const timer, 0_usize);
+            libc::signal(libc::SIGALRM, count_signal as *const () as usize);
+            libc::timer_create(libc::CLOCK_THREAD_CPUTIME_ID, std::ptr::null_mut(), &mut timer);
+            libc::timer_settime(timer, 0, &times, std::ptr::null_mut());
         }
         while SIGNALS.load(SeqCst) == 0 {
             one_round();

@@ -78,13 +78,14 @@ fn status_of(pid: &str, name: &str, key: &str) -> Vec<String> {
     all.filter(|status| status.starts_with(&format!("Name:\t{name}\n"))).filter_map(value).collect()
 }
 
-/// Builds a C program that spends its argument's milliseconds of CPU time in `function`.
+/// Builds a C program that spends its argument's milliseconds of CPU time in `function`. It goes by the
+/// CPU clock, since `setitimer` counts the kernel's ticks, and is a quarter off on a busy machine.
 fn c_program(directory: &Path, function: &str, flags: &[&str]) -> PathBuf {
     let (source, program) = (directory.join("program.c"), directory.join(function));
     let code = format!(
         "#include <signal.h>
          #include <stdlib.h>
-         #include <sys/time.h>
+         #include <time.h>
          #ifndef RULE
          #define RULE
          #endif
@@ -92,9 +93,12 @@ fn c_program(directory: &Path, function: &str, flags: &[&str]) -> PathBuf {
          static void end(int number) {{ is_over = 1; }}
          __attribute__((noinline)) void {function}(void) {{ __asm__(\"\" RULE); while (!is_over) {{}} }}
          int main(int count, char **words) {{
-             struct itimerval timer = {{ .it_value.tv_usec = 1000 * atol(words[1]) }};
+             struct itimerspec length = {{ .it_value.tv_nsec = 1000000 * atol(words[1]) }};
+             struct sigevent event = {{ .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGPROF }};
+             timer_t timer;
              signal(SIGPROF, end);
-             setitimer(ITIMER_PROF, &timer, 0);
+             timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer);
+             timer_settime(timer, 0, &length, 0);
              {function}();
              return 0;
          }}"
