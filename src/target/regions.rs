@@ -36,6 +36,7 @@ pub(crate) enum Residence {
     Swapped,
 }
 
+/// In the order of their addresses. No two overlap.
 pub(super) fn read(of: Process) -> io::Result<Vec<Region>> {
     let maps = MemoryMaps::from_buf_read(process::read_text(of.file("maps"))?.as_bytes());
     maps.map(from_maps).map_err(|_| io::Error::other("the list of its mappings cannot be read"))
@@ -46,7 +47,7 @@ pub(super) fn has_swapped(of: Process) -> bool {
 }
 
 fn from_maps(maps: MemoryMaps) -> Vec<Region> {
-    let (mut regions, mut guard_end) = (Vec::new(), None);
+    let (mut regions, mut guard_end) = (Vec::<Region>::new(), None);
     for map in maps {
         let range = map.address.0..map.address.1;
         let is_guarded = guard_end.take() == Some(range.start) && range.start % ARENA_BYTES != 0;
@@ -61,7 +62,9 @@ fn from_maps(maps: MemoryMaps) -> Vec<Region> {
             _ if is_guarded => RegionKind::Stack,
             _ => RegionKind::Heap,
         };
-        regions.push(Region { range, kind });
+        // A mapping that grows while the list is read is listed again, from its start.
+        let start = regions.last().map_or(0, |last| last.range.end).max(range.start);
+        regions.extend((start < range.end).then_some(Region { range: start..range.end, kind }));
     }
     regions
 }
@@ -84,4 +87,19 @@ pub(super) fn residence(pagemap: &File, range: Range<u64>) -> io::Result<Vec<(Ra
         }
     }
     Ok(used)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_that_is_listed_again_counts_once() {
+        let lines =
+            ["4000-6000 rw-p", "4000-6000 rw-p", "4000-9000 rw-p", "9000-f000 ---p", "f000-10000 rw-p"];
+        let text = lines.map(|line| format!("{line} 00000000 00:00 0 \n")).concat();
+        let regions = from_maps(MemoryMaps::from_buf_read(text.as_bytes()).unwrap());
+        let ranges = Vec::from_iter(regions.into_iter().map(|region| region.range));
+        assert_eq!(ranges, [0x4000..0x6000, 0x6000..0x9000, 0xf000..0x10000]);
+    }
 }
