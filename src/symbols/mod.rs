@@ -15,6 +15,7 @@ mod locate;
 mod module;
 mod program;
 mod reading;
+mod remembered;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -29,9 +30,10 @@ pub(crate) use debug_file::{DebugFile, Detail};
 pub(crate) use dwarf::types;
 use module::Depth;
 pub(crate) use program::Program;
+use remembered::Remembered;
 
 /// A long-lived resolver forgets what it knows once that takes this much memory.
-const MAX_REMEMBERED_BYTES: usize = 16 << 20;
+const MAX_REMEMBERED_BYTES: usize = 4 << 20;
 /// A resolver that rests does so for a second for each so many bytes that it has decompressed,
 /// which holds decompression to about 1% of a core.
 const UNPACKED_PER_SECOND: usize = 4 << 20;
@@ -41,8 +43,7 @@ const SHORTEST_REST: Duration = Duration::from_secs(4);
 /// Names the frames of one target, and remembers them for the next call.
 #[derive(Default)]
 pub(crate) struct Resolver {
-    seen: Names,
-    seen_bytes: usize,
+    seen: Remembered,
     /// If it rests: by module, until when debug information is left unread.
     rests: Option<BTreeMap<u16, Instant>>,
     skips_debug_information: bool,
@@ -69,12 +70,12 @@ impl Resolver {
         frames: &BTreeSet<Frame>,
         budget: Budget,
     ) -> Names {
-        if self.seen_bytes > MAX_REMEMBERED_BYTES.min(budget.symbols()) {
-            (self.seen, self.seen_bytes) = Default::default();
+        if self.seen.bytes() > MAX_REMEMBERED_BYTES.min(budget.symbols()) {
+            self.seen = Remembered::default();
         }
         let (mut names, mut new) = (Names::without_symbols(table), Vec::new());
         for &frame in frames {
-            if !copy(frame, &self.seen, &mut names) {
+            if !self.seen.recall(frame, &mut names) {
                 new.push(frame);
             }
         }
@@ -108,9 +109,8 @@ impl Resolver {
                     module.path.display()
                 ));
             } else if !found.is_provisional {
-                frames.iter().for_each(|frame| _ = copy(*frame, &names, &mut self.seen));
+                frames.iter().for_each(|frame| self.seen.keep(*frame, &names));
                 self.seen.notes.extend(found.notes.iter().cloned());
-                self.seen_bytes += bytes;
             }
             names.notes.extend(found.notes);
             let rest = Duration::from_secs((found.unpacked / UNPACKED_PER_SECOND) as u64);
@@ -121,12 +121,4 @@ impl Resolver {
         names.notes.extend(self.seen.notes.iter().cloned());
         names
     }
-}
-
-/// Copies what is known of `frame`, and returns whether anything is.
-fn copy(frame: Frame, from: &Names, to: &mut Names) -> bool {
-    let (symbols, start) = (from.known.get(&frame), from.starts.get(&frame));
-    to.known.extend(symbols.map(|symbols| (frame, symbols.clone())));
-    to.starts.extend(start.map(|start| (frame, *start)));
-    symbols.is_some() || start.is_some()
 }
