@@ -29,7 +29,8 @@ use crate::target::this_process;
 const LOOK_SOON: Duration = Duration::from_millis(30);
 const LOOK: Duration = Duration::from_millis(100);
 const LOOK_SELDOM: Duration = Duration::from_millis(500);
-/// How often a profile that someone waits for watches for long polls, where there may be any.
+/// How often a profile that someone waits for watches for long polls, where there may be any. The others do
+/// so only to check a suspicion.
 const WATCH: Duration = Duration::from_millis(40);
 
 /// The pause after a piece of work is at least this many times its cost. That holds looking for
@@ -37,6 +38,8 @@ const WATCH: Duration = Duration::from_millis(40);
 const LOOK_REST: u32 = 400;
 const TICK_REST: u32 = 100;
 const WATCH_REST: u32 = 100;
+/// The few looks that check a suspected long poll may take 4%, or else they would outlast it.
+const SUSPICION_REST: u32 = 25;
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// How far the captures of one recording may be off the CPU clock, all together.
@@ -324,7 +327,9 @@ impl Engine {
         let (is_worthwhile, cost) = costed(|| self.stays.as_mut().is_some_and(StayWatch::look));
         self.share_stays();
         let is_awaited = self.recordings.values().any(|recording| !recording.options.continuous);
-        (is_worthwhile && is_awaited).then(|| (cost * WATCH_REST).clamp(WATCH, LOOK_SELDOM))
+        let is_unsettled = self.stays.as_ref().is_some_and(StayWatch::needs_more_looks);
+        let rest = cost * if is_unsettled { SUSPICION_REST } else { WATCH_REST };
+        (is_worthwhile && (is_awaited || is_unsettled)).then(|| rest.clamp(WATCH, LOOK_SELDOM))
     }
 
     /// Follows the threads, and returns how long until it should do so again.
@@ -367,10 +372,21 @@ pub(super) fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (result, clock().saturating_sub(before))
 }
 
+/// The cost by which the rest after recurring work is set. It is the lesser of the last two, so that a single
+/// slow round earns no long rest, in which something new would go unseen.
+#[derive(Default)]
+pub(super) struct UsualCost(Duration);
+
+impl UsualCost {
+    pub(super) fn after(&mut self, cost: Duration) -> Duration {
+        std::mem::replace(&mut self.0, cost).min(cost)
+    }
+}
+
 /// The engine's thread. It ends with the last recording.
 fn serve() {
     let (mut next_look, mut next_tick) = (Instant::now() + LOOK_SOON, Instant::now());
-    let (mut tick_cost, mut look_cost, mut next_watch) = (Duration::ZERO, Duration::ZERO, None);
+    let (mut tick_cost, mut look_cost, mut next_watch) = (Duration::ZERO, UsualCost::default(), None);
     let mut engine = ENGINE.get().lock();
     while !engine.recordings.is_empty() {
         let now = Instant::now();
@@ -394,9 +410,7 @@ fn serve() {
             let (pause, cost) = costed(|| engine.look());
             // Starting the first perf events is dear, but is done once, so it earns no rest.
             let is_setting_up = before < perf::allowance() && perf_started(&engine) > before;
-            let cost = if is_setting_up { Duration::ZERO } else { cost };
-            // Nor does a single slow look, after which a new thread would go unsampled for long.
-            let cost = std::mem::replace(&mut look_cost, cost).min(cost);
+            let cost = look_cost.after(if is_setting_up { Duration::ZERO } else { cost });
             next_look = now
                 + if pause == LOOK_SOON { pause } else { pause.max((cost * LOOK_REST).min(LONGEST_REST)) };
         }

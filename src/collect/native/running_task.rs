@@ -30,7 +30,7 @@ pub(super) fn running_task(target: &(dyn Target + 'static), stack: Range<u64>) -
 }
 
 /// Work for `spawn_blocking`, which a worker's own loop is too, has no owner.
-fn is_running_task(target: &(dyn Target + 'static), address: u64) -> bool {
+pub(super) fn is_running_task(target: &(dyn Target + 'static), address: u64) -> bool {
     let words = |bytes: [u8; 32]| std::array::from_fn(|at| u64::from_ne_bytes(bytes.as_chunks().0[at]));
     let Some(header) = target.array(address).map(words).and_then(Header::of) else { return false };
     let is_code = |poll| target.code().find(u64::from_ne_bytes(poll)).is_some();

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::{HashMap, HashSet};
 
-use super::running_task::running_task;
+use super::running_task::{is_running_task, running_task};
 use super::waiting_thread::{self, Look};
-use super::watched_thread::{LONG, Place, Watched};
+use super::watched_thread::{LONG, Place, Stay, Watched};
 use crate::model::{LongStay, ThreadName, Tid};
 use crate::probe::labels::{self, Entry};
 use crate::probe::lanes::Hit;
@@ -93,6 +93,11 @@ impl StayWatch {
         is_worthwhile
     }
 
+    /// Whether a few looks in quick succession would settle if a task keeps its worker.
+    pub(super) fn needs_more_looks(&self) -> bool {
+        self.threads.values().filter_map(|thread| thread.stay.as_ref()).any(Stay::needs_more_looks)
+    }
+
     fn look_at(
         &mut self,
         tid: Tid,
@@ -145,7 +150,16 @@ impl StayWatch {
 
     /// For a thread without labels, which has used `ran` of CPU time since the last look.
     fn follow_task(&mut self, tid: Tid, thread: &mut Watched, ran: Duration, now: SystemTime) {
-        thread.stay.iter_mut().for_each(|stay| stay.clocked += ran);
+        if let Some(stay) = &mut thread.stay {
+            stay.clocked += ran;
+            // One read tells whether the task has yielded, so that is asked at every look.
+            match stay.place {
+                Place::Task(..) if ran.is_zero() => {}
+                Place::Task(address, _) if is_running_task(&*self.target, address) => stay.sightings += 1,
+                Place::Task(..) => thread.leave(tid, &mut self.ended),
+                _ => {}
+            }
+        }
         let pause = thread.scanned.map_or(Duration::ZERO, |(_, pause)| pause);
         let is_due = thread.scanned.is_none_or(|(at, _)| at.elapsed() >= pause);
         let Some(stack) = thread.sampled.take().filter(|_| is_due) else { return };
@@ -166,6 +180,7 @@ impl StayWatch {
             now,
             &mut self.ended,
         );
+        stay.sightings = stay.sightings.max(1);
         stay.confirmed.clone_from(&stay.stacks);
     }
 

@@ -12,6 +12,8 @@ use crate::probe::labels::Entry;
 pub(super) const LONG: Duration = Duration::from_millis(100);
 /// The same for a task that may have yielded between the looks.
 const LONG_FOR_A_GUESS: Duration = Duration::from_millis(500);
+/// Such a task must also have run at so many looks. One of a few that take turns is met twice by chance.
+const LEAST_SIGHTINGS: u32 = 12;
 
 #[derive(Default)]
 pub(super) struct Watched {
@@ -46,6 +48,8 @@ pub(super) struct Stay {
     pub(super) sampled: Duration,
     pub(super) clocked: Duration,
     pub(super) waited: Duration,
+    /// How many looks found its task running, each after the thread had used more CPU time.
+    pub(super) sightings: u32,
     pub(super) stacks: Option<Stacks>,
     /// The same at the last scan that found its task. Later samples may be from after the poll.
     pub(super) confirmed: Option<Stacks>,
@@ -90,8 +94,16 @@ impl Stay {
     }
 
     fn is_long(&self) -> bool {
-        let least = if matches!(self.place, Place::Task(..)) { LONG_FOR_A_GUESS } else { LONG };
-        self.duration().min(self.ran() + self.waited) >= least
+        let length = self.duration().min(self.ran() + self.waited);
+        match self.place {
+            Place::Task(..) => length >= LONG_FOR_A_GUESS && self.sightings >= LEAST_SIGHTINGS,
+            _ => length >= LONG,
+        }
+    }
+
+    /// Its task was met again, but so seldom that it may be chance.
+    pub(super) fn needs_more_looks(&self) -> bool {
+        (2..LEAST_SIGHTINGS).contains(&self.sightings)
     }
 }
 
@@ -148,6 +160,7 @@ impl Watched {
             sampled,
             clocked,
             waited,
+            sightings: 0,
             stacks: None,
             confirmed: None,
         });
@@ -161,5 +174,25 @@ impl Watched {
         if self.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Entry(_))) {
             self.leave(tid, ended);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_that_few_looks_have_met_is_no_long_stay_however_far_apart_they_were() {
+        let (mut thread, stack) = (Watched::default(), Arc::from([Frame::new(1, 64)]));
+        for look in 1..=LEAST_SIGHTINGS {
+            assert!(thread.long_stay(1, false).is_none(), "before look {look}");
+            let (step, entry) = (Duration::from_secs(1), Entry::default());
+            let time = SystemTime::UNIX_EPOCH + step * look;
+            let stay = thread.reach(1, Place::Task(128, Some(0)), entry, time, &mut Vec::new());
+            stay.add_stack(&stack, step, entry);
+            (stay.clocked, stay.sightings, stay.confirmed) = (step * look, look, stay.stacks.clone());
+            assert_eq!(stay.needs_more_looks(), look > 1 && look < LEAST_SIGHTINGS);
+        }
+        assert!(thread.long_stay(1, false).is_some_and(|stay| stay.proof == Proof::Task));
     }
 }

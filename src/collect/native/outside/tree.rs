@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::engine::{Engine, Running, Way};
 use super::program::Program;
 use crate::collect::Options;
-use crate::collect::native::engine::costed;
+use crate::collect::native::engine::{UsualCost, costed};
 use crate::model::error::Result;
 use crate::model::{Capture, EventKind, Frame, Mode, ThreadName, Tid, Weight};
 use crate::sys::native::other::events::{Events, Scope};
@@ -23,7 +23,7 @@ use crate::target::{Catalog, OtherProcess};
 const MOST_APART: usize = 32;
 const MOST_NAMES: usize = 64;
 const MOST_PROBLEMS: usize = 8;
-/// The pause after a search of `/proc` is this many times its cost, or that of the one before if that was less.
+/// The pause after a search of `/proc` is this many times its cost.
 const SEARCH_REST: u32 = 100;
 
 /// The service's name, if the library was sampling the process with this pid at that time.
@@ -42,7 +42,7 @@ pub(super) struct Family {
     /// Every process in `/proc` at the last search, with whether it descends from the command.
     known: HashMap<i32, bool>,
     next_search: Instant,
-    search_cost: Duration,
+    search_cost: UsualCost,
     ended: Vec<Recorded>,
     /// Those that could not be read, as in the middle of an `exec`, with whether they are new.
     unread: Vec<(i32, bool)>,
@@ -145,7 +145,7 @@ impl Family {
             return Vec::new();
         }
         let (listed, cost) = costed(|| HashSet::<i32>::from_iter(all_pids()));
-        self.next_search = began + std::mem::replace(&mut self.search_cost, cost).min(cost) * SEARCH_REST;
+        self.next_search = began + self.search_cost.after(cost) * SEARCH_REST;
         self.known.retain(|pid, _| listed.contains(pid));
         let with_parent = |pid: i32| {
             Some((pid, field(&read_text(format!("/proc/{pid}/status")).ok()?, "PPid")?.parse().ok()?))
