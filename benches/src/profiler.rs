@@ -124,7 +124,7 @@ fn life<P: Profiler>(profiler: &mut P, directory: &Path) -> Value {
         "start_ms": start * 1e3,
         "sampling_mib": sampling,
         "finish_ms": finish * 1e3,
-    "peak_mib": mebibytes("VmHWM:") - resident,
+        "peak_mib": mebibytes("VmHWM:") - resident,
         "left_mib": mebibytes("RssAnon:") - anonymous,
     })
 }

@@ -92,7 +92,7 @@ impl Client<'_> {
             Request::Threads { json: true, .. } => {
                 let threads = core.threads()?;
                 self.send(&Reply::Json(
-                    json!({ "findings": threads.findings, "threads": threads.list, "notes": threads.notes, "findings": threads.findings }),
+                    json!({ "findings": threads.findings, "threads": threads.list, "notes": threads.notes }),
                 ))
             }
             Request::Threads { json: false, all_frames, own } => {

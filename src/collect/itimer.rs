@@ -126,11 +126,11 @@ impl ItimerSampler {
         profiler.stop();
         profiler.last_id += 1;
         let id = profiler.last_id;
-        let capture = || Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
-        profiler.recordings.insert(id, (options.frequency, capture()));
+        let capture = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
+        profiler.recordings.insert(id, (options.frequency, capture));
         profiler.start().inspect_err(|_| drop(profiler.recordings.remove(&id)))?;
         // The first start is slow, and the recording is dated from its end.
-        profiler.recordings.insert(id, (options.frequency, capture()));
+        profiler.recordings.entry(id).and_modify(|(_, capture)| capture.started = SystemTime::now());
         Ok(Self { id, mode, since: Instant::now(), cpu_since: cpu_time() })
     }
 }

@@ -55,6 +55,11 @@ impl Labels {
         self.get(Self::THREAD)
     }
 
+    /// Whether the thread has the name of one of sigdump's. A profile that was read back tells no more.
+    pub(crate) fn is_on_our_thread(&self) -> bool {
+        self.thread().is_some_and(|name| name.starts_with("sigdump-"))
+    }
+
     /// As JSON holds them.
     pub(crate) fn to_map(&self) -> BTreeMap<String, String> {
         self.iter().map(|label| (label.key.to_string(), label.value.to_string())).collect()

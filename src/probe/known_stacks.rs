@@ -62,14 +62,14 @@ impl KnownStacks {
         self.own().tid
     }
 
-    /// The part of the calling thread's own stack that can be read unchecked. Changes `errno`.
-    pub(super) fn readable(&mut self, sp: u64) -> Range<u64> {
+    /// The calling thread's id, and the part of its own stack that can be read unchecked. Changes `errno`.
+    pub(super) fn readable(&mut self, sp: u64) -> (Tid, Range<u64>) {
         let (known, page) = (self.own(), sp / PAGE * PAGE);
         if page < known.low && known.low - page <= MOST_NEW_BYTES && !known.is_final {
             known.is_final = !(page..known.low).step_by(PAGE as usize).all(is_readable);
             known.low = if known.is_final { known.low } else { page };
         }
-        known.low..known.high
+        (known.tid, known.low..known.high)
     }
 }
 
@@ -87,7 +87,7 @@ mod tests {
             let learn = || {
                 let sp = Registers::here().sp;
                 let own = stacks.readable(sp);
-                assert!(own.contains(&sp));
+                assert!(own.1.contains(&sp) && own.0 == stacks.thread_id());
                 assert_eq!(Some(stacks.thread_id()), thread::current_id());
                 let mut other = Pages::new(1).unwrap();
                 assert_eq!(stacks.readable(other.words().as_ptr() as u64), own);

@@ -40,9 +40,9 @@ impl OwnWalker {
     pub(crate) fn walk<'a>(&mut self, from: Registers, out: &'a mut [u64; MAX_WORDS]) -> &'a [u64] {
         let Self { side_stack, cache, stacks, last, modules } = self;
         let (mut length, end) = side_stack.run_on(|| {
-            let mut stack = OwnStack { known: stacks.readable(from.sp), ..OwnStack::above(from.sp) };
-            let stepper = Stepper::new(modules, cache);
-            last.walk(stacks.thread_id(), stepper, from, &mut stack, &mut out[..MAX_FRAMES])
+            let (tid, known) = stacks.readable(from.sp);
+            let mut stack = OwnStack { known, ..OwnStack::above(from.sp) };
+            last.walk(tid, Stepper::new(modules, cache), from, &mut stack, &mut out[..MAX_FRAMES])
         });
         if let Some(slot) = out.get_mut(length).filter(|_| end != End::Root) {
             *slot = CUT;

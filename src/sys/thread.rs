@@ -13,6 +13,9 @@ use super::fork::{self, PerProcess};
 use super::sync::{Latch, Lock, Watched};
 use super::{process, resident, signal};
 
+/// The name of each of our threads begins so.
+pub(crate) const NAME_PREFIX: &str = "sigdump-";
+
 /// For the host's own code, which may recurse deeply. Only what is touched takes memory.
 const DEEP_STACK_BYTES: usize = 8 << 20;
 /// glibc reserves 64 MiB of address space for a new thread's arena. As much must be left to the host.
@@ -111,7 +114,7 @@ pub(super) fn start<T: Send + 'static>(
         ENDING.set(Some(fork::Pause::new()));
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
-    let (name, table) = (format!("sigdump-{job}"), Table::current());
+    let (name, table) = (format!("{NAME_PREFIX}{job}"), Table::current());
     let (starting, begun) = (fork::Pause::new(), Arc::new(Latch::default()));
     // Held until the thread is listed, so that no sampler takes it for the host's.
     let mut ours = OURS.get().lock();

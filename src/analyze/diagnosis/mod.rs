@@ -75,9 +75,7 @@ impl Observation {
         let mut sampled = Vec::new();
         for (mode, profile) in [(Mode::Cpu, &mut self.cpu), (Mode::Wall, &mut self.wall)] {
             let Some(profile) = profile else { continue };
-            profile
-                .samples
-                .retain(|sample| !sample.labels.thread().is_some_and(|name| name.starts_with("sigdump-")));
+            profile.samples.retain(|sample| !sample.labels.is_on_our_thread());
             profile.notes.retain(|note| !note.contains("sigdump's own work"));
             sampled.extend(findings::of_profile(mode, profile, own));
         }

@@ -83,8 +83,7 @@ fn by_function<'a>(profile: &'a Profile, own: &OwnCode) -> Vec<Charged<'a>> {
     let is_own =
         Vec::from_iter(profile.functions.iter().map(|function| own.has(&function.name, &function.file)));
     let mut functions: HashMap<&str, Charged<'_>> = HashMap::new();
-    let is_ours = |sample: &Sample| sample.labels.thread().is_some_and(|name| name.starts_with("sigdump-"));
-    for sample in profile.samples.iter().filter(|sample| !is_ours(sample)) {
+    for sample in profile.samples.iter().filter(|sample| !sample.labels.is_on_our_thread()) {
         let lines = || sample.stack.iter().flat_map(|location| &profile.locations[*location as usize].lines);
         let Some(line) = lines().find(|line| is_own[line.function as usize]).or(lines().next()) else {
             continue;

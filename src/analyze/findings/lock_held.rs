@@ -20,6 +20,9 @@ const SLOW_IO: Duration = Duration::from_millis(20);
 /// So many tasks in one queue are a finding even while it moves.
 const LONG_QUEUE: u64 = 100;
 
+/// Only a summary that names a holder has these words, and so a finding that was read back is told by them.
+const WHILE_IT: &str = " while it ";
+
 const THREAD_ADVICE: &str = "drop the guard before slow work: copy out what is needed, then do the I/O";
 const TASK_ADVICE: &str = "drop the guard before the await, or put a timeout on what is awaited";
 
@@ -93,7 +96,7 @@ fn describe(facts: Facts<'_>, lock: &Lock<'_>, own: &OwnCode) -> Finding {
     let holds = if lock.is_exact { "holds" } else { "may hold" };
     let summary = match lock.holders.first() {
         Some(holder) => format!(
-            "{} {holds} a {kind} while it {}; {waiters} for it in {place}{longest}",
+            "{} {holds} a {kind}{WHILE_IT}{}; {waiters} for it in {place}{longest}",
             holder_place(*holder, lock, own),
             holder.doing()
         ),
@@ -128,7 +131,7 @@ fn describe(facts: Facts<'_>, lock: &Lock<'_>, own: &OwnCode) -> Finding {
 /// Whether it is a finding of this code that tells only who waits.
 #[cfg(feature = "cli")]
 pub(crate) fn lacks_holder(finding: &Finding) -> bool {
-    finding.code == code::LOCK_HELD && !finding.summary.contains(" while it ")
+    finding.code == code::LOCK_HELD && !finding.summary.contains(WHILE_IT)
 }
 
 fn subject(kind: &str, place: &str) -> String {

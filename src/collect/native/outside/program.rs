@@ -176,7 +176,7 @@ impl Program {
     /// Whether the thread is one of sigdump's own, and not just named after a program that begins so.
     pub(super) fn is_of_library(&self, tid: Tid) -> bool {
         let [its, first] = [tid, self.pid].map(|tid| self.thread_names.get(&tid));
-        its != first && its.is_some_and(|name| name.0.starts_with(b"sigdump-"))
+        its != first && its.is_some_and(|name| name.0.starts_with(crate::sys::thread::NAME_PREFIX.as_bytes()))
     }
 
     /// Whether it was being read, and has now ended.

@@ -104,7 +104,9 @@ pub(crate) fn why_not_traceable(process: Process) -> Option<String> {
     let first = tracer().filter(|tracer| *tracer != 0)?;
     // A pause, be it ours or another sigdump's, is over by then.
     std::thread::sleep(std::time::Duration::from_millis(20));
-    let name = read_text(format!("/proc/{first}/comm")).ok().filter(|name| !name.starts_with("sigdump-"))?;
+    let name = read_text(format!("/proc/{first}/comm"))
+        .ok()
+        .filter(|name| !name.starts_with(crate::sys::thread::NAME_PREFIX))?;
     (tracer() == Some(first))
         .then(|| format!("it is already traced, by {} (pid {first}); detach that", name.trim_end()))
 }
