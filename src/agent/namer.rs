@@ -187,8 +187,9 @@ pub(super) fn read_files<T: Send + 'static>(
 ) -> Result<T, String> {
     let deadline = Instant::now() + patience;
     let too_slow = || format!("reading {what} took over {}", text::duration(patience));
-    let reading = resident::submit(move || {
-        let _pass = READING.get().enter(deadline)?;
+    // A crash or an exit is held back for only a few seconds.
+    let reading = resident::submit_reading(exit::time_left().is_some(), move || {
+        let _pass = READING.get().enter(deadline).filter(|_| Instant::now() < deadline)?;
         Some(read())
     });
     loop {

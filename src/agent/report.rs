@@ -15,9 +15,6 @@ use crate::render::{About, OWN_FACT};
 use crate::store::{Draft, META_EXTENSION, Meta, Name, Published};
 use crate::sys::resident;
 
-/// A worker that is busy for longer may be stuck, and then a new thread serves.
-const WORKER_PATIENCE: Duration = Duration::from_millis(500);
-
 /// A profile that stands in the history as running.
 pub(super) struct Report<'a> {
     core: &'a Core,
@@ -54,7 +51,7 @@ impl<'a> Report<'a> {
 
     /// Names and renders on the worker, so that dumps take their memory one after another.
     pub(super) fn finish(self, capture: Capture) -> Result<Dump> {
-        resident::run(WORKER_PATIENCE, logger::handed_over(|| self.write(capture)))
+        resident::run(resident::PATIENCE_OF_LARGE_WORK, logger::handed_over(|| self.write(capture)))
     }
 
     fn write(mut self, capture: Capture) -> Result<Dump> {

@@ -3,6 +3,9 @@
 //! - The *worker* does the dumps. glibc keeps freed memory in the arena of the thread that took it,
 //!   so with one thread for the large allocations, each dump reuses what the last one freed. While
 //!   the worker is busy, other threads are started; if none can be, jobs wait for it.
+//! - The *reader* does the readings of the program's files, which take the most memory, and for which the
+//!   worker waits only so long. It starts with the first, and stays: a thread for each would, in a host
+//!   with more threads than arenas, leave a reading's worth in every arena.
 //! - A new thread has the [descriptors](super::descriptors) of the thread that starts it. So each
 //!   of the two tables has a thread that starts threads for the other side, and never blocks. The
 //!   private one is the *signal thread*, which also answers the [doorbell](super::doorbell).
@@ -26,6 +29,13 @@ static RESIDENTS: PerProcess<Lock<Option<Arc<Residents>>>> = PerProcess::new();
 /// The starter that has the host's descriptors. It is the only thread of ours that takes the host's signals.
 static SIGNAL_TAKER: AtomicI32 = AtomicI32::new(0);
 
+/// How long work that takes much memory waits for the worker. One that is busy for longer may be stuck.
+pub(crate) const PATIENCE_OF_LARGE_WORK: Duration = Duration::from_millis(500);
+
+/// Each holds on to what it is to name, even after its caller has given up.
+#[cfg(native)]
+const MAX_QUEUED_READINGS: usize = 8;
+
 thread_local! {
     static IS_WORKER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
@@ -36,6 +46,9 @@ type Listener = Box<dyn FnMut() + Send>;
 #[derive(Default)]
 struct Residents {
     worker: Mailbox,
+    reader: Mailbox,
+    #[cfg(native)]
+    has_reader: Lock<bool>,
     private_starter: Mailbox,
     host_starter: Mailbox,
     listener: Lock<Option<Listener>>,
@@ -63,11 +76,14 @@ impl Jobs {
 impl Mailbox {
     /// Hands the job back if the mailbox is closed, or is not `ready` for it.
     fn post(&self, job: Job<'static>, ready: fn(&Jobs) -> bool) -> Result<(), Job<'static>> {
+        self.post_at(job, |jobs| ready(jobs).then_some(jobs.waiting.len()))
+    }
+
+    /// The same, with the job's place among those that wait, if it is to have one.
+    fn post_at(&self, job: Job<'static>, place: impl Fn(&Jobs) -> Option<usize>) -> Result<(), Job<'static>> {
         self.0.update(|jobs| {
-            if jobs.closed || !ready(jobs) {
-                return Err(job);
-            }
-            jobs.waiting.push_back(job);
+            let Some(place) = place(jobs).filter(|_| !jobs.closed) else { return Err(job) };
+            jobs.waiting.insert(place, job);
             Ok(())
         })
     }
@@ -146,7 +162,8 @@ fn answer_doorbell(residents: &Arc<Residents>) {
 /// Ends the threads once they have done their jobs, waiting until `deadline` at most.
 pub(crate) fn stop(deadline: Instant) {
     let Some(residents) = RESIDENTS.get().lock().take() else { return };
-    for mailbox in [&residents.worker, &residents.private_starter, &residents.host_starter] {
+    for mailbox in [&residents.worker, &residents.reader, &residents.private_starter, &residents.host_starter]
+    {
         mailbox.0.update(|jobs| jobs.closed = true);
     }
     doorbell::ring();
@@ -173,7 +190,7 @@ pub(crate) fn hand_signal_over(signal: libc::c_int) -> bool {
     // By name: in a shared library, the first use of a thread-local can allocate.
     let taker = SIGNAL_TAKER.load(SeqCst);
     let is_first = thread::current_id() == Some(std::process::id() as i32);
-    let is_other = super::native::task::own_name().starts_with(b"sigdump-")
+    let is_other = super::native::task::own_name().starts_with(thread::NAME_PREFIX.as_bytes())
         && !is_first
         && thread::current_id() != Some(taker);
     if is_other {
@@ -210,6 +227,18 @@ fn shut_down() -> io::Error {
 }
 
 impl Residents {
+    /// Starts the reader, unless it runs. Returns whether it does.
+    #[cfg(native)]
+    fn start_reader(self: &Arc<Self>) -> bool {
+        let mut has_reader = self.has_reader.lock();
+        let own = Arc::clone(self);
+        *has_reader = *has_reader
+            || thread::spawn("read", move || own.reader.serve())
+                .map(|thread| self.threads.lock().push(thread))
+                .is_ok();
+        *has_reader
+    }
+
     fn on_starter<T: Send + 'static>(
         &self,
         private: bool,
@@ -264,6 +293,30 @@ fn post(job: Job<'static>, patience: Duration, may_queue: bool) {
 pub(crate) fn submit<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Worker<T> {
     let (job, worker) = Worker::detached(work);
     post(Box::new(job), Duration::ZERO, true);
+    worker
+}
+
+/// Has `work` done on the reader. If that cannot start, or has a long queue as it is stuck, as [`submit`] does.
+/// Urgent work goes before what waits.
+#[cfg(native)]
+pub(crate) fn submit_reading<T: Send + 'static>(
+    is_urgent: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Worker<T> {
+    let place = |jobs: &Jobs| {
+        if is_urgent {
+            Some(0)
+        } else {
+            Some(jobs.waiting.len()).filter(|queued| *queued < MAX_QUEUED_READINGS)
+        }
+    };
+    let (job, worker) = Worker::detached(work);
+    let job: Job<'static> = Box::new(job);
+    match residents().filter(Residents::start_reader) {
+        Some(residents) => residents.reader.post_at(job, place),
+        None => Err(job),
+    }
+    .unwrap_or_else(|job| post(job, Duration::ZERO, true));
     worker
 }
 

@@ -61,6 +61,21 @@ fn a_library_keeps_its_names_after_chdir_and_after_it_is_moved() {
     }
 }
 
+/// A thread for each reading would leave a reading's worth of memory in each of glibc's arenas.
+#[test]
+fn files_are_read_on_one_thread_that_starts_with_the_first_dump_and_stays() {
+    let mut child = Host::new("names").start();
+    assert!(child.threads_named("sigdump-read").is_empty());
+    child.snapshot();
+    let readers = child.threads_named("sigdump-read");
+    assert_eq!(readers.len(), 1);
+
+    build_library(child.home.path(), "-Wl,--build-id");
+    wait_in(&mut child, "./lib.so");
+    assert!(hidden(&child.snapshot()).is_some());
+    assert_eq!(child.threads_named("sigdump-read"), readers);
+}
+
 #[test]
 fn a_stripped_executable_that_is_deleted_still_finds_its_debug_file() {
     let host = Host::new("names");

@@ -12,12 +12,10 @@ use super::totals::IDLE;
 use crate::agent::settings::parse;
 use crate::agent::{Named, Pace, Session};
 use crate::analyze::sum;
-
-use crate::model::Capture;
-use crate::model::RawThread;
 use crate::model::profile::Profile;
-use crate::model::{Format, Mode, text};
+use crate::model::{Capture, Format, FrameTable, Mode, RawThread, text};
 use crate::render::About;
+use crate::sys::resident;
 
 /// Go's, for `profile` without a usable `seconds`.
 const DEFAULT_LENGTH: Duration = Duration::from_secs(30);
@@ -65,11 +63,14 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
         Some(_) if as_text => Err(Refusal::bad("seconds and debug cannot be used together")),
         _ => Ok(seconds.flatten()),
     };
-    let (profile, about) = match call.name {
+    let sampled = match call.name {
         "profile" => window(call, Mode::Cpu, length)?,
         "wall" => window(call, Mode::Wall, length)?,
         "heap" | "allocs" => memory(call, change()?)?,
-        "mutex" | "block" => change()?.map_or_else(|| locks(call), |span| window(call, Mode::Lock, span))?,
+        "mutex" | "block" => match change()? {
+            Some(span) => window(call, Mode::Lock, span)?,
+            None => Box::new(|| locks(call)),
+        },
         "goroutine" if change()?.is_none() && as_text => {
             let blocks = call.shared.core.threads()?.describe(&call.shared.core.settings.own, true);
             return Ok(HttpReply::lines(blocks.join(&String::new())));
@@ -81,6 +82,10 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("unknown profile; there are {names}")));
         }
     };
+    resident::run(resident::PATIENCE_OF_LARGE_WORK, || answer(call, sampled()?, as_text))
+}
+
+fn answer(call: &RouteCall<'_>, (profile, about): Scraped, as_text: bool) -> HttpResult {
     if as_text && !matches!(call.name, "profile" | "wall") {
         let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
         let lines = facts.chain(profile.notes.iter().cloned()).chain([String::new()]);
@@ -92,6 +97,9 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
 }
 
 type Scraped = (Profile, About);
+
+/// What is left to do once the waiting is over. It takes much memory, so it is done on the worker.
+type Sampled<'a> = Box<dyn FnOnce() -> HttpResult<Scraped> + Send + 'a>;
 
 fn describe(call: &RouteCall<'_>, mode: Mode, Named { profile, counts, .. }: Named) -> Scraped {
     let about = call.shared.core.about(mode, TRIGGER, &profile, counts);
@@ -109,10 +117,10 @@ fn record(call: &RouteCall<'_>, mode: Mode, length: Duration) -> HttpResult<Capt
     Ok(call.shared.totals.labels.bound(session.take()))
 }
 
-fn window(call: &RouteCall<'_>, mode: Mode, length: Duration) -> HttpResult<Scraped> {
+fn window<'a>(call: &'a RouteCall<'_>, mode: Mode, length: Duration) -> HttpResult<Sampled<'a>> {
     call.shared.core.check_duration(length)?;
     let capture = record(call, mode, length)?;
-    Ok(describe(call, mode, call.shared.totals.namer()?.profile(capture)))
+    Ok(Box::new(move || Ok(describe(call, mode, call.shared.totals.namer()?.profile(capture)))))
 }
 
 fn locks(call: &RouteCall<'_>) -> HttpResult<Scraped> {
@@ -130,9 +138,8 @@ fn locks(call: &RouteCall<'_>) -> HttpResult<Scraped> {
 }
 
 /// Go's four columns: what was allocated, and what is live or how that has changed.
-fn memory(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped> {
-    let is_heap = call.name == "heap";
-    let mode = if is_heap { Mode::Heap } else { Mode::Alloc };
+fn memory<'a>(call: &'a RouteCall<'_>, change: Option<Duration>) -> HttpResult<Sampled<'a>> {
+    let mode = if call.name == "heap" { Mode::Heap } else { Mode::Alloc };
     Session::check(mode)?;
     let live = || record(call, Mode::Heap, Duration::ZERO);
     let window = change.map(|span| -> HttpResult<_> {
@@ -140,7 +147,17 @@ fn memory(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped>
         Ok((live()?, record(call, Mode::Alloc, span)?))
     });
     let (window, now) = (window.transpose()?, live()?);
-    let namer = call.shared.totals.namer()?;
+    Ok(Box::new(move || columns(call, mode, window, now)))
+}
+
+/// `window` has what was live at its start, and what was allocated during it.
+fn columns(
+    call: &RouteCall<'_>,
+    mode: Mode,
+    window: Option<(Capture, Capture)>,
+    now: Capture,
+) -> HttpResult<Scraped> {
+    let (namer, is_change) = (call.shared.totals.namer()?, window.is_some());
     let (before, allocated) = match window {
         Some((before, during)) => (namer.profile(before).profile, namer.profile(during)),
         None => (
@@ -151,18 +168,19 @@ fn memory(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped>
     let now = namer.profile(now);
     let all = sum::sum(&[(&allocated.profile, 1), (&now.profile, 1), (&before, -1)]);
     // Notes such as "no allocation was sampled" are true of one half only.
-    let (shown, half) = if is_heap { (all.shown, now) } else { (allocated.profile.shown, allocated) };
+    let (shown, half) =
+        if mode == Mode::Heap { (all.shown, now) } else { (allocated.profile.shown, allocated) };
     let named = Named { profile: Profile { shown, notes: half.profile.notes, ..all }, ..half };
     let scraped = describe(call, mode, named);
-    Ok(if change.is_some() { scraped } else { as_of_now(scraped) })
+    Ok(if is_change { scraped } else { as_of_now(scraped) })
 }
 
-fn tasks(call: &RouteCall<'_>) -> HttpResult<Scraped> {
+fn tasks<'a>(call: &'a RouteCall<'_>) -> HttpResult<Sampled<'a>> {
     let capture = record(call, Mode::Tasks, Duration::ZERO)?;
-    Ok(as_of_now(describe(call, Mode::Tasks, call.shared.totals.namer()?.profile(capture))))
+    Ok(Box::new(|| Ok(as_of_now(describe(call, Mode::Tasks, call.shared.totals.namer()?.profile(capture))))))
 }
 
-fn threads(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped> {
+fn threads<'a>(call: &'a RouteCall<'_>, change: Option<Duration>) -> HttpResult<Sampled<'a>> {
     let (core, started) = (&call.shared.core, SystemTime::now());
     let capture = || core.raw_threads();
     let mut before = Vec::new();
@@ -172,17 +190,29 @@ fn threads(call: &RouteCall<'_>, change: Option<Duration>) -> HttpResult<Scraped
         call.exchange.sleep(span)?;
     }
     let (now, table) = capture()?;
+    Ok(Box::new(move || {
+        let profile = difference(call, now, before, &table)?;
+        let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };
+        Ok((Profile { started: Some(started), duration: change.unwrap_or_default(), ..profile }, about))
+    }))
+}
+
+/// The stacks of the threads `now`, less those of `before`.
+fn difference(
+    call: &RouteCall<'_>,
+    now: Vec<RawThread>,
+    before: Vec<RawThread>,
+    table: &FrameTable,
+) -> HttpResult<Profile> {
     let names =
-        call.shared.totals.namer()?.names(&table, now.iter().chain(&before).flat_map(RawThread::frames));
+        call.shared.totals.namer()?.names(table, now.iter().chain(&before).flat_map(RawThread::frames));
     let [mut now, mut before] = [now, before].map(|threads| sum::of_threads(threads, &names));
     let mut notes = BTreeSet::new();
     for sample in now.samples.iter_mut().chain(&mut before.samples) {
         sample.labels = call.shared.totals.labels.admit(&sample.labels, &mut notes);
     }
     now.notes.extend(notes);
-    let profile = sum::sum(&[(&now, 1), (&before, -1)]);
-    let about = About { facts: core.settings.labels.clone().into_iter().collect(), ..About::default() };
-    Ok((Profile { started: Some(started), duration: change.unwrap_or_default(), ..profile }, about))
+    Ok(sum::sum(&[(&now, 1), (&before, -1)]))
 }
 
 /// Names the addresses, which have `+` between them. One in no module gets no line.

@@ -182,6 +182,15 @@ impl Drop for Child {
 }
 
 impl Child {
+    /// The directories in `/proc` of the threads with this name.
+    pub fn threads_named(&self, name: &str) -> Vec<PathBuf> {
+        let has_name = |task: &PathBuf| {
+            std::fs::read_to_string(task.join("comm")).is_ok_and(|comm| comm.trim_end() == name)
+        };
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        tasks.map(|task| task.path()).filter(has_name).collect()
+    }
+
     /// Waits until `count` threads whose names begin so are asleep in the kernel.
     #[track_caller]
     pub fn wait_until_asleep(&self, name: &str, count: usize) {

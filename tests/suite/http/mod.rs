@@ -92,13 +92,7 @@ impl Service {
 
     /// How many sockets the built-in server's thread has in its table of descriptors.
     fn sockets(&self) -> usize {
-        let is_server = |task: &std::path::PathBuf| {
-            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "sigdump-http\n")
-        };
-        let task = eventually("the server's thread", || {
-            let tasks = std::fs::read_dir(format!("/proc/{}/task", self.child.pid())).unwrap().flatten();
-            tasks.map(|task| task.path()).find(is_server)
-        });
+        let task = eventually("the server's thread", || self.child.threads_named("sigdump-http").pop());
         let descriptors = std::fs::read_dir(task.join("fd")).unwrap().flatten();
         let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok());
         targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
@@ -108,9 +102,7 @@ impl Service {
     #[track_caller]
     fn wait_for_threads(&self, job: &str, count: usize) {
         eventually(&format!("{count} threads for {job}"), || {
-            let tasks = std::fs::read_dir(format!("/proc/{}/task", self.child.pid())).unwrap().flatten();
-            let names = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("comm")).ok());
-            (names.filter(|name| *name == format!("sigdump-{job}\n")).count() == count).then_some(())
+            (self.child.threads_named(&format!("sigdump-{job}")).len() == count).then_some(())
         });
     }
 }
