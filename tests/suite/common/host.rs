@@ -23,6 +23,11 @@ fn emulated() -> Option<String> {
     std::env::var("TEST_QEMU").ok()
 }
 
+/// The C compiler for what children load.
+pub fn c_compiler() -> Command {
+    Command::new(emulated().map_or("cc".to_owned(), |arch| format!("{arch}-linux-gnu-gcc")))
+}
+
 /// A temporary directory that children can write to.
 pub fn scratch_dir() -> TempDir {
     let directory = tempfile::tempdir().unwrap();

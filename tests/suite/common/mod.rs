@@ -90,7 +90,7 @@ pub fn library(directory: &Path, file: &str, function: &str) -> String {
          void enter(unsigned long rounds, void (*back)(void)) {{ {function}(rounds, back); __asm__ volatile(\"\"); }}"
     );
     std::fs::write(&source, code).unwrap();
-    output(Command::new("cc").args(["-O1", "-shared", "-fPIC", "-o"]).args([&path, &source]));
+    output(host::c_compiler().args(["-O1", "-shared", "-fPIC", "-o"]).args([&path, &source]));
     path.to_str().unwrap().to_owned()
 }
 

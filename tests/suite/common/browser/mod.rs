@@ -14,6 +14,7 @@ use self::firefox::Firefox;
 use super::{DEADLINE, eventually};
 
 /// Makes two tests of each of these functions, which take a `&Browser`.
+#[cfg(any(feature = "cli", feature = "http"))]
 macro_rules! in_both_browsers {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
@@ -33,6 +34,7 @@ macro_rules! in_both_browsers {
         }
     )*};
 }
+#[cfg(any(feature = "cli", feature = "http"))]
 pub(crate) use in_both_browsers;
 
 /// WebDriver's letters for keys.
