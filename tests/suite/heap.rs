@@ -95,7 +95,7 @@ fn zeroed_memory_stays_untouched() {
 #[test]
 fn full_tables_show_as_overflow_and_keep_the_total() {
     let mut child = Host::new("heap").set("ALLOC_INTERVAL", "1").set("FORMATS", "folded").start();
-    child.ask("branch 18");
+    child.ask(&format!("branch 18 0 {}", 1 << 18));
     let profile = child.profile("heap", 0.0);
     assert_has(profile.message(), &["is [overflow]", "raise SIGDUMP_ALLOC_INTERVAL"]);
     near("the total", profile.total(), 64.0 * 262_144.0, 64.0 * 26_000.0).unwrap();
@@ -122,8 +122,11 @@ fn a_leak_is_named_after_any_number_of_stacks_have_come_and_gone() {
     let mut child = Host::new("heap").set("ALLOC_INTERVAL", "2K").start();
     let before = child.ask("resources")["anon_bytes"].as_f64().unwrap();
     // Over 50,000 samples, most with a stack of their own.
-    child.ask("nested 25000");
-    let naps = naps_of_the_signal_thread(&child);
+    let mut naps = 0;
+    for seed in 0..25 {
+        child.ask(&format!("nested 1000 {seed}"));
+        naps = naps_of_the_signal_thread(&child);
+    }
     near("memory", child.ask("resources")["anon_bytes"].as_f64().unwrap(), before, 4.0 * 1048576.0).unwrap();
     assert!(naps > 10, "the logs of sites never filled");
     child.ask("threads 195");
@@ -137,8 +140,11 @@ fn an_alloc_window_names_what_comes_after_more_stacks_than_it_can_hold() {
     let mut child = Host::new("heap").set("ALLOC_INTERVAL", "128").set("FORMATS", "folded").start();
     child.ask("start alloc 200");
     // Of 2^17 blocks of 64 bytes, each with a stack of its own, some 50,000 are sampled.
-    child.ask("branch 17");
-    naps_of_the_signal_thread(&child);
+    // They come in parts that the logs can hold, so that all reach the window however late those are emptied.
+    for from in (0..1 << 17).step_by(4096) {
+        child.ask(&format!("branch 17 {from} {}", from + 4096));
+        naps_of_the_signal_thread(&child);
+    }
     child.ask("threads 100");
     let profile = Stacks::of(child.ask("stop"));
     let late = profile.sum(|stack| stack.ends_with("leak_a_megabyte"));
@@ -267,7 +273,7 @@ mod scrapes {
         let mut child = Host::new("heap").set("ALLOC_INTERVAL", "2K").set("HTTP", ":0").start();
         let mut before = HashMap::new();
         for documents in [3000, 6000, 9000, 12_000] {
-            child.ask(&format!("nested {documents}"));
+            child.ask(&format!("nested {documents} 1"));
             let now = allocated(&child);
             assert!(before.iter().all(|(stack, bytes)| now.get(stack) >= Some(bytes)), "a stack went down");
             assert!(now.values().sum::<i64>() > before.values().sum());

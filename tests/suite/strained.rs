@@ -60,6 +60,8 @@ fn after_the_host_closes_all_descriptors_its_new_ones_are_left_alone() {
 fn with_little_address_space_dumps_get_poorer_and_leave_the_host_its_share() {
     for spare in [12, 40, 70, 130, 170, 190, 260] {
         let mut child = Host::debug("strained").start();
+        // A thread takes its arena when it first runs, which must not come out of what is spare.
+        child.wait_until_asleep("sigdump-", 5);
         child.ask("busy");
         child.ask(&format!("spare {spare}"));
         child.signal(SIGUSR2);

@@ -69,8 +69,8 @@ fn branch<const RIGHT: bool>(depth: u32, path: u32) {
 
 /// Parses documents that are nested 20 deep, each in another way, and so under ever new stacks.
 #[inline(never)]
-fn parse_nested(documents: u32) {
-    let mut random = fastrand::Rng::with_seed(1);
+fn parse_nested(documents: u32, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
     for _ in 0..documents {
         let wrap = |inner, _| if random.bool() { format!("[{inner}]") } else { format!("{{\"a\":{inner}}}") };
         let text = (0..20).fold("1".to_owned(), wrap);
@@ -122,16 +122,16 @@ pub fn main() -> Result<(), sigdump::Error> {
             (0..count.parse().unwrap()).for_each(|_: u32| spawn("brief", leak_a_megabyte).join().unwrap())
         ),
         ["leak"] => json!(repeat("leaker", || _ = (leak_a_megabyte(), sleep_ms(25)))),
-        ["branch", depth] => json!(
-            (0..1 << depth.parse::<u32>().unwrap())
-                .for_each(|path| branch::<true>(depth.parse().unwrap(), path))
-        ),
+        ["branch", depth, from, to] => {
+            let [depth, from, to] = [depth, from, to].map(|number| number.parse().unwrap());
+            json!((from..to).for_each(|path| branch::<true>(depth, path)))
+        }
         ["through", library] => json!(Library::open(library).enter(0, called_from_library)),
         ["keep_open", library] => {
             json!(loaded.get_or_insert_with(|| Library::open(library)).enter(0, called_from_library))
         }
         ["generated"] => json!(through_generated_code(called_from_generated_code)),
-        ["nested", documents] => json!(parse_nested(documents.parse().unwrap())),
+        ["nested", documents, seed] => json!(parse_nested(documents.parse().unwrap(), seed.parse().unwrap())),
         _ => panic!("unknown command {words:?}"),
     });
     Ok(())

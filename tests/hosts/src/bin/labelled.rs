@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use sigdump::{Labelled, with_labels};
 use sigdump_hosts::{burn, repeat, serve_with, sleep_ms, spawn};
 use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
 use tracing::{Instrument, info_span};
 use tracing_subscriber::prelude::*;
 
@@ -70,7 +71,8 @@ fn spawn_as(
 /// Short polls for good, in which one tenant takes three times as much as the other.
 fn share_workers(runtime: &Runtime, how: &str) {
     // They pass turns to each other. Or else the split would depend on which tasks share a worker.
-    static TURNS: [tokio::sync::Semaphore; 2] = [const { tokio::sync::Semaphore::const_new(3) }; 2];
+    // There are fewer turns than a tenant has tasks, so that no task can have a worker to itself.
+    static TURNS: [Semaphore; 2] = [Semaphore::const_new(2), Semaphore::const_new(1)];
     for (turn, tenant, rounds) in [(0, "acme", 600_000), (1, "zeta", 200_000)].repeat(4) {
         spawn_as(runtime, how, tenant, async move {
             loop {

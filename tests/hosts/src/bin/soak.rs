@@ -75,9 +75,9 @@ fn main() -> Result<(), sigdump::Error> {
         ),
         ("loads", Box::new(|| Library::open(&arg(1)).enter(100_000, nothing))),
     ];
-    // Two threads that each hold a lock for longer than they rest, so that one always waits.
+    // Threads that each hold a lock for longer than they rest, so that some always wait.
     static BUSY: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    for _ in 0..2 {
+    for _ in 0..6 {
         repeat("queue", || _ = (drop((BUSY.lock(), sleep_ms(20))), sleep_ms(2)));
     }
     for (name, mut work) in works {
