@@ -104,10 +104,7 @@ fn full_tables_show_as_overflow_and_keep_the_total() {
 /// How often the signal thread has gone to sleep, once it has done all that it was woken for.
 fn naps_of_the_signal_thread(child: &Child) -> u64 {
     child.wait_until_asleep("sigdump-signal", 1);
-    let tasks = std::fs::read_dir(format!("/proc/{}/task", child.pid())).unwrap();
-    let mut statuses =
-        tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok());
-    let status = statuses.find(|status| status.contains("sigdump-signal")).unwrap();
+    let status = std::fs::read_to_string(child.threads_named("sigdump-signal")[0].join("status")).unwrap();
     status
         .lines()
         .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))
