@@ -13,18 +13,26 @@ type Outcome = Result<(), Box<dyn Error>>;
 
 fn main() -> Outcome {
     if std::env::args().nth(1).as_deref() == Some("service") {
+        std::thread::spawn(exit_with_the_demo);
         return service::run();
     }
     let mut child = Command::new(std::env::current_exe()?)
         .arg("service")
         .env("SIGDUMP_DURATION", "5s")
         .env("RUST_LOG", "info")
+        .stdin(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
     let outcome = show(&mut child);
     child.kill()?;
     child.wait()?;
     outcome
+}
+
+/// The service's input closes however the demo ends, as when it is killed or piped into `head`.
+fn exit_with_the_demo() {
+    _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+    std::process::exit(0);
 }
 
 fn show(child: &mut Child) -> Outcome {
