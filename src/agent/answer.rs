@@ -16,10 +16,10 @@ use crate::sys::{resident, signal, socket};
 use crate::wire::control::{self, Entry, Hello, Profiling, Reply, Request, VERSION};
 
 /// How long a client may take for a whole reply, and how long it may take none of it.
-const REPLY_PATIENCE: Duration = Duration::from_secs(120);
-const STALL_PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// What is left of that once shutdown has begun.
-const LAST_PATIENCE: Duration = Duration::from_secs(1);
+const LAST_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often a request that waits for its client looks for the end of a profile, or for shutdown.
 const STEP: Duration = Duration::from_millis(50);
 
@@ -101,7 +101,7 @@ impl Client<'_> {
             }
             Request::Look {} => {
                 let _active = core.admit()?;
-                let (header, footer) = resident::run(Duration::ZERO, || core.look(trigger));
+                let (header, footer) = resident::on_worker_thread(Duration::ZERO, || core.look(trigger));
                 self.send(&Reply::Look(Box::new((header, Footer { threads: None, ..footer }))))
             }
             Request::Sample { mode, seconds } => {
@@ -167,11 +167,11 @@ impl Write for Client<'_> {
                 written => return written,
             }
             let now = Instant::now();
-            let deadline = self.deadline.get_or_insert(now + REPLY_PATIENCE);
+            let deadline = self.deadline.get_or_insert(now + REPLY_TIMEOUT);
             if self.core.stopping.is_set() {
-                *deadline = (now + LAST_PATIENCE).min(*deadline);
+                *deadline = (now + LAST_TIMEOUT).min(*deadline);
             }
-            self.is_broken = now > (began + STALL_PATIENCE).min(*deadline);
+            self.is_broken = now > (began + STALL_TIMEOUT).min(*deadline);
             socket::wait([self.stream.as_fd()], socket::PollFlags::OUT, Some(STEP))?;
         }
         Err(ErrorKind::TimedOut.into())

@@ -34,7 +34,7 @@ use crate::collect::heap_figures;
 use crate::model::Dump;
 use crate::model::error::{Error, Result};
 use crate::store::{Name, Store};
-use crate::sys::descriptors;
+use crate::sys::descriptors::on_private_thread;
 use crate::sys::fork;
 use crate::sys::sync::{Latch, Lock, Watched};
 
@@ -146,7 +146,7 @@ impl Core {
 
     /// This service's dumps, newest first.
     pub(crate) fn history(&self) -> Result<Vec<Dump>> {
-        descriptors::run(|| self.store.history())
+        on_private_thread(|| self.store.history())
     }
 
     /// Rolls the history after `newest` was written. Failing to is no failure of that dump.

@@ -18,8 +18,8 @@ use crate::sys::resident;
 use crate::sys::sync::{Gate, Lock};
 
 /// How long a profile waits for its symbols, and how long threads do.
-const PROFILE_PATIENCE: Duration = Duration::from_secs(60);
-const THREADS_PATIENCE: Duration = Duration::from_secs(10);
+const PROFILE_TIMEOUT: Duration = Duration::from_secs(60);
+const THREADS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How often that wait checks whether the process is exiting, and a few steps are all that is left.
 const STEP: Duration = Duration::from_millis(200);
@@ -66,7 +66,7 @@ impl Namer {
         let (budget, table) =
             (budget(), captures.last().map(|last| last.frame_table.clone()).unwrap_or_default());
         captures.iter_mut().for_each(|capture| capture.thin(budget.rendered_stacks()));
-        let names = self.read(&table, captures.iter().flat_map(Capture::frames), budget, PROFILE_PATIENCE);
+        let names = self.read(&table, captures.iter().flat_map(Capture::frames), budget, PROFILE_TIMEOUT);
         captures.into_iter().map(|capture| Named::new(capture, &names)).collect()
     }
 
@@ -116,13 +116,13 @@ impl Namer {
         more: impl Iterator<Item = Frame>,
         budget: Budget,
     ) -> (Named, Names) {
-        let names = self.read(&capture.frame_table, capture.frames().chain(more), budget, PROFILE_PATIENCE);
+        let names = self.read(&capture.frame_table, capture.frames().chain(more), budget, PROFILE_TIMEOUT);
         (Named::new(capture, &names), names)
     }
 
     /// The names of threads' frames, or of any others that `table` explains.
     pub(crate) fn names(&self, table: &FrameTable, frames: impl Iterator<Item = Frame>) -> Names {
-        self.read(table, frames, budget(), THREADS_PATIENCE)
+        self.read(table, frames, budget(), THREADS_TIMEOUT)
     }
 
     /// The function at each address, as the process is loaded now; `module+0x…` if it has no symbol.
@@ -143,14 +143,14 @@ impl Namer {
         vec![None; addresses.len()]
     }
 
-    /// Past `patience` the frames are left as modules and offsets, with a note.
+    /// Past `timeout` the frames are left as modules and offsets, with a note.
     #[cfg(native)]
     fn read(
         &self,
         table: &FrameTable,
         frames: impl Iterator<Item = Frame>,
         budget: Budget,
-        patience: Duration,
+        timeout: Duration,
     ) -> Names {
         // Collecting would hold every repeat at once.
         let mut distinct = BTreeSet::new();
@@ -160,7 +160,7 @@ impl Namer {
         }
         let (resolver, own_table, target) =
             (Arc::clone(&self.resolver), table.clone(), self.subject.target());
-        let resolved = read_files("symbols", patience, move || {
+        let resolved = read_files("symbols", timeout, move || {
             resolver.lock().resolve(&*target, &own_table, &distinct, budget)
         });
         resolved.unwrap_or_else(|why| Names {
@@ -178,17 +178,17 @@ impl Namer {
     }
 }
 
-/// Runs a reading of the program's files on another thread, and gives up on it after `patience`.
+/// Runs a reading of the program's files on another thread, and gives up on it after `timeout`.
 #[cfg(native)]
 pub(super) fn read_files<T: Send + 'static>(
     what: &str,
-    patience: Duration,
+    timeout: Duration,
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, String> {
-    let deadline = Instant::now() + patience;
-    let too_slow = || format!("reading {what} took over {}", text::duration(patience));
+    let deadline = Instant::now() + timeout;
+    let too_slow = || format!("reading {what} took over {}", text::duration(timeout));
     // A crash or an exit is held back for only a few seconds.
-    let reading = resident::submit_reading(exit::time_left().is_some(), move || {
+    let reading = resident::spawn_on_reader_thread(exit::time_left().is_some(), move || {
         let _pass = READING.get().enter(deadline).filter(|_| Instant::now() < deadline)?;
         Some(read())
     });

@@ -91,7 +91,7 @@ impl Core {
         let mut session = Session::start(&self.settings, mode, Pace::OnDemand)?;
         session.run_until(Instant::now() + duration, |until| self.stopping.wait(until));
         let capture = session.finish();
-        resident::run(Duration::ZERO, || {
+        resident::on_worker_thread(Duration::ZERO, || {
             let (Named { profile, counts, .. }, mut bytes) =
                 (self.judged_profile(capture, beginning), Vec::new());
             let about = self.about(mode, trigger, &profile, counts);

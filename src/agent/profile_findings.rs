@@ -10,7 +10,7 @@ use crate::collect::{self, figures::Extras};
 use crate::model::snapshot::{MemoryFigures, ProcessFigures, Throttling};
 use crate::model::{Capture, Mode, RawThread};
 use crate::probe::exit;
-use crate::sys::descriptors;
+use crate::sys::descriptors::on_private_thread;
 
 /// The moment at which a profile began to sample.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Beginning {
     pub(super) fn now(core: &Core, mode: Mode) -> Option<Self> {
         (mode != Mode::Heap).then(|| Self {
             at: Instant::now(),
-            throttling: descriptors::run(|| Throttling::read(core.settings.subject.process())),
+            throttling: on_private_thread(|| Throttling::read(core.settings.subject.process())),
         })
     }
 }

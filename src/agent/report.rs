@@ -51,7 +51,7 @@ impl<'a> Report<'a> {
 
     /// Names and renders on the worker, so that dumps take their memory one after another.
     pub(super) fn finish(self, capture: Capture) -> Result<Dump> {
-        resident::run(resident::PATIENCE_OF_LARGE_WORK, logger::handed_over(|| self.write(capture)))
+        resident::on_worker_thread(resident::LARGE_WORK_TIMEOUT, logger::handed_over(|| self.write(capture)))
     }
 
     fn write(mut self, capture: Capture) -> Result<Dump> {

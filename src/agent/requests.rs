@@ -35,7 +35,7 @@ impl Core {
             return;
         }
         let (core, name) = (Arc::clone(self), source.to_owned());
-        resident::submit(move || core.serve(&name));
+        resident::spawn_on_worker_thread(move || core.serve(&name));
     }
 
     fn serve(self: &Arc<Self>, source: &str) {

@@ -9,9 +9,9 @@ use crate::collect::{Options, Recording, Subject};
 use crate::model::error::Result;
 use crate::model::moments::{FINEST_SLOT, MAX_SLOTS};
 use crate::model::{Budget, Capture, Mode};
-use crate::sys::{descriptors, process, resident};
+use crate::sys::{descriptors::on_private_thread, process, resident};
 
-const WORKER_PATIENCE: Duration = Duration::from_millis(2);
+const WORKER_TIMEOUT: Duration = Duration::from_millis(2);
 
 /// Reading the usage ten times a second costs as much as the sampling does. So it is read this many times
 /// in a short session, and at this step in a longer one.
@@ -62,7 +62,7 @@ impl Session {
             Pace::Recent(most) => for_good(most),
         };
         // The samplers' caches are large, so they are best made in the worker's arena.
-        resident::run(WORKER_PATIENCE, || {
+        resident::on_worker_thread(WORKER_TIMEOUT, || {
             let mut recording = Recording::start(&settings.subject, mode, options)?;
             recording.limit(budget().stacks());
             Ok(Self {
@@ -82,7 +82,7 @@ impl Session {
     /// What was sampled since the start or the last call, with no gap between two calls.
     /// For `heap`, what is live now.
     pub(crate) fn take(&mut self) -> Capture {
-        descriptors::run(|| {
+        on_private_thread(|| {
             let mut capture = self.recording.take();
             capture.usage = self.usage.as_mut().map(UsageLog::take).unwrap_or_default();
             capture
@@ -104,7 +104,7 @@ impl Session {
 
     /// Ends the session. With this, a series of captures adds up to the CPU clock exactly.
     pub(crate) fn finish(mut self) -> Capture {
-        descriptors::run(move || {
+        on_private_thread(move || {
             self.recording.prepare_to_end();
             self.take()
         })
@@ -113,5 +113,5 @@ impl Session {
 
 /// What a dump may take just now.
 pub(super) fn budget() -> Budget {
-    Budget::of(descriptors::run(process::memory_headroom))
+    Budget::of(on_private_thread(process::memory_headroom))
 }

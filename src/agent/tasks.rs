@@ -10,7 +10,7 @@ use crate::model::error::{Error, Result};
 use crate::model::snapshot::{Footer, Thread};
 use crate::model::tasks::{NoTasks, Tasks};
 use crate::model::{Mode, OwnCode, RawThread};
-use crate::sys::descriptors;
+use crate::sys::descriptors::on_private_thread;
 
 impl Core {
     /// Adds the tasks to a footer that has its threads.
@@ -26,7 +26,7 @@ impl Core {
 
     /// A footer with the tasks and the findings.
     pub(crate) fn tasks(&self, trigger: &str) -> Result<Footer> {
-        let (_, footer) = descriptors::run(|| self.look(trigger));
+        let (_, footer) = on_private_thread(|| self.look(trigger));
         footer.with_tasks_only().map_err(|why| Error::Unsupported(why.to_string()))
     }
 }
@@ -42,7 +42,7 @@ pub(super) fn recording(settings: &Settings) -> Result<Recording> {
         other.check_memory().map_err(Error::Failed)?;
     }
     let (subject, options, own) = (settings.subject.clone(), settings.sampling, settings.own.clone());
-    Ok(Recording::of_moments(move || {
+    Ok(Recording::of_moments(subject.clone(), move || {
         let (now, (raw, table)) =
             (SystemTime::now(), collect::threads::capture(&subject, true, options).unwrap_or_default());
         let names = Namer::of(&subject).names(&table, raw.iter().flat_map(RawThread::frames));

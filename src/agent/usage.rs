@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::model::profile::Point;
-use crate::sys::descriptors;
+use crate::sys::descriptors::on_private_thread;
 use crate::sys::process::Process;
 
 /// The CPU clock moves in ticks, so a shorter step would draw a spike. It counts towards the next.
@@ -36,7 +36,7 @@ impl UsageLog {
             self.points.push(Point {
                 seconds: (now - self.since).as_millis() as f64 / 1e3,
                 cores: (1e3 * cpu.saturating_sub(self.last.1).div_duration_f64(step)).round() / 1e3,
-                rss_bytes: descriptors::run(|| self.process.rss()),
+                rss_bytes: on_private_thread(|| self.process.rss()),
             });
             self.last = (now, cpu);
             Point::bound(&mut self.points);

@@ -42,14 +42,14 @@ pub(crate) fn sought_in_code(
     own: &OwnCode,
 ) -> SoughtInCode {
     let mut own_frames = BTreeSet::new();
-    threads.iter().for_each(|thread| own_frames.extend(thread.clues.frames.iter().copied()));
+    threads.iter().for_each(|thread| own_frames.extend(thread.evidence.frames.iter().copied()));
     own_frames.retain(|frame| {
         own.innermost(names.known.get(frame).into_iter().flat_map(|symbols| symbols.iter())).is_some()
     });
     let mut slow_paths = BTreeSet::new();
     for thread in threads {
         let Some(lock) = address_of(thread).filter(|lock| locks.contains(lock)) else { continue };
-        let inside = thread.clues.frames.iter().take_while(|frame| !own_frames.contains(frame));
+        let inside = thread.evidence.frames.iter().take_while(|frame| !own_frames.contains(frame));
         let of_lock = inside.filter(|frame| {
             let function = names.known.get(frame).and_then(|symbols| symbols.last());
             function.is_some_and(|function| paths::is_in(function, locks::CRATES))
@@ -130,9 +130,9 @@ fn points(
             false => 0,
         }
     };
-    let of_address = sign(&thread.clues.on_stack) + sign(&thread.clues.in_code);
+    let of_address = sign(&thread.evidence.on_stack) + sign(&thread.evidence.in_code);
     let is_in_site = activity.leading.iter().any(|symbol| sites.contains(symbol.function.as_str()));
-    let of_function = match thread.clues.takes_alike.contains(&lock) {
+    let of_function = match thread.evidence.takes_alike.contains(&lock) {
         _ if is_in_site => STRONG,
         true => MEDIUM,
         false => 0,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::locks::{self, LockAddress, Wait};
 use crate::model::crash::LoadedModule;
 use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
-use crate::model::{Clues, Frame, Names, RawThread, Symbol};
+use crate::model::{RawEvidence, Frame, Names, RawThread, Symbol};
 
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     let mut symbols: HashMap<Frame, Vec<Arc<Symbol>>> = HashMap::new();
@@ -27,8 +27,8 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     };
     let mut stacks = HashMap::new();
     let thread = |raw: RawThread| {
-        let mut clues =
-            Clues { frames: raw.stack.clone().and_then(Result::ok).unwrap_or_default(), ..raw.clues };
+        let mut evidence =
+            RawEvidence { frames: raw.stack.clone().and_then(Result::ok).unwrap_or_default(), ..raw.evidence };
         let (named, error) = match raw.stack {
             Some(Ok(frames)) => {
                 (Some(stacks.entry(frames).or_insert_with_key(&mut name_stack).clone()), None)
@@ -37,10 +37,10 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
         };
         let (stack, rest) = named.unzip();
         let (addresses, wait) = rest.unwrap_or((Arc::default(), Wait::Idle));
-        (clues.addresses, clues.futex) = (addresses, raw.futex);
-        let lock = waited_lock(wait, &clues);
+        (evidence.addresses, evidence.futex) = (addresses, raw.futex);
+        let lock = waited_lock(wait, &evidence);
         // It is kept only where names may yet tell more.
-        clues.futex.take_if(|_| !matches!(wait, Wait::Unnamed | Wait::Unknown));
+        evidence.futex.take_if(|_| !matches!(wait, Wait::Unnamed | Wait::Unknown));
         Thread {
             tid: raw.tid,
             name: raw.name,
@@ -51,7 +51,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             waits_in: raw.waits_in,
             lock,
             waited_seconds: raw.waited.map(|waited| waited.as_millis() as f64 / 1e3),
-            clues,
+            evidence,
             stack,
             error,
             ..Thread::default()
@@ -74,8 +74,8 @@ pub(super) fn kept_addresses<'a>(
     symbols.map(move |symbol| if is_alone && symbol.line.is_none() { address } else { 0 })
 }
 
-pub(super) fn waited_lock(wait: Wait, clues: &Clues) -> Option<WaitedLock> {
-    let (Wait::Lock { kind, .. }, Some((word, parked_on))) = (wait, clues.futex) else { return None };
+pub(super) fn waited_lock(wait: Wait, evidence: &RawEvidence) -> Option<WaitedLock> {
+    let (Wait::Lock { kind, .. }, Some((word, parked_on))) = (wait, evidence.futex) else { return None };
     let address = match kind.address {
         LockAddress::WordAt(offset) => word.checked_sub(offset),
         LockAddress::InPthreadRwLock => (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu")),
@@ -85,8 +85,8 @@ pub(super) fn waited_lock(wait: Wait, clues: &Clues) -> Option<WaitedLock> {
     };
     Some(WaitedLock {
         owner: match kind.name {
-            "pthread_mutex" => clues.mutex_owner,
-            "pthread_rwlock" => clues.writer,
+            "pthread_mutex" => evidence.mutex_owner,
+            "pthread_rwlock" => evidence.writer,
             _ => None,
         },
         kind: kind.name.into(),

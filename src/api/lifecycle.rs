@@ -14,14 +14,14 @@ use crate::probe::exit;
 use crate::serve;
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::{Gate, Lock};
-use crate::sys::{descriptors, resident, signal, thread};
+use crate::sys::{descriptors::on_private_thread, resident, signal, thread};
 
 /// How long shutdown waits for dumps and threads, and then for the logger.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
-const LOG_PATIENCE: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+const LOG_TIMEOUT: Duration = Duration::from_secs(1);
 /// The same at the process's end, which a supervisor may be waiting for.
-const EXIT_PATIENCE: Duration = Duration::from_millis(1700);
-const EXIT_LOG_PATIENCE: Duration = Duration::from_millis(300);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(1700);
+const EXIT_LOG_TIMEOUT: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 struct Process {
@@ -33,7 +33,7 @@ struct Process {
 static PROCESS: PerProcess<Process> = PerProcess::new();
 
 fn longest_change() -> Instant {
-    Instant::now() + SHUTDOWN_PATIENCE + LOG_PATIENCE
+    Instant::now() + SHUTDOWN_TIMEOUT + LOG_TIMEOUT
 }
 
 pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<String>) -> Result<()> {
@@ -56,7 +56,7 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
         // Even this line must not block or kill the host, so it is left out where there is no thread.
         if logger::start().is_ok() {
             logger::info("sigdump is turned off (SIGDUMP_ENABLED); its signals are ignored");
-            logger::stop(Instant::now() + EXIT_LOG_PATIENCE);
+            logger::stop(Instant::now() + EXIT_LOG_TIMEOUT);
         }
     }
     *process.running.lock() = Some((Arc::clone(core), stops));
@@ -66,15 +66,15 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
 fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -> Result<()> {
     logger::start().and_then(|()| resident::start()).context("start a thread")?;
     warnings.into_iter().for_each(logger::warn);
-    if let Err(error) = descriptors::run(|| core.store.probe().and_then(|()| core.store.roll(None))) {
+    if let Err(error) = on_private_thread(|| core.store.probe().and_then(|()| core.store.roll(None))) {
         logger::warn(format_args!("{error}; it is tried again at each dump"));
     }
-    if let Err(error) = descriptors::run(|| collect::heap::start(core.settings.alloc_interval)) {
+    if let Err(error) = on_private_thread(|| collect::heap::start(core.settings.alloc_interval)) {
         logger::warn(format_args!("allocations are not sampled: {error}"));
     }
     stops.extend(triggers::watch::start(core)?);
     stops.push(triggers::signals::start(core, wind_down));
-    exit::hold(exit_patience(core) + EXIT_LOG_PATIENCE);
+    exit::hold(exit_patience(core) + EXIT_LOG_TIMEOUT);
     stops.extend(triggers::panic::start(core));
     // Before `record`, which would take `SIGABRT`.
     #[cfg(native)]
@@ -136,28 +136,28 @@ pub(super) fn shutdown(core: &Arc<Core>) {
 }
 
 fn end(core: &Core, stops: Vec<Stop>) {
-    let deadline = Instant::now() + SHUTDOWN_PATIENCE;
-    stop_parts(core, stops, SHUTDOWN_PATIENCE);
+    let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+    stop_parts(core, stops, SHUTDOWN_TIMEOUT);
     core.release();
     collect::heap::stop();
     resident::stop(deadline);
     thread::ration(false);
-    logger::stop(Instant::now() + LOG_PATIENCE);
+    logger::stop(Instant::now() + LOG_TIMEOUT);
     exit::release();
 }
 
-fn stop_parts(core: &Core, stops: Vec<Stop>, patience: Duration) {
-    let deadline = Instant::now() + patience;
+fn stop_parts(core: &Core, stops: Vec<Stop>, timeout: Duration) {
+    let deadline = Instant::now() + timeout;
     core.begin_shutdown();
     stops.into_iter().for_each(|stop| stop(deadline));
     if !core.wait_for_dumps(deadline) {
-        logger::warn(format_args!("shutting down with a dump unfinished after {}", text::duration(patience)));
+        logger::warn(format_args!("shutting down with a dump unfinished after {}", text::duration(timeout)));
     }
 }
 
 /// Under `sigdump record`, the profile is what the process was run for.
 fn exit_patience(core: &Core) -> Duration {
-    if core.settings.control.record.is_some() { SHUTDOWN_PATIENCE } else { EXIT_PATIENCE }
+    if core.settings.control.record.is_some() { SHUTDOWN_TIMEOUT } else { EXIT_TIMEOUT }
 }
 
 /// Saves what is unsaved, and frees nothing: the exiting thread may hold the allocator's lock.
@@ -167,5 +167,5 @@ fn wind_down(core: &Arc<Core>) {
         let running = PROCESS.get().running.lock().as_mut().map(|(_, stops)| std::mem::take(stops));
         stop_parts(core, running.unwrap_or_default(), exit_patience(core));
     }
-    logger::flush(Instant::now() + EXIT_LOG_PATIENCE);
+    logger::flush(Instant::now() + EXIT_LOG_TIMEOUT);
 }

@@ -11,8 +11,8 @@ use crate::model::text;
 use crate::wire::control::{self, Hello, NAME_PREFIX, Reply, Request, VERSION};
 
 /// How long a service may take to greet us, and to do what it was asked.
-const HELLO_PATIENCE: Duration = Duration::from_secs(5);
-pub(super) const WORK_PATIENCE: Duration = Duration::from_secs(300);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const WORK_TIMEOUT: Duration = Duration::from_secs(300);
 const STEP: Duration = Duration::from_millis(100);
 const MAX_LINE_BYTES: usize = 256 << 20;
 
@@ -84,7 +84,7 @@ pub(super) fn discover() -> CommandResult<Vec<Found>> {
         }
     }
     // All are connected before any is waited for, so the silent ones share one wait.
-    let deadline = Instant::now() + HELLO_PATIENCE;
+    let deadline = Instant::now() + HELLO_TIMEOUT;
     Ok(connections
         .into_iter()
         .map(|(process, connection)| (process, connection.and_then(|connection| connection.greet(deadline))))
@@ -138,7 +138,7 @@ fn by_pid(pid: i32, is_forced: bool) -> CommandResult<Found> {
     {
         return Err(hidden.into());
     }
-    Ok((process, connection.and_then(|connection| connection.greet(Instant::now() + HELLO_PATIENCE))))
+    Ok((process, connection.and_then(|connection| connection.greet(Instant::now() + HELLO_TIMEOUT))))
 }
 
 /// With `may_be_any`, any process will do if no service has the name.
@@ -187,8 +187,8 @@ pub(super) fn about_process(process: &OtherProcess, why: &str) -> String {
     format!("pid {} ({}): {why}", process.pid, process.name)
 }
 
-fn silence(patience: Duration) -> String {
-    format!("no answer in {}; it may be frozen, or out of descriptors or memory", text::duration(patience))
+fn silence(timeout: Duration) -> String {
+    format!("no answer in {}; it may be frozen, or out of descriptors or memory", text::duration(timeout))
 }
 
 impl ServiceConnection {
@@ -231,7 +231,7 @@ impl ServiceConnection {
     }
 
     fn greet(mut self, deadline: Instant) -> Result<GreetedService, ConnectError> {
-        match self.next(deadline, &silence(HELLO_PATIENCE), || ()).map_err(ConnectError::Unreachable)? {
+        match self.next(deadline, &silence(HELLO_TIMEOUT), || ()).map_err(ConnectError::Unreachable)? {
             Reply::Error(why) => Err(ConnectError::Refused(why)),
             Reply::Hello(hello) if hello.version == VERSION => Ok(GreetedService { hello, connection: self }),
             _ => Err(ConnectError::Unreachable(
@@ -243,19 +243,19 @@ impl ServiceConnection {
     pub(super) fn ask(&mut self, request: &Request) -> CommandResult<Reply> {
         control::send(self.stream.get_ref(), request)
             .map_err(|error| about_process(&self.process, &format!("cannot ask it: {error}")))?;
-        self.receive(WORK_PATIENCE, |_| ())
+        self.receive(WORK_TIMEOUT, |_| ())
     }
 
     /// `waiting` is called ten times a second, with a way to end the profile that runs.
     pub(super) fn receive(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
         mut waiting: impl FnMut(&dyn Fn()),
     ) -> CommandResult<Reply> {
         let writer = self.stream.get_ref().try_clone()?;
         // If this fails the service is gone, which the reading will find.
         let stop = || drop((&writer).write_all(b"."));
-        let reply = self.next(Instant::now() + patience, &silence(patience), || waiting(&stop));
+        let reply = self.next(Instant::now() + timeout, &silence(timeout), || waiting(&stop));
         match reply {
             Ok(Reply::Error(why)) | Err(why) => Err(about_process(&self.process, &why).into()),
             Ok(Reply::Dump(mut dump)) if outside::keeps_no_files() => {
@@ -292,13 +292,13 @@ impl ServiceConnection {
 
     /// Copies the next of the files that were asked for.
     pub(super) fn file(&mut self, out: &mut dyn Write) -> CommandResult {
-        let Reply::File { bytes } = self.receive(WORK_PATIENCE, |_| ())? else { return self.unexpected() };
+        let Reply::File { bytes } = self.receive(WORK_TIMEOUT, |_| ())? else { return self.unexpected() };
         self.copy(bytes, out)
     }
 
     /// Copies the bytes that a [`Reply::File`] has announced.
     pub(super) fn copy(&mut self, bytes: u64, out: &mut dyn Write) -> CommandResult {
-        self.stream.get_ref().set_read_timeout(Some(WORK_PATIENCE))?;
+        self.stream.get_ref().set_read_timeout(Some(WORK_TIMEOUT))?;
         match io::copy(&mut (&mut self.stream).take(bytes), out) {
             Ok(copied) if copied == bytes => Ok(()),
             Ok(_) => Err(about_process(&self.process, "it ended before the file was sent").into()),

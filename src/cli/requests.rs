@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::arguments::OutputOptions;
-use super::client::{GreetedService, WORK_PATIENCE};
+use super::client::{GreetedService, WORK_TIMEOUT};
 use super::files::{Destination, Export, LoadedProfile};
 use super::{CommandResult, files, output, show, signals, top};
 use crate::model::{Finding, Format, Mode, text};
@@ -228,11 +228,11 @@ pub(super) fn profile(
     let bar = ProgressBar::new(length.as_millis() as u64)
         .with_style(ProgressStyle::with_template("{wide_bar} {msg:9}")?);
     let mut stopped: Option<Instant> = None;
-    let reply = connection.receive(length + WORK_PATIENCE, |stop| {
+    let reply = connection.receive(length + WORK_TIMEOUT, |stop| {
         if interrupted.swap(false, SeqCst) {
             match stopped {
                 None => stopped = Some(Instant::now()),
-                // `timeout` sends its signal twice; a person who has lost patience is slower.
+                // `timeout` sends its signal twice; a person who has lost timeout is slower.
                 Some(first) if first.elapsed() > Duration::from_secs(1) => signals::die_of(libc::SIGINT),
                 Some(_) => {}
             }

@@ -86,7 +86,7 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Value, Op
 /// With `own`, a stack that has own code is only its innermost own function.
 fn with_flat_stack(mut thread: Thread, own: Option<&OwnCode>) -> Value {
     let stack = thread.stack.take();
-    thread.clues = Default::default();
+    thread.evidence = Default::default();
     let mut value = serde_json::json!(thread);
     if let Some(stack) = stack {
         let all = || Vec::from_iter(stack.symbols().map(|symbol| &*symbol.function)).join(" < ");

@@ -14,7 +14,7 @@ use crate::sys::sync::Lock;
 use crate::target::{Interval, this_process};
 use crate::unwind::{Cache, DeepStack, Modules};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The addresses, and the cycle among them with its count.
 type Walked = (Vec<u64>, Option<(Range<usize>, u64)>);
@@ -40,7 +40,7 @@ pub(crate) fn walk(from: Registers) -> Walked {
 }
 
 fn walk_anew(from: Registers) -> Walked {
-    let (target, deadline) = (this_process(), Instant::now() + PATIENCE);
+    let (target, deadline) = (this_process(), Instant::now() + TIMEOUT);
     let mut page: Option<(u64, [u8; PAGE as usize])> = None;
     let mut read = |address: u64| {
         let start = address / PAGE * PAGE;

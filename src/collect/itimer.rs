@@ -14,7 +14,7 @@ use super::{Options, Sampler};
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Capture, Event, EventKind, Labels, ThreadName, Weight};
 use crate::model::{Frame, Mode, Symbol};
-use crate::sys::descriptors::run_beside_host;
+use crate::sys::descriptors::on_host_thread;
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
 use crate::sys::{process, signal};
@@ -118,7 +118,7 @@ impl Profiler {
 
 impl ItimerSampler {
     pub(super) fn start(mode: Mode, options: Options) -> Result<Self> {
-        run_beside_host(|| Self::subscribe(mode, options)).context("start the itimer mode")?
+        on_host_thread(|| Self::subscribe(mode, options)).context("start the itimer mode")?
     }
 
     fn subscribe(mode: Mode, options: Options) -> Result<Self> {
@@ -144,7 +144,7 @@ impl Sampler for ItimerSampler {
 
     fn take(&mut self) -> Capture {
         let mode = self.mode;
-        run_beside_host(|| self.read_out()).unwrap_or_else(|_| Capture::new(mode, 1, SystemTime::now()))
+        on_host_thread(|| self.read_out()).unwrap_or_else(|_| Capture::new(mode, 1, SystemTime::now()))
     }
 }
 
@@ -177,7 +177,7 @@ impl ItimerSampler {
 impl Drop for ItimerSampler {
     fn drop(&mut self) {
         // It fails only after shutdown, and then the profiler is left running.
-        drop(run_beside_host(|| {
+        drop(on_host_thread(|| {
             let mut profiler = PROFILER.get().lock();
             profiler.recordings.remove(&self.id);
             if profiler.recordings.is_empty() {

@@ -6,7 +6,7 @@ use super::Subject;
 use crate::model::SoughtInCode;
 use crate::model::snapshot::Thread;
 
-/// Adds to each thread's clues what the code of its functions says.
+/// Adds to each thread's evidence what the code of its functions says.
 pub(crate) fn find_in_code(subject: &Subject, threads: &mut [Thread], sought: &SoughtInCode) {
     #[cfg(native)]
     super::native::find_locks_in_code(&*subject.target(), threads, sought);

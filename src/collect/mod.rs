@@ -55,25 +55,19 @@ trait Sampler: Send {
 
     /// Sets how much memory the stacks may take from now on.
     fn limit(&mut self, bytes: usize);
-
-    /// The process that its frames are of.
-    #[cfg(native)]
-    fn target(&self) -> std::sync::Arc<dyn crate::target::Target> {
-        crate::target::this_process()
-    }
 }
 
 /// Samples from its start until it is dropped.
-pub(crate) struct Recording(Box<dyn Sampler>);
+pub(crate) struct Recording(Box<dyn Sampler>, Subject);
 
 impl Recording {
     pub(crate) fn start(subject: &Subject, mode: Mode, options: Options) -> Result<Self> {
         check_for(subject, mode)?;
         #[cfg(outside)]
         if let Subject::Other(other) = subject {
-            return Ok(Self(Box::new(outside::Attached::start(other, mode, options)?)));
+            return Ok(Self(Box::new(outside::Attached::start(other, mode, options)?), subject.clone()));
         }
-        Ok(Self(match mode {
+        let sampler: Box<dyn Sampler> = match mode {
             #[cfg(native)]
             Mode::Cpu | Mode::Wall | Mode::Lock => Box::new(native::Subscription::start(mode, options)?),
             #[cfg(native)]
@@ -82,11 +76,12 @@ impl Recording {
             _ => Box::new(itimer::ItimerSampler::start(mode, options)?),
             #[cfg(not(feature = "itimer"))]
             _ => return Err(no_itimer()),
-        }))
+        };
+        Ok(Self(sampler, subject.clone()))
     }
 
     /// Each of its captures is made by `take`, and tells of one moment.
-    pub(crate) fn of_moments(take: impl FnMut() -> Capture + Send + 'static) -> Self {
+    pub(crate) fn of_moments(subject: Subject, take: impl FnMut() -> Capture + Send + 'static) -> Self {
         struct Moments<F>(F);
         impl<F: FnMut() -> Capture + Send> Sampler for Moments<F> {
             fn take(&mut self) -> Capture {
@@ -95,7 +90,7 @@ impl Recording {
 
             fn limit(&mut self, _: usize) {}
         }
-        Self(Box::new(Moments(take)))
+        Self(Box::new(Moments(take)), subject)
     }
 
     /// What was sampled since the start or the last call, with no gap between two calls.
@@ -104,7 +99,7 @@ impl Recording {
         let mut capture = self.0.take();
         #[cfg(native)]
         {
-            capture.frame_table.modules = self.0.target().frame_table().modules;
+            capture.frame_table.modules = self.1.target().frame_table().modules;
         }
         capture.notes.extend(note_of_other(&capture));
         capture

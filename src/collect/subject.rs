@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::sys::process::Process;
 #[cfg(native)]
-use crate::target::{self, Target};
+use crate::target::{self, Live};
 
 /// Only the command's own dumper looks at another.
 #[derive(Clone, Default)]
@@ -18,7 +18,7 @@ pub(crate) enum Subject {
 
 impl Subject {
     #[cfg(native)]
-    pub(crate) fn target(&self) -> Arc<dyn Target> {
+    pub(crate) fn target(&self) -> Arc<dyn Live> {
         match self {
             Self::This => target::this_process(),
             #[cfg(outside)]

@@ -10,7 +10,7 @@ use super::moments::Moments;
 use super::profile::{Moment, Point, Timeline};
 use super::rows::Rows;
 use super::{
-    Actor, Budget, Event, EventKind, Frame, FrameTable, Labels, LongStay, Mode, Origin, Weight, text,
+    Actor, Budget, Event, EventKind, Frame, FrameTable, Labels, PollSpan, Mode, Origin, Weight, text,
 };
 
 /// It holds addresses and its own tables, so it can be named later or elsewhere.
@@ -29,7 +29,7 @@ pub(crate) struct Capture {
     pub(crate) max_bytes: usize,
     /// The process's use of CPU and memory, from `started` on.
     pub(crate) usage: Vec<Point>,
-    pub(crate) stays: Vec<LongStay>,
+    pub(crate) stays: Vec<PollSpan>,
     rows: Rows,
     /// `None` where time is not kept.
     moments: Option<Moments>,

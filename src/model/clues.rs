@@ -14,7 +14,7 @@ pub(crate) const NEAR_BYTES: u64 = 256;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub(crate) struct Clues {
+pub(crate) struct RawEvidence {
     /// For each entry of the named stack: its address in memory if it has no line, and else 0.
     pub(crate) addresses: Arc<[u64]>,
     /// As in [`RawThread`](super::RawThread), unless its names have told what it waits for.
@@ -41,7 +41,7 @@ pub(crate) struct SoughtInCode {
     pub(crate) own_frames: BTreeSet<Frame>,
 }
 
-impl Clues {
+impl RawEvidence {
     pub(crate) fn is_empty(&self) -> bool {
         self.addresses.iter().all(|address| *address == 0)
     }
@@ -66,9 +66,9 @@ struct Stored {
     takes_alike: String,
 }
 
-impl From<Clues> for Stored {
+impl From<RawEvidence> for Stored {
     fn from(
-        Clues { addresses, futex, mutex_owner, writer, on_stack, in_code, takes_alike, .. }: Clues,
+        RawEvidence { addresses, futex, mutex_owner, writer, on_stack, in_code, takes_alike, .. }: RawEvidence,
     ) -> Self {
         let words = |addresses: &mut dyn Iterator<Item = u64>| {
             let word = |address: u64| if address == 0 { "-".to_owned() } else { format!("{address:#x}") };
@@ -87,7 +87,7 @@ impl From<Clues> for Stored {
     }
 }
 
-impl From<Stored> for Clues {
+impl From<Stored> for RawEvidence {
     fn from(
         Stored { addresses, futex, mutex_owner, writer, on_stack, in_code, takes_alike }: Stored,
     ) -> Self {

@@ -11,7 +11,7 @@ const MAX_STAYS_OF_A_NAME: usize = 64;
 
 /// Its stacks are frames in a capture, and functions in a profile; the innermost first.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct LongStay<Stack = Arc<[Frame]>> {
+pub(crate) struct PollSpan<Stack = Arc<[Frame]>> {
     pub(crate) tid: Tid,
     /// The thread's name is one of them.
     pub(crate) labels: Labels,
@@ -44,7 +44,7 @@ pub(crate) enum Proof {
     Task,
 }
 
-impl LongStay {
+impl PollSpan {
     /// Adds this to `stays`, as one with those that were in the same call.
     pub(crate) fn add_to(mut self, stays: &mut Vec<Self>) {
         let is_alike =
@@ -69,9 +69,9 @@ impl LongStay {
         }
     }
 
-    pub(crate) fn named<Stack>(&self, name: impl Fn(&[Frame]) -> Stack) -> LongStay<Stack> {
+    pub(crate) fn named<Stack>(&self, name: impl Fn(&[Frame]) -> Stack) -> PollSpan<Stack> {
         let Self { tid, proof, start, duration, is_waiting, is_over, count, .. } = *self;
         let (labels, stack, outlier) = (self.labels.clone(), name(&self.stack), name(&self.outlier));
-        LongStay { tid, labels, proof, start, duration, is_waiting, is_over, count, stack, outlier }
+        PollSpan { tid, labels, proof, start, duration, is_waiting, is_over, count, stack, outlier }
     }
 }

@@ -29,7 +29,7 @@ mod type_names;
 
 pub(crate) use budget::Budget;
 pub(crate) use capture::{Capture, Counts};
-pub(crate) use clues::{Clues, NEAR_BYTES, SoughtInCode, parse_address};
+pub(crate) use clues::{RawEvidence, NEAR_BYTES, SoughtInCode, parse_address};
 pub(crate) use descriptors::Descriptors;
 pub use dump::{Dump, Kind, Status};
 pub use error::Error;
@@ -39,7 +39,7 @@ pub use format::Format;
 pub(crate) use frame::{Frame, FrameTable, Module, Origin, Symbol};
 pub(crate) use interner::Interner;
 pub(crate) use labels::{Label, Labels};
-pub(crate) use long_stay::{LongStay, Proof};
+pub(crate) use long_stay::{PollSpan, Proof};
 pub use mode::Mode;
 pub(crate) use names::Names;
 pub(crate) use own_code::OwnCode;

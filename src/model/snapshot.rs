@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::crash::{Crash, LoadedModule};
 use super::tasks::Tasks;
-use super::{Clues, Descriptors, Finding, OwnCode, Symbol, Tid};
+use super::{RawEvidence, Descriptors, Finding, OwnCode, Symbol, Tid};
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
@@ -200,8 +200,8 @@ pub(crate) struct Thread {
     pub(crate) may_hold: Vec<WaitedLock>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
-    #[serde(rename = "raw", skip_serializing_if = "Clues::is_empty")]
-    pub(crate) clues: Clues,
+    #[serde(rename = "raw", skip_serializing_if = "RawEvidence::is_empty")]
+    pub(crate) evidence: RawEvidence,
     /// Why it has no stack.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,

@@ -47,7 +47,7 @@ pub(crate) struct RawThread {
     pub(crate) futex: Option<(u64, Option<u64>)>,
     /// How long it has not run, at least.
     pub(crate) waited: Option<Duration>,
-    pub(crate) clues: super::Clues,
+    pub(crate) evidence: super::RawEvidence,
     /// Its stack, or why that could not be read. `None` where it was not asked for.
     pub(crate) stack: Option<Result<Arc<[Frame]>, String>>,
 }

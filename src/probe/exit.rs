@@ -16,17 +16,17 @@ const STEP: Duration = Duration::from_micros(200);
 static HELD: AtomicU32 = AtomicU32::new(0);
 /// The generation of the process that is exiting, or 0.
 static EXITING: AtomicU32 = AtomicU32::new(0);
-static PATIENCE_MILLIS: AtomicU64 = AtomicU64::new(0);
+static TIMEOUT_MILLIS: AtomicU64 = AtomicU64::new(0);
 /// When the exit goes on regardless, in milliseconds of the monotonic clock.
 static DEADLINE: AtomicU64 = AtomicU64::new(0);
 
-/// Makes an exit wait for [`release`], for `patience` at most.
-pub(crate) fn hold(patience: Duration) {
+/// Makes an exit wait for [`release`], for `timeout` at most.
+pub(crate) fn hold(timeout: Duration) {
     static REGISTERED: Once = Once::new();
     // SAFETY: `on_exit` is a safe function. The call fails only without memory, and an exit then
     // loses a running profile, as a crash would.
     REGISTERED.call_once(|| _ = unsafe { libc::atexit(on_exit) });
-    PATIENCE_MILLIS.store(patience.as_millis() as u64, SeqCst);
+    TIMEOUT_MILLIS.store(timeout.as_millis() as u64, SeqCst);
     HELD.store(fork::generation(), SeqCst);
 }
 
@@ -56,7 +56,7 @@ extern "C" fn on_exit() {
     // Were there no report to write, a crash would have ended the process by now.
     #[cfg(native)]
     super::crash::wait_for_the_end();
-    let deadline = millis() + PATIENCE_MILLIS.load(SeqCst);
+    let deadline = millis() + TIMEOUT_MILLIS.load(SeqCst);
     DEADLINE.store(deadline, SeqCst);
     EXITING.store(fork::generation(), SeqCst);
     doorbell::ring();

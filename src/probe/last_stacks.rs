@@ -28,11 +28,11 @@ const TOO_MANY_READS: u64 = 1;
 pub(super) struct LastStacks {
     /// The steps of the walk under way, and then those of each place, from the root inwards.
     steps: Pages,
-    places: [Place; PLACES],
+    places: [Slot; PLACES],
 }
 
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Slot {
     /// That of the unwind tables.
     generation: u64,
     length: usize,
@@ -41,7 +41,7 @@ struct Place {
 impl LastStacks {
     pub(super) fn new() -> io::Result<Self> {
         let steps = Pages::new((MAX_FRAMES + PLACES * MOST_STEPS) * size_of::<Step>())?;
-        Ok(Self { steps, places: [Place::default(); PLACES] })
+        Ok(Self { steps, places: [Slot::default(); PLACES] })
     }
 
     /// Writes the calling thread's addresses to `out`, the innermost first, and returns how many.
@@ -96,7 +96,7 @@ impl LastStacks {
 
         let added = new.iter().take(depth).skip(1).rev();
         last.iter_mut().skip(reused).zip(added).for_each(|(old, step)| *old = *step);
-        *place = Place { generation, length: (reused + depth.saturating_sub(1)).min(MOST_STEPS) };
+        *place = Slot { generation, length: (reused + depth.saturating_sub(1)).min(MOST_STEPS) };
         (depth + reused, End::Root)
     }
 }

@@ -21,9 +21,9 @@ use crate::sys::fork;
 
 pub(crate) const MAX_PLACES: usize = if cfg!(loom) { 2 } else { 128 };
 
-pub(crate) struct Pool<T>([Place<T>; MAX_PLACES]);
+pub(crate) struct Pool<T>([Slot<T>; MAX_PLACES]);
 
-struct Place<T> {
+struct Slot<T> {
     holder: AtomicU32,
     value: UnsafeCell<Option<Box<T>>>,
 }
@@ -31,7 +31,7 @@ struct Place<T> {
 // SAFETY: a value is reached only by the one thread that holds its place's flag.
 unsafe impl<T: Send> Sync for Pool<T> {}
 
-struct Claimed<'a, T>(&'a Place<T>);
+struct Claimed<'a, T>(&'a Slot<T>);
 
 impl<T> Claimed<'_, T> {
     fn value(&mut self) -> &mut Option<Box<T>> {
@@ -50,7 +50,7 @@ impl<T> Drop for Claimed<'_, T> {
     }
 }
 
-impl<T> Place<T> {
+impl<T> Slot<T> {
     fn claim(&self, from: u32) -> Result<Claimed<'_, T>, u32> {
         self.holder.compare_exchange(from, fork::generation(), Acquire, Relaxed).map(|_| Claimed(self))
     }
@@ -81,12 +81,12 @@ fn pause() {
 impl<T> Pool<T> {
     #[cfg(loom)]
     pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| Place { holder: AtomicU32::new(0), value: UnsafeCell::new(None) }))
+        Self(std::array::from_fn(|_| Slot { holder: AtomicU32::new(0), value: UnsafeCell::new(None) }))
     }
 
     #[cfg(not(loom))]
     pub(crate) const fn new() -> Self {
-        Self([const { Place { holder: AtomicU32::new(0), value: UnsafeCell::new(None) } }; MAX_PLACES])
+        Self([const { Slot { holder: AtomicU32::new(0), value: UnsafeCell::new(None) } }; MAX_PLACES])
     }
 
     /// Offers each free value to `work` until it returns something. Safe in a signal handler.

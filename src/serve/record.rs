@@ -40,14 +40,14 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
 fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
     let reaching = "reach `sigdump record` (SIGDUMP_RECORD)";
     let stream =
-        Held::open(|| UnixStream::connect_addr(&socket_address(&record.address)?)).context(reaching)?;
+        Held::open_on_private_thread(|| UnixStream::connect_addr(&socket_address(&record.address)?)).context(reaching)?;
     let (secret, service) = (record.secret.clone(), core.settings.service.clone());
     let hello = Message::Hello { version: VERSION, secret, service, pid: std::process::id() };
     // Sampling begins before `start` returns, but only our own thread may risk a `SIGPIPE`.
     let session = Session::start(&core.settings, record.mode, Pace::OnDemand);
     let (core, held_back) = (Arc::clone(core), fatal_signals::HeldBack::new());
     let worker = thread::spawn("record", move || {
-        let sent = stream.with(|stream| {
+        let sent = stream.on_its_thread(|stream| {
             send(stream, &hello).and_then(|()| match session {
                 Ok(session) => follow(&core, session, stream),
                 Err(error) => send(stream, &Message::Failed(error.to_string())),

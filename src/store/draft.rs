@@ -38,19 +38,19 @@ impl Draft {
     pub(super) fn create(directory: &Path, name: &str, mode: u32) -> io::Result<Self> {
         let temporary = directory.join(format!(".{name}.tmp"));
         for _ in 0..100 {
-            let file = Held::open(|| {
+            let file = Held::open_on_private_thread(|| {
                 OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(&temporary)
             })?;
             let temporary = Temporary(Some(temporary.clone()));
             // Before we locked it, another process may have taken the file for a leftover.
-            if file.with(|file| {
+            if file.on_its_thread(|file| {
                 Ok(matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || file.metadata()?.nlink() == 0)
             })? {
                 continue;
             }
             // Undoes the umask. Some file systems have no modes, and are no less usable for it.
-            drop(file.with(|file| file.set_permissions(fs::Permissions::from_mode(mode))));
-            let allowance = file.with(|file| Ok(sys::free_space(file)))?.map_or(u64::MAX, |free| free / 2);
+            drop(file.on_its_thread(|file| file.set_permissions(fs::Permissions::from_mode(mode))));
+            let allowance = file.on_its_thread(|file| Ok(sys::free_space(file)))?.map_or(u64::MAX, |free| free / 2);
             return Ok(Self { temporary, file, path: directory.join(name), allowance, written: 0 });
         }
         Err(io::Error::other("new files are removed as soon as they are made"))
@@ -73,7 +73,7 @@ impl Draft {
     pub(crate) fn append(&mut self, source: &Held<File>, length: u64) -> io::Result<()> {
         self.spend(length)?;
         match source
-            .with(|source| self.file.with(|mut file| io::copy(&mut source.take(length), &mut file)))?
+            .on_its_thread(|source| self.file.on_its_thread(|mut file| io::copy(&mut source.take(length), &mut file)))?
         {
             copied if copied == length => Ok(()),
             _ => Err(io::ErrorKind::UnexpectedEof.into()),
@@ -83,7 +83,7 @@ impl Draft {
     /// Takes back all but the first `length` bytes.
     pub(crate) fn truncate(&mut self, length: u64) -> io::Result<()> {
         self.file
-            .with(|mut file| file.set_len(length).and_then(|()| file.seek(io::SeekFrom::Start(length))))
+            .on_its_thread(|mut file| file.set_len(length).and_then(|()| file.seek(io::SeekFrom::Start(length))))
             .map(|at| self.written = at)
     }
 
@@ -100,7 +100,7 @@ impl Draft {
     }
 
     pub(crate) fn publish(mut self) -> io::Result<Published> {
-        self.file.with(File::sync_data)?;
+        self.file.on_its_thread(File::sync_data)?;
         self.temporary.0.iter().try_for_each(|temporary| fs::rename(temporary, &self.path))?;
         self.temporary.0 = None;
         Ok(Published { path: self.path, _lock: self.file })
@@ -110,7 +110,7 @@ impl Draft {
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.spend(bytes.len() as u64)?;
-        self.file.with(|mut file| file.write_all(bytes)).map(|()| bytes.len())
+        self.file.on_its_thread(|mut file| file.write_all(bytes)).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -89,7 +89,7 @@ impl Store {
 
     /// A file without a name, which is gone when it is closed, and how much it may take.
     pub(crate) fn scratch(&self) -> Result<(Held<File>, u64)> {
-        Ok(descriptors::run(|| self.begin(None))?.1.into_scratch())
+        Ok(on_private_thread(|| self.begin(None))?.1.into_scratch())
     }
 
     /// Completes "cannot …" for an error in this directory.

@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::model::{Budget, Frame, FrameTable, Names, Origin};
-use crate::target::Target;
+use crate::target::Image;
 #[cfg(feature = "cli")]
 pub(crate) use debug_file::{DebugFile, Detail};
 pub(crate) use dwarf::types;
@@ -65,7 +65,7 @@ impl Resolver {
     /// The names of `frames`, which `table` explains.
     pub(crate) fn resolve(
         &mut self,
-        target: &dyn Target,
+        target: &dyn Image,
         table: &FrameTable,
         frames: &BTreeSet<Frame>,
         budget: Budget,

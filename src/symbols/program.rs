@@ -12,7 +12,7 @@ use super::module::described;
 use super::reading::{Problem, Reading};
 use super::table;
 use crate::model::Module;
-use crate::target::Target;
+use crate::target::Image;
 
 pub(crate) struct Program {
     module: Arc<Module>,
@@ -22,7 +22,7 @@ pub(crate) struct Program {
 
 impl Program {
     /// `allowed` is the memory, in bytes, for all that is read from the files.
-    pub(crate) fn open(target: &dyn Target, module: &Arc<Module>, allowed: usize) -> Self {
+    pub(crate) fn open(target: &dyn Image, module: &Arc<Module>, allowed: usize) -> Self {
         let reading = Reading::out_of_order(allowed);
         let files = Files::loaded(module, target.module_paths(module), &reading);
         Self { module: Arc::clone(module), files: files.with_debug_file(module, &reading), reading }

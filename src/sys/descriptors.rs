@@ -22,7 +22,7 @@ use super::fork::CloseOnFork;
 use super::resident;
 
 /// Work with files is mostly brief, so it is worth a short wait to save starting a thread.
-const PATIENCE: Duration = Duration::from_millis(2);
+const TIMEOUT: Duration = Duration::from_millis(2);
 
 /// One table of descriptors.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,8 +66,8 @@ impl Table {
         let checked = || (Self::current() == self).then(work);
         let done = match self {
             _ if Self::current() == self => checked(),
-            Self::HOSTS => resident::run_beside_host(checked),
-            _ => resident::run(PATIENCE, checked),
+            Self::HOSTS => resident::on_host_thread(checked),
+            _ => resident::on_worker_thread(TIMEOUT, checked),
         };
         done.ok_or_else(|| io::Error::other("sigdump was shut down"))
     }
@@ -78,14 +78,15 @@ pub(crate) fn is_private() -> bool {
     Table::current() != Table::HOSTS
 }
 
-/// Runs `work`, which opens files, with the private table if there is one.
-pub(crate) fn run<R: Send>(work: impl FnOnce() -> R + Send) -> R {
-    if is_private() || !resident::has_private_table() { work() } else { resident::run(PATIENCE, work) }
+/// Runs `work`, which opens files, on a thread that has the private table, and waits for it. That is the
+/// calling thread if it has that table already, or if there is no such table.
+pub(crate) fn on_private_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    if is_private() || !resident::has_private_table() { work() } else { resident::on_worker_thread(TIMEOUT, work) }
 }
 
 /// Runs `work` with the host's table, as host code needs.
 #[cfg(feature = "itimer")]
-pub(crate) fn run_beside_host<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R> {
+pub(crate) fn on_host_thread<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R> {
     Table::HOSTS.enter(|| super::thread::on_deep_stack(work))
 }
 
@@ -97,12 +98,12 @@ pub(crate) struct Held<T: AsRawFd + Send> {
 
 impl<T: AsRawFd + Send> Held<T> {
     /// `open` must return the only descriptor that it leaves open.
-    pub(crate) fn open(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
-        run(|| Ok(Self { owner: ManuallyDrop::new(CloseOnFork::new(open()?)), table: Table::current() }))
+    pub(crate) fn open_on_private_thread(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
+        on_private_thread(|| Ok(Self { owner: ManuallyDrop::new(CloseOnFork::new(open()?)), table: Table::current() }))
     }
 
     /// `work` must not return a descriptor, unless the caller is sure to have the same table.
-    pub(crate) fn with<R: Send>(&self, work: impl FnOnce(&T) -> io::Result<R> + Send) -> io::Result<R>
+    pub(crate) fn on_its_thread<R: Send>(&self, work: impl FnOnce(&T) -> io::Result<R> + Send) -> io::Result<R>
     where
         T: Sync,
     {
@@ -124,7 +125,7 @@ where
     for<'a> &'a T: Read,
 {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.with(|mut owner| owner.read(buffer))
+        self.on_its_thread(|mut owner| owner.read(buffer))
     }
 }
 
@@ -133,7 +134,7 @@ where
     for<'a> &'a T: Write,
 {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with(|mut owner| owner.write(bytes))
+        self.on_its_thread(|mut owner| owner.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -23,7 +23,7 @@ static FORKING: AtomicU32 = AtomicU32::new(0);
 static PAUSES: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
 /// How long a `fork` and a [`Pause`] wait for each other before going on regardless.
-const PATIENCE_MICROS: u64 = 200_000;
+const TIMEOUT_MICROS: u64 = 200_000;
 const STEP: Duration = Duration::from_micros(100);
 
 thread_local! {
@@ -52,7 +52,7 @@ fn micros() -> u64 {
 }
 
 fn sleep_while(pending: impl Fn(u64) -> bool) {
-    let deadline = micros() + PATIENCE_MICROS;
+    let deadline = micros() + TIMEOUT_MICROS;
     while Some(micros()).is_some_and(|now| now < deadline && pending(now)) {
         std::thread::sleep(STEP);
     }
@@ -90,7 +90,7 @@ impl Pause {
     pub(crate) fn new() -> Self {
         watch();
         let claim = || {
-            let until = micros() + PATIENCE_MICROS;
+            let until = micros() + TIMEOUT_MICROS;
             Self(PAUSES.iter().find(|place| place.compare_exchange(0, until, SeqCst, Relaxed).is_ok()))
         };
         // The claim comes before the look at `FORKING`, and in `before` it is the other way round.

@@ -30,7 +30,7 @@ static RESIDENTS: PerProcess<Lock<Option<Arc<Residents>>>> = PerProcess::new();
 static SIGNAL_TAKER: AtomicI32 = AtomicI32::new(0);
 
 /// How long work that takes much memory waits for the worker. One that is busy for longer may be stuck.
-pub(crate) const PATIENCE_OF_LARGE_WORK: Duration = Duration::from_millis(500);
+pub(crate) const LARGE_WORK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Each holds on to what it is to name, even after its caller has given up.
 #[cfg(native)]
@@ -266,12 +266,12 @@ fn on_new_thread(job: Job<'static>, private: bool) -> Result<(), Job<'static>> {
     started.err().and_then(|_| job.lock().take()).map_or(Ok(()), Err)
 }
 
-/// Gives the job to the worker if it is free within `patience`, else to a new thread, else, if it
+/// Gives the job to the worker if it is free within `timeout`, else to a new thread, else, if it
 /// `may_queue`, to the worker when that is free. Otherwise it is run here.
-fn post(job: Job<'static>, patience: Duration, may_queue: bool) {
+fn post(job: Job<'static>, timeout: Duration, may_queue: bool) {
     let residents = residents().filter(|_| !IS_WORKER.get());
     let (worker, deadline) =
-        (residents.as_ref().map(|residents| &residents.worker), Instant::now() + patience);
+        (residents.as_ref().map(|residents| &residents.worker), Instant::now() + timeout);
     let mut job = job;
     while let Some(worker) = worker {
         let Err(refused) = worker.post(job, Jobs::is_idle) else { return };
@@ -290,16 +290,16 @@ fn post(job: Job<'static>, patience: Duration, may_queue: bool) {
 }
 
 /// Has `work` done on the worker, or beside it if it is busy.
-pub(crate) fn submit<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Worker<T> {
+pub(crate) fn spawn_on_worker_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Worker<T> {
     let (job, worker) = Worker::detached(work);
     post(Box::new(job), Duration::ZERO, true);
     worker
 }
 
-/// Has `work` done on the reader. If that cannot start, or has a long queue as it is stuck, as [`submit`] does.
+/// Has `work` done on the reader. If that cannot start, or has a long queue as it is stuck, as [`spawn_on_worker_thread`] does.
 /// Urgent work goes before what waits.
 #[cfg(native)]
-pub(crate) fn submit_reading<T: Send + 'static>(
+pub(crate) fn spawn_on_reader_thread<T: Send + 'static>(
     is_urgent: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Worker<T> {
@@ -320,15 +320,15 @@ pub(crate) fn submit_reading<T: Send + 'static>(
     worker
 }
 
-/// Like [`submit`], but waits for the result, and up to `patience` for the worker to be free.
-pub(crate) fn run<R: Send>(patience: Duration, work: impl FnOnce() -> R + Send) -> R {
+/// Like [`spawn_on_worker_thread`], but waits for the result, and up to `timeout` for the worker to be free.
+pub(crate) fn on_worker_thread<R: Send>(timeout: Duration, work: impl FnOnce() -> R + Send) -> R {
     // The worker may be waiting for the caller, so only a thread that cannot do the job queues it.
     let may_queue = Table::current() == Table::HOSTS && has_private_table();
-    if IS_WORKER.get() { work() } else { wait_for(work, |job| post(job, patience, may_queue)) }
+    if IS_WORKER.get() { work() } else { wait_for(work, |job| post(job, timeout, may_queue)) }
 }
 
 /// Runs `work` with the host's table, or here if no thread has that any more.
-pub(super) fn run_beside_host<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+pub(super) fn on_host_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     wait_for(work, |job| {
         on_new_thread(job, false)
             .or_else(|job| match residents() {

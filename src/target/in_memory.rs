@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CodeMap, Region, RegionKind, Residence, Target};
+use super::{CodeMap, Region, RegionKind, Residence, Image, Live};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::native::task::{Blocked, Status};
+use crate::sys::process::Process;
 use crate::sys::sync::Lock;
 
 #[derive(Clone)]
@@ -33,7 +34,7 @@ pub(crate) struct InMemory {
 
 impl InMemory {
     /// A process with the modules of `like`, and as yet no threads or memory.
-    pub(crate) fn with_code_of(like: &dyn Target) -> Self {
+    pub(crate) fn with_code_of(like: &dyn Image) -> Self {
         Self {
             threads: Lock::default(),
             memory: BTreeMap::new(),
@@ -49,35 +50,9 @@ impl InMemory {
     }
 }
 
-impl Target for InMemory {
+impl Image for InMemory {
     fn threads(&self) -> io::Result<Vec<Tid>> {
         Ok(self.threads.lock().keys().copied().collect())
-    }
-
-    fn thread_count(&self) -> Option<u64> {
-        Some(self.threads.lock().len() as u64)
-    }
-
-    fn is_ours(&self, _: Tid) -> bool {
-        false
-    }
-
-    fn status(&self, tid: Tid) -> io::Result<Status> {
-        let thread = self.thread(tid)?;
-        let state = thread.blocked.map_or("running", |_| "sleeping");
-        Ok(Status { name: thread.name.into(), state, core: None })
-    }
-
-    fn last_ran(&self, _: Tid) -> Option<Duration> {
-        None
-    }
-
-    fn core_clocks(&self, _: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
-        BTreeMap::new()
-    }
-
-    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
-        Some(self.thread(tid).ok()?.cpu_time)
     }
 
     fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>> {
@@ -117,5 +92,41 @@ impl Target for InMemory {
 
     fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
         Box::new([module.path.clone()].into_iter())
+    }
+}
+
+impl Live for InMemory {
+    fn process(&self) -> Process {
+        Process::THIS
+    }
+
+    fn thread_known_as(&self, inner: Tid) -> Option<Tid> {
+        Some(inner)
+    }
+
+    fn thread_count(&self) -> Option<u64> {
+        Some(self.threads.lock().len() as u64)
+    }
+
+    fn is_ours(&self, _: Tid) -> bool {
+        false
+    }
+
+    fn status(&self, tid: Tid) -> io::Result<Status> {
+        let thread = self.thread(tid)?;
+        let state = thread.blocked.map_or("running", |_| "sleeping");
+        Ok(Status { name: thread.name.into(), state, core: None })
+    }
+
+    fn last_ran(&self, _: Tid) -> Option<Duration> {
+        None
+    }
+
+    fn core_clocks(&self, _: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
+        BTreeMap::new()
+    }
+
+    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
+        Some(self.thread(tid).ok()?.cpu_time)
     }
 }

@@ -1,4 +1,4 @@
-//! The process that is looked at. Collectors and symbols see it only through [`Target`].
+//! The process that is looked at. Collectors and symbols see it only through [`Image`] and [`Live`].
 
 mod code_map;
 #[cfg(test)]
@@ -27,41 +27,10 @@ use crate::model::{FrameTable, Module, ThreadName, Tid};
 use crate::sys::native::task::{Blocked, Status};
 use crate::sys::process::Process;
 
-/// The threads, registers, memory and modules of a process. No call disturbs it, or can fault.
-pub(crate) trait Target: Send + Sync {
-    /// Whose files in `/proc` tell of it.
-    fn process(&self) -> Process {
-        Process::THIS
-    }
-
+/// The memory, registers and modules of a process. They could as well come from a file as from a
+/// process that runs. No call disturbs the process, or can fault.
+pub(crate) trait Image: Send + Sync {
     fn threads(&self) -> io::Result<Vec<Tid>>;
-
-    /// Our id of the thread that the process's own memory calls `inner`. They differ in a container.
-    fn thread_known_as(&self, inner: Tid) -> Option<Tid> {
-        Some(inner)
-    }
-
-    /// Much cheaper than listing them.
-    fn thread_count(&self) -> Option<u64>;
-
-    /// Whether the thread is one of sigdump's.
-    fn is_ours(&self, tid: Tid) -> bool;
-
-    fn status(&self, tid: Tid) -> io::Result<Status>;
-
-    /// A thread's name, and its state in words.
-    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
-        self.status(tid).map(|status| (ThreadName::new(&status.name), status.state))
-    }
-
-    /// When the thread last ran, by the clock of the core that it ran on.
-    fn last_ran(&self, tid: Tid) -> Option<Duration>;
-
-    /// For each of `cores` where that is known, a time that its clock has reached.
-    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration>;
-
-    /// `None` once the thread is gone.
-    fn cpu_time(&self, tid: Tid) -> Option<Duration>;
 
     /// The registers of a thread that waits in the kernel. `None` if it runs or is ready to.
     fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>>;
@@ -90,9 +59,48 @@ pub(crate) trait Target: Send + Sync {
     fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a>;
 }
 
-impl dyn Target + '_ {
+/// What only a running process has besides: clocks, the states of its threads, and `/proc`.
+pub(crate) trait Live: Image {
+    /// The way to its files in `/proc`.
+    fn process(&self) -> Process;
+
+    /// Our id of the thread that the process's own memory calls `inner`. They differ in a container.
+    fn thread_known_as(&self, inner: Tid) -> Option<Tid>;
+
+    /// Much cheaper than listing them.
+    fn thread_count(&self) -> Option<u64>;
+
+    /// Whether the thread is one of sigdump's.
+    fn is_ours(&self, tid: Tid) -> bool;
+
+    fn status(&self, tid: Tid) -> io::Result<Status>;
+
+    /// A thread's name, and its state in words.
+    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
+        self.status(tid).map(|status| (ThreadName::new(&status.name), status.state))
+    }
+
+    /// When the thread last ran, by the clock of the core that it ran on.
+    fn last_ran(&self, tid: Tid) -> Option<Duration>;
+
+    /// For each of `cores` where that is known, a time that its clock has reached.
+    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration>;
+
+    /// `None` once the thread is gone.
+    fn cpu_time(&self, tid: Tid) -> Option<Duration>;
+}
+
+impl dyn Image + '_ {
+    /// The bytes at `address`, if all of them can be read.
     pub(crate) fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         (self.read(address, &mut bytes).ok()? == N).then_some(bytes)
+    }
+}
+
+impl dyn Live + '_ {
+    /// The bytes at `address`, if all of them can be read.
+    pub(crate) fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        <dyn Image>::array(self, address)
     }
 }

@@ -13,7 +13,7 @@ use procfs_core::FromBufRead;
 use procfs_core::process::{MMapPath, MemoryMaps};
 
 use super::code_map::{Loaded, UnwindTables};
-use super::{CodeMap, Region, Residence, Target, regions};
+use super::{CodeMap, Region, Residence, Image, Live, regions};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::fork::PerProcess;
 use crate::sys::native::loader::{self, Changes};
@@ -23,7 +23,7 @@ use crate::sys::process::Process;
 use crate::sys::sync::Lock;
 use crate::sys::{process, thread};
 
-pub(crate) fn this_process() -> Arc<dyn Target> {
+pub(crate) fn this_process() -> Arc<dyn Live> {
     static THIS: PerProcess<Arc<ThisProcess>> = PerProcess::new();
     THIS.get().clone()
 }
@@ -40,33 +40,9 @@ struct Seen {
     latest: Weak<CodeMap>,
 }
 
-impl Target for ThisProcess {
+impl Image for ThisProcess {
     fn threads(&self) -> io::Result<Vec<Tid>> {
         task::list(Process::THIS)
-    }
-
-    fn thread_count(&self) -> Option<u64> {
-        Process::THIS.thread_count()
-    }
-
-    fn is_ours(&self, tid: Tid) -> bool {
-        thread::is_ours(tid)
-    }
-
-    fn status(&self, tid: Tid) -> io::Result<Status> {
-        task::status(Process::THIS, tid)
-    }
-
-    fn last_ran(&self, tid: Tid) -> Option<Duration> {
-        task::last_ran(Process::THIS, tid)
-    }
-
-    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
-        core_clocks::read(cores)
-    }
-
-    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
-        task::cpu_time(tid)
     }
 
     fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>> {
@@ -129,6 +105,40 @@ impl Target for ThisProcess {
         });
         let mapped = mapped.flatten().flatten();
         Box::new([module.path.clone()].into_iter().chain(running).chain(mapped))
+    }
+}
+
+impl Live for ThisProcess {
+    fn process(&self) -> Process {
+        Process::THIS
+    }
+
+    fn thread_known_as(&self, inner: Tid) -> Option<Tid> {
+        Some(inner)
+    }
+
+    fn thread_count(&self) -> Option<u64> {
+        Process::THIS.thread_count()
+    }
+
+    fn is_ours(&self, tid: Tid) -> bool {
+        thread::is_ours(tid)
+    }
+
+    fn status(&self, tid: Tid) -> io::Result<Status> {
+        task::status(Process::THIS, tid)
+    }
+
+    fn last_ran(&self, tid: Tid) -> Option<Duration> {
+        task::last_ran(Process::THIS, tid)
+    }
+
+    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
+        core_clocks::read(cores)
+    }
+
+    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
+        task::cpu_time(tid)
     }
 }
 

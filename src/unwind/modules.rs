@@ -7,7 +7,7 @@ use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 
 use super::storage::FixedStorage;
 use crate::sys::native::loader::Bytes;
-use crate::target::{CodeMap, Target};
+use crate::target::{CodeMap, Image};
 
 /// Never changes once made, so a signal handler can use it while libraries come and go.
 pub(crate) struct Modules {
@@ -17,17 +17,17 @@ pub(crate) struct Modules {
 
 impl Modules {
     /// What `target` has loaded now.
-    pub(crate) fn of(target: &dyn Target) -> Arc<Self> {
+    pub(crate) fn of(target: &dyn Image) -> Arc<Self> {
         Self::new(target.code())
     }
 
     /// Only what is never unloaded, which takes no copies of tables.
-    pub(crate) fn permanent(target: &dyn Target) -> Arc<Self> {
+    pub(crate) fn permanent(target: &dyn Image) -> Arc<Self> {
         Self::new(Arc::new(target.code().permanent()))
     }
 
     /// The same value, unless libraries were loaded or unloaded since.
-    pub(crate) fn refreshed(self: &Arc<Self>, target: &dyn Target) -> Arc<Self> {
+    pub(crate) fn refreshed(self: &Arc<Self>, target: &dyn Image) -> Arc<Self> {
         let code = target.code();
         if Arc::ptr_eq(&code, &self.code) { Arc::clone(self) } else { Self::new(code) }
     }

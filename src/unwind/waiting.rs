@@ -12,7 +12,7 @@ use crate::model::Frame;
 use crate::sys::native::Registers;
 use crate::sys::native::memory::PAGE;
 use crate::sys::native::task::Blocked;
-use crate::target::{CUT, Interval, Target};
+use crate::target::{CUT, Interval, Image};
 
 /// Stands for a register's unknown value. Nothing can be read there. Its low bits are not zero, since
 /// aarch64 strips the high ones from a return address, and zero would pass for the stack's root.
@@ -77,7 +77,7 @@ impl Walk<'_> {
 
 /// A copy of the part of a stack that was last asked for.
 pub(super) struct StackCopy {
-    pub(super) target: Arc<dyn Target>,
+    pub(super) target: Arc<dyn Image>,
     start: u64,
     length: usize,
     /// The highest address that the present walk has read.
@@ -109,9 +109,9 @@ impl StackCopy {
 }
 
 impl WaitingWalker {
-    pub(crate) fn new(target: &Arc<dyn Target>) -> Self {
+    pub(crate) fn new(target: Arc<dyn Image>) -> Self {
         let stack = StackCopy {
-            target: Arc::clone(target),
+            target,
             start: 0,
             length: 0,
             highest: 0,

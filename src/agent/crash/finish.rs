@@ -23,7 +23,7 @@ use crate::sys::{self, resident, thread};
 use crate::target::CUT;
 
 /// A provider may need a lock that the failing thread holds.
-const STATE_PATIENCE: Duration = Duration::from_secs(1);
+const STATE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// With less time left than this, the `Namer` may have given up.
 const NO_MORE_NAMES: Duration = Duration::from_millis(800);
@@ -32,7 +32,7 @@ const NO_MORE_NAMES: Duration = Duration::from_millis(800);
 pub(crate) fn finish_if_asked(core: &Arc<Core>) {
     if let Some(raw) = crash::take() {
         let core = Arc::clone(core);
-        resident::submit(move || {
+        resident::spawn_on_worker_thread(move || {
             // A panic here must not keep the failing thread waiting.
             drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| finish(&core, raw))));
             crash::finish();
@@ -80,7 +80,7 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
         report.write(false, || footer.cut_short("tasks and state")).ok()?;
     }
     let (own, name) = (Arc::clone(core), report.name.clone());
-    let recent = core.settings.recent.map(|_| resident::submit(move || own.write_recent_of_crash(&name)));
+    let recent = core.settings.recent.map(|_| resident::spawn_on_worker_thread(move || own.write_recent_of_crash(&name)));
     drop(report.write(true, || {
         let footer = core.footer(&report.header, core.raw_threads());
         let is_late = crash::time_left().is_some_and(|left| left < NO_MORE_NAMES);
@@ -116,7 +116,7 @@ fn say(raw: &RawReport, stack: &[String], last: String) {
     if let Some(headline) = raw.unsaid {
         let all = format!("{headline}{lines}");
         let writer = thread::spawn_beside_host("log", move || sys::write_stderr(&all));
-        writer.ok().and_then(|writer| writer.join(Some(std::time::Instant::now() + STATE_PATIENCE)));
+        writer.ok().and_then(|writer| writer.join(Some(std::time::Instant::now() + STATE_TIMEOUT)));
     }
     crash::say(lines);
 }
@@ -141,7 +141,7 @@ impl<'a> Report<'a> {
         let draft = store.draft(&self.name, "json")?;
         let document = Document::begin(&self.header, store, draft).context(store.writing())?;
         let providers = if with_state { &self.core.providers } else { &Providers::default() };
-        let limits = Limits { timeout: usual.timeout.min(STATE_PATIENCE), ..usual };
+        let limits = Limits { timeout: usual.timeout.min(STATE_TIMEOUT), ..usual };
         let asked = providers.ask(Some(Arc::clone(&document.disk)), limits);
         let footer = Footer { own_crates: self.core.settings.own.clone(), ..footer() };
         let draft = document.finish(&asked.wait(), footer);

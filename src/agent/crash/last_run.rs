@@ -7,15 +7,15 @@ use super::names::name_file;
 use crate::agent::{Core, logger};
 use crate::model::text;
 use crate::store::{Name, crashes};
-use crate::sys::{descriptors, resident};
+use crate::sys::{descriptors::on_private_thread, resident};
 
 /// The start waits this long for names, since in a crash loop the process has little time.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn tell(core: &Arc<Core>) {
-    let news = descriptors::run(|| core.store.untold_crashes());
+    let news = on_private_thread(|| core.store.untold_crashes());
     let Some(active) = core.admit().ok().filter(|_| !news.is_empty()) else { return };
-    resident::submit(move || tell_of(&active.0, &news)).join(Some(Instant::now() + PATIENCE));
+    resident::spawn_on_worker_thread(move || tell_of(&active.0, &news)).join(Some(Instant::now() + TIMEOUT));
 }
 
 /// `news` has the newest first.

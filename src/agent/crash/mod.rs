@@ -17,9 +17,9 @@ use super::triggers::Stop;
 use super::{Core, logger};
 use crate::collect::failed_thread;
 use crate::model::snapshot::FORMAT;
-use crate::probe::crash::{self, Place};
+use crate::probe::crash::{self, Destination};
 use crate::render::json_layout::write_fields;
-use crate::sys::{self, descriptors};
+use crate::sys::{self, descriptors::on_private_thread};
 
 /// The service runs whether or not its crashes can be reported.
 pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
@@ -27,7 +27,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
     if !core.settings.on_crash {
         return None;
     }
-    if let Err(error) = descriptors::run(|| arm(core)) {
+    if let Err(error) = on_private_thread(|| arm(core)) {
         logger::warn(format_args!("a crash would leave no report: {error}"));
         return None;
     }
@@ -39,7 +39,7 @@ pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
 
 fn arm(core: &Core) -> std::io::Result<()> {
     let (settings, policy) = (&core.settings, &core.store.policy);
-    let place = Place {
+    let place = Destination {
         directory: policy.directory.clone(),
         is_default: policy.is_default,
         file_mode: policy.file_mode,

@@ -7,7 +7,7 @@ use crate::collect;
 use crate::model::error::Result;
 use crate::model::snapshot::{Footer, Header, Thread, Threads};
 use crate::model::{Finding, FrameTable, Names, RawThread};
-use crate::sys::descriptors;
+use crate::sys::descriptors::on_private_thread;
 
 /// Threads as they are captured, and what their frames stand for.
 pub(crate) type RawThreads = (Vec<RawThread>, FrameTable);
@@ -16,7 +16,7 @@ impl Core {
     /// A snapshot without a file or state. It has stacks, whatever the setting says.
     pub(crate) fn look(&self, trigger: &str) -> (Header, Footer) {
         let settings = &self.settings;
-        descriptors::run(|| {
+        on_private_thread(|| {
             let header = Header::read(settings, trigger);
             let footer = self.footer(&header, self.raw_threads());
             (header, footer)
@@ -56,7 +56,7 @@ impl Core {
 
     /// Every thread with its stack, as yet without names.
     pub(crate) fn raw_threads(&self) -> Result<RawThreads> {
-        descriptors::run(|| collect::threads::capture(&self.settings.subject, true, self.settings.sampling))
+        on_private_thread(|| collect::threads::capture(&self.settings.subject, true, self.settings.sampling))
     }
 
     fn name_threads(&self, (raw, table): RawThreads) -> Threads {
@@ -75,12 +75,12 @@ impl Core {
     fn mark_holders(&self, threads: &mut [Thread], names: &Names) {
         let locks = holders::waited_for(threads);
         // Once names are added, any wait that is not understood now may turn out to be for a lock.
-        let unknown = threads.iter().filter_map(|thread| thread.clues.futex);
+        let unknown = threads.iter().filter_map(|thread| thread.evidence.futex);
         let mut words = locks.clone();
         words.extend(unknown.map(|(word, parked_on)| parked_on.unwrap_or(word)));
         if !words.is_empty() {
             let sought = holders::sought_in_code(threads, words, names, &self.settings.own);
-            descriptors::run(|| collect::locks::find_in_code(&self.settings.subject, threads, &sought));
+            on_private_thread(|| collect::locks::find_in_code(&self.settings.subject, threads, &sought));
             holders::mark(threads, &locks, &self.settings.own);
         }
     }

@@ -37,7 +37,7 @@ impl Disk {
 
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         // The lock is taken over there: the worker may need it before it gets to this job.
-        descriptors::run(|| self.draft.lock().as_mut().ok_or_else(too_late)?.write_all(bytes))
+        on_private_thread(|| self.draft.lock().as_mut().ok_or_else(too_late)?.write_all(bytes))
     }
 }
 
@@ -85,7 +85,7 @@ impl Spool {
     /// The file that holds what follows the head, from its start, and its length.
     pub(super) fn rest(&self) -> io::Result<Option<(&Held<File>, u64)>> {
         let Some(Rest::Apart(file, _)) = &self.rest else { return Ok(None) };
-        file.with(|mut file| file.rewind())?;
+        file.on_its_thread(|mut file| file.rewind())?;
         Ok(Some((file, self.length() - self.head.len() as u64)))
     }
 
@@ -112,7 +112,7 @@ impl Spool {
             // It is on the disk twice while it is copied into the snapshot.
             return Err(io::Error::other("too large for the free space on the disk"));
         }
-        file.with(|mut file| file.write_all(bytes))
+        file.on_its_thread(|mut file| file.write_all(bytes))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::collect;
 use crate::model::error::{Context, Error, Result};
 use crate::model::snapshot::{Header, MemoryFigures};
 use crate::model::{Dump, text};
-use crate::sys::{descriptors, resident};
+use crate::sys::{descriptors::on_private_thread, resident};
 
 impl Core {
     /// Takes a snapshot on a thread of ours, and waits for it until `deadline`, if any.
@@ -23,7 +23,7 @@ impl Core {
             ));
         }
         let (owned, stacks) = (trigger.to_owned(), self.settings.stacks);
-        let taken = resident::submit(move || active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump))
+        let taken = resident::spawn_on_worker_thread(move || active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump))
             .join(deadline);
         taken.unwrap_or_else(|| {
             logged(trigger, "snapshot", Err(Error::Failed("it did not finish in time".to_owned())))
@@ -66,6 +66,6 @@ impl Core {
     }
 
     pub(crate) fn memory(&self) -> MemoryFigures {
-        descriptors::run(|| MemoryFigures::read(self.settings.subject.process(), self.settings.extras))
+        on_private_thread(|| MemoryFigures::read(self.settings.subject.process(), self.settings.extras))
     }
 }

@@ -16,7 +16,7 @@ use crate::sys::sync::Lock;
 use crate::sys::{descriptors, thread};
 
 /// The panicking thread waits this long beyond the providers' timeout: it may hold their locks.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 const COOLDOWN: Duration = Duration::from_secs(60);
 const PER_HOUR: usize = 3;
 
@@ -82,6 +82,6 @@ fn on_panic(info: &PanicHookInfo<'_>) {
     let at = info.location().map(|location| format!(" at {location}")).unwrap_or_default();
     let trigger = format!("panic{by}{at}: {}", text::shorten(text::panic_message(info.payload()), 500));
     // A failure is logged, and the panic goes on either way.
-    drop(core.snapshot(&trigger, Some(now + core.settings.state.timeout + PATIENCE)));
+    drop(core.snapshot(&trigger, Some(now + core.settings.state.timeout + TIMEOUT)));
     logger::flush(Instant::now() + Duration::from_millis(200));
 }

@@ -14,7 +14,7 @@ use crate::probe::{dump_signals, exit};
 use crate::sys::{resident, signal};
 
 /// How long a signal that ends the process waits for its dump, beyond the length of a profile.
-const LAST_DUMP_PATIENCE: Duration = Duration::from_secs(5);
+const LAST_DUMP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Writes what can still be saved of a process that is about to end.
 pub(crate) type WindDown = fn(&Arc<Core>);
@@ -64,7 +64,7 @@ pub(crate) fn start(core: &Arc<Core>, wind_down: WindDown) -> Stop {
         }
         if exit::is_under_way() && !dump_signals::is_ending() && !std::mem::replace(&mut is_exiting, true) {
             let core = Arc::clone(&core);
-            resident::submit(move || (wind_down(&core), exit::release()));
+            resident::spawn_on_worker_thread(move || (wind_down(&core), exit::release()));
         }
         collect::heap::refresh_if_asked();
     })));
@@ -77,11 +77,11 @@ pub(crate) fn start(core: &Arc<Core>, wind_down: WindDown) -> Stop {
 fn dump_and_die(core: &Arc<Core>, number: c_int, request: DumpRequest, wind_down: WindDown) {
     let (core, own) = (Arc::clone(core), Arc::clone(core));
     let starts_profile = request.actions.iter().any(|action| matches!(action, Action::Profile { .. }));
-    let dump = resident::submit(move || own.act(&request));
-    resident::submit(move || {
-        dump.join(Some(Instant::now() + core.settings.state.timeout + LAST_DUMP_PATIENCE));
+    let dump = resident::spawn_on_worker_thread(move || own.act(&request));
+    resident::spawn_on_worker_thread(move || {
+        dump.join(Some(Instant::now() + core.settings.state.timeout + LAST_DUMP_TIMEOUT));
         if let Some(run) = core.running_profile().filter(|_| starts_profile) {
-            run.is_done_by(Some(Instant::now() + run.remaining() + LAST_DUMP_PATIENCE));
+            run.is_done_by(Some(Instant::now() + run.remaining() + LAST_DUMP_TIMEOUT));
         }
         wind_down(&core);
         dump_signals::die_of(number);

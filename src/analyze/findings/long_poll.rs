@@ -9,9 +9,9 @@ use std::time::Duration;
 use super::words;
 use crate::analyze::activity::{in_task, is_in_tokio};
 use crate::model::profile::Profile;
-use crate::model::{Finding, Labels, LongStay, OwnCode, Proof, Symbol, code, text};
+use crate::model::{Finding, Labels, PollSpan, OwnCode, Proof, Symbol, code, text};
 
-type Stay = LongStay<Vec<Symbol>>;
+type Stay = PollSpan<Vec<Symbol>>;
 
 const ADVICE: &str =
     "move the work into tokio::task::spawn_blocking, or cut it into steps with an await between them";

@@ -35,7 +35,7 @@ impl<'a> Modules<'a> {
 fn entries_of_thread(thread: &Thread) -> Vec<(&Symbol, Option<u64>)> {
     let symbols = Vec::from_iter(thread.stack.iter().flat_map(NamedStack::symbols));
     // Someone may have edited the stack.
-    let addresses = Some(&*thread.clues.addresses).filter(|addresses| addresses.len() == symbols.len());
+    let addresses = Some(&*thread.evidence.addresses).filter(|addresses| addresses.len() == symbols.len());
     let address = |at: usize| addresses.map(|addresses| addresses[at]).filter(|address| *address != 0);
     symbols.into_iter().enumerate().map(|(at, symbol)| (symbol, address(at))).collect()
 }
@@ -113,13 +113,13 @@ impl CodeFiles {
         let frames = self.renamed(modules, entries_of_thread(thread));
         let addresses =
             frames.iter().flat_map(|(symbols, address)| threads::kept_addresses(symbols.iter(), *address));
-        thread.clues.addresses = addresses.collect();
+        thread.evidence.addresses = addresses.collect();
         if let Some(stack) = &mut thread.stack {
             *stack = NamedStack(frames.into_iter().flat_map(|(symbols, _)| symbols).map(Arc::new).collect());
             thread.lock = thread
                 .lock
                 .take()
-                .or_else(|| threads::waited_lock(locks::classify(stack.symbols()), &thread.clues));
+                .or_else(|| threads::waited_lock(locks::classify(stack.symbols()), &thread.evidence));
         }
         (thread.holds, thread.may_hold) = Default::default();
     }

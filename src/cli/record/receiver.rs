@@ -23,7 +23,7 @@ const MAX_ROOTS: usize = 32;
 const MAX_PROBLEMS: usize = 8;
 const MAX_LINE_BYTES: u64 = 16 << 10;
 /// How long a client may take to show the secret, and the last slices to be read.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct ReceivedSlices {
@@ -97,12 +97,12 @@ impl SliceReceiver {
         // Clients are admitted in order, so once this one is closed, all before it have a reader.
         let last = socket_address(&self.address).and_then(|address| UnixStream::connect_addr(&address));
         drop(last.and_then(|mut last| {
-            last.set_read_timeout(Some(PATIENCE))?;
+            last.set_read_timeout(Some(TIMEOUT))?;
             last.shutdown(std::net::Shutdown::Write)?;
             last.read(&mut [0])
         }));
         let mut received =
-            self.received.wait(Some(Instant::now() + PATIENCE), |received| received.readers == 0);
+            self.received.wait(Some(Instant::now() + TIMEOUT), |received| received.readers == 0);
         let readers = received.readers;
         if readers > 0 {
             received.add_problem("a process was still being recorded when the graph was written".to_owned());
@@ -156,7 +156,7 @@ fn read(
     (peer, connected): (Option<i32>, SystemTime),
     received: &Watched<ReceivedSlices>,
 ) -> Option<String> {
-    stream.get_ref().set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.get_ref().set_read_timeout(Some(TIMEOUT)).ok()?;
     let Message::Hello { version, secret, service, pid } = message(&mut stream).ok()? else { return None };
     if secret != expected {
         return None;

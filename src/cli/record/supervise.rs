@@ -27,7 +27,7 @@ const PASSED_ON: [c_int; 8] = [
 ];
 /// How long what outlives the command gets to end by itself, and then after each signal.
 const GRACE: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const STEP: Duration = Duration::from_millis(25);
 
 pub(super) struct Supervisor {
@@ -77,16 +77,16 @@ impl Supervisor {
                 signal::name(number),
                 names.join(", ")
             ));
-            left = self.outliving(PATIENCE, Some(number));
+            left = self.outliving(TIMEOUT, Some(number));
         }
         left.iter().for_each(|process| {
             output::note(format_args!("{} ({}) could not be ended", process.name, process.pid))
         });
     }
 
-    /// What still runs after `patience`, or after Ctrl-C. Each process gets `signal` once.
-    fn outliving(&mut self, patience: Duration, signal: Option<c_int>) -> Vec<OtherProcess> {
-        let (deadline, mut signalled) = (Instant::now() + patience, std::collections::HashSet::new());
+    /// What still runs after `timeout`, or after Ctrl-C. Each process gets `signal` once.
+    fn outliving(&mut self, timeout: Duration, signal: Option<c_int>) -> Vec<OtherProcess> {
+        let (deadline, mut signalled) = (Instant::now() + timeout, std::collections::HashSet::new());
         self.signals.pending().for_each(drop);
         loop {
             let left = processes::descendants(&self.earlier_children);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::cpu_timers::{Coverage, CpuTimers};
 use super::random_part;
 use super::running_events::RunningEvents;
-use super::stays::StayWatch;
+use super::stays::PollWatch;
 use super::wall::WallSampler;
 use crate::collect::{Options, Sampler};
 use crate::model::error::{Context, Result};
@@ -21,7 +21,7 @@ use crate::sys::fork::PerProcess;
 use crate::sys::native::perf;
 use crate::sys::native::timer::{Source, Timer};
 use crate::sys::sync::Watched;
-use crate::sys::{descriptors, process, read_clock, thread};
+use crate::sys::{descriptors::on_private_thread, process, read_clock, thread};
 use crate::target::this_process;
 
 /// How often the lanes are emptied and new threads are looked for: while short-lived threads are
@@ -57,7 +57,7 @@ pub(super) struct Engine {
     cpu: Option<CpuTimers>,
     wall: Option<WallSampler>,
     lanes: Option<Lanes>,
-    stays: Option<StayWatch>,
+    stays: Option<PollWatch>,
     /// The stacks and labels that probes have brought. `Some` while someone waits for them.
     pub(super) probed: Option<HashMap<Tid, Probed>>,
 }
@@ -155,7 +155,7 @@ impl Sampler for Subscription {
         capture.notes.extend(cpu_trouble.into_iter().chain(wall_trouble));
         stays
             .iter()
-            .flat_map(StayWatch::present)
+            .flat_map(PollWatch::present)
             .filter(|_| recording.options.keeps_time)
             .for_each(|stay| stay.add_to(&mut capture.stays));
         let ticks = std::mem::take(&mut recording.ticks).max(1);
@@ -181,7 +181,7 @@ impl Sampler for Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         // Perf events are closed under the engine's lock, which must not then wait for another thread.
-        descriptors::run(|| ENGINE.get().update(|engine| engine.remove(self.0)));
+        on_private_thread(|| ENGINE.get().update(|engine| engine.remove(self.0)));
     }
 }
 
@@ -216,7 +216,7 @@ impl Engine {
         self.wall.take_if(|_| !wants_wall);
         self.lanes.take_if(|_| !wants_lanes);
         let wants_stays = self.recordings.values().any(|recording| recording.options.keeps_time);
-        self.stays = wants_stays.then(|| self.stays.take().unwrap_or_else(|| StayWatch::new(this_process())));
+        self.stays = wants_stays.then(|| self.stays.take().unwrap_or_else(|| PollWatch::new(this_process())));
         if !self.has_thread && !self.recordings.is_empty() {
             thread::spawn("sample", serve).context("start the sampling thread")?;
             self.has_thread = true;
@@ -324,10 +324,10 @@ impl Engine {
 
     /// Watches for long polls. Returns how long until it should do so again, if that is before the next look.
     fn watch_stays(&mut self) -> Option<Duration> {
-        let (is_worthwhile, cost) = costed(|| self.stays.as_mut().is_some_and(StayWatch::look));
+        let (is_worthwhile, cost) = costed(|| self.stays.as_mut().is_some_and(PollWatch::look));
         self.share_stays();
         let is_awaited = self.recordings.values().any(|recording| !recording.options.continuous);
-        let is_unsettled = self.stays.as_ref().is_some_and(StayWatch::needs_more_looks);
+        let is_unsettled = self.stays.as_ref().is_some_and(PollWatch::needs_more_looks);
         let rest = cost * if is_unsettled { SUSPICION_REST } else { WATCH_REST };
         (is_worthwhile && (is_awaited || is_unsettled)).then(|| rest.clamp(WATCH, LOOK_SELDOM))
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::model::snapshot::Thread;
 use crate::model::{Frame, NEAR_BYTES, SoughtInCode};
-use crate::target::{CodeMap, Target};
+use crate::target::{CodeMap, Image};
 
 const MOST_CODE_BYTES: u64 = 128 << 10;
 const MOST_FRAMES: usize = 2000;
@@ -24,19 +24,19 @@ enum Use {
     Calls,
 }
 
-/// Fills in `in_code` and `takes_alike` of each thread's clues.
-pub(crate) fn find_locks_in_code(target: &dyn Target, threads: &mut [Thread], sought: &SoughtInCode) {
+/// Fills in `in_code` and `takes_alike` of each thread's evidence.
+pub(crate) fn find_locks_in_code(target: &dyn Image, threads: &mut [Thread], sought: &SoughtInCode) {
     let (code, mut by_frame) = (target.code(), HashMap::new());
     let entry = |(frame, lock): &(Frame, u64)| Some((function_around(&code, *frame)?.1.start, *lock));
     let slow_paths = BTreeSet::from_iter(sought.slow_paths.iter().filter_map(entry));
-    for clues in threads.iter_mut().map(|thread| &mut thread.clues) {
-        for &frame in clues.frames.iter() {
+    for evidence in threads.iter_mut().map(|thread| &mut thread.evidence) {
+        for &frame in evidence.frames.iter() {
             let has_room = by_frame.len() < MOST_FRAMES;
             let read =
                 || has_room.then(|| read_function(target, &code, frame, sought, &slow_paths)).flatten();
             if let Some([named, taken]) = by_frame.entry(frame).or_insert_with(read) {
-                clues.in_code.extend(&*named);
-                clues.takes_alike.extend(&*taken);
+                evidence.in_code.extend(&*named);
+                evidence.takes_alike.extend(&*taken);
             }
         }
     }
@@ -51,7 +51,7 @@ fn function_around(code: &CodeMap, frame: Frame) -> Option<(u64, Range<u64>)> {
 /// The addresses near locks that the function names before `frame`, and the locks whose slow path it
 /// calls anywhere, since compilers move such calls to the end.
 fn read_function(
-    target: &dyn Target,
+    target: &dyn Image,
     code: &CodeMap,
     frame: Frame,
     sought: &SoughtInCode,

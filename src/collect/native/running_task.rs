@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::collect::tasks::cell::{ALIGNMENT, Header};
 use crate::model::tasks::TaskState;
-use crate::target::Target;
+use crate::target::Image;
 
 /// So much of a stack is searched, and so many of its words are followed.
 const MAX_BYTES: u64 = 64 << 10;
@@ -13,7 +13,7 @@ const MAX_CANDIDATES: usize = 128;
 
 /// The address of the one running task that `stack` points to. The scheduler's frames keep that
 /// pointer for the length of a poll. With two, one is left over from earlier, and neither is given.
-pub(super) fn running_task(target: &(dyn Target + 'static), stack: Range<u64>) -> Option<u64> {
+pub(super) fn running_task(target: &(dyn Image + 'static), stack: Range<u64>) -> Option<u64> {
     // The end of the first thread's stack is not known.
     let start =
         if stack.is_empty() { stack.start } else { stack.start.max(stack.end.saturating_sub(MAX_BYTES)) }
@@ -30,7 +30,7 @@ pub(super) fn running_task(target: &(dyn Target + 'static), stack: Range<u64>) -
 }
 
 /// Work for `spawn_blocking`, which a worker's own loop is too, has no owner.
-pub(super) fn is_running_task(target: &(dyn Target + 'static), address: u64) -> bool {
+pub(super) fn is_running_task(target: &(dyn Image + 'static), address: u64) -> bool {
     let words = |bytes: [u8; 32]| std::array::from_fn(|at| u64::from_ne_bytes(bytes.as_chunks().0[at]));
     let Some(header) = target.array(address).map(words).and_then(Header::of) else { return false };
     let is_code = |poll| target.code().find(u64::from_ne_bytes(poll)).is_some();

@@ -11,12 +11,12 @@ use foldhash::{HashMap, HashSet};
 
 use super::running_task::{is_running_task, running_task};
 use super::waiting_thread::{self, Look};
-use super::watched_thread::{LONG, Place, Stay, Watched};
-use crate::model::{LongStay, ThreadName, Tid};
+use super::watched_thread::{LONG, Marker, OpenSpan, Watched};
+use crate::model::{PollSpan, ThreadName, Tid};
 use crate::probe::labels::{self, Entry};
 use crate::probe::lanes::Hit;
 use crate::sys::native::task;
-use crate::target::Target;
+use crate::target::Live;
 use crate::unwind::WaitingWalker;
 
 /// How often a busy thread's task is looked for: at most, and at least where none is found.
@@ -28,8 +28,8 @@ const LIST_SOON: Duration = Duration::from_secs(1);
 const MAX_READS: usize = 16;
 const MAX_NAMES: usize = 64;
 
-pub(super) struct StayWatch {
-    target: Arc<dyn Target>,
+pub(super) struct PollWatch {
+    target: Arc<dyn Live>,
     /// Made on first use, which in most programs never comes.
     walker: Option<WaitingWalker>,
     threads: HashMap<Tid, Watched>,
@@ -38,11 +38,11 @@ pub(super) struct StayWatch {
     /// When the threads were last listed in full, and how many there were.
     listed: Option<(Instant, Option<u64>)>,
     /// The stays that have ended, until they are taken.
-    pub(super) ended: Vec<LongStay>,
+    pub(super) ended: Vec<PollSpan>,
 }
 
-impl StayWatch {
-    pub(super) fn new(target: Arc<dyn Target>) -> Self {
+impl PollWatch {
+    pub(super) fn new(target: Arc<dyn Live>) -> Self {
         let (threads, workers) = Default::default();
         Self { target, walker: None, threads, workers, listed: None, ended: Vec::new() }
     }
@@ -56,7 +56,7 @@ impl StayWatch {
         }
         thread.name = hit.thread;
         if let Some(number) = hit.entry.stay() {
-            let stay = thread.reach(hit.tid, Place::Entry(number), hit.entry, hit.time, &mut self.ended);
+            let stay = thread.reach(hit.tid, Marker::Entry(number), hit.entry, hit.time, &mut self.ended);
             let since_start = hit.time.duration_since(stay.seen.start).unwrap_or_default();
             // The first sample stands for time before the stay was seen.
             if !since_start.is_zero() {
@@ -66,7 +66,7 @@ impl StayWatch {
         }
         thread.leave_entry(hit.tid, &mut self.ended);
         thread.sampled = Some(hit.stack_in_use.clone());
-        if let Some(stay) = thread.stay.as_mut().filter(|stay| matches!(stay.place, Place::Task(..))) {
+        if let Some(stay) = thread.stay.as_mut().filter(|stay| matches!(stay.place, Marker::Task(..))) {
             stay.add_stack(&hit.stack, cpu_time, hit.entry);
         }
     }
@@ -95,7 +95,7 @@ impl StayWatch {
 
     /// Whether a few looks in quick succession would settle if a task keeps its worker.
     pub(super) fn needs_more_looks(&self) -> bool {
-        self.threads.values().filter_map(|thread| thread.stay.as_ref()).any(Stay::needs_more_looks)
+        self.threads.values().filter_map(|thread| thread.stay.as_ref()).any(OpenSpan::needs_more_looks)
     }
 
     fn look_at(
@@ -112,20 +112,20 @@ impl StayWatch {
         let (step, ran) = (now.duration_since(then).unwrap_or_default(), clock.saturating_sub(clock_then));
         let stay = if let Some(number) = entry.stay() {
             thread.sampled = None;
-            thread.reach(tid, Place::Entry(number), entry, now, &mut self.ended)
+            thread.reach(tid, Marker::Entry(number), entry, now, &mut self.ended)
         } else {
             thread.leave_entry(tid, &mut self.ended);
-            if thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Wait(at) if at != clock)) {
+            if thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Wait(at) if at != clock)) {
                 thread.leave(tid, &mut self.ended);
             }
             // A task's thread may only be without a core.
-            let has_task = thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Task(..)));
+            let has_task = thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Task(..)));
             let is_still = is_worker && ran.is_zero() && !step.is_zero();
             if !is_still || has_task && matches!(self.target.blocked(tid), Ok(None)) {
                 return self.follow_task(tid, thread, ran, now);
             }
-            thread.reach(tid, Place::Wait(clock), entry, then, &mut self.ended);
-            thread.reach(tid, Place::Wait(clock), entry, now, &mut self.ended)
+            thread.reach(tid, Marker::Wait(clock), entry, then, &mut self.ended);
+            thread.reach(tid, Marker::Wait(clock), entry, now, &mut self.ended)
         };
         if step.is_zero() || entry.stay() != entry_then.stay() {
             return;
@@ -139,7 +139,7 @@ impl StayWatch {
         }
         if *reads < MAX_READS {
             *reads += 1;
-            let walker = self.walker.get_or_insert_with(|| WaitingWalker::new(&self.target));
+            let walker = self.walker.get_or_insert_with(|| WaitingWalker::new(self.target.clone()));
             walker.refresh();
             if let Look::Waiting(_, stack) = waiting_thread::look(&*self.target, walker, tid, clock) {
                 stay.waited += step - ran;
@@ -154,9 +154,9 @@ impl StayWatch {
             stay.clocked += ran;
             // One read tells whether the task has yielded, so that is asked at every look.
             match stay.place {
-                Place::Task(..) if ran.is_zero() => {}
-                Place::Task(address, _) if is_running_task(&*self.target, address) => stay.sightings += 1,
-                Place::Task(..) => thread.leave(tid, &mut self.ended),
+                Marker::Task(..) if ran.is_zero() => {}
+                Marker::Task(address, _) if is_running_task(&*self.target, address) => stay.sightings += 1,
+                Marker::Task(..) => thread.leave(tid, &mut self.ended),
                 _ => {}
             }
         }
@@ -175,7 +175,7 @@ impl StayWatch {
         // A worker that has slept had nothing to poll.
         let stay = thread.reach(
             tid,
-            Place::Task(address, task::sleeps(self.target.process(), tid)),
+            Marker::Task(address, task::sleeps(self.target.process(), tid)),
             Entry::default(),
             now,
             &mut self.ended,
@@ -209,7 +209,7 @@ impl StayWatch {
     }
 
     /// The long stays that have not ended.
-    pub(super) fn present(&self) -> impl Iterator<Item = LongStay> {
+    pub(super) fn present(&self) -> impl Iterator<Item = PollSpan> {
         self.threads.iter().filter_map(|(tid, thread)| thread.long_stay(*tid, false))
     }
 }

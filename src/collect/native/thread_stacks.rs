@@ -17,7 +17,7 @@ use crate::model::error::{Context, Result};
 use crate::probe::labels;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::timer::Source;
-use crate::target::Target;
+use crate::target::Live;
 
 use crate::sys::native::timer::Timer;
 use crate::sys::sync::Lock;
@@ -25,14 +25,14 @@ use crate::sys::thread::Tid;
 use crate::unwind::WaitingWalker;
 
 /// How long running threads have to reach a kernel tick. On a crowded host they must first get a core.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) const POLL: Duration = Duration::from_millis(2);
 
 /// The engine has one box for probes' answers.
 static PROBING: PerProcess<Lock<()>> = PerProcess::new();
 
 pub(crate) fn capture_threads(
-    target: &Arc<dyn Target>,
+    target: &Arc<dyn Live>,
     stacks: bool,
     options: Options,
 ) -> Result<Vec<RawThread>> {
@@ -45,14 +45,14 @@ pub(crate) fn capture_threads(
 type Probe<'a> = dyn FnMut(&mut Reader, &mut [RawThread], &[(usize, bool)]) + 'a;
 
 pub(super) fn capture_with(
-    target: &Arc<dyn Target>,
+    target: &Arc<dyn Live>,
     stacks: bool,
     may_wake: bool,
     probe: &mut Probe<'_>,
 ) -> Result<Vec<RawThread>> {
     let tids = target.threads().context(format!("list the threads in {}", target.process().file("task")))?;
     let mut reader = stacks.then(|| Reader {
-        walker: WaitingWalker::new(target),
+        walker: WaitingWalker::new(target.clone()),
         target: Arc::clone(target),
         stack: None,
     });
@@ -75,7 +75,7 @@ pub(super) fn capture_with(
             waits_in: None,
             futex: None,
             waited: None,
-            clues: Default::default(),
+            evidence: Default::default(),
             stack: None,
         };
         if let Some(reader) = reader.as_mut().filter(|_| !ours) {
@@ -97,7 +97,7 @@ pub(super) fn capture_with(
 
 pub(super) struct Reader {
     walker: WaitingWalker,
-    target: Arc<dyn Target>,
+    target: Arc<dyn Live>,
     /// The addresses of the last stack that was read.
     stack: Option<Range<u64>>,
 }
@@ -158,7 +158,7 @@ fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool
     };
     let mut waiting: Vec<_> =
         pending.iter().map(|&(index, wake)| (index, wake, arm(threads[index].tid, wake))).collect();
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while Instant::now() < deadline && waiting.iter().any(|(_, _, timer)| timer.is_ok()) {
         std::thread::sleep(POLL);
         let mut answers = ENGINE.get().update(|engine| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::model::Frame;
 use crate::sys::native::task::Blocked;
 use crate::sys::thread::Tid;
-use crate::target::Target;
+use crate::target::Live;
 use crate::unwind::WaitingWalker;
 
 pub(super) enum Look {
@@ -21,7 +21,7 @@ pub(super) enum Look {
 }
 
 /// `clock` is the thread's CPU time, read just before.
-pub(super) fn look(target: &dyn Target, walker: &mut WaitingWalker, tid: Tid, clock: Duration) -> Look {
+pub(super) fn look(target: &dyn Live, walker: &mut WaitingWalker, tid: Tid, clock: Duration) -> Look {
     let seen =
         target.blocked(tid).and_then(|blocked| blocked.map(|at| Ok((at, walker.walk(&at)?))).transpose());
     match (seen, target.cpu_time(tid)) {

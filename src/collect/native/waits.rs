@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::model::{NEAR_BYTES, RawThread, Tid};
-use crate::target::Target;
+use crate::target::Live;
 
 /// Of the threads that have one stack, so many are searched.
 const MOST_ALIKE: usize = 16;
@@ -24,7 +24,7 @@ pub(super) struct FirstLook {
 
 /// `looks` has an entry for each of `threads`.
 #[inline(never)]
-pub(super) fn add_waits(target: &dyn Target, threads: &mut [RawThread], looks: &[FirstLook]) {
+pub(super) fn add_waits(target: &dyn Live, threads: &mut [RawThread], looks: &[FirstLook]) {
     add_clues(target, threads, looks);
     let last_runs = Vec::from_iter(threads.iter().zip(looks).map(|(thread, look)| {
         let last_ran = (!thread.ours).then(|| target.last_ran(thread.tid)).flatten();
@@ -42,7 +42,7 @@ pub(super) fn add_waits(target: &dyn Target, threads: &mut [RawThread], looks: &
     }
     for (thread, &(last_run, at, has_slept)) in threads.iter_mut().zip(&last_runs) {
         if !has_slept {
-            thread.clues = Default::default();
+            thread.evidence = Default::default();
         }
         thread.waited = last_run.filter(|_| thread.state != "running").map(|(core, last_ran)| {
             let clock = clocks.get(&core).map(|clock| clock.saturating_sub(now - at));
@@ -56,7 +56,7 @@ pub(super) fn add_waits(target: &dyn Target, threads: &mut [RawThread], looks: &
 /// Which futexes are locks is known only once the frames have names, and by then the holder may
 /// have moved on. So this is done for every futex.
 #[inline(never)]
-fn add_clues(target: &dyn Target, threads: &mut [RawThread], looks: &[FirstLook]) {
+fn add_clues(target: &dyn Live, threads: &mut [RawThread], looks: &[FirstLook]) {
     let mut alike = HashMap::new();
     let searched = Vec::from_iter((0..threads.len()).filter(|&at| {
         let Some(Ok(frames)) = &threads[at].stack else { return false };
@@ -66,7 +66,7 @@ fn add_clues(target: &dyn Target, threads: &mut [RawThread], looks: &[FirstLook]
     let owners = HashMap::<u64, _>::from_iter(futexes.iter().map(|(word, _)| (*word, owners(target, *word))));
     for thread in threads.iter_mut() {
         let of_its_word = thread.futex.and_then(|(word, _)| *owners.get(&word)?);
-        [thread.clues.mutex_owner, thread.clues.writer] = of_its_word.unwrap_or_default();
+        [thread.evidence.mutex_owner, thread.evidence.writer] = of_its_word.unwrap_or_default();
     }
     let words = BTreeSet::from_iter(futexes.iter().map(|(word, parked_on)| parked_on.unwrap_or(*word)));
     let (words, mut copy) = (Vec::from_iter(words), Vec::new());
@@ -79,12 +79,12 @@ fn add_clues(target: &dyn Target, threads: &mut [RawThread], looks: &[FirstLook]
             let next = words.get(words.partition_point(|word| word < value));
             next.is_some_and(|word| word - value <= NEAR_BYTES)
         };
-        threads[at].clues.on_stack = values.filter(is_near).collect();
+        threads[at].evidence.on_stack = values.filter(is_near).collect();
     }
 }
 
 /// glibc's `__owner` if `word` is in a mutex, and its `__cur_writer` if it is in a read-write lock.
-fn owners(target: &dyn Target, word: u64) -> Option<[Option<Tid>; 2]> {
+fn owners(target: &dyn Live, word: u64) -> Option<[Option<Tid>; 2]> {
     let bytes: [u8; 20] = target.array(word & !7).filter(|_| cfg!(target_env = "gnu"))?;
     Some([8, 16].map(|at| {
         target.thread_known_as(Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)?)

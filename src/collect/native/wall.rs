@@ -19,7 +19,7 @@ use crate::collect::actor;
 use crate::model::{Capture, Event, EventKind, Frame, Mode, ThreadName, Tid, Weight};
 use crate::probe::labels::{self, LabelSet};
 use crate::probe::lanes::Hit;
-use crate::target::Target;
+use crate::target::Live;
 use crate::unwind::WaitingWalker;
 
 /// Ticks and CPU samples may drift apart by this many samples through chance alone.
@@ -69,7 +69,7 @@ pub(super) enum Doing {
 }
 
 pub(super) struct WallSampler {
-    target: Arc<dyn Target>,
+    target: Arc<dyn Live>,
     walker: WaitingWalker,
     threads: HashMap<Tid, Followed>,
     last_tick: Instant,
@@ -142,10 +142,10 @@ impl Followed {
 
 impl WallSampler {
     /// The first tick stands for the time `since` then.
-    pub(super) fn start(target: Arc<dyn Target>, since: Instant) -> io::Result<Self> {
+    pub(super) fn start(target: Arc<dyn Live>, since: Instant) -> io::Result<Self> {
         let threads = target.threads()?.into_iter().map(|tid| (tid, Followed::default())).collect();
         Ok(Self {
-            walker: WaitingWalker::new(&target),
+            walker: WaitingWalker::new(target.clone()),
             target,
             threads,
             last_tick: since,

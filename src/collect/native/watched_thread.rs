@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::model::{Frame, LongStay, Proof, ThreadName, Tid};
+use crate::model::{Frame, PollSpan, Proof, ThreadName, Tid};
 use crate::probe::labels::Entry;
 
 /// A stay is kept once the thread has used this much CPU time in it, or waited in the kernel. Time
@@ -26,11 +26,11 @@ pub(super) struct Watched {
     pub(super) scanned: Option<(Instant, Duration)>,
     /// The entry of its last sample or look.
     pub(super) last_entry: Option<Entry>,
-    pub(super) stay: Option<Stay>,
+    pub(super) stay: Option<OpenSpan>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Marker {
     Entry(u64),
     /// With the CPU clock.
     Wait(Duration),
@@ -38,8 +38,8 @@ pub(super) enum Place {
     Task(u64, Option<u64>),
 }
 
-pub(super) struct Stay {
-    pub(super) place: Place,
+pub(super) struct OpenSpan {
+    pub(super) place: Marker,
     entry: Entry,
     /// The thread was seen elsewhere before.
     has_beginning: bool,
@@ -63,7 +63,7 @@ pub(super) struct Stacks {
     outlier: (Arc<[Frame]>, usize),
 }
 
-impl Stay {
+impl OpenSpan {
     pub(super) fn add_stack(&mut self, stack: &Arc<[Frame]>, weight: Duration, entry: Entry) {
         let first = || Stacks {
             usual: (Arc::clone(stack), Duration::ZERO),
@@ -96,7 +96,7 @@ impl Stay {
     fn is_long(&self) -> bool {
         let length = self.duration().min(self.ran() + self.waited);
         match self.place {
-            Place::Task(..) => length >= LONG_FOR_A_GUESS && self.sightings >= LEAST_SIGHTINGS,
+            Marker::Task(..) => length >= LONG_FOR_A_GUESS && self.sightings >= LEAST_SIGHTINGS,
             _ => length >= LONG,
         }
     }
@@ -109,19 +109,19 @@ impl Stay {
 
 impl Watched {
     /// Its stay, if that is a long one.
-    pub(super) fn long_stay(&self, tid: Tid, is_over: bool) -> Option<LongStay> {
+    pub(super) fn long_stay(&self, tid: Tid, is_over: bool) -> Option<PollSpan> {
         let stay = self.stay.as_ref().filter(|stay| stay.is_long())?;
         let Stacks { usual: (stack, _), outlier: (outlier, _) } =
-            if matches!(stay.place, Place::Task(..)) { &stay.confirmed } else { &stay.stacks }.as_ref()?;
-        Some(LongStay {
+            if matches!(stay.place, Marker::Task(..)) { &stay.confirmed } else { &stay.stacks }.as_ref()?;
+        Some(PollSpan {
             tid,
             labels: stay.entry.set().labels().on_thread(self.name),
             proof: match stay.place {
-                Place::Entry(_) if stay.entry.is_poll() => Proof::Poll,
-                Place::Entry(_) if is_over || stay.has_beginning => Proof::Span,
-                Place::Entry(_) => Proof::EndlessSpan,
-                Place::Wait(_) => Proof::Wait,
-                Place::Task(..) => Proof::Task,
+                Marker::Entry(_) if stay.entry.is_poll() => Proof::Poll,
+                Marker::Entry(_) if is_over || stay.has_beginning => Proof::Span,
+                Marker::Entry(_) => Proof::EndlessSpan,
+                Marker::Wait(_) => Proof::Wait,
+                Marker::Task(..) => Proof::Task,
             },
             start: stay.seen.start,
             duration: stay.duration(),
@@ -133,7 +133,7 @@ impl Watched {
         })
     }
 
-    pub(super) fn leave(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
+    pub(super) fn leave(&mut self, tid: Tid, ended: &mut Vec<PollSpan>) {
         ended.extend(self.long_stay(tid, true));
         self.stay = None;
     }
@@ -142,17 +142,17 @@ impl Watched {
     pub(super) fn reach(
         &mut self,
         tid: Tid,
-        place: Place,
+        place: Marker,
         entry: Entry,
         time: SystemTime,
-        ended: &mut Vec<LongStay>,
-    ) -> &mut Stay {
+        ended: &mut Vec<PollSpan>,
+    ) -> &mut OpenSpan {
         if self.stay.as_ref().is_some_and(|stay| stay.place != place) {
             self.leave(tid, ended);
         }
         let has_beginning = self.last_entry.replace(entry).is_some_and(|last| last.stay() != entry.stay());
         let (sampled, clocked, waited) = Default::default();
-        let stay = self.stay.get_or_insert(Stay {
+        let stay = self.stay.get_or_insert(OpenSpan {
             place,
             entry,
             has_beginning,
@@ -169,9 +169,9 @@ impl Watched {
     }
 
     /// The thread is under no labels.
-    pub(super) fn leave_entry(&mut self, tid: Tid, ended: &mut Vec<LongStay>) {
+    pub(super) fn leave_entry(&mut self, tid: Tid, ended: &mut Vec<PollSpan>) {
         self.last_entry = Some(Entry::default());
-        if self.stay.as_ref().is_some_and(|stay| matches!(stay.place, Place::Entry(_))) {
+        if self.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Entry(_))) {
             self.leave(tid, ended);
         }
     }
@@ -188,7 +188,7 @@ mod tests {
             assert!(thread.long_stay(1, false).is_none(), "before look {look}");
             let (step, entry) = (Duration::from_secs(1), Entry::default());
             let time = SystemTime::UNIX_EPOCH + step * look;
-            let stay = thread.reach(1, Place::Task(128, Some(0)), entry, time, &mut Vec::new());
+            let stay = thread.reach(1, Marker::Task(128, Some(0)), entry, time, &mut Vec::new());
             stay.add_stack(&stack, step, entry);
             (stay.clocked, stay.sightings, stay.confirmed) = (step * look, look, stay.stacks.clone());
             assert_eq!(stay.needs_more_looks(), look > 1 && look < LEAST_SIGHTINGS);

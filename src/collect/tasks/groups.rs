@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::labels::GroupLabels;
-use super::leaves::{Sight, Subject};
+use super::leaves::{WaitOrGuard, Subject};
 use super::walk::{Chain, Walker};
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState};
@@ -34,7 +34,7 @@ pub(super) struct Task {
     /// Where its thread is, while it runs.
     pub(super) running_at: Option<NamedStack>,
     pub(super) labels: LabelSet,
-    pub(super) sights: Vec<(Chain, Sight)>,
+    pub(super) sights: Vec<(Chain, WaitOrGuard)>,
 }
 
 impl Task {
@@ -144,9 +144,9 @@ impl Groups {
     }
 
     /// A task's waits and guards in a fixed order, those that are alike as one.
-    fn items(&mut self, sights: Vec<(Chain, Sight)>) -> Vec<(Item, Details)> {
+    fn items(&mut self, sights: Vec<(Chain, WaitOrGuard)>) -> Vec<(Item, Details)> {
         let (mut items, mut held, mut locks) = (Vec::with_capacity(sights.len()), Vec::new(), Vec::new());
-        for (chain, Sight { subject, is_held, address, task, ends, lock }) in sights {
+        for (chain, WaitOrGuard { subject, is_held, address, task, ends, lock }) in sights {
             // A guard that was moved is found both where it was and where it is.
             if is_held && held.contains(&address) {
                 continue;

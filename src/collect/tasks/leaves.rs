@@ -92,7 +92,7 @@ pub(super) enum Subject {
 }
 
 /// One wait or guard.
-pub(super) struct Sight {
+pub(super) struct WaitOrGuard {
     pub(super) subject: Subject,
     pub(super) is_held: bool,
     pub(super) address: Option<u64>,
@@ -112,7 +112,7 @@ pub(super) struct Permits {
     pub(super) has_waiters: bool,
 }
 
-impl Sight {
+impl WaitOrGuard {
     pub(super) fn of(subject: Subject) -> Self {
         Self { subject, is_held: false, address: None, task: None, ends: None, lock: None }
     }
@@ -134,7 +134,7 @@ pub(super) struct Setting {
 
 impl Values<'_, '_, '_> {
     /// `None` where nothing is waited for or held.
-    pub(super) fn look_at(&mut self, leaf: Leaf, value: Value, setting: Setting) -> Option<Sight> {
+    pub(super) fn look_at(&mut self, leaf: Leaf, value: Value, setting: Setting) -> Option<WaitOrGuard> {
         match leaf {
             Leaf::Acquire => self.acquire(value, setting.role.unwrap_or(Role::of(kind::SEMAPHORE))),
             Leaf::Guard(role) => {
@@ -143,14 +143,14 @@ impl Values<'_, '_, '_> {
                     .find_map(|name| self.types.get(value.of_type).member(name).map(|_| name))?;
                 let semaphore = self.follow(value, lock).and_then(|lock| self.of_type(lock, SEMAPHORE))?;
                 let claimed = if role.to == Some("write") { MAX_READERS } else { 1 };
-                self.permits(semaphore, role, claimed).map(|sight| Sight { is_held: true, ..sight })
+                self.permits(semaphore, role, claimed).map(|sight| WaitOrGuard { is_held: true, ..sight })
             }
             Leaf::Notified => {
                 self.waker(value)?;
                 let notify = self.follow(value, "notify")?.address;
                 Some(match setting.role {
-                    Some(role) => Sight::at(role, setting.channel),
-                    None => Sight::at(Role::of(kind::NOTIFY), Some(notify)),
+                    Some(role) => WaitOrGuard::at(role, setting.channel),
+                    None => WaitOrGuard::at(Role::of(kind::NOTIFY), Some(notify)),
                 })
             }
             Leaf::Sleep => {
@@ -158,7 +158,7 @@ impl Values<'_, '_, '_> {
                 let end = self.of_type(value, "std::time::Instant")?;
                 let (seconds, nanoseconds) = (self.number(end, "tv_sec")?, self.number(end, "tv_nsec")?);
                 let ends = seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000);
-                Some(Sight { ends: ends.try_into().ok(), ..Sight::at(Role::of(kind::TIMER), None) })
+                Some(WaitOrGuard { ends: ends.try_into().ok(), ..WaitOrGuard::at(Role::of(kind::TIMER), None) })
             }
             Leaf::Socket => {
                 let waiters =
@@ -166,37 +166,37 @@ impl Values<'_, '_, '_> {
                 [("writer", "write"), ("reader", "read")].into_iter().find_map(|(waker, to)| {
                     let woken = self.member(waiters, waker).and_then(|waker| self.waker(waker))?;
                     let is_ours = setting.required_waker.is_none_or(|task| task == woken);
-                    is_ours.then(|| Sight::at(Role::to(kind::SOCKET, to), None))
+                    is_ours.then(|| WaitOrGuard::at(Role::to(kind::SOCKET, to), None))
                 })
             }
-            Leaf::Readiness => self.waker(value).map(|_| Sight::at(Role::of(kind::SOCKET), None)),
+            Leaf::Readiness => self.waker(value).map(|_| WaitOrGuard::at(Role::of(kind::SOCKET), None)),
             Leaf::Mpsc => {
                 let channel = self.pointee(value)?;
                 self.member(channel, "rx_waker").and_then(|waker| self.waker(waker))?;
                 // Senders know the channel by its semaphore.
                 let semaphore = self.member(channel, "semaphore")?;
                 let address = self.of_type(semaphore, SEMAPHORE).unwrap_or(semaphore).address;
-                Some(Sight::at(Role::to(kind::MPSC, "receive"), Some(address)))
+                Some(WaitOrGuard::at(Role::to(kind::MPSC, "receive"), Some(address)))
             }
             Leaf::Oneshot => {
                 let channel = self.follow(value, "inner")?;
                 // The receiver has left a waker, no value was sent, and the channel is not closed.
                 let waits = self.number(channel, "state")? & 0b111 == 0b001;
-                waits.then(|| Sight::at(Role::to(kind::ONESHOT, "receive"), Some(channel.address)))
+                waits.then(|| WaitOrGuard::at(Role::to(kind::ONESHOT, "receive"), Some(channel.address)))
             }
             Leaf::Broadcast => {
                 self.waker(value)?;
                 let channel =
                     self.follow(value, "receiver").and_then(|receiver| self.follow(receiver, "shared"))?;
-                Some(Sight::at(Role::to(kind::BROADCAST, "receive"), Some(channel.address)))
+                Some(WaitOrGuard::at(Role::to(kind::BROADCAST, "receive"), Some(channel.address)))
             }
-            Leaf::Signal => Some(Sight::at(Role::of(kind::SIGNAL), None)),
+            Leaf::Signal => Some(WaitOrGuard::at(Role::of(kind::SIGNAL), None)),
             Leaf::JoinHandle => {
                 let cell = self.pointee(value)?.address;
                 let header = Header::read(self.memory, cell).filter(|header| header.is_awaited())?;
                 let task = Table::id_offset(self.memory, header.table)
                     .and_then(|offset| self.memory.word(cell.wrapping_add(offset)));
-                Some(Sight { task, ..Sight::at(Role::of(kind::TASK), None) })
+                Some(WaitOrGuard { task, ..WaitOrGuard::at(Role::of(kind::TASK), None) })
             }
             // The walk looks at each of its handles.
             Leaf::JoinSet => None,
@@ -210,20 +210,20 @@ impl Values<'_, '_, '_> {
         self.member(lists, "idle").and_then(|idle| self.follow(idle, "head"))
     }
 
-    fn acquire(&mut self, value: Value, role: Role) -> Option<Sight> {
+    fn acquire(&mut self, value: Value, role: Role) -> Option<WaitOrGuard> {
         self.number(value, "queued").filter(|queued| *queued == 1)?;
         let semaphore = self.follow(value, "semaphore")?;
         let lacking = self.member(value, "node").and_then(|node| self.number(node, "state"))?;
         if role.kind == kind::MPSC {
-            return (lacking > 0).then(|| Sight::at(role, Some(semaphore.address)));
+            return (lacking > 0).then(|| WaitOrGuard::at(role, Some(semaphore.address)));
         }
         let claimed = self.number(value, "num_permits")?.checked_sub(lacking)?;
         // One that lacks nothing has been given the lock, and keeps it even if it is never polled.
-        self.permits(semaphore, role, claimed).map(|sight| Sight { is_held: lacking == 0, ..sight })
+        self.permits(semaphore, role, claimed).map(|sight| WaitOrGuard { is_held: lacking == 0, ..sight })
     }
 
     /// `None` if the lock is free. A guard's bytes stay in its task after it has been dropped.
-    fn permits(&mut self, semaphore: Value, role: Role, claimed: u64) -> Option<Sight> {
+    fn permits(&mut self, semaphore: Value, role: Role, claimed: u64) -> Option<WaitOrGuard> {
         let available = self.number(semaphore, "permits")? >> 1;
         let given_out = match role.kind {
             kind::MUTEX => Some(1_u64.checked_sub(available).filter(|taken| *taken > 0)?),
@@ -234,9 +234,9 @@ impl Values<'_, '_, '_> {
         };
         let has_waiters =
             self.member(semaphore, "waiters").and_then(|waiters| self.follow(waiters, "head")).is_some();
-        Some(Sight {
+        Some(WaitOrGuard {
             lock: Some(Permits { claimed, given_out, has_waiters }),
-            ..Sight::at(role, Some(semaphore.address))
+            ..WaitOrGuard::at(role, Some(semaphore.address))
         })
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::sys::native::memory::{PAGE, Pages};
 use crate::sys::process;
-use crate::target::{Region, RegionKind, Residence, Target};
+use crate::target::{Region, RegionKind, Residence, Image};
 
 /// The most that is copied at once. It should fit in a core's cache.
 pub(super) const WINDOW_BYTES: usize = 256 << 10;
@@ -16,7 +16,7 @@ const KEPT_PAGES: usize = 128;
 const SHIFT: usize = 64;
 
 pub(super) struct Memory<'a> {
-    pub(super) target: &'a dyn Target,
+    pub(super) target: &'a dyn Image,
     pub(super) regions: Vec<Region>,
     pub(super) has_swapped: bool,
     window: Range<u64>,
@@ -28,7 +28,7 @@ pub(super) struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    pub(super) fn new(target: &'a dyn Target) -> io::Result<Self> {
+    pub(super) fn new(target: &'a dyn Image) -> io::Result<Self> {
         Ok(Self {
             target,
             regions: target.regions()?,

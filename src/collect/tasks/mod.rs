@@ -31,7 +31,7 @@ use crate::model::tasks::{NoTasks, Tasks};
 use crate::model::{Budget, Module, text};
 use crate::symbols::Program;
 use crate::symbols::types::Types;
-use crate::target::Target;
+use crate::target::Live;
 use groups::Groups;
 use memory::Memory;
 use reader::{Queued, Reader};
@@ -44,7 +44,7 @@ pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if cfg!(debug_assert
 
 /// `threads` tell where running tasks are. Past `limit`, or the budget, the answer is not complete.
 pub(crate) fn read(
-    target: &Arc<dyn Target>,
+    target: &Arc<dyn Live>,
     threads: &[ThreadAt],
     budget: Budget,
     limit: Duration,
@@ -77,7 +77,7 @@ pub(crate) fn read(
 }
 
 fn read_module<'r>(
-    target: &Arc<dyn Target>,
+    target: &Arc<dyn Live>,
     threads: &[ThreadAt],
     (module, task_types): (&Module, TaskTypes<'r>),
     types: Option<&'r mut Types<'_>>,

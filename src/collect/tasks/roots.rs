@@ -19,7 +19,7 @@ use crate::model::tasks::{TaskKind, TaskState};
 use crate::model::{Symbol, plain_name};
 use crate::symbols::types::{Location, TypeId};
 use crate::sys::native::Registers;
-use crate::target::Target;
+use crate::target::Live;
 use crate::unwind::WaitingWalker;
 
 /// A thread that runs while it is read is tried again this often.
@@ -32,7 +32,7 @@ impl Reader<'_, '_> {
     pub(super) fn add_roots(
         &mut self,
         memory: &mut Memory<'_>,
-        target: &Arc<dyn Target>,
+        target: &Arc<dyn Live>,
         threads: &[ThreadAt],
     ) -> Vec<String> {
         let (mut notes, mut stacks) = (Vec::new(), None);
@@ -44,7 +44,7 @@ impl Reader<'_, '_> {
                 true => Ok(Walked { function: outermost_body(frames), ..Walked::default() }),
                 false => self.waiting_root(
                     memory,
-                    stacks.get_or_insert_with(|| WaitingWalker::new(target)),
+                    stacks.get_or_insert_with(|| WaitingWalker::new(target.clone())),
                     thread,
                 ),
             };

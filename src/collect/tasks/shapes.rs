@@ -11,16 +11,15 @@ const MAX_DEPTH: usize = 96;
 
 /// What may be found in a type.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Ord, Eq)]
-pub(super) enum Promise {
+pub(super) enum MayContain {
     Nothing,
-    /// A pointer or a guard.
-    Something,
+    PointerOrGuard,
     Future,
 }
 
 pub(super) struct Shape {
     pub(super) way: Way,
-    pub(super) promise: Promise,
+    pub(super) may_contain: MayContain,
     /// It polls its parts under labels or in a span.
     pub(super) has_labels: bool,
     /// What to call it, where it is awaited and nothing more is known. A mere wrapper has no name.
@@ -28,7 +27,7 @@ pub(super) struct Shape {
 }
 
 pub(super) enum Way {
-    /// The offsets and types of the members that promise something.
+    /// The offsets and types of the members that may_contain something.
     Parts(Vec<(u64, TypeId)>),
     Enum(Rc<Type>),
     Coroutine(Rc<Type>),
@@ -62,7 +61,7 @@ impl Shapes {
         // This is what a type that contains itself finds.
         let empty = Rc::new(Shape {
             way: Way::Parts(Vec::new()),
-            promise: Promise::Nothing,
+            may_contain: MayContain::Nothing,
             has_labels: false,
             name: None,
         });
@@ -71,29 +70,29 @@ impl Shapes {
             return empty;
         }
         let of_type = types.get(id);
-        let (way, promise) = self.way_through(&of_type, types, depth + 1);
+        let (way, may_contain) = self.way_through(&of_type, types, depth + 1);
         let is_pin = of_type.name == "core::pin::Pin";
         let is_named = !is_pin
             && !of_type.name.starts_with("sigdump::")
             && !of_type.name.is_empty()
             && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Unordered);
-        let promise = if is_pin && promise > Promise::Nothing { Promise::Future } else { promise };
+        let may_contain = if is_pin && may_contain > MayContain::Nothing { MayContain::Future } else { may_contain };
         let has_labels = super::labels::has_labels(&of_type, types);
-        let shape = Shape { way, promise, has_labels, name: is_named.then(|| of_type.name.as_str().into()) };
+        let shape = Shape { way, may_contain, has_labels, name: is_named.then(|| of_type.name.as_str().into()) };
         Rc::clone(self.0[id.index()].insert(Rc::new(shape)))
     }
 
-    fn way_through(&mut self, of_type: &Rc<Type>, types: &mut Types<'_>, depth: usize) -> (Way, Promise) {
+    fn way_through(&mut self, of_type: &Rc<Type>, types: &mut Types<'_>, depth: usize) -> (Way, MayContain) {
         let name = of_type.name.as_str();
-        let nothing = (Way::Parts(Vec::new()), Promise::Nothing);
+        let nothing = (Way::Parts(Vec::new()), MayContain::Nothing);
         if let Some(leaf) = Leaf::of(name) {
             return (
                 Way::Leaf(leaf),
-                if matches!(leaf, Leaf::Guard(_)) { Promise::Something } else { Promise::Future },
+                if matches!(leaf, Leaf::Guard(_)) { MayContain::PointerOrGuard } else { MayContain::Future },
             );
         }
         let is_unique = name.starts_with("&mut ") || name == "alloc::boxed::Box";
-        let mut promise_of = |id: TypeId, types: &mut Types<'_>| self.at_depth(id, types, depth).promise;
+        let mut contents_of = |id: TypeId, types: &mut Types<'_>| self.at_depth(id, types, depth).may_contain;
         let pointee_of =
             |member: &str, types: &mut Types<'_>| match types.get(of_type.member(member)?.of_type).form {
                 Form::Pointer(pointee) => Some(pointee),
@@ -102,23 +101,23 @@ impl Shapes {
         let is_socket = |id: &TypeId, types: &mut Types<'_>| types.get(*id).name.starts_with("tokio::net::");
         match &of_type.form {
             Form::Pointer(to) if is_unique && !matches!(types.get(*to).form, Form::Plain) => {
-                (Way::Pointer(*to), Promise::Something)
+                (Way::Pointer(*to), MayContain::PointerOrGuard)
             }
             Form::Pointer(to) if name.starts_with('&') && is_socket(to, types) => {
-                (Way::SharedSocket, Promise::Something)
+                (Way::SharedSocket, MayContain::PointerOrGuard)
             }
             Form::Plain | Form::Pointer(_) => nothing,
-            Form::Array(element, count) => (Way::Array(*element, *count), promise_of(*element, types)),
-            Form::Enum { .. } if is_coroutine(name) => (Way::Coroutine(Rc::clone(of_type)), Promise::Future),
+            Form::Array(element, count) => (Way::Array(*element, *count), contents_of(*element, types)),
+            Form::Enum { .. } if is_coroutine(name) => (Way::Coroutine(Rc::clone(of_type)), MayContain::Future),
             Form::Enum { variants, .. } => {
-                let promises = variants.iter().map(|variant| promise_of(variant.contents.of_type, types));
-                (Way::Enum(Rc::clone(of_type)), promises.max().unwrap_or(Promise::Nothing))
+                let contents = variants.iter().map(|variant| contents_of(variant.contents.of_type, types));
+                (Way::Enum(Rc::clone(of_type)), contents.max().unwrap_or(MayContain::Nothing))
             }
             Form::Struct(_) if name == "futures_util::stream::futures_unordered::FuturesUnordered" => {
-                (Way::Unordered, Promise::Future)
+                (Way::Unordered, MayContain::Future)
             }
             Form::Struct(_) if name == "alloc::sync::Arc" => match of_type.generics.first() {
-                Some(shared) if is_socket(shared, types) => (Way::SharedSocket, Promise::Something),
+                Some(shared) if is_socket(shared, types) => (Way::SharedSocket, MayContain::PointerOrGuard),
                 _ => nothing,
             },
             Form::Struct(_) if of_type.member("vtable").is_some() && of_type.member("pointer").is_some() => {
@@ -127,7 +126,7 @@ impl Shapes {
                 let is_polled = pointee.is_some_and(|it| {
                     traits.iter().any(|name| it.name.trim_start_matches('(').starts_with(name))
                 });
-                if is_polled { (Way::Dynamic, Promise::Future) } else { nothing }
+                if is_polled { (Way::Dynamic, MayContain::Future) } else { nothing }
             }
             Form::Struct(_) if name == "alloc::vec::Vec" || is_unique => {
                 let (element, length) = if is_unique {
@@ -135,17 +134,17 @@ impl Shapes {
                 } else {
                     (of_type.generics.first().copied(), "len")
                 };
-                match element.filter(|element| promise_of(*element, types) == Promise::Future) {
-                    Some(element) => (Way::Slice(element, length), Promise::Future),
+                match element.filter(|element| contents_of(*element, types) == MayContain::Future) {
+                    Some(element) => (Way::Slice(element, length), MayContain::Future),
                     None => nothing,
                 }
             }
             Form::Struct(members) => {
-                let (mut parts, mut most) = (Vec::new(), Promise::Nothing);
+                let (mut parts, mut most) = (Vec::new(), MayContain::Nothing);
                 for member in members {
-                    let promise = promise_of(member.of_type, types);
-                    most = most.max(promise);
-                    parts.extend((promise > Promise::Nothing).then_some((member.offset, member.of_type)));
+                    let may_contain = contents_of(member.of_type, types);
+                    most = most.max(may_contain);
+                    parts.extend((may_contain > MayContain::Nothing).then_some((member.offset, member.of_type)));
                 }
                 (Way::Parts(parts), most)
             }

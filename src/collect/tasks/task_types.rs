@@ -9,7 +9,7 @@ use super::memory::Memory;
 use crate::model::{Module, first_generic, plain_name};
 use crate::symbols::Program;
 use crate::symbols::types::{Function, TypeId, Types};
-use crate::target::{RegionKind, Target};
+use crate::target::{RegionKind, Image};
 
 const POLL: &str = "tokio::runtime::task::raw::poll";
 /// The same in a symbol, in both of Rust's ways of mangling.
@@ -119,7 +119,7 @@ impl<'a> TaskTypes<'a> {
     fn describe(
         &mut self,
         table: Table,
-        target: &dyn Target,
+        target: &dyn Image,
         types: Option<&mut Types<'_>>,
     ) -> Option<TaskType> {
         let address = table.poll.wrapping_sub(self.module.bias);
@@ -181,7 +181,7 @@ fn stage_in(cell: TypeId, table: Table, types: &mut Types<'_>) -> Option<(u64, T
 }
 
 /// Where the first few instructions of a function may jump to.
-fn jumps_from(function: u64, target: &dyn Target) -> Vec<u64> {
+fn jumps_from(function: u64, target: &dyn Image) -> Vec<u64> {
     let mut code = [0; 20];
     _ = target.read(function, &mut code);
     let jump = |(at, bytes): (u64, &[u8])| {

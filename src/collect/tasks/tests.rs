@@ -24,7 +24,7 @@ enum Damage {
 }
 
 /// The constants and statics, and the heap round `near`.
-fn copy_memory(target: &dyn Target, near: u64) -> BTreeMap<u64, (Vec<u8>, RegionKind)> {
+fn copy_memory(target: &dyn Live, near: u64) -> BTreeMap<u64, (Vec<u8>, RegionKind)> {
     let (near, code) = (near & !4095, target.code());
     let copy = |region: crate::target::Region| {
         let range = match region.kind {
@@ -39,10 +39,10 @@ fn copy_memory(target: &dyn Target, near: u64) -> BTreeMap<u64, (Vec<u8>, Region
 }
 
 fn damaged(
-    real: &dyn Target,
+    real: &dyn Live,
     memory: &BTreeMap<u64, (Vec<u8>, RegionKind)>,
     damage: Damage,
-) -> Arc<dyn Target> {
+) -> Arc<dyn Live> {
     let mut copy = InMemory::with_code_of(real);
     copy.is_swapped = matches!(damage, Damage::Swapped);
     for (&start, (bytes, kind)) in memory {

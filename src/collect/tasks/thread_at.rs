@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::snapshot::{NamedStack, Thread, seconds};
 use crate::model::{Symbol, Tid, plain_name};
-use crate::target::Target;
+use crate::target::Live;
 
 /// Where a thread was, shortly before the tasks are read.
 pub(crate) struct ThreadAt {
@@ -67,6 +67,6 @@ pub(super) fn task_frames(thread: &ThreadAt) -> Option<&[Arc<Symbol>]> {
 }
 
 /// Whether its stack is still as it was read.
-pub(super) fn stood_still(thread: &ThreadAt, target: &dyn Target) -> bool {
+pub(super) fn stood_still(thread: &ThreadAt, target: &dyn Live) -> bool {
     target.cpu_time(thread.tid).map(seconds) == thread.cpu_seconds
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::labels::{Nested, Shared};
-use super::leaves::{Leaf, Role, Setting, Sight, Subject};
-use super::shapes::{Promise, Shapes, Way};
+use super::leaves::{Leaf, Role, Setting, WaitOrGuard, Subject};
+use super::shapes::{MayContain, Shapes, Way};
 use super::values::{Value, Values};
 use crate::model::snapshot::NamedStack;
 use crate::model::{Interner, Symbol};
@@ -26,7 +26,7 @@ pub(super) type Chain = Option<u32>;
 /// What one future awaits and holds.
 #[derive(Default)]
 pub(super) struct Walked {
-    pub(super) sights: Vec<(Chain, Sight)>,
+    pub(super) sights: Vec<(Chain, WaitOrGuard)>,
     /// The outermost function that was passed.
     pub(super) function: Option<Rc<str>>,
     pub(super) labels: Shared,
@@ -121,7 +121,7 @@ impl Walker {
         for frame in self.frames.drain(..).filter(|frame| frame.is_innermost) {
             let subject = frame.awaits.map_or(Subject::Unknown, Subject::Other);
             if frame.chain.is_some() || subject != Subject::Unknown {
-                walked.sights.push((frame.chain, Sight::of(subject)));
+                walked.sights.push((frame.chain, WaitOrGuard::of(subject)));
             }
         }
         self.steps.clear();
@@ -141,7 +141,7 @@ impl Walker {
         if shape.has_labels && step.is_awaited {
             step.labels = walked.labels.enter(step.labels, value, values);
         }
-        if shape.promise == Promise::Nothing {
+        if shape.may_contain == MayContain::Nothing {
             return Some(());
         }
         let to = |value: Value| Step { value, ..step };
@@ -313,7 +313,7 @@ impl Walker {
         for member in values.types.get(variant.contents.of_type).members() {
             if &*member.name == "__awaitee" {
                 awaited = Some((member.offset, member.of_type));
-            } else if self.shapes.get(member.of_type, values.types).promise > Promise::Nothing {
+            } else if self.shapes.get(member.of_type, values.types).may_contain > MayContain::Nothing {
                 others.push((member.offset, member.of_type));
             }
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) use builder::ProfileBuilder;
 pub(crate) use timeline::{Moment, Point, Timeline};
 
-use crate::model::{Labels, LongStay, Symbol, text};
+use crate::model::{Labels, PollSpan, Symbol, text};
 
 /// Indices into its own tables are always valid, and each sample has one value for each type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,7 +24,7 @@ pub(crate) struct Profile {
     pub(crate) timeline: Option<Timeline>,
     pub(crate) samples: Vec<Sample>,
     /// What findings need beside the samples. No file holds it.
-    pub(crate) stays: Vec<LongStay<Vec<Symbol>>>,
+    pub(crate) stays: Vec<PollSpan<Vec<Symbol>>>,
     pub(crate) locations: Vec<Location>,
     pub(crate) functions: Vec<Function>,
     /// The executable first.

@@ -16,7 +16,7 @@ use crate::sys::native::{Registers, bare_thread, mask};
 use crate::sys::{signal, thread};
 
 /// How long the report may take.
-const PATIENCE: Duration = Duration::from_millis(3800);
+const TIMEOUT: Duration = Duration::from_millis(3800);
 /// When an owner that is stuck, say on a full stderr, is interrupted.
 const INTERRUPT_AFTER: Duration = Duration::from_millis(4000);
 /// When one that takes no signal, say on a dead network disk, is killed.
@@ -144,7 +144,7 @@ pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
 /// From now on the process ends in time, whatever becomes of the owner.
 pub(super) fn start_clock(signal: c_int) {
     let tid = thread::current_id().unwrap_or_default();
-    DEADLINE.store(millis() + PATIENCE.as_millis() as u64, SeqCst);
+    DEADLINE.store(millis() + TIMEOUT.as_millis() as u64, SeqCst);
     bare_thread::use_from_now_on();
     // Another handler may have left one pending, and that would be taken for a fault of ours.
     signal::discard_pending(SIGNALS);

@@ -43,7 +43,7 @@ pub(super) fn share_with_children() {
 }
 
 /// Where reports go.
-pub(crate) struct Place {
+pub(crate) struct Destination {
     pub(crate) directory: PathBuf,
     /// The directory must prove to be ours.
     pub(crate) is_default: bool,
@@ -66,7 +66,7 @@ impl Display for Time {
     }
 }
 
-impl Place {
+impl Destination {
     pub(super) fn file_name(&self, millis: u64, pid: u32) -> impl Display {
         fmt::from_fn(move |f| write!(f, "crash-{}-{}-{pid}.json", self.service, Time(millis, ["", ""])))
     }

@@ -11,7 +11,7 @@ use super::RawReport;
 use super::buffer::{Buffer, Printable, Quoted};
 use super::cause::{self, Cause};
 use super::fault::Fault;
-use super::file::{self, Place, Time};
+use super::file::{self, Destination, Time};
 use crate::model::ThreadName;
 use crate::model::crash::{LoadedModule, parse_hex};
 use crate::probe::labels;
@@ -35,7 +35,7 @@ const ONLY_THIS_THREAD: &str =
     "the process died before more than the failing thread could be added to this report";
 
 pub(super) struct Writer {
-    place: Place,
+    place: Destination,
     pid: u32,
     head: String,
     /// From the modules to the end of the file.
@@ -61,7 +61,7 @@ struct Facts<'a> {
 
 impl Writer {
     pub(super) fn new(
-        place: Place,
+        place: Destination,
         head: String,
         tail: String,
         mut listed: Vec<LoadedModule>,

@@ -25,7 +25,7 @@ const MAX_WAITING: usize = 32;
 /// Requests that are being served, each on a thread.
 const MAX_SERVED: usize = 16;
 const MAX_REQUEST_BYTES: usize = 4096;
-const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after a failure that may pass, such as a lack of descriptors.
 const REST: Duration = Duration::from_millis(250);
 
@@ -48,8 +48,8 @@ struct Server {
 
 pub(super) fn start(core: &Arc<Core>) -> io::Result<Stop> {
     let name = format!("{NAME_PREFIX}{}.{}", std::process::id(), control::random_word());
-    let listener = Arc::new(Held::open(|| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?))?);
-    listener.with(|listener| listener.set_nonblocking(true))?;
+    let listener = Arc::new(Held::open_on_private_thread(|| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?))?);
+    listener.on_its_thread(|listener| listener.set_nonblocking(true))?;
     let server = Server {
         core: Arc::clone(core),
         listener: Arc::clone(&listener),
@@ -59,8 +59,8 @@ pub(super) fn start(core: &Arc<Core>) -> io::Result<Stop> {
     let worker = thread::spawn("control", move || server.run())?;
     Ok(Box::new(move |deadline| {
         // Handed over, so that a worker that is stuck cannot hold shutdown past its deadline.
-        resident::submit(move || {
-            listener.with(|listener| {
+        resident::spawn_on_worker_thread(move || {
+            listener.on_its_thread(|listener| {
                 socket::stop_listening(listener);
                 Ok(())
             })
@@ -79,14 +79,14 @@ impl Server {
             let timeout =
                 self.waiting.front().map(|oldest| oldest.deadline.saturating_duration_since(Instant::now()));
             let fds = Vec::from_iter(fds);
-            let woken = self.listener.with(|listener| {
+            let woken = self.listener.on_its_thread(|listener| {
                 socket::wait(fds.into_iter().chain([listener.as_fd()]), socket::PollFlags::IN, timeout)
             });
             for client in std::mem::take(&mut self.waiting) {
                 self.hear(client);
             }
             // This thread has the listener's table of descriptors, and so has each that serves a client.
-            match woken.and_then(|()| self.listener.with(UnixListener::accept)) {
+            match woken.and_then(|()| self.listener.on_its_thread(UnixListener::accept)) {
                 // A client that cannot be greeted has left.
                 Ok((stream, _)) => drop(self.greet(CloseOnFork::new(stream))),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -113,7 +113,7 @@ impl Server {
         if self.waiting.len() == MAX_WAITING {
             self.waiting.pop_front();
         }
-        let deadline = Instant::now() + REQUEST_PATIENCE;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
         self.waiting.push_back(Waiting { stream: Arc::new(stream), line: Vec::new(), deadline });
         Ok(())
     }

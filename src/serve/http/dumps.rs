@@ -221,7 +221,7 @@ pub(super) fn stored_file(call: &RouteCall<'_>, kind: Kind) -> HttpResult<(Held<
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
         opened => opened.context(format_args!("read {}", path.display()))?,
     };
-    let length = file.with(File::metadata).ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
+    let length = file.on_its_thread(File::metadata).ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
     Ok((file, length))
 }
 

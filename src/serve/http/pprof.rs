@@ -82,7 +82,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("unknown profile; there are {names}")));
         }
     };
-    resident::run(resident::PATIENCE_OF_LARGE_WORK, || answer(call, sampled()?, as_text))
+    resident::on_worker_thread(resident::LARGE_WORK_TIMEOUT, || answer(call, sampled()?, as_text))
 }
 
 fn answer(call: &RouteCall<'_>, (profile, about): Scraped, as_text: bool) -> HttpResult {

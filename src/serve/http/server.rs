@@ -51,7 +51,7 @@ pub(super) fn start(core: &Arc<Core>, address: SocketAddr) -> Result<Stop> {
     Ok(Box::new(move |deadline| {
         stopping.set();
         // Handed over, so that a worker that is stuck cannot hold shutdown past its deadline.
-        resident::submit(|| waker.wake());
+        resident::spawn_on_worker_thread(|| waker.wake());
         worker.join(Some(deadline));
     }))
 }

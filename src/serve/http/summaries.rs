@@ -62,7 +62,7 @@ fn meta_beside(file: &Path) -> PathBuf {
 }
 
 pub(super) fn open(path: &Path) -> io::Result<Held<File>> {
-    Held::open(|| crate::store::open(path))
+    Held::open_on_private_thread(|| crate::store::open(path))
 }
 
 /// Each read may pass to another thread, so they are large.

@@ -71,10 +71,10 @@ impl Wake for WakePipe {
 impl EventLoop {
     /// For a private thread.
     pub(crate) fn new() -> io::Result<Self> {
-        descriptors::run(|| {
+        on_private_thread(|| {
             let (reader, writer) = io::pipe()?;
             let pipe_number = reader.as_raw_fd();
-            let (reader, writer) = (Held::open(|| Ok(reader))?, Held::open(|| Ok(writer))?);
+            let (reader, writer) = (Held::open_on_private_thread(|| Ok(reader))?, Held::open_on_private_thread(|| Ok(writer))?);
             let pipe = Arc::new(WakePipe { woken: false.into(), asleep: false.into(), reader, writer });
             Ok(Self { pipe, pipe_number, waiter: None })
         })

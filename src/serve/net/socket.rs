@@ -26,8 +26,8 @@ pub(crate) struct NonBlocking<T: AsRawFd + Send> {
 
 impl<T: AsFd + AsRawFd + Send + Sync> NonBlocking<T> {
     pub(crate) fn open(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
-        let socket = Held::open(open)?;
-        let number = socket.with(|socket| {
+        let socket = Held::open_on_private_thread(open)?;
+        let number = socket.on_its_thread(|socket| {
             rustix::io::ioctl_fionbio(socket, true)?;
             Ok(socket.as_raw_fd())
         })?;
@@ -41,7 +41,7 @@ impl<T: AsFd + AsRawFd + Send + Sync> NonBlocking<T> {
         interest: Interest,
         call: impl FnOnce(&T) -> io::Result<R> + Send,
     ) -> io::Result<R> {
-        let outcome = self.socket.with(call);
+        let outcome = self.socket.on_its_thread(call);
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             event_loop::wake_when_ready(self.number, interest);
         }

@@ -3,7 +3,7 @@
 use gimli::Result;
 
 use super::Addresses;
-use super::lines::{Place, SourceFiles};
+use super::lines::{SourceLine, SourceFiles};
 use super::strings::{Name, Strings};
 use super::unit::{Entry, Unit};
 use crate::symbols::reading::Lease;
@@ -14,7 +14,7 @@ pub(super) struct Call {
     /// The call that it was inlined into, which comes earlier in the list.
     pub(super) caller: Option<u32>,
     /// Where that caller calls it.
-    pub(super) site: Option<Place>,
+    pub(super) site: Option<SourceLine>,
 }
 
 pub(super) struct Calls {

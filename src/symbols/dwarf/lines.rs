@@ -12,14 +12,14 @@ use crate::symbols::reading::Lease;
 
 /// A line of source code.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct SourceLine {
     /// The compiler's directory, the file's directory, and the file.
     path: [Option<StringId>; 3],
     /// Zero where the code belongs to no line.
     pub(super) line: u32,
 }
 
-impl Place {
+impl SourceLine {
     pub(super) fn file(&self, strings: &Strings) -> Option<String> {
         self.path[2].filter(|name| !strings.get(*name).is_empty())?;
         let path = PathBuf::from_iter(self.path.iter().flatten().map(|part| strings.get(*part)));
@@ -39,7 +39,7 @@ enum SourceFile {
 }
 
 impl SourceFiles {
-    pub(super) fn place(&mut self, file: u64, line: u64, strings: &mut Strings) -> Result<Option<Place>> {
+    pub(super) fn place(&mut self, file: u64, line: u64, strings: &mut Strings) -> Result<Option<SourceLine>> {
         let Some(file) = self.files.get_mut(file as usize) else { return Ok(None) };
         let path = match file {
             SourceFile::Used(path) => *path,
@@ -50,7 +50,7 @@ impl SourceFiles {
             }
         };
         *file = SourceFile::Used(path);
-        Ok(Some(Place { path, line: u32::try_from(line).unwrap_or(0) }))
+        Ok(Some(SourceLine { path, line: u32::try_from(line).unwrap_or(0) }))
     }
 }
 
@@ -59,7 +59,7 @@ pub(super) fn read(
     unit: &Unit<'_>,
     addresses: Addresses<'_>,
     strings: &mut Strings,
-) -> Result<(SourceFiles, Vec<Option<Place>>)> {
+) -> Result<(SourceFiles, Vec<Option<SourceLine>>)> {
     let reading = &unit.units.reading;
     let mut places = vec![None; addresses.sorted.len()];
     let Some(offset) = unit.root.lines else {

@@ -21,7 +21,7 @@ use super::locate::{self, Files};
 use super::reading::{Lease, Problem};
 use crate::model::Symbol;
 use calls::Calls;
-use lines::Place;
+use lines::SourceLine;
 use split::SplitFiles;
 use strings::Strings;
 use unit::{Dwarf, Part, Units};
@@ -53,7 +53,7 @@ impl Addresses<'_> {
 /// What is known of one address.
 #[derive(Clone, Copy, Default)]
 struct Spot {
-    place: Option<Place>,
+    place: Option<SourceLine>,
     innermost: Option<u32>,
 }
 
@@ -162,7 +162,7 @@ impl Details {
     pub(super) fn symbols(&self, index: usize, linked: &str) -> Vec<Symbol> {
         let Spot { mut place, innermost } = self.spots[index];
         let call = |number: Option<u32>| self.calls.list.get(number? as usize);
-        let symbol = |function: &str, place: Option<Place>| {
+        let symbol = |function: &str, place: Option<SourceLine>| {
             let file = place.and_then(|place| place.file(&self.strings));
             let line = place.map(|place| place.line).filter(|line| *line > 0 && file.is_some());
             Symbol { function: function.to_owned(), file, line }

@@ -17,7 +17,7 @@ use crate::sys::{process, read_clock, thread};
 /// An estimate that is good to this many seconds is not worth a visit to the core.
 const GOOD_ENOUGH: f64 = 0.05;
 /// A core may be taken by a real-time thread for good.
-const PATIENCE: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_millis(50);
 
 /// For each of `cores`, a time that its clock had reached at the moment of this call.
 pub(crate) fn read(cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
@@ -54,7 +54,7 @@ fn read_here(then: Instant) -> Option<(usize, Duration)> {
 
 /// Runs a new thread on each of `cores` in turn.
 fn visit(cores: Vec<usize>, then: Instant) -> Vec<(usize, Duration)> {
-    let ((readings, received), deadline) = (mpsc::channel(), Instant::now() + PATIENCE);
+    let ((readings, received), deadline) = (mpsc::channel(), Instant::now() + TIMEOUT);
     let visitor = thread::spawn("clocks", move || {
         let allowed = sched_getaffinity(None).ok()?;
         for core in cores.into_iter().filter(|core| *core < CpuSet::MAX_CPU && allowed.is_set(*core)) {

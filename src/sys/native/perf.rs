@@ -107,6 +107,6 @@ impl UserClock {
             }
             Ok(event)
         };
-        Held::open(open).map(|descriptor| Self { _descriptor: descriptor })
+        Held::open_on_private_thread(open).map(|descriptor| Self { _descriptor: descriptor })
     }
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use catalog::Catalog;
 
-use super::{CodeMap, Region, Residence, Target, regions};
+use super::{CodeMap, Region, Residence, Image, Live, regions};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::native::core_clocks;
 use crate::sys::native::other::{self, Mapping, field, pause, rights};
@@ -147,58 +147,15 @@ impl OtherProcess {
 
 const GONE: &str = "it has exited, or has begun another program";
 
-impl Target for OtherProcess {
-    fn process(&self) -> Process {
-        self.process
-    }
-
+impl Image for OtherProcess {
     fn threads(&self) -> io::Result<Vec<Tid>> {
         if self.has_ended() { Err(io::Error::other(GONE)) } else { task::list(self.process) }
-    }
-
-    fn is_ours(&self, _: Tid) -> bool {
-        false
-    }
-
-    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
-        core_clocks::read(cores)
-    }
-
-    fn thread_count(&self) -> Option<u64> {
-        self.process.thread_count()
-    }
-
-    fn status(&self, tid: Tid) -> io::Result<Status> {
-        task::status(self.process, tid)
-    }
-
-    fn last_ran(&self, tid: Tid) -> Option<Duration> {
-        task::last_ran(self.process, tid)
-    }
-
-    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
-        other::cpu_time(self.process, tid)
     }
 
     fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>> {
         // A pause of ours is no wait.
         let was_paused = pause::is_under_way(tid);
         Ok(task::blocked(self.process, tid)?.filter(|_| !was_paused && !pause::is_under_way(tid)))
-    }
-
-    fn thread_known_as(&self, inner: Tid) -> Option<Tid> {
-        if !self.is_nested {
-            return Some(inner);
-        }
-        let pair = |tid: Tid| {
-            let status = read_text(self.process.file(format_args!("task/{tid}/status"))).ok()?;
-            Some((field(&status, "NSpid")?.rsplit('\t').next()?.parse().ok()?, tid))
-        };
-        let read =
-            || (self.threads().unwrap_or_default().into_iter().filter_map(pair).collect(), Instant::now());
-        let tids = &mut self.seen.lock().tids;
-        tids.take_if(|(_, read)| read.elapsed() > FRESH);
-        tids.get_or_insert_with(read).0.get(&inner).copied()
     }
 
     fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
@@ -240,5 +197,50 @@ impl Target for OtherProcess {
 
     fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
         Box::new(self.catalog.paths(module).into_iter())
+    }
+}
+
+impl Live for OtherProcess {
+    fn process(&self) -> Process {
+        self.process
+    }
+
+    fn is_ours(&self, _: Tid) -> bool {
+        false
+    }
+
+    fn core_clocks(&self, cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
+        core_clocks::read(cores)
+    }
+
+    fn thread_count(&self) -> Option<u64> {
+        self.process.thread_count()
+    }
+
+    fn status(&self, tid: Tid) -> io::Result<Status> {
+        task::status(self.process, tid)
+    }
+
+    fn last_ran(&self, tid: Tid) -> Option<Duration> {
+        task::last_ran(self.process, tid)
+    }
+
+    fn cpu_time(&self, tid: Tid) -> Option<Duration> {
+        other::cpu_time(self.process, tid)
+    }
+
+    fn thread_known_as(&self, inner: Tid) -> Option<Tid> {
+        if !self.is_nested {
+            return Some(inner);
+        }
+        let pair = |tid: Tid| {
+            let status = read_text(self.process.file(format_args!("task/{tid}/status"))).ok()?;
+            Some((field(&status, "NSpid")?.rsplit('\t').next()?.parse().ok()?, tid))
+        };
+        let read =
+            || (self.threads().unwrap_or_default().into_iter().filter_map(pair).collect(), Instant::now());
+        let tids = &mut self.seen.lock().tids;
+        tids.take_if(|(_, read)| read.elapsed() > FRESH);
+        tids.get_or_insert_with(read).0.get(&inner).copied()
     }
 }

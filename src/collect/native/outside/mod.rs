@@ -23,7 +23,7 @@ use crate::model::error::{Error, Result};
 use crate::model::{Capture, Mode, text};
 use crate::sys::native::other::events::{Events, Scope};
 use crate::sys::native::other::rights;
-use crate::target::{OtherProcess, Target};
+use crate::target::{OtherProcess, Live};
 
 /// A recording of one other process.
 pub(crate) struct Attached {
@@ -67,9 +67,7 @@ fn choose_way(target: &OtherProcess, period: Duration) -> Result<Way> {
 }
 
 impl Sampler for Attached {
-    fn target(&self) -> Arc<dyn Target> {
-        self.target.clone()
-    }
+    
 
     fn limit(&mut self, bytes: usize) {
         self.running.lock().programs.values_mut().for_each(|program| program.capture.max_bytes = bytes);

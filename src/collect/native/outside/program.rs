@@ -9,14 +9,14 @@ use std::time::{Duration, Instant, SystemTime};
 use super::engine::Way;
 use super::pauses::{Answer, Pauses};
 use crate::collect::native::running_events::RunningEvents;
-use crate::collect::native::stays::StayWatch;
+use crate::collect::native::stays::PollWatch;
 use crate::collect::native::wall::WallSampler;
 use crate::model::{Capture, Frame, Mode, ThreadName, Tid};
 use crate::probe::lanes::Hit;
 use crate::sys::native::other::{CopiedStack, Mapping};
 use crate::sys::native::timer::Source;
 use crate::sys::process::Process;
-use crate::target::{Catalog, OtherProcess, Target};
+use crate::target::{Catalog, OtherProcess, Live};
 use crate::unwind::{CopyWalker, Modules};
 
 /// A process cannot make us keep more.
@@ -37,7 +37,7 @@ pub(super) struct Program {
     modules: Option<Arc<Modules>>,
     pub(super) pauses: Option<Pauses>,
     wall: Option<WallSampler>,
-    stays: Option<StayWatch>,
+    stays: Option<PollWatch>,
     is_left_to_library: bool,
 }
 
@@ -91,7 +91,7 @@ impl Program {
     pub(super) fn watch_stays(&mut self) {
         let target =
             self.target.clone().filter(|target| self.capture.keeps_time() && target.check_memory().is_ok());
-        self.stays = target.map(|target| StayWatch::new(target));
+        self.stays = target.map(|target| PollWatch::new(target));
     }
 
     /// Takes the mappings from the kernel's list. From then on, perf events must tell of changes.
@@ -224,7 +224,7 @@ impl Program {
         self.add_weighed(weighed);
         self.wall.iter_mut().for_each(WallSampler::flush);
         self.add_spans();
-        self.stays.iter().flat_map(StayWatch::present).for_each(|stay| stay.add_to(&mut self.capture.stays));
+        self.stays.iter().flat_map(PollWatch::present).for_each(|stay| stay.add_to(&mut self.capture.stays));
         if !self.has_ended() {
             self.capture.notes.extend(self.wall.as_ref().and_then(|wall| wall.trouble.clone()));
         }

@@ -4,21 +4,21 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::pauses;
-use crate::collect::native::thread_stacks::{self, PATIENCE, POLL, Reader};
+use crate::collect::native::thread_stacks::{self, TIMEOUT, POLL, Reader};
 use crate::model::error::{Error, Result};
 use crate::model::{RawThread, Tid};
 use crate::sys::native::other::events::{Events, News, Scope};
 use crate::sys::native::other::rights;
-use crate::target::{OtherProcess, Target};
+use crate::target::{OtherProcess, Live};
 use crate::unwind::{CopyWalker, Modules};
 
 const PERIOD: Duration = Duration::from_millis(1);
 /// A thread that perf events have not met by then is in the kernel, where they may not see it, and is paused.
-const EVENT_PATIENCE: Duration = Duration::from_millis(300);
+const EVENT_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(crate) fn capture_threads(other: &Arc<OtherProcess>, stacks: bool) -> Result<Vec<RawThread>> {
     other.check_memory().map_err(Error::Failed)?;
-    let target: Arc<dyn Target> = other.clone();
+    let target: Arc<dyn Live> = other.clone();
     let mut threads =
         thread_stacks::capture_with(&target, stacks, false, &mut |reader, threads, pending| {
             sample(other, reader, threads, pending.iter().map(|(index, _)| *index).collect());
@@ -40,8 +40,8 @@ fn sample(target: &OtherProcess, reader: &mut Reader, threads: &mut [RawThread],
     let mut events = Events::open(Scope::Only(&tids), PERIOD).ok().filter(|events| !events.is_empty());
     let (modules, mut walker, (ask, answers)) = (Modules::of(target), CopyWalker::default(), mpsc::channel());
     let (began, is_filtered, mut refusal, mut failure) = (Instant::now(), target.is_filtered(), None, None);
-    let mut next_ask = if events.is_some() { began + EVENT_PATIENCE } else { began };
-    while !pending.is_empty() && began.elapsed() < PATIENCE {
+    let mut next_ask = if events.is_some() { began + EVENT_TIMEOUT } else { began };
+    while !pending.is_empty() && began.elapsed() < TIMEOUT {
         if Instant::now() >= next_ask {
             next_ask = Instant::now() + 10 * POLL;
             if refusal.get_or_insert_with(|| rights::why_not_traceable(target.process())).is_none() {

@@ -32,8 +32,8 @@ const GUESSED_STACK_BYTES: u64 = 128 << 10;
 const MOST_STACK_BYTES: u64 = 1 << 20;
 /// How long the command puts off its own stop or exit. A thread that is stuck in the kernel may not reach
 /// its pause for a long time.
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 static PAUSES: PerProcess<Watched<Pauses>> = PerProcess::new();
 
@@ -297,23 +297,23 @@ fn prepare() {
     });
     // No pause begins before the handlers are in place.
     if started.is_ok() {
-        tried.wait(Instant::now() + STOP_PATIENCE);
+        tried.wait(Instant::now() + STOP_TIMEOUT);
     }
 }
 
 /// Lets no further pause begin, and waits for those under way.
-fn hold(patience: Duration) {
+fn hold(timeout: Duration) {
     PAUSES.get().lock().are_held = true;
-    drop(PAUSES.get().wait(Some(Instant::now() + patience), |pauses| pauses.under_way.is_empty()));
+    drop(PAUSES.get().wait(Some(Instant::now() + timeout), |pauses| pauses.under_way.is_empty()));
 }
 
 /// For the command's end. If that fell in a pause, a wait that the pause broke into would not be repeated.
 pub(crate) fn finish() {
-    hold(EXIT_PATIENCE);
+    hold(EXIT_TIMEOUT);
 }
 
 fn stop_between_pauses(number: c_int) {
-    hold(STOP_PATIENCE);
+    hold(STOP_TIMEOUT);
     if let Ok(ours) = signal::action(number) {
         set_action(number, &libc::sigaction { sa_sigaction: libc::SIG_DFL, sa_flags: 0, ..ours });
         _ = signal_hook::low_level::raise(number);
