@@ -46,6 +46,7 @@ pub(crate) fn hello(core: &Core) -> Hello {
         profiling: core.running_profile().map(|run| profiling(&run)),
         activities: activities.into_iter().flatten().collect(),
         warnings: replaced.map(warning).collect(),
+        is_short_of_memory: false,
     }
 }
 
@@ -92,7 +93,7 @@ impl Client<'_> {
             Request::Threads { json: true, .. } => {
                 let threads = core.threads()?;
                 self.send(&Reply::Json(
-                    json!({ "findings": threads.findings, "threads": threads.list, "notes": threads.notes }),
+                    json!({ "findings": threads.findings, "threads": threads.list, "notes": *threads.notes }),
                 ))
             }
             Request::Threads { json: false, all_frames, own } => {
@@ -125,7 +126,7 @@ impl Client<'_> {
             socket::wait([self.stream.as_fd()], socket::PollFlags::IN, Some(STEP))?;
             match self.stream.read(&mut [0]) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Ok(_) => run.stop("stopped early"),
+                Ok(_) => run.stop(),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) => return Err(error),
             }

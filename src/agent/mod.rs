@@ -125,7 +125,7 @@ impl Core {
     /// Refuses new work and ends the running profile, which is still written.
     pub(crate) fn begin_shutdown(&self) {
         self.stopping.set();
-        self.running_profile().inspect(|run| run.stop("cut short by shutdown"));
+        self.running_profile().inspect(|run| run.end(crate::model::note::EarlyEnd::Shutdown));
     }
 
     pub(crate) fn is_dumping(&self) -> bool {

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::session::budget;
 use crate::analyze;
 use crate::collect::Subject;
+use crate::model::note::{NamingNote, Reading, Unread, WhyUnread};
 use crate::model::profile::Profile;
-use crate::model::{Budget, Capture, Counts, Frame, FrameTable, Names, text};
+use crate::model::{Budget, Capture, Counts, Frame, FrameTable, Names};
 use crate::probe::exit;
 #[cfg(native)]
 use crate::symbols::Resolver;
@@ -40,18 +41,12 @@ pub(crate) struct Namer {
 pub(crate) struct Named {
     pub(crate) profile: Profile,
     pub(crate) counts: Counts,
-    /// Those of the profile's notes that tell of sampling and naming, and not of what was found.
-    pub(crate) caveats: BTreeSet<String>,
 }
 
 impl Named {
     fn new(capture: Capture, names: &Names) -> Self {
         let (profile, counts) = analyze::to_profile(&capture, names);
-        Self {
-            profile,
-            counts,
-            caveats: capture.notes.into_iter().chain(names.notes.iter().cloned()).collect(),
-        }
+        Self { profile, counts }
     }
 }
 
@@ -160,13 +155,11 @@ impl Namer {
         }
         let (resolver, own_table, target) =
             (Arc::clone(&self.resolver), table.clone(), self.subject.target());
-        let resolved = read_files("symbols", timeout, move || {
+        let resolved = read_files(Reading::Symbols, timeout, move || {
             resolver.lock().resolve(&*target, &own_table, &distinct, budget)
         });
         resolved.unwrap_or_else(|why| Names {
-            notes: BTreeSet::from([format!(
-                "{why}, so frames are shown as module and offset; `sigdump symbolize` can name them"
-            )]),
+            notes: BTreeSet::from([NamingNote::Unread(why).into()]),
             ..Names::without_symbols(table)
         })
     }
@@ -181,12 +174,12 @@ impl Namer {
 /// Runs a reading of the program's files on another thread, and gives up on it after `timeout`.
 #[cfg(native)]
 pub(super) fn read_files<T: Send + 'static>(
-    what: &str,
+    what: Reading,
     timeout: Duration,
     read: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, String> {
+) -> Result<T, Unread> {
     let deadline = Instant::now() + timeout;
-    let too_slow = || format!("reading {what} took over {}", text::duration(timeout));
+    let too_slow = Unread { what, why: WhyUnread::TimedOut(timeout) };
     // A crash or an exit is held back for only a few seconds.
     let reading = resident::spawn_on_reader_thread(exit::time_left().is_some(), move || {
         let _pass = READING.get().enter(deadline).filter(|_| Instant::now() < deadline)?;
@@ -194,11 +187,11 @@ pub(super) fn read_files<T: Send + 'static>(
     });
     loop {
         if reading.is_done_by(Instant::now() + STEP) {
-            return reading.join(None).ok_or_else(|| format!("reading {what} failed"))?.ok_or_else(too_slow);
+            return reading.join(None).ok_or(Unread { what, why: WhyUnread::Failed })?.ok_or(too_slow);
         } else if Instant::now() >= deadline {
-            return Err(too_slow());
+            return Err(too_slow);
         } else if exit::time_left().is_some_and(|left| left < 4 * STEP) {
-            return Err(format!("the process exited before its {what} were read"));
+            return Err(Unread { what, why: WhyUnread::Exited });
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::agent::logger;
 
 use crate::model::Format;
 use crate::model::error::{Context, Error, Result};
+use crate::model::note::{EarlyEnd, SamplingNote};
 use crate::model::{Dump, Mode, text};
 use crate::sys::sync::Watched;
 use crate::sys::{resident, thread};
@@ -27,7 +28,7 @@ struct State {
     /// The dump as it stands in the history, once sampling has begun.
     begun: Option<Dump>,
     /// Why it is to end early.
-    stop: Option<&'static str>,
+    stop: Option<EarlyEnd>,
     done: bool,
     outcome: Option<Result<Dump>>,
 }
@@ -44,8 +45,12 @@ impl Run {
         self.state.lock().begun.clone()
     }
 
-    /// Ends the sampling now. `why` goes into the dump's message.
-    pub(crate) fn stop(&self, why: &'static str) {
+    /// Ends the sampling now, as its caller wishes.
+    pub(crate) fn stop(&self) {
+        self.end(EarlyEnd::Stopped);
+    }
+
+    pub(super) fn end(&self, why: EarlyEnd) {
         self.state.update(|state| state.stop = state.stop.or(Some(why)));
     }
 
@@ -176,11 +181,9 @@ impl Core {
         let stop = run.state.lock().stop;
         let mut capture = session.finish();
         if let Some(why) = stop.filter(|_| capture.duration < duration) {
-            capture.notes.insert(format!(
-                "{why} after {} of {}",
-                text::duration(capture.duration),
-                text::duration(duration)
-            ));
+            capture
+                .notes
+                .insert(SamplingNote::EndedEarly { why, after: capture.duration, asked: duration }.into());
         }
         report.finish(capture)
     }

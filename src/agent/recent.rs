@@ -72,7 +72,8 @@ impl Core {
     /// Writes the recent past as a CPU profile. That is immediate, so it may run beside another profile.
     pub(crate) fn recent(self: &Arc<Self>, trigger: &str) -> Result<Dump> {
         let _active = self.admit()?;
-        let written = resident::on_worker_thread(Duration::ZERO, logger::handed_over(|| self.write_recent(trigger)));
+        let written =
+            resident::on_worker_thread(Duration::ZERO, logger::handed_over(|| self.write_recent(trigger)));
         logged(trigger, "profile of the recent past", written)
     }
 

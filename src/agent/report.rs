@@ -71,7 +71,7 @@ impl<'a> Report<'a> {
         let written = self
             .core
             .write_formats(&self.name, &profile, &about, &mut files)
-            .and_then(|()| self.close(Status::Finished, profile.notes.join("; ")));
+            .and_then(|()| self.close(Status::Finished, crate::render::sentences(&profile.notes).join("; ")));
         if written.is_ok() {
             self.core.roll(&self.name);
             // The log names the file that people open, and the others by their endings.

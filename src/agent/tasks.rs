@@ -58,7 +58,8 @@ fn read(subject: &Subject, threads: &[Thread], own: &OwnCode) -> std::result::Re
     let target = subject.target();
     let read = move || collect::tasks::read(&target, &threads, budget, TIME_LIMIT);
     // The limit is its own to keep. This is for a disk that does not answer.
-    let mut tasks = super::namer::read_files("tasks", 2 * TIME_LIMIT, read).map_err(NoTasks::Failed)??;
+    let mut tasks = super::namer::read_files(crate::model::note::Reading::Tasks, 2 * TIME_LIMIT, read)
+        .map_err(NoTasks::Unread)??;
     analyze::tasks::arrange(&mut tasks, own);
     Ok(tasks)
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::locks::{self, Wait};
 use super::paths;
+use crate::model::note::{Note, Remark};
 use crate::model::{Frame, Mode, Symbol};
 
 /// The crates whose functions lie between the allocator and the code that asked for memory.
@@ -37,19 +38,10 @@ impl Doubt {
         }
     }
 
-    pub(super) fn note(self) -> String {
-        let root = self.root();
+    pub(super) fn note(self) -> Note {
         match self {
-            Self::NoSymbols => format!(
-                "without symbols a wait for a lock cannot be told from an idle one, so both are under {root}; \
-                 run `sigdump symbolize` on this profile, or keep the symbols of the program or library shown \
-                 there, as strip = \"debuginfo\" does"
-            ),
-            Self::UnknownFutex => {
-                format!(
-                    "waits on a futex that is neither a known lock nor a known idle wait are under {root}"
-                )
-            }
+            Self::NoSymbols => Remark::WaitsWithoutSymbols.into(),
+            Self::UnknownFutex => Remark::WaitsOnUnknownFutex.into(),
         }
     }
 }

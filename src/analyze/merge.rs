@@ -91,8 +91,7 @@ impl Merger {
     pub(crate) fn finish(self) -> Option<Profile> {
         let mut head = self.head?;
         if self.frames > MAX_FRAMES {
-            head.notes
-                .push("there were too many distinct stacks; the later ones are under [overflow]".to_owned());
+            head.notes.push(crate::model::note::ViewNote::TooManyStacks.into());
         }
         let mut stacks = Vec::from_iter(self.stacks);
         stacks.sort_unstable();

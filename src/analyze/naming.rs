@@ -4,13 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::leaf::{self, Shown};
+use crate::model::note::{Note, Remark};
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, ValueType};
-use crate::model::{Actor, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight, text};
+use crate::model::{Actor, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight};
 
 /// The leaf for a closure that was inlined into its caller, where no debug information tells of it.
 pub(super) const CLOSURE: &str = "[unnamed closure]";
-pub(super) const NO_LOCK_WAIT: &str =
-    "no thread was seen waiting for a lock; the tasks mode shows waits for async locks";
 
 /// The profile of `capture`, given the names of its frames.
 pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) {
@@ -60,9 +59,9 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         counts.add(&event);
         shown.push(event);
     }
-    let mut notes: Vec<String> = doubts.into_iter().map(leaf::Doubt::note).collect();
+    let mut notes: Vec<Note> = doubts.into_iter().map(leaf::Doubt::note).collect();
     notes.extend(capture.notes.iter().chain(&names.notes).cloned());
-    notes.extend(remarks(capture, &shown, counts));
+    notes.extend(remarks(capture, &shown, counts).into_iter().map(Note::from));
     let functions = |stack: &[Frame]| stack.iter().flat_map(|frame| names.symbols(*frame)).collect();
     let (types, period) = value_types(capture.mode);
     let period = (period, if capture.mode == Mode::Lock { 1 } else { capture.period as i64 });
@@ -83,26 +82,19 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
 }
 
 /// Says why a profile is empty, or that a notable part of it has no stack or is not the host's.
-fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<String> {
+fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<Remark> {
     let total = shown.iter().fold(0, |sum: u64, event| sum.saturating_add(event.weight.amount));
     if counts.taken == 0 {
-        let cpu = text::duration(Duration::from_nanos(total));
+        let cpu = Duration::from_nanos(total);
         return vec![match capture.mode {
             Mode::Cpu | Mode::Itimer if total < 10 * capture.period => {
-                format!(
-                    "the process was idle: it used {cpu} of CPU in {}; the wall mode shows where it waits",
-                    text::duration(capture.duration)
-                )
+                Remark::Idle { cpu, duration: capture.duration }
             }
-            Mode::Cpu | Mode::Itimer => {
-                format!("no samples arrived in {cpu} of CPU time; do the threads block SIGURG?")
-            }
-            Mode::Lock => NO_LOCK_WAIT.to_owned(),
-            Mode::Tasks => "no task was seen".to_owned(),
-            Mode::Wall => "too short for a sample".to_owned(),
-            Mode::Alloc | Mode::Heap => {
-                format!("no allocation was sampled; one is for every {}", text::bytes(capture.period))
-            }
+            Mode::Cpu | Mode::Itimer => Remark::NoSamples { cpu },
+            Mode::Lock => Remark::NoLockWait,
+            Mode::Tasks => Remark::NoTask,
+            Mode::Wall => Remark::TooShort,
+            Mode::Alloc | Mode::Heap => Remark::NoAllocation { interval_bytes: capture.period },
         }];
     }
     let share = |wanted: fn(&Event) -> bool| {
@@ -115,13 +107,13 @@ fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<String> {
     let mut remarks = Vec::new();
     // A period or two is only the rounding of a short profile.
     if unsampled >= 10.0 && unsampled / 100.0 * total as f64 > 2.0 * capture.period as f64 {
-        remarks.push(format!("{unsampled:.0}% is [unsampled]: it was spent, but no sample shows where"));
+        remarks.push(Remark::Unsampled { percent: unsampled.round() as u32 });
     }
     if own >= 10.0 {
-        remarks.push(format!("{own:.0}% is sigdump's own work, on the threads called sigdump-…"));
+        remarks.push(Remark::SigdumpsWork { percent: own.round() as u32 });
     }
     if overflow > 0.0 {
-        remarks.push(format!("{overflow:.1}% is [overflow]: the table of stacks was full"));
+        remarks.push(Remark::Overflow { permille: (10.0 * overflow).round() as u32 });
     }
     remarks
 }

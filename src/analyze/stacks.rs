@@ -124,13 +124,12 @@ impl Profile {
     }
 
     /// The notes, and how to read negative values if there are any.
-    pub(crate) fn notes_for_readers(&self) -> Vec<String> {
-        let negatives = self.has_negatives().then(|| {
-            format!(
-                "some values are negative, as in a difference; shares are of {}, the sizes of all changes added up",
-                self.shown_type().show(self.whole())
-            )
-        });
+    pub(crate) fn notes_for_readers(&self) -> Vec<crate::model::Note> {
+        let note = || crate::model::note::ViewNote::Negatives {
+            kind: self.shown_type().clone(),
+            whole: self.whole(),
+        };
+        let negatives = self.has_negatives().then(|| note().into());
         self.notes.iter().cloned().chain(negatives).collect()
     }
 }

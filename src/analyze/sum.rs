@@ -57,7 +57,11 @@ pub(crate) fn of_threads(threads: Vec<RawThread>, names: &Names) -> Profile {
             thread.stack?,
         ))
     }) {
-        extend_with_new(&mut profile.notes, stack.as_ref().err().cloned().as_slice());
+        let missing = stack
+            .as_ref()
+            .err()
+            .map(|cause| crate::model::note::Missing::Threads { cause: cause.clone() }.into());
+        extend_with_new(&mut profile.notes, missing.as_slice());
         stacks.push((labels, stack.unwrap_or_else(|_| Arc::new([Frame::UNREADABLE]))));
     }
 

@@ -65,7 +65,10 @@ impl TaskGroup {
 /// Each task counts once, at its first await, so that the total is the number of tasks.
 pub(crate) fn to_capture(tasks: Result<Tasks, NoTasks>, time: SystemTime) -> Capture {
     let mut capture = Capture::new(Mode::Tasks, 1, time);
-    let tasks = tasks.unwrap_or_else(|why| Tasks { notes: vec![why.to_string()], ..Tasks::default() });
+    let tasks = tasks.unwrap_or_else(|why| Tasks {
+        notes: vec![crate::model::note::TaskNote::None(why).into()],
+        ..Tasks::default()
+    });
     for group in &tasks.groups {
         let first = group.awaits.first();
         let awaited = first.and_then(|branch| branch.waits_on.as_ref());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::locks::{self, LockAddress, Wait};
 use crate::model::crash::LoadedModule;
 use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
-use crate::model::{RawEvidence, Frame, Names, RawThread, Symbol};
+use crate::model::{Frame, Names, RawEvidence, RawThread, Symbol};
 
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     let mut symbols: HashMap<Frame, Vec<Arc<Symbol>>> = HashMap::new();
@@ -27,8 +27,10 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
     };
     let mut stacks = HashMap::new();
     let thread = |raw: RawThread| {
-        let mut evidence =
-            RawEvidence { frames: raw.stack.clone().and_then(Result::ok).unwrap_or_default(), ..raw.evidence };
+        let mut evidence = RawEvidence {
+            frames: raw.stack.clone().and_then(Result::ok).unwrap_or_default(),
+            ..raw.evidence
+        };
         let (named, error) = match raw.stack {
             Some(Ok(frames)) => {
                 (Some(stacks.entry(frames).or_insert_with_key(&mut name_stack).clone()), None)
@@ -61,7 +63,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
         findings: Vec::new(),
         list: threads.into_iter().map(thread).collect(),
         modules: modules.into_values().map(|module| LoadedModule::new(module, module.bias)).collect(),
-        notes: names.notes.iter().cloned().collect(),
+        notes: crate::model::Notes(names.notes.iter().cloned().collect()),
     }
 }
 

@@ -134,7 +134,7 @@ impl RunningProfile {
     /// Ends the sampling now, and waits until its files are written.
     pub fn stop(self) -> Result<Dump, Error> {
         self.core.check_process()?;
-        self.run.stop("stopped early");
+        self.run.stop();
         self.run.wait()
     }
 }

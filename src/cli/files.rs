@@ -11,6 +11,7 @@ use super::arguments::OutputOptions;
 use super::{CommandResult, output};
 use crate::agent::settings::{parse, refuse};
 use crate::analyze::Merger;
+use crate::model::note::{Note, ViewNote};
 use crate::model::profile::{Profile, ValueType};
 use crate::model::{Format, OwnCode, text};
 use crate::render::read::{self, Content, MAX_BYTES};
@@ -69,8 +70,9 @@ impl LoadedProfile {
                 found.ok_or_else(|| format!("{file} has no value {value:?}, only {}", names.join(", ")))?,
             );
         }
-        let fact = |note: &String| {
-            let (name, value) = note.split_once(": ").filter(|(name, _)| !name.contains(' '))?;
+        let fact = |note: &Note| {
+            let Note::Text(comment) = note else { return None };
+            let (name, value) = comment.split_once(": ").filter(|(name, _)| !name.contains(' '))?;
             Some((name.to_owned(), value.to_owned()))
         };
         let facts: Vec<_> = profile.notes.iter().filter_map(fact).collect();
@@ -126,7 +128,9 @@ pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> CommandResult<Load
         let LoadedProfile { mut profile, own: of_file, .. } = one(path)?;
         own.get_or_insert(of_file);
         // That one host was idle, say, is not true of them all.
-        profile.notes.iter_mut().for_each(|note| *note = format!("in {}: {note}", path.display()));
+        profile.notes.iter_mut().for_each(|note| {
+            *note = ViewNote::InFile { path: path.display().to_string(), note: Box::new(note.clone()) }.into()
+        });
         merger
             .add(&profile, None)
             .map_err(|kind| different_kinds([(&paths[0], &kind), (path, profile.shown_type())]))?;

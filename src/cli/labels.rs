@@ -6,7 +6,8 @@ use clap::Args;
 use serde_json::{Map, Value, json};
 
 use super::{CommandResult, output, top};
-use crate::model::profile::Profile;
+use crate::model::note::{Note, Portion, ViewNote};
+use crate::model::profile::{Profile, ValueType};
 use crate::model::snapshot::Footer;
 use crate::model::{Labels, text};
 
@@ -64,13 +65,17 @@ impl LabelFilter {
         for profile in profiles {
             let (kind, all) = (profile.shown_type().clone(), profile.total());
             profile.samples.retain(|sample| matches(&sample.labels));
-            let (kept, all) = (kind.show(profile.total()), kind.show(all));
-            profile.notes.push(format!(
-                "only the samples with {} are shown, which are {kept} of {all}",
-                self.describe()
-            ));
+            profile.notes.push(self.note("samples", Portion { kind, kept: profile.total(), all }));
         }
         Ok(())
+    }
+
+    fn note(&self, what: &str, portion: Portion) -> Note {
+        ViewNote::Labelled { labels: self.describe(), what: what.to_owned(), portion }.into()
+    }
+
+    fn note_of_count(&self, what: &str, kept: u64, all: u64) -> Note {
+        self.note(what, Portion { kind: ValueType::new(what, "count"), kept: kept as i64, all: all as i64 })
     }
 
     /// Keeps the threads and tasks that have the labels. A thread's name counts as its `thread`.
@@ -85,21 +90,13 @@ impl LabelFilter {
         if let Some(threads) = &mut footer.threads {
             let all = threads.len();
             threads.retain(|thread| matches(&thread.labels, thread.name.as_deref()));
-            footer.notes.push(format!(
-                "only the threads with {} are shown, which are {} of {all}",
-                self.describe(),
-                threads.len()
-            ));
+            footer.notes.push(self.note_of_count("threads", threads.len() as u64, all as u64));
         }
         if let Some(tasks) = &mut footer.tasks {
             tasks.groups.retain(|group| matches(&group.labels, None));
             tasks.others.retain(|group| matches(&group.labels, None));
             let all = std::mem::replace(&mut tasks.total, tasks.groups.iter().map(|group| group.count).sum());
-            tasks.notes.push(format!(
-                "only the tasks with {} are shown, which are {} of {all}",
-                self.describe(),
-                tasks.total
-            ));
+            tasks.notes.push(self.note_of_count("tasks", tasks.total, all));
         }
     }
 }

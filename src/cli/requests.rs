@@ -232,7 +232,7 @@ pub(super) fn profile(
         if interrupted.swap(false, SeqCst) {
             match stopped {
                 None => stopped = Some(Instant::now()),
-                // `timeout` sends its signal twice; a person who has lost timeout is slower.
+                // `timeout` sends its signal twice; a person who has lost patience is slower.
                 Some(first) if first.elapsed() > Duration::from_secs(1) => signals::die_of(libc::SIGINT),
                 Some(_) => {}
             }

@@ -2,6 +2,7 @@
 
 use super::CommandResult;
 use super::arguments::{Part, Selection};
+use crate::model::note::{Portion, ViewNote};
 use crate::model::profile::Profile;
 
 impl Part {
@@ -30,14 +31,13 @@ impl Selection {
         if !self.focus.is_empty() {
             let (kind, all) = (profile.shown_type().clone(), profile.total());
             profile.focus(&self.focus);
-            let (texts, kept, all) = (self.focus.join(" or "), kind.show(profile.total()), kind.show(all));
-            profile.notes.push(format!("only the stacks with {texts} are shown, which are {kept} of {all}"));
+            let portion = Portion { kind, kept: profile.total(), all };
+            profile.notes.push(ViewNote::Focused { texts: self.focus.clone(), portion }.into());
         }
         for text in &self.hide {
-            profile.notes.push(match profile.mentions(text) {
-                true => format!("the functions with {text} are hidden, and their callers charged"),
-                false => format!("nothing is hidden for {text}, which no function or file contains"),
-            });
+            profile
+                .notes
+                .push(ViewNote::Hidden { text: text.clone(), is_found: profile.mentions(text) }.into());
         }
         if !self.hide.is_empty() {
             profile.hide(&self.hide);
@@ -45,9 +45,7 @@ impl Selection {
         if self.lines
             && profile.locations.iter().flat_map(|location| &location.lines).all(|line| line.line == 0)
         {
-            profile.notes.push(
-                "this profile has no lines; they need debug information, and pprof's format".to_owned(),
-            );
+            profile.notes.push(ViewNote::NoLines.into());
         }
         Ok(())
     }

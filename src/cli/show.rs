@@ -75,7 +75,7 @@ pub(super) fn threads_of(
     labels.narrow_snapshot(&mut footer);
     if json {
         return output::json(
-            &json!({ "threads": footer.threads, "notes": footer.notes, "findings": footer.findings }),
+            &json!({ "threads": footer.threads, "notes": *footer.notes, "findings": footer.findings }),
         );
     }
     let Footer { threads, findings, notes, .. } = footer;

@@ -27,9 +27,7 @@ impl Snapshot {
         if let Ok(Fields { findings: None }) = serde_json::from_str(json) {
             let Self { header, footer, .. } = &mut snapshot;
             footer.findings = findings::of_moment(Facts::of(header, footer), &footer.own_crates);
-            footer
-                .notes
-                .push("the file has no findings, so only its threads and figures were judged".to_owned());
+            footer.notes.push(crate::model::note::Missing::StoredFindings.into());
         }
         Ok(snapshot)
     }

@@ -6,6 +6,7 @@ use chrono::{NaiveTime, Timelike};
 use clap::Args;
 
 use super::CommandResult;
+use crate::model::note::{Portion, ViewNote};
 use crate::model::profile::{Profile, Timeline};
 use crate::model::text;
 
@@ -103,8 +104,8 @@ impl TimeRange {
         let after = (to.round() as u32).clamp(first + 1, timeline.slots);
         let (range, kind, all) = (between(first, after), profile.shown_type().clone(), profile.total());
         profile.keep_slots(first..after);
-        let (kept, all) = (kind.show(profile.total()), kind.show(all));
-        profile.notes.push(format!("only the samples {range} are shown, which are {kept} of {all}"));
+        let portion = Portion { kind, kept: profile.total(), all };
+        profile.notes.push(ViewNote::TimeRange { range, portion }.into());
         Ok(())
     }
 }

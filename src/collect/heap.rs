@@ -11,7 +11,8 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use crate::collect::Sampler;
 use crate::model::error::{Error, Result};
-use crate::model::{Actor, Budget, Capture, Event, EventKind, Frame, Labels, Mode, Weight, text};
+use crate::model::note::SamplingNote;
+use crate::model::{Actor, Budget, Capture, Event, EventKind, Frame, Labels, Mode, Weight};
 use crate::probe::alloc::hook::{
     self, INTERVAL, RECORDERS, Recorder, TIMED_WINDOWS, WANTS_ROOM, WANTS_TABLES,
 };
@@ -259,15 +260,11 @@ fn account_for_the_rest(capture: &mut Capture) {
     let amount = exact.saturating_sub(capture.amount()).min(live::LEFT_OUT.load(Relaxed));
     if amount > 0 {
         capture.add_marker(Frame::OVERFLOW, EventKind::Allocation, Weight { amount, ..Weight::default() });
-        capture.notes.insert("the table of live blocks was full; raise SIGDUMP_ALLOC_INTERVAL".to_owned());
+        capture.notes.insert(SamplingNote::LiveTableFull.into());
     }
     let missing = exact.saturating_sub(capture.amount());
     if missing > exact / 4 && missing > 20 * capture.period {
-        capture.notes.insert(format!(
-            "{} of the {} that are live are not shown: they were allocated before sigdump started, or on its own threads",
-            text::bytes(missing),
-            text::bytes(exact)
-        ));
+        capture.notes.insert(SamplingNote::HeapNotShown { missing_bytes: missing, live_bytes: exact }.into());
     }
 }
 

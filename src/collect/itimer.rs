@@ -12,6 +12,7 @@ use pprof::{ProfilerGuard, ProfilerGuardBuilder};
 
 use super::{Options, Sampler};
 use crate::model::error::{Context, Error, Result};
+use crate::model::note::SamplingNote;
 use crate::model::{Capture, Event, EventKind, Labels, ThreadName, Weight};
 use crate::model::{Frame, Mode, Symbol};
 use crate::sys::descriptors::on_host_thread;
@@ -68,7 +69,7 @@ impl Profiler {
         let Some((guard, cpu_at_start)) = self.running.take() else { return };
         let used = cpu_time().saturating_sub(cpu_at_start);
         let stacks = guard.report().build().map(|report| report.data).unwrap_or_else(|error| {
-            self.note(&format!("the pprof crate lost its samples: {error}"));
+            self.note(SamplingNote::ItimerLostSamples { cause: error.to_string() });
             HashMap::new()
         });
         drop(guard);
@@ -107,12 +108,12 @@ impl Profiler {
 
     fn restart(&mut self) {
         if let Err(error) = self.start() {
-            self.note(&error.to_string());
+            self.note(SamplingNote::ItimerStopped { cause: error.to_string() });
         }
     }
 
-    fn note(&mut self, note: &str) {
-        self.recordings.values_mut().for_each(|(_, samples)| _ = samples.notes.insert(note.to_owned()));
+    fn note(&mut self, note: SamplingNote) {
+        self.recordings.values_mut().for_each(|(_, samples)| _ = samples.notes.insert(note.clone().into()));
     }
 }
 
@@ -164,11 +165,7 @@ impl ItimerSampler {
         // Our own handler blocks SIGPROF, so one that falls due with it goes to another thread.
         #[cfg(native)]
         if super::native::has_cpu_timers() {
-            samples.notes.insert(
-                "a cpu or wall recording ran beside this one, so some samples are charged to idle threads; \
-                 use the cpu mode"
-                    .to_owned(),
-            );
+            samples.notes.insert(SamplingNote::ItimerBesideTimers.into());
         }
         samples
     }

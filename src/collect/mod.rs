@@ -26,7 +26,8 @@ pub(crate) use subject::Subject;
 use crate::model::Capture;
 use crate::model::Mode;
 use crate::model::error::{Error, Result};
-use crate::model::{Actor, Labels, ThreadName, Tid, text};
+use crate::model::note::SamplingNote;
+use crate::model::{Actor, Labels, ThreadName, Tid};
 use crate::probe::alloc;
 use crate::probe::labels::sets::{MAX_KEYS, MAX_SETS, MAX_VALUES};
 use crate::sys::thread;
@@ -143,18 +144,14 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
 }
 
 /// Says which keys have met the limits on labels.
-fn note_of_other(capture: &Capture) -> Option<String> {
+fn note_of_other(capture: &Capture) -> Option<crate::model::Note> {
     let labels = capture.labels().iter().flat_map(Labels::iter);
     let others = labels.filter(|label| *label.value == *Labels::OTHER && *label.key != *Labels::THREAD);
     let keys = BTreeSet::from_iter(others.map(|label| &*label.key));
     (!keys.is_empty()).then(|| {
-        format!(
-            "some values of {} are {}: a process keeps {MAX_KEYS} keys, {} values of each, and {} combinations",
-            Vec::from_iter(keys).join(" and "),
-            Labels::OTHER,
-            text::count(MAX_VALUES as u64),
-            text::count(MAX_SETS as u64)
-        )
+        let keys = keys.into_iter().map(str::to_owned).collect();
+        SamplingNote::LabelLimits { keys, max_keys: MAX_KEYS, max_values: MAX_VALUES, max_sets: MAX_SETS }
+            .into()
     })
 }
 

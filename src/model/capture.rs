@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use super::moments::Moments;
+use super::note::SamplingNote;
 use super::profile::{Moment, Point, Timeline};
 use super::rows::Rows;
 use super::{
-    Actor, Budget, Event, EventKind, Frame, FrameTable, Labels, PollSpan, Mode, Origin, Weight, text,
+    Actor, Budget, Event, EventKind, Frame, FrameTable, Labels, Mode, Origin, PollSpan, Weight, text,
 };
 
 /// It holds addresses and its own tables, so it can be named later or elsewhere.
@@ -23,7 +24,7 @@ pub(crate) struct Capture {
     pub(crate) period: u64,
     /// Samples that were due but could not be kept.
     pub(crate) lost: u64,
-    pub(crate) notes: BTreeSet<String>,
+    pub(crate) notes: BTreeSet<super::Note>,
     pub(crate) frame_table: FrameTable,
     /// Past this, new stacks are counted under `[overflow]`.
     pub(crate) max_bytes: usize,
@@ -80,10 +81,7 @@ impl Capture {
     fn add_without_time(&mut self, event: &Event) -> u32 {
         let row = self.rows.add(event, self.max_bytes);
         if std::mem::take(&mut self.rows.has_lost_labels) {
-            self.notes.insert(format!(
-                "labels split the stacks too finely for the memory, so some are {}",
-                Labels::OTHER
-            ));
+            self.notes.insert(SamplingNote::LabelsTooFine.into());
         }
         self.moments.iter_mut().for_each(|moments| moments.max_bytes = self.max_bytes / 2);
         row
@@ -221,8 +219,7 @@ impl Capture {
             }
             kept.extend(last.map(|(row, event)| (row, Event { weight: owed, ..event })));
             self.replace_rows(kept);
-            self.notes
-                .insert("rare stacks were thinned out to bound memory; small shares are rough".to_owned());
+            self.notes.insert(SamplingNote::Thinned.into());
             if self.rows.weights.len() >= before {
                 break;
             }
@@ -321,7 +318,7 @@ mod tests {
         }
         assert!(capture.bytes() < 100_000 && capture.amount() == 100_000);
         assert!(capture.events().all(|event| *event.stack != [Frame::OVERFLOW]));
-        assert!(capture.notes.iter().any(|note| note.contains("[other]")));
+        assert!(capture.notes.contains(&SamplingNote::LabelsTooFine.into()));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Plain data, and the words for it. Nothing here asks the operating system or keeps a global.
+//! Plain data. Nothing here asks the operating system or keeps a global.
 
 mod budget;
 mod capture;
@@ -17,6 +17,7 @@ mod long_stay;
 mod mode;
 pub(crate) mod moments;
 mod names;
+pub(crate) mod note;
 mod own_code;
 pub(crate) mod profile;
 mod rows;
@@ -29,7 +30,7 @@ mod type_names;
 
 pub(crate) use budget::Budget;
 pub(crate) use capture::{Capture, Counts};
-pub(crate) use clues::{RawEvidence, NEAR_BYTES, SoughtInCode, parse_address};
+pub(crate) use clues::{NEAR_BYTES, RawEvidence, SoughtInCode, parse_address};
 pub(crate) use descriptors::Descriptors;
 pub use dump::{Dump, Kind, Status};
 pub use error::Error;
@@ -42,6 +43,7 @@ pub(crate) use labels::{Label, Labels};
 pub(crate) use long_stay::{PollSpan, Proof};
 pub use mode::Mode;
 pub(crate) use names::Names;
+pub(crate) use note::{Note, Notes};
 pub(crate) use own_code::OwnCode;
 pub(crate) use thread::{RawThread, ThreadName, Tid};
 #[cfg(native)]

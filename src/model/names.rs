@@ -14,7 +14,7 @@ pub(crate) struct Names {
     /// For code without a symbol: where its function starts, so that its samples add up.
     pub(crate) starts: HashMap<Frame, u64>,
     /// What a reader should know about missing names.
-    pub(crate) notes: BTreeSet<String>,
+    pub(crate) notes: BTreeSet<super::Note>,
 }
 
 impl Names {

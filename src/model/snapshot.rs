@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::crash::{Crash, LoadedModule};
 use super::tasks::Tasks;
-use super::{RawEvidence, Descriptors, Finding, OwnCode, Symbol, Tid};
+use super::{Descriptors, Finding, OwnCode, RawEvidence, Symbol, Tid};
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
@@ -64,8 +64,8 @@ pub(crate) struct Footer {
     /// For each provider that has no section, why.
     pub(crate) errors: BTreeMap<String, String>,
     /// Why threads or names are missing.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) notes: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) notes: super::Notes,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) descriptors: Option<Descriptors>,
     /// Those that the threads' stacks lie in.
@@ -166,7 +166,7 @@ pub(crate) struct Threads {
     /// What the threads alone show to be wrong.
     pub(crate) findings: Vec<Finding>,
     /// What a reader should know about missing names.
-    pub(crate) notes: Vec<String>,
+    pub(crate) notes: super::Notes,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Tid;
+use super::note::{TaskNote, Unread};
 use super::snapshot::{Footer, NamedStack};
+use super::{Note, Tid};
 
 /// A lock whose oldest waiter has stayed for this long is taken to be stuck.
 pub(crate) const STUCK_AFTER: std::time::Duration = std::time::Duration::from_millis(200);
@@ -24,7 +25,7 @@ pub(crate) struct Tasks {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) others: Vec<TaskGroup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) notes: Vec<String>,
+    pub(crate) notes: Vec<Note>,
 }
 
 impl Tasks {
@@ -43,22 +44,15 @@ impl Tasks {
 }
 
 /// Why there is nothing to say of tasks.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum NoTasks {
-    #[error("there are no tasks to show, as the program does not use tokio")]
     NoTokio,
-    #[error(
-        "tasks cannot be found in a stripped executable; build it with strip = \"debuginfo\", or put its debug \
-         file beside it"
-    )]
     Stripped,
-    #[error("reading tasks is turned off (SIGDUMP_TASKS)")]
     TurnedOff,
-    #[cfg(not(native))]
-    #[error("reading tasks is unsupported on this platform; it needs Linux on x86-64 or aarch64")]
+    /// By the platform.
     Unsupported,
-    #[error("{0}, so tasks are missing")]
-    Failed(String),
+    Unread(Unread),
 }
 
 impl Footer {
@@ -69,8 +63,8 @@ impl Footer {
         match read {
             Ok(tasks) => self.tasks = Some(tasks),
             Err(why) => {
-                let is_missed = matches!(why, NoTasks::Failed(_)) || why == NoTasks::Stripped && has_workers;
-                self.notes.extend(is_missed.then(|| why.to_string()));
+                let is_missed = matches!(why, NoTasks::Unread(_)) || why == NoTasks::Stripped && has_workers;
+                self.notes.extend(is_missed.then(|| TaskNote::None(why.clone()).into()));
                 self.no_tasks = Some(why);
             }
         }

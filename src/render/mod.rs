@@ -9,6 +9,7 @@ mod folded;
 mod html;
 pub(crate) mod json_layout;
 mod memory_text;
+mod notes;
 mod pprof;
 mod pprof_time;
 mod proto;
@@ -22,6 +23,7 @@ mod threads_text;
 
 use std::io::{self, Write};
 
+pub(crate) use self::notes::sentences;
 pub(crate) use self::pprof::encode as encode_pprof;
 #[cfg(feature = "cli")]
 pub(crate) use self::pprof::is_system_library;

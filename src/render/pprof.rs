@@ -23,7 +23,7 @@ pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io
 pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
     let id = |index: u32| u64::from(index) + 1;
     let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
-    let comments = facts.chain(profile.notes.iter().cloned());
+    let comments = facts.chain(super::sentences(&profile.notes));
     let comments = Vec::from_iter(comments.map(|line| text::printable(&line).into_owned()));
     let mut strings = Strings::default();
     strings.index("");

@@ -47,7 +47,9 @@ impl Snapshot {
     pub(crate) fn describe_threads(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
         let Footer { threads, notes, .. } = &self.footer;
         let Some(threads) = threads else {
-            return vec![["it has no threads".to_owned()].into_iter().chain(notes.iter().cloned()).collect()];
+            return vec![
+                ["it has no threads".to_owned()].into_iter().chain(super::sentences(notes.iter())).collect(),
+            ];
         };
         threads_text::describe(threads, notes, own, all_frames)
     }

@@ -27,7 +27,7 @@ impl Tasks {
         });
         let at_least = if self.complete { "" } else { "incomplete: " };
         let summary = format!("{at_least}{}: {}", text::counted(self.total, "task"), counts.join(", "));
-        [summary].into_iter().chain(self.notes.iter().cloned()).collect()
+        [summary].into_iter().chain(super::sentences(&self.notes)).collect()
     }
 
     /// Blocks of lines: a summary, and then one for each group, those in the user's code first.

@@ -36,7 +36,7 @@ struct Group<'a> {
 /// is waited for, one for each other stack with the user's code first, and the idle workers.
 pub(crate) fn describe(
     list: &[Thread],
-    notes: &[String],
+    notes: &[crate::model::Note],
     own: &OwnCode,
     all_frames: bool,
 ) -> Vec<Vec<String>> {
@@ -88,7 +88,7 @@ pub(crate) fn describe(
         let lock = &one.threads[0].lock;
         *lock == other.threads[0].lock && lock.as_ref().is_some_and(|lock| lock.address.is_some())
     };
-    let mut blocks = vec![[summary].into_iter().chain(notes.iter().cloned()).collect()];
+    let mut blocks = vec![[summary].into_iter().chain(super::sentences(notes)).collect()];
     blocks.extend(groups.chunk_by(same_lock).map(describe_block));
     let idle = Vec::from_iter(idle.iter().map(|((place, runtime), threads)| {
         let under = place.as_ref().map(|place| format!(", under {place}")).unwrap_or_default();

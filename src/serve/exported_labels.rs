@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::model::note::{Note, SamplingNote};
 use crate::model::{Capture, Label, Labels};
 use crate::sys::sync::Lock;
 
@@ -35,7 +36,7 @@ impl ExportedLabels {
     }
 
     /// What is sent in place of `labels`. A note is added to `notes` if that has an `[other]`.
-    pub(super) fn admit(&self, labels: &Labels, notes: &mut BTreeSet<String>) -> Labels {
+    pub(super) fn admit(&self, labels: &Labels, notes: &mut BTreeSet<Note>) -> Labels {
         let Sent { values, combinations } = &mut *self.sent.lock();
         let admit = |label: &Label| {
             let key = self.keys.get(&*label.key).filter(|_| !label.value.is_empty())?;
@@ -46,13 +47,9 @@ impl ExportedLabels {
             Some(Label::new(
                 Arc::clone(key),
                 values.get(&label.value).cloned().unwrap_or_else(|| {
-                    let what = if **key == *Labels::THREAD {
-                        "thread names".to_owned()
-                    } else {
-                        format!("values of {key}")
-                    };
-                    notes
-                        .insert(format!("past {MAX_VALUES} {what}, new ones are labelled {}", Labels::OTHER));
+                    let note =
+                        SamplingNote::TooManyExportedValues { key: key.to_string(), limit: MAX_VALUES };
+                    notes.insert(note.into());
                     Labels::OTHER.into()
                 }),
             ))
@@ -64,10 +61,7 @@ impl ExportedLabels {
         if admitted.iter().len() < 2 || combinations.contains(&admitted) {
             return admitted;
         }
-        notes.insert(format!(
-            "past {MAX_COMBINATIONS} combinations of labels, new ones are labelled {}",
-            Labels::OTHER
-        ));
+        notes.insert(SamplingNote::TooManyExportedCombinations { limit: MAX_COMBINATIONS }.into());
         admitted.iter().map(|label| Label::new(Arc::clone(&label.key), Labels::OTHER)).collect()
     }
 
@@ -127,6 +121,6 @@ mod tests {
         };
         let bounded = exported.bound(capture(pair));
         assert_eq!((bounded.events().count(), bounded.amount()), (MAX_COMBINATIONS + 1, 500_500));
-        assert!(bounded.notes.iter().any(|note| note.contains("512 combinations")));
+        assert!(bounded.notes.iter().any(|note| note.to_string().contains("512 combinations")));
     }
 }

@@ -39,8 +39,8 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
 
 fn begin(core: &Arc<Core>, record: &Record) -> Result<Stop> {
     let reaching = "reach `sigdump record` (SIGDUMP_RECORD)";
-    let stream =
-        Held::open_on_private_thread(|| UnixStream::connect_addr(&socket_address(&record.address)?)).context(reaching)?;
+    let stream = Held::open_on_private_thread(|| UnixStream::connect_addr(&socket_address(&record.address)?))
+        .context(reaching)?;
     let (secret, service) = (record.secret.clone(), core.settings.service.clone());
     let hello = Message::Hello { version: VERSION, secret, service, pid: std::process::id() };
     // Sampling begins before `start` returns, but only our own thread may risk a `SIGPIPE`.
@@ -81,9 +81,9 @@ fn follow(core: &Core, mut session: Session, stream: &UnixStream) -> io::Result<
 
 fn send_slice(capture: Capture, last: bool, namer: &Namer, mut stream: &UnixStream) -> io::Result<()> {
     // Naming the frames is much of a short run, and is not what was asked about.
-    let Named { mut profile, counts, caveats } = namer.profile(capture.without_our_threads());
+    let Named { mut profile, counts } = namer.profile(capture.without_our_threads());
     // That one slice was idle, say, is not true of the run.
-    profile.notes.retain(|note| caveats.contains(note));
+    profile.notes.retain(|note| !note.is_remark());
     let mut body = Vec::new();
     encode_pprof(&profile, &About::default(), &mut body)?;
     let (taken, lost, truncated) = (counts.taken, counts.lost, counts.truncated);

@@ -50,7 +50,8 @@ impl Draft {
             }
             // Undoes the umask. Some file systems have no modes, and are no less usable for it.
             drop(file.on_its_thread(|file| file.set_permissions(fs::Permissions::from_mode(mode))));
-            let allowance = file.on_its_thread(|file| Ok(sys::free_space(file)))?.map_or(u64::MAX, |free| free / 2);
+            let allowance =
+                file.on_its_thread(|file| Ok(sys::free_space(file)))?.map_or(u64::MAX, |free| free / 2);
             return Ok(Self { temporary, file, path: directory.join(name), allowance, written: 0 });
         }
         Err(io::Error::other("new files are removed as soon as they are made"))
@@ -72,9 +73,9 @@ impl Draft {
     /// Appends `length` bytes of `source`, inside the kernel where it can.
     pub(crate) fn append(&mut self, source: &Held<File>, length: u64) -> io::Result<()> {
         self.spend(length)?;
-        match source
-            .on_its_thread(|source| self.file.on_its_thread(|mut file| io::copy(&mut source.take(length), &mut file)))?
-        {
+        match source.on_its_thread(|source| {
+            self.file.on_its_thread(|mut file| io::copy(&mut source.take(length), &mut file))
+        })? {
             copied if copied == length => Ok(()),
             _ => Err(io::ErrorKind::UnexpectedEof.into()),
         }
@@ -83,7 +84,9 @@ impl Draft {
     /// Takes back all but the first `length` bytes.
     pub(crate) fn truncate(&mut self, length: u64) -> io::Result<()> {
         self.file
-            .on_its_thread(|mut file| file.set_len(length).and_then(|()| file.seek(io::SeekFrom::Start(length))))
+            .on_its_thread(|mut file| {
+                file.set_len(length).and_then(|()| file.seek(io::SeekFrom::Start(length)))
+            })
             .map(|at| self.written = at)
     }
 

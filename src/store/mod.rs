@@ -22,7 +22,7 @@ pub(crate) use name::Name;
 use crate::model::Mode;
 use crate::model::error::{Context, Result};
 use crate::sys;
-use crate::sys::descriptors::{self, Held};
+use crate::sys::descriptors::{Held, on_private_thread};
 use crate::sys::sync::Lock;
 
 /// Where dumps go, and how many stay.

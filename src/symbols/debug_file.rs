@@ -54,7 +54,11 @@ impl DebugFile {
 
     /// The functions at sorted `offsets` from the start of the code, and notes on what is missing.
     /// `loaded` is the path that the service knew; files beside this one may be named after it.
-    pub(crate) fn read(&self, loaded: &Path, offsets: &[u64]) -> (Vec<Vec<Symbol>>, BTreeSet<String>) {
+    pub(crate) fn read(
+        &self,
+        loaded: &Path,
+        offsets: &[u64],
+    ) -> (Vec<Vec<Symbol>>, BTreeSet<crate::model::Note>) {
         let addresses = Vec::from_iter(offsets.iter().map(|offset| offset.saturating_add(self.code.start)));
         let paths = || [self.path.clone()].into_iter();
         let found =

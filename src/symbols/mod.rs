@@ -23,6 +23,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use crate::model::note::NamingNote;
 use crate::model::{Budget, Frame, FrameTable, Names, Origin};
 use crate::target::Image;
 #[cfg(feature = "cli")]
@@ -102,12 +103,7 @@ impl Resolver {
                 }
             }
             if is_resting {
-                names.notes.insert(format!(
-                    "the debug information of {} is compressed and costly to read, so code that is new \
-                     lacks lines and inlined functions for a while; objcopy --decompress-debug-sections \
-                     avoids that",
-                    module.path.display()
-                ));
+                names.notes.insert(NamingNote::Resting { path: module.path.display().to_string() }.into());
             } else if !found.is_provisional {
                 frames.iter().for_each(|frame| self.seen.keep(*frame, &names));
                 self.seen.notes.extend(found.notes.iter().cloned());

@@ -11,7 +11,8 @@ use super::elf::Elf;
 use super::locate::Files;
 use super::reading::{Lease, MALLOC_OVERHEAD, Problem, Reading};
 use super::table;
-use crate::model::{Module, Symbol};
+use crate::model::note::{FileProblem, NamingNote};
+use crate::model::{Module, Note, Symbol};
 
 /// A few addresses without a name are normal: the linker's stubs have none.
 const FEW_NAMELESS: usize = 8;
@@ -28,7 +29,7 @@ pub(super) enum Depth {
 pub(super) struct Found {
     /// For each address its functions, the innermost inlined one first; none if it has no name.
     pub(super) symbols: Vec<Vec<Symbol>>,
-    pub(super) notes: BTreeSet<String>,
+    pub(super) notes: BTreeSet<Note>,
     /// Another try may well find more, so this is not worth remembering.
     pub(super) is_provisional: bool,
     /// How many bytes were decompressed.
@@ -55,7 +56,6 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     // Closing a file is what tells whether it has changed.
     drop(files);
 
-    let name = described(module);
     let nameless = addresses.len() - symbols.iter().filter(|symbols| !symbols.is_empty()).count();
     let mut found = Found { symbols, unpacked: reading.unpacked.get(), ..Found::default() };
     let mut problems = reading.problems.take();
@@ -67,7 +67,7 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
         problems = BTreeSet::from([Problem::Changed]);
     }
     found.symbols.resize(addresses.len(), Vec::new());
-    found.notes.extend(problems.iter().map(|problem| note(problem, &name)));
+    found.notes.extend(problems.iter().map(|problem| note(problem, module)));
     found.is_provisional = problems.contains(&Problem::Changed) || problems.contains(&Problem::ShortOfMemory);
     if found.is_provisional {
         return found;
@@ -77,60 +77,32 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     // The vDSO has a name, but never had a file.
     if is_missing && module.path.parent().is_some_and(|parent| parent != Path::new("")) {
         found.is_provisional = true;
-        found.notes.insert(format!(
-            "{name} was deleted or replaced, or cannot be read, so its frames are shown as offsets; \
-             name them with `sigdump symbolize DUMP --debug FILE` and a copy of that build"
-        ));
+        found.notes.insert(of_file(module, FileProblem::Gone));
     } else if module.is_executable
         && nameless * 2 > addresses.len()
         && (!has_table || nameless > FEW_NAMELESS)
     {
         found.is_provisional = true;
-        found.notes.insert(format!(
-            "{name} is stripped, so its frames are shown as offsets; name them with `sigdump symbolize DUMP \
-             --debug FILE`, or for later dumps build it with strip = \"debuginfo\", or put its debug file \
-             beside it or under /usr/lib/debug/.build-id"
-        ));
+        found.notes.insert(of_file(module, FileProblem::Stripped));
     }
     found
 }
 
-pub(super) fn described(module: &Module) -> String {
-    match module.build_id_hex() {
-        id if id.is_empty() => module.path.display().to_string(),
-        id => format!("{} (build id {id})", module.path.display()),
-    }
+fn of_file(module: &Module, problem: FileProblem) -> Note {
+    NamingNote::File { path: module.path.display().to_string(), build_id: module.build_id_hex(), problem }
+        .into()
 }
 
-pub(super) fn note(problem: &Problem, module: &str) -> String {
-    match problem {
-        Problem::ShortOfMemory => {
-            "memory is short, so debug information was skipped: frames lack files, lines \
-             and inlined functions, and any whose name did not fit is shown as an offset"
-                .to_owned()
-        }
-        Problem::Changed => format!(
-            "a file of {module} changed while it was read, so its frames may lack lines or names; \
-             take the dump again"
-        ),
-        Problem::Unreadable(why) => format!(
-            "some symbols of {module} cannot be read, so frames may lack lines or names: {why}; \
-             install the file and its debug file again"
-        ),
-        Problem::WrongDebugFile(path) => format!(
-            "{} is not the debug file of {module}: it is from another build, damaged or unreadable",
-            path.display()
-        ),
-        Problem::NoSplitFile => format!(
-            "the split debug information of {module} is missing, so frames lack files, lines and inlined \
-             functions; put its .dwp file beside it, or build it with split-debuginfo = \"off\""
-        ),
-        Problem::NoSharedFile(path) => format!(
-            "the debug information of {module} refers to {}, which is missing or from another build, so \
-             frames may lack files and inlined functions; install that file, which dwz made",
-            path.display()
-        ),
-    }
+pub(super) fn note(problem: &Problem, module: &Module) -> Note {
+    let problem = match problem {
+        Problem::ShortOfMemory => return NamingNote::ShortOfMemory.into(),
+        Problem::Changed => FileProblem::Changed,
+        Problem::Unreadable(cause) => FileProblem::Unreadable { cause: cause.clone() },
+        Problem::WrongDebugFile(path) => FileProblem::WrongDebugFile { path: path.display().to_string() },
+        Problem::NoSplitFile => FileProblem::NoSplitFile,
+        Problem::NoSharedFile(path) => FileProblem::NoSharedFile { path: path.display().to_string() },
+    };
+    of_file(module, problem)
 }
 
 /// Symbol tables come first, so that they answer whatever becomes of the debug information.

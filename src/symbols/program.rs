@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use super::dwarf::types::{self, Types};
 use super::locate::Files;
-use super::module::described;
 use super::reading::{Problem, Reading};
 use super::table;
 use crate::model::Module;
+use crate::model::note::{Note, TaskNote};
 use crate::target::Image;
 
 pub(crate) struct Program {
@@ -52,17 +52,17 @@ impl Program {
     }
 
     /// Closes the files, and returns what went wrong. An error means that no answer can be trusted.
-    pub(crate) fn close(self) -> Result<BTreeSet<String>, String> {
+    pub(crate) fn close(self) -> Result<BTreeSet<Note>, Note> {
         let Self { module, files, reading } = self;
         // Closing a file is what tells whether it has changed.
         drop(files);
-        let name = described(&module);
         if reading.has(&Problem::Changed) {
-            return Err(format!("a file of {name} changed while it was read; take the dump again"));
+            let (path, build_id) = (module.path.display().to_string(), module.build_id_hex());
+            return Err(TaskNote::FileChanged { path, build_id }.into());
         }
         let note = |problem: &Problem| match problem {
-            Problem::ShortOfMemory => "memory is too short for all of the debug information".to_owned(),
-            other => super::module::note(other, &name),
+            Problem::ShortOfMemory => TaskNote::TypesShortOfMemory.into(),
+            other => super::module::note(other, &module),
         };
         Ok(reading.problems.take().iter().map(note).collect())
     }

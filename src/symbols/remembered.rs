@@ -20,7 +20,7 @@ pub(super) struct Remembered {
     symbols: Vec<ShortSymbol>,
     texts: Interner<Arc<str>>,
     text_bytes: usize,
-    pub(super) notes: BTreeSet<String>,
+    pub(super) notes: BTreeSet<crate::model::Note>,
 }
 
 enum Found {

@@ -96,7 +96,11 @@ impl Library {
             found.notes
         );
         assert!(found.notes.is_empty() == note.is_empty(), "{:?}", found.notes);
-        assert!(note.is_empty() || found.notes.iter().any(|found| found.contains(note)), "{:?}", found.notes);
+        assert!(
+            note.is_empty() || found.notes.iter().any(|found| found.to_string().contains(note)),
+            "{:?}",
+            found.notes
+        );
         self
     }
 }
@@ -207,7 +211,7 @@ fn what_dwz_shares_is_found_and_its_loss_leaves_the_symbol_table() {
             .then("cp twin.so shared.debug");
         let found = library.read_within(AMPLE);
         assert!(found.symbols.iter().all(|symbols| symbols.last().unwrap().function == "outer"));
-        assert!(found.notes.iter().any(|note| note.contains("shared.debug, which is missing")));
+        assert!(found.notes.iter().any(|note| note.to_string().contains("shared.debug, which is missing")));
     }
 }
 
@@ -280,7 +284,7 @@ fn a_file_that_changes_once_it_is_open_gives_no_names() {
         let found =
             module::read(module, || Paths(&library, change), addresses, Depth::DebugInformation, AMPLE);
         assert!(found.is_provisional && found.symbols.iter().all(Vec::is_empty), "{:?}", found.symbols);
-        assert!(found.notes.iter().any(|note| note.contains("changed while it was read")));
+        assert!(found.notes.iter().any(|note| note.to_string().contains("changed while it was read")));
     }
 }
 
@@ -291,8 +295,10 @@ fn less_memory_gives_poorer_names_and_says_so() {
     for allowed in (0..1 << 20).step_by(2 << 10) {
         let found = library.read_within(allowed);
         let stacks = BTreeSet::from_iter(found.symbols.iter().map(|symbols| describe(symbols)));
-        let is_short =
-            found.notes.iter().all(|note| note.starts_with("memory is short, so debug information"));
+        let is_short = found
+            .notes
+            .iter()
+            .all(|note| note.to_string().starts_with("memory is short, so debug information"));
         assert!(
             is_short && found.notes.is_empty() == stacks.contains(C_STACK),
             "{allowed}: {:?}",

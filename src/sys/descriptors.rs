@@ -81,7 +81,11 @@ pub(crate) fn is_private() -> bool {
 /// Runs `work`, which opens files, on a thread that has the private table, and waits for it. That is the
 /// calling thread if it has that table already, or if there is no such table.
 pub(crate) fn on_private_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
-    if is_private() || !resident::has_private_table() { work() } else { resident::on_worker_thread(TIMEOUT, work) }
+    if is_private() || !resident::has_private_table() {
+        work()
+    } else {
+        resident::on_worker_thread(TIMEOUT, work)
+    }
 }
 
 /// Runs `work` with the host's table, as host code needs.
@@ -99,11 +103,16 @@ pub(crate) struct Held<T: AsRawFd + Send> {
 impl<T: AsRawFd + Send> Held<T> {
     /// `open` must return the only descriptor that it leaves open.
     pub(crate) fn open_on_private_thread(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
-        on_private_thread(|| Ok(Self { owner: ManuallyDrop::new(CloseOnFork::new(open()?)), table: Table::current() }))
+        on_private_thread(|| {
+            Ok(Self { owner: ManuallyDrop::new(CloseOnFork::new(open()?)), table: Table::current() })
+        })
     }
 
     /// `work` must not return a descriptor, unless the caller is sure to have the same table.
-    pub(crate) fn on_its_thread<R: Send>(&self, work: impl FnOnce(&T) -> io::Result<R> + Send) -> io::Result<R>
+    pub(crate) fn on_its_thread<R: Send>(
+        &self,
+        work: impl FnOnce(&T) -> io::Result<R> + Send,
+    ) -> io::Result<R>
     where
         T: Sync,
     {

@@ -290,7 +290,9 @@ fn post(job: Job<'static>, timeout: Duration, may_queue: bool) {
 }
 
 /// Has `work` done on the worker, or beside it if it is busy.
-pub(crate) fn spawn_on_worker_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Worker<T> {
+pub(crate) fn spawn_on_worker_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Worker<T> {
     let (job, worker) = Worker::detached(work);
     post(Box::new(job), Duration::ZERO, true);
     worker

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CodeMap, Region, RegionKind, Residence, Image, Live};
+use super::{CodeMap, Image, Live, Region, RegionKind, Residence};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::native::task::{Blocked, Status};
 use crate::sys::process::Process;

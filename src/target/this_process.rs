@@ -13,7 +13,7 @@ use procfs_core::FromBufRead;
 use procfs_core::process::{MMapPath, MemoryMaps};
 
 use super::code_map::{Loaded, UnwindTables};
-use super::{CodeMap, Region, Residence, Image, Live, regions};
+use super::{CodeMap, Image, Live, Region, Residence, regions};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::fork::PerProcess;
 use crate::sys::native::loader::{self, Changes};

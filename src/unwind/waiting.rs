@@ -12,7 +12,7 @@ use crate::model::Frame;
 use crate::sys::native::Registers;
 use crate::sys::native::memory::PAGE;
 use crate::sys::native::task::Blocked;
-use crate::target::{CUT, Interval, Image};
+use crate::target::{CUT, Image, Interval};
 
 /// Stands for a register's unknown value. Nothing can be read there. Its low bits are not zero, since
 /// aarch64 strips the high ones from a return address, and zero would pass for the stack's root.
@@ -110,14 +110,9 @@ impl StackCopy {
 
 impl WaitingWalker {
     pub(crate) fn new(target: Arc<dyn Image>) -> Self {
-        let stack = StackCopy {
-            target,
-            start: 0,
-            length: 0,
-            highest: 0,
-            bytes: vec![0; WINDOW_BYTES],
-        };
-        Self { modules: Modules::of(&**target), cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
+        let modules = Modules::of(&*target);
+        let stack = StackCopy { target, start: 0, length: 0, highest: 0, bytes: vec![0; WINDOW_BYTES] };
+        Self { modules, cache: Cache::new(0), stack, addresses: vec![0; MAX_WORDS] }
     }
 
     /// Takes note of libraries that were loaded or unloaded.

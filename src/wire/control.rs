@@ -84,6 +84,9 @@ pub(crate) struct Hello {
     /// What else goes on.
     pub(crate) activities: Vec<String>,
     pub(crate) warnings: Vec<String>,
+    /// A dump from inside would be refused or would leave threads out, so the command should look from outside.
+    #[serde(default)]
+    pub(crate) is_short_of_memory: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -15,8 +15,9 @@ use crate::agent::{Core, Namer};
 use crate::collect::failed_thread;
 use crate::model::crash::{Crash, Recursion, parse_hex};
 use crate::model::error::{Context, Result};
+use crate::model::note::Missing;
 use crate::model::snapshot::{Footer, Header};
-use crate::model::text;
+use crate::model::{Note, Notes, text};
 use crate::probe::crash::{self, RawReport};
 use crate::store::Name;
 use crate::sys::{self, resident, thread};
@@ -59,8 +60,9 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
     if raw.is_written {
         say(raw, &lines, where_it_is());
     }
-    let written = report
-        .write(false, || Footer { notes: notes.clone(), ..Footer::default() }.cut_short("the other threads"));
+    let written = report.write(false, || {
+        Footer { notes: Notes(notes.clone()), ..Footer::default() }.cut_short(Missing::OtherThreadsOfCrash)
+    });
     if !raw.is_written {
         say(raw, &lines, written.as_ref().map_or_else(ToString::to_string, |()| where_it_is()));
     }
@@ -77,10 +79,13 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
             threads: Some(threads.list),
             ..Footer::default()
         };
-        report.write(false, || footer.cut_short("tasks and state")).ok()?;
+        report.write(false, || footer.cut_short(Missing::TasksAndStateOfCrash)).ok()?;
     }
     let (own, name) = (Arc::clone(core), report.name.clone());
-    let recent = core.settings.recent.map(|_| resident::spawn_on_worker_thread(move || own.write_recent_of_crash(&name)));
+    let recent = core
+        .settings
+        .recent
+        .map(|_| resident::spawn_on_worker_thread(move || own.write_recent_of_crash(&name)));
     drop(report.write(true, || {
         let footer = core.footer(&report.header, core.raw_threads());
         let is_late = crash::time_left().is_some_and(|left| left < NO_MORE_NAMES);
@@ -90,7 +95,7 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
 }
 
 /// Large debug information may take longer to read than there is, so the functions alone are named first.
-fn name_in_time(mut crash: Crash, core: &Core) -> (Crash, Vec<String>) {
+fn name_in_time(mut crash: Crash, core: &Core) -> (Crash, Vec<Note>) {
     names::name(&mut crash, &core.settings.own, &Namer::hurried());
     let mut fuller = crash.clone();
     let notes = names::name(&mut fuller, &core.settings.own, &Namer::default());
@@ -151,8 +156,8 @@ impl<'a> Report<'a> {
 
 impl Footer {
     /// For a report that a fuller one is to replace.
-    fn cut_short(mut self, missing: &str) -> Self {
-        self.notes.push(format!("the process died before {missing} could be added to this report"));
+    fn cut_short(mut self, missing: Missing) -> Self {
+        self.notes.push(missing.into());
         self
     }
 }

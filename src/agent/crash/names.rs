@@ -14,7 +14,7 @@ use crate::store::crashes;
 use crate::target::CUT;
 
 /// Returns what a reader should know about missing names.
-pub(super) fn name(crash: &mut Crash, own: &OwnCode, namer: &Namer) -> Vec<String> {
+pub(super) fn name(crash: &mut Crash, own: &OwnCode, namer: &Namer) -> Vec<crate::model::Note> {
     let modules = crash.modules.iter().filter_map(LoadedModule::to_module).take(FrameTable::MAX_MODULES);
     let table = FrameTable::new(modules.map(Arc::new).collect());
     let frame = |address: u64| {

@@ -35,7 +35,9 @@ impl Core {
             Ok(Threads { list, notes, modules, .. }) => {
                 (footer.threads, footer.notes, footer.modules) = (Some(list), notes, modules)
             }
-            Err(error) => footer.notes.push(error.to_string()),
+            Err(error) => {
+                footer.notes.push(crate::model::note::Missing::Threads { cause: error.to_string() }.into())
+            }
         }
         self.add_tasks(&mut footer);
         let stuck = footer

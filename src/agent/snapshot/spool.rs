@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crate::model::text;
 use crate::render::json_layout::begin_section;
 use crate::store::{Draft, Store};
-use crate::sys::descriptors::{self, Held};
+use crate::sys::descriptors::{Held, on_private_thread};
 use crate::sys::sync::Lock;
 
 /// This much of a section is held in memory.

@@ -23,8 +23,10 @@ impl Core {
             ));
         }
         let (owned, stacks) = (trigger.to_owned(), self.settings.stacks);
-        let taken = resident::spawn_on_worker_thread(move || active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump))
-            .join(deadline);
+        let taken = resident::spawn_on_worker_thread(move || {
+            active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump)
+        })
+        .join(deadline);
         taken.unwrap_or_else(|| {
             logged(trigger, "snapshot", Err(Error::Failed("it did not finish in time".to_owned())))
         })

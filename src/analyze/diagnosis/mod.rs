@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::findings;
 use super::own::hot::Lead;
+use crate::model::note::{Note, Remark};
 use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::{Footer, Header, MemoryFigures};
 use crate::model::{Finding, Mode, OwnCode, Symbol};
@@ -39,7 +40,7 @@ pub(crate) struct Observation {
     pub(crate) wall: Option<Profile>,
     /// Read while nothing else of ours takes memory, each with its time since the first moment.
     pub(crate) memory: Vec<(Duration, MemoryFigures)>,
-    pub(crate) notes: Vec<String>,
+    pub(crate) notes: Vec<Note>,
 }
 
 /// Something that there is more of than some seconds before.
@@ -66,7 +67,7 @@ pub(crate) struct Diagnosis {
     /// The waits that are not an idle worker's.
     pub(crate) waits: Option<Profile>,
     pub(crate) heap: Option<Profile>,
-    pub(crate) notes: Vec<String>,
+    pub(crate) notes: Vec<Note>,
 }
 
 impl Observation {
@@ -76,7 +77,7 @@ impl Observation {
         for (mode, profile) in [(Mode::Cpu, &mut self.cpu), (Mode::Wall, &mut self.wall)] {
             let Some(profile) = profile else { continue };
             profile.samples.retain(|sample| !sample.labels.is_on_our_thread());
-            profile.notes.retain(|note| !note.contains("sigdump's own work"));
+            profile.notes.retain(|note| !matches!(note, Note::Remark(Remark::SigdumpsWork { .. })));
             sampled.extend(findings::of_profile(mode, profile, own));
         }
         let (mut latest, earlier) = match self.last {

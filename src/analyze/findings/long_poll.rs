@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::words;
 use crate::analyze::activity::{in_task, is_in_tokio};
 use crate::model::profile::Profile;
-use crate::model::{Finding, Labels, PollSpan, OwnCode, Proof, Symbol, code, text};
+use crate::model::{Finding, Labels, OwnCode, PollSpan, Proof, Symbol, code, text};
 
 type Stay = PollSpan<Vec<Symbol>>;
 

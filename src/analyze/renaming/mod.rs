@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{findings, paths};
+use crate::model::note::{NamingNote, Note};
 use crate::model::{Finding, Symbol};
 
 /// The files of code that a dump's frames lie in, by build id, or by path where there is none.
@@ -92,13 +93,17 @@ impl CodeFiles {
     }
 
     /// Takes out what the service said of files whose names are now known.
-    fn drop_outdated(&self, notes: &mut Vec<String>) {
-        if self.has_new_names() {
-            notes.retain(|note| !note.contains("so frames are shown as module and offset"));
-        }
-        for file in self.0.values().filter(|file| file.gained() > 0) {
-            notes.retain(|note| !note.contains(&format!("(build id {})", file.build_id)));
-        }
+    fn drop_outdated(&self, notes: &mut Vec<Note>) {
+        let has_gained = |build_id: &str| self.0.get(build_id).is_some_and(|file| file.gained() > 0);
+        notes.retain(|note| match note {
+            Note::Naming(NamingNote::Unread(_) | NamingNote::Stored { build_id: None, .. }) => {
+                !self.has_new_names()
+            }
+            Note::Naming(
+                NamingNote::File { build_id, .. } | NamingNote::Stored { build_id: Some(build_id), .. },
+            ) => !has_gained(build_id),
+            _ => true,
+        });
     }
 
     /// `before` and `after` are what the dump alone shows, with its old names and its new ones. What else

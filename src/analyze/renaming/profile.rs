@@ -4,14 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{CodeFiles, Loaded};
 use crate::analyze::leaf::{self, Doubt, Shown};
-use crate::analyze::naming::{CLOSURE, NO_LOCK_WAIT};
+use crate::analyze::naming::CLOSURE;
 use crate::analyze::{findings, locks};
+use crate::model::note::{NamingNote, Note, Remark};
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder};
 use crate::model::{Mode, OwnCode, Symbol};
 
-const JUDGED_WITHOUT_NAMES: &str = "names were added by sigdump symbolize. A profile does not hold the threads at its \
-                                    end or single polls, so a deadlock, a held lock or a long poll may be missing \
-                                    from its findings; symbolize a snapshot to see the threads";
+const JUDGED_WITHOUT_THREADS: Note = Note::Naming(NamingNote::JudgedWithoutThreads);
 
 fn loaded(mapping: &Mapping) -> Loaded<'_> {
     Loaded { path: &mapping.path, build_id: &mapping.build_id, code: mapping.start..mapping.limit }
@@ -77,14 +76,14 @@ impl CodeFiles {
         let notes = &mut profile.notes;
         self.drop_outdated(notes);
         notes.retain(|note| {
-            !Doubt::ALL.iter().any(|doubt| note.contains(doubt.root())) && note != JUDGED_WITHOUT_NAMES
+            !Doubt::ALL.iter().any(|doubt| *note == doubt.note()) && *note != JUDGED_WITHOUT_THREADS
         });
         notes.splice(..0, tables.doubts.iter().map(|doubt| doubt.note()));
         if mode == Mode::Lock && profile.samples.is_empty() {
-            notes.push(NO_LOCK_WAIT.to_owned());
+            notes.push(Remark::NoLockWait.into());
         }
         if self.has_new_names() && mode != Mode::Heap {
-            notes.push(JUDGED_WITHOUT_NAMES.to_owned());
+            notes.push(JUDGED_WITHOUT_THREADS);
         }
         let mut profile = tables.builder.finish(profile);
         let [before, after] = [old, &profile].map(|profile| findings::of_profile(mode, profile, own));

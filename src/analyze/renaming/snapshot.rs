@@ -6,11 +6,9 @@ use super::{CodeFiles, Loaded};
 use crate::analyze::findings::{self, Facts};
 use crate::analyze::{holders, locks, paths, threads};
 use crate::model::crash::{Crash, LoadedModule};
+use crate::model::note::{Note, TaskNote};
 use crate::model::snapshot::{Footer, Header, NamedStack, Thread};
 use crate::model::{OwnCode, Symbol, parse_address};
-
-const NO_TASKS: &str = "tokio's tasks, and findings about them, cannot be added later: they are read from the running \
-                        service, which needs its debug file beside it for that";
 
 /// The modules of one process.
 struct Modules<'a>(Vec<Loaded<'a>>);
@@ -90,8 +88,9 @@ impl CodeFiles {
             self.0.values().flat_map(|file| file.frames.values()).filter(|frame| frame.was_nameless());
         let is_in_tokio =
             named.any(|frame| frame.found.iter().any(|symbol| symbol.function.contains("tokio::")));
-        if is_in_tokio && footer.tasks.is_none() && !footer.notes.iter().any(|note| note.contains("tasks")) {
-            footer.notes.push(NO_TASKS.to_owned());
+        let is_said = footer.notes.iter().any(|note| matches!(note, Note::Tasks(_)));
+        if is_in_tokio && footer.tasks.is_none() && !is_said {
+            footer.notes.push(TaskNote::CannotBeAddedLater.into());
         }
     }
 

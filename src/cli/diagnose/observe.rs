@@ -11,6 +11,7 @@ use crate::cli::client::GreetedService;
 use crate::cli::files::LoadedProfile;
 use crate::cli::{CommandResult, Failure, output};
 use crate::model::Mode;
+use crate::model::note::{Missing, Note};
 use crate::model::profile::Profile;
 use crate::model::snapshot::MemoryFigures;
 use crate::render::read;
@@ -37,27 +38,35 @@ pub(super) fn service(name: &str) -> CommandResult<Observation> {
             sampling.map(|thread| thread.join().unwrap_or_else(|_| Err("reading it failed".into())));
         (cpu, wall, memory)
     });
-    let cpu = or_note(cpu, "there is no cpu profile", &mut notes);
-    let wall = or_note(wall, "there is no wall profile", &mut notes);
+    let cpu = or_note(cpu, no_profile(Mode::Cpu), &mut notes);
+    let wall = or_note(wall, no_profile(Mode::Wall), &mut notes);
     let span = began.elapsed();
     // A service that has just died leaves what was seen of it before.
-    let last = or_note(moment(pid, &mut Vec::new()), "this is only how it was at first", &mut notes);
+    let last = or_note(moment(pid, &mut Vec::new()), |cause| Missing::SecondLook { cause }, &mut notes);
     Ok(Observation { first, last, span, cpu, wall, memory, notes })
 }
 
-fn or_note<T>(outcome: CommandResult<T>, loss: &str, notes: &mut Vec<String>) -> Option<T> {
+fn no_profile(mode: Mode) -> impl FnOnce(String) -> Missing {
+    move |cause| Missing::Profile { mode: mode.to_string(), cause }
+}
+
+fn or_note<T>(
+    outcome: CommandResult<T>,
+    loss: impl FnOnce(String) -> Missing,
+    notes: &mut Vec<Note>,
+) -> Option<T> {
     if let Err(Failure::Because(cause)) = &outcome {
-        notes.push(format!("{loss}: {cause}"));
+        notes.push(loss(cause.clone()).into());
     }
     outcome.ok()
 }
 
-fn moment(pid: &str, notes: &mut Vec<String>) -> CommandResult<Moment> {
+fn moment(pid: &str, notes: &mut Vec<Note>) -> CommandResult<Moment> {
     let mut connection = GreetedService::connect(pid)?.connection;
     let Reply::Look(look) = connection.ask(&Request::Look {})? else { return connection.unexpected() };
     let (header, footer) = *look;
     let heap = header.memory.heap.is_some().then(|| sample(pid, Mode::Heap));
-    let heap = heap.and_then(|heap| or_note(heap, "there is no heap profile", notes));
+    let heap = heap.and_then(|heap| or_note(heap, no_profile(Mode::Heap), notes));
     Ok(Moment { header, footer, heap })
 }
 

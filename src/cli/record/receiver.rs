@@ -10,8 +10,9 @@ use tempfile::TempDir;
 
 use crate::analyze::Merger;
 use crate::model::Counts;
+use crate::model::Mode;
+use crate::model::note::{Remark, SamplingNote};
 use crate::model::profile::Profile;
-use crate::model::{Mode, text};
 use crate::render::read::{MAX_BYTES, decode_pprof};
 use crate::sys::sync::Watched;
 use crate::sys::thread;
@@ -239,12 +240,11 @@ impl ReceivedSlices {
         let span =
             self.ended.zip(profile.started).and_then(|(ended, started)| ended.duration_since(started).ok());
         profile.duration = span.unwrap_or_default();
-        profile.notes.extend(self.problems);
+        profile
+            .notes
+            .extend(self.problems.into_iter().map(|cause| SamplingNote::RecordingFailed { cause }.into()));
         if self.counts.taken == 0 {
-            profile.notes.push(format!(
-                "nothing was sampled in {}: the run was too short or idle for this mode",
-                text::duration(profile.duration)
-            ));
+            profile.notes.push(Remark::NothingRecorded { duration: profile.duration }.into());
         }
         Some(profile)
     }

@@ -47,7 +47,7 @@ impl Unlinked {
         };
         for ProgramProfile { name, pids, mut named } in programs {
             // That one program was idle, say, is not true of the run.
-            named.profile.notes.retain(|note| named.caveats.contains(note));
+            named.profile.notes.retain(|note| !note.is_remark());
             // In the mode `lock`, most have waited for no lock.
             let pids =
                 Vec::from_iter(pids.into_iter().filter(|_| named.counts.taken > 0).map(i32::unsigned_abs));

@@ -37,7 +37,7 @@ impl Matches {
     }
 
     /// Fills in the frames of `code`. Returns what a reader of the result should know.
-    pub(super) fn read(&self, code: &mut CodeFiles) -> CommandResult<Vec<String>> {
+    pub(super) fn read(&self, code: &mut CodeFiles) -> CommandResult<Vec<crate::model::Note>> {
         let (mut notes, mut refusal) = (Vec::new(), None);
         for wanted in code.0.values_mut() {
             let Some(file) = self.0.get(&wanted.build_id) else {
@@ -70,8 +70,7 @@ impl Matches {
                 _ => Some(
                     problems
                         .first()
-                        .map_or("it has no symbols at those addresses", String::as_str)
-                        .to_owned(),
+                        .map_or("it has no symbols at those addresses".to_owned(), ToString::to_string),
                 ),
             };
             match why_not {

@@ -17,7 +17,7 @@ use super::files::{self, Destination, Export, LoadedProfile};
 use super::{CommandResult, output, show, top};
 use crate::analyze::renaming::CodeFiles;
 use crate::model::snapshot::Snapshot;
-use crate::model::{Finding, Format};
+use crate::model::{Finding, Format, Note};
 use crate::render::describe_findings;
 use crate::render::json_layout::{begin_section, write_fields};
 use crate::render::read::Content;
@@ -104,7 +104,8 @@ impl Job<'_> {
                     .iter()
                     .map(|path| path.file_name().unwrap_or_default().display().to_string())
                     .collect(),
-                message: Some(profile.notes.join("; ")).filter(|message| !message.is_empty()),
+                message: Some(crate::render::sentences(&profile.notes).join("; "))
+                    .filter(|message| !message.is_empty()),
                 findings: profile.findings.clone(),
                 samples: old.samples.filter(|_| is_whole),
                 truncated_samples: old.truncated_samples.filter(|_| is_whole),
@@ -162,7 +163,7 @@ impl Job<'_> {
     }
 
     /// Fills in `code`. Returns the files that were read, and notes on what they lack.
-    fn look_up(&self, code: &mut CodeFiles) -> CommandResult<(Matches, Vec<String>)> {
+    fn look_up(&self, code: &mut CodeFiles) -> CommandResult<(Matches, Vec<Note>)> {
         if code.0.is_empty() {
             return Err(format!(
                 "{} has no frame with an address but no line, so there is nothing to name",
@@ -218,7 +219,7 @@ impl Job<'_> {
         (matches, code): (&Matches, &CodeFiles),
         written: &[PathBuf],
         findings: &[Finding],
-        notes: &[String],
+        notes: &[Note],
         print: impl FnOnce() -> CommandResult,
     ) -> CommandResult {
         let files = Vec::from_iter(written.iter().map(|path| path.to_string_lossy()));

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::cpu_thread::{MAX_SLEEPS, SampledThread};
 use super::random_part;
-use crate::model::text;
+use crate::model::note::{Note, SamplingNote};
 use crate::probe::lanes::Hit;
 use crate::sys::native::timer::Source;
 use crate::sys::native::timer::{self, Timer};
@@ -44,7 +44,7 @@ pub(super) struct CpuTimers {
     /// It has given one since the last look.
     was_fruitful: bool,
     /// Why some threads have no timer.
-    pub(super) trouble: Option<String>,
+    pub(super) trouble: Option<Note>,
     /// Why no more perf events are tried.
     perf_refusal: Option<String>,
     /// How many have ever been started.
@@ -136,7 +136,7 @@ impl CpuTimers {
     }
 
     /// What a profile must say if much of the CPU time `since` then may have been misread.
-    pub(super) fn doubt(&self, since: Coverage) -> Option<String> {
+    pub(super) fn doubt(&self, since: Coverage) -> Option<SamplingNote> {
         let doubtful = self.coverage.doubtful.saturating_sub(since.doubtful);
         let used = self.coverage.all.saturating_sub(since.all);
         let crowded = || {
@@ -145,13 +145,9 @@ impl CpuTimers {
                 perf::allowance()
             )
         };
-        (doubtful > self.period * 2 && doubtful > used / 10).then(|| {
-            format!(
-                "threads that run for less than the kernel's tick ({}) at a time were sampled by timers, \
-                 which may misread periodic work; perf events would not, but {}",
-                text::duration(timer::kernel_tick()),
-                self.perf_refusal.clone().unwrap_or_else(crowded)
-            )
+        (doubtful > self.period * 2 && doubtful > used / 10).then(|| SamplingNote::TimersMayMisread {
+            tick: timer::kernel_tick(),
+            no_events: self.perf_refusal.clone().unwrap_or_else(crowded),
         })
     }
 
@@ -215,9 +211,7 @@ impl CpuTimers {
         }
         if self.futile > self.period * FUTILE_PERIODS {
             (self.process_timer, self.streak) = (None, 0);
-            self.trouble.get_or_insert_with(|| {
-                "short-lived threads cannot be sampled: they block SIGURG, or the kernel is older than 6.4".to_owned()
-            });
+            self.trouble.get_or_insert(SamplingNote::ShortThreadsMissed.into());
             return;
         }
         self.streak = if wanted == running { 0 } else { self.streak + 1 };
@@ -257,7 +251,7 @@ impl CpuTimers {
             Ok(())
         });
         found.inspect_err(|error| {
-            self.trouble = Some(format!("some threads have no timer of their own ({error})"))
+            self.trouble = Some(SamplingNote::NoTimer { cause: error.to_string() }.into())
         })
     }
 }

@@ -14,6 +14,7 @@ use super::stays::PollWatch;
 use super::wall::WallSampler;
 use crate::collect::{Options, Sampler};
 use crate::model::error::{Context, Result};
+use crate::model::note::SamplingNote;
 use crate::model::{Capture, Frame, Mode, Tid};
 use crate::probe::labels::LabelSet;
 use crate::probe::lanes::Lanes;
@@ -162,17 +163,15 @@ impl Sampler for Subscription {
         let used = cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu));
         if let Some(timers) = timers.as_ref().filter(|_| self.1 != Mode::Lock) {
             let before = std::mem::replace(&mut recording.coverage_since, timers.coverage);
-            capture.notes.extend(timers.doubt(before));
+            capture.notes.extend(timers.doubt(before).map(Into::into));
         }
         if self.1 == Mode::Cpu {
             let total = recording.total(capture.amount(), used);
             capture.match_cpu_clock(total);
         } else if capture.duration / ticks > recording.period().mul_f64(1.25) {
             capture.period = (capture.duration / ticks).as_nanos() as u64;
-            let (rate, asked) = (1e9 / capture.period as f64, recording.options.frequency);
-            capture.notes.insert(format!(
-                "the rate was lowered from {asked} to {rate:.1} Hz to keep the cost near 1% of a core"
-            ));
+            let (asked, period) = (recording.period(), capture.duration / ticks);
+            capture.notes.insert(SamplingNote::RateLowered { asked, period }.into());
         }
         capture
     }
@@ -289,8 +288,7 @@ impl Engine {
         if !unreadable.is_empty()
             && self.recordings.values().any(|recording| recording.options.signal_waiting)
         {
-            wall.trouble =
-                Some("waiting threads were woken by a signal to be read (SIGDUMP_SIGNAL_WAITING)".to_owned());
+            wall.trouble = Some(SamplingNote::WokenBySignal.into());
             let wake = |tid: Tid| {
                 Timer::waking(tid).and_then(|timer| timer.arm(Duration::ZERO, Duration::ZERO).map(|()| timer))
             };
@@ -339,7 +337,7 @@ impl Engine {
         if let (Some(lanes), Some(cpu)) = (&self.lanes, &mut self.cpu)
             && let Err(error) = lanes.claim_signal()
         {
-            cpu.trouble = Some(format!("the sampling signal's handler cannot be installed: {error}"));
+            cpu.trouble = Some(SamplingNote::NoHandler { cause: error.to_string() }.into());
         }
         if soon { LOOK_SOON } else { self.drain_interval() }
     }

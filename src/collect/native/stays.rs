@@ -115,7 +115,8 @@ impl PollWatch {
             thread.reach(tid, Marker::Entry(number), entry, now, &mut self.ended)
         } else {
             thread.leave_entry(tid, &mut self.ended);
-            if thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Wait(at) if at != clock)) {
+            if thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Wait(at) if at != clock))
+            {
                 thread.leave(tid, &mut self.ended);
             }
             // A task's thread may only be without a core.

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::waiting_thread::{self, Look};
 use crate::collect::actor;
+use crate::model::note::{Missing, Note, SamplingNote};
 use crate::model::{Capture, Event, EventKind, Frame, Mode, ThreadName, Tid, Weight};
 use crate::probe::labels::{self, LabelSet};
 use crate::probe::lanes::Hit;
@@ -74,7 +75,7 @@ pub(super) struct WallSampler {
     threads: HashMap<Tid, Followed>,
     last_tick: Instant,
     pub(super) spans: Vec<Span>,
-    pub(super) trouble: Option<String>,
+    pub(super) trouble: Option<Note>,
 }
 
 #[derive(Default)]
@@ -168,7 +169,9 @@ impl WallSampler {
         if clocks.len() < self.threads.len() || self.target.thread_count() != Some(clocks.len() as u64) {
             match self.target.threads() {
                 Ok(tids) => tids.into_iter().for_each(|tid| _ = self.threads.entry(tid).or_default()),
-                Err(error) => self.trouble = Some(format!("new threads cannot be listed: {error}")),
+                Err(error) => {
+                    self.trouble = Some(SamplingNote::NewThreadsUnlisted { cause: error.to_string() }.into())
+                }
             }
         }
         let (mut unreadable, mut refreshed) = (Vec::new(), false);
@@ -211,7 +214,7 @@ impl WallSampler {
                 }
                 Look::Unreadable(why) => {
                     thread.wait = Some(([Frame::UNREADABLE].into(), Doing::MaybeLocking, first));
-                    self.trouble = Some(why);
+                    self.trouble = Some(Missing::Threads { cause: why }.into());
                     unreadable.push(tid);
                 }
                 Look::Gone => {
@@ -288,7 +291,7 @@ mod tests {
     use crate::sys::native::Registers;
     use crate::sys::native::task::Blocked;
     use crate::target::in_memory::{InMemory, StoredThread};
-    use crate::target::this_process;
+    use crate::target::{Image, this_process};
 
     /// A target whose one thread waits in this very call.
     #[inline(never)]

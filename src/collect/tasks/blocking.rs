@@ -12,12 +12,13 @@ use super::memory::Memory;
 use super::reader::Reader;
 use super::search::search;
 use super::task_types::TaskType;
+use crate::model::note::TaskNote;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::target::RegionKind;
 
 impl Reader<'_, '_> {
     /// Returns why some may be missing.
-    pub(super) fn add_queued(&mut self, memory: &mut Memory<'_>) -> io::Result<Vec<String>> {
+    pub(super) fn add_queued(&mut self, memory: &mut Memory<'_>) -> io::Result<Vec<TaskNote>> {
         let mut queued = std::mem::take(&mut self.queued);
         let is_full = queued.len() >= self.max_queued;
         memory.forget();
@@ -47,8 +48,6 @@ impl Reader<'_, '_> {
             });
         }
         let is_cut = is_full || unsure > 0 && coverage.gaps().next().is_some();
-        Ok(Vec::from_iter(
-            is_cut.then(|| "more spawn_blocking work may be queued than was counted".to_owned()),
-        ))
+        Ok(Vec::from_iter(is_cut.then_some(TaskNote::QueuedWorkCut)))
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::labels::GroupLabels;
-use super::leaves::{WaitOrGuard, Subject};
+use super::leaves::{Subject, WaitOrGuard};
 use super::walk::{Chain, Walker};
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState};

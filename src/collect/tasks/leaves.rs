@@ -158,7 +158,10 @@ impl Values<'_, '_, '_> {
                 let end = self.of_type(value, "std::time::Instant")?;
                 let (seconds, nanoseconds) = (self.number(end, "tv_sec")?, self.number(end, "tv_nsec")?);
                 let ends = seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000);
-                Some(WaitOrGuard { ends: ends.try_into().ok(), ..WaitOrGuard::at(Role::of(kind::TIMER), None) })
+                Some(WaitOrGuard {
+                    ends: ends.try_into().ok(),
+                    ..WaitOrGuard::at(Role::of(kind::TIMER), None)
+                })
             }
             Leaf::Socket => {
                 let waiters =

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::sys::native::memory::{PAGE, Pages};
 use crate::sys::process;
-use crate::target::{Region, RegionKind, Residence, Image};
+use crate::target::{Image, Region, RegionKind, Residence};
 
 /// The most that is copied at once. It should fit in a core's cache.
 pub(super) const WINDOW_BYTES: usize = 256 << 10;

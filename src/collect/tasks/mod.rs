@@ -27,8 +27,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::model::note::TaskNote;
 use crate::model::tasks::{NoTasks, Tasks};
-use crate::model::{Budget, Module, text};
+use crate::model::{Budget, Module};
 use crate::symbols::Program;
 use crate::symbols::types::Types;
 use crate::target::Live;
@@ -99,7 +100,7 @@ fn read_module<'r>(
     let mut notes = Vec::new();
     let read = Memory::new(&**target).and_then(|mut memory| {
         let mut gaps = reader.search(&mut memory)?;
-        reader.add_running(&mut memory, threads);
+        reader.add_running(&mut memory, &**target, threads);
         if reader.task_types.has_types(reader.types.as_deref_mut()) {
             notes = reader.add_roots(&mut memory, target, threads);
         }
@@ -108,50 +109,32 @@ fn read_module<'r>(
     });
     let mut gaps = read.unwrap_or_else(|error| vec![unreadable(&error)]);
     gaps.extend(reader.task_types.gaps);
-    let tasks = |count: u64| text::counted(count, "task");
     if reader.types.is_some_and(|types| types.ran_out_of_time()) {
-        gaps.push("time ran out while debug information was read, so names or awaits are missing".to_owned());
+        gaps.push(TaskNote::TypesTimedOut);
     } else {
-        notes.extend(way_to_more(reader.level).map(str::to_owned));
+        notes.extend(match reader.level {
+            Level::Counts => Some(TaskNote::NoNames),
+            Level::Names => Some(TaskNote::NoAwaits),
+            Level::Awaits => None,
+        });
     }
     if reader.cut > 0 {
-        gaps.push(format!(
-            "the awaits of {} stop short: they hold too many futures, or one whose type is unknown or does not fit its memory",
-            tasks(reader.cut)
-        ));
+        gaps.push(TaskNote::AwaitsCut { tasks: reader.cut });
     }
     if reader.groups.without_awaits > 0 {
-        gaps.push(format!(
-            "memory is short, so {} are counted without awaits",
-            tasks(reader.groups.without_awaits)
-        ));
+        gaps.push(TaskNote::CountedWithoutAwaits { tasks: reader.groups.without_awaits });
     }
     let now = crate::sys::read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default().as_millis() as i64;
     let (groups, others): (Vec<_>, _) =
         reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());
-    let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).collect();
+    let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).map(Into::into).collect();
     Tasks { total, complete, groups, others, notes }
 }
 
-fn way_to_more(level: Level) -> Option<&'static str> {
-    match level {
-        Level::Counts => Some(
-            "tasks have no names in this build; debug = \"line-tables-only\" in Cargo's profile gives them, and \
-             debug = true also where each waits",
-        ),
-        Level::Names => Some("to see where each task waits, build with debug = true in Cargo's profile"),
-        Level::Awaits => None,
-    }
-}
-
-fn unreadable(error: &io::Error) -> String {
+fn unreadable(error: &io::Error) -> TaskNote {
     match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            "tasks cannot be read, as the process is not dumpable (after setuid, or \
-                                            with file capabilities); call prctl(PR_SET_DUMPABLE, 1)"
-                .to_owned()
-        }
-        _ => format!("tasks are missing, as the process's memory cannot be read: {error}"),
+        io::ErrorKind::PermissionDenied => TaskNote::NotDumpable,
+        _ => TaskNote::MemoryUnreadable { cause: error.to_string() },
     }
 }

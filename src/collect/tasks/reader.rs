@@ -54,7 +54,10 @@ struct Unchecked {
 
 impl Reader<'_, '_> {
     /// Returns why tasks may be missing.
-    pub(super) fn search(&mut self, memory: &mut Memory<'_>) -> io::Result<Vec<String>> {
+    pub(super) fn search(
+        &mut self,
+        memory: &mut Memory<'_>,
+    ) -> io::Result<Vec<crate::model::note::TaskNote>> {
         let coverage = search(memory, &[RegionKind::Heap, RegionKind::Stack], self.deadline, |memory| {
             self.read_window(memory);
             true

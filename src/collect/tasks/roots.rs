@@ -14,6 +14,7 @@ use super::reader::Reader;
 use super::thread_at::{ThreadAt, in_runtime, inside, polls_task, stood_still};
 use super::values::{Value, Values};
 use super::walk::{Walked, Walker};
+use crate::model::note::TaskNote;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::model::{Symbol, plain_name};
@@ -34,7 +35,7 @@ impl Reader<'_, '_> {
         memory: &mut Memory<'_>,
         target: &Arc<dyn Live>,
         threads: &[ThreadAt],
-    ) -> Vec<String> {
+    ) -> Vec<TaskNote> {
         let (mut notes, mut stacks) = (Vec::new(), None);
         for thread in threads {
             let Some(frames) = inside(thread, |symbol| in_runtime(symbol, "block_on")) else { continue };
@@ -44,6 +45,7 @@ impl Reader<'_, '_> {
                 true => Ok(Walked { function: outermost_body(frames), ..Walked::default() }),
                 false => self.waiting_root(
                     memory,
+                    &**target,
                     stacks.get_or_insert_with(|| WaitingWalker::new(target.clone())),
                     thread,
                 ),
@@ -63,9 +65,7 @@ impl Reader<'_, '_> {
                         )
                     });
                 }
-                Err(why) => {
-                    notes.push(format!("the future of block_on in thread {} is missing: {why}", thread.tid))
-                }
+                Err(why) => notes.push(TaskNote::BlockOnUnread { tid: thread.tid, cause: why.to_string() }),
             }
         }
         notes
@@ -74,10 +74,11 @@ impl Reader<'_, '_> {
     fn waiting_root(
         &mut self,
         memory: &mut Memory<'_>,
+        target: &dyn Live,
         stacks: &mut WaitingWalker,
         thread: &ThreadAt,
     ) -> Result<Walked, &'static str> {
-        let (target, deadline) = (memory.target, self.deadline);
+        let deadline = self.deadline;
         let read = (0..RETRIES).take_while(|_| Instant::now() < deadline).find_map(|_| {
             let clock = target.cpu_time(thread.tid)?;
             let frames = stacks.registers(&target.blocked(thread.tid).ok()??).ok()?;

@@ -13,7 +13,12 @@ const SEARCHED_STACK_BYTES: u64 = 64 << 10;
 
 impl Reader<'_, '_> {
     /// Gives each running task the stack of its thread, where that can be told, and groups it.
-    pub(super) fn add_running(&mut self, memory: &mut Memory<'_>, threads: &[ThreadAt]) {
+    pub(super) fn add_running(
+        &mut self,
+        memory: &mut Memory<'_>,
+        target: &dyn crate::target::Live,
+        threads: &[ThreadAt],
+    ) {
         let mut running = std::mem::take(&mut self.running);
         memory.forget();
         let still_runs = Vec::from_iter(running.iter().map(|(cell, _)| {
@@ -24,12 +29,7 @@ impl Reader<'_, '_> {
         // Each is how often the thread's stack points to the task, the thread, and the task.
         let mut pairs = Vec::new();
         for (index, (thread, frames)) in polling.iter().enumerate() {
-            let blocked = memory
-                .target
-                .blocked(thread.tid)
-                .ok()
-                .flatten()
-                .filter(|_| stood_still(thread, memory.target));
+            let blocked = target.blocked(thread.tid).ok().flatten().filter(|_| stood_still(thread, target));
             let addresses = blocked.iter().flat_map(|at| (at.sp..at.sp + SEARCHED_STACK_BYTES).step_by(8));
             let mut hits = vec![0_usize; running.len()];
             for word in addresses

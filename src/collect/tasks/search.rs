@@ -4,7 +4,7 @@ use std::io;
 use std::time::Instant;
 
 use super::memory::Memory;
-use crate::model::text;
+use crate::model::note::TaskNote;
 use crate::sys::native::memory::PAGE;
 use crate::target::{RegionKind, Residence};
 
@@ -24,15 +24,10 @@ pub(super) struct Coverage {
 
 impl Coverage {
     /// Why tasks may be missing, if they may.
-    pub(super) fn gaps(&self) -> impl Iterator<Item = String> {
-        let [searched, swapped, not_reached] =
-            [self.searched, self.swapped, self.not_reached].map(text::bytes);
-        let late = format!(
-            "time ran out after {searched} of memory was searched, so tasks in the other {not_reached} that is \
-             mapped are missing"
-        );
-        let out =
-            format!("{swapped} of memory is swapped out and was left there, so tasks in it are missing");
+    pub(super) fn gaps(&self) -> impl Iterator<Item = TaskNote> {
+        let late = TaskNote::SearchTimedOut { searched_bytes: self.searched, left_bytes: self.not_reached };
+        let out = TaskNote::Swapped { bytes: self.swapped };
+
         [(self.not_reached, late), (self.swapped, out)]
             .into_iter()
             .filter(|(bytes, _)| *bytes > 0)

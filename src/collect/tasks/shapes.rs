@@ -27,7 +27,7 @@ pub(super) struct Shape {
 }
 
 pub(super) enum Way {
-    /// The offsets and types of the members that may_contain something.
+    /// The offsets and types of the members that may contain a future, a pointer or a guard.
     Parts(Vec<(u64, TypeId)>),
     Enum(Rc<Type>),
     Coroutine(Rc<Type>),
@@ -76,9 +76,11 @@ impl Shapes {
             && !of_type.name.starts_with("sigdump::")
             && !of_type.name.is_empty()
             && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Unordered);
-        let may_contain = if is_pin && may_contain > MayContain::Nothing { MayContain::Future } else { may_contain };
+        let may_contain =
+            if is_pin && may_contain > MayContain::Nothing { MayContain::Future } else { may_contain };
         let has_labels = super::labels::has_labels(&of_type, types);
-        let shape = Shape { way, may_contain, has_labels, name: is_named.then(|| of_type.name.as_str().into()) };
+        let shape =
+            Shape { way, may_contain, has_labels, name: is_named.then(|| of_type.name.as_str().into()) };
         Rc::clone(self.0[id.index()].insert(Rc::new(shape)))
     }
 
@@ -108,7 +110,9 @@ impl Shapes {
             }
             Form::Plain | Form::Pointer(_) => nothing,
             Form::Array(element, count) => (Way::Array(*element, *count), contents_of(*element, types)),
-            Form::Enum { .. } if is_coroutine(name) => (Way::Coroutine(Rc::clone(of_type)), MayContain::Future),
+            Form::Enum { .. } if is_coroutine(name) => {
+                (Way::Coroutine(Rc::clone(of_type)), MayContain::Future)
+            }
             Form::Enum { variants, .. } => {
                 let contents = variants.iter().map(|variant| contents_of(variant.contents.of_type, types));
                 (Way::Enum(Rc::clone(of_type)), contents.max().unwrap_or(MayContain::Nothing))
@@ -144,7 +148,9 @@ impl Shapes {
                 for member in members {
                     let may_contain = contents_of(member.of_type, types);
                     most = most.max(may_contain);
-                    parts.extend((may_contain > MayContain::Nothing).then_some((member.offset, member.of_type)));
+                    parts.extend(
+                        (may_contain > MayContain::Nothing).then_some((member.offset, member.of_type)),
+                    );
                 }
                 (Way::Parts(parts), most)
             }

@@ -6,10 +6,11 @@ use std::rc::Rc;
 
 use super::cell::{Table, UnknownLayout};
 use super::memory::Memory;
+use crate::model::note::TaskNote;
 use crate::model::{Module, first_generic, plain_name};
 use crate::symbols::Program;
 use crate::symbols::types::{Function, TypeId, Types};
-use crate::target::{RegionKind, Image};
+use crate::target::{Image, RegionKind};
 
 const POLL: &str = "tokio::runtime::task::raw::poll";
 /// The same in a symbol, in both of Rust's ways of mangling.
@@ -45,8 +46,8 @@ pub(super) struct TaskTypes<'a> {
     polls: HashMap<u64, Vec<String>>,
     by_table: HashMap<u64, Option<Rc<TaskType>>>,
     /// Each says why something is missing.
-    pub(super) gaps: BTreeSet<String>,
-    pub(super) notes: BTreeSet<String>,
+    pub(super) gaps: BTreeSet<TaskNote>,
+    pub(super) notes: BTreeSet<TaskNote>,
 }
 
 impl<'a> TaskTypes<'a> {
@@ -110,9 +111,7 @@ impl<'a> TaskTypes<'a> {
     }
 
     fn unknown_layout<T>(&mut self) -> Option<T> {
-        self.gaps.insert(
-            "tokio's layout is not recognised, so tasks are missing; a newer sigdump may know it".to_owned(),
-        );
+        self.gaps.insert(TaskNote::UnknownTokio);
         None
     }
 
@@ -138,10 +137,7 @@ impl<'a> TaskTypes<'a> {
         let nameless = || format!("[task type {}+{address:#x}]", self.module.file_name());
         let name = future.map_or_else(nameless, |future| plain_name(unwrapped(future)));
         if symbols.len() > 1 {
-            self.notes.insert(format!(
-                "another type of task has the same code as {name}, and the compiler merged them, so its tasks are \
-                 shown under that name too"
-            ));
+            self.notes.insert(TaskNote::MergedTypes { name: name.clone() });
         }
         let mut found = TaskType {
             table,
@@ -156,11 +152,7 @@ impl<'a> TaskTypes<'a> {
         found.level = Level::Awaits;
         match types.aligned_struct(&function.name.replacen("poll", "Cell", 1), &function) {
             Some(cell) => found.stage = Some(stage_in(cell, table, types).or_else(|| self.unknown_layout())?),
-            None => {
-                _ = self
-                    .gaps
-                    .insert(format!("the type of {} was not found, so its awaits are missing", found.name))
-            }
+            None => _ = self.gaps.insert(TaskNote::TypeNotFound { name: found.name.to_string() }),
         }
         Some(found)
     }

@@ -38,11 +38,7 @@ fn copy_memory(target: &dyn Live, near: u64) -> BTreeMap<u64, (Vec<u8>, RegionKi
     target.regions().unwrap().into_iter().filter_map(copy).collect()
 }
 
-fn damaged(
-    real: &dyn Live,
-    memory: &BTreeMap<u64, (Vec<u8>, RegionKind)>,
-    damage: Damage,
-) -> Arc<dyn Live> {
+fn damaged(real: &dyn Live, memory: &BTreeMap<u64, (Vec<u8>, RegionKind)>, damage: Damage) -> Arc<dyn Live> {
     let mut copy = InMemory::with_code_of(real);
     copy.is_swapped = matches!(damage, Damage::Swapped);
     for (&start, (bytes, kind)) in memory {
@@ -167,7 +163,7 @@ fn read_damaged_copies() {
             ),
         ] {
             assert_eq!((tasks.total, tasks.complete), (total as u64, false), "{note}");
-            assert!(tasks.notes.iter().any(|found| found.contains(note)), "{:?}", tasks.notes);
+            assert!(tasks.notes.iter().any(|found| found.to_string().contains(note)), "{:?}", tasks.notes);
         }
     });
 }

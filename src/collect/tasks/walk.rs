@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::labels::{Nested, Shared};
-use super::leaves::{Leaf, Role, Setting, WaitOrGuard, Subject};
+use super::leaves::{Leaf, Role, Setting, Subject, WaitOrGuard};
 use super::shapes::{MayContain, Shapes, Way};
 use super::values::{Value, Values};
 use crate::model::snapshot::NamedStack;

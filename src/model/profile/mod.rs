@@ -30,13 +30,13 @@ pub(crate) struct Profile {
     /// The executable first.
     pub(crate) mappings: Vec<Mapping>,
     /// What a reader must know so as not to be misled.
-    pub(crate) notes: Vec<String>,
+    pub(crate) notes: Vec<super::Note>,
     /// What is wrong, the gravest first.
     pub(crate) findings: Vec<super::Finding>,
 }
 
 /// What a value measures, in pprof's words: `cpu` in `nanoseconds`, say.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ValueType {
     pub(crate) name: String,
     pub(crate) unit: String,

@@ -63,7 +63,12 @@ pub(crate) struct RawReport {
 }
 
 /// Makes ready for a crash. `head` and `tail` are the report's fields that are known already.
-pub(crate) fn arm(place: Destination, head: String, tail: String, modules: Vec<LoadedModule>) -> io::Result<()> {
+pub(crate) fn arm(
+    place: Destination,
+    head: String,
+    tail: String,
+    modules: Vec<LoadedModule>,
+) -> io::Result<()> {
     let prepared =
         Prepared { stack: Pages::new(STACK_BYTES)?, writer: raw::Writer::new(place, head, tail, modules)? };
     // What is there was made for the parent of a `fork`, and is left alone like all else of its.

@@ -33,7 +33,10 @@ pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io
         .facts
         .iter()
         .map(|(name, value)| format!("<div><dt>{}</dt><dd>{}</dd></div>\n", escape(name), escape(value)));
-    let notes = profile.notes_for_readers().into_iter().map(|note| format!("<li>{}</li>\n", escape(&note)));
+    let notes = profile
+        .notes_for_readers()
+        .into_iter()
+        .map(|note| format!("<li>{}</li>\n", escape(&note.to_string())));
     write!(
         out,
         include_str!("report.html"),

@@ -90,7 +90,7 @@ pub(super) fn parse(text: &str) -> Result<Profile, String> {
         );
     }
     if rounded > 0 {
-        profile.notes.push(format!("{} had a fraction, which was rounded", text::counted(rounded, "value")));
+        profile.notes.push(crate::model::note::ViewNote::Rounded { values: rounded }.into());
     }
     let location = |function| Location { mapping: None, address: 0, lines: vec![Line { function, line: 0 }] };
     profile.locations = (0..known.len() as u32).map(location).collect();

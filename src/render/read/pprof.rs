@@ -287,7 +287,11 @@ impl<'a> Decoder<'a> {
             duration: nanos(message.duration_nanos),
             samples: self.samples(samples, timeline.as_ref(), shown)?,
             timeline,
-            notes: message.comment.iter().map(|line| self.copy(*line)).collect::<Result<_, _>>()?,
+            notes: message
+                .comment
+                .iter()
+                .map(|line| self.copy(*line).map(crate::model::Note::from_sentence))
+                .collect::<Result<_, _>>()?,
             ..Profile::default()
         };
         Ok(self.tables.finish(profile))

@@ -41,7 +41,7 @@ enum Colours {
 }
 
 pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io::Result<()> {
-    let mut notes = profile.notes_for_readers();
+    let mut notes = super::sentences(&profile.notes_for_readers());
     let colours = if profile.has_negatives() { Colours::Signs } else { Colours::Names };
     if colours == Colours::Signs {
         notes.push("Widths are the sizes of the changes. Red grew, blue shrank.".to_owned());

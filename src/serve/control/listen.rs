@@ -48,7 +48,9 @@ struct Server {
 
 pub(super) fn start(core: &Arc<Core>) -> io::Result<Stop> {
     let name = format!("{NAME_PREFIX}{}.{}", std::process::id(), control::random_word());
-    let listener = Arc::new(Held::open_on_private_thread(|| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?))?);
+    let listener = Arc::new(Held::open_on_private_thread(|| {
+        UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
+    })?);
     listener.on_its_thread(|listener| listener.set_nonblocking(true))?;
     let server = Server {
         core: Arc::clone(core),

@@ -132,7 +132,7 @@ pub(super) fn stop_profile(call: &RouteCall<'_>) -> HttpResult {
     let core = &call.shared.core;
     let run =
         core.running_profile().ok_or_else(|| Refusal::new(StatusCode::CONFLICT, "no profile is running"))?;
-    run.stop("stopped early");
+    run.stop();
     run.is_done_by(Some(Instant::now() + FINISH_TIMEOUT));
     let begun = run.dump().ok_or_else(|| Refusal::internal("the profile has failed; the log says why"))?;
     let is_it = |dump: &Dump| (dump.started, dump.pid, dump.mode) == (begun.started, begun.pid, begun.mode);
@@ -180,10 +180,10 @@ pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
     struct Document<T> {
         findings: Vec<crate::model::Finding>,
         threads: T,
-        notes: Vec<String>,
+        notes: Vec<crate::model::Note>,
     }
     let Threads { list, findings, notes, .. } = call.shared.core.threads()?;
-    HttpReply::json(&Document { findings, threads: list, notes })
+    HttpReply::json(&Document { findings, threads: list, notes: notes.0 })
 }
 
 pub(super) fn tasks(call: &RouteCall<'_>) -> HttpResult {
@@ -221,7 +221,8 @@ pub(super) fn stored_file(call: &RouteCall<'_>, kind: Kind) -> HttpResult<(Held<
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
         opened => opened.context(format_args!("read {}", path.display()))?,
     };
-    let length = file.on_its_thread(File::metadata).ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
+    let length =
+        file.on_its_thread(File::metadata).ok().filter(|found| found.is_file()).ok_or_else(unknown)?.len();
     Ok((file, length))
 }
 

@@ -12,8 +12,9 @@ use super::totals::IDLE;
 use crate::agent::settings::parse;
 use crate::agent::{Named, Pace, Session};
 use crate::analyze::sum;
+use crate::model::note::SamplingNote;
 use crate::model::profile::Profile;
-use crate::model::{Capture, Format, FrameTable, Mode, RawThread, text};
+use crate::model::{Capture, Format, FrameTable, Mode, RawThread};
 use crate::render::About;
 use crate::sys::resident;
 
@@ -88,7 +89,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
 fn answer(call: &RouteCall<'_>, (profile, about): Scraped, as_text: bool) -> HttpResult {
     if as_text && !matches!(call.name, "profile" | "wall") {
         let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
-        let lines = facts.chain(profile.notes.iter().cloned()).chain([String::new()]);
+        let lines = facts.chain(crate::render::sentences(&profile.notes)).chain([String::new()]);
         return Ok(HttpReply::lines(lines.chain(profile.hottest(&call.shared.core.settings.own, 5))));
     }
     let mut file = Vec::new();
@@ -127,13 +128,8 @@ fn locks(call: &RouteCall<'_>) -> HttpResult<Scraped> {
     Session::check(Mode::Lock)?;
     let totals = &call.shared.totals;
     let mut named = totals.namer()?.total(totals.read(&call.shared.core.settings, Mode::Lock)?);
-    let note = format!(
-        "locks have been sampled for {}: from the first scrape on, until none comes for {}; \
-         add ?seconds=30 to sample now",
-        text::duration(named.profile.duration),
-        text::duration(IDLE)
-    );
-    named.profile.notes.insert(0, note);
+    let note = SamplingNote::LocksSinceFirstScrape { sampled: named.profile.duration, idle_limit: IDLE };
+    named.profile.notes.insert(0, note.into());
     Ok(as_of_now(describe(call, Mode::Lock, named)))
 }
 

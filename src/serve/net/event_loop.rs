@@ -15,7 +15,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::waiter::Waiter;
-use crate::sys::descriptors::{self, Held};
+use crate::sys::descriptors::{Held, on_private_thread};
 use crate::sys::poll::{self, Interest};
 
 /// After `poll` has failed, for want of memory or with a limit of descriptors below our few.
@@ -74,7 +74,8 @@ impl EventLoop {
         on_private_thread(|| {
             let (reader, writer) = io::pipe()?;
             let pipe_number = reader.as_raw_fd();
-            let (reader, writer) = (Held::open_on_private_thread(|| Ok(reader))?, Held::open_on_private_thread(|| Ok(writer))?);
+            let (reader, writer) =
+                (Held::open_on_private_thread(|| Ok(reader))?, Held::open_on_private_thread(|| Ok(writer))?);
             let pipe = Arc::new(WakePipe { woken: false.into(), asleep: false.into(), reader, writer });
             Ok(Self { pipe, pipe_number, waiter: None })
         })

@@ -84,7 +84,7 @@ impl WindowCollector {
             for capture in windows {
                 let mode = capture.mode;
                 if let Err(error) = self.enqueue(capture, &namer, queue) {
-                    self.note(&format!("a {mode} window cannot be encoded: {error}"));
+                    self.warn_once(&format!("a {mode} window cannot be encoded: {error}"));
                 }
             }
             if is_last {
@@ -106,18 +106,23 @@ impl WindowCollector {
 
     fn enqueue(&mut self, capture: Capture, namer: &Namer, queue: &UploadQueue) -> io::Result<()> {
         let (mode, started) = (capture.mode, capture.started);
-        let Named { profile, caveats, .. } = namer.profile(self.labels.bound(capture));
-        caveats.iter().for_each(|note| self.note(note));
+        let Named { profile, .. } = namer.profile(self.labels.bound(capture));
+        // The notes travel as the profile's comments, but a reader of graphs does not see those.
+        profile
+            .notes
+            .iter()
+            .filter(|note| !note.is_remark())
+            .for_each(|note| self.warn_once(&note.to_string()));
         split::encode(mode, profile, &mut |pprof| {
             queue.add(Upload::new(self.requests.body(mode, pprof)?, started));
             Ok(())
         })
     }
 
-    /// A profile's notes travel as its comments, but a reader of graphs does not see those.
-    fn note(&mut self, note: &str) {
-        if self.noted.len() < MAX_NOTES && self.noted.insert(note.replace(|c: char| !c.is_alphabetic(), "")) {
-            logger::warn(format_args!("pyroscope: {note}"));
+    /// Lines that differ only in their figures count as one.
+    fn warn_once(&mut self, line: &str) {
+        if self.noted.len() < MAX_NOTES && self.noted.insert(line.replace(|c: char| !c.is_alphabetic(), "")) {
+            logger::warn(format_args!("pyroscope: {line}"));
         }
     }
 }

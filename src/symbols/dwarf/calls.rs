@@ -3,7 +3,7 @@
 use gimli::Result;
 
 use super::Addresses;
-use super::lines::{SourceLine, SourceFiles};
+use super::lines::{SourceFiles, SourceLine};
 use super::strings::{Name, Strings};
 use super::unit::{Entry, Unit};
 use crate::symbols::reading::Lease;

@@ -39,7 +39,12 @@ enum SourceFile {
 }
 
 impl SourceFiles {
-    pub(super) fn place(&mut self, file: u64, line: u64, strings: &mut Strings) -> Result<Option<SourceLine>> {
+    pub(super) fn place(
+        &mut self,
+        file: u64,
+        line: u64,
+        strings: &mut Strings,
+    ) -> Result<Option<SourceLine>> {
         let Some(file) = self.files.get_mut(file as usize) else { return Ok(None) };
         let path = match file {
             SourceFile::Used(path) => *path,

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use catalog::Catalog;
 
-use super::{CodeMap, Region, Residence, Image, Live, regions};
+use super::{CodeMap, Image, Live, Region, Residence, regions};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::native::core_clocks;
 use crate::sys::native::other::{self, Mapping, field, pause, rights};

@@ -12,7 +12,8 @@ use crate::collect::Options;
 use crate::collect::native::engine::costed;
 use crate::collect::native::random_part;
 use crate::model::error::{Context, Result};
-use crate::model::{Capture, Frame, Mode, ThreadName, text};
+use crate::model::note::SamplingNote;
+use crate::model::{Capture, Frame, Mode, ThreadName};
 use crate::sys::native::other::events::{Events, News, Record};
 use crate::sys::native::other::{self, rights};
 use crate::sys::process::Process;
@@ -216,31 +217,23 @@ impl Engine {
             > ((capture.amount() + more) / 10).max(2 * capture.period);
         match &self.way {
             Way::Events(events) => {
-                let kernel = "time in the kernel is [unsampled], as an ordinary user's perf events do not see it; root's do";
-                capture.notes.extend((misses_much && !events.sees_kernel).then(|| kernel.to_owned()));
-                capture.notes.extend((events.left_out > 0).then(|| {
-                    format!(
-                        "{} had used the least CPU and were not sampled, for lack of descriptors",
-                        text::counted(events.left_out as u64, "thread")
-                    )
-                }));
+                capture.notes.extend(
+                    (misses_much && !events.sees_kernel).then_some(SamplingNote::KernelUnsampled.into()),
+                );
+                let count = events.left_out as u64;
+                capture.notes.extend((count > 0).then_some(SamplingNote::ThreadsLeftOut { count }.into()));
             }
             Way::Pauses { no_events, .. } => {
-                capture.notes.insert(format!("running threads were paused by ptrace for each sample, as there are no perf events: {no_events}"));
-                capture.notes.extend(
-                    self.refusals
-                        .0
-                        .iter()
-                        .map(|why| format!("some running threads could not be sampled: {why}")),
-                );
+                capture.notes.insert(SamplingNote::Paused { no_events: no_events.clone() }.into());
+                let refusals = self.refusals.0.iter().cloned();
+                capture.notes.extend(refusals.map(|cause| SamplingNote::NotPaused { cause }.into()));
             }
             Way::None => {}
         }
         let between = self.ticks.0.elapsed() / self.ticks.1.max(1);
         let rests_on_ticks = self.mode != Mode::Cpu || matches!(self.way, Way::Pauses { .. });
         if rests_on_ticks && self.ticks.1 > 10 && between > self.period * 3 / 2 {
-            let [rate, asked] = [between, self.period].map(|period| period.as_secs_f64().recip());
-            capture.notes.insert(format!("the rate was {rate:.1} Hz in place of {asked:.0}, as the threads are many or the host is busy"));
+            capture.notes.insert(SamplingNote::RateMissed { asked: self.period, period: between }.into());
         }
     }
 }

@@ -20,10 +20,10 @@ pub(crate) use tree::{Recorded, RunningTree, Tree};
 
 use crate::collect::{Options, Sampler};
 use crate::model::error::{Error, Result};
-use crate::model::{Capture, Mode, text};
+use crate::model::{Capture, Mode};
 use crate::sys::native::other::events::{Events, Scope};
 use crate::sys::native::other::rights;
-use crate::target::{OtherProcess, Live};
+use crate::target::{Image, Live, OtherProcess};
 
 /// A recording of one other process.
 pub(crate) struct Attached {
@@ -67,8 +67,6 @@ fn choose_way(target: &OtherProcess, period: Duration) -> Result<Way> {
 }
 
 impl Sampler for Attached {
-    
-
     fn limit(&mut self, bytes: usize) {
         self.running.lock().programs.values_mut().for_each(|program| program.capture.max_bytes = bytes);
     }
@@ -88,9 +86,7 @@ impl Sampler for Attached {
             capture.match_cpu_clock(used);
         }
         if self.target.has_ended() {
-            capture
-                .notes
-                .insert(format!("the process exited or called exec after {}", text::duration(duration)));
+            capture.notes.insert(crate::model::note::SamplingNote::ProcessEnded { after: duration }.into());
         }
         engine.add_notes(&mut capture, 0);
         capture

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use crate::model::Tid;
 use crate::probe::lanes::Hit;
 use crate::sys::native::other::pause::{self, Paused, Request};
-use crate::target::{OtherProcess, Live};
+use crate::target::{Image, Live, OtherProcess};
 
 /// A thread is looked at for this long after it last ran, and its samples wait this long for their weight.
 const OF_LATE: Duration = Duration::from_secs(1);

@@ -16,7 +16,7 @@ use crate::probe::lanes::Hit;
 use crate::sys::native::other::{CopiedStack, Mapping};
 use crate::sys::native::timer::Source;
 use crate::sys::process::Process;
-use crate::target::{Catalog, OtherProcess, Live};
+use crate::target::{Catalog, Live, OtherProcess};
 use crate::unwind::{CopyWalker, Modules};
 
 /// A process cannot make us keep more.
@@ -191,7 +191,10 @@ impl Program {
         match self.pauses.as_mut().zip(answers).map(|(pauses, answers)| pauses.tick(&target, answers)) {
             Some(Ok(weighed)) => self.add_weighed(weighed),
             Some(Err(error)) => {
-                _ = self.capture.notes.insert(format!("samples are missing: cannot start a thread: {error}"))
+                _ = self
+                    .capture
+                    .notes
+                    .insert(crate::model::note::SamplingNote::NoThread { cause: error.to_string() }.into())
             }
             None => {}
         }

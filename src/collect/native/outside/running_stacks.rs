@@ -4,12 +4,12 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::pauses;
-use crate::collect::native::thread_stacks::{self, TIMEOUT, POLL, Reader};
+use crate::collect::native::thread_stacks::{self, POLL, Reader, TIMEOUT};
 use crate::model::error::{Error, Result};
 use crate::model::{RawThread, Tid};
 use crate::sys::native::other::events::{Events, News, Scope};
 use crate::sys::native::other::rights;
-use crate::target::{OtherProcess, Live};
+use crate::target::{Live, OtherProcess};
 use crate::unwind::{CopyWalker, Modules};
 
 const PERIOD: Duration = Duration::from_millis(1);

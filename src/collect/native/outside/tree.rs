@@ -13,6 +13,7 @@ use super::program::Program;
 use crate::collect::Options;
 use crate::collect::native::engine::{UsualCost, costed};
 use crate::model::error::Result;
+use crate::model::note::{Note, SamplingNote};
 use crate::model::{Capture, EventKind, Frame, Mode, ThreadName, Tid, Weight};
 use crate::sys::native::other::events::{Events, Scope};
 use crate::sys::native::other::{self, field, filter};
@@ -46,7 +47,7 @@ pub(super) struct Family {
     ended: Vec<Recorded>,
     /// Those that could not be read, as in the middle of an `exec`, with whether they are new.
     unread: Vec<(i32, bool)>,
-    problems: BTreeSet<String>,
+    problems: BTreeSet<Note>,
 }
 
 /// Ready to sample what the calling thread starts next.
@@ -116,8 +117,9 @@ impl RunningTree {
             );
         }
         if missed > sampled / 10 && rest.amount() > 0 {
-            let share = 100.0 * missed as f64 / (missed + sampled) as f64;
-            rest.notes.insert(format!("{share:.0}% is [unsampled]: a process or thread that uses under {:.0?} of CPU gets no sample", engine.period));
+            let percent = (100.0 * missed as f64 / (missed + sampled) as f64).round() as u32;
+            rest.notes
+                .insert(SamplingNote::ShortProcessesUnsampled { percent, period: engine.period }.into());
         }
         if !ended.is_empty() || rest.amount() > 0 {
             engine.add_notes(&mut rest, sampled);
@@ -221,7 +223,10 @@ impl Engine {
             (Ok(()), _) => program.attach(Arc::new(target), &self.way),
             (Err(_), _) if target.has_ended() => return false,
             (Err(why), Some(family)) if family.problems.len() < MOST_PROBLEMS => {
-                _ = family.problems.insert(format!("{} was left out: {why}", program.name))
+                _ = family.problems.insert(
+                    SamplingNote::ProgramLeftOut { name: program.name.clone(), cause: why.to_string() }
+                        .into(),
+                )
             }
             (Err(_), _) => {}
         }

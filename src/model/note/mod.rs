@@ -1,0 +1,97 @@
+//! What a reader must know about a dump so as not to be misled. The sentences are in `render::notes`.
+
+mod naming;
+mod remark;
+mod sampling;
+mod tasks;
+mod view;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use naming::{FileProblem, NamingNote, Reading, Unread, WhyUnread};
+pub(crate) use remark::Remark;
+pub(crate) use sampling::{EarlyEnd, SamplingNote};
+pub(crate) use tasks::TaskNote;
+pub(crate) use view::{Portion, ViewNote};
+
+/// In JSON a note is its sentence. The derived functions give the form in which [`Notes`] stores it too.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "snake_case")]
+pub(crate) enum Note {
+    Sampling(SamplingNote),
+    Naming(NamingNote),
+    Tasks(TaskNote),
+    Missing(Missing),
+    Remark(Remark),
+    View(ViewNote),
+    /// A sentence from a file that has nothing more of the note, or a comment in another tool's file.
+    Text(String),
+}
+
+/// A part of a snapshot, a crash report or a diagnosis that is not there.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Missing {
+    /// The threads could not be listed, or some have no stack.
+    Threads {
+        cause: String,
+    },
+    /// The process died while its crash report was being completed.
+    OtherThreadsOfCrash,
+    TasksAndStateOfCrash,
+    /// The file is from before there were findings.
+    StoredFindings,
+    Profile {
+        mode: String,
+        cause: String,
+    },
+    /// The look at the end of a diagnosis failed.
+    SecondLook {
+        cause: String,
+    },
+}
+
+/// Notes that a file gives back as they were: it has their fields beside their sentences.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Notes(pub(crate) Vec<Note>);
+
+impl std::ops::Deref for Notes {
+    type Target = Vec<Note>;
+
+    fn deref(&self) -> &Vec<Note> {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Notes {
+    fn deref_mut(&mut self) -> &mut Vec<Note> {
+        &mut self.0
+    }
+}
+
+impl Note {
+    /// Whether it tells what a profile came to, and so is not true of a sum that the profile is a part of.
+    #[cfg(any(feature = "cli", feature = "pyroscope", target_os = "linux"))]
+    pub(crate) fn is_remark(&self) -> bool {
+        matches!(self, Self::Remark(_))
+    }
+}
+
+macro_rules! notes_from {
+    ($($variant:ident($kind:ident)),*) => {$(
+        impl From<$kind> for Note {
+            fn from(note: $kind) -> Self {
+                Self::$variant(note)
+            }
+        }
+    )*};
+}
+
+notes_from!(
+    Sampling(SamplingNote),
+    Naming(NamingNote),
+    Tasks(TaskNote),
+    Missing(Missing),
+    Remark(Remark),
+    View(ViewNote)
+);

@@ -1,0 +1,53 @@
+//! Why tasks, or what they await, may be missing.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Tid;
+use crate::model::tasks::NoTasks;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TaskNote {
+    None(NoTasks),
+    NotDumpable,
+    MemoryUnreadable {
+        cause: String,
+    },
+    SearchTimedOut {
+        searched_bytes: u64,
+        left_bytes: u64,
+    },
+    Swapped {
+        bytes: u64,
+    },
+    UnknownTokio,
+    TypeNotFound {
+        name: String,
+    },
+    QueuedWorkCut,
+    TypesTimedOut,
+    TypesShortOfMemory,
+    FileChanged {
+        path: String,
+        build_id: String,
+    },
+    AwaitsCut {
+        tasks: u64,
+    },
+    CountedWithoutAwaits {
+        tasks: u64,
+    },
+    BlockOnUnread {
+        tid: Tid,
+        cause: String,
+    },
+    /// The compiler gave two types of task the same code.
+    MergedTypes {
+        name: String,
+    },
+    /// The build has too little debug information.
+    NoNames,
+    NoAwaits,
+    /// `symbolize` has found tokio in a dump that has no tasks.
+    CannotBeAddedLater,
+}

@@ -1,0 +1,84 @@
+//! Why frames lack names or lines.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::model::note::{FileProblem, NamingNote, Reading, Unread, WhyUnread};
+use crate::model::text;
+
+pub(super) fn module(path: &str, build_id: &str) -> String {
+    if build_id.is_empty() { path.to_owned() } else { format!("{path} (build id {build_id})") }
+}
+
+impl Display for NamingNote {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&match self {
+            Self::Unread(unread) => {
+                format!("{unread}, so frames are shown as module and offset; `sigdump symbolize` can name them")
+            }
+            Self::File { path, build_id, problem } => of_file(&module(path, build_id), problem),
+            Self::ShortOfMemory => "memory is short, so debug information was skipped: frames lack files, lines \
+                                    and inlined functions, and any whose name did not fit is shown as an offset"
+                .to_owned(),
+            Self::Resting { path } => format!(
+                "the debug information of {path} is compressed and costly to read, so code that is new lacks \
+                 lines and inlined functions for a while; objcopy --decompress-debug-sections avoids that"
+            ),
+            Self::Stored { text, .. } => text.clone(),
+            Self::JudgedWithoutThreads => {
+                "names were added by sigdump symbolize. This profile does not hold the threads at its end or \
+                 single polls, so a deadlock, a held lock or a long poll may be missing from its findings; \
+                 symbolize a snapshot to see the threads"
+                    .to_owned()
+            }
+        })
+    }
+}
+
+fn of_file(module: &str, problem: &FileProblem) -> String {
+    match problem {
+        FileProblem::Gone => format!(
+            "{module} was deleted or replaced, or cannot be read, so its frames are shown as offsets; \
+             name them with `sigdump symbolize DUMP --debug FILE` and a copy of that build"
+        ),
+        FileProblem::Stripped => format!(
+            "{module} is stripped, so its frames are shown as offsets; name them with `sigdump symbolize DUMP \
+             --debug FILE`, or for later dumps build it with strip = \"debuginfo\", or put its debug file \
+             beside it or under /usr/lib/debug/.build-id"
+        ),
+        FileProblem::Changed => format!(
+            "a file of {module} changed while it was read, so its frames may lack lines or names; \
+             take the dump again"
+        ),
+        FileProblem::Unreadable { cause } => format!(
+            "some symbols of {module} cannot be read, so frames may lack lines or names: {cause}; \
+             install the file and its debug file again"
+        ),
+        FileProblem::WrongDebugFile { path } => {
+            format!(
+                "{path} is not the debug file of {module}: it is from another build, damaged or unreadable"
+            )
+        }
+        FileProblem::NoSplitFile => format!(
+            "the split debug information of {module} is missing, so frames lack files, lines and inlined \
+             functions; put its .dwp file beside it, or build it with split-debuginfo = \"off\""
+        ),
+        FileProblem::NoSharedFile { path } => format!(
+            "the debug information of {module} refers to {path}, which is missing or from another build, so \
+             frames may lack files and inlined functions; install that file, which dwz made"
+        ),
+    }
+}
+
+impl Display for Unread {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let what = match self.what {
+            Reading::Symbols => "symbols",
+            Reading::Tasks => "tasks",
+        };
+        match self.why {
+            WhyUnread::TimedOut(limit) => write!(f, "reading {what} took over {}", text::duration(limit)),
+            WhyUnread::Failed => write!(f, "reading {what} failed"),
+            WhyUnread::Exited => write!(f, "the process exited before its {what} were read"),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! What one profile came to.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::model::note::Remark;
+use crate::model::text::{bytes, duration};
+
+impl Display for Remark {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Idle { cpu, duration: length } => write!(
+                f,
+                "the process was idle: it used {} of CPU in {}; the wall mode shows where it waits",
+                duration(cpu),
+                duration(length)
+            ),
+            Self::NoSamples { cpu } => {
+                write!(f, "no samples arrived in {} of CPU time; do the threads block SIGURG?", duration(cpu))
+            }
+            Self::NoLockWait => {
+                f.write_str("no thread was seen waiting for a lock; the tasks mode shows waits for async locks")
+            }
+            Self::NoTask => f.write_str("no task was seen"),
+            Self::TooShort => f.write_str("too short for a sample"),
+            Self::NoAllocation { interval_bytes } => {
+                write!(f, "no allocation was sampled; one is for every {}", bytes(interval_bytes))
+            }
+            Self::NothingRecorded { duration: length } => write!(
+                f,
+                "nothing was sampled in {}: the run was too short or idle for this mode",
+                duration(length)
+            ),
+            Self::Unsampled { percent } => {
+                write!(f, "{percent}% is [unsampled]: it was spent, but no sample shows where")
+            }
+            Self::SigdumpsWork { percent } => {
+                write!(f, "{percent}% is sigdump's own work, on the threads called sigdump-…")
+            }
+            Self::Overflow { permille } => {
+                write!(f, "{:.1}% is [overflow]: the table of stacks was full", f64::from(permille) / 10.0)
+            }
+            Self::WaitsWithoutSymbols => f.write_str(
+                "without symbols a wait for a lock cannot be told from an idle one, so both are under \
+                 [unknown wait: no symbols]; run `sigdump symbolize` on this profile, or keep the symbols of \
+                 the program or library shown there, as strip = \"debuginfo\" does",
+            ),
+            Self::WaitsOnUnknownFutex => f.write_str(
+                "waits on a futex that is neither a known lock nor a known idle wait are under [unknown wait]",
+            ),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Why tasks, or what they await, may be missing.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::naming::module;
+use crate::model::note::TaskNote;
+use crate::model::tasks::NoTasks;
+use crate::model::text::{self, counted};
+
+impl Display for TaskNote {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None(why) => why.fmt(f),
+            Self::NotDumpable => f.write_str(
+                "tasks cannot be read, as the process is not dumpable (after setuid, or with file \
+                 capabilities); call prctl(PR_SET_DUMPABLE, 1)",
+            ),
+            Self::MemoryUnreadable { cause } => {
+                write!(f, "tasks are missing, as the process's memory cannot be read: {cause}")
+            }
+            Self::SearchTimedOut { searched_bytes, left_bytes } => write!(
+                f,
+                "time ran out after {} of memory was searched, so tasks in the other {} that is mapped are missing",
+                text::bytes(*searched_bytes),
+                text::bytes(*left_bytes)
+            ),
+            Self::Swapped { bytes } => write!(
+                f,
+                "{} of memory is swapped out and was left there, so tasks in it are missing",
+                text::bytes(*bytes)
+            ),
+            Self::UnknownTokio => f.write_str("tokio's layout is not recognised, so tasks are missing; a newer sigdump may know it"),
+Self::TypeNotFound { name } => write!(f, "the type of {name} was not found, so its awaits are missing"),
+Self::QueuedWorkCut => f.write_str("more spawn_blocking work may be queued than was counted"),
+Self::TypesTimedOut => {
+                f.write_str("time ran out while debug information was read, so names or awaits are missing")
+            }
+            Self::TypesShortOfMemory => f.write_str("memory is too short for all of the debug information"),
+            Self::FileChanged { path, build_id } => {
+                write!(f, "a file of {} changed while it was read; take the dump again", module(path, build_id))
+            }
+            Self::AwaitsCut { tasks } => write!(
+                f,
+                "the awaits of {} stop short: they hold too many futures, or one whose type is unknown or does \
+                 not fit its memory",
+                counted(*tasks, "task")
+            ),
+            Self::CountedWithoutAwaits { tasks } => {
+                write!(f, "memory is short, so {} are counted without awaits", counted(*tasks, "task"))
+            }
+            Self::BlockOnUnread { tid, cause } => write!(f, "the future of block_on in thread {tid} is missing: {cause}"),
+            Self::MergedTypes { name } => write!(
+                f,
+                "another type of task has the same code as {name}, and the compiler merged them, so its tasks \
+                 are shown under that name too"
+            ),
+            Self::NoNames => f.write_str(
+                "tasks have no names in this build; debug = \"line-tables-only\" in Cargo's profile gives them, \
+                 and debug = true also where each waits",
+            ),
+            Self::NoAwaits => f.write_str("to see where each task waits, build with debug = true in Cargo's profile"),
+            Self::CannotBeAddedLater => f.write_str(
+                "tokio's tasks, and findings about them, cannot be added later: they are read from the running \
+                 service, which needs its debug file beside it for that",
+            ),
+        }
+    }
+}
+
+impl Display for NoTasks {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoTokio => "there are no tasks to show, as the program does not use tokio",
+            Self::Stripped => {
+                "tasks cannot be found in a stripped executable; build it with strip = \"debuginfo\", or put \
+                 its debug file beside it"
+            }
+            Self::TurnedOff => "reading tasks is turned off (SIGDUMP_TASKS)",
+            Self::Unsupported => {
+                "reading tasks is unsupported on this platform; it needs Linux on x86-64 or aarch64"
+            }
+            Self::Unread(unread) => return write!(f, "{unread}, so tasks are missing"),
+        })
+    }
+}
