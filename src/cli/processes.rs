@@ -7,6 +7,7 @@ use procfs_core::FromRead;
 use procfs_core::net::UnixNetEntries;
 use procfs_core::process::{Stat, Status};
 
+use crate::sys::living_thread;
 use crate::sys::process::read_text;
 use crate::wire::control::NAME_PREFIX;
 
@@ -70,7 +71,7 @@ fn parse<T: FromRead>(pid: i32, file: &str) -> Option<T> {
 
 /// The names of the control sockets in the network namespace of a pid, or of `self`.
 pub(super) fn control_sockets(process: &str) -> BTreeSet<String> {
-    let table = read_text(format!("/proc/{process}/net/unix")).unwrap_or_default();
+    let table = read_text(living_thread::path(process, "net/unix")).unwrap_or_default();
     // A line at a time, under an empty heading: any socket with a newline in its name spoils the table.
     let name = |line: &str| {
         let path = UnixNetEntries::from_read(format!("\n{line}").as_bytes()).ok()?.0.pop()?.path?;
@@ -80,7 +81,7 @@ pub(super) fn control_sockets(process: &str) -> BTreeSet<String> {
 }
 
 fn network_of(process: &str) -> Option<u64> {
-    fs::metadata(format!("/proc/{process}/net/unix"))
+    fs::metadata(living_thread::path(process, "net/unix"))
         .ok()
         .map(|found| std::os::unix::fs::MetadataExt::ino(&found))
 }

@@ -16,7 +16,7 @@ pub(super) fn connect(name: &str, network: Option<i32>) -> io::Result<(UnixStrea
 
     let open = || -> io::Result<_> {
         if let Some(pid) = network {
-            let namespace = std::fs::File::open(format!("/proc/{pid}/ns/net"))?;
+            let namespace = std::fs::File::open(crate::sys::living_thread::path(pid, "ns/net"))?;
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
         }
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;

@@ -6,6 +6,7 @@ pub(crate) mod cgroup;
 pub(crate) mod descriptors;
 pub(crate) mod doorbell;
 pub(crate) mod fork;
+pub(crate) mod living_thread;
 #[cfg(native)]
 pub(crate) mod native;
 pub(crate) mod open_files;

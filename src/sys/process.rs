@@ -10,11 +10,18 @@ use procfs_core::FromRead;
 use procfs_core::process::{Stat, StatM};
 use rustix::process::{Resource, getrlimit};
 
-use super::{cgroup, check, read_clock};
+use super::{cgroup, check, living_thread, read_clock};
 
 /// The path of one of this process's files in `/proc`.
 pub(crate) fn own(file: impl std::fmt::Display) -> String {
-    format!("/proc/self/{file}")
+    living_thread::path("self", file)
+}
+
+/// Where this process's executable is or was.
+pub(crate) fn own_executable() -> std::path::PathBuf {
+    // On Linux, std asks the main thread, which may have exited.
+    let found = std::env::current_exe().or_else(|_| fs::read_link(own("exe")));
+    found.unwrap_or_else(|_| std::env::args_os().next().unwrap_or_default().into())
 }
 
 /// This process, or another.
@@ -24,7 +31,7 @@ pub(crate) struct Process(Option<(i32, i32)>);
 impl Process {
     pub(crate) const THIS: Self = Self(None);
 
-    /// Its files in `/proc` are reached through the thread `tid`, since the first may have exited.
+    /// Its files in `/proc` are those of the thread `tid`. For the process as a whole, that is `pid` again.
     #[cfg(outside)]
     pub(crate) fn other(pid: i32, tid: i32) -> Self {
         Self(Some((pid, tid)))
@@ -51,7 +58,7 @@ impl Process {
     /// The path of one of its files in `/proc`.
     pub(crate) fn file(self, file: impl std::fmt::Display) -> String {
         match self.ids() {
-            Some((_, tid)) => format!("/proc/{tid}/{file}"),
+            Some((_, tid)) => living_thread::path(tid, file),
             None => own(file),
         }
     }

@@ -63,9 +63,8 @@ pub(crate) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let executable = std::env::current_exe().ok().or_else(|| std::env::args_os().next().map(Into::into));
-        let service =
-            executable.as_deref().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
+        let executable = crate::sys::process::own_executable();
+        let service = executable.file_name().map(|name| name.to_string_lossy());
         Self {
             subject: collect::Subject::This,
             enabled: true,

@@ -19,6 +19,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Registers, memory};
+use crate::sys::living_thread;
 use crate::sys::process::{Process, read_text};
 use crate::sys::thread::Tid;
 
@@ -80,12 +81,18 @@ pub(crate) fn own_vdso() -> u64 {
     unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) }
 }
 
-/// Copies from the memory that the thread `tid` has. Returns 0 where nothing is mapped.
+/// Copies from the memory that the thread `tid` has, or had if it is a main thread that has exited. Returns 0
+/// where nothing is mapped.
 pub(crate) fn read_memory(tid: Tid, address: u64, into: &mut [u8]) -> io::Result<usize> {
     if !filter::allows(filter::Call::ReadMemory) {
-        return Ok(File::open(format!("/proc/{tid}/mem"))?.read_at(into, address).unwrap_or(0));
+        return Ok(File::open(living_thread::path(tid, "mem"))?.read_at(into, address).unwrap_or(0));
     }
-    match memory::copy_from(tid, address, into) {
+    let copied = memory::copy_from(tid, address, into).or_else(|error| {
+        let has_exited = error.raw_os_error() == Some(libc::ESRCH);
+        let other = has_exited.then(|| living_thread::in_place_of_main(tid)).flatten();
+        memory::copy_from(other.ok_or(error)?, address, into)
+    });
+    match copied {
         Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(0),
         copied => copied,
     }
