@@ -124,7 +124,7 @@ fn a_panic_takes_one_snapshot_and_the_hosts_hook_still_runs() {
 
 #[test]
 fn a_panic_takes_its_snapshot_before_an_abort() {
-    let mut child = Host::at(&build("stalls", &["--profile", "abort"])).set("ON_PANIC", "yes").start();
+    let mut child = Host::aborting("stalls").set("ON_PANIC", "yes").start();
     child.send("panic");
     assert_eq!(child.wait().signal(), Some(libc::SIGABRT));
     assert_has(child.log(), &["the host's hook saw", "wrote "]);

@@ -18,6 +18,7 @@ fn check_split(profile: &Stacks) -> Result<(), String> {
 
 #[test]
 fn a_known_split_comes_out_and_adds_up_to_the_clock() {
+    run_alone();
     for (frequency, threads) in
         ["99", "999"].into_iter().flat_map(|rate| [(rate, "1"), (rate, "2"), (rate, "16")])
     {
@@ -33,6 +34,7 @@ fn a_known_split_comes_out_and_adds_up_to_the_clock() {
 
 #[test]
 fn itimer_is_scaled_to_the_clock() {
+    run_alone();
     let mut child = Host::new("work").args(["split", "1"]).set("FREQUENCY", "999").start();
     for_longer_if_noisy(3.0, |seconds| {
         let profile = Stacks::of(child.ask(&format!("profile itimer {seconds}")));
@@ -44,6 +46,7 @@ fn itimer_is_scaled_to_the_clock() {
 
 #[test]
 fn a_hot_leaf_in_libc_or_the_vdso_keeps_its_callers() {
+    run_alone();
     for (workload, caller) in [("memcpy", "work::copy_much"), ("vdso", "work::read_the_clock")] {
         let mut child = Host::new("work").args([workload]).start();
         for_longer_if_noisy(2.0, |seconds| {
@@ -56,6 +59,7 @@ fn a_hot_leaf_in_libc_or_the_vdso_keeps_its_callers() {
 
 #[test]
 fn threads_that_are_born_late_or_live_briefly_are_sampled() {
+    run_alone();
     let mut child = Host::new("work").args(["idle"]).start();
     child.ask("start cpu 200");
     child.ask("late");
@@ -70,6 +74,7 @@ fn threads_that_are_born_late_or_live_briefly_are_sampled() {
 
 #[test]
 fn what_is_missed_is_shown() {
+    run_alone();
     for host in
         [Host::new("work").args(["deaf"]), Host::new("work").args(["brief"]).set("PROCESS_TIMER", "off")]
     {
@@ -139,15 +144,16 @@ fn stacks_are_whole_up_to_1024_frames_and_marked_beyond() {
 fn debug_information_gives_inlined_frames_files_and_lines() {
     let mut child = Host::debug("work").args(["named", "spinner"]).start();
     let inlined = |snapshot: &serde_json::Value| {
-        functions(thread(snapshot, "spinner")).contains("sigdump_hosts::spin;work::leaf;")
+        functions(thread(snapshot, "spinner")).contains("sigdump_hosts::spin;basic::work::leaf;")
     };
     let snapshot =
         eventually("a stack through the inlined function", || Some(child.snapshot()).filter(inlined));
     let stack = thread(&snapshot, "spinner")["stack"].as_array().unwrap();
-    let frame = stack.iter().find(|frame| frame["function"] == "work::spin_for_good").unwrap();
-    assert!(frame["file"].as_str().unwrap().ends_with("src/bin/work.rs"));
-    let line =
-        include_str!("../hosts/src/bin/work.rs").lines().nth(frame["line"].as_u64().unwrap() as usize - 1);
+    let frame = stack.iter().find(|frame| frame["function"] == "basic::work::spin_for_good").unwrap();
+    assert!(frame["file"].as_str().unwrap().ends_with("src/bin/basic/work.rs"));
+    let line = include_str!("../hosts/src/bin/basic/work.rs")
+        .lines()
+        .nth(frame["line"].as_u64().unwrap() as usize - 1);
     assert_eq!(line.unwrap().trim(), "leaf();");
 }
 

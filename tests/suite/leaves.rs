@@ -1,43 +1,20 @@
 //! Which function a wait or an allocation is charged to, however the program was compiled.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::LazyLock;
-
-use tempfile::TempDir;
 
 use crate::common::*;
 
 /// The host with no debug information, `debug = 1`, line tables only, and v0 names. Its
 /// dependencies are those of the release build: what matters is generic, and so compiled with it.
 fn builds() -> impl Iterator<Item = Host> {
-    static OTHERS: LazyLock<(TempDir, [PathBuf; 3])> = LazyLock::new(|| {
-        let release = build("leaves", &["--release"]);
-        let externs = Vec::from_iter(build_hosts(&["--release", "--lib"]).lines().filter_map(|line| {
-            let message: serde_json::Value = serde_json::from_str(line).ok()?;
-            let file = message["filenames"][0].as_str().filter(|file| file.ends_with(".rlib"))?;
-            let is_for_the_target = message["profile"]["opt_level"] == "3";
-            is_for_the_target.then_some(format!("--extern={}={file}", message["target"]["name"].as_str()?))
-        }));
-        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let compile = |option: &str| {
-            let program = directory.path().join(option.replace('=', "-"));
-            let mut rustc = Command::new("rustc");
-            rustc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hosts/src/bin/leaves.rs"));
-            rustc.args(["--edition=2024", "-O", "-C", option]).args(&externs);
-            if !option.starts_with("debuginfo") {
-                rustc.arg("-Cstrip=debuginfo");
-            }
-            output(
-                rustc.arg("-L").arg(release.parent().unwrap().with_file_name("deps")).arg("-o").arg(&program),
-            );
-            program
-        };
-        let programs =
-            ["debuginfo=1", "debuginfo=line-tables-only", "symbol-mangling-version=v0"].map(compile);
-        (directory, programs)
-    });
-    [Host::new("leaves")].into_iter().chain(OTHERS.1.iter().map(|program| Host::at(program)))
+    let others: [&[&str]; 3] = [
+        &["-Cdebuginfo=1"],
+        &["-Cdebuginfo=line-tables-only"],
+        &["-Csymbol-mangling-version=v0", "-Cdebuginfo=0", "-Cstrip=debuginfo"],
+    ];
+    let built_with = |flags: &[&str]| Host::at(&build("leaves", &[&["--release", "--"], flags].concat()));
+    [Host::new("leaves")].into_iter().chain(others.map(built_with))
 }
 
 fn leaves(profile: &Stacks) -> Vec<&str> {

@@ -33,6 +33,7 @@ fn perf_events(child: &Child) -> usize {
 #[test]
 #[ignore = "needs perf events"]
 fn periodic_work_is_split_truly() {
+    run_alone();
     for workload in ["interval", "clock"] {
         let mut child = Host::new("periodic").args([workload]).set("FREQUENCY", "999").start();
         for_longer_if_noisy(3.0, |seconds| {
@@ -46,6 +47,7 @@ fn periodic_work_is_split_truly() {
 #[test]
 #[ignore = "needs perf events"]
 fn wall_gives_periodic_work_its_true_time() {
+    run_alone();
     let mut child = Host::new("periodic").args(["clock"]).set("FREQUENCY", "999").start();
     for_longer_if_noisy(3.0, |seconds| {
         let (profile, spent) = counted(&mut child, "wall", seconds);
@@ -57,6 +59,7 @@ fn wall_gives_periodic_work_its_true_time() {
 
 #[test]
 fn time_in_the_kernel_goes_to_the_function_that_caused_it() {
+    run_alone();
     let mut child = Host::new("periodic").args(["kernel"]).set("FREQUENCY", "499").start();
     for_longer_if_noisy(3.0, |seconds| {
         let profile = child.profile("cpu", seconds);
@@ -100,6 +103,7 @@ fn under_a_seccomp_filter_timers_serve_and_say_what_they_may_have_misread() {
 
 #[test]
 fn threads_that_replace_each_other_are_followed() {
+    run_alone();
     for (workload, mode, function) in [("sleepers", "wall", "short_life"), ("lockers", "lock", "short_wait")]
     {
         let mut child = Host::new("periodic").args([workload]).start();

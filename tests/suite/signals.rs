@@ -19,7 +19,7 @@ fn the_two_signals_write_a_profile_and_a_snapshot_and_the_log_tells_all() {
     assert!(profile.percent("plain::busy_loop") > 80.0, "{profile:?}");
     assert_eq!((&profile.dump["format"], &profile.dump["trigger"]), (&json!(1), &json!("SIGUSR1")));
     assert_has(child.wait_for(".html"), &["wrote /", "samples, 0 lost"]);
-    child.wait_for("  plain::busy_loop");
+    child.wait_for("  basic::plain::busy_loop");
 
     child.signal(SIGUSR2);
     let snapshot = child.wait_for_snapshot(1);

@@ -127,7 +127,7 @@ fn a_providers_panic_does_not_reach_a_hook_that_exits() {
         (&snapshot["state"]["plain"], &snapshot["errors"]["broken"]),
         (&1.into(), &"panicked: no state".into())
     );
-    child.wait_for("a state provider panicked at tests/hosts/src/bin/strained.rs");
+    child.wait_for("a state provider panicked at tests/hosts/src/bin/basic/strained.rs");
     child.send("panic");
     assert_eq!(child.wait().code(), Some(3));
 }

@@ -111,6 +111,7 @@ fn a_running_thread_is_caught_and_one_that_cannot_be_says_why() {
 
 #[test]
 fn wall_tells_running_from_waiting_and_adds_up_for_each_thread() {
+    run_alone();
     let mut child = Host::new("waits").args(["seventy"]).start();
     child.wait_until_asleep("worker", 1);
     for_longer_if_noisy(3.0, |seconds| {
@@ -130,6 +131,7 @@ fn wall_tells_running_from_waiting_and_adds_up_for_each_thread() {
 
 #[test]
 fn a_known_wait_for_a_lock_comes_out() {
+    run_alone();
     let mut child = Host::new("waits").args(["contended"]).start();
     for_longer_if_noisy(3.0, |seconds| {
         child.ask("start lock 200");

@@ -1,6 +1,7 @@
 //! What the test programs share: workloads, and commands on standard input.
 
 pub mod heap;
+pub mod programs;
 
 use std::hint::black_box;
 use std::io::BufRead;

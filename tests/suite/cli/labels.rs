@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{json, ok, refused};
 use crate::common::{
-    Child, Host, Stacks, assert_has, eventually, for_longer_if_noisy, go_pprof, near, read_json, thread,
+    Child, Host, Stacks, assert_has, eventually, for_longer_if_noisy, go_pprof, near, read_json, run_alone,
+    thread,
 };
 
 pub(super) fn start() -> Child {
@@ -28,6 +29,7 @@ pub(super) fn by(key: &str, arguments: &[&str]) -> BTreeMap<String, f64> {
 
 #[test]
 fn a_split_of_75_to_25_on_shared_workers_reads_within_3_points() {
+    run_alone();
     for how in ["labelled", "span"] {
         let mut child = Host::new("labelled").set("FREQUENCY", "999").start();
         child.ask(&format!("share {how}"));

@@ -5,6 +5,7 @@
 #![allow(dead_code, unsafe_code, unreachable_pub, unused_imports, clippy::undocumented_unsafe_blocks)]
 
 pub mod browser;
+mod builds;
 mod child;
 mod host;
 pub mod http;
@@ -13,16 +14,19 @@ mod measure;
 pub mod pyroscope;
 mod seccomp;
 mod stacks;
+mod turns;
 
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use builds::{build, build_hosts, c_compiler, cargo};
 pub use child::Child;
-pub use host::{Host, build, build_hosts, cargo, scratch_dir, test_uid};
+pub use host::{Host, scratch_dir, test_uid};
 pub use measure::{for_longer_if_noisy, near};
 pub use seccomp::listed_calls;
 pub use stacks::Stacks;
+pub use turns::run_alone;
 
 /// No wait lasts longer. It is long because the machine may be busy.
 pub const DEADLINE: Duration = Duration::from_secs(90);
@@ -64,6 +68,7 @@ pub fn read_json(path: impl AsRef<Path>) -> serde_json::Value {
 /// The standard output of a command that must succeed.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
+    turns::take_turn();
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
@@ -90,7 +95,7 @@ pub fn library(directory: &Path, file: &str, function: &str) -> String {
          void enter(unsigned long rounds, void (*back)(void)) {{ {function}(rounds, back); __asm__ volatile(\"\"); }}"
     );
     std::fs::write(&source, code).unwrap();
-    output(host::c_compiler().args(["-O1", "-shared", "-fPIC", "-o"]).args([&path, &source]));
+    output(c_compiler().args(["-O1", "-shared", "-fPIC", "-o"]).args([&path, &source]));
     path.to_str().unwrap().to_owned()
 }
 

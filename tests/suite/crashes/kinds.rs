@@ -123,13 +123,16 @@ fn a_recursion_is_its_cycle_its_count_and_what_led_into_it() {
 
 #[test]
 fn a_panic_that_aborts_has_its_message() {
-    let mut child = Host::at(&build("stalls", &["--profile", "abort"])).start();
+    let mut child = Host::aborting("stalls").start();
     let report = crash(&mut child, "panic", SIGABRT);
     let cause = report["crash"]["cause"].as_str().unwrap();
     let (place, message) = cause.strip_prefix("panic at ").unwrap().split_once(": ").unwrap();
-    assert!(place.starts_with("tests/hosts/src/bin/stalls.rs:") && message == "out of luck", "{cause}");
+    assert!(
+        place.starts_with("tests/hosts/src/bin/basic_tokio/stalls.rs:") && message == "out of luck",
+        "{cause}"
+    );
     assert_has(child.log(), &["the host's hook saw: out of luck"]);
-    assert_has(&report["crash"]["summary"], &[", in stalls::"]);
+    assert_has(&report["crash"]["summary"], &[", in basic_tokio::stalls::"]);
 }
 
 #[test]

@@ -74,7 +74,10 @@ fn memory_near_the_limit_of_address_space_names_its_holder_in_a_heap_profile() {
     child.ask(&format!("limit-space {}", mapped + mapped / 8));
     assert_has(wait_for_finding(&mut child, "memory-near-limit").1, &["% of its limit (ulimit -v)"]);
     let meta = profile_meta(&mut child, "heap", 0.0);
-    assert_has(with_code(&meta, "memory-near-limit").unwrap(), &["of the heap goes to faults::"]);
+    assert_has(
+        with_code(&meta, "memory-near-limit").unwrap(),
+        &["of the heap goes to counted_tokio::faults::"],
+    );
 }
 
 fn inside(group: &Cgroup) -> Host {
@@ -90,7 +93,10 @@ fn memory_near_the_cgroups_limit() {
     child.ask("hoard 72");
     assert_has(wait_for_finding(&mut child, "memory-near-limit").1, &["the cgroup uses 1", "of 200.0 MiB"]);
     let meta = profile_meta(&mut child, "heap", 0.0);
-    assert_has(with_code(&meta, "memory-near-limit").unwrap(), &["of the heap goes to faults::hoard"]);
+    assert_has(
+        with_code(&meta, "memory-near-limit").unwrap(),
+        &["of the heap goes to counted_tokio::faults::hoard"],
+    );
 }
 
 #[test]
@@ -104,7 +110,7 @@ fn a_cpu_quota_that_holds_the_service_back() {
     let finding = eventually("throttling", || {
         with_code(&profile_meta(&mut child, "cpu", 1.5), "cpu-throttled").cloned()
     });
-    assert_has(&finding["summary"], &["of the CPU time goes to faults::spin_for_good"]);
+    assert_has(&finding["summary"], &["of the CPU time goes to counted_tokio::faults::spin_for_good"]);
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn profile_meta(child: &mut Child, mode: &str, seconds: f64) -> Value {
 /// `faults.rs:N`, for the first line that has `text` from where `function` begins.
 #[track_caller]
 fn line_of(function: &str, text: &str) -> String {
-    let lines = include_str!("../../hosts/src/bin/faults.rs").lines().zip(1..);
+    let lines = include_str!("../../hosts/src/bin/counted_tokio/faults.rs").lines().zip(1..);
     let mut from_function = lines.skip_while(|(line, _)| !line.contains(&format!("fn {function}(")));
     format!("faults.rs:{}", from_function.find(|(line, _)| line.contains(text)).unwrap().1)
 }

@@ -9,10 +9,10 @@ fn the_task_that_keeps_an_async_lock_is_named_with_its_line() {
         Some(wait_for_finding(&mut child, "lock-held")).filter(|(_, summary)| summary.contains("7 tasks"))
     });
     let holder = format!("{} holds a tokio::sync::Mutex", line_of("charge_card", "notified"));
-    assert!(summary.starts_with("faults::charge_card"), "{summary}");
+    assert!(summary.starts_with("counted_tokio::faults::charge_card"), "{summary}");
     assert_has(
         summary,
-        &[&holder, "wait for it in faults::show_balance", &line_of("show_balance", ".lock()")],
+        &[&holder, "wait for it in counted_tokio::faults::show_balance", &line_of("show_balance", ".lock()")],
     );
     assert_eq!(codes(&snapshot), ["lock-held"]);
 }
@@ -20,8 +20,16 @@ fn the_task_that_keeps_an_async_lock_is_named_with_its_line() {
 #[test]
 fn a_deadlock_of_tasks_is_certain() {
     for (fault, expected, line) in [
-        ("deadlock", "2 tasks wait for each other in faults::swap_seats", line_of("swap_seats", "to.lock()")),
-        ("itself", "a task waits in faults::upgrade_plan", line_of("upgrade_plan", ".write()")),
+        (
+            "deadlock",
+            "2 tasks wait for each other in counted_tokio::faults::swap_seats",
+            line_of("swap_seats", "to.lock()"),
+        ),
+        (
+            "itself",
+            "a task waits in counted_tokio::faults::upgrade_plan",
+            line_of("upgrade_plan", ".write()"),
+        ),
     ] {
         let mut child = started(with_lines(), &[&format!("async {fault}")]);
         let (snapshot, summary) = wait_for_finding(&mut child, "deadlock");
@@ -36,6 +44,9 @@ fn tasks_that_pile_up_are_counted_at_their_line() {
     let (snapshot, summary) = eventually("all to wait", || {
         Some(wait_for_finding(&mut child, "task-pileup")).filter(|(_, summary)| summary.starts_with("3,000"))
     });
-    assert_has(summary, &["tasks wait in faults::forward_news", &line_of("forward_news", "notified")]);
+    assert_has(
+        summary,
+        &["tasks wait in counted_tokio::faults::forward_news", &line_of("forward_news", "notified")],
+    );
     assert_eq!(codes(&snapshot), ["task-pileup"]);
 }

@@ -17,10 +17,15 @@ fn the_holder_of_each_kind_of_lock_is_named() {
         let mut child = started(plain(), &[&format!("hold {lock}")]);
         child.wait_until_asleep("waiter", 3);
         let (snapshot, summary) = wait_for_finding(&mut child, "lock-held");
-        assert!(summary.starts_with("faults::ask_supplier"), "{lock}: {summary}");
+        assert!(summary.starts_with("counted_tokio::faults::ask_supplier"), "{lock}: {summary}");
         assert_has(
             &summary,
-            &[kind, holder, "waits in recvfrom", &format!("3 threads wait for it in faults::{waiter}")],
+            &[
+                kind,
+                holder,
+                "waits in recvfrom",
+                &format!("3 threads wait for it in counted_tokio::faults::{waiter}"),
+            ],
         );
         assert_eq!(codes(&snapshot), ["lock-held"]);
         let field = if lock.starts_with("pthread") { "holds" } else { "may_hold" };
@@ -36,14 +41,17 @@ fn the_holder_of_each_kind_of_lock_is_named() {
 #[test]
 fn a_lock_whose_owner_has_ended_is_said_to_be_so() {
     let (_, summary) = wait_for_finding(&mut started(plain(), &["hold ended"]), "lock-held");
-    assert_has(summary, &["1 thread waits for a pthread_mutex in faults::read_cache", "has ended"]);
+    assert_has(
+        summary,
+        &["1 thread waits for a pthread_mutex in counted_tokio::faults::read_cache", "has ended"],
+    );
 }
 
 #[test]
 fn a_deadlock_is_certain_only_where_the_locks_record_their_owners() {
     for (lock, expected) in [
         ("pthread", ["2 threads wait for each other in", "faults::transfer"]),
-        ("itself", ["a thread waits in faults::transfer", "that it holds itself"]),
+        ("itself", ["a thread waits in counted_tokio::faults::transfer", "that it holds itself"]),
         ("mutex", ["2 threads may wait for each other in", "faults::transfer"]),
         ("parking_lot", ["2 threads may wait for each other in", "faults::transfer"]),
         ("static", ["faults::restock", "faults::reprice"]),
@@ -66,7 +74,7 @@ fn a_worker_that_blocks_is_named_with_its_line() {
         for (host, parts) in
             [(with_lines(), [&line, "blocks 1 worker"]), (plain(), [function, "may block 1 worker"])]
         {
-            let mut child = started(host.set("OWN", "faults"), &[&format!("block {how}")]);
+            let mut child = started(host.set("OWN", "counted_tokio"), &[&format!("block {how}")]);
             let (_, summary) = wait_for_finding(&mut child, "blocking-in-async");
             assert_has(&summary, &[function, doing]);
             assert_has(&summary, &parts);
@@ -92,7 +100,7 @@ fn a_wall_profile_finds_waits_that_are_each_short() {
         ("block often", "blocking-in-async", "faults::render_invoice"),
         ("hold briefly", "lock-held", "faults::append_to_journal"),
     ] {
-        let mut child = started(plain().set("STACKS", "off").set("OWN", "faults"), &[fault]);
+        let mut child = started(plain().set("STACKS", "off").set("OWN", "counted_tokio"), &[fault]);
         let finding = eventually(code, || with_code(&profile_meta(&mut child, "wall", 1.0), code).cloned());
         assert_has(&finding["summary"], &[function, "sleeps", "in a profile of"]);
     }
@@ -108,7 +116,10 @@ fn findings_lead_the_answer_to_both_signals_and_are_in_the_files() {
         child.signal(signal);
         let next =
             eventually("the answer", || Some(child.log().split_once(begun)?.1.lines().nth(1)?.to_owned()));
-        assert_has(next, &["WARN", "deadlock: 2 threads wait for each other in faults::transfer"]);
+        assert_has(
+            next,
+            &["WARN", "deadlock: 2 threads wait for each other in counted_tokio::faults::transfer"],
+        );
         eventually("the file", || child.log().split_once(begun)?.1.contains("wrote ").then_some(()));
         child.wait_for("memory stats:");
     }

@@ -17,7 +17,7 @@ const MARKUP: &str = "<img src=x onerror=\"document.title='ran'\">";
 
 /// By its name alone, the program would be taken for one of the `http` crates.
 fn host() -> Host {
-    super::host().set("OWN", "http_service")
+    super::host().set("OWN", "counted_tokio")
 }
 
 fn link(text: &str) -> String {

@@ -224,7 +224,7 @@ fn scrapes_overlap_each_other_and_a_signalled_profile() {
 fn symbol_names_addresses_from_the_query_or_the_body() {
     let mut service = Service::start(host());
     let address = format!("{:#x}", service.child.ask("address").as_u64().unwrap());
-    let expected = format!("num_symbols: 1\n{address} http_service::busy_loop\n");
+    let expected = format!("num_symbols: 1\n{address} counted_tokio::http_service::busy_loop\n");
     let asked = format!("0x1+{address}+junk+0xffffffffffffffff");
     assert_eq!(service.get(&format!("/debug/pprof/symbol?{asked}")).text(), expected);
     assert_eq!(service.post("/debug/pprof/symbol", &asked).text(), expected);

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::common::pyroscope::{Mood, Server};
-use crate::common::{Child, Host, eventually, for_longer_if_noisy, go_pprof, near, output};
+use crate::common::{Child, Host, eventually, for_longer_if_noisy, go_pprof, near, output, run_alone};
 
 #[test]
 fn each_mode_has_its_profile_type_and_allocations_are_deltas() {
@@ -69,11 +69,13 @@ fn compare_with_the_clock(mode: &str, seconds: f64, interval: f64) -> Result<(),
 
 #[test]
 fn cpu_time_matches_the_clock_around_a_signalled_profile() {
+    run_alone();
     for_longer_if_noisy(3.0, |seconds| compare_with_the_clock("cpu", seconds, seconds / 6.0));
 }
 
 #[test]
 fn so_does_that_of_itimer() {
+    run_alone();
     for_longer_if_noisy(3.0, |seconds| compare_with_the_clock("itimer", seconds, seconds / 6.0));
 }
 

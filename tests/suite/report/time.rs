@@ -80,7 +80,7 @@ fn a_range_narrows_and_compares(browser: &Browser) {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn a_real_report_has_true_figures_and_is_led_by_callers() {
-    let mut child = Host::new("http_service").set("OWN", "http_service").set("FREQUENCY", "999").start();
+    let mut child = Host::new("http_service").set("OWN", "counted_tokio").set("FREQUENCY", "999").start();
     let browser = Browser::chromium();
     let mut open = |command: &str, fragment: &str| {
         open_report(&browser, &format!("file://{}{fragment}", Stacks::file_of(&child.ask(command), ".html")));

@@ -36,7 +36,8 @@ fn symbols_alone_give_counts_by_type() {
 
 #[test]
 fn line_tables_or_v0_symbols_give_names() {
-    for flags in [&["-Cdebuginfo=line-tables-only", "-Cstrip=none"][..], &["-Csymbol-mangling-version=v0"]] {
+    let v0 = ["-Csymbol-mangling-version=v0", "-Cdebuginfo=0", "-Cstrip=debuginfo"];
+    for flags in [&["-Cdebuginfo=line-tables-only"][..], &v0] {
         let tasks = counted(built_with(flags), "debug = true");
         let of = |name: &str| count(groups(&tasks).filter(|group| group["future"] == name));
         assert_eq!(
@@ -82,8 +83,5 @@ fn other_allocators_hide_no_task_and_leave_no_stale_one() {
 
 #[test]
 fn split_debug_information_gives_everything() {
-    check_awaits(
-        &mut built_with(&["-Cdebuginfo=2", "-Cstrip=none", "-Csplit-debuginfo=unpacked", "-Copt-level=1"])
-            .start(),
-    );
+    check_awaits(&mut built_with(&["-Csplit-debuginfo=unpacked", "-Copt-level=1"]).start());
 }

@@ -67,6 +67,7 @@ fn figures_and_snapshots_are_those_of_the_process() {
 
 #[test]
 fn a_known_split_is_found_either_way() {
+    run_alone();
     for way in WAYS {
         let (_child, pid) = stranger(&["busy"]);
         // Pauses rest in between, and so give fewer samples in a second.

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::{json, ok, refused, run};
 use crate::common::*;
 
-const SOURCE: &str = include_str!("../../../hosts/src/bin/stripped.rs");
+const SOURCE: &str = include_str!("../../../hosts/src/bin/counted/stripped.rs");
 
 /// The place of the host's line that has `text`.
 fn place(text: &str) -> String {
@@ -137,7 +137,7 @@ fn a_cpu_profile_gets_lines_inlined_functions_and_a_report() {
     let named = pprof.replace(".pb.gz", ".symbolized.pb.gz");
     assert_has(
         ok(&["flamegraph", &named, "-o", "-", "-f", "folded"]),
-        &["stripped::burn;stripped::checksum"],
+        &["stripped::burn;counted::stripped::checksum"],
     );
     assert_has(fs::read_to_string(named.replace(".pb.gz", ".html")).unwrap(), &["stripped::checksum"]);
     assert_has(ok(&["show", &named]), &["cpu profile of stripped", "stripped::"]);
@@ -266,6 +266,6 @@ fn a_stack_overflow_keeps_its_cycle() {
     let [start, end] =
         ["start", "end"].map(|end| crash["recursion"]["stack"][end].as_u64().unwrap() as usize);
     let cycle = Vec::from_iter((start..end).map(|at| &crash["stack"][at]["function"]));
-    assert_eq!(cycle, ["stripped::nest"], "{crash:#}");
+    assert_eq!(cycle, ["counted::stripped::nest"], "{crash:#}");
     assert_has(&crash["summary"], &["stack overflow", &place("nest(depth + 1)")]);
 }

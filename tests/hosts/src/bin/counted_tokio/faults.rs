@@ -14,12 +14,9 @@ use sigdump_hosts::*;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Mutex as AsyncMutex, Notify, RwLock as AsyncRwLock, Semaphore};
 
-#[global_allocator]
-static ALLOCATOR: sigdump::Allocator = sigdump::Allocator::system();
-
 const FOR_GOOD: u64 = 1_000_000;
 
-fn main() {
+pub fn main() {
     set_limit(libc::RLIMIT_NOFILE, None);
     let dumper = sigdump::Dumper::builder().start().unwrap();
     let runtime = std::cell::LazyCell::new(|| {

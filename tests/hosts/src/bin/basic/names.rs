@@ -9,7 +9,7 @@ extern "C" fn wait_for_good() {
     }
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     let dumper = sigdump::init()?;
     serve_with(&dumper, |words| match *words {
         ["wait_in", library] => {

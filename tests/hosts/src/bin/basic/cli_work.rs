@@ -16,7 +16,7 @@ macro_rules! jobs {
 }
 jobs!(parent_job, first_job, second_job, third_job);
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     sigdump::init()?;
     let cpu = Duration::from_millis(arg(2).parse().unwrap());
     match arg(1).as_str() {

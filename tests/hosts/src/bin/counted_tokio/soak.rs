@@ -10,9 +10,6 @@ use sigdump_hosts::*;
 use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
-#[global_allocator]
-static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
-
 type Work = Box<dyn FnMut() + Send>;
 
 /// Batches of short tasks, under ever new request ids.
@@ -33,7 +30,7 @@ async fn churn_tasks() {
     }
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     std::panic::set_hook(Box::new(|info| {
         // The host's own panics are meant; any other is ours.
         if info.payload_as_str() != Some("meant") {

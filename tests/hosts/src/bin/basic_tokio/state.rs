@@ -85,7 +85,7 @@ fn add(dumper: &Dumper, name: &str) {
     }
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     let mut held = Some(GATE.lock());
     if arg(1) == "stuck-logger" {
         log::set_logger(&StuckLogger).unwrap();

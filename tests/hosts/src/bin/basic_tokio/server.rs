@@ -15,7 +15,7 @@ async fn handle_index() -> String {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+pub async fn main() -> Result<(), Box<dyn std::error::Error>> {
     sigdump::init()?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     reply(listener.local_addr()?.port().into());

@@ -6,8 +6,6 @@ use std::sync::{Mutex, mpsc};
 use serde_json::json;
 use sigdump_hosts::{Library, serve_with, sleep_ms, spawn};
 
-#[global_allocator]
-static ALLOCATOR: sigdump::Allocator = sigdump::Allocator::system();
 static ACCOUNTS: Mutex<u64> = Mutex::new(0);
 
 #[inline(always)]
@@ -59,7 +57,7 @@ extern "C" fn rest() {
     sleep_ms(1_000_000);
 }
 
-fn main() {
+pub fn main() {
     let dumper = sigdump::Dumper::builder().state("orders", || (u128::MAX, "é\n")).start().unwrap();
     let ((has_lock, is_locked), (_sender, jobs)) = (mpsc::channel(), mpsc::channel());
     spawn("holder", move || audit(has_lock));

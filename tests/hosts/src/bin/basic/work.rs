@@ -72,7 +72,7 @@ fn sleep_for_good() {
     }
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     let dumper = sigdump::init()?;
     let number = arg(2).parse().unwrap_or(1);
     let at_the_end = if arg(3) == "waiting" { sleep_for_good } else { spin_for_good };

@@ -11,8 +11,6 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use sigdump_hosts::*;
 
-#[global_allocator]
-static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 static LEFT: Mutex<()> = Mutex::new(());
 static RIGHT: Mutex<()> = Mutex::new(());
 static STD_RW: RwLock<()> = RwLock::new(());
@@ -97,7 +95,7 @@ fn interruptible() {
     count_interruptions("read", move || black_box(&mut pair).0.read(&mut [0]).map_or(-1, |_| 0));
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     let dumper = sigdump::Dumper::builder().state("left", || LEFT.lock().is_ok()).start()?;
     let mut runtime = None;
     match arg(1).as_str() {

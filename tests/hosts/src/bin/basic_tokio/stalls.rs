@@ -17,7 +17,7 @@ fn about_to_panic() {
     panic!("{}", black_box("out of luck"));
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     std::panic::set_hook(Box::new(|info| {
         println!("the host's hook saw: {}", info.payload_as_str().unwrap())
     }));

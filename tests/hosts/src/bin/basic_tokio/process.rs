@@ -59,7 +59,7 @@ fn report_from_child(parents: &sigdump::Dumper) -> Value {
     json!({ "inherited": inherited, "mask": mask, "refused": refused, "profile": describe(profile.stop()) })
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     if arg(1) == "after-exec" {
         burn(Duration::from_millis(200));
         reply(json!({ "resources": resources(), "mask": signal_mask() }));

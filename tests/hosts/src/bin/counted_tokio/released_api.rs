@@ -15,8 +15,7 @@ use sigdump::{
     RunningProfile, Status,
 };
 
-#[global_allocator]
-static ALLOC: Allocator = Allocator::system();
+const _: Allocator = Allocator::system();
 const _: Allocator<System> = Allocator::new(System);
 const SECOND: Duration = Duration::from_secs(1);
 const MODES: [Mode; 6] = [Mode::Cpu, Mode::Wall, Mode::Lock, Mode::Alloc, Mode::Heap, Mode::Itimer];
@@ -136,7 +135,7 @@ fn status_of(routes: HttpRoutes) -> u16 {
     response.status().as_u16()
 }
 
-fn main() -> Result<(), Error> {
+pub fn main() -> Result<(), Error> {
     traits();
     drop(pushing(Dumper::builder()));
     assert_eq!(variant(builder().frequency(0).start().unwrap_err()), "Setting");

@@ -9,7 +9,7 @@ fn busy_loop() {
     }
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     let dumper = sigdump::Dumper::builder().state("nodes", || ["a1", "a2"]).start()?;
     for _ in 0..arg(1).parse().unwrap_or(0) {
         spawn("busy", busy_loop);

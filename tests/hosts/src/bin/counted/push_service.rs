@@ -7,8 +7,6 @@ use std::time::Duration;
 use serde_json::json;
 use sigdump_hosts::{arg, burn, descend, serve_with, spawn};
 
-#[global_allocator]
-static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 static LOCK: Mutex<()> = Mutex::new(());
 
 struct Everything;
@@ -58,7 +56,7 @@ fn wait_for_lock() {
     drop(black_box(LOCK.lock()));
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     if arg(1) == "trace" {
         log::set_logger(&Everything).unwrap();
         log::set_max_level(log::LevelFilter::Trace);

@@ -8,9 +8,6 @@ use std::time::Duration;
 use serde_json::json;
 use sigdump_hosts::*;
 
-#[global_allocator]
-static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
-
 static BLOCKED_IN_HANDLER: AtomicU64 = AtomicU64::new(0);
 
 fn handle(signal: i32, handler: extern "C" fn(i32), flags: i32) {
@@ -38,7 +35,7 @@ extern "C" fn allocates(_: i32) {
     }
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     handle(libc::SIGTERM, exits, 0);
     handle(libc::SIGALRM, allocates, libc::SA_ONSTACK);
     if arg(1) == "sigurg" {

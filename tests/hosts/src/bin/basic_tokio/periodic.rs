@@ -115,7 +115,7 @@ fn light_work() {
     SPENT[0].fetch_add(20_000_000, Relaxed);
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     if arg(2) == "filtered" {
         deny(libc::SYS_acct);
     }

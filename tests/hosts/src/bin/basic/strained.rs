@@ -115,7 +115,7 @@ fn own_work() {
     spin(100_000);
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     let captured = Captured;
     let mut builder = sigdump::Dumper::builder().state("plain", move || (&captured, 1).1);
     match arg(1).as_str() {

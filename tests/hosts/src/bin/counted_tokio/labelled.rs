@@ -13,9 +13,6 @@ use tokio::sync::Semaphore;
 use tracing::{Instrument, info_span};
 use tracing_subscriber::prelude::*;
 
-#[global_allocator]
-static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
-
 static LOCK: Mutex<()> = Mutex::new(());
 
 fn ms(text: &str) -> Duration {
@@ -96,7 +93,7 @@ fn timed(work: impl FnOnce()) -> Value {
     json!([began, now()])
 }
 
-fn main() {
+pub fn main() {
     let dumper = sigdump::init().unwrap();
     tracing_subscriber::registry().with(sigdump::span_labels(["tenant"])).init();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();

@@ -11,8 +11,6 @@ use serde_json::json;
 use sigdump::{Dumper, HttpRoutes};
 use sigdump_hosts::{arg, compute_for, serve_with, spawn};
 
-#[global_allocator]
-static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 static CONTENDED: Mutex<()> = Mutex::new(());
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -47,7 +45,7 @@ fn mount(routes: HttpRoutes) {
     spawn("server", move || runtime.block_on(async { axum::serve(listener, app).await.unwrap() }));
 }
 
-fn main() -> Result<(), sigdump::Error> {
+pub fn main() -> Result<(), sigdump::Error> {
     let dumper = Dumper::builder().state("nodes", || ["a1", "a2"]).start()?;
     let _held = CONTENDED.lock();
     spawn("<b>\"x\"\n\x1b[2J", wait_for_the_lock);

@@ -1,0 +1,84 @@
+//! Which tests run together. Most tests spend their time waiting, so several share the machine. A test
+//! that measures time calls [`run_alone`] and has the machine to itself.
+//!
+//! `.cargo/config.toml` starts more test threads than may run. The tests that need to be alone thus
+//! queue up while the others go on, and the machine has to be emptied for them only a few times.
+
+use std::cell::OnceCell;
+use std::sync::{Condvar, Mutex, MutexGuard};
+
+/// How many tests share a core.
+const TESTS_PER_CORE: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Shared,
+    Alone,
+}
+
+struct Queue {
+    /// The way of the tests that are admitted now.
+    way: Way,
+    running: usize,
+    /// Indexed by [`Way`].
+    waiting: [usize; 2],
+}
+
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { way: Way::Shared, running: 0, waiting: [0; 2] });
+static CHANGED: Condvar = Condvar::new();
+
+thread_local! {
+    /// Each test has a thread of its own, so its turn ends when the test does.
+    static TURN: OnceCell<Turn> = const { OnceCell::new() };
+}
+
+/// Waits until no other test runs, and keeps the others waiting until this one ends. It must be the
+/// test's first statement, or the programs that the test has started would disturb another's turn.
+#[track_caller]
+pub fn run_alone() {
+    let way = TURN.with(|turn| turn.get_or_init(|| Turn::wait_for(Way::Alone)).0);
+    assert!(way == Way::Alone, "`run_alone()` must be the first statement of a test");
+}
+
+/// Waits for a turn beside other tests, unless this test has its turn. The harness calls it before
+/// it starts any program.
+pub(super) fn take_turn() {
+    // A test's thread is named by the test's path. Threads that it spawns run in its turn.
+    if std::thread::current().name().is_some_and(|name| name.contains("::")) {
+        TURN.with(|turn| _ = turn.get_or_init(|| Turn::wait_for(Way::Shared)));
+    }
+}
+
+struct Turn(Way);
+
+impl Turn {
+    fn wait_for(way: Way) -> Self {
+        let room = match way {
+            Way::Shared => TESTS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from),
+            Way::Alone => 1,
+        };
+        let must_wait = |queue: &mut Queue| match queue.way == way {
+            true => queue.running >= room,
+            false => queue.running + queue.waiting[queue.way as usize] > 0,
+        };
+        let mut queue = queue();
+        queue.waiting[way as usize] += 1;
+        queue = CHANGED.wait_while(queue, must_wait).unwrap();
+        queue.waiting[way as usize] -= 1;
+        queue.running += 1;
+        queue.way = way;
+        CHANGED.notify_all();
+        Self(way)
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        queue().running -= 1;
+        CHANGED.notify_all();
+    }
+}
+
+fn queue() -> MutexGuard<'static, Queue> {
+    QUEUE.lock().unwrap()
+}
