@@ -3,6 +3,9 @@
 //! That version wrote the files in `dumps`, and its command printed `list.jsonl` and `top.jsonl`
 //! for them. Do not write them again with a later one.
 
+#[cfg(feature = "cli")]
+mod with_findings;
+
 use std::fs;
 use std::path::Path;
 
@@ -14,10 +17,15 @@ fn a_program_that_uses_the_whole_api_runs() {
     Host::new("released_api").spawn().finish();
 }
 
-/// A copy of the old dumps that children own.
 fn old_dumps() -> tempfile::TempDir {
-    let directory = scratch_dir();
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/released/dumps")).unwrap() {
+    copy_of("dumps")
+}
+
+/// A copy that children own of a folder beside this file.
+fn copy_of(folder: &str) -> tempfile::TempDir {
+    let (directory, here) =
+        (scratch_dir(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/released"));
+    for entry in fs::read_dir(here.join(folder)).unwrap() {
         let path = entry.unwrap().path();
         let copy = directory.path().join(path.file_name().unwrap());
         fs::copy(path, &copy).unwrap();
@@ -93,13 +101,13 @@ mod command {
         ["snapshot-shop-20261225T131307.810Z-49.json", "snapshot-shop-20261225T131307.830Z-49.json"];
 
     #[track_caller]
-    fn sigdump(directory: impl AsRef<Path>, arguments: &[&str]) -> Value {
+    pub(super) fn sigdump(directory: impl AsRef<Path>, arguments: &[&str]) -> Value {
         let mut host = Host::at(env!("CARGO_BIN_EXE_sigdump").as_ref()).args(["--json"]).args(arguments);
         serde_json::from_str(&output(host.command.current_dir(directory))).unwrap()
     }
 
     /// Whether `now` says all that `then` did, in any order. It may say more.
-    fn keeps(now: &Value, then: &Value) -> bool {
+    pub(super) fn keeps(now: &Value, then: &Value) -> bool {
         match (now, then) {
             (Value::Object(_), Value::Object(then)) => then.iter().all(|(key, then)| keeps(&now[key], then)),
             (Value::Array(now), Value::Array(then)) => {
