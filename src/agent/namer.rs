@@ -158,9 +158,10 @@ impl Namer {
         let resolved = read_files(Reading::Symbols, timeout, move || {
             resolver.lock().resolve(&*target, &own_table, &distinct, budget)
         });
-        resolved.unwrap_or_else(|why| Names {
-            notes: BTreeSet::from([NamingNote::Unread(why).into()]),
-            ..Names::without_symbols(table)
+        resolved.unwrap_or_else(|why| {
+            let mut names = Names::without_symbols(table);
+            names.notes.insert(NamingNote::Unread(why).into());
+            names
         })
     }
 
@@ -171,13 +172,18 @@ impl Namer {
     }
 }
 
-/// Runs a reading of the program's files on another thread, and gives up on it after `timeout`.
+/// Runs a reading of the program's files on another thread, and gives up on it after `timeout`, which a
+/// CPU quota makes longer.
 #[cfg(native)]
 pub(super) fn read_files<T: Send + 'static>(
     what: Reading,
     timeout: Duration,
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Unread> {
+    if what == Reading::Tasks && !budget().has_room_for_tasks() {
+        return Err(Unread { what, why: WhyUnread::ShortOfMemory });
+    }
+    let timeout = crate::sys::descriptors::on_private_thread(|| crate::sys::pace::stretched(timeout));
     let deadline = Instant::now() + timeout;
     let too_slow = Unread { what, why: WhyUnread::TimedOut(timeout) };
     // A crash or an exit is held back for only a few seconds.

@@ -9,6 +9,7 @@ use crate::collect::{Options, Recording, Subject};
 use crate::model::error::Result;
 use crate::model::moments::{FINEST_SLOT, MAX_SLOTS};
 use crate::model::{Budget, Capture, Mode};
+use crate::sys::proc_cache::Lease;
 use crate::sys::{descriptors::on_private_thread, process, resident};
 
 const WORKER_TIMEOUT: Duration = Duration::from_millis(2);
@@ -36,6 +37,8 @@ pub(crate) struct Session {
     /// `None` where time is not kept.
     usage: Option<UsageLog>,
     subject: Subject,
+    /// Held until the first capture, so that a session that runs for good does not hold it for good.
+    proc_cache: Option<Lease>,
 }
 
 impl Session {
@@ -47,9 +50,11 @@ impl Session {
 
     pub(crate) fn start(settings: &Settings, mode: Mode, pace: Pace) -> Result<Self> {
         if mode == Mode::Tasks {
+            budget().admit_profile(0, 0)?;
             return Ok(Self {
                 recording: super::tasks::recording(settings)?,
                 usage: None,
+                proc_cache: None,
                 subject: settings.subject.clone(),
             });
         }
@@ -63,10 +68,21 @@ impl Session {
         };
         // The samplers' caches are large, so they are best made in the worker's arena.
         resident::on_worker_thread(WORKER_TIMEOUT, || {
+            let (budget, process) = (budget(), settings.subject.process());
+            let (threads, cores) = match mode {
+                Mode::Cpu | Mode::Wall | Mode::Lock => {
+                    (process.thread_count().unwrap_or(0), process::cores())
+                }
+                _ => (0, 0),
+            };
+            budget.admit_profile(threads, cores as u64)?;
+            let proc_cache =
+                (!matches!(pace, Pace::Recent(_))).then(|| Lease::for_names(process, 3 * threads));
             let mut recording = Recording::start(&settings.subject, mode, options)?;
-            recording.limit(budget().stacks());
+            recording.limit(budget.stacks());
             Ok(Self {
                 recording,
+                proc_cache,
                 usage: options.keeps_time.then(|| UsageLog::start(settings.subject.process())),
                 subject: settings.subject.clone(),
             })
@@ -84,6 +100,7 @@ impl Session {
     pub(crate) fn take(&mut self) -> Capture {
         on_private_thread(|| {
             let mut capture = self.recording.take();
+            self.proc_cache = None;
             capture.usage = self.usage.as_mut().map(UsageLog::take).unwrap_or_default();
             capture
         })
@@ -113,5 +130,5 @@ impl Session {
 
 /// What a dump may take just now.
 pub(super) fn budget() -> Budget {
-    Budget::of(on_private_thread(process::memory_headroom))
+    on_private_thread(crate::collect::budget)
 }

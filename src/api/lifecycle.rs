@@ -14,7 +14,7 @@ use crate::probe::exit;
 use crate::serve;
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::{Gate, Lock};
-use crate::sys::{descriptors::on_private_thread, resident, signal, thread};
+use crate::sys::{descriptors::on_private_thread, pace, resident, signal, thread};
 
 /// How long shutdown waits for dumps and threads, and then for the logger.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,6 +44,8 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
     }
     triggers::signals::catch(&core.settings)?;
     collect::heap_figures::count_our_threads_apart();
+    pace::IS_ENDING.get_or_init(|| || exit::time_left().is_some());
+    pace::hurry(false);
     let mut stops: Vec<Stop> = Vec::new();
     if core.settings.enabled {
         let heartbeats = heartbeats.clone();
@@ -148,6 +150,7 @@ fn end(core: &Core, stops: Vec<Stop>) {
 
 fn stop_parts(core: &Core, stops: Vec<Stop>, timeout: Duration) {
     let deadline = Instant::now() + timeout;
+    pace::hurry(true);
     core.begin_shutdown();
     stops.into_iter().for_each(|stop| stop(deadline));
     if !core.wait_for_dumps(deadline) {
@@ -162,6 +165,7 @@ fn exit_patience(core: &Core) -> Duration {
 
 /// Saves what is unsaved, and frees nothing: the exiting thread may hold the allocator's lock.
 fn wind_down(core: &Arc<Core>) {
+    pace::hurry(true);
     core.begin_shutdown();
     if core.is_dumping() || core.settings.push.url.is_some() || core.settings.control.record.is_some() {
         let running = PROCESS.get().running.lock().as_mut().map(|(_, stops)| std::mem::take(stops));

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use crate::model::descriptors::{DELETED, DescriptorGroup, Descriptors, UNCONNECTED};
 use crate::sys::open_files::{self, OpenFiles, Socket};
+use crate::sys::pace;
 use crate::sys::process::Process;
 
-/// Of more than this, a sample is looked at.
+/// Of more than this, or than the budget allows, a sample is looked at.
 const MOST_LOOKED_AT: u64 = 32 << 10;
 const MOST_GROUPS: usize = 20;
 /// So many different files of one directory are one group, unless a file is open as often itself.
@@ -19,16 +20,17 @@ const MOST_CPU_TIME: Duration = Duration::from_secs(2);
 type Counts = HashMap<DescriptorGroup, u64>;
 
 pub(crate) fn read(of: Process) -> Option<Descriptors> {
-    read_at_most(of, MOST_LOOKED_AT)
+    read_at_most(of, MOST_LOOKED_AT.min(super::budget().descriptors() as u64))
 }
 
 #[inline(never)]
 fn read_at_most(of: Process, most: u64) -> Option<Descriptors> {
-    let (open, files) = (of.open_fds()?, OpenFiles::open(of).ok()?);
-    // Descriptors often come in pairs, of which an even step would see one half.
-    let step = open.div_ceil(most) | 1;
+    let open = of.open_fds()?;
+    let files = OpenFiles::open(of, open.min(most)).ok()?;
+    let (numbers, step) = files.numbers(open, most).ok()?;
     let (mut counts, mut sockets) = (Counts::new(), Vec::new());
-    for number in files.numbers(step as usize).ok()? {
+    for number in numbers {
+        pace::rest();
         let Some(link) = files.link(number) else { continue };
         match socket_inode(&link) {
             Some(inode) => sockets.push((number, inode)),
@@ -42,6 +44,7 @@ fn read_at_most(of: Process, most: u64) -> Option<Descriptors> {
         _ => None,
     }));
     for (number, inode) in sockets {
+        pace::rest();
         let group = match known.get(&inode) {
             Some(socket) => group_of_socket(socket, &listened_on),
             None if !is_complete => of_kind("socket"),

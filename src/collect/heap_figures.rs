@@ -4,14 +4,36 @@
 //! between the host's threads and ours, and the error would grow for good. So what dumps hold is
 //! counted from the last moment at which none was under way.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use crate::model::snapshot::HeapFigures;
 use crate::probe::alloc::counters::{self, Tally};
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
 use crate::sys::thread;
 
-/// Our threads' tally when the dumps that are under way began.
-static BEFORE_DUMPS: PerProcess<Lock<Option<Tally>>> = PerProcess::new();
+/// Our threads' tally when the dumps that are under way began, and what was kept for good by then.
+static BEFORE_DUMPS: PerProcess<Lock<Option<(Tally, Kept)>>> = PerProcess::new();
+
+/// The bytes and the objects that earlier dumps have left for good. The child of a `fork` has them too.
+static KEPT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+type Kept = [u64; 2];
+
+fn kept() -> Kept {
+    KEPT.each_ref().map(|figure| figure.load(Relaxed))
+}
+
+#[cfg(feature = "itimer")]
+pub(super) fn kept_bytes() -> u64 {
+    kept()[0]
+}
+
+/// Counts the `pprof` crate's table as ours from now on.
+#[cfg(feature = "itimer")]
+pub(super) fn keep_for_good(bytes: u64, objects: u64) {
+    KEPT.iter().zip([bytes, objects]).for_each(|(figure, value)| figure.store(value, Relaxed));
+}
 
 /// To be called before any thread of ours is started.
 pub(crate) fn count_our_threads_apart() {
@@ -19,7 +41,7 @@ pub(crate) fn count_our_threads_apart() {
 }
 
 pub(crate) fn dumps_begin() {
-    *BEFORE_DUMPS.get().lock() = Some(counters::tally(true));
+    *BEFORE_DUMPS.get().lock() = Some((counters::tally(true), kept()));
 }
 
 pub(crate) fn dumps_end() {
@@ -28,14 +50,15 @@ pub(crate) fn dumps_end() {
 
 /// `None` unless our allocator is in use.
 pub(super) fn read() -> Option<HeapFigures> {
-    let before = *BEFORE_DUMPS.get().lock();
+    let (before, kept_before) = BEFORE_DUMPS.get().lock().unzip();
+    let [kept_bytes, kept_objects] = kept_before.unwrap_or_else(kept);
     let (all, ours, hosts) = (counters::stats()?, counters::tally(true), counters::tally(false));
     let held_by_dumps = |live: fn(Tally) -> u64| {
         let grown = live(ours).wrapping_sub(live(before.unwrap_or(ours)));
         grown.cast_signed().max(0).cast_unsigned()
     };
-    let bytes = held_by_dumps(|tally| tally.allocated_bytes.wrapping_sub(tally.freed_bytes));
-    let objects = held_by_dumps(|tally| tally.allocations.wrapping_sub(tally.frees));
+    let bytes = kept_bytes + held_by_dumps(|tally| tally.allocated_bytes.wrapping_sub(tally.freed_bytes));
+    let objects = kept_objects + held_by_dumps(|tally| tally.allocations.wrapping_sub(tally.frees));
     Some(HeapFigures {
         live_bytes: Some(all.live_bytes.saturating_sub(bytes)),
         live_objects: Some(all.live_objects.saturating_sub(objects)),

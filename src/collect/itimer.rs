@@ -10,15 +10,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use pprof::{ProfilerGuard, ProfilerGuardBuilder};
 
-use super::{Options, Sampler};
+use super::{Options, Sampler, heap_figures};
 use crate::model::error::{Context, Error, Result};
 use crate::model::note::SamplingNote;
 use crate::model::{Capture, Event, EventKind, Labels, ThreadName, Weight};
 use crate::model::{Frame, Mode, Symbol};
-use crate::sys::descriptors::on_host_thread;
+use crate::sys::descriptors::on_itimer_thread;
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
 use crate::sys::{process, signal};
+
+const TABLE_BUCKETS: u64 = 4096;
+const ENTRIES_PER_BUCKET: u64 = 4;
 
 static PROFILER: PerProcess<Lock<Profiler>> = PerProcess::new();
 
@@ -35,6 +38,15 @@ pub(super) struct ItimerSampler {
     mode: Mode,
     since: Instant,
     cpu_since: Duration,
+}
+
+/// The crate counts samples in a static table, which it never frees. See `collector.rs` of pprof 0.15.
+fn table_bytes() -> u64 {
+    // The type of an entry's key is private, and can only be inferred.
+    fn key_bytes<Key>(_: fn(&pprof::UnresolvedReport) -> &HashMap<Key, isize>) -> usize {
+        size_of::<Key>()
+    }
+    TABLE_BUCKETS * ENTRIES_PER_BUCKET * (key_bytes(|report| &report.data) + size_of::<isize>()) as u64
 }
 
 fn cpu_time() -> Duration {
@@ -119,7 +131,13 @@ impl Profiler {
 
 impl ItimerSampler {
     pub(super) fn start(mode: Mode, options: Options) -> Result<Self> {
-        on_host_thread(|| Self::subscribe(mode, options)).context("start the itimer mode")?
+        // The crate makes a new table before it frees the last, and parses the program's debug information.
+        let program = std::fs::metadata(process::own("exe")).map_or(0, |file| file.len());
+        super::budget().admit_itimer(2 * table_bytes() - heap_figures::kept_bytes() + program)?;
+        let started =
+            on_itimer_thread(|| Self::subscribe(mode, options)).context("start the itimer mode")??;
+        heap_figures::keep_for_good(table_bytes(), TABLE_BUCKETS);
+        Ok(started)
     }
 
     fn subscribe(mode: Mode, options: Options) -> Result<Self> {
@@ -145,7 +163,7 @@ impl Sampler for ItimerSampler {
 
     fn take(&mut self) -> Capture {
         let mode = self.mode;
-        on_host_thread(|| self.read_out()).unwrap_or_else(|_| Capture::new(mode, 1, SystemTime::now()))
+        on_itimer_thread(|| self.read_out()).unwrap_or_else(|_| Capture::new(mode, 1, SystemTime::now()))
     }
 }
 
@@ -174,7 +192,7 @@ impl ItimerSampler {
 impl Drop for ItimerSampler {
     fn drop(&mut self) {
         // It fails only after shutdown, and then the profiler is left running.
-        drop(on_host_thread(|| {
+        drop(on_itimer_thread(|| {
             let mut profiler = PROFILER.get().lock();
             profiler.recordings.remove(&self.id);
             if profiler.recordings.is_empty() {

@@ -115,6 +115,11 @@ impl Recording {
     }
 }
 
+/// What a step of a dump may take just now. It reads files, so it belongs on a private thread.
+pub(crate) fn budget() -> crate::model::Budget {
+    crate::model::Budget::of(crate::sys::process::memory_headroom())
+}
+
 /// As [`check`], for any process.
 pub(crate) fn check_for(subject: &Subject, mode: Mode) -> Result<()> {
     match mode {

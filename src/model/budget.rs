@@ -1,44 +1,125 @@
-//! How much memory one dump may take.
+//! How much memory one dump may take, and what each part of a dump costs.
+//!
+//! The costs include the kernel's memory, which a cgroup charges to the process that causes it.
 
-/// A dump takes at most this part of the memory that is spare, so that the host keeps the rest.
+use super::error::{Error, Result};
+use super::text;
+
+/// Each step of a dump takes at most this part of the memory that is spare, so that the host keeps the rest.
 const SHARE: u64 = 4;
 /// However much is spare.
 const MOST: u64 = 256 << 20;
-/// With less than this, a dump would be of no use.
-const LEAST: u64 = 1 << 20;
 
-/// The memory of one dump. Each step gets a share, and does without what does not fit in it.
+/// The kernel's dentry and inode for one name in `/proc`. They measured 860 bytes on Linux 7.3.
+const PROC_ENTRY_BYTES: usize = 1 << 10;
+/// A thread's directory and three files in `/proc`, and its records before and after naming.
+const THREAD_BYTES: usize = 4 * PROC_ENTRY_BYTES + 1024;
+/// A thread's directory and two files in `/proc`, its timer, and a sampler's records.
+const SAMPLED_THREAD_BYTES: usize = 3 * PROC_ENTRY_BYTES + 1024;
+/// A descriptor's link in `/proc`, and its group if no other descriptor is like it.
+const DESCRIPTOR_BYTES: usize = PROC_ENTRY_BYTES + 768;
+/// A mapping in the list of regions and in the order of the search, either of which may be half empty.
+#[cfg(native)]
+const MAPPING_BYTES: usize = 80;
+/// The unwinders and buffers that the signal handler has for each core.
+const CORE_BYTES: u64 = 128 << 10;
+
+/// What must be spare for work whose cost cannot be made smaller: threads, buffers, a compressor's tables.
+const SPARE_FOR_A_LOOK: u64 = 640 << 10;
+const SPARE_FOR_A_PROFILE: u64 = 3 << 20;
+#[cfg(native)]
+const SPARE_FOR_TASKS: u64 = 4 << 20;
+
+/// The memory of one step of a dump. The step does without what does not fit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Budget(usize);
+pub(crate) struct Budget {
+    spare: u64,
+}
 
 impl Budget {
     /// `spare` is what the cgroup, the machine and `RLIMIT_AS` have left, where any of them tells.
     pub(crate) fn of(spare: Option<u64>) -> Self {
-        Self(spare.map_or(MOST, |spare| (spare / SHARE).clamp(LEAST, MOST)) as usize)
+        Self { spare: spare.unwrap_or(u64::MAX) }
     }
 
     #[cfg(all(test, native))]
     pub(crate) fn exactly(bytes: usize) -> Self {
-        Self(bytes)
+        Self { spare: bytes as u64 * SHARE }
+    }
+
+    fn bytes(self) -> usize {
+        (self.spare / SHARE).min(MOST) as usize
+    }
+
+    /// Refuses a snapshot, or any other look at one moment, that could get the process killed for memory.
+    pub(crate) fn admit_look(self) -> Result<()> {
+        self.admit("a dump", SPARE_FOR_A_LOOK)
+    }
+
+    /// The same for sampling so many threads on so many cores, and writing the profile. A sampler that left
+    /// out threads would mislead, so it may take up to half of what is spare.
+    pub(crate) fn admit_profile(self, threads: u64, cores: u64) -> Result<()> {
+        let sampling = threads * SAMPLED_THREAD_BYTES as u64 + cores * CORE_BYTES;
+        self.admit("this profile", SPARE_FOR_A_PROFILE + 2 * sampling)
+    }
+
+    /// The same for the `pprof` crate, which takes about `bytes` whatever we do.
+    #[cfg(feature = "itimer")]
+    pub(crate) fn admit_itimer(self, bytes: u64) -> Result<()> {
+        self.admit("itimer, unlike the cpu mode,", 2 * bytes)
+    }
+
+    fn admit(self, what: &str, needed: u64) -> Result<()> {
+        if self.spare >= needed {
+            return Ok(());
+        }
+        Err(Error::Failed(format!(
+            "memory is short: {} is spare, and {what} is safe only with {}; raise the limit, or run the sigdump \
+             command from outside the service's cgroup",
+            text::bytes(self.spare),
+            text::bytes(needed)
+        )))
+    }
+
+    /// Whether async tasks can be searched for.
+    #[cfg(native)]
+    pub(crate) fn has_room_for_tasks(self) -> bool {
+        self.spare >= SPARE_FOR_TASKS
+    }
+
+    /// How many threads can be looked at.
+    pub(crate) fn threads(self) -> usize {
+        self.bytes() / THREAD_BYTES
+    }
+
+    /// How many descriptors can be looked at.
+    pub(crate) fn descriptors(self) -> usize {
+        self.bytes() / 2 / DESCRIPTOR_BYTES
+    }
+
+    /// How many mappings can be searched for tasks.
+    #[cfg(native)]
+    pub(crate) fn mappings(self) -> usize {
+        self.bytes() / 2 / MAPPING_BYTES
     }
 
     /// The bytes for the stacks that a recording gathers.
     pub(crate) fn stacks(self) -> usize {
-        (self.0 / 4).min(8 << 20)
+        (self.bytes() / 4).min(8 << 20)
     }
 
     /// The bytes of stacks that can be named and rendered, which takes many times their own size.
     pub(crate) fn rendered_stacks(self) -> usize {
-        self.0 / 24
+        self.bytes() / 24
     }
 
     /// The bytes for what is gathered of async tasks.
     pub(crate) fn tasks(self) -> usize {
-        (self.0 / 4).min(16 << 20)
+        (self.bytes() / 4).min(16 << 20)
     }
 
     /// The bytes for reading symbols and debug information. They are freed before rendering begins.
     pub(crate) fn symbols(self) -> usize {
-        self.0 / 4 * 3
+        self.bytes() / 4 * 3
     }
 }

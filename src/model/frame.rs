@@ -109,6 +109,8 @@ pub(crate) struct FrameTable {
     /// begin with its earlier ones.
     pub(crate) modules: Vec<Arc<Module>>,
     named: Interner<Arc<Symbol>>,
+    /// What was left out when the frames were captured. It becomes a note of their names.
+    pub(crate) left_out: Option<super::note::Missing>,
 }
 
 impl FrameTable {
@@ -116,7 +118,7 @@ impl FrameTable {
     pub(crate) const MAX_MODULES: usize = NAMED as usize - 1;
 
     pub(crate) fn new(modules: Vec<Arc<Module>>) -> Self {
-        Self { modules, named: Interner::default() }
+        Self { modules, ..Self::default() }
     }
 
     /// The frame for a function that another profiler has named already.

@@ -20,7 +20,8 @@ pub(crate) struct Names {
 impl Names {
     /// Names for which no file was read: modules and offsets.
     pub(crate) fn without_symbols(table: &FrameTable) -> Self {
-        Self { table: table.clone(), ..Self::default() }
+        let notes = table.left_out.iter().cloned().map(Into::into).collect();
+        Self { table: table.clone(), notes, ..Self::default() }
     }
 
     /// The functions at `frame`, the innermost inlined one first. Never empty: code without a

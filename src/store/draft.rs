@@ -112,6 +112,8 @@ impl Draft {
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // This paces whatever renders into the file.
+        sys::pace::rest();
         self.spend(bytes.len() as u64)?;
         self.file.on_its_thread(|mut file| file.write_all(bytes)).map(|()| bytes.len())
     }

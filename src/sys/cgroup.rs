@@ -1,13 +1,18 @@
 //! The memory figures, CPU quota and throttling of a process's control group, v1 or v2.
 
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use procfs_core::ProcessCGroups;
 use procfs_core::process::MountInfo;
 
-use super::process::{Process, own, read_text};
+use super::process::{Process, own};
 
+/// No file of a cgroup that we read is longer.
+const MOST_FILE_BYTES: u64 = 64 << 10;
 /// v1 shows "no limit" as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
 
@@ -23,7 +28,7 @@ pub(crate) struct Memory {
     pub(crate) anon_bytes: Option<u64>,
     pub(crate) file_bytes: Option<u64>,
     pub(crate) oom_kills: Option<u64>,
-    /// The least room under any limit, counting idle page cache as room.
+    /// The least room under any limit, counting what the kernel can reclaim as room.
     pub(crate) headroom: Option<u64>,
 }
 
@@ -33,20 +38,61 @@ pub(crate) fn memory(process: Process) -> Option<Memory> {
 
 /// The group's CPU quota, in cores.
 pub(crate) fn cpu_quota() -> Option<f64> {
-    Group::of(Process::THIS, "cpu")?.cpu_quota()
+    Some(throttling(Process::THIS)?.quota)
 }
 
 /// The figures of the group that has the lowest CPU quota.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Throttling {
+    /// In cores.
     pub(crate) quota: f64,
+    pub(crate) period: Duration,
     pub(crate) periods: u64,
     pub(crate) throttled_periods: u64,
     pub(crate) throttled: Duration,
+    /// The CPU time of all its processes. v1 tells it only where `cpuacct` is mounted with `cpu`.
+    pub(crate) used: Option<Duration>,
 }
 
 pub(crate) fn throttling(process: Process) -> Option<Throttling> {
-    Group::of(process, "cpu")?.throttling()
+    Quota::of(process)?.throttling()
+}
+
+/// The group that has the lowest CPU quota. Finding it costs far more than reading its figures.
+pub(super) struct Quota {
+    v1: bool,
+    directory: PathBuf,
+}
+
+impl Quota {
+    pub(super) fn of(process: Process) -> Option<Self> {
+        Group::of(process, "cpu")?.lowest_quota()
+    }
+
+    /// The cores that the group may use, and the period in which the kernel counts them.
+    fn limit(&self) -> Option<(f64, Duration)> {
+        let (quota, period): (u64, u64) = if self.v1 {
+            (number(&self.directory, "cpu.cfs_quota_us")?, number(&self.directory, "cpu.cfs_period_us")?)
+        } else {
+            let text = read(&self.directory, "cpu.max");
+            let (quota, period) = text.trim().split_once(' ')?;
+            (quota.parse().ok()?, period.parse().ok()?)
+        };
+        (quota > 0 && period > 0).then(|| (quota as f64 / period as f64, Duration::from_micros(period)))
+    }
+
+    pub(super) fn throttling(&self) -> Option<Throttling> {
+        let ((quota, period), stat) = (self.limit()?, read(&self.directory, "cpu.stat"));
+        let (throttled, used) = if self.v1 {
+            let used = number(&self.directory, "cpuacct.usage");
+            (Duration::from_nanos(keyed(&stat, "throttled_time")?), used.map(Duration::from_nanos))
+        } else {
+            let used = keyed(&stat, "usage_usec");
+            (Duration::from_micros(keyed(&stat, "throttled_usec")?), used.map(Duration::from_micros))
+        };
+        let (periods, throttled_periods) = (keyed(&stat, "nr_periods")?, keyed(&stat, "nr_throttled")?);
+        Some(Throttling { quota, period, periods, throttled_periods, throttled, used })
+    }
 }
 
 struct Group {
@@ -56,29 +102,45 @@ struct Group {
 }
 
 impl Group {
-    /// The kernel names any process's group as we would see it, so our mounts lead there.
+    /// The kernel gives a process's group, and the root of each mount, relative to the reader's cgroup
+    /// namespace. A group outside that namespace begins with `/..`, and our mounts may not reach it
+    /// (<https://man7.org/linux/man-pages/man7/cgroup_namespaces.7.html>). The process's own mounts may.
     fn of(process: Process, controller: &str) -> Option<Self> {
-        Self::find(controller, &process.parse("cgroup")?, &read_text(own("mountinfo")).ok()?)
+        let memberships = process.parse("cgroup")?;
+        // Line by line: a machine may have thousands of mounts.
+        let among = |mountinfo: String, root: &str| {
+            let lines = BufReader::new(File::open(mountinfo).ok()?).split(b'\n').map_while(Result::ok);
+            Self::find(controller, &memberships, lines.filter_map(|line| String::from_utf8(line).ok()), root)
+        };
+        among(own("mountinfo"), "").or_else(|| {
+            (!process.is_this()).then(|| among(process.file("mountinfo"), &process.file("root")))?
+        })
     }
 
-    /// On a hybrid system a controller that has a v1 line is on v1.
-    fn find(controller: &str, memberships: &ProcessCGroups, mounts: &str) -> Option<Self> {
+    /// `mounts` are lines of `mountinfo`, whose mount points lie below the directory `below`.
+    fn find(
+        controller: &str,
+        memberships: &ProcessCGroups,
+        mounts: impl Iterator<Item = String>,
+        below: &str,
+    ) -> Option<Self> {
+        // On a hybrid system a controller that has a v1 line is on v1.
         let groups = || memberships.0.iter();
         let group = groups()
             .find(|group| group.controllers.iter().any(|name| name == controller))
             .or_else(|| groups().find(|group| group.controllers.is_empty()))?;
         let v1 = !group.controllers.is_empty();
-        // Line by line: a machine may have thousands of mounts, and one odd line must not hide ours.
-        mounts.lines().filter(|line| line.contains("cgroup")).find_map(|line| {
-            let found = MountInfo::from_line(line).ok()?;
+        mounts.filter(|line| line.contains("cgroup")).find_map(|line| {
+            let found = MountInfo::from_line(&line).ok()?;
             let fits = match found.fs_type.as_str() {
                 "cgroup" => v1 && found.super_options.contains_key(controller),
                 kind => !v1 && kind == "cgroup2",
             };
-            let unescape = |field: &str| PathBuf::from(field.replace("\\040", " ").replace("\\134", "\\"));
-            let (root, mount) = (unescape(&found.root), unescape(found.mount_point.to_str()?));
-            let directory = mount.join(Path::new(&group.pathname).strip_prefix(root).ok()?);
-            fits.then_some(Self { v1, mount, directory })
+            let unescape = |field: &str| field.replace("\\040", " ").replace("\\134", "\\");
+            let mount = PathBuf::from(format!("{below}{}", unescape(found.mount_point.to_str()?)));
+            let inside = Path::new(&group.pathname).strip_prefix(unescape(&found.root)).ok()?;
+            let is_reached = inside.components().all(|part| part != Component::ParentDir);
+            (fits && is_reached).then(|| Self { v1, directory: mount.join(inside), mount })
         })
     }
 
@@ -98,61 +160,59 @@ impl Group {
             .levels()
             .filter_map(|level| Some((level, files.iter().filter_map(|file| number(level, file)).min()?)))
             .collect();
+        let stat = read(own, "memory.stat");
         // v1 also tells of limits above the mount.
-        limits.extend(keyed(own, "memory.stat", "hierarchical_memory_limit").map(|limit| (own, limit)));
+        limits.extend(keyed(&stat, "hierarchical_memory_limit").map(|limit| (own, limit)));
         limits.retain(|(_, limit)| *limit < UNLIMITED);
         let room = |&(level, limit): &(&Path, u64)| {
-            let idle = keyed(level, "memory.stat", name("total_inactive_file", "inactive_file")).unwrap_or(0);
-            Some(limit.saturating_sub(usage(level)?.saturating_sub(idle)))
+            let reclaimable = if level == own {
+                self.reclaimable(&stat)
+            } else {
+                self.reclaimable(&read(level, "memory.stat"))
+            };
+            Some(limit.saturating_sub(usage(level)?.saturating_sub(reclaimable)))
         };
         Some(Memory {
             version: if self.v1 { 1 } else { 2 },
             usage_bytes,
             limit_bytes: limits.iter().map(|(_, limit)| *limit).min(),
             peak_bytes: number(own, name("memory.max_usage_in_bytes", "memory.peak")),
-            anon_bytes: keyed(own, "memory.stat", name("total_rss", "anon")),
-            file_bytes: keyed(own, "memory.stat", name("total_cache", "file")),
-            oom_kills: keyed(own, name("memory.oom_control", "memory.events"), "oom_kill"),
+            anon_bytes: keyed(&stat, name("total_rss", "anon")),
+            file_bytes: keyed(&stat, name("total_cache", "file")),
+            oom_kills: keyed(&read(own, name("memory.oom_control", "memory.events")), "oom_kill"),
             headroom: limits.iter().filter_map(room).min(),
         })
     }
 
-    fn cpu_quota(&self) -> Option<f64> {
-        self.lowest_cpu_quota().map(|(_, quota)| quota)
+    /// The kernel reclaims caches before it kills. Those in use count by half, as the host needs them too.
+    fn reclaimable(&self, stat: &str) -> u64 {
+        let prefix = if self.v1 { "total_" } else { "" };
+        let figure = |key: &str| keyed(stat, &format!("{prefix}{key}")).unwrap_or(0);
+        figure("inactive_file").saturating_add(figure("active_file") / 2 + figure("slab_reclaimable") / 2)
     }
 
-    fn throttling(&self) -> Option<Throttling> {
-        let (level, quota) = self.lowest_cpu_quota()?;
-        let figure = |key: &str| keyed(level, "cpu.stat", key);
-        let throttled = match self.v1 {
-            true => Duration::from_nanos(figure("throttled_time")?),
-            false => Duration::from_micros(figure("throttled_usec")?),
-        };
-        let (periods, throttled_periods) = (figure("nr_periods")?, figure("nr_throttled")?);
-        Some(Throttling { quota, periods, throttled_periods, throttled })
+    fn lowest_quota(&self) -> Option<Quota> {
+        let levels = self.levels().map(|level| Quota { v1: self.v1, directory: level.to_owned() });
+        let limited = levels.filter_map(|level| Some((level.limit()?.0, level)));
+        limited.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, level)| level)
     }
+}
 
-    fn lowest_cpu_quota(&self) -> Option<(&Path, f64)> {
-        let quota = |level: &Path| {
-            let (quota, period): (u64, u64) = if self.v1 {
-                (number(level, "cpu.cfs_quota_us")?, number(level, "cpu.cfs_period_us")?)
-            } else {
-                let text = read_text(level.join("cpu.max")).ok()?;
-                let (quota, period) = text.trim().split_once(' ')?;
-                (quota.parse().ok()?, period.parse().ok()?)
-            };
-            (period > 0).then(|| quota as f64 / period as f64)
-        };
-        self.levels().filter_map(|level| Some((level, quota(level)?))).min_by(|a, b| a.1.total_cmp(&b.1))
-    }
+/// Empty if it cannot be read. Another process's mounts could lead to a pipe, or to a file without an end.
+fn read(directory: &Path, file: &str) -> String {
+    let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(directory.join(file));
+    let mut text = String::new();
+    opened
+        .and_then(|file| file.take(MOST_FILE_BYTES).read_to_string(&mut text))
+        .map(|_| text)
+        .unwrap_or_default()
 }
 
 fn number(directory: &Path, file: &str) -> Option<u64> {
-    read_text(directory.join(file)).ok()?.trim().parse().ok()
+    read(directory, file).trim().parse().ok()
 }
 
-fn keyed(directory: &Path, file: &str, key: &str) -> Option<u64> {
-    let text = read_text(directory.join(file)).ok()?;
+fn keyed(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse().ok())
 }
 
@@ -165,7 +225,8 @@ mod tests {
     use super::*;
 
     fn find(memberships: &str, mounts: &str) -> Option<Group> {
-        Group::find("memory", &ProcessCGroups::from_read(memberships.as_bytes()).unwrap(), mounts)
+        let memberships = ProcessCGroups::from_read(memberships.as_bytes()).unwrap();
+        Group::find("memory", &memberships, mounts.lines().map(str::to_owned), "")
     }
 
     fn tree(files: &[(&str, &str)]) -> (tempfile::TempDir, String) {
@@ -208,12 +269,33 @@ mod tests {
             headroom: Some(150),
         };
         assert_eq!(group.memory(), Some(expected));
-        assert_eq!(group.cpu_quota(), Some(0.5));
-        let throttled = Duration::from_secs(2);
-        assert_eq!(
-            group.throttling(),
-            Some(Throttling { quota: 0.5, periods: 40, throttled_periods: 30, throttled })
-        );
+        let expected = Throttling {
+            quota: 0.5,
+            period: Duration::from_millis(100),
+            periods: 40,
+            throttled_periods: 30,
+            throttled: Duration::from_secs(2),
+            used: Some(Duration::from_micros(9)),
+        };
+        assert_eq!(group.lowest_quota().unwrap().throttling(), Some(expected));
+    }
+
+    #[test]
+    fn a_group_outside_our_namespace_does_not_get_our_figures() {
+        let (_root, mounts) = tree(&[("v 2/memory.max", "1000\n"), ("v 2/memory.current", "900\n")]);
+        assert!(find("0::/../shop\n", &mounts).is_none());
+        let its_own = mounts.replace("0:42 / ", "0:42 /../shop ");
+        assert_eq!(find("0::/../shop\n", &its_own).unwrap().memory().unwrap().limit_bytes, Some(1000));
+    }
+
+    #[test]
+    fn a_group_that_is_full_of_caches_has_room() {
+        let (_root, mounts) = tree(&[
+            ("v 2/memory.max", "1000\n"),
+            ("v 2/memory.current", "1000\n"),
+            ("v 2/memory.stat", "inactive_file 10\nactive_file 600\nslab_reclaimable 200\n"),
+        ]);
+        assert_eq!(find("0::/\n", &mounts).unwrap().memory().unwrap().headroom, Some(410));
     }
 
     #[test]
@@ -251,7 +333,7 @@ mod tests {
         ]);
         let group = find("4:cpu,memory:/docker/x\n0::/\n", &mounts).unwrap();
         assert_eq!(group.memory(), Some(Memory { version: 1, usage_bytes: 700, ..Memory::default() }));
-        assert_eq!(group.cpu_quota(), None);
+        assert!(group.lowest_quota().is_none());
         assert!(find("", &mounts).is_none());
     }
 }

@@ -88,10 +88,11 @@ pub(crate) fn on_private_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     }
 }
 
-/// Runs `work` with the host's table, as host code needs.
+/// Runs a call of the `pprof` crate, which needs the host's table and a deep stack.
 #[cfg(feature = "itimer")]
-pub(crate) fn on_host_thread<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R> {
-    Table::HOSTS.enter(|| super::thread::on_deep_stack(work))
+pub(crate) fn on_itimer_thread<R: Send>(work: impl FnOnce() -> R + Send) -> io::Result<R> {
+    let checked = || (!is_private()).then(|| super::thread::on_deep_stack(work));
+    resident::on_itimer_thread(checked).ok_or_else(|| io::Error::other("sigdump was shut down"))
 }
 
 /// A descriptor that any thread can use and drop: each use is made on a thread that has its table.

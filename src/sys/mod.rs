@@ -8,10 +8,14 @@ pub(crate) mod doorbell;
 pub(crate) mod fork;
 pub(crate) mod living_thread;
 #[cfg(native)]
+pub(crate) mod maps;
+#[cfg(native)]
 pub(crate) mod native;
 pub(crate) mod open_files;
+pub(crate) mod pace;
 #[cfg(any(feature = "http", feature = "pyroscope"))]
 pub(crate) mod poll;
+pub(crate) mod proc_cache;
 pub(crate) mod process;
 pub(crate) mod resident;
 pub(crate) mod signal;
@@ -45,7 +49,13 @@ pub(crate) fn hostname() -> Option<String> {
 pub(crate) fn free_space(file: &File) -> Option<u64> {
     let figures = rustix::fs::fstatvfs(file).ok()?;
     // Some file systems report no size at all.
-    (figures.f_blocks > 0).then(|| figures.f_bavail.saturating_mul(figures.f_frsize))
+    let free = (figures.f_blocks > 0).then(|| figures.f_bavail.saturating_mul(figures.f_frsize));
+    // A file on a tmpfs is memory that stays charged to the cgroup of its writer.
+    #[cfg(target_os = "linux")]
+    if rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type as u32 == libc::TMPFS_MAGIC as u32) {
+        return free.into_iter().chain(process::memory_headroom().map(|spare| spare / 2)).min();
+    }
+    free
 }
 
 /// Reads a clock. A thread's CPU clock fails once the thread is gone.

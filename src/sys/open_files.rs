@@ -8,33 +8,68 @@ use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use super::proc_cache::Lease;
 use super::process::{Process, read_text};
-use super::read_clock;
+use super::{pace, read_clock};
 
-pub(crate) struct OpenFiles(File, Process);
+/// A sample tries at most so many numbers for each that it expects to be in use.
+const MOST_TRIES: u64 = 4;
+
+pub(crate) struct OpenFiles {
+    directory: File,
+    process: Process,
+    lease: Lease,
+}
 
 impl OpenFiles {
-    pub(crate) fn open(process: Process) -> io::Result<Self> {
-        File::open(process.file("fd")).map(|directory| Self(directory, process))
+    /// For looking at about `count` descriptors.
+    pub(crate) fn open(process: Process, count: u64) -> io::Result<Self> {
+        let lease = Lease::for_names(process, count);
+        Ok(Self { directory: File::open(lease.descriptors(process))?, process, lease })
     }
 
-    /// The numbers in use; or, with a `step` over 1, every so many of all that might be. A listing
-    /// makes the kernel allocate for each entry, which must not be done a million times.
-    pub(crate) fn numbers(&self, step: usize) -> io::Result<Vec<u32>> {
-        if step == 1 {
-            let entries = fs::read_dir(self.1.file("fd"))?;
-            return Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect());
+    /// The numbers to look at, and how many of the `open` descriptors each stands for.
+    ///
+    /// A listing makes the kernel allocate for each entry. So of more than `most`, every so many numbers
+    /// are given, whether or not they are in use.
+    pub(crate) fn numbers(&self, open: u64, most: u64) -> io::Result<(Vec<u32>, u64)> {
+        if open <= most {
+            let entries = fs::read_dir(self.lease.descriptors(self.process))?.inspect(|_| pace::rest());
+            return Ok((
+                entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect(),
+                1,
+            ));
         }
-        let status = read_text(self.1.file("status"))?;
-        let size = status.lines().find_map(|line| line.strip_prefix("FDSize:")?.trim().parse().ok());
-        Ok((0..size.ok_or(io::ErrorKind::InvalidData)?).step_by(step).collect())
+        let size = table_size(self.process).ok_or(io::ErrorKind::InvalidData)?;
+        // Descriptors often come in pairs, of which an even step would see one half.
+        let step = open.max(u64::from(size) / MOST_TRIES).div_ceil(most.max(1)) | 1;
+        Ok(((0..size).step_by(step as usize).collect(), step))
     }
 
     /// A path, or words such as `socket:[1234]`. The file itself is not touched, so a dead disk cannot block this.
     pub(crate) fn link(&self, number: u32) -> Option<String> {
-        let link = rustix::fs::readlinkat(&self.0, number.to_string(), Vec::new()).ok()?;
+        let link = rustix::fs::readlinkat(&self.directory, number.to_string(), Vec::new()).ok()?;
         Some(link.to_string_lossy().into_owned())
     }
+}
+
+/// One more than the highest number that a descriptor of the process can have just now.
+fn table_size(process: Process) -> Option<u32> {
+    let status = read_text(process.file("status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("FDSize:")?.trim().parse().ok())
+}
+
+/// For kernels that count descriptors only by listing them: an estimate from a sample, unless there is
+/// room for the listing.
+pub(super) fn estimated_count(process: Process, has_room_for: fn(u64) -> bool) -> Option<u64> {
+    const SAMPLE: u64 = 128;
+    let size = u64::from(table_size(process)?);
+    if has_room_for(size) {
+        return None;
+    }
+    let files = OpenFiles::open(process, 0).ok()?;
+    let (numbers, step) = files.numbers(size, SAMPLE).ok()?;
+    Some(numbers.into_iter().filter_map(|number| files.link(number)).count() as u64 * step)
 }
 
 pub(crate) enum Socket {
@@ -60,6 +95,7 @@ pub(crate) fn sockets(
         has_read = true;
         while found.len() < inodes.len() && file.read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
             lines += 1;
+            pace::rest();
             if lines.is_multiple_of(256) && spent() > deadline {
                 return (found, false);
             }
@@ -107,6 +143,16 @@ fn address(field: &str) -> Option<SocketAddr> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_count_is_estimated_only_if_a_listing_would_not_fit() {
+        let file = tempfile::tempfile().unwrap();
+        let copies = Vec::from_iter((0..200).map(|_| file.try_clone().unwrap()));
+        assert_eq!(estimated_count(Process::THIS, |_| true), None);
+        // Other tests have descriptors too.
+        assert!(estimated_count(Process::THIS, |_| false).unwrap() > copies.len() as u64 * 3 / 4);
+    }
 
     #[test]
     fn addresses_of_both_families_are_read() {

@@ -94,6 +94,9 @@ impl Process {
         if cfg!(target_os = "linux") && size > 0 {
             return Some(size);
         }
+        if let Some(estimate) = super::open_files::estimated_count(self, super::proc_cache::has_room_for) {
+            return Some(estimate);
+        }
         // The listing holds a descriptor of its own.
         let is_listed = self.is_this() && !super::descriptors::is_private();
         (fs::read_dir(directory).ok()?.count() as u64).checked_sub(is_listed.into())

@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 
 use super::descriptors::Table;
 use super::fork::PerProcess;
+#[cfg(native)]
+use super::native::leftovers;
 use super::sync::{Lock, Watched};
 use super::thread::{self, Stack, Worker};
 use super::{doorbell, signal};
@@ -36,6 +38,10 @@ pub(crate) const LARGE_WORK_TIMEOUT: Duration = Duration::from_millis(500);
 #[cfg(native)]
 const MAX_QUEUED_READINGS: usize = 8;
 
+/// A thread that has had no job for this long gives back the memory that it has freed.
+#[cfg(native)]
+const IDLE: Duration = Duration::from_millis(20);
+
 thread_local! {
     static IS_WORKER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
@@ -49,6 +55,9 @@ struct Residents {
     reader: Mailbox,
     #[cfg(native)]
     has_reader: Lock<bool>,
+    itimer: Mailbox,
+    #[cfg(feature = "itimer")]
+    has_itimer: Lock<bool>,
     private_starter: Mailbox,
     host_starter: Mailbox,
     listener: Lock<Option<Listener>>,
@@ -105,7 +114,12 @@ impl Mailbox {
 
     fn serve(&self) {
         while self.run_waiting() {
-            drop(self.0.wait(None, |jobs| !jobs.waiting.is_empty() || jobs.closed));
+            let is_called = |jobs: &Jobs| !jobs.waiting.is_empty() || jobs.closed;
+            #[cfg(native)]
+            if leftovers::are_likely() && !is_called(&self.0.wait(Some(Instant::now() + IDLE), is_called)) {
+                leftovers::give_back();
+            }
+            drop(self.0.wait(None, is_called));
         }
     }
 }
@@ -162,8 +176,13 @@ fn answer_doorbell(residents: &Arc<Residents>) {
 /// Ends the threads once they have done their jobs, waiting until `deadline` at most.
 pub(crate) fn stop(deadline: Instant) {
     let Some(residents) = RESIDENTS.get().lock().take() else { return };
-    for mailbox in [&residents.worker, &residents.reader, &residents.private_starter, &residents.host_starter]
-    {
+    for mailbox in [
+        &residents.worker,
+        &residents.reader,
+        &residents.itimer,
+        &residents.private_starter,
+        &residents.host_starter,
+    ] {
         mailbox.0.update(|jobs| jobs.closed = true);
     }
     doorbell::ring();
@@ -339,6 +358,26 @@ pub(super) fn on_host_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
             })
             .unwrap_or_else(|job| job());
     })
+}
+
+/// Runs `work` with the host's table, on a thread that starts with the first call and stays. So the large
+/// tables of the `pprof` crate are always made and freed in one arena, whose pages that thread gives back.
+#[cfg(feature = "itimer")]
+pub(super) fn on_itimer_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    let is_started = |residents: &Arc<Residents>| {
+        let (mut has_itimer, own) = (residents.has_itimer.lock(), Arc::clone(residents));
+        *has_itimer = *has_itimer
+            || thread::spawn_beside_host("itimer", move || own.itimer.serve())
+                .map(|thread| residents.threads.lock().push(thread))
+                .is_ok();
+        *has_itimer
+    };
+    match residents().filter(is_started) {
+        Some(residents) => {
+            wait_for(work, |job| residents.itimer.post(job, |_| true).unwrap_or_else(|job| job()))
+        }
+        None => on_host_thread(work),
+    }
 }
 
 /// `deliver` must see to it that the job is run.

@@ -110,6 +110,8 @@ pub(super) fn start<T: Send + 'static>(
 ) -> io::Result<Worker<T>> {
     let (work, mut worker) = Worker::detached(|| {
         let outcome = catch_unwind(AssertUnwindSafe(work));
+        #[cfg(native)]
+        super::native::leftovers::give_back();
         leave();
         ENDING.set(Some(fork::Pause::new()));
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))

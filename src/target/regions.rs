@@ -2,13 +2,18 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 
-use procfs_core::FromBufRead;
-use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
-
+use crate::model::Budget;
+use crate::sys::maps::{self, Map};
+use crate::sys::pace;
 use crate::sys::process::{self, Process};
+
+/// Bits of a page's word in `pagemap`: <https://docs.kernel.org/admin-guide/mm/pagemap.html>.
+const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+const GUARD: u64 = 1 << 58;
 
 /// A guard below a stack is no longer than this.
 const GUARD_BYTES: u64 = 1 << 20;
@@ -38,35 +43,60 @@ pub(crate) enum Residence {
 
 /// In the order of their addresses. No two overlap.
 pub(super) fn read(of: Process) -> io::Result<Vec<Region>> {
-    let maps = MemoryMaps::from_buf_read(process::read_text(of.file("maps"))?.as_bytes());
-    maps.map(from_maps).map_err(|_| io::Error::other("the list of its mappings cannot be read"))
+    let most = Budget::of(process::memory_headroom()).mappings();
+    let (pagemap, has_swapped) = (File::open(of.file("pagemap")).ok(), has_swapped(of));
+    let is_guard_page = |address: u64| {
+        let mut word = [0; 8];
+        let read =
+            pagemap.as_ref().map(|file| file.read_exact_at(&mut word, address / process::page_size() * 8));
+        // Before Linux 6.15 a guard page reads only as swapped out.
+        let marks = if has_swapped { GUARD } else { GUARD | SWAPPED };
+        read.is_some_and(|read| read.is_ok()) && u64::from_ne_bytes(word) & marks != 0
+    };
+    let mut list = List::default();
+    let too_many = maps::for_each(of, |map| {
+        pace::rest();
+        list.add(&map, is_guard_page);
+        if list.regions.len() > most { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    match too_many {
+        Some(()) => Err(io::Error::new(io::ErrorKind::OutOfMemory, "memory is short for so many mappings")),
+        None => Ok(list.regions),
+    }
 }
 
 pub(super) fn has_swapped(of: Process) -> bool {
     process::sizes(&of.file("status")).get("VmSwap").is_some_and(|bytes| *bytes > 0)
 }
 
-fn from_maps(maps: MemoryMaps) -> Vec<Region> {
-    let (mut regions, mut guard_end) = (Vec::<Region>::new(), None);
-    for map in maps {
-        let range = map.address.0..map.address.1;
-        let is_guarded = guard_end.take() == Some(range.start) && range.start % ARENA_BYTES != 0;
-        if !map.perms.contains(MMPermissions::READ | MMPermissions::PRIVATE) {
-            guard_end = (range.end - range.start <= GUARD_BYTES).then_some(range.end);
-            continue;
+#[derive(Default)]
+struct List {
+    regions: Vec<Region>,
+    /// Where the last mapping ended, if it may be a guard.
+    guard_end: Option<u64>,
+}
+
+impl List {
+    fn add(&mut self, map: &Map<'_>, is_guard_page: impl Fn(u64) -> bool) {
+        let range = &map.range;
+        let follows_guard =
+            self.guard_end.take() == Some(range.start) && !range.start.is_multiple_of(ARENA_BYTES);
+        if !(map.rights.starts_with('r') && map.rights.ends_with('p')) {
+            self.guard_end = (range.end - range.start <= GUARD_BYTES).then_some(range.end);
+            return;
         }
-        let kind = match &map.pathname {
-            MMapPath::Path(path) if !path.to_string_lossy().starts_with("/anon_hugepage") => RegionKind::File,
-            _ if !map.perms.contains(MMPermissions::WRITE) => continue,
-            MMapPath::Stack => RegionKind::Stack,
-            _ if is_guarded => RegionKind::Stack,
+        let kind = match map.name {
+            [b'/', path @ ..] if !path.starts_with(b"anon_hugepage") => RegionKind::File,
+            _ if !map.rights.contains('w') => return,
+            b"[stack]" => RegionKind::Stack,
+            // Newer glibc marks the guard inside the stack's own mapping, with `MADV_GUARD_INSTALL`.
+            _ if follows_guard || is_guard_page(range.start) => RegionKind::Stack,
             _ => RegionKind::Heap,
         };
         // A mapping that grows while the list is read is listed again, from its start.
-        let start = regions.last().map_or(0, |last| last.range.end).max(range.start);
-        regions.extend((start < range.end).then_some(Region { range: start..range.end, kind }));
+        let start = self.regions.last().map_or(0, |last| last.range.end).max(range.start);
+        self.regions.extend((start < range.end).then_some(Region { range: start..range.end, kind }));
     }
-    regions
 }
 
 /// `range` is whole pages, and takes a word of memory for each.
@@ -76,10 +106,10 @@ pub(super) fn residence(pagemap: &File, range: Range<u64>) -> io::Result<Vec<(Ra
     pagemap.read_exact_at(&mut words, range.start / page * 8)?;
     let mut used: Vec<(Range<u64>, Residence)> = Vec::new();
     for (word, start) in words.as_chunks().0.iter().zip((range.start..).step_by(page as usize)) {
-        let residence = match u64::from_ne_bytes(*word) >> 62 {
-            0 => continue,
-            1 => Residence::Swapped,
-            _ => Residence::InMemory,
+        let residence = match u64::from_ne_bytes(*word) {
+            word if word & PRESENT != 0 => Residence::InMemory,
+            word if word & (SWAPPED | GUARD) == SWAPPED => Residence::Swapped,
+            _ => continue,
         };
         match used.last_mut() {
             Some((last, alike)) if last.end == start && *alike == residence => last.end += page,
@@ -97,9 +127,33 @@ mod tests {
     fn a_mapping_that_is_listed_again_counts_once() {
         let lines =
             ["4000-6000 rw-p", "4000-6000 rw-p", "4000-9000 rw-p", "9000-f000 ---p", "f000-10000 rw-p"];
-        let text = lines.map(|line| format!("{line} 00000000 00:00 0 \n")).concat();
-        let regions = from_maps(MemoryMaps::from_buf_read(text.as_bytes()).unwrap());
-        let ranges = Vec::from_iter(regions.into_iter().map(|region| region.range));
+        let mut list = List::default();
+        for line in lines.map(|line| format!("{line} 00000000 00:00 0 \n")) {
+            list.add(&Map::parse(line.as_bytes()).unwrap(), |_| false);
+        }
+        let ranges = Vec::from_iter(list.regions.into_iter().map(|region| region.range));
         assert_eq!(ranges, [0x4000..0x6000, 0x6000..0x9000, 0xf000..0x10000]);
+    }
+
+    #[test]
+    #[ignore = "needs Linux 6.15"]
+    #[allow(unsafe_code)]
+    fn a_stack_whose_guard_is_inside_its_mapping_is_a_stack() {
+        const MADV_GUARD_INSTALL: i32 = 102;
+        let (page, flags) = (process::page_size() as usize, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: all calls are on a new mapping, which nothing else uses.
+        let start = unsafe {
+            // Read-only ends keep the stack apart from its neighbours, and are not taken for guards.
+            let all = libc::mmap(std::ptr::null_mut(), 18 * page, libc::PROT_READ, flags, -1, 0);
+            let stack = all.byte_add(page);
+            assert_eq!(libc::mprotect(stack, 16 * page, libc::PROT_READ | libc::PROT_WRITE), 0);
+            assert_eq!(libc::madvise(stack, page, MADV_GUARD_INSTALL), 0);
+            stack.addr() as u64
+        };
+        let stack =
+            read(Process::THIS).unwrap().into_iter().find(|region| region.range.start == start).unwrap();
+        assert!(stack.kind == RegionKind::Stack);
+        let pagemap = File::open(process::own("pagemap")).unwrap();
+        assert!(residence(&pagemap, stack.range).unwrap().is_empty());
     }
 }

@@ -1,16 +1,15 @@
 //! The process that the library is linked into.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::ops::{ControlFlow, Range};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-
-use procfs_core::FromBufRead;
-use procfs_core::process::{MMapPath, MemoryMaps};
 
 use super::code_map::{Loaded, UnwindTables};
 use super::{CodeMap, Image, Live, Region, Residence, regions};
@@ -21,7 +20,7 @@ use crate::sys::native::task::{self, Blocked, Status};
 use crate::sys::native::{core_clocks, memory};
 use crate::sys::process::Process;
 use crate::sys::sync::Lock;
-use crate::sys::{process, thread};
+use crate::sys::{maps, process, thread};
 
 pub(crate) fn this_process() -> Arc<dyn Live> {
     static THIS: PerProcess<Arc<ThisProcess>> = PerProcess::new();
@@ -95,13 +94,9 @@ impl Image for ThisProcess {
         // The kernel follows a file that is moved, and lets root open one that was deleted.
         let mapped = std::iter::once_with(|| {
             let code = module.code.start.wrapping_add(module.bias);
-            let maps = module.path.is_absolute().then(read_maps)??;
-            let map = maps.into_iter().find(|map| (map.address.0..map.address.1).contains(&code))?;
-            let MMapPath::Path(path) = map.pathname else { return None };
-            Some([
-                path,
-                process::own(format_args!("map_files/{:x}-{:x}", map.address.0, map.address.1)).into(),
-            ])
+            let file = module.path.is_absolute().then(|| file_at(code))??;
+            let link = process::own(format_args!("map_files/{:x}-{:x}", file.range.start, file.range.end));
+            Some([file.path, link.into()])
         });
         let mapped = mapped.flatten().flatten();
         Box::new([module.path.clone()].into_iter().chain(running).chain(mapped))
@@ -147,7 +142,7 @@ impl Seen {
         let executable =
             std::env::current_exe().unwrap_or_else(|_| std::env::args_os().next().unwrap_or_default().into());
         let mut executable = Some(without_deleted_mark(executable));
-        let (mut loaded, mut changes, mut maps) = (Vec::new(), Changes::default(), None);
+        let (mut loaded, mut changes) = (Vec::new(), Changes::default());
         loader::for_each(|object| {
             changes = object.changes;
             let executable = executable.take();
@@ -166,10 +161,10 @@ impl Seen {
             let is_relative =
                 module.path.is_relative() && !module.path.to_string_lossy().starts_with("linux-vdso");
             if (is_relative || module.build_id.is_empty())
-                && let Some((path, inode)) = file_at(maps.get_or_insert_with(read_maps), in_memory.start)
+                && let Some(MappedFile { path, inode, .. }) = file_at(in_memory.start)
             {
                 module.inode = module.build_id.is_empty().then_some(inode);
-                module.path = if is_relative { path } else { module.path };
+                module.path = if is_relative { without_deleted_mark(path) } else { module.path };
             }
             if let Some(number) = self.number(module) {
                 let known = previous.and_then(|previous| previous.numbered(number)?.tables.clone());
@@ -198,15 +193,22 @@ impl Seen {
     }
 }
 
-fn read_maps() -> Option<MemoryMaps> {
-    MemoryMaps::from_buf_read(process::read_text(process::own("maps")).ok()?.as_bytes()).ok()
+struct MappedFile {
+    range: Range<u64>,
+    path: PathBuf,
+    inode: u64,
 }
 
-/// The path and inode of the file that is mapped at `address`.
-fn file_at(maps: &Option<MemoryMaps>, address: u64) -> Option<(PathBuf, u64)> {
-    let map = maps.as_ref()?.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
-    let MMapPath::Path(path) = &map.pathname else { return None };
-    Some((without_deleted_mark(path.clone()), map.inode))
+/// The file that is mapped at `address`.
+fn file_at(address: u64) -> Option<MappedFile> {
+    let found = maps::for_each(Process::THIS, |map| {
+        if !map.range.contains(&address) {
+            return ControlFlow::Continue(());
+        }
+        let path = PathBuf::from(OsStr::from_bytes(map.name));
+        ControlFlow::Break(MappedFile { range: map.range, path, inode: map.inode })
+    });
+    found.ok()?.filter(|file| file.path.is_absolute())
 }
 
 fn without_deleted_mark(path: PathBuf) -> PathBuf {

@@ -37,7 +37,8 @@ impl Disk {
 
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         // The lock is taken over there: the worker may need it before it gets to this job.
-        on_private_thread(|| self.draft.lock().as_mut().ok_or_else(too_late)?.write_all(bytes))
+        let write = || self.draft.lock().as_mut().ok_or_else(too_late)?.write_all(bytes);
+        on_private_thread(|| crate::sys::pace::without_rest(write))
     }
 }
 

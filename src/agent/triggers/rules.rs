@@ -38,6 +38,13 @@ fn whole(metric: Metric) -> Option<f64> {
     }
 }
 
+/// The resident memory without mapped files, which the kernel drops before it kills anything.
+fn unreclaimable_rss() -> Option<u64> {
+    let sizes = process::sizes(&Process::THIS.file("status"));
+    let private = sizes.get("RssAnon").map(|anonymous| anonymous + sizes.get("RssShmem").unwrap_or(&0));
+    private.or_else(|| Process::THIS.rss())
+}
+
 fn usual_actions(metric: Metric, settings: &Settings) -> Vec<Action> {
     let profile = |mode: Mode| Action::Profile { mode: Some(mode), duration: None };
     match metric {
@@ -91,7 +98,7 @@ impl WatchedRule {
 
     fn measure(&mut self, now: Instant) -> Option<f64> {
         let count = match self.rule.metric {
-            Metric::Rss => Process::THIS.rss(),
+            Metric::Rss => unreclaimable_rss(),
             Metric::Threads => Process::THIS.thread_count(),
             Metric::Fds => Process::THIS.open_fds(),
             Metric::Cpu => {

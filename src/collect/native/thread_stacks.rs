@@ -16,12 +16,12 @@ use crate::model::RawThread;
 use crate::model::error::{Context, Result};
 use crate::probe::labels;
 use crate::sys::fork::PerProcess;
-use crate::sys::native::timer::Source;
-use crate::target::Live;
-
-use crate::sys::native::timer::Timer;
+use crate::sys::native::task;
+use crate::sys::native::timer::{Source, Timer};
+use crate::sys::pace;
 use crate::sys::sync::Lock;
 use crate::sys::thread::Tid;
+use crate::target::Live;
 use crate::unwind::WaitingWalker;
 
 /// How long running threads have to reach a kernel tick. On a crowded host they must first get a core.
@@ -33,10 +33,11 @@ static PROBING: PerProcess<Lock<()>> = PerProcess::new();
 
 pub(crate) fn capture_threads(
     target: &Arc<dyn Live>,
+    most: Option<usize>,
     stacks: bool,
     options: Options,
 ) -> Result<Vec<RawThread>> {
-    capture_with(target, stacks, options.signal_waiting, &mut |reader, threads, pending| {
+    capture_with(target, most, stacks, options.signal_waiting, &mut |reader, threads, pending| {
         probe(reader, threads, pending, options)
     })
 }
@@ -44,13 +45,16 @@ pub(crate) fn capture_threads(
 /// Gets the stacks of some of the threads, each an index and whether it must be woken.
 type Probe<'a> = dyn FnMut(&mut Reader, &mut [RawThread], &[(usize, bool)]) + 'a;
 
+/// With `most`, only so many threads are looked at, the oldest.
 pub(super) fn capture_with(
     target: &Arc<dyn Live>,
+    most: Option<usize>,
     stacks: bool,
     may_wake: bool,
     probe: &mut Probe<'_>,
 ) -> Result<Vec<RawThread>> {
-    let tids = target.threads().context(format!("list the threads in {}", target.process().file("task")))?;
+    let tids = most.map_or_else(|| target.threads(), |most| task::oldest(target.process(), most));
+    let tids = tids.context(format!("list the threads in {}", target.process().file("task")))?;
     let mut reader = stacks.then(|| Reader {
         walker: WaitingWalker::new(target.clone()),
         target: Arc::clone(target),
@@ -59,6 +63,7 @@ pub(super) fn capture_with(
     let mut threads = Vec::with_capacity(tids.len());
     let (mut pending, mut looks) = (Vec::new(), Vec::new());
     for tid in tids {
+        pace::rest();
         let Some(cpu_time) = target.cpu_time(tid) else { continue };
         let status = target.status(tid).ok();
         let name = status.as_ref().map(|status| String::from_utf8_lossy(&status.name).into_owned());

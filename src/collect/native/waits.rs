@@ -27,6 +27,7 @@ pub(super) struct FirstLook {
 pub(super) fn add_waits(target: &dyn Live, threads: &mut [RawThread], looks: &[FirstLook]) {
     add_clues(target, threads, looks);
     let last_runs = Vec::from_iter(threads.iter().zip(looks).map(|(thread, look)| {
+        crate::sys::pace::rest();
         let last_ran = (!thread.ours).then(|| target.last_ran(thread.tid)).flatten();
         let (at, has_slept) = (Instant::now(), target.cpu_time(thread.tid) == thread.cpu_time);
         (look.core.zip(last_ran), at, has_slept)

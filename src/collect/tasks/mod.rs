@@ -50,6 +50,7 @@ pub(crate) fn read(
     budget: Budget,
     limit: Duration,
 ) -> Result<Tasks, NoTasks> {
+    let limit = crate::sys::pace::stretched(limit);
     let (began, code) = (Instant::now(), target.code());
     let (mut all, mut is_stripped): (Option<Tasks>, bool) = (None, false);
     for (number, module) in (1..).zip(&target.frame_table().modules) {

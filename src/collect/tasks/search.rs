@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::memory::Memory;
 use crate::model::note::TaskNote;
 use crate::sys::native::memory::PAGE;
+use crate::sys::pace;
 use crate::target::{RegionKind, Residence};
 
 /// The kernel is asked about this much at a time.
@@ -51,6 +52,7 @@ pub(super) fn search(
         .into_iter()
         .flat_map(|all| all.clone().step_by(STRIDE as usize).map(move |at| at..all.end.min(at + STRIDE)));
     for stride in strides {
+        pace::rest();
         if Instant::now() > deadline {
             return Ok(Coverage { not_reached: left, ..coverage });
         }
@@ -60,6 +62,7 @@ pub(super) fn search(
                 continue;
             }
             while range.start < range.end {
+                pace::rest();
                 if Instant::now() > deadline {
                     return Ok(Coverage { not_reached: left - (range.start - stride.start), ..coverage });
                 }

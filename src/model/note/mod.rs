@@ -36,6 +36,11 @@ pub(crate) enum Missing {
     Threads {
         cause: String,
     },
+    /// The dump's budget of memory had room only for the oldest threads.
+    NewerThreads {
+        listed: u64,
+        threads: u64,
+    },
     /// The process died while its crash report was being completed.
     OtherThreadsOfCrash,
     TasksAndStateOfCrash,

@@ -70,4 +70,5 @@ pub(crate) enum WhyUnread {
     TimedOut(Duration),
     Failed,
     Exited,
+    ShortOfMemory,
 }

@@ -34,6 +34,12 @@ impl Display for Missing {
         let died = |what| format!("the process died before {what} could be added to this report");
         f.write_str(&match self {
             Self::Threads { cause } => cause.clone(),
+            Self::NewerThreads { listed, threads } => format!(
+                "memory is short, so only the oldest {} of {} threads were looked at; the sigdump command \
+                 sees all from outside the service's cgroup",
+                crate::model::text::count(*listed),
+                crate::model::text::count(*threads)
+            ),
             Self::OtherThreadsOfCrash => died("the other threads"),
             Self::TasksAndStateOfCrash => died("tasks and state"),
             Self::StoredFindings => {

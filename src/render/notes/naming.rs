@@ -78,6 +78,7 @@ impl Display for Unread {
         match self.why {
             WhyUnread::TimedOut(limit) => write!(f, "reading {what} took over {}", text::duration(limit)),
             WhyUnread::Failed => write!(f, "reading {what} failed"),
+            WhyUnread::ShortOfMemory => write!(f, "memory is short, so {what} were not read"),
             WhyUnread::Exited => write!(f, "the process exited before its {what} were read"),
         }
     }

@@ -82,6 +82,8 @@ impl Extent {
 
 impl Read for Extent {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        // All parsing and decompressing is fed from here, and so is paced here.
+        crate::sys::pace::rest();
         let length = into.len().min(self.len());
         let read = match &*self.storage {
             Storage::Disk(file) => file.file.read_at(&mut into[..length], self.at as u64)?,

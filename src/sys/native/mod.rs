@@ -2,6 +2,7 @@
 
 pub(crate) mod bare_thread;
 pub(crate) mod core_clocks;
+pub(crate) mod leftovers;
 pub(crate) mod loader;
 pub(crate) mod mask;
 pub(crate) mod memory;

@@ -1,19 +1,40 @@
 //! A process's threads, as the kernel sees them.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
+use std::mem::MaybeUninit;
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::sys::proc_cache::{self, Lease};
 use crate::sys::process::Process;
 use crate::sys::thread::Tid;
 use crate::sys::{process, read_clock};
 
-/// The ids of all threads.
+/// The ids of all threads. Refused if the kernel's memory for the listing could get the process killed.
 pub(crate) fn list(process: Process) -> io::Result<Vec<Tid>> {
-    let entries = fs::read_dir(process.file("task"))?;
-    let tids: Vec<Tid> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    if !proc_cache::has_room_for(process.thread_count().unwrap_or(0)) {
+        return Err(io::Error::new(
+            io::ErrorKind::OutOfMemory,
+            "memory is short for listing so many threads",
+        ));
+    }
+    oldest(process, usize::MAX)
+}
+
+/// The ids of the `most` oldest threads.
+pub(crate) fn oldest(process: Process, most: usize) -> io::Result<Vec<Tid>> {
+    let cached = Lease::current(process);
+    // The kernel caches each entry that it lists. std would have it list a thousand at a time.
+    let mut buffer = [MaybeUninit::uninit(); 1024];
+    let mut entries = rustix::fs::RawDir::new(File::open(cached.in_task(process, ""))?, &mut buffer);
+    let mut tids = Vec::new();
+    while tids.len() < most
+        && let Some(entry) = entries.next()
+    {
+        tids.extend(entry?.file_name().to_str().ok().and_then(|name| name.parse::<Tid>().ok()));
+    }
     if !tids.contains(&process.id()) {
         return Err(io::Error::other("/proc belongs to another pid namespace"));
     }
@@ -61,7 +82,8 @@ pub(crate) fn own_name() -> [u8; 16] {
 }
 
 pub(super) fn read<'a>(process: Process, tid: Tid, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    let length = File::open(process.file(format_args!("task/{tid}/{file}")))?.read(buffer)?;
+    let cached = Lease::current(process);
+    let length = File::open(cached.in_task(process, format_args!("{tid}/{file}")))?.read(buffer)?;
     Ok(buffer[..length].strip_suffix(b"\n").unwrap_or(&buffer[..length]))
 }
 
@@ -101,7 +123,8 @@ pub(crate) fn last_ran(process: Process, tid: Tid) -> Option<Duration> {
 
 /// How often a thread has gone to sleep.
 pub(crate) fn sleeps(process: Process, tid: Tid) -> Option<u64> {
-    let status = process::read_text(process.file(format_args!("task/{tid}/status"))).ok()?;
+    let cached = Lease::current(process);
+    let status = process::read_text(cached.in_task(process, format_args!("{tid}/status"))).ok()?;
     status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse().ok())
 }
 

@@ -16,11 +16,15 @@ const PERIOD: Duration = Duration::from_millis(1);
 /// A thread that perf events have not met by then is in the kernel, where they may not see it, and is paused.
 const EVENT_TIMEOUT: Duration = Duration::from_millis(300);
 
-pub(crate) fn capture_threads(other: &Arc<OtherProcess>, stacks: bool) -> Result<Vec<RawThread>> {
+pub(crate) fn capture_threads(
+    other: &Arc<OtherProcess>,
+    most: Option<usize>,
+    stacks: bool,
+) -> Result<Vec<RawThread>> {
     other.check_memory().map_err(Error::Failed)?;
     let target: Arc<dyn Live> = other.clone();
     let mut threads =
-        thread_stacks::capture_with(&target, stacks, false, &mut |reader, threads, pending| {
+        thread_stacks::capture_with(&target, most, stacks, false, &mut |reader, threads, pending| {
             sample(other, reader, threads, pending.iter().map(|(index, _)| *index).collect());
         })?;
     if other.has_ended() {
