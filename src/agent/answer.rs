@@ -1,20 +1,20 @@
 //! Serving one request of the command, on a thread of its own.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
-use crate::agent::{Core, Run};
+use crate::agent::{Core, Delivery, Run, WithoutDisk, diagnosis};
+use crate::model::diagnosis::DiagnosisPart;
 use crate::model::error::{Context, Error, Result};
-use crate::model::snapshot::Footer;
-use crate::model::{Dump, Format, text};
-use crate::sys::{resident, signal, socket};
+use crate::model::{Format, text};
+use crate::render::About;
+use crate::sys::{signal, socket};
 use crate::wire::control::{self, Entry, Hello, Profiling, Reply, Request, VERSION};
 
+const TRIGGER: &str = "command";
 /// How long a client may take for a whole reply, and how long it may take none of it.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,7 +50,7 @@ pub(crate) fn hello(core: &Core) -> Hello {
     }
 }
 
-fn profiling(run: &Run) -> Profiling {
+pub(crate) fn profiling(run: &Run) -> Profiling {
     Profiling { mode: run.mode.to_string(), remaining_seconds: run.remaining().as_secs_f64() }
 }
 
@@ -76,44 +76,26 @@ impl Client<'_> {
     fn serve(&mut self, request: Request) -> Result<()> {
         let core = self.core;
         core.check_running()?;
-        let trigger = if core.settings.subject.process().is_this() { "command" } else { "outside" };
         match request {
-            Request::Snapshot { fetch } => self.deliver(&core.snapshot(trigger, None)?, &fetch),
-            Request::Recent { fetch } => self.deliver(&core.recent(trigger)?, &fetch),
+            Request::Snapshot { fetch } => self.deliver(core.snapshots().deliver(TRIGGER, &fetch)?),
+            Request::Recent { fetch } => self.deliver(core.recent_past().deliver(TRIGGER, &fetch)?),
             Request::Profile { mode, seconds, fetch } => {
                 let mode = mode.map_or(Ok(core.settings.mode), |mode| mode.parse())?;
                 let duration = seconds.map_or(core.settings.duration(), |seconds| {
                     Duration::try_from_secs_f64(seconds).unwrap_or_default()
                 });
-                let run = core.profile(mode, duration, trigger)?;
+                let run = core.profiler().start(mode, duration, TRIGGER, WithoutDisk::Copy(fetch.clone()))?;
                 self.send(&Reply::Started(profiling(&run)))?;
                 self.follow(&run).context("hear the client")?;
-                self.deliver(&run.wait()?, &fetch)
+                self.deliver(run.deliver(&fetch)?)
             }
-            Request::Threads { json: true, .. } => {
-                let threads = core.threads()?;
-                self.send(&Reply::Json(
-                    json!({ "findings": threads.findings, "threads": threads.list, "notes": *threads.notes }),
-                ))
+            Request::Threads {} => self.send(&Reply::Threads(Box::new(core.observer().threads()?))),
+            Request::Tasks {} => self.send(&Reply::Tasks(Box::new(core.observer().tasks()?))),
+            Request::Memory {} => self.send(&Reply::Memory(Box::new(core.observer().memory()))),
+            Request::Diagnose {} => {
+                diagnosis::watch(core, &mut |part| self.send_part(part))?;
+                self.send(&Reply::Done {})
             }
-            Request::Threads { json: false, all_frames, own } => {
-                let blocks = core.threads()?.describe(own.as_ref().unwrap_or(&core.settings.own), all_frames);
-                self.send(&Reply::Lines(blocks.join(&String::new())))
-            }
-            Request::Look {} => {
-                let _active = core.admit()?;
-                let (header, footer) = resident::on_worker_thread(Duration::ZERO, || core.look(trigger));
-                self.send(&Reply::Look(Box::new((header, Footer { threads: None, ..footer }))))
-            }
-            Request::Sample { mode, seconds } => {
-                let duration = Duration::try_from_secs_f64(seconds).unwrap_or_default();
-                let duration = duration.min(core.settings.max_duration);
-                let file = core.profile_bytes(mode.parse()?, duration, Format::Pprof, trigger)?;
-                self.send(&Reply::File { bytes: file.len() as u64 })?;
-                self.write_all(&file).context("answer")
-            }
-            Request::Tasks {} => self.send(&Reply::Tasks(Box::new(core.tasks(trigger)?))),
-            Request::Memory {} => self.send(&Reply::Json(json!(core.memory()))),
             Request::History {} => {
                 self.send(&Reply::History(core.history()?.iter().map(Entry::from).collect()))
             }
@@ -134,19 +116,11 @@ impl Client<'_> {
         Ok(())
     }
 
-    fn deliver(&mut self, dump: &Dump, fetch: &[String]) -> Result<()> {
-        self.send(&Reply::Dump(Box::new(dump.into())))?;
-        for extension in fetch {
-            let ending = format!(".{extension}");
-            let Some(path) = dump.files.iter().find(|path| path.to_string_lossy().ends_with(&ending)) else {
-                continue;
-            };
-            let reading = || format!("read {}", path.display());
-            // Others may be able to write to the directory, and must not make us send another file.
-            let file = crate::store::open(path).context(reading())?;
-            let bytes = file.metadata().context(reading())?.len();
-            self.send(&Reply::File { bytes })?;
-            if io::copy(&mut file.take(bytes), self).ok() != Some(bytes) {
+    fn deliver(&mut self, Delivery { dump, copies }: Delivery) -> Result<()> {
+        self.send(&Reply::Dump(Box::new((&dump).into())))?;
+        for copy in copies {
+            self.send(&Reply::File { bytes: copy.length() })?;
+            if copy.write_to(self).is_err() {
                 self.is_broken = true;
                 return Err(Error::Failed("the file was sent in part".to_owned()));
             }
@@ -154,8 +128,23 @@ impl Client<'_> {
         Ok(())
     }
 
+    fn send_part(&mut self, part: DiagnosisPart) -> Result<()> {
+        match part {
+            DiagnosisPart::Look(at, seen) => self.send(&Reply::Look { at, seen }),
+            DiagnosisPart::Memory(at, figures) => self.send(&Reply::Reading { at, figures }),
+            DiagnosisPart::Missing(note) => self.send(&Reply::Missing(note)),
+            DiagnosisPart::Profile(mode, profile) => {
+                let mut file = Vec::new();
+                Format::Pprof.write(&profile, &About::default(), &mut file).context("render the profile")?;
+                self.send(&Reply::Profile { mode: mode.to_string(), bytes: file.len() as u64 })?;
+                self.write_all(&file).context("answer")
+            }
+        }
+    }
+
     fn send(&mut self, reply: &Reply) -> Result<()> {
-        control::send(self, reply).context("answer")
+        // A reply with every thread is large, so it is never in memory whole.
+        control::stream(BufWriter::with_capacity(32 << 10, self), reply).context("answer")
     }
 }
 

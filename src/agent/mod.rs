@@ -4,12 +4,17 @@
 pub(crate) mod answer;
 #[cfg(native)]
 pub(crate) mod crash;
+mod delivery;
+#[cfg(target_os = "linux")]
+pub(crate) mod diagnosis;
+mod judged_profile;
 pub(crate) mod logger;
 mod namer;
+mod observer;
 #[cfg(outside)]
 pub(crate) mod outside;
 mod profile;
-mod profile_findings;
+
 mod recent;
 mod report;
 mod requests;
@@ -23,22 +28,25 @@ mod usage;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use delivery::Delivery;
 pub(crate) use namer::{Named, Namer};
-pub(crate) use profile::Run;
+pub(crate) use profile::{Run, WithoutDisk};
+pub(crate) use report::about;
 pub(crate) use requests::DumpRequest;
 pub(crate) use session::{Pace, Session};
 
 use crate::agent::settings::Settings;
 use crate::agent::snapshot::Providers;
 use crate::collect::heap_figures;
-use crate::model::Dump;
 use crate::model::error::{Error, Result};
+use crate::model::{Dump, Finding};
 use crate::store::{Name, Store};
 use crate::sys::descriptors::on_private_thread;
 use crate::sys::fork;
 use crate::sys::sync::{Latch, Lock, Watched};
 
-/// One running dumper. Every trigger comes here.
+/// One running dumper: its settings, and whether it still admits work. Every trigger comes here, and finds
+/// a type for each job.
 pub(crate) struct Core {
     pub(crate) settings: Settings,
     pub(crate) store: Arc<Store>,
@@ -84,6 +92,36 @@ impl Core {
             queues: requests::Queues::default(),
             active: Watched::default(),
         })
+    }
+
+    pub(crate) fn observer(&self) -> observer::Observer<'_> {
+        observer::Observer(&self.settings)
+    }
+
+    pub(crate) fn snapshots(self: &Arc<Self>) -> snapshot::Snapshots<'_> {
+        snapshot::Snapshots(self)
+    }
+
+    pub(crate) fn profiler(self: &Arc<Self>) -> profile::Profiler<'_> {
+        profile::Profiler(self)
+    }
+
+    pub(crate) fn recent_past(self: &Arc<Self>) -> recent::RecentPast<'_> {
+        recent::RecentPast(self)
+    }
+
+    /// Has the request served on the worker thread, and returns at once.
+    pub(crate) fn submit(self: &Arc<Self>, source: &str, request: DumpRequest) {
+        requests::submit(self, source, request);
+    }
+
+    /// Serves the request on the calling thread, which must be a private one.
+    fn act(self: &Arc<Self>, request: &DumpRequest) {
+        logger::answering(request.by_operator, || requests::run_actions(self, request));
+    }
+
+    pub(crate) fn running_profile(&self) -> Option<Arc<Run>> {
+        self.running.lock().clone()
     }
 
     /// Fails in the child of a `fork`, where none of the dumper's locks may be touched.
@@ -155,6 +193,12 @@ impl Core {
             logger::warn(error);
         }
     }
+}
+
+/// A record for each, to come before all else that a dump logs.
+#[inline(never)]
+fn log_findings(findings: &[Finding]) {
+    findings.iter().for_each(|finding| logger::warning_block(&finding.lines()));
 }
 
 /// Logs a request that failed, whoever made it.

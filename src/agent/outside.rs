@@ -35,34 +35,31 @@ fn settings() -> Result<Settings> {
     settings.finish().map(|()| settings)
 }
 
-impl Core {
-    /// Its dumps go to `directory`, or where the command's variables say. `name` serves if the
-    /// executable's is not to be had. With `needs_memory`, a process that we may not read is refused.
-    pub(crate) fn outside(
-        pid: i32,
-        name: &str,
-        needs_memory: bool,
-        directory: Option<&Path>,
-    ) -> Result<Arc<Self>> {
-        crate::sys::native::other::raise_descriptor_limit();
-        let target = OtherProcess::open(pid, &Arc::default()).map_err(Error::Failed)?;
-        if needs_memory {
-            target.check_memory().map_err(Error::Failed)?;
-        }
-        let mut settings = settings()?;
-        let executable =
-            target.executable().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
-        // One file may serve as several programs, each started through a link with a name of its own.
-        settings.service = executable
-            .filter(|full| full.starts_with(name) || name.is_empty())
-            .map_or(name.to_owned(), Into::into);
-        if let Some(directory) = directory {
-            (settings.store.directory, settings.store.is_default) = (directory.to_owned(), false);
-        }
-        settings.subject = Subject::Other(Arc::new(target));
-        logger::silence();
-        Ok(Self::new(settings, Providers::default()))
+/// A dumper that looks at the process `pid`. Its dumps go to `directory`, or where the command's variables say. `name` serves if the
+/// executable's is not to be had. With `needs_memory`, a process that we may not read is refused.
+pub(crate) fn dumper(
+    pid: i32,
+    name: &str,
+    needs_memory: bool,
+    directory: Option<&Path>,
+) -> Result<Arc<Core>> {
+    crate::sys::native::other::raise_descriptor_limit();
+    let target = OtherProcess::open(pid, &Arc::default()).map_err(Error::Failed)?;
+    if needs_memory {
+        target.check_memory().map_err(Error::Failed)?;
     }
+    let mut settings = settings()?;
+    let executable = target.executable().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
+    // One file may serve as several programs, each started through a link with a name of its own.
+    settings.service = executable
+        .filter(|full| full.starts_with(name) || name.is_empty())
+        .map_or(name.to_owned(), Into::into);
+    if let Some(directory) = directory {
+        (settings.store.directory, settings.store.is_default) = (directory.to_owned(), false);
+    }
+    settings.subject = Subject::Other(Arc::new(target));
+    logger::silence();
+    Ok(Core::new(settings, Providers::default()))
 }
 
 /// Samples what the calling thread starts next, and all that descends from it.

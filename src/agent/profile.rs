@@ -4,9 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::profile_findings::Beginning;
-use super::report::Report;
-use super::{Core, Named, Pace, Session, logged};
+use super::judged_profile::judged_profile;
+use super::observer::Beginning;
+pub(crate) use super::report::WithoutDisk;
+use super::report::{Outcome, Report, about};
+use super::{Core, Delivery, Named, Pace, Session, logged};
 use crate::agent::logger;
 
 use crate::model::Format;
@@ -30,7 +32,7 @@ struct State {
     /// Why it is to end early.
     stop: Option<EarlyEnd>,
     done: bool,
-    outcome: Option<Result<Dump>>,
+    outcome: Option<Result<Outcome>>,
 }
 
 impl Run {
@@ -61,6 +63,15 @@ impl Run {
 
     /// Waits for the outcome, which only the first caller gets.
     pub(crate) fn wait(&self) -> Result<Dump> {
+        self.outcome().map(Outcome::into_dump)
+    }
+
+    /// As [`wait`](Self::wait), with copies of the files that have these `extensions`.
+    pub(crate) fn deliver(&self, extensions: &[String]) -> Result<Delivery> {
+        self.outcome()?.deliver(extensions)
+    }
+
+    fn outcome(&self) -> Result<Outcome> {
         self.is_done_by(None);
         self.state
             .lock()
@@ -70,73 +81,85 @@ impl Run {
     }
 }
 
-impl Core {
+#[derive(Clone, Copy)]
+pub(crate) struct Profiler<'a>(pub(super) &'a Arc<Core>);
+
+impl Profiler<'_> {
     /// Returns once sampling has begun. A heap profile is immediate, so it may run beside another.
-    pub(crate) fn profile(
-        self: &Arc<Self>,
+    pub(crate) fn start(
+        self,
         mode: Mode,
         duration: Duration,
         trigger: &str,
+        without_disk: WithoutDisk,
     ) -> Result<Arc<Run>> {
-        let run = logged(trigger, &format!("{mode} profile"), self.launch(mode, duration, trigger))?;
+        let run =
+            logged(trigger, &format!("{mode} profile"), self.launch(mode, duration, trigger, without_disk))?;
         let begun = run.state.wait(None, |state| state.begun.is_some() || state.done).begun.is_some();
         if begun { Ok(run) } else { run.wait().map(|_| run) }
     }
 
     /// A profile in memory. The calling thread waits, and ours do the work.
-    pub(crate) fn profile_bytes(
-        self: &Arc<Self>,
+    pub(crate) fn in_memory(
+        self,
         mode: Mode,
         duration: Duration,
         format: Format,
         trigger: &str,
     ) -> Result<Vec<u8>> {
-        let _active = self.admit()?;
-        let (duration, beginning) = (self.length_of(mode, duration)?, Beginning::now(self, mode));
-        let mut session = Session::start(&self.settings, mode, Pace::OnDemand)?;
-        session.run_until(Instant::now() + duration, |until| self.stopping.wait(until));
+        let (core, _active) = (self.0, self.0.admit()?);
+        let (duration, beginning) = (self.length_of(mode, duration)?, self.beginning(mode));
+        let mut session = Session::start(&core.settings, mode, Pace::OnDemand)?;
+        session.run_until(Instant::now() + duration, |until| core.stopping.wait(until));
         let capture = session.finish();
         resident::on_worker_thread(Duration::ZERO, || {
-            let (Named { profile, counts, .. }, mut bytes) =
-                (self.judged_profile(capture, beginning), Vec::new());
-            let about = self.about(mode, trigger, &profile, counts);
+            let (Named { profile, counts }, mut bytes) =
+                (judged_profile(core, capture, beginning), Vec::new());
+            let about = about(&core.settings, mode, trigger, &profile, counts);
             format.write(&profile, &about, &mut bytes).map(|()| bytes).context("render the profile")
         })
     }
 
+    /// `None` for a heap profile, to which a look at the process would add much time.
+    fn beginning(self, mode: Mode) -> Option<Beginning> {
+        (mode != Mode::Heap).then(|| self.0.observer().begin())
+    }
+
     /// How long a profile that is asked for samples, unless it is refused.
-    fn length_of(&self, mode: Mode, duration: Duration) -> Result<Duration> {
-        crate::collect::check_for(&self.settings.subject, mode)?;
+    fn length_of(self, mode: Mode, duration: Duration) -> Result<Duration> {
+        crate::collect::check_for(&self.0.settings.subject, mode)?;
         if mode.is_immediate() {
             Ok(Duration::ZERO)
         } else {
-            self.check_duration(duration).map(|()| duration)
+            self.0.check_duration(duration).map(|()| duration)
         }
     }
 
-    pub(crate) fn running_profile(&self) -> Option<Arc<Run>> {
-        self.running.lock().clone()
-    }
-
-    fn launch(self: &Arc<Self>, mode: Mode, duration: Duration, trigger: &str) -> Result<Arc<Run>> {
-        let active = self.admit()?;
+    fn launch(
+        self,
+        mode: Mode,
+        duration: Duration,
+        trigger: &str,
+        without_disk: WithoutDisk,
+    ) -> Result<Arc<Run>> {
+        let active = self.0.admit()?;
         let duration = self.length_of(mode, duration)?;
         let run = Arc::new(Run { mode, ends: Instant::now() + duration, state: Watched::default() });
-        let mut running = self.running.lock();
+        let mut running = self.0.running.lock();
         if let Some(other) = running.as_ref().filter(|_| !mode.is_immediate()) {
             return Err(Error::Busy { mode: other.mode, remaining: other.remaining() });
         }
         // Under the lock, so that a shutdown either is seen here or sees this profile.
-        self.check_running()?;
+        self.0.check_running()?;
         // Sampling comes first: the disk may be slow.
-        let session = Session::start(&self.settings, mode, Pace::OnDemand);
+        let session = Session::start(&self.0.settings, mode, Pace::OnDemand);
         let (own, trigger) = (Arc::clone(&run), trigger.to_owned());
         thread::spawn(
             "profile",
             logger::handed_over(move || {
                 let core = &active.0;
                 let outcome = catch_unwind(AssertUnwindSafe(|| {
-                    core.sample_and_write(&own, session, duration, &trigger)
+                    Profiler(core).sample_and_write(&own, session, duration, &trigger, without_disk)
                 }));
                 let outcome = outcome.unwrap_or_else(|panic| {
                     Err(Error::Failed(format!("panicked: {}", text::panic_message(&*panic))))
@@ -154,15 +177,16 @@ impl Core {
     }
 
     fn sample_and_write(
-        &self,
+        self,
         run: &Run,
         session: Result<Session>,
         duration: Duration,
         trigger: &str,
-    ) -> Result<Dump> {
+        without_disk: WithoutDisk,
+    ) -> Result<Outcome> {
         let ends = Instant::now() + duration;
-        let mut report = Report::open(self, run.mode, duration, trigger)?;
-        report.beginning = Beginning::now(self, run.mode);
+        let mut report = Report::open(self.0, run.mode, duration, trigger, without_disk)?;
+        report.beginning = self.beginning(run.mode);
         let mut session = match session {
             Ok(session) => session,
             Err(error) => return Err(report.fail(error)),
@@ -185,6 +209,6 @@ impl Core {
                 .notes
                 .insert(SamplingNote::EndedEarly { why, after: capture.duration, asked: duration }.into());
         }
-        report.finish(capture)
+        report.finish_on_worker_thread(capture)
     }
 }

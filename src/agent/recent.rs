@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::report::Report;
-use super::{Core, Pace, Session, logged, logger};
+use super::report::{Outcome, Report, WithoutDisk};
+use super::{Core, Delivery, Pace, Session, logged, logger};
 
 use crate::model::Capture;
 use crate::model::error::{Error, Result};
@@ -57,42 +57,57 @@ impl Ring {
     }
 }
 
-impl Core {
-    /// Begins to keep `window` of the past. Returns how often `turn_recent` must be called.
-    pub(crate) fn keep_recent(&self, window: Duration) -> Result<Duration> {
-        let session = Session::start(&self.settings, Mode::Cpu, Pace::Recent(FREQUENCY))?;
-        *self.recent.lock() = Some(Ring { session, window, slices: VecDeque::new() });
+#[derive(Clone, Copy)]
+pub(crate) struct RecentPast<'a>(pub(super) &'a Arc<Core>);
+
+impl RecentPast<'_> {
+    /// Begins to keep `window` of the past. Returns how often [`turn`](Self::turn) must be called.
+    pub(crate) fn keep(self, window: Duration) -> Result<Duration> {
+        let session = Session::start(&self.0.settings, Mode::Cpu, Pace::Recent(FREQUENCY))?;
+        *self.0.recent.lock() = Some(Ring { session, window, slices: VecDeque::new() });
         Ok(slice_length(window))
     }
 
-    pub(crate) fn turn_recent(&self) {
-        self.recent.lock().iter_mut().for_each(Ring::turn);
+    pub(crate) fn turn(self) {
+        self.0.recent.lock().iter_mut().for_each(Ring::turn);
     }
 
     /// Writes the recent past as a CPU profile. That is immediate, so it may run beside another profile.
-    pub(crate) fn recent(self: &Arc<Self>, trigger: &str) -> Result<Dump> {
-        let _active = self.admit()?;
-        let written =
-            resident::on_worker_thread(Duration::ZERO, logger::handed_over(|| self.write_recent(trigger)));
-        logged(trigger, "profile of the recent past", written)
+    pub(crate) fn write_on_worker_thread(self, trigger: &str) -> Result<Dump> {
+        self.write(trigger, WithoutDisk::Log).map(Outcome::into_dump)
+    }
+
+    /// The same for the command, with copies of the files that have these `extensions`.
+    pub(crate) fn deliver(self, trigger: &str, extensions: &[String]) -> Result<Delivery> {
+        self.write(trigger, WithoutDisk::Copy(extensions.to_vec()))?.deliver(extensions)
     }
 
     /// Writes the recent past, if it is kept, as further files of a crash, so that it pushes out no profile.
     #[cfg(native)]
-    pub(super) fn write_recent_of_crash(&self, name: &crate::store::Name) -> Option<()> {
-        let capture = self.recent.lock().as_mut().and_then(Ring::read)?;
-        let super::Named { profile, counts, .. } = super::Namer::default().profile(capture);
-        let about = self.about(Mode::Cpu, "crash", &profile, counts);
-        self.write_formats(name, &profile, &about, &mut Vec::new()).ok()
+    pub(super) fn write_for_crash(self, name: &crate::store::Name) -> Option<()> {
+        let capture = self.0.recent.lock().as_mut().and_then(Ring::read)?;
+        let super::Named { profile, counts } = super::Namer::default().profile(capture);
+        let about = super::about(&self.0.settings, Mode::Cpu, "crash", &profile, counts);
+        super::report::write_formats(self.0, name, &profile, &about, &mut Vec::new()).ok()
     }
 
-    fn write_recent(&self, trigger: &str) -> Result<Dump> {
-        let capture = self.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
-            Error::Unsupported(match self.settings.recent {
-                None => "nothing is kept of the past; start the service with SIGDUMP_RECENT=60s".to_owned(),
-                Some(_) => "nothing is kept of the past, for the reason that was logged at start".to_owned(),
-            })
-        })?;
-        Report::open(self, Mode::Cpu, capture.duration, trigger)?.finish(capture)
+    fn write(self, trigger: &str, without_disk: WithoutDisk) -> Result<Outcome> {
+        let (core, _active) = (self.0, self.0.admit()?);
+        let write = || {
+            let capture = core.recent.lock().as_mut().and_then(Ring::read).ok_or_else(|| {
+                Error::Unsupported(match core.settings.recent {
+                    None => {
+                        "nothing is kept of the past; start the service with SIGDUMP_RECENT=60s".to_owned()
+                    }
+                    Some(_) => {
+                        "nothing is kept of the past, for the reason that was logged at start".to_owned()
+                    }
+                })
+            })?;
+            Report::open(core, Mode::Cpu, capture.duration, trigger, without_disk)?
+                .finish_on_worker_thread(capture)
+        };
+        let written = resident::on_worker_thread(Duration::ZERO, logger::handed_over(write));
+        logged(trigger, "profile of the recent past", written)
     }
 }

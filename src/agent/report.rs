@@ -4,8 +4,10 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::profile_findings::Beginning;
-use super::{Core, Named};
+use super::judged_profile::judged_profile;
+use super::observer::Beginning;
+use super::settings::Settings;
+use super::{Core, Delivery, Named, log_findings};
 use crate::agent::logger;
 use crate::model::error::{Context, Error, Result};
 use crate::model::profile::Profile;
@@ -15,23 +17,75 @@ use crate::render::{About, OWN_FACT};
 use crate::store::{Draft, META_EXTENSION, Meta, Name, Published};
 use crate::sys::resident;
 
+/// What becomes of a profile that the dump directory does not take.
+#[derive(Clone)]
+pub(crate) enum WithoutDisk {
+    /// It is refused, before any sampling if that is known then.
+    Fail,
+    /// Its findings and its hottest functions are logged all the same, and then it fails.
+    Log,
+    /// Its client gets these formats from memory. They are extensions, as for [`Delivery`].
+    Copy(Vec<String>),
+}
+
+/// What a profile came to.
+pub(super) enum Outcome {
+    Stored(Dump),
+    Unstored(Delivery),
+}
+
+impl Outcome {
+    pub(super) fn into_dump(self) -> Dump {
+        match self {
+            Self::Stored(dump) | Self::Unstored(Delivery { dump, .. }) => dump,
+        }
+    }
+
+    /// Opens the files of a stored profile that have these `extensions`.
+    pub(super) fn deliver(self, extensions: &[String]) -> Result<Delivery> {
+        match self {
+            Self::Stored(dump) => Delivery::of_stored(dump, extensions),
+            Self::Unstored(delivery) => Ok(delivery),
+        }
+    }
+}
+
 /// A profile that stands in the history as running.
 pub(super) struct Report<'a> {
     core: &'a Core,
     name: Name,
     meta: Meta,
-    /// Its lock tells other processes that we are alive.
-    running: Published,
+    /// Its `.meta.json`, whose lock tells other processes that we are alive. `None` if the directory took none.
+    running: Option<Published>,
+    without_disk: WithoutDisk,
     /// Set for a profile that samples from now on.
     pub(super) beginning: Option<Beginning>,
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn open(core: &'a Core, mode: Mode, duration: Duration, trigger: &str) -> Result<Self> {
-        let (name, draft) = core.store.begin(Some(mode))?;
+    pub(super) fn open(
+        core: &'a Core,
+        mode: Mode,
+        duration: Duration,
+        trigger: &str,
+        without_disk: WithoutDisk,
+    ) -> Result<Self> {
+        let begun = core.store.begin(Some(mode)).and_then(|(name, draft)| {
+            let running = write_meta(&Meta::running(&name, trigger, duration), draft);
+            Ok((name, Some(running.context(core.store.writing())?)))
+        });
+        let (name, running) = match (begun, &without_disk) {
+            (Ok(begun), _) => begun,
+            (Err(error), WithoutDisk::Fail) => return Err(error),
+            (Err(error), _) => {
+                logger::warn(format_args!(
+                    "{trigger}: {error}; the profile's findings will be logged all the same"
+                ));
+                (core.store.unused_name(Some(mode)), None)
+            }
+        };
         let meta = Meta::running(&name, trigger, duration);
-        let running = write_meta(&meta, draft).context(core.store.writing())?;
-        Ok(Self { core, name, meta, running, beginning: None })
+        Ok(Self { core, name, meta, running, without_disk, beginning: None })
     }
 
     pub(super) fn dump(&self, files: Vec<PathBuf>) -> Dump {
@@ -43,22 +97,24 @@ impl<'a> Report<'a> {
         self.meta.files.clear();
         if self.close(Status::Failed, error.to_string()).is_err() {
             // Left as it is, it would say that the process died. The log has the true cause.
-            drop(std::fs::remove_file(&self.running.path));
+            self.running.iter().for_each(|running| drop(std::fs::remove_file(&running.path)));
         }
-        self.core.roll(&self.name);
+        if self.running.is_some() {
+            self.core.roll(&self.name);
+        }
         error
     }
 
     /// Names and renders on the worker, so that dumps take their memory one after another.
-    pub(super) fn finish(self, capture: Capture) -> Result<Dump> {
+    pub(super) fn finish_on_worker_thread(self, capture: Capture) -> Result<Outcome> {
         resident::on_worker_thread(resident::LARGE_WORK_TIMEOUT, logger::handed_over(|| self.write(capture)))
     }
 
-    fn write(mut self, capture: Capture) -> Result<Dump> {
+    fn write(mut self, capture: Capture) -> Result<Outcome> {
         let mode = capture.mode;
-        let Named { profile, counts, .. } = self.core.judged_profile(capture, self.beginning);
-        super::snapshot::log_findings(&profile.findings);
-        let about = self.core.about(mode, &self.meta.trigger, &profile, counts);
+        let Named { profile, counts } = judged_profile(self.core, capture, self.beginning);
+        log_findings(&profile.findings);
+        let about = about(&self.core.settings, mode, &self.meta.trigger, &profile, counts);
 
         self.meta.sampled_from = profile.started.map(text::time);
         self.meta.duration_seconds = profile.duration.as_millis() as f64 / 1e3;
@@ -68,9 +124,7 @@ impl<'a> Report<'a> {
         self.meta.files =
             self.core.settings.formats.iter().map(|format| self.name.file(format.extension())).collect();
         let mut files = Vec::new();
-        let written = self
-            .core
-            .write_formats(&self.name, &profile, &about, &mut files)
+        let written = write_formats(self.core, &self.name, &profile, &about, &mut files)
             .and_then(|()| self.close(Status::Finished, crate::render::sentences(&profile.notes).join("; ")));
         if written.is_ok() {
             self.core.roll(&self.name);
@@ -94,13 +148,24 @@ impl<'a> Report<'a> {
             let heading = format!("hottest functions, of {} {}:", kind.show(profile.total()), kind.name);
             logger::block(&[heading].into_iter().chain(hottest).collect::<Vec<_>>());
         }
-        match written {
-            Ok(()) => Ok(self.dump(files)),
-            Err(error) => {
-                files.iter().for_each(|file| drop(std::fs::remove_file(file)));
-                Err(self.fail(error))
-            }
-        }
+        let Err(error) = written else { return Ok(Outcome::Stored(self.dump(files))) };
+        files.iter().for_each(|file| drop(std::fs::remove_file(file)));
+        let (dump, without_disk) = (self.dump(Vec::new()), self.without_disk.clone());
+        let error = self.fail(error);
+        let WithoutDisk::Copy(extensions) = without_disk else { return Err(error) };
+        logger::error(format_args!("the {mode} profile is not stored: {error}"));
+        let formats = extensions
+            .iter()
+            .filter_map(|wanted| Format::ALL.into_iter().find(|format| format.extension() == wanted));
+        let render = |format: Format| {
+            let mut bytes = Vec::new();
+            format.write(&profile, &about, &mut bytes).map(|()| bytes).context("render the profile")
+        };
+        Ok(Outcome::Unstored(Delivery::of_unstored(
+            dump,
+            &error,
+            formats.map(render).collect::<Result<_>>()?,
+        )))
     }
 
     fn close(&mut self, status: Status, message: String) -> Result<()> {
@@ -117,56 +182,60 @@ fn write_meta(meta: &Meta, mut draft: Draft) -> std::io::Result<Published> {
     draft.publish()
 }
 
-impl Core {
-    pub(super) fn write_formats(
-        &self,
-        name: &Name,
-        profile: &Profile,
-        about: &About,
-        published: &mut Vec<PathBuf>,
-    ) -> Result<()> {
-        let store = &self.store;
-        let write = |format: &Format| {
-            let mut draft = store.draft(name, format.extension())?;
-            let mut out = BufWriter::with_capacity(64 << 10, &mut draft);
-            format.write(profile, about, &mut out).and_then(|()| out.flush()).context(store.writing())?;
-            drop(out);
-            Ok(draft)
-        };
-        for draft in self.settings.formats.iter().map(write).collect::<Result<Vec<Draft>>>()? {
-            published.push(draft.publish().context(store.writing())?.path);
-        }
-        Ok(())
+pub(super) fn write_formats(
+    core: &Core,
+    name: &Name,
+    profile: &Profile,
+    about: &About,
+    published: &mut Vec<PathBuf>,
+) -> Result<()> {
+    let store = &core.store;
+    let write = |format: &Format| {
+        let mut draft = store.draft(name, format.extension())?;
+        let mut out = BufWriter::with_capacity(64 << 10, &mut draft);
+        format.write(profile, about, &mut out).and_then(|()| out.flush()).context(store.writing())?;
+        drop(out);
+        Ok(draft)
+    };
+    for draft in core.settings.formats.iter().map(write).collect::<Result<Vec<Draft>>>()? {
+        published.push(draft.publish().context(store.writing())?.path);
     }
+    Ok(())
+}
 
-    /// What a report says of where and when `profile` was taken.
-    pub(crate) fn about(&self, mode: Mode, trigger: &str, profile: &Profile, counts: Counts) -> About {
-        let (settings, kind) = (&self.settings, profile.shown_type());
-        let mut total = kind.show(profile.total());
-        if matches!(mode, Mode::Cpu | Mode::Itimer) && !profile.duration.is_zero() {
-            total += &format!(" ({:.2} cores)", profile.total() as f64 / profile.duration.as_nanos() as f64);
-        }
-        let rate = profile.period.as_ref().and_then(|(kind, period)| match kind.unit.as_str() {
-            "nanoseconds" => Some(format!("{:.0} Hz", 1e9 / *period as f64)),
-            "bytes" => Some(format!("one in {}", kind.show(*period))),
-            _ => None,
-        });
-        let facts = [
-            ("started", profile.started.map(text::time)),
-            ("duration", (!mode.is_immediate()).then(|| text::duration(profile.duration))),
-            (kind.name.as_str(), Some(total)),
-            ("samples", Some(samples_fact(profile, counts))),
-            ("rate", rate),
-            ("trigger", Some(trigger.to_owned())),
-            (OWN_FACT, (!settings.own.is_automatic()).then(|| settings.own.to_string())),
-            ("pid", Some(settings.subject.process().id().to_string())),
-        ];
-        let facts = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        About {
-            title: format!("{}: {mode} profile", settings.service),
-            own: settings.own.clone(),
-            facts: facts.chain(settings.labels.clone()).collect(),
-        }
+/// What a report says of where and when `profile` was taken.
+pub(crate) fn about(
+    settings: &Settings,
+    mode: Mode,
+    trigger: &str,
+    profile: &Profile,
+    counts: Counts,
+) -> About {
+    let kind = profile.shown_type();
+    let mut total = kind.show(profile.total());
+    if matches!(mode, Mode::Cpu | Mode::Itimer) && !profile.duration.is_zero() {
+        total += &format!(" ({:.2} cores)", profile.total() as f64 / profile.duration.as_nanos() as f64);
+    }
+    let rate = profile.period.as_ref().and_then(|(kind, period)| match kind.unit.as_str() {
+        "nanoseconds" => Some(format!("{:.0} Hz", 1e9 / *period as f64)),
+        "bytes" => Some(format!("one in {}", kind.show(*period))),
+        _ => None,
+    });
+    let facts = [
+        ("started", profile.started.map(text::time)),
+        ("duration", (!mode.is_immediate()).then(|| text::duration(profile.duration))),
+        (kind.name.as_str(), Some(total)),
+        ("samples", Some(samples_fact(profile, counts))),
+        ("rate", rate),
+        ("trigger", Some(trigger.to_owned())),
+        (OWN_FACT, (!settings.own.is_automatic()).then(|| settings.own.to_string())),
+        ("pid", Some(settings.subject.process().id().to_string())),
+    ];
+    let facts = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    About {
+        title: format!("{}: {mode} profile", settings.service),
+        own: settings.own.clone(),
+        facts: facts.chain(settings.labels.clone()).collect(),
     }
 }
 

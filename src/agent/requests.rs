@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Core;
+use super::{Core, WithoutDisk};
 use crate::agent::logger;
 use crate::agent::settings::Action;
 use crate::sys::resident;
@@ -29,79 +29,63 @@ pub(crate) struct DumpRequest {
 #[derive(Default)]
 pub(super) struct Queues(Lock<HashMap<String, Option<DumpRequest>>>);
 
-impl Core {
-    pub(crate) fn submit(self: &Arc<Self>, source: &str, request: DumpRequest) {
-        if self.queues.0.lock().insert(source.to_owned(), Some(request)).is_some() {
+pub(super) fn submit(core: &Arc<Core>, source: &str, request: DumpRequest) {
+    if core.queues.0.lock().insert(source.to_owned(), Some(request)).is_some() {
+        return;
+    }
+    let (core, name) = (Arc::clone(core), source.to_owned());
+    resident::spawn_on_worker_thread(move || serve(&core, &name));
+}
+
+fn serve(core: &Arc<Core>, source: &str) {
+    loop {
+        let mut queues = core.queues.0.lock();
+        let Some(request) = queues.get_mut(source).and_then(Option::take) else {
+            queues.remove(source);
             return;
+        };
+        drop(queues);
+        let began = Instant::now();
+        if let Ok(_active) = core.admit() {
+            // The panic hook has reported it, and the source must not stay blocked.
+            drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| core.act(&request))));
         }
-        let (core, name) = (Arc::clone(self), source.to_owned());
-        resident::spawn_on_worker_thread(move || core.serve(&name));
+        core.stopping.wait(began + MIN_INTERVAL);
     }
+}
 
-    fn serve(self: &Arc<Self>, source: &str) {
-        loop {
-            let mut queues = self.queues.0.lock();
-            let Some(request) = queues.get_mut(source).and_then(Option::take) else {
-                queues.remove(source);
-                return;
-            };
-            drop(queues);
-            let began = Instant::now();
-            if let Ok(_active) = self.admit() {
-                // The panic hook has reported it, and the source must not stay blocked.
-                drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.act(&request))));
+/// Every failure is logged where it happens, and stops no later action.
+pub(super) fn run_actions(core: &Arc<Core>, DumpRequest { trigger, actions, .. }: &DumpRequest) {
+    let (settings, observer, mut state_lines) = (&core.settings, core.observer(), None);
+    let log_blocks = |blocks: Vec<Vec<String>>| blocks.iter().for_each(|block| logger::block(block));
+    for action in actions {
+        match *action {
+            Action::Snapshot => {
+                let taken = core.snapshots().take_here(trigger, settings.stacks);
+                state_lines = taken.ok().map(|(_, sections)| sections.log_lines());
             }
-            self.stopping.wait(began + MIN_INTERVAL);
-        }
-    }
-
-    /// Every failure is logged where it happens, and stops no later action.
-    pub(super) fn act(self: &Arc<Self>, request: &DumpRequest) {
-        logger::answering(request.by_operator, || self.run_actions(&request.trigger, &request.actions));
-    }
-
-    fn run_actions(self: &Arc<Self>, trigger: &str, actions: &[Action]) {
-        let mut state_lines = None;
-        for action in actions {
-            match *action {
-                Action::Snapshot => {
-                    state_lines = self
-                        .snapshot_here(trigger, self.settings.stacks)
-                        .ok()
-                        .map(|(_, sections)| sections.log_lines())
-                }
-                Action::Stall => drop(self.snapshot_here(trigger, true)),
-                Action::Log => {
-                    // The providers are not made to work twice for one request.
-                    let lines = state_lines
-                        .take()
-                        .unwrap_or_else(|| self.providers.ask(None, self.settings.state).wait().log_lines());
-                    lines.into_iter().for_each(logger::info);
-                    logger::info(self.memory());
-                }
-                Action::Memory => logger::info(self.memory()),
-                Action::Threads => {
-                    let threads = super::logged(trigger, "thread dump", self.threads());
-                    threads
-                        .iter()
-                        .flat_map(|threads| threads.describe(&self.settings.own, false))
-                        .for_each(|block| logger::block(&block));
-                }
-                Action::Tasks => {
-                    let footer = super::logged(trigger, "task dump", self.tasks(trigger));
-                    let blocks =
-                        footer.iter().flat_map(|footer| footer.describe_tasks(&self.settings.own, false));
-                    blocks.for_each(|block| logger::block(&block));
-                }
-                Action::Profile { mode, duration } => {
-                    drop(self.profile(
-                        mode.unwrap_or(self.settings.mode),
-                        duration.unwrap_or(self.settings.duration()),
-                        trigger,
-                    ));
-                }
-                Action::Recent => drop(self.recent(trigger)),
+            Action::Stall => drop(core.snapshots().take_here(trigger, true)),
+            Action::Log => {
+                // The providers are not made to work twice for one request.
+                let ask = || core.providers.ask(None, settings.state).wait().log_lines();
+                state_lines.take().unwrap_or_else(ask).into_iter().for_each(logger::info);
+                logger::info(observer.memory());
             }
+            Action::Memory => logger::info(observer.memory()),
+            Action::Threads => {
+                let threads = super::logged(trigger, "thread dump", observer.threads());
+                threads.iter().for_each(|threads| log_blocks(threads.describe_threads(&settings.own, false)));
+            }
+            Action::Tasks => {
+                let tasks = super::logged(trigger, "task dump", observer.tasks());
+                tasks.iter().for_each(|tasks| log_blocks(tasks.describe_tasks(&settings.own, false)));
+            }
+            Action::Profile { mode, duration } => {
+                let (mode, duration) =
+                    (mode.unwrap_or(settings.mode), duration.unwrap_or(settings.duration()));
+                drop(core.profiler().start(mode, duration, trigger, WithoutDisk::Log));
+            }
+            Action::Recent => drop(core.recent_past().write_on_worker_thread(trigger)),
         }
     }
 }

@@ -1,34 +1,19 @@
-//! Reading the async tasks, for a snapshot, a listing or a profile.
+//! Reading the async tasks, for an observation or a profile.
 
 use std::time::SystemTime;
 
+use super::Namer;
 use super::settings::Settings;
-use super::{Core, Namer};
 use crate::analyze;
 use crate::collect::{self, Recording, Subject};
 use crate::model::error::{Error, Result};
-use crate::model::snapshot::{Footer, Thread};
+use crate::model::snapshot::Thread;
 use crate::model::tasks::{NoTasks, Tasks};
 use crate::model::{Mode, OwnCode, RawThread};
-use crate::sys::descriptors::on_private_thread;
 
-impl Core {
-    /// Adds the tasks to a footer that has its threads.
-    pub(crate) fn add_tasks(&self, footer: &mut Footer) {
-        let threads = footer.threads.as_deref().unwrap_or_default();
-        let read = if self.settings.tasks {
-            read(&self.settings.subject, threads, &self.settings.own)
-        } else {
-            Err(NoTasks::TurnedOff)
-        };
-        footer.set_tasks(read);
-    }
-
-    /// A footer with the tasks and the findings.
-    pub(crate) fn tasks(&self, trigger: &str) -> Result<Footer> {
-        let (_, footer) = on_private_thread(|| self.look(trigger));
-        footer.with_tasks_only().map_err(|why| Error::Unsupported(why.to_string()))
-    }
+/// `threads` tell where running tasks are.
+pub(super) fn read(settings: &Settings, threads: &[Thread]) -> Result<Tasks, NoTasks> {
+    if settings.tasks { read_of(&settings.subject, threads, &settings.own) } else { Err(NoTasks::TurnedOff) }
 }
 
 /// Each capture of it is the tasks of that moment.
@@ -46,25 +31,30 @@ pub(super) fn recording(settings: &Settings) -> Result<Recording> {
         let (now, (raw, table)) =
             (SystemTime::now(), collect::threads::capture(&subject, true, options).unwrap_or_default());
         let names = Namer::of(&subject).names(&table, raw.iter().flat_map(RawThread::frames));
-        analyze::tasks::to_capture(read(&subject, &analyze::threads::name(raw, &names).list, &own), now)
+        analyze::tasks::to_capture(
+            read_of(&subject, analyze::threads::name(raw, &names).threads(), &own),
+            now,
+        )
     }))
 }
 
 #[cfg(native)]
-fn read(subject: &Subject, threads: &[Thread], own: &OwnCode) -> std::result::Result<Tasks, NoTasks> {
+fn read_of(subject: &Subject, threads: &[Thread], own: &OwnCode) -> Result<Tasks, NoTasks> {
     use collect::tasks::{TIME_LIMIT, ThreadAt};
+
+    use crate::model::note::Reading;
 
     let (threads, budget) = (ThreadAt::all(threads), super::session::budget());
     let target = subject.target();
     let read = move || collect::tasks::read(&target, &threads, budget, TIME_LIMIT);
-    // The limit is its own to keep. This is for a disk that does not answer.
-    let mut tasks = super::namer::read_files(crate::model::note::Reading::Tasks, 2 * TIME_LIMIT, read)
-        .map_err(NoTasks::Unread)??;
+    // The reader keeps to its limit by itself. The longer one here is for a disk that does not answer.
+    let mut tasks =
+        super::namer::read_files(Reading::Tasks, 2 * TIME_LIMIT, read).map_err(NoTasks::Unread)??;
     analyze::tasks::arrange(&mut tasks, own);
     Ok(tasks)
 }
 
 #[cfg(not(native))]
-fn read(_: &Subject, _: &[Thread], _: &OwnCode) -> std::result::Result<Tasks, NoTasks> {
+fn read_of(_: &Subject, _: &[Thread], _: &OwnCode) -> Result<Tasks, NoTasks> {
     Err(NoTasks::Unsupported)
 }

@@ -22,7 +22,7 @@ pub(super) struct Activity<'a> {
     pub(super) leading: Vec<&'a Symbol>,
     pub(super) has_own_code: bool,
     /// The kind of lock that it is in the slow path of.
-    pub(super) lock: Option<&'static str>,
+    pub(super) lock: Option<crate::model::Primitive>,
     /// It waits for work or an event.
     pub(super) is_idle: bool,
     /// Its innermost function has called a channel.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::activity::Activity;
 use super::{locks, paths};
 use crate::model::snapshot::{Thread, WaitedLock};
-use crate::model::{NEAR_BYTES, Names, OwnCode, SoughtInCode, parse_address};
+use crate::model::{NEAR_BYTES, Names, OwnCode, SoughtInCode};
 
 const MOST_LOCKS: usize = 32;
 /// More suspects than this tell nothing.
@@ -61,7 +61,7 @@ pub(crate) fn sought_in_code(
 }
 
 fn address_of(thread: &Thread) -> Option<u64> {
-    parse_address(thread.lock.as_ref()?.address.as_ref()?)
+    Some(thread.lock.as_ref()?.address?.0)
 }
 
 /// Fills in `holds` and `may_hold` for `locks`.
@@ -138,7 +138,7 @@ fn points(
         false => 0,
     };
     let points = of_address + of_function;
-    let is_running = thread.state == "running";
+    let is_running = thread.is_running();
     let is_idle = !is_running
         && (activity.is_idle || thread.waits_in.as_ref().is_some_and(|call| call.starts_with("epoll")));
     if thread.lock.is_some() && of_address < STRONG {

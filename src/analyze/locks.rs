@@ -1,7 +1,7 @@
 //! Telling a wait for a lock from an idle wait, by the names on a stack that sleeps in `futex`.
 
 use super::paths;
-use crate::model::Symbol;
+use crate::model::{Primitive, Symbol};
 
 /// Why a thread sleeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,7 +19,7 @@ pub(super) enum Wait {
 /// A kind of lock, and how its slow path is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct LockKind {
-    pub(super) name: &'static str,
+    pub(super) name: Primitive,
     /// How the function's path begins.
     home: &'static str,
     /// How it can end.
@@ -42,7 +42,7 @@ pub(super) enum LockAddress {
 }
 
 const fn kind(
-    name: &'static str,
+    name: Primitive,
     home: &'static str,
     functions: &'static [&'static str],
     address: LockAddress,
@@ -60,27 +60,32 @@ const SLOW_RW_LOCK: &[&str] = &[
 const PTHREAD_MUTEX: &[&str] = &["_lock", "_lock_full", "_timedlock", "_clocklock", "lock64"];
 
 const LOCKS: [LockKind; 8] = [
-    kind("std::sync::Mutex", "std::sys::", &["::lock_contended"], LockAddress::WordAt(0)),
-    kind("std::sync::RwLock", "std::sys::", &["::read_contended"], LockAddress::WordAt(0)),
-    kind("std::sync::RwLock", "std::sys::", &["::write_contended"], LockAddress::WordAt(4)),
-    kind("parking_lot::Mutex", "parking_lot::raw_mutex::", &["::lock_slow"], LockAddress::ParkedOn),
-    kind("parking_lot::RwLock", "parking_lot::raw_rwlock::", SLOW_RW_LOCK, LockAddress::ParkedOnOrAfter),
-    kind("dashmap::DashMap", "dashmap::lock::", SLOW_RW_LOCK, LockAddress::ParkedOnOrAfter),
-    kind("pthread_mutex", "pthread_mutex_", PTHREAD_MUTEX, LockAddress::WordAt(0)),
-    kind("pthread_rwlock", "pthread_rwlock_", &["rdlock", "wrlock", "lock64"], LockAddress::InPthreadRwLock),
+    kind(Primitive::StdMutex, "std::sys::", &["::lock_contended"], LockAddress::WordAt(0)),
+    kind(Primitive::StdRwLock, "std::sys::", &["::read_contended"], LockAddress::WordAt(0)),
+    kind(Primitive::StdRwLock, "std::sys::", &["::write_contended"], LockAddress::WordAt(4)),
+    kind(Primitive::ParkingLotMutex, "parking_lot::raw_mutex::", &["::lock_slow"], LockAddress::ParkedOn),
+    kind(
+        Primitive::ParkingLotRwLock,
+        "parking_lot::raw_rwlock::",
+        SLOW_RW_LOCK,
+        LockAddress::ParkedOnOrAfter,
+    ),
+    kind(Primitive::DashMap, "dashmap::lock::", SLOW_RW_LOCK, LockAddress::ParkedOnOrAfter),
+    kind(Primitive::PthreadMutex, "pthread_mutex_", PTHREAD_MUTEX, LockAddress::WordAt(0)),
+    kind(
+        Primitive::PthreadRwLock,
+        "pthread_rwlock_",
+        &["rdlock", "wrlock", "lock64"],
+        LockAddress::InPthreadRwLock,
+    ),
 ];
 
 /// These functions also run the initializer, so they count only where they sleep themselves.
 /// `OnceLock` and `LazyLock` are made of a `Once`.
 const ONCES: [LockKind; 3] = [
-    kind("std::sync::Once", "std::sys::sync::once::", &["::call", "::wait"], LockAddress::WordAt(0)),
-    kind("parking_lot::Once", "parking_lot::once::", &["::call_once_slow"], LockAddress::Unknown),
-    kind(
-        "once_cell::OnceCell",
-        "once_cell::imp::",
-        &["::initialize_or_wait", "::wait"],
-        LockAddress::Unknown,
-    ),
+    kind(Primitive::StdOnce, "std::sys::sync::once::", &["::call", "::wait"], LockAddress::WordAt(0)),
+    kind(Primitive::ParkingLotOnce, "parking_lot::once::", &["::call_once_slow"], LockAddress::Unknown),
+    kind(Primitive::OnceCell, "once_cell::imp::", &["::initialize_or_wait", "::wait"], LockAddress::Unknown),
 ];
 
 /// The crates whose functions lie between a lock's slow path and the code that asked for the lock.
@@ -167,7 +172,7 @@ mod tests {
     /// The functions have `;` between them, the innermost first.
     fn wait(stack: &str) -> Result<&'static str, Wait> {
         match classify(Vec::from_iter(stack.split(';').map(Symbol::bare)).iter()) {
-            Wait::Lock { kind, .. } => Ok(kind.name),
+            Wait::Lock { kind, .. } => Ok(kind.name.name()),
             other => Err(other),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::leaf::{self, Shown};
 use crate::model::note::{Note, Remark};
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, ValueType};
-use crate::model::{Actor, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight};
+use crate::model::{Actor, Address, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight};
 
 /// The leaf for a closure that was inlined into its caller, where no debug information tells of it.
 pub(super) const CLOSURE: &str = "[unnamed closure]";
@@ -62,7 +62,15 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
     let mut notes: Vec<Note> = doubts.into_iter().map(leaf::Doubt::note).collect();
     notes.extend(capture.notes.iter().chain(&names.notes).cloned());
     notes.extend(remarks(capture, &shown, counts).into_iter().map(Note::from));
-    let functions = |stack: &[Frame]| stack.iter().flat_map(|frame| names.symbols(*frame)).collect();
+    let named = |frame: &Frame| {
+        let symbols = names.symbols(*frame);
+        let address = names.module(*frame).map_or(0, |module| frame.address().wrapping_add(module.bias));
+        let addresses = Vec::from_iter(super::threads::kept_addresses(symbols.iter(), address));
+        symbols
+            .into_iter()
+            .zip(addresses.into_iter().map(|address| (address != 0).then_some(Address(address))))
+    };
+    let functions = |stack: &[Frame]| stack.iter().flat_map(named).collect();
     let (types, period) = value_types(capture.mode);
     let period = (period, if capture.mode == Mode::Lock { 1 } else { capture.period as i64 });
     let (started, duration) = (Some(capture.started), capture.duration);
@@ -74,7 +82,7 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         duration,
         timeline,
         samples,
-        stays: capture.stays.iter().map(|stay| stay.named(functions)).collect(),
+        polls: capture.stays.iter().map(|stay| stay.named(functions)).collect(),
         notes,
         ..Profile::default()
     };

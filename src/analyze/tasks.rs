@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::time::SystemTime;
 
-use crate::model::tasks::{Await, NoTasks, TaskGroup, TaskState, Tasks, kind};
+use crate::model::tasks::{Await, NoTasks, TaskGroup, TaskState, Tasks};
+use crate::model::{Access, Primitive};
 use crate::model::{Capture, Event, EventKind, Mode, OwnCode, Symbol, Weight};
 
 /// Puts first the groups, and in each the awaits, that most likely tell what is wrong.
@@ -18,7 +19,8 @@ pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
         }
         groups.sort_by_cached_key(|group| {
             let waits_for_lock = group.awaits.iter().any(|branch| urgency(branch) == 0);
-            let holds_lock = group.holds.iter().any(|guard| guard.kind != kind::SEMAPHORE && !guard.maybe);
+            let holds_lock =
+                group.holds.iter().any(|guard| guard.kind != Primitive::Semaphore && !guard.maybe);
             let is_own = group.own_place(own).is_some();
             let is_running = group.state == TaskState::Running;
             (
@@ -35,16 +37,16 @@ pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
 
 /// Most idle tasks wait for one of these beside their work, to be told to stop.
 fn is_for_shutdown(branch: &Await) -> bool {
-    let kinds = [kind::WATCH, kind::BROADCAST, kind::NOTIFY, kind::SIGNAL];
-    branch.waits_on.as_ref().is_some_and(|awaited| kinds.contains(&&*awaited.kind))
+    let kinds = [Primitive::Watch, Primitive::Broadcast, Primitive::Notify, Primitive::Signal];
+    branch.waits_on.as_ref().is_some_and(|awaited| kinds.iter().any(|kind| awaited.kind == *kind))
 }
 
 /// From zero, for what should be over soonest.
 fn urgency(branch: &Await) -> u8 {
     match &branch.waits_on {
         Some(awaited) if awaited.is_lock() => 0,
-        Some(awaited) if awaited.to.as_deref() == Some("send") => 1,
-        Some(awaited) if awaited.kind == kind::TIMER => 3,
+        Some(awaited) if awaited.to == Some(Access::Send) => 1,
+        Some(awaited) if awaited.kind == Primitive::Timer => 3,
         _ => 2,
     }
 }
@@ -84,6 +86,7 @@ pub(crate) fn to_capture(tasks: Result<Tasks, NoTasks>, time: SystemTime) -> Cap
             group.labels.iter().map(|(key, value)| crate::model::Label::new(&**key, &**value)).collect();
         capture.add(&Event { labels, ..Event::anonymous(time, EventKind::Waiting, stack, weight) });
     }
-    capture.notes.extend(tasks.notes);
+    capture.notes.extend(tasks.notes.iter().cloned());
+    capture.tasks = Some(tasks);
     capture
 }

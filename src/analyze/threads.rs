@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::locks::{self, LockAddress, Wait};
 use crate::model::crash::LoadedModule;
-use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock, seconds};
-use crate::model::{Frame, Names, RawEvidence, RawThread, Symbol};
+use crate::model::snapshot::{NamedStack, Thread, WaitedLock, seconds};
+use crate::model::{Address, Frame, Names, Observation, Primitive, RawEvidence, RawThread, Symbol};
 
-pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
+/// An observation of the threads alone, with their modules and the notes on their names.
+pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
     let mut symbols: HashMap<Frame, Vec<Arc<Symbol>>> = HashMap::new();
     let mut modules = BTreeMap::new();
     let mut name_stack = |frames: &Arc<[Frame]>| {
@@ -59,11 +60,11 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Threads {
             ..Thread::default()
         }
     };
-    Threads {
-        findings: Vec::new(),
-        list: threads.into_iter().map(thread).collect(),
+    Observation {
+        threads: Some(threads.into_iter().map(thread).collect()),
         modules: modules.into_values().map(|module| LoadedModule::new(module, module.bias)).collect(),
-        notes: crate::model::Notes(names.notes.iter().cloned().collect()),
+        notes: names.notes.iter().cloned().collect(),
+        ..Observation::default()
     }
 }
 
@@ -87,11 +88,11 @@ pub(super) fn waited_lock(wait: Wait, evidence: &RawEvidence) -> Option<WaitedLo
     };
     Some(WaitedLock {
         owner: match kind.name {
-            "pthread_mutex" => evidence.mutex_owner,
-            "pthread_rwlock" => evidence.writer,
+            Primitive::PthreadMutex => evidence.mutex_owner,
+            Primitive::PthreadRwLock => evidence.writer,
             _ => None,
         },
         kind: kind.name.into(),
-        address: address.map(|address| format!("{address:#x}")),
+        address: address.map(Address),
     })
 }

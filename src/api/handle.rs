@@ -11,7 +11,7 @@ use super::{Builder, lifecycle};
 use crate::Heartbeat;
 use crate::agent::snapshot::Provider;
 use crate::agent::triggers::heartbeat::Heartbeats;
-use crate::agent::{Core, Run};
+use crate::agent::{Core, Run, WithoutDisk};
 use crate::model::Format;
 use crate::model::{Dump, Error, Mode};
 
@@ -36,7 +36,7 @@ impl Dumper {
 
     /// Writes a snapshot, as `SIGUSR2` does. A provider that fails is named in the dump's message.
     pub fn snapshot(&self) -> Result<Dump, Error> {
-        self.core.snapshot(TRIGGER, None)
+        self.core.snapshots().take_on_worker_thread(TRIGGER, None)
     }
 
     /// Starts a profile, as `SIGUSR1` does, and returns once it is sampling.
@@ -44,7 +44,7 @@ impl Dumper {
     /// One runs at a time; a second gets [`Error::Busy`]. [`Mode::Heap`] and [`Mode::Tasks`] are
     /// immediate, so each ignores `duration` and is never refused as busy.
     pub fn profile(&self, mode: Mode, duration: Duration) -> Result<RunningProfile, Error> {
-        let run = self.core.profile(mode, duration, TRIGGER)?;
+        let run = self.core.profiler().start(mode, duration, TRIGGER, WithoutDisk::Fail)?;
         Ok(RunningProfile { core: Arc::clone(&self.core), run })
     }
 
@@ -53,12 +53,12 @@ impl Dumper {
     /// It leaves no file and no entry in the history, and may run beside other profiles. A
     /// [`shutdown`](Self::shutdown) ends it early. An immediate mode ignores `duration`.
     pub fn profile_bytes(&self, mode: Mode, duration: Duration, format: Format) -> Result<Vec<u8>, Error> {
-        self.core.profile_bytes(mode, duration, format, TRIGGER)
+        self.core.profiler().in_memory(mode, duration, format, TRIGGER)
     }
 
     /// Writes the past that [`Builder::recent`] keeps as a CPU profile.
     pub fn recent(&self) -> Result<Dump, Error> {
-        self.core.recent(TRIGGER)
+        self.core.recent_past().write_on_worker_thread(TRIGGER)
     }
 
     /// This service's dumps in the directory, newest first, those of other processes included.

@@ -8,7 +8,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use clap::{Args, Parser, Subcommand, ValueHint};
 
 use super::labels::LabelFilter;
-use super::outside::Wish;
+
 use super::time_range::TimeRange;
 use crate::agent::settings::parse;
 use crate::model::{Format, Mode};
@@ -182,27 +182,11 @@ pub(super) enum Verb {
     Completions { shell: clap_complete::Shell },
 }
 
-impl Verb {
-    /// `None` for a verb that only the library can serve, or that looks at no process.
-    pub(super) fn wish(&self) -> Option<Wish> {
-        let (outside, needs_memory, output) = match self {
-            Self::Diagnose { outside, .. } | Self::Threads { outside, .. } | Self::Tasks { outside, .. } => {
-                (outside, true, None)
-            }
-            Self::Snapshot { outside, output, .. } => (outside, true, output.clone()),
-            Self::Memory { outside, .. } => (outside, false, None),
-            Self::Profile { outside, output, .. } => (outside, false, output.path.clone()),
-            _ => return None,
-        };
-        Some(Wish { is_forced: outside.outside, needs_memory, output })
-    }
-}
-
 #[derive(Args)]
 pub(super) struct OutsideOption {
     /// Read the process from outside, even if it has the library
     #[arg(long)]
-    outside: bool,
+    pub(super) outside: bool,
 }
 
 #[derive(Args)]

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::processes::{OtherProcess, control_sockets};
-use super::{CommandResult, outside, socket};
+use super::{CommandResult, socket};
 use crate::model::text;
 use crate::wire::control::{self, Hello, NAME_PREFIX, Reply, Request, VERSION};
 
@@ -28,8 +28,6 @@ pub(super) struct GreetedService {
 pub(super) struct ServiceConnection {
     pub(super) process: OtherProcess,
     stream: BufReader<UnixStream>,
-    /// The command itself answers, whatever becomes of the process.
-    is_outside: bool,
 }
 
 type Found = (OtherProcess, Result<GreetedService, ConnectError>);
@@ -91,36 +89,13 @@ pub(super) fn discover() -> CommandResult<Vec<Found>> {
         .collect())
 }
 
-impl GreetedService {
-    /// `service` is a pid or a name. Where the verb allows it, a process whose library does not
-    /// answer is looked at from [`outside`].
-    pub(super) fn connect(service: &str) -> CommandResult<Self> {
-        check_platform()?;
-        if let Some(connected) = outside::connect() {
-            return connected;
-        }
-        let wish = outside::take_wish();
-        let is_forced = wish.as_ref().is_some_and(|wish| wish.is_forced);
-        let (process, client) = match service.trim().parse::<i32>() {
-            Ok(pid) => by_pid(pid, is_forced)?,
-            Err(_) => by_name(service, wish.is_some())?,
-        };
-        match (client, wish) {
-            (_, Some(wish)) if is_forced => outside::begin(process, &wish, None),
-            (Ok(client), _) => Ok(client),
-            (Err(ConnectError::Absent(why) | ConnectError::Unreachable(why)), Some(wish)) => {
-                outside::begin(process, &wish, Some(&why))
-            }
-            (Err(why), _) => Err(about_process(&process, &why.to_string()).into()),
-        }
-    }
-
-    #[cfg(outside)]
-    pub(super) fn from_outside(hello: Hello, process: OtherProcess, stream: UnixStream) -> Self {
-        Self {
-            hello,
-            connection: ServiceConnection { is_outside: true, ..ServiceConnection::new(process, stream) },
-        }
+/// `service` is a pid or a name. With `may_be_any`, a name may be that of a process without the library.
+/// With `is_forced`, the library is not wanted.
+pub(super) fn find(service: &str, may_be_any: bool, is_forced: bool) -> CommandResult<Found> {
+    check_platform()?;
+    match service.trim().parse::<i32>() {
+        Ok(pid) => by_pid(pid, is_forced),
+        Err(_) => by_name(service, may_be_any),
     }
 }
 
@@ -193,7 +168,7 @@ fn silence(timeout: Duration) -> String {
 
 impl ServiceConnection {
     fn new(process: OtherProcess, stream: UnixStream) -> Self {
-        Self { process, stream: BufReader::new(stream), is_outside: false }
+        Self { process, stream: BufReader::new(stream) }
     }
 
     fn open(process: &OtherProcess, names: &[String]) -> Result<Self, ConnectError> {
@@ -243,25 +218,22 @@ impl ServiceConnection {
     pub(super) fn ask(&mut self, request: &Request) -> CommandResult<Reply> {
         control::send(self.stream.get_ref(), request)
             .map_err(|error| about_process(&self.process, &format!("cannot ask it: {error}")))?;
-        self.receive(WORK_TIMEOUT, |_| ())
+        self.receive(WORK_TIMEOUT, || false)
     }
 
-    /// `waiting` is called ten times a second, with a way to end the profile that runs.
+    /// `should_stop` is called ten times a second, and can end the profile that runs.
     pub(super) fn receive(
         &mut self,
         timeout: Duration,
-        mut waiting: impl FnMut(&dyn Fn()),
+        mut should_stop: impl FnMut() -> bool,
     ) -> CommandResult<Reply> {
         let writer = self.stream.get_ref().try_clone()?;
         // If this fails the service is gone, which the reading will find.
-        let stop = || drop((&writer).write_all(b"."));
-        let reply = self.next(Instant::now() + timeout, &silence(timeout), || waiting(&stop));
+        let waiting = || _ = should_stop().then(|| (&writer).write_all(b"."));
+        let reply = self.next(Instant::now() + timeout, &silence(timeout), waiting);
         match reply {
             Ok(Reply::Error(why)) | Err(why) => Err(about_process(&self.process, &why).into()),
-            Ok(Reply::Dump(mut dump)) if outside::keeps_no_files() => {
-                dump.files.clear();
-                Ok(Reply::Dump(dump))
-            }
+
             Ok(reply) => Ok(reply),
         }
     }
@@ -279,8 +251,7 @@ impl ServiceConnection {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => waiting(),
                 _ => return Err("it ended, or shut sigdump down, before it had answered".to_owned()),
             }
-            let is_stopped = !self.is_outside
-                && OtherProcess::read(self.process.pid).is_some_and(|process| process.is_stopped);
+            let is_stopped = OtherProcess::read(self.process.pid).is_some_and(|process| process.is_stopped);
             stopped_steps = if is_stopped { stopped_steps + 1 } else { 0 };
             if stopped_steps == 5 || Instant::now() > deadline {
                 return Err(if is_stopped { STOPPED } else { silence }.to_owned());
@@ -292,7 +263,7 @@ impl ServiceConnection {
 
     /// Copies the next of the files that were asked for.
     pub(super) fn file(&mut self, out: &mut dyn Write) -> CommandResult {
-        let Reply::File { bytes } = self.receive(WORK_TIMEOUT, |_| ())? else { return self.unexpected() };
+        let Reply::File { bytes } = self.receive(WORK_TIMEOUT, || false)? else { return self.unexpected() };
         self.copy(bytes, out)
     }
 

@@ -41,8 +41,26 @@ pub(super) struct LoadedProfile {
 }
 
 impl LoadedProfile {
-    /// `path` only gives the name. `value` names the type to show.
+    /// `path` gives the name, and the place of the dump's `.meta.json`. `value` names the type to show.
     pub(super) fn new(content: Content, path: &Path, value: Option<&str>) -> CommandResult<Self> {
+        let name =
+            path.file_name().and_then(|name| name.to_str()).filter(|name| name.starts_with("profile-"));
+        let mut loaded = Self::of_mode(content, path, name.and_then(|name| name.rsplit('-').nth(2)), value)?;
+        // Folded stacks hold no findings, and neither do the pprof files of sigdump 0.1.0.
+        if loaded.profile.at_end.is_none() && loaded.profile.findings.is_empty() {
+            loaded.profile.findings =
+                super::show::meta_beside(path).map(|meta| meta.findings).unwrap_or_default();
+        }
+        Ok(loaded)
+    }
+
+    /// Folded stacks name no unit, but the `mode` of the dump that they are from tells it.
+    pub(super) fn of_mode(
+        content: Content,
+        path: &Path,
+        mode: Option<&str>,
+        value: Option<&str>,
+    ) -> CommandResult<Self> {
         let file = path.display();
         let Content::Profile(profile) = content else {
             return Err(
@@ -50,10 +68,8 @@ impl LoadedProfile {
             );
         };
         let mut profile = *profile;
-        let ours =
-            path.file_name().and_then(|name| name.to_str()).filter(|name| name.starts_with("profile-"));
         if profile.types == [ValueType::new("weight", "count")] {
-            match ours.and_then(folded_type) {
+            match mode.and_then(folded_type) {
                 Some(kind) => profile.types = vec![kind],
                 None if profile.samples.is_empty()
                     && path.extension().is_none_or(|ending| ending != "folded") =>
@@ -85,20 +101,15 @@ impl LoadedProfile {
 
 /// The crates that the command's own `SIGDUMP_OWN` names, or else those that the service's did.
 pub(super) fn own_code(of_service: OwnCode) -> CommandResult<OwnCode> {
-    Ok(own_code_here()?.unwrap_or(of_service))
-}
-
-pub(super) fn own_code_here() -> CommandResult<Option<OwnCode>> {
     let value = std::env::var_os("SIGDUMP_OWN").unwrap_or_default();
     match parse::bare(&value.to_string_lossy()) {
-        "" => Ok(None),
-        text => Ok(Some(parse::own_code(text).map_err(|accepted| refuse("OWN", text, accepted))?)),
+        "" => Ok(of_service),
+        text => Ok(parse::own_code(text).map_err(|accepted| refuse("OWN", text, accepted))?),
     }
 }
 
-/// Folded stacks name no unit, but a dump's name has its mode.
-fn folded_type(file: &str) -> Option<ValueType> {
-    let (name, unit) = match file.rsplit('-').nth(2)? {
+fn folded_type(mode: &str) -> Option<ValueType> {
+    let (name, unit) = match mode {
         "cpu" | "itimer" => ("cpu", "nanoseconds"),
         "wall" => ("wall", "nanoseconds"),
         "lock" => ("delay", "nanoseconds"),
@@ -131,6 +142,8 @@ pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> CommandResult<Load
         profile.notes.iter_mut().for_each(|note| {
             *note = ViewNote::InFile { path: path.display().to_string(), note: Box::new(note.clone()) }.into()
         });
+        let (file, count) = (path.display().to_string(), profile.findings.len() as u64);
+        profile.notes.extend((count > 0).then(|| ViewNote::FindingsInFile { path: file, count }.into()));
         merger
             .add(&profile, None)
             .map_err(|kind| different_kinds([(&paths[0], &kind), (path, profile.shown_type())]))?;

@@ -6,9 +6,9 @@ use clap::Args;
 use serde_json::{Map, Value, json};
 
 use super::{CommandResult, output, top};
+use crate::model::Observation;
 use crate::model::note::{Note, Portion, ViewNote};
 use crate::model::profile::{Profile, ValueType};
-use crate::model::snapshot::Footer;
 use crate::model::{Labels, text};
 
 /// So many keys or values are offered in an error.
@@ -79,7 +79,7 @@ impl LabelFilter {
     }
 
     /// Keeps the threads and tasks that have the labels. A thread's name counts as its `thread`.
-    pub(super) fn narrow_snapshot(&self, footer: &mut Footer) {
+    pub(super) fn narrow_snapshot(&self, seen: &mut Observation) {
         if self.is_empty() {
             return;
         }
@@ -87,12 +87,12 @@ impl LabelFilter {
             let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
             self.matches(labels.chain(name.map(|name| (Labels::THREAD, name))))
         };
-        if let Some(threads) = &mut footer.threads {
+        if let Some(threads) = &mut seen.threads {
             let all = threads.len();
             threads.retain(|thread| matches(&thread.labels, thread.name.as_deref()));
-            footer.notes.push(self.note_of_count("threads", threads.len() as u64, all as u64));
+            seen.notes.push(self.note_of_count("threads", threads.len() as u64, all as u64));
         }
-        if let Some(tasks) = &mut footer.tasks {
+        if let Some(tasks) = &mut seen.tasks {
             tasks.groups.retain(|group| matches(&group.labels, None));
             tasks.others.retain(|group| matches(&group.labels, None));
             let all = std::mem::replace(&mut tasks.total, tasks.groups.iter().map(|group| group.count).sum());

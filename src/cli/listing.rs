@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::client::{self, GreetedService};
-use super::{CommandResult, output};
+use super::{CommandResult, client, output, source};
 use crate::agent::settings::Settings;
 use crate::model::{Dump, text};
 use crate::store;
-use crate::wire::control::{Entry, Hello, Reply, Request};
+use crate::wire::control::{Entry, Hello};
 
 pub(super) fn ps(json: bool) -> CommandResult {
     let found: Vec<_> = client::discover()?
@@ -82,12 +81,10 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
     let service = directory.to_str().filter(|name| is_named && !name.contains('/') && !directory.is_dir());
     let (entries, directory): (Vec<Entry>, String) = match service {
         Some(service) => {
-            let GreetedService { hello, mut connection } = GreetedService::connect(service)
+            let library = source::library(service)
                 .inspect_err(|_| output::note(format_args!("{service} is no directory")))?;
-            let Reply::History(entries) = connection.ask(&Request::History {})? else {
-                return connection.unexpected();
-            };
-            (entries, hello.directory)
+            let directory = library.hello.directory.clone();
+            (library.history()?, directory)
         }
         None => match list_with_names(&directory) {
             Err(error) if is_named || error.kind() != ErrorKind::NotFound => {

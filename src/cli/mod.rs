@@ -8,16 +8,16 @@ mod files;
 mod labels;
 mod listing;
 mod output;
-mod outside;
 mod processes;
+mod progress;
 mod record;
 mod requests;
 mod selection;
 mod show;
 mod signals;
 mod snapshot_diff;
-mod snapshot_file;
 mod socket;
+mod source;
 #[cfg(native)]
 mod symbolize;
 mod tasks;
@@ -49,23 +49,27 @@ impl<T: std::fmt::Display> From<T> for Failure {
 /// Runs the command with the arguments of this process.
 pub fn main() -> ExitCode {
     let Arguments { verb, json } = Arguments::parse();
-    verb.wish().into_iter().for_each(outside::allow);
+
     let outcome = match verb {
         Verb::Ps => listing::ps(json),
-        Verb::Snapshot { service, output, .. } => {
-            requests::snapshot(&service.pid_or_name, output.as_deref(), json)
+        Verb::Snapshot { service, output, outside } => {
+            requests::snapshot(&service.pid_or_name, outside.outside, output.as_deref(), json)
         }
-        Verb::Diagnose { service, .. } => diagnose::diagnose(&service.pid_or_name, json),
+        Verb::Diagnose { service, outside } => {
+            diagnose::diagnose(&service.pid_or_name, outside.outside, json)
+        }
         Verb::Show { file, part, frames } => show::show(&file, &part, frames.all, json),
-        Verb::Threads { source, labels, frames, .. } => {
-            requests::threads(&source.service_or_file, &labels, frames.all, json)
+        Verb::Threads { source, labels, frames, outside } => {
+            source::open(&source.service_or_file, outside.outside)
+                .and_then(|source| requests::threads(source, &labels, frames.all, json))
         }
-        Verb::Tasks { source, labels, frames, .. } => {
-            tasks::tasks(&source.service_or_file, &labels, frames.all, json)
+        Verb::Tasks { source, labels, frames, outside } => {
+            source::open(&source.service_or_file, outside.outside)
+                .and_then(|source| tasks::tasks(source, &labels, frames.all, json))
         }
-        Verb::Memory { service, .. } => requests::memory(&service.pid_or_name, json),
-        Verb::Profile { service, mode, duration, output, .. } => {
-            requests::profile(&service.pid_or_name, mode, duration, &output, json)
+        Verb::Memory { service, outside } => requests::memory(&service.pid_or_name, outside.outside, json),
+        Verb::Profile { service, mode, duration, output, outside } => {
+            requests::profile(&service.pid_or_name, outside.outside, mode, duration, &output, json)
         }
         Verb::Recent { service, output } => requests::recent(&service.pid_or_name, &output, json),
         Verb::List { place } => listing::list(place, json),
@@ -88,7 +92,7 @@ pub fn main() -> ExitCode {
             output::stdout(|out| out.write_all(&script))
         }
     };
-    outside::end();
+
     if report(outcome) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

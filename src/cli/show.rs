@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::arguments::Part;
 use super::files::{self, LoadedProfile};
-use super::labels::LabelFilter;
+
 use super::{CommandResult, output, top};
-use crate::model::snapshot::{Footer, Snapshot, Threads};
-use crate::model::{Format, OwnCode, Status};
+use crate::model::snapshot::Snapshot;
+use crate::model::{Format, Status};
 use crate::render::describe_findings;
 use crate::render::read::{Content, hottest_in_report};
 use crate::store::{META_EXTENSION, Meta};
@@ -31,8 +31,7 @@ pub(super) fn as_file(argument: &str) -> Option<&Path> {
     Some(path).filter(|_| is_file && argument.trim().parse::<i32>().is_err())
 }
 
-/// A snapshot, and which code is to be taken for the user's in it.
-pub(super) fn read_snapshot(path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
+pub(super) fn read_snapshot(path: &Path) -> CommandResult<Snapshot> {
     match files::read(path)? {
         Content::Json(json) => parse_snapshot(&json, path),
         Content::Profile(_) => {
@@ -41,48 +40,16 @@ pub(super) fn read_snapshot(path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
     }
 }
 
-fn parse_snapshot(json: &str, path: &Path) -> CommandResult<(Snapshot, OwnCode)> {
+fn parse_snapshot(json: &str, path: &Path) -> CommandResult<Snapshot> {
     #[cfg(native)]
     let named = path.is_file().then(|| crate::agent::crash::name_file(path)).flatten();
     #[cfg(native)]
     let json = named.as_deref().unwrap_or(json);
-    let snapshot = Snapshot::parse_for_reading(json).map_err(|why| format!("{} {why}", path.display()))?;
-    let own = files::own_code(snapshot.footer.own_crates.clone())?;
-    Ok((snapshot, own))
+    Ok(Snapshot::parse_for_reading(json).map_err(|why| format!("{} {why}", path.display()))?)
 }
 
 pub(super) fn blocks(blocks: &[Vec<String>]) -> CommandResult {
     output::lines(blocks.join(&String::new()))
-}
-
-pub(super) fn threads(path: &Path, labels: &LabelFilter, all_frames: bool, json: bool) -> CommandResult {
-    let (snapshot, own) = read_snapshot(path)?;
-    let footer = snapshot.footer;
-    if footer.threads.is_none() {
-        let why = String::from_iter(footer.notes.iter().map(|note| format!("; {note}")));
-        return Err(format!("{} has no threads{why}", path.display()).into());
-    }
-    threads_of(footer, labels, &own, all_frames, json)
-}
-
-pub(super) fn threads_of(
-    mut footer: Footer,
-    labels: &LabelFilter,
-    own: &OwnCode,
-    all_frames: bool,
-    json: bool,
-) -> CommandResult {
-    labels.narrow_snapshot(&mut footer);
-    if json {
-        return output::json(
-            &json!({ "threads": footer.threads, "notes": *footer.notes, "findings": footer.findings }),
-        );
-    }
-    let Footer { threads, findings, notes, .. } = footer;
-    blocks(
-        &Threads { list: threads.unwrap_or_default(), findings, notes, modules: Vec::new() }
-            .describe(own, all_frames),
-    )
 }
 
 pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> CommandResult {
@@ -96,11 +63,12 @@ pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> Co
             Content::Json(text) => match serde_json::from_str::<Meta>(&text) {
                 Ok(meta) => stored.meta = Some(meta),
                 Err(_) => {
-                    let (mut snapshot, own) = parse_snapshot(&text, path)?;
+                    let mut snapshot = parse_snapshot(&text, path)?;
+                    let own = files::own_code(snapshot.seen.own_crates.clone())?;
                     if part.time.is_given() {
                         return Err("a snapshot is of one moment; --from and --to are for profiles".into());
                     }
-                    part.labels.narrow_snapshot(&mut snapshot.footer);
+                    part.labels.narrow_snapshot(&mut snapshot.seen);
                     return if json {
                         output::json(&snapshot)
                     } else {
@@ -137,12 +105,18 @@ pub(super) fn other_file(path: &Path, extension: &str) -> Option<PathBuf> {
     Some(path.with_file_name(format!("{stem}.{extension}")))
 }
 
+/// The `.meta.json` of the profile that `path` is a file of.
+pub(super) fn meta_beside(path: &Path) -> Option<Meta> {
+    let file = File::open(other_file(path, META_EXTENSION).filter(|file| file.is_file())?).ok()?;
+    serde_json::from_reader(BufReader::new(file)).ok()
+}
+
 impl StoredProfile {
     fn beside(path: &Path) -> Self {
         let file = |extension: &str| other_file(path, extension).filter(|other| other.is_file());
         let open = |extension: &str| File::open(file(extension)?).ok();
         Self {
-            meta: open(META_EXTENSION).and_then(|file| serde_json::from_reader(BufReader::new(file)).ok()),
+            meta: meta_beside(path),
             stacks: file(Format::Pprof.extension()).or_else(|| file(Format::Folded.extension())),
             in_report: open(Format::Html.extension()).and_then(hottest_in_report),
         }

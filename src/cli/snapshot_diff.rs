@@ -69,11 +69,11 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Value, Op
         .into());
     }
     let mut snapshot = Snapshot::parse(&text).map_err(|why| format!("{file} {why}"))?;
-    let own = files::own_code(snapshot.footer.own_crates.clone())?;
+    let own = files::own_code(snapshot.seen.own_crates.clone())?;
     // A stack that has moved is one change, and our own threads are none.
-    let (threads, tasks) = (snapshot.footer.threads.take(), snapshot.footer.tasks.take());
+    let (threads, tasks) = (snapshot.seen.threads.take(), snapshot.seen.tasks.take());
     // Every start loads its code somewhere else.
-    snapshot.footer.modules.clear();
+    snapshot.seen.modules.clear();
     let mut document =
         serde_json::to_value(snapshot).map_err(|error| format!("{file} cannot be compared: {error}"))?;
     let flat = |thread| with_flat_stack(thread, Some(&own).filter(|_| is_folded));

@@ -4,41 +4,26 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::client::GreetedService;
+use super::labels::LabelFilter;
+use super::source::Source;
 use super::{CommandResult, files, output, show};
 use crate::model::OwnCode;
 use crate::model::tasks::Tasks;
-use crate::wire::control::{Reply, Request};
 
 pub(super) fn tasks(
-    source: &str,
-    labels: &super::labels::LabelFilter,
+    source: Box<dyn Source>,
+    labels: &LabelFilter,
     all_frames: bool,
     json: bool,
 ) -> CommandResult {
-    let (mut footer, own) = match show::as_file(source) {
-        Some(file) => {
-            let (snapshot, own) = show::read_snapshot(file)?;
-            let notes = String::from_iter(snapshot.footer.notes.iter().map(|note| format!("; {note}")));
-            let without = |_| {
-                format!("{} has no tasks, which only a service that uses tokio has{notes}", file.display())
-            };
-            (snapshot.footer.with_tasks_only().map_err(without)?, own)
-        }
-        None => {
-            let mut connection = GreetedService::connect(source)?.connection;
-            let Reply::Tasks(footer) = connection.ask(&Request::Tasks {})? else {
-                return connection.unexpected();
-            };
-            let own = files::own_code(footer.own_crates.clone())?;
-            (*footer, own)
-        }
-    };
-    labels.narrow_snapshot(&mut footer);
+    let mut verdict = source.tasks()?;
+    let own = files::own_code(verdict.seen.own_crates.clone())?;
+    labels.narrow_snapshot(&mut verdict.seen);
     if json {
-        return output::json(&json!({ "findings": footer.findings, "tasks": footer.tasks }));
+        output::json(&verdict.tasks_as_json())
+    } else {
+        show::blocks(&verdict.describe_tasks(&own, all_frames))
     }
-    show::blocks(&footer.describe_tasks(&own, all_frames))
 }
 
 /// How many tasks are at each place. Ids, addresses and times differ between any two snapshots.
@@ -47,7 +32,7 @@ fn by_place(tasks: &Tasks, own: &OwnCode) -> BTreeMap<String, u64> {
     for group in tasks.all() {
         let place = group.own_place(own).unwrap_or_else(|| group.future.clone());
         let awaited = group.awaits.first().and_then(|branch| branch.waits_on.as_ref());
-        let doing = awaited.map_or(group.state.name(), |awaited| &awaited.kind);
+        let doing = awaited.map_or(group.state.name(), |awaited| awaited.kind.name());
         let count = counts.entry(format!("{place}, {doing}")).or_default();
         *count = count.saturating_add(group.count);
     }

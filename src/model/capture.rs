@@ -31,6 +31,8 @@ pub(crate) struct Capture {
     /// The process's use of CPU and memory, from `started` on.
     pub(crate) usage: Vec<Point>,
     pub(crate) stays: Vec<PollSpan>,
+    /// In the `tasks` mode, the tasks that the events were made from.
+    pub(crate) tasks: Option<super::tasks::Tasks>,
     rows: Rows,
     /// `None` where time is not kept.
     moments: Option<Moments>,
@@ -49,6 +51,7 @@ impl Capture {
             max_bytes: Budget::of(None).stacks(),
             usage: Vec::new(),
             stays: Vec::new(),
+            tasks: None,
             rows: Rows::default(),
             moments: None,
         }

@@ -13,7 +13,7 @@ pub(crate) const DELETED: &str = "deleted";
 /// The state of a socket that the kernel does not list: one that was reset, or never connected.
 pub(crate) const UNCONNECTED: &str = "unconnected";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Descriptors {
     pub(crate) open: u64,

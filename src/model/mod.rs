@@ -1,25 +1,31 @@
 //! Plain data. Nothing here asks the operating system or keeps a global.
 
+mod address;
 mod budget;
 mod capture;
-mod clues;
+
 pub(crate) mod crash;
 pub(crate) mod descriptors;
+#[cfg(any(feature = "cli", target_os = "linux"))]
+pub(crate) mod diagnosis;
 mod dump;
 pub(crate) mod error;
 mod event;
-mod finding;
+pub(crate) mod finding;
 mod format;
 mod frame;
 mod interner;
 mod labels;
-mod long_stay;
+
 mod mode;
 pub(crate) mod moments;
 mod names;
 pub(crate) mod note;
+mod observation;
 mod own_code;
+mod poll_span;
 pub(crate) mod profile;
+mod raw_evidence;
 mod rows;
 pub(crate) mod snapshot;
 pub(crate) mod tasks;
@@ -27,24 +33,28 @@ pub(crate) mod text;
 mod thread;
 #[cfg(native)]
 mod type_names;
+mod wait_kind;
 
+pub(crate) use address::{Address, parse_address};
 pub(crate) use budget::Budget;
 pub(crate) use capture::{Capture, Counts};
-pub(crate) use clues::{NEAR_BYTES, RawEvidence, SoughtInCode, parse_address};
 pub(crate) use descriptors::Descriptors;
 pub use dump::{Dump, Kind, Status};
 pub use error::Error;
 pub(crate) use event::{Actor, Event, EventKind, Weight};
-pub(crate) use finding::{Finding, code};
+pub(crate) use finding::Finding;
 pub use format::Format;
 pub(crate) use frame::{Frame, FrameTable, Module, Origin, Symbol};
 pub(crate) use interner::Interner;
 pub(crate) use labels::{Label, Labels};
-pub(crate) use long_stay::{PollSpan, Proof};
 pub use mode::Mode;
 pub(crate) use names::Names;
 pub(crate) use note::{Note, Notes};
+pub(crate) use observation::{EarlierThrottling, Observation, Verdict};
 pub(crate) use own_code::OwnCode;
+pub(crate) use poll_span::{NamedPollSpan, PollSpan, Proof};
+pub(crate) use raw_evidence::{NEAR_BYTES, RawEvidence, SoughtInCode};
 pub(crate) use thread::{RawThread, ThreadName, Tid};
 #[cfg(native)]
 pub(crate) use type_names::{first_generic, plain_name};
+pub(crate) use wait_kind::{Access, Primitive, WaitKind};

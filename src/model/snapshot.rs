@@ -1,7 +1,7 @@
 //! A snapshot, as its JSON file holds it. The fields' names and order here are the file's.
 //!
-//! The service writes the [`Header`], streams the state, and then writes the [`Footer`]. A reader
-//! gets all three as a [`Snapshot`]. It passes over fields that a later version has added, and does
+//! The service writes the [`Header`] and the figures, streams the state, and then writes the findings and
+//! the rest of the observation. A reader passes over fields that a later version has added, and does
 //! without those that someone has removed with `jq`.
 
 use std::borrow::Cow;
@@ -11,29 +11,32 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::crash::{Crash, LoadedModule};
-use super::tasks::Tasks;
-use super::{Descriptors, Finding, OwnCode, RawEvidence, Symbol, Tid};
+use super::crash::Crash;
+use super::{Address, RawEvidence, Symbol, Tid, WaitKind};
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
 
 /// A whole file.
 #[cfg(any(feature = "cli", feature = "http"))]
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub(crate) struct Snapshot {
     #[serde(flatten)]
     pub(crate) header: Header,
     /// Each provider's JSON, unparsed.
     pub(crate) state: BTreeMap<String, Box<serde_json::value::RawValue>>,
+    /// For each provider that has no section, why.
+    pub(crate) errors: BTreeMap<String, String>,
+    /// What is wrong, the gravest first.
+    pub(crate) findings: Vec<super::Finding>,
     #[serde(flatten)]
-    pub(crate) footer: Footer,
+    pub(crate) seen: super::Observation,
     /// The top-level fields that this version does not know.
     #[serde(flatten)]
     pub(crate) added: BTreeMap<String, serde_json::Value>,
 }
 
-/// The fields before the state. Their figures are those of the moment of the request.
+/// Which process a snapshot shows, when, and why.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Header {
@@ -48,36 +51,6 @@ pub(crate) struct Header {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) crash: Option<Crash>,
     pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) process: ProcessFigures,
-    pub(crate) memory: MemoryFigures,
-}
-
-/// The fields after the state.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Footer {
-    /// What is wrong, the gravest first.
-    pub(crate) findings: Vec<Finding>,
-    /// What `SIGDUMP_OWN` names, so that a reader folds the same frames.
-    #[serde(skip_serializing_if = "OwnCode::is_automatic")]
-    pub(crate) own_crates: OwnCode,
-    /// For each provider that has no section, why.
-    pub(crate) errors: BTreeMap<String, String>,
-    /// Why threads or names are missing.
-    #[serde(flatten)]
-    pub(crate) notes: super::Notes,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) descriptors: Option<Descriptors>,
-    /// Those that the threads' stacks lie in.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) modules: Vec<LoadedModule>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) threads: Option<Vec<Thread>>,
-    /// Left out in a program without tokio.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) tasks: Option<Tasks>,
-    #[serde(skip)]
-    pub(crate) no_tasks: Option<super::tasks::NoTasks>,
 }
 
 /// To the microsecond, which prints without a tail of digits.
@@ -85,7 +58,7 @@ pub(crate) fn seconds(span: Duration) -> f64 {
     span.as_micros() as f64 / 1e6
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProcessFigures {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) uptime_seconds: Option<f64>,
@@ -120,7 +93,7 @@ pub(crate) struct Throttling {
 macro_rules! figures {
     ($($(#[$doc:meta])* $name:ident { $($number:ident),* $(; $($group:ident: $kind:ident),*)? })*) => {$(
         $(#[$doc])*
-        #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         pub(crate) struct $name {
             $(#[serde(skip_serializing_if = "Option::is_none")] pub(crate) $number: Option<u64>,)*
             $($(#[serde(skip_serializing_if = "Option::is_none")] pub(crate) $group: Option<$kind>,)*)?
@@ -158,18 +131,7 @@ figures! {
     MallocFigures { in_use_bytes, free_bytes, system_bytes }
 }
 
-/// Every thread at one moment, with named stacks.
-pub(crate) struct Threads {
-    pub(crate) list: Vec<Thread>,
-    /// Those that the stacks lie in.
-    pub(crate) modules: Vec<LoadedModule>,
-    /// What the threads alone show to be wrong.
-    pub(crate) findings: Vec<Finding>,
-    /// What a reader should know about missing names.
-    pub(crate) notes: super::Notes,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Thread {
     pub(crate) tid: i32,
@@ -200,6 +162,9 @@ pub(crate) struct Thread {
     pub(crate) may_hold: Vec<WaitedLock>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
+    /// In a raw crash report: the earlier thread whose stack it has too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) same_stack_as: Option<Tid>,
     #[serde(rename = "raw", skip_serializing_if = "RawEvidence::is_empty")]
     pub(crate) evidence: RawEvidence,
     /// Why it has no stack.
@@ -208,24 +173,29 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
+    /// Whether it runs or is ready to.
+    pub(crate) fn is_running(&self) -> bool {
+        self.state == "running"
+    }
+
     /// Zero where that is not known.
     pub(crate) fn waited(&self) -> Duration {
         self.waited_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or_default()
     }
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct WaitedLock {
-    pub(crate) kind: Cow<'static, str>,
+    pub(crate) kind: WaitKind,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) address: Option<String>,
+    pub(crate) address: Option<Address>,
     /// The thread that has locked it, where the lock records that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) owner: Option<Tid>,
 }
 
 /// Functions, the innermost first. Stacks share their symbols, so a frame takes one word.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NamedStack(pub(crate) Arc<[Arc<Symbol>]>);
 
 impl NamedStack {
@@ -243,13 +213,5 @@ impl Serialize for NamedStack {
 impl<'de> Deserialize<'de> for NamedStack {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(Vec::<Symbol>::deserialize(deserializer)?.into_iter().map(Arc::new).collect()))
-    }
-}
-
-#[cfg(any(feature = "cli", feature = "http"))]
-impl Footer {
-    /// Whether something could not be read, so that a fault may have gone unseen. A note says what.
-    pub(crate) fn is_partial(&self) -> bool {
-        !self.notes.is_empty() || self.tasks.as_ref().is_some_and(|tasks| !tasks.complete)
     }
 }

@@ -1,19 +1,18 @@
 //! Async tasks, as a snapshot holds them. The fields' names here are the file's.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::note::{TaskNote, Unread};
-use super::snapshot::{Footer, NamedStack};
-use super::{Note, Tid};
+use super::note::Unread;
+use super::snapshot::NamedStack;
+use super::{Access, Address, Note, Primitive, Tid, WaitKind};
 
 /// A lock whose oldest waiter has stayed for this long is taken to be stuck.
 pub(crate) const STUCK_AFTER: std::time::Duration = std::time::Duration::from_millis(200);
 
 /// Every tokio task at about one moment.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Tasks {
     /// The sum of the counts of `groups`: what tokio calls alive, in all runtimes and local sets.
@@ -55,32 +54,9 @@ pub(crate) enum NoTasks {
     Unread(Unread),
 }
 
-impl Footer {
-    /// Call it once the footer has its threads. Tasks that are missed get a note.
-    pub(crate) fn set_tasks(&mut self, read: Result<Tasks, NoTasks>) {
-        let is_worker = |name: &String| name.starts_with("tokio-");
-        let has_workers = self.threads.iter().flatten().any(|thread| thread.name.iter().any(is_worker));
-        match read {
-            Ok(tasks) => self.tasks = Some(tasks),
-            Err(why) => {
-                let is_missed = matches!(why, NoTasks::Unread(_)) || why == NoTasks::Stripped && has_workers;
-                self.notes.extend(is_missed.then(|| TaskNote::None(why.clone()).into()));
-                self.no_tasks = Some(why);
-            }
-        }
-    }
-
-    /// Only the tasks, the findings and whose code is own.
-    pub(crate) fn with_tasks_only(self) -> Result<Self, NoTasks> {
-        let Self { tasks, findings, own_crates, no_tasks, .. } = self;
-        let tasks = Some(tasks.ok_or(no_tasks.unwrap_or(NoTasks::NoTokio))?);
-        Ok(Self { tasks, findings, own_crates, ..Self::default() })
-    }
-}
-
 /// Tasks that are alike. Those that wait for different locks, or hold different locks that someone
 /// waits for, are in different groups. Any other address is given only if the whole group shares it.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct TaskGroup {
     pub(crate) count: u64,
@@ -138,7 +114,7 @@ impl TaskState {
 }
 
 /// One thing that a task awaits, and the way to it.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Await {
     pub(crate) stack: NamedStack,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -148,32 +124,15 @@ pub(crate) struct Await {
     pub(crate) count: Option<u64>,
 }
 
-/// The values of `kind`. A future that is none of these is told by the name of its type.
-pub(crate) mod kind {
-    pub(crate) const MUTEX: &str = "tokio::sync::Mutex";
-    pub(crate) const RW_LOCK: &str = "tokio::sync::RwLock";
-    pub(crate) const SEMAPHORE: &str = "tokio::sync::Semaphore";
-    pub(crate) const NOTIFY: &str = "tokio::sync::Notify";
-    pub(crate) const MPSC: &str = "tokio::sync::mpsc";
-    pub(crate) const ONESHOT: &str = "tokio::sync::oneshot";
-    pub(crate) const BROADCAST: &str = "tokio::sync::broadcast";
-    pub(crate) const WATCH: &str = "tokio::sync::watch";
-    pub(crate) const TIMER: &str = "timer";
-    pub(crate) const SOCKET: &str = "socket";
-    pub(crate) const TASK: &str = "task";
-    pub(crate) const SIGNAL: &str = "signal";
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Awaited {
-    pub(crate) kind: Cow<'static, str>,
+    pub(crate) kind: WaitKind,
     /// Of a lock or channel. A [`Guard`] of that lock has the same one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) address: Option<String>,
-    /// `read` or `write` for a read-write lock, and `send` or `receive` for a channel.
+    pub(crate) address: Option<Address>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) to: Option<Cow<'static, str>>,
+    pub(crate) to: Option<Access>,
     /// The id of the task that is awaited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) task: Option<u64>,
@@ -184,20 +143,23 @@ pub(crate) struct Awaited {
 
 impl Awaited {
     pub(crate) fn is_lock(&self) -> bool {
-        [kind::MUTEX, kind::RW_LOCK, kind::SEMAPHORE].contains(&&*self.kind)
+        matches!(
+            self.kind.known(),
+            Some(Primitive::TokioMutex | Primitive::TokioRwLock | Primitive::Semaphore)
+        )
     }
 }
 
 /// A guard or permit that a task keeps across an await.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Guard {
-    pub(crate) kind: Cow<'static, str>,
+    pub(crate) kind: WaitKind,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) address: Option<String>,
-    /// `read` or `write` for a read-write lock.
+    pub(crate) address: Option<Address>,
+    /// Only for a read-write lock.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) to: Option<Cow<'static, str>>,
+    pub(crate) to: Option<Access>,
     /// The function whose variable it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) function: Option<String>,

@@ -1,7 +1,7 @@
 //! A diagnosis on one screen, the likeliest answer first. Nothing here is escaped.
 
 use super::snapshot_text::figures;
-use crate::analyze::diagnosis::Diagnosis;
+use crate::analyze::diagnosis::{Diagnosis, Grown, Growth};
 use crate::model::{Finding, OwnCode, text};
 
 /// How many findings and how many functions of a profile have a line. The screen is small.
@@ -12,9 +12,49 @@ const LEAST_THREADS: f64 = 0.05;
 /// Every machine makes threads wait a little for a core.
 const STARVED_THREADS: f64 = 0.5;
 
+impl Growth {
+    /// Its name for scripts, and its sentence.
+    fn in_words(&self) -> (&'static str, String) {
+        let (gain, span) = (text::bytes(self.gain), format!("{:.0}s", self.span.as_secs_f64()));
+        let counts = format!("grew by {} in {span}, to {}", text::count(self.gain), text::count(self.now));
+        match &self.of {
+            Grown::Tasks { place } => ("tasks", format!("tasks in {place} {counts}")),
+            Grown::Descriptors(most) => {
+                let most = most.as_ref().map(|group| format!("; there are now {group}")).unwrap_or_default();
+                ("descriptors", format!("open descriptors {counts}{most}"))
+            }
+            Grown::Threads => ("threads", format!("threads {counts}")),
+            Grown::Heap { function } => {
+                let now = text::bytes(self.now);
+                (
+                    "heap",
+                    format!("the heap grew by about {gain} in {span}, to {now}, allocated by {function}"),
+                )
+            }
+            Grown::OutsideHeap => (
+                "memory-outside-heap",
+                format!(
+                    "memory outside Rust's heap grew by {gain} in {span}; that may be C code's malloc, or a mapping"
+                ),
+            ),
+            Grown::Memory => {
+                ("memory", format!("memory grew by {gain} in {span}; sigdump::Allocator would show where"))
+            }
+        }
+    }
+}
+
+impl serde::Serialize for Growth {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (kind, summary) = self.in_words();
+        serde_json::json!({ "kind": kind, "amount": self.gain, "summary": summary }).serialize(serializer)
+    }
+}
+
 impl Diagnosis {
-    pub(crate) fn describe(&self, own: &OwnCode) -> Vec<String> {
-        let mut lines = vec![self.title()];
+    /// `process` is the service's name and pid.
+    pub(crate) fn describe(&self, process: &str, own: &OwnCode) -> Vec<String> {
+        let mut lines = vec![self.title(process)];
         lines.extend(self.findings.iter().take(FINDINGS).map(Finding::headline));
         match self.findings.len() {
             // What grows is then the answer, and must not stand under an all-clear.
@@ -24,7 +64,7 @@ impl Diagnosis {
             1..=FINDINGS => {}
             count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),
         }
-        lines.extend(self.growth.iter().map(|growth| format!("growing: {}", growth.summary)));
+        lines.extend(self.growth.iter().map(|growth| format!("growing: {}", growth.in_words().1)));
         if let Some(cpu) = &self.cpu {
             lines.push(format!("hottest code, of {} cpu:", cpu.shown_type().show(cpu.total())));
             lines.extend(cpu.hottest(own, FUNCTIONS));
@@ -41,22 +81,21 @@ impl Diagnosis {
             lines.push(format!("who allocated the heap's {}:", heap.shown_type().show(heap.total())));
             lines.extend(heap.hottest(own, FUNCTIONS));
         }
-        lines.extend(figures(&self.latest.header, &self.latest.footer));
+        lines.extend(figures(&self.latest));
         // The gravest finding is often the cause of the others.
         if let Some(gravest) = self.findings.first() {
-            lines.extend([String::new(), format!("about {}:", gravest.code)]);
+            lines.extend([String::new(), format!("about {}:", gravest.code_name())]);
             lines.extend(gravest.lines().into_iter().skip(1));
         }
         lines
     }
 
-    fn title(&self) -> String {
-        let (header, footer) = (&self.latest.header, &self.latest.footer);
+    fn title(&self, process: &str) -> String {
         let figures = [
             self.cores.map(|cores| format!("{cores:.2} cores")),
-            header.memory.rss_bytes.map(text::bytes),
-            header.process.threads.map(|count| text::counted(count, "thread")),
-            footer.tasks.as_ref().map(|tasks| {
+            self.latest.memory.rss_bytes.map(text::bytes),
+            self.latest.process.threads.map(|count| text::counted(count, "thread")),
+            self.latest.tasks.as_ref().map(|tasks| {
                 format!(
                     "{}{}",
                     if tasks.complete { "" } else { "at least " },
@@ -65,12 +104,7 @@ impl Diagnosis {
             }),
         ];
         let figures = Vec::from_iter(figures.into_iter().flatten()).join(", ");
-        format!(
-            "{} (pid {}), watched for {:.0}s: {figures}",
-            header.service,
-            header.pid,
-            self.span.as_secs_f64()
-        )
+        format!("{process}, watched for {:.0}s: {figures}", self.span.as_secs_f64())
     }
 
     fn waits(&self, own: &OwnCode) -> Vec<String> {

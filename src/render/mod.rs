@@ -5,16 +5,19 @@ mod box_label;
 mod crash_text;
 #[cfg(feature = "cli")]
 mod diagnosis_text;
+mod findings;
 mod folded;
 mod html;
 pub(crate) mod json_layout;
 mod memory_text;
 mod notes;
 mod pprof;
+mod pprof_observation;
 mod pprof_time;
 mod proto;
 #[cfg(feature = "cli")]
 pub(crate) mod read;
+pub(crate) mod snapshot_json;
 #[cfg(any(feature = "cli", feature = "http"))]
 mod snapshot_text;
 mod svg;

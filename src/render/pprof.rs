@@ -88,10 +88,10 @@ pub(crate) fn encode(profile: &Profile, about: &About, out: &mut dyn Write) -> i
         ..Default::default()
     };
     add(rest)?;
-    let mut table = strings.table.into_iter();
-    table.try_for_each(|text| {
-        add(proto::Profile { string_table: vec![text.to_owned()], ..Default::default() })
-    })
+    for text in strings.table {
+        add(proto::Profile { string_table: vec![text.to_owned()], ..Default::default() })?;
+    }
+    super::pprof_observation::encode(profile, out)
 }
 
 impl Profile {

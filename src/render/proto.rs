@@ -29,6 +29,9 @@ pub(super) struct Profile {
     pub(super) comment: Vec<i64>,
     #[prost(int64, tag = "14")]
     pub(super) default_sample_type: i64,
+    /// Our own field, which other readers skip. `pprof_observation` says what it holds.
+    #[prost(bytes = "vec", repeated, tag = "30")]
+    pub(super) observation: Vec<Vec<u8>>,
     /// Our own field, which other readers skip.
     #[prost(message, optional, tag = "31")]
     pub(super) timeline: Option<Timeline>,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::threads_text;
-use crate::model::snapshot::{Footer, Header, Snapshot};
-use crate::model::{Finding, OwnCode, text};
+use crate::model::snapshot::{Header, Snapshot};
+use crate::model::{Finding, Observation, OwnCode, text};
 
 /// How much of a state section is shown.
 const STATE_BYTES: usize = 300;
@@ -15,9 +15,9 @@ pub(super) const NONE_IN_PART: &str = "no findings, but not all could be read; s
 
 impl Snapshot {
     /// Blocks of lines: what it is, the findings, the figures, the tasks, the threads and the state.
-    /// `own` is the footer's `own_crates`, unless the reader knows better.
+    /// `own` is the snapshot's `own_crates`, unless the reader knows better.
     pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
-        let Self { header, footer, state, .. } = self;
+        let Self { header, findings, seen, state, errors, .. } = self;
         let host = header.hostname.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
         let Header { service, pid, time, trigger, .. } = header;
         let mut blocks =
@@ -25,27 +25,27 @@ impl Snapshot {
         if let Some(crash) = &header.crash {
             blocks = vec![crash.describe(own, all_frames)];
             blocks[0].insert(1, format!("{service} (pid {pid}{host}) at {time}"));
-            blocks.extend(footer.findings.iter().map(Finding::lines));
-        } else if footer.findings.is_empty() && footer.is_partial() {
+            blocks.extend(findings.iter().map(Finding::lines));
+        } else if findings.is_empty() && seen.is_partial() {
             blocks.push(vec![NONE_IN_PART.to_owned()]);
         } else {
-            blocks.extend(describe_findings(&footer.findings));
+            blocks.extend(describe_findings(findings));
         }
-        blocks.push(figures(header, footer));
-        blocks.extend(footer.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames)));
+        blocks.push(figures(seen));
+        blocks.extend(seen.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames)));
         blocks.extend(self.describe_threads(own, all_frames));
         let sections = state.iter().map(|(name, json)| {
             let lines = json.get()[..json.get().floor_char_boundary(8 * STATE_BYTES)].lines();
             format!("state {name}: {}", text::shorten(&String::from_iter(lines.map(str::trim)), STATE_BYTES))
         });
-        let missing = footer.errors.iter().map(|(name, why)| format!("state {name} is missing: {why}"));
+        let missing = errors.iter().map(|(name, why)| format!("state {name} is missing: {why}"));
         blocks.push(missing.chain(sections).collect());
         blocks.retain(|block| !block.is_empty());
         blocks
     }
 
     pub(crate) fn describe_threads(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
-        let Footer { threads, notes, .. } = &self.footer;
+        let Observation { threads, notes, .. } = &self.seen;
         let Some(threads) = threads else {
             return vec![
                 ["it has no threads".to_owned()].into_iter().chain(super::sentences(notes.iter())).collect(),
@@ -65,8 +65,8 @@ pub(crate) fn describe_findings(findings: &[Finding]) -> Vec<Vec<String>> {
 }
 
 /// A line each for time, memory and descriptors, as far as they were measured.
-pub(super) fn figures(header: &Header, footer: &Footer) -> Vec<String> {
-    let Header { process, memory, .. } = header;
+pub(super) fn figures(seen: &Observation) -> Vec<String> {
+    let Observation { process, memory, .. } = seen;
     let span = |seconds: Option<f64>| Some(text::duration(Duration::try_from_secs_f64(seconds?).ok()?));
     let time = span(process.uptime_seconds).zip(span(process.cpu_seconds));
     let sizes = [
@@ -79,7 +79,7 @@ pub(super) fn figures(header: &Header, footer: &Footer) -> Vec<String> {
     let sizes = Vec::from_iter(
         sizes.iter().filter_map(|(size, what)| Some(format!("{} {what}", text::bytes((*size)?)))),
     );
-    let descriptors = footer.descriptors.as_ref().map(|open| {
+    let descriptors = seen.descriptors.as_ref().map(|open| {
         let largest = open.groups.first().filter(|group| group.count >= MANY_DESCRIPTORS);
         format!("{open}{}", largest.map(|group| format!("; among them {group}")).unwrap_or_default())
     });

@@ -2,18 +2,23 @@
 
 use std::time::Duration;
 
-use crate::model::snapshot::Footer;
-use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState, Tasks, kind};
-use crate::model::{Finding, OwnCode, text};
+use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState, Tasks};
+use crate::model::{Access, Address, Finding, OwnCode, Primitive, Verdict, text};
 
 /// Unless all frames are wanted, so many groups are shown, and so many awaits of each.
 const GROUPS: usize = 100;
 const AWAITS: usize = 4;
 
-impl Footer {
+impl Verdict {
+    /// What `sigdump tasks --json` and the HTTP route give.
+    #[cfg(any(feature = "cli", feature = "http"))]
+    pub(crate) fn tasks_as_json(&self) -> serde_json::Value {
+        serde_json::json!({ "findings": self.findings, "tasks": self.seen.tasks })
+    }
+
     /// The findings, and then the tasks.
     pub(crate) fn describe_tasks(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
-        let tasks = self.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames));
+        let tasks = self.seen.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames));
         self.findings.iter().map(Finding::lines).chain(tasks).collect()
     }
 }
@@ -94,15 +99,15 @@ fn waiting_for(branch: &Await) -> String {
     branch.waits_on.as_ref().map(|awaited| format!(" {}{futures}", in_words(awaited))).unwrap_or_default()
 }
 
-fn at(address: &Option<String>) -> String {
-    address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default()
+fn at(address: Option<Address>) -> String {
+    address.map(|address| format!(" at {address}")).unwrap_or_default()
 }
 
 /// What follows the word "waiting".
 fn in_words(awaited: &Awaited) -> String {
-    let (name, at) = (&*awaited.kind, at(&awaited.address));
-    match (name, awaited.to.as_deref()) {
-        (kind::TIMER, _) => {
+    let (name, at) = (awaited.kind.name(), at(awaited.address));
+    match (awaited.kind.known(), awaited.to) {
+        (Some(Primitive::Timer), _) => {
             match awaited.ends_in_ms.map(|ms| (ms, text::duration(Duration::from_millis(ms.unsigned_abs()))))
             {
                 Some((0.., span)) => format!("for a timer that ends in {span}"),
@@ -110,21 +115,25 @@ fn in_words(awaited: &Awaited) -> String {
                 None => "for a timer".to_owned(),
             }
         }
-        (kind::TASK, _) => awaited.task.map_or("for other tasks".to_owned(), |id| format!("for task {id}")),
-        (kind::SOCKET, Some("read")) => "to read from a socket".to_owned(),
-        (kind::SOCKET, Some(_)) => "to write to a socket".to_owned(),
-        (kind::RW_LOCK, Some(to)) => format!("to {to} a {name}{at}"),
-        (kind::MPSC, Some("send")) if !at.is_empty() => format!("to send to a full {name} channel{at}"),
-        (_, Some("receive")) => format!("to receive from a {name} channel{at}"),
-        (kind::MPSC | kind::WATCH, _) => format!("for a {name} channel{at}"),
+        (Some(Primitive::Task), _) => {
+            awaited.task.map_or("for other tasks".to_owned(), |id| format!("for task {id}"))
+        }
+        (Some(Primitive::Socket), Some(Access::Read)) => "to read from a socket".to_owned(),
+        (Some(Primitive::Socket), Some(_)) => "to write to a socket".to_owned(),
+        (Some(Primitive::TokioRwLock), Some(to)) => format!("to {} a {name}{at}", to.name()),
+        (Some(Primitive::Mpsc), Some(Access::Send)) if !at.is_empty() => {
+            format!("to send to a full {name} channel{at}")
+        }
+        (_, Some(Access::Receive)) => format!("to receive from a {name} channel{at}"),
+        (Some(Primitive::Mpsc | Primitive::Watch), _) => format!("for a {name} channel{at}"),
         _ => format!("for a {}{at}", text::shorten(name, 200)),
     }
 }
 
 fn holding(guard: &Guard) -> String {
     let verb = if guard.maybe { "may hold" } else { "holds" };
-    let what = if guard.kind == kind::SEMAPHORE { "a permit of a" } else { "a" };
-    let to = guard.to.as_ref().map(|to| format!(" to {to}")).unwrap_or_default();
+    let what = if guard.kind == Primitive::Semaphore { "a permit of a" } else { "a" };
+    let to = guard.to.map(|to| format!(" to {}", to.name())).unwrap_or_default();
     let function = guard.function.as_ref().map(|function| format!(", in {function}")).unwrap_or_default();
-    format!("{verb} {what} {}{}{to}{function}", guard.kind, at(&guard.address))
+    format!("{verb} {what} {}{}{to}{function}", guard.kind, at(guard.address))
 }

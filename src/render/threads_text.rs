@@ -4,17 +4,29 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use crate::model::snapshot::{NamedStack, Thread, Threads, WaitedLock};
-use crate::model::{Finding, OwnCode, text};
+use crate::model::snapshot::{NamedStack, Thread, WaitedLock};
+use crate::model::{Finding, OwnCode, Verdict, text};
 
 /// This many threads of a group are named.
 const NAMED_THREADS: usize = 8;
 
-impl Threads {
+impl Verdict {
     /// The findings, and then [`describe`].
-    pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
+    pub(crate) fn describe_threads(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
         let findings = self.findings.iter().map(Finding::lines);
-        findings.chain(describe(&self.list, &self.notes, own, all_frames)).collect()
+        findings.chain(describe(self.seen.threads(), &self.seen.notes, own, all_frames)).collect()
+    }
+
+    /// What `sigdump threads --json` and the HTTP route give.
+    #[cfg(any(feature = "cli", feature = "http"))]
+    pub(crate) fn threads_as_json(&self) -> impl serde::Serialize {
+        #[derive(serde::Serialize)]
+        struct Document<'a> {
+            findings: &'a [Finding],
+            threads: &'a [Thread],
+            notes: &'a [crate::model::Note],
+        }
+        Document { findings: &self.findings, threads: self.seen.threads(), notes: &self.seen.notes }
     }
 }
 

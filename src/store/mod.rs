@@ -61,13 +61,17 @@ impl Store {
         self.scratch().map(drop)
     }
 
+    /// A name that no dump of this process has had. Nothing is written.
+    pub(crate) fn unused_name(&self, mode: Option<Mode>) -> Name {
+        Name::new(&self.service, mode, self.next_time(), self.pid.unwrap_or_else(std::process::id))
+    }
+
     /// Takes a name that no dump has had, and opens the dump's first file.
     pub(crate) fn begin(&self, mode: Option<Mode>) -> Result<(Name, Draft)> {
         let extension = if mode.is_some() { META_EXTENSION } else { "json" };
         let mut tries = 0;
         loop {
-            let name =
-                Name::new(&self.service, mode, self.next_time(), self.pid.unwrap_or_else(std::process::id));
+            let name = self.unused_name(mode);
             // The draft is made exclusively, so a process with the same pid cannot take it too.
             let draft = self.open(&name, extension).and_then(|draft| match draft.path().symlink_metadata() {
                 Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),

@@ -5,12 +5,12 @@
 //! added within a version.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::model::snapshot::{Footer, Header};
-use crate::model::{Dump, Kind, OwnCode, Status, text};
+use crate::model::snapshot::MemoryFigures;
+use crate::model::{Dump, Kind, Note, Observation, Status, Verdict, text};
 
 pub(crate) const VERSION: u32 = 1;
 /// A socket is called `sigdump.<pid>.<random>`, with the pid as its process knows it.
@@ -32,22 +32,9 @@ pub(crate) enum Request {
         seconds: Option<f64>,
         fetch: Vec<String>,
     },
-    Threads {
-        json: bool,
-        #[serde(default)]
-        all_frames: bool,
-        /// In place of the service's `SIGDUMP_OWN`.
-        #[serde(default)]
-        own: Option<OwnCode>,
-    },
-    /// What a snapshot would hold, but for the state and the threads. Nothing is stored.
-    Look {},
-    /// A profile that is not stored, and may run beside others. The reply is a [`Reply::File`] of pprof.
-    /// It is no longer than the service allows.
-    Sample {
-        mode: String,
-        seconds: f64,
-    },
+    Threads {},
+    /// The parts of a diagnosis come as they are made, and then [`Reply::Done`]. Nothing is stored.
+    Diagnose {},
     Tasks {},
     Memory {},
     History {},
@@ -66,11 +53,27 @@ pub(crate) enum Reply {
         bytes: u64,
     },
     History(Vec<Entry>),
-    Look(Box<(Header, Footer)>),
-    /// With only the tasks and the findings.
-    Tasks(Box<Footer>),
-    Lines(Vec<String>),
-    Json(Value),
+    Threads(Box<Verdict>),
+    Tasks(Box<Verdict>),
+    #[serde(rename = "json")]
+    Memory(Box<MemoryFigures>),
+
+    // The parts of a diagnosis.
+    Look {
+        at: Duration,
+        seen: Box<Observation>,
+    },
+    /// This many bytes of pprof follow the line.
+    Profile {
+        mode: String,
+        bytes: u64,
+    },
+    Reading {
+        at: Duration,
+        figures: Box<MemoryFigures>,
+    },
+    Missing(Note),
+    Done {},
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -145,6 +148,13 @@ pub(crate) fn send(mut out: impl Write, message: &impl Serialize) -> io::Result<
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     out.write_all(&line)
+}
+
+/// As [`send`], in many small writes.
+pub(crate) fn stream(mut out: impl Write, message: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut out as &mut dyn Write, message)?;
+    out.write_all(b"\n")?;
+    out.flush()
 }
 
 /// Sixteen hex digits that another process cannot guess: std keys its hasher from the system.

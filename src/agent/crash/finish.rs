@@ -12,12 +12,13 @@ use serde::Deserialize;
 use super::names;
 use crate::agent::snapshot::{Document, Limits, Providers};
 use crate::agent::{Core, Namer};
+use crate::analyze::findings;
 use crate::collect::failed_thread;
 use crate::model::crash::{Crash, Recursion, parse_hex};
 use crate::model::error::{Context, Result};
 use crate::model::note::Missing;
-use crate::model::snapshot::{Footer, Header};
-use crate::model::{Note, Notes, text};
+use crate::model::snapshot::Header;
+use crate::model::{Note, Observation, Verdict, text};
 use crate::probe::crash::{self, RawReport};
 use crate::store::Name;
 use crate::sys::{self, resident, thread};
@@ -60,36 +61,31 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
     if raw.is_written {
         say(raw, &lines, where_it_is());
     }
-    let written = report.write(false, || {
-        Footer { notes: Notes(notes.clone()), ..Footer::default() }.cut_short(Missing::OtherThreadsOfCrash)
-    });
+    let bare = Observation { notes, ..Observation::default() };
+    let written = report.write(false, || cut_short(bare, Missing::OtherThreadsOfCrash));
     if !raw.is_written {
         say(raw, &lines, written.as_ref().map_or_else(ToString::to_string, |()| where_it_is()));
     }
     written.ok()?;
     core.roll(&report.name);
 
-    let threads = core.threads().ok();
-    let early = threads.as_ref().map(|threads| threads.list.clone());
-    if let Some(threads) = threads {
-        let footer = Footer {
-            findings: threads.findings,
-            notes: threads.notes,
-            modules: threads.modules,
-            threads: Some(threads.list),
-            ..Footer::default()
-        };
-        report.write(false, || footer.cut_short(Missing::TasksAndStateOfCrash)).ok()?;
+    let threads = core.observer().threads().ok();
+    let early = threads.as_ref().and_then(|threads| threads.seen.threads.clone());
+    if let Some(Verdict { findings, seen }) = threads {
+        report
+            .write(false, || Verdict { findings, ..cut_short(seen, Missing::TasksAndStateOfCrash) })
+            .ok()?;
     }
     let (own, name) = (Arc::clone(core), report.name.clone());
     let recent = core
         .settings
         .recent
-        .map(|_| resident::spawn_on_worker_thread(move || own.write_recent_of_crash(&name)));
+        .map(|_| resident::spawn_on_worker_thread(move || own.recent_past().write_for_crash(&name)));
     drop(report.write(true, || {
-        let footer = core.footer(&report.header, core.raw_threads());
+        let mut seen = core.observer().complete(report.figures.clone(), core.observer().raw_threads(true));
         let is_late = crash::time_left().is_some_and(|left| left < NO_MORE_NAMES);
-        Footer { threads: early.filter(|_| is_late).or(footer.threads), ..footer }
+        seen.threads = early.filter(|_| is_late).or(seen.threads);
+        findings::judge(seen)
     }));
     recent?.join(None)?
 }
@@ -130,34 +126,34 @@ struct Report<'a> {
     core: &'a Core,
     name: Name,
     header: Header,
+    figures: Observation,
 }
 
 impl<'a> Report<'a> {
     fn new(core: &'a Core, name: Name, crash: Crash) -> Self {
         let settings = &core.settings;
-        let header = Header::read(settings, &crash.signal);
+        let header = Header::new(settings, &crash.signal);
         let header = Header { time: text::time(name.time), crash: Some(crash), ..header };
-        Self { core, name, header }
+        Self { core, name, header, figures: core.observer().figures() }
     }
 
-    /// `footer` is called while the providers are.
-    fn write(&self, with_state: bool, footer: impl FnOnce() -> Footer) -> Result<()> {
+    /// `look` is called while the providers are.
+    fn write(&self, with_state: bool, look: impl FnOnce() -> Verdict) -> Result<()> {
         let (store, usual) = (&self.core.store, self.core.settings.state);
         let draft = store.draft(&self.name, "json")?;
-        let document = Document::begin(&self.header, store, draft).context(store.writing())?;
+        let document = Document::begin(&self.header, &self.figures, store, draft).context(store.writing())?;
         let providers = if with_state { &self.core.providers } else { &Providers::default() };
         let limits = Limits { timeout: usual.timeout.min(STATE_TIMEOUT), ..usual };
         let asked = providers.ask(Some(Arc::clone(&document.disk)), limits);
-        let footer = Footer { own_crates: self.core.settings.own.clone(), ..footer() };
-        let draft = document.finish(&asked.wait(), footer);
+        let mut verdict = look();
+        verdict.seen.own_crates.clone_from(&self.core.settings.own);
+        let draft = document.finish(&asked.wait(), verdict);
         draft.and_then(|draft| draft.publish()).map(drop).context(store.writing())
     }
 }
 
-impl Footer {
-    /// For a report that a fuller one is to replace.
-    fn cut_short(mut self, missing: Missing) -> Self {
-        self.notes.push(missing.into());
-        self
-    }
+/// For a report that a fuller one is to replace.
+fn cut_short(mut seen: Observation, missing: Missing) -> Verdict {
+    seen.notes.push(missing.into());
+    Verdict { findings: Vec::new(), seen }
 }

@@ -1,58 +1,86 @@
-//! Taking a snapshot, or only its memory figures.
+//! Taking a snapshot.
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use crate::agent::logger;
 use crate::agent::snapshot::{self, Document, Sections};
-use crate::agent::{Core, logged};
-use crate::collect;
-
+use crate::agent::{Core, Delivery, log_findings, logged, logger};
+use crate::analyze::findings;
 use crate::model::error::{Context, Error, Result};
-use crate::model::snapshot::{Header, MemoryFigures};
-use crate::model::{Dump, text};
-use crate::sys::{descriptors::on_private_thread, resident};
+use crate::model::snapshot::Header;
+use crate::model::{Dump, Observation, text};
+use crate::store::Name;
+use crate::sys::resident;
 
-impl Core {
-    /// Takes a snapshot on a thread of ours, and waits for it until `deadline`, if any.
-    pub(crate) fn snapshot(self: &Arc<Self>, trigger: &str, deadline: Option<Instant>) -> Result<Dump> {
-        let active = self.admit()?;
+#[derive(Clone, Copy)]
+pub(crate) struct Snapshots<'a>(pub(in crate::agent) &'a Arc<Core>);
+
+impl Snapshots<'_> {
+    /// Waits for the snapshot until `deadline`, if there is one.
+    pub(crate) fn take_on_worker_thread(self, trigger: &str, deadline: Option<Instant>) -> Result<Dump> {
+        let active = self.0.admit()?;
         if snapshot::on_provider_thread() {
             return Err(Error::Failed(
                 "a state provider cannot take a snapshot, which would call it again".to_owned(),
             ));
         }
-        let (owned, stacks) = (trigger.to_owned(), self.settings.stacks);
-        let taken = resident::spawn_on_worker_thread(move || {
-            active.0.snapshot_here(&owned, stacks).map(|(dump, _)| dump)
-        })
-        .join(deadline);
-        taken.unwrap_or_else(|| {
+        let (owned, stacks) = (trigger.to_owned(), self.0.settings.stacks);
+        let take = move || active.0.snapshots().take_here(&owned, stacks).map(|(dump, _)| dump);
+        resident::spawn_on_worker_thread(take).join(deadline).unwrap_or_else(|| {
             logged(trigger, "snapshot", Err(Error::Failed("it did not finish in time".to_owned())))
         })
     }
 
-    pub(crate) fn snapshot_here(&self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
-        logger::info(format_args!("{trigger}: taking a snapshot"));
-        logged(trigger, "snapshot", self.write_snapshot(trigger, stacks))
+    /// A snapshot for the command. If it wants a copy and the directory takes none, that is made in memory.
+    pub(crate) fn deliver(self, trigger: &str, extensions: &[String]) -> Result<Delivery> {
+        match self.take_on_worker_thread(trigger, None) {
+            Err(why @ Error::Io { .. }) if !extensions.is_empty() => {
+                let _active = self.0.admit()?;
+                let copy =
+                    resident::on_worker_thread(resident::LARGE_WORK_TIMEOUT, || self.in_memory(trigger))?;
+                let dump = Dump {
+                    trigger: Some(trigger.to_owned()),
+                    ..Dump::named(&self.0.store.unused_name(None), Vec::new())
+                };
+                Ok(Delivery::of_unstored(dump, &why, vec![copy]))
+            }
+            taken => Delivery::of_stored(taken?, extensions),
+        }
     }
 
-    fn write_snapshot(&self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
-        let settings = &self.settings;
-        let header = Header::read(settings, trigger);
-        let (name, draft) = self.store.begin(None)?;
-        let document = Document::begin(&header, &self.store, draft).context(self.store.writing())?;
+    /// To be called on a private thread.
+    pub(in crate::agent) fn take_here(self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
+        logger::info(format_args!("{trigger}: taking a snapshot"));
+        logged(trigger, "snapshot", self.write(trigger, stacks))
+    }
+
+    fn begin(self, trigger: &str, figures: &Observation) -> Result<(Name, Document)> {
+        let (header, store) = (Header::new(&self.0.settings, trigger), &self.0.store);
+        let (name, draft) = store.begin(None)?;
+        Ok((name, Document::begin(&header, figures, store, draft).context(store.writing())?))
+    }
+
+    fn write(self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
+        let (core, observer) = (self.0, self.0.observer());
+        let figures = observer.figures();
+        let begun = self.begin(trigger, &figures);
+
         // State and stacks are both taken first; what is slow, the symbols, comes after.
-        let asked = self.providers.ask(Some(Arc::clone(&document.disk)), settings.state);
-        let raw = collect::threads::capture(&self.settings.subject, stacks, settings.sampling);
-        let sections = asked.wait();
-        let footer = self.footer(&header, raw);
-        snapshot::log_findings(&footer.findings);
-        footer.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
-        let draft = document.finish(&sections, footer).context(self.store.writing())?;
+        let ask =
+            |document: &Document| core.providers.ask(Some(Arc::clone(&document.disk)), core.settings.state);
+        let asked = begun.map(|(name, document)| (name, ask(&document), document));
+        let threads = observer.raw_threads(stacks);
+        let answered = asked.map(|(name, asked, document)| (name, asked.wait(), document));
+        let verdict = findings::judge(observer.complete(figures, threads));
+        // Also when the directory takes no file: the log is then all that the operator gets.
+        log_findings(&verdict.findings);
+        verdict.seen.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
+
+        let (name, sections, document) = answered?;
+        let draft = document.finish(&sections, verdict).context(core.store.writing())?;
         let size = text::bytes(draft.length());
-        let path = draft.publish().context(self.store.writing())?.path;
-        self.roll(&name);
+        let path = draft.publish().context(core.store.writing())?.path;
+        core.roll(&name);
 
         let errors: Vec<String> =
             sections.errors().map(|(name, error)| format!("state {name} is missing: {error}")).collect();
@@ -67,7 +95,13 @@ impl Core {
         Ok((dump, sections))
     }
 
-    pub(crate) fn memory(&self) -> MemoryFigures {
-        on_private_thread(|| MemoryFigures::read(self.settings.subject.process(), self.settings.extras))
+    fn in_memory(self, trigger: &str) -> Result<Vec<u8>> {
+        let (settings, observer) = (&self.0.settings, self.0.observer());
+        let (header, figures) = (Header::new(settings, trigger), observer.figures());
+        let asked = self.0.providers.ask(None, settings.state);
+        let threads = observer.raw_threads(settings.stacks);
+        let sections = asked.wait();
+        Document::in_memory(&header, &sections, findings::judge(observer.complete(figures, threads)))
+            .context("make the snapshot")
     }
 }

@@ -82,6 +82,6 @@ fn on_panic(info: &PanicHookInfo<'_>) {
     let at = info.location().map(|location| format!(" at {location}")).unwrap_or_default();
     let trigger = format!("panic{by}{at}: {}", text::shorten(text::panic_message(info.payload()), 500));
     // A failure is logged, and the panic goes on either way.
-    drop(core.snapshot(&trigger, Some(now + core.settings.state.timeout + TIMEOUT)));
+    drop(core.snapshots().take_on_worker_thread(&trigger, Some(now + core.settings.state.timeout + TIMEOUT)));
     logger::flush(Instant::now() + Duration::from_millis(200));
 }

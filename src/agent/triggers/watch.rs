@@ -33,16 +33,16 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
         );
     }
     if let Some(every) = settings.memory_log_interval {
-        add(every, Box::new(|core| logger::info(core.memory())));
+        add(every, Box::new(|core| logger::info(core.observer().memory())));
     }
     if let Some(window) = settings.recent {
-        match core.keep_recent(window) {
+        match core.recent_past().keep(window) {
             Ok(every) => {
                 logger::info(format_args!(
                     "keeping the last {} of CPU profile in memory",
                     text::duration(window)
                 ));
-                add(every, Box::new(|core| core.turn_recent()));
+                add(every, Box::new(|core| core.recent_past().turn()));
             }
             Err(error) => logger::warn(format_args!("the recent past is not kept: {error}")),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Growth, Moment, Observation};
+use super::{Look, Watch};
 use crate::model::descriptors::DescriptorGroup;
 use crate::model::snapshot::MemoryFigures;
 use crate::model::tasks::TaskGroup;
@@ -18,33 +18,48 @@ const LEAST_STEP_BYTES: u64 = 1 << 20;
 /// How many places of one kind are told of.
 const PLACES: usize = 2;
 
-pub(super) fn of(seen: &Observation, own: &OwnCode) -> Vec<Growth> {
-    let mut all = Vec::new();
-    if let Some(last) = &seen.last {
-        let (moments, span) = ([&seen.first, last], &rounded(seen.span));
-        all.extend(tasks(moments, span, own));
-        all.extend(descriptors(moments, span));
-        all.extend(threads(moments, span));
-        all.extend(heap(moments, span, own));
-    }
-    all.extend(memory(&seen.memory));
-    all
+/// Something that there is more of than some seconds before. Amounts are bytes or counts.
+pub(crate) struct Growth {
+    pub(crate) of: Grown,
+    pub(crate) gain: u64,
+    pub(crate) now: u64,
+    pub(crate) span: Duration,
 }
 
-fn rounded(span: Duration) -> String {
-    format!("{:.0}s", span.as_secs_f64())
+pub(crate) enum Grown {
+    Tasks {
+        place: String,
+    },
+    /// With the group that gained most.
+    Descriptors(Option<DescriptorGroup>),
+    Threads,
+    Heap {
+        function: String,
+    },
+    OutsideHeap,
+    /// Without our allocator, the heap cannot be told from the rest.
+    Memory,
+}
+
+pub(super) fn of(watch: &Watch, own: &OwnCode) -> Vec<Growth> {
+    let mut all = Vec::new();
+    if let [first, .., last] = &watch.looks[..] {
+        let (looks, span) = ([first, last], last.at.saturating_sub(first.at));
+        all.extend(tasks(looks, span, own));
+        all.extend(descriptors(looks, span));
+        all.extend(threads(looks, span));
+        all.extend(heap(looks, span, own));
+    }
+    all.extend(memory(&watch.memory));
+    all
 }
 
 fn gain([before, after]: [u64; 2]) -> Option<u64> {
     after.checked_sub(before).filter(|gain| *gain >= LEAST_COUNT.max(before / 20))
 }
 
-fn counts(gain: u64, now: u64, span: &str) -> String {
-    format!("grew by {} in {span}, to {}", text::count(gain), text::count(now))
-}
-
-fn tasks(moments: [&Moment; 2], span: &str, own: &OwnCode) -> Vec<Growth> {
-    let [Some(before), Some(after)] = moments.map(|moment| moment.footer.tasks.as_ref()) else {
+fn tasks(looks: [&Look; 2], span: Duration, own: &OwnCode) -> Vec<Growth> {
+    let [Some(before), Some(after)] = looks.map(|look| look.seen.tasks.as_ref()) else {
         return Vec::new();
     };
     let place = |group: &TaskGroup| {
@@ -57,21 +72,16 @@ fn tasks(moments: [&Moment; 2], span: &str, own: &OwnCode) -> Vec<Growth> {
     }
     // A count that was cut short is no base to grow from.
     let grown = by_place.into_iter().filter(|_| before.complete).filter_map(|(place, both)| {
-        let amount = gain(both)?;
-        Some(Growth {
-            kind: "tasks",
-            amount,
-            summary: format!("tasks in {place} {}", counts(amount, both[1], span)),
-        })
+        Some(Growth { of: Grown::Tasks { place }, gain: gain(both)?, now: both[1], span })
     });
     let mut grown = Vec::from_iter(grown);
-    grown.sort_by_key(|growth| std::cmp::Reverse(growth.amount));
+    grown.sort_by_key(|growth| std::cmp::Reverse(growth.gain));
     grown.truncate(PLACES);
     grown
 }
 
-fn descriptors(moments: [&Moment; 2], span: &str) -> Option<Growth> {
-    let [before, after] = moments.map(|moment| moment.footer.descriptors.as_ref());
+fn descriptors(looks: [&Look; 2], span: Duration) -> Option<Growth> {
+    let [before, after] = looks.map(|look| look.seen.descriptors.as_ref());
     let (before, after) = (before?, after?);
     let amount = gain([before.open, after.open])?;
     let gained = |group: &&DescriptorGroup| {
@@ -81,27 +91,26 @@ fn descriptors(moments: [&Moment; 2], span: &str) -> Option<Growth> {
             .find(|old| DescriptorGroup { count: old.count, ..(*group).clone() } == **old);
         group.count.saturating_sub(earlier.map_or(0, |old| old.count))
     };
-    let most = after.groups.iter().max_by_key(gained).map(|group| format!("; there are now {group}"));
-    let summary =
-        format!("open descriptors {}{}", counts(amount, after.open, span), most.unwrap_or_default());
-    Some(Growth { kind: "descriptors", amount, summary })
+    let most = after.groups.iter().max_by_key(gained).cloned();
+    Some(Growth { of: Grown::Descriptors(most), gain: amount, now: after.open, span })
 }
 
-fn threads(moments: [&Moment; 2], span: &str) -> Option<Growth> {
-    let [before, after] = moments.map(|moment| moment.header.process.threads);
-    let (amount, now) = (gain([before?, after?])?, after?);
-    Some(Growth { kind: "threads", amount, summary: format!("threads {}", counts(amount, now, span)) })
+fn threads(looks: [&Look; 2], span: Duration) -> Option<Growth> {
+    let [before, after] = looks.map(|look| look.seen.process.threads);
+    Some(Growth { of: Grown::Threads, gain: gain([before?, after?])?, now: after?, span })
 }
 
-fn heap(moments: [&Moment; 2], span: &str, own: &OwnCode) -> Vec<Growth> {
-    let [Some(before), Some(after)] = moments.map(|moment| moment.heap.as_ref()) else { return Vec::new() };
+fn heap(looks: [&Look; 2], span: Duration, own: &OwnCode) -> Vec<Growth> {
+    let [Some(before), Some(after)] = looks.map(|look| look.heap.as_ref()) else { return Vec::new() };
     let grown = after.own_changes_from(before, own).into_iter().filter_map(|change| {
         let [old, new] = change.own;
         let amount = Some(new.saturating_sub(old)).filter(|gain| *gain >= LEAST_HEAP_BYTES)?.unsigned_abs();
-        let [gain, now] = [amount, new.unsigned_abs()].map(text::bytes);
-        let summary =
-            format!("the heap grew by about {gain} in {span}, to {now}, allocated by {}", change.name);
-        Some(Growth { kind: "heap", amount, summary })
+        Some(Growth {
+            of: Grown::Heap { function: change.name.to_string() },
+            gain: amount,
+            now: new.unsigned_abs(),
+            span,
+        })
     });
     grown.take(PLACES).collect()
 }
@@ -122,19 +131,8 @@ fn memory(readings: &[(Duration, MemoryFigures)]) -> Option<Growth> {
     });
     let amount = steps.sum::<Option<u64>>().filter(|amount| *amount > 0)?;
     let ((began, _), (ended, last)) = (readings.first()?, readings.last()?);
-    let grew = format!("grew by {} in {}", text::bytes(amount), rounded(ended.saturating_sub(*began)));
-    Some(match live(last) {
-        Some(_) => {
-            let summary =
-                format!("memory outside Rust's heap {grew}; that may be C code's malloc, or a mapping");
-            Growth { kind: "memory-outside-heap", amount, summary }
-        }
-        None => Growth {
-            kind: "memory",
-            amount,
-            summary: format!("memory {grew}; sigdump::Allocator would show where"),
-        },
-    })
+    let of = if live(last).is_some() { Grown::OutsideHeap } else { Grown::Memory };
+    Some(Growth { of, gain: amount, now: last.anon_bytes?, span: ended.saturating_sub(*began) })
 }
 
 #[cfg(test)]
@@ -149,7 +147,7 @@ mod tests {
             heap: Some(HeapFigures { live_bytes: Some(live << 20), ..HeapFigures::default() }),
             ..MemoryFigures::default()
         };
-        memory(&readings.map(|reading| (Duration::ZERO, figures(reading)))).map(|growth| growth.amount >> 20)
+        memory(&readings.map(|reading| (Duration::ZERO, figures(reading)))).map(|growth| growth.gain >> 20)
     }
 
     #[test]

@@ -4,14 +4,16 @@ mod growth;
 
 use std::time::Duration;
 
-use serde::Serialize;
+pub(crate) use growth::{Grown, Growth};
 
 use super::findings;
 use super::own::hot::Lead;
+use crate::model::diagnosis::DiagnosisPart;
+use crate::model::finding::Facts;
 use crate::model::note::{Note, Remark};
 use crate::model::profile::{Profile, Sample};
-use crate::model::snapshot::{Footer, Header, MemoryFigures};
-use crate::model::{Finding, Mode, OwnCode, Symbol};
+use crate::model::snapshot::MemoryFigures;
+use crate::model::{Finding, Mode, Observation, OwnCode, Symbol};
 
 /// From this much of a core on, the hottest code is always shown.
 const BUSY_CORES: f64 = 0.05;
@@ -23,38 +25,27 @@ const LARGE_HEAP: i64 = 4 << 20;
 /// What a wall profile has in place of a stack for a thread that waits for a core.
 const READY: &str = "[ready]";
 
-/// The figures, tasks, descriptors and findings at one time, and the live heap then.
-pub(crate) struct Moment {
-    pub(crate) header: Header,
-    pub(crate) footer: Footer,
-    pub(crate) heap: Option<Profile>,
+/// One look at the process, and its live heap then.
+struct Look {
+    /// Since the start of the first look.
+    at: Duration,
+    seen: Observation,
+    heap: Option<Profile>,
 }
 
-/// All that was taken. What could not be is missing, and a note says why.
-pub(crate) struct Observation {
-    pub(crate) first: Moment,
-    pub(crate) last: Option<Moment>,
-    /// Between the two moments.
-    pub(crate) span: Duration,
-    pub(crate) cpu: Option<Profile>,
-    pub(crate) wall: Option<Profile>,
-    /// Read while nothing else of ours takes memory, each with its time since the first moment.
-    pub(crate) memory: Vec<(Duration, MemoryFigures)>,
-    pub(crate) notes: Vec<Note>,
-}
-
-/// Something that there is more of than some seconds before.
-#[derive(Serialize)]
-pub(crate) struct Growth {
-    pub(crate) kind: &'static str,
-    /// Bytes, or a count.
-    pub(crate) amount: u64,
-    pub(crate) summary: String,
+/// All that was taken while a process was watched. What could not be is missing, and a note says why.
+#[derive(Default)]
+pub(crate) struct Watch {
+    looks: Vec<Look>,
+    cpu: Option<Profile>,
+    wall: Option<Profile>,
+    memory: Vec<(Duration, MemoryFigures)>,
+    notes: Vec<Note>,
 }
 
 /// The profiles have only the host's threads, and are left out where they have nothing to show.
 pub(crate) struct Diagnosis {
-    pub(crate) latest: Moment,
+    pub(crate) latest: Observation,
     pub(crate) span: Duration,
     pub(crate) findings: Vec<Finding>,
     /// Something could not be taken or read, and a note says what.
@@ -70,47 +61,78 @@ pub(crate) struct Diagnosis {
     pub(crate) notes: Vec<Note>,
 }
 
-impl Observation {
+impl Watch {
+    pub(crate) fn add(&mut self, part: DiagnosisPart) {
+        match part {
+            DiagnosisPart::Look(at, seen) => self.looks.push(Look { at, seen: *seen, heap: None }),
+            DiagnosisPart::Profile(Mode::Cpu, profile) => self.cpu = Some(*profile),
+            DiagnosisPart::Profile(Mode::Wall, profile) => self.wall = Some(*profile),
+            DiagnosisPart::Profile(_, heap) => {
+                if let Some(look) = self.looks.last_mut() {
+                    look.heap = Some(*heap);
+                }
+            }
+            DiagnosisPart::Memory(at, figures) => self.memory.push((at, *figures)),
+            DiagnosisPart::Missing(note) if self.notes.contains(&note) => {}
+            DiagnosisPart::Missing(note) => self.notes.push(note),
+        }
+    }
+
+    /// The crates that the service takes for its own. `None` if it was not seen at all.
+    pub(crate) fn own_crates(&self) -> Option<&OwnCode> {
+        Some(&self.looks.first()?.seen.own_crates)
+    }
+
+    fn findings(&self, own: &OwnCode) -> Vec<Finding> {
+        let judge = |look: &Look| findings::all_in(&look.seen, own);
+        let (last, earlier) = self.looks.split_last().unzip();
+        let mut all = last.map(judge).unwrap_or_default();
+        for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Wall, &self.wall)] {
+            all.extend(profile.iter().flat_map(|profile| findings::all_in_samples(mode, profile, own)));
+        }
+        // What only the first look shows may come and go, and so counts too. But its throttling is from
+        // before the watch.
+        let earlier = earlier.into_iter().flatten().flat_map(judge);
+        all.extend(earlier.filter(|finding| !matches!(finding.facts, Facts::CpuThrottled(_))));
+        // A look may fall just as a lock changes hands, while the other look or the profile saw its holder.
+        all.sort_by_key(|finding| matches!(&finding.facts, Facts::HeldLock(lock) if lock.holders.is_empty()));
+        for (mode, profile) in
+            [(Mode::Cpu, self.cpu.as_ref()), (Mode::Heap, last.and_then(|look| look.heap.as_ref()))]
+        {
+            profile.inspect(|profile| findings::add_hottest(&mut all, mode, profile, own));
+        }
+        findings::ranked(all)
+    }
+
     pub(crate) fn diagnose(mut self, own: &OwnCode) -> Diagnosis {
-        let growth = growth::of(&self, own);
-        let mut sampled = Vec::new();
-        for (mode, profile) in [(Mode::Cpu, &mut self.cpu), (Mode::Wall, &mut self.wall)] {
-            let Some(profile) = profile else { continue };
+        for profile in [&mut self.cpu, &mut self.wall].into_iter().flatten() {
             profile.samples.retain(|sample| !sample.labels.is_on_our_thread());
             profile.notes.retain(|note| !matches!(note, Note::Remark(Remark::SigdumpsWork { .. })));
-            sampled.extend(findings::of_profile(mode, profile, own));
         }
-        let (mut latest, earlier) = match self.last {
-            Some(last) => (last, self.first.footer.findings),
-            None => (self.first, Vec::new()),
-        };
-        // What only the first moment shows may come and go, and so counts too.
-        let mut all = Vec::from_iter(latest.footer.findings.drain(..).chain(sampled).chain(earlier));
-        // A moment may fall just as a lock changes hands, while the other or the profile saw its holder.
-        all.sort_by_key(findings::lacks_holder);
-        let mut findings = findings::ranked(all);
-        for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Heap, &latest.heap)] {
-            profile.iter().for_each(|profile| findings::add_hottest(&mut findings, mode, profile, own));
-        }
+        let (growth, findings) = (growth::of(&self, own), self.findings(own));
+        let last_reading = self.memory.last().map(|(at, _)| *at);
+        let span = self.looks.last().map(|look| look.at).max(last_reading).unwrap_or_default();
+        let (latest, heap) = self.looks.pop().map(|look| (look.seen, look.heap)).unwrap_or_default();
+
         let cores = self.cpu.as_ref().map(|cpu| cpu.on_average(cpu.total()));
         let cpu = self
             .cpu
             .filter(|cpu| cores >= Some(if cpu.lead(own) == Lead::Own { LEAST_CORES } else { BUSY_CORES }));
         let ready_threads = self.wall.as_ref().map(ready_threads);
         let waits = self.wall.map(|wall| waits_within_work(wall, own)).filter(|waits| waits.total() > 0);
-        let heap = latest.heap.take().filter(|heap| heap.total() >= LARGE_HEAP);
+        let heap = heap.filter(|heap| heap.total() >= LARGE_HEAP);
         let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
-        let of_tasks = latest.footer.tasks.iter().flat_map(|tasks| &tasks.notes);
-        let is_partial = !self.notes.is_empty() || latest.footer.is_partial();
+        let of_tasks = latest.tasks.iter().flat_map(|tasks| &tasks.notes);
+        let is_partial = !self.notes.is_empty() || latest.is_partial();
         let mut notes = self.notes;
-        for note in latest.footer.notes.iter().chain(of_tasks).chain(of_profiles) {
+        for note in latest.notes.iter().chain(of_tasks).chain(of_profiles) {
             if !notes.contains(note) {
                 notes.push(note.clone());
             }
         }
         Diagnosis {
             latest,
-            span: self.span,
+            span,
             findings,
             is_partial,
             growth,

@@ -3,24 +3,22 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use super::describe;
 use super::waiting_stacks::WaitingStack;
-use super::words;
 use crate::analyze::activity;
+use crate::model::finding::{Blocking, Certainty, Facts};
 use crate::model::snapshot::Thread;
-use crate::model::{Finding, OwnCode, Symbol, code, text};
+use crate::model::{Finding, OwnCode, Symbol};
 
 /// Any task may wait a moment for a log line to be written, or a page to be read.
 const LONG_IO: Duration = Duration::from_millis(50);
 /// And for a lock, such as the allocator's, whose holder has lost its core.
 const LONG_FUTEX: Duration = Duration::from_millis(500);
 
-const ADVICE: &str =
-    "use the async form of the call, such as tokio::time::sleep, or move it into tokio::task::spawn_blocking";
-
 pub(super) fn find(threads: &[Thread], own: &OwnCode) -> Vec<Finding> {
     let is_blocked = |thread: &&Thread| match thread.waits_in.as_deref() {
         Some("futex") => thread.waited() >= LONG_FUTEX,
-        Some(call) => words::is_sleep(call) || thread.waited() >= LONG_IO,
+        Some(call) => describe::is_sleep(call) || thread.waited() >= LONG_IO,
         None => false,
     };
     let mut by_stack: HashMap<_, Vec<&Thread>> = HashMap::new();
@@ -32,17 +30,19 @@ pub(super) fn find(threads: &[Thread], own: &OwnCode) -> Vec<Finding> {
     for workers in by_stack.into_values() {
         let stack = Vec::from_iter(workers[0].stack.iter().flat_map(|stack| stack.symbols()));
         let Some(inside) = activity::in_task(&stack) else { continue };
-        let leading = words::leading(inside.iter().copied(), own);
-        let key = (workers[0].lock.is_some(), words::place(&leading));
+        let leading = describe::leading(inside.iter().copied(), own);
+        let key = (workers[0].lock.is_some(), leading.first().map(|symbol| symbol.place()));
         by_place.entry(key).or_insert((leading, Vec::new())).1.extend(workers);
     }
     let finding = |(leading, mut workers): (Vec<&Symbol>, Vec<&Thread>)| {
         workers.sort_by_key(|worker| (std::cmp::Reverse(worker.waited()), worker.tid));
-        let (count, lasting) = (workers.len() as u64, words::lasting(workers[0].waited()));
-        let so_far = if lasting.is_empty() { lasting } else { format!(", so far{lasting}") };
-        let effect = format!("{} {}{so_far}", blocks(&leading), text::counted(count, "worker"));
-        let names = words::some_of(workers.iter().map(|worker| words::thread(worker)), count);
-        describe(&leading, &words::doing(workers[0]), &effect, format!("no other task can run on {names}"))
+        finding_of(Blocking {
+            place: describe::place(&leading),
+            doing: describe::doing(workers[0]),
+            blocked: workers[0].waited(),
+            workers: workers.into_iter().map(describe::who).collect(),
+            profiled: None,
+        })
     };
     by_place.into_values().map(finding).collect()
 }
@@ -56,12 +56,12 @@ pub(super) fn find_in_profile(
     let mut by_place: BTreeMap<_, (Duration, &WaitingStack<'_>, Vec<&Symbol>)> = BTreeMap::new();
     for stack in stacks {
         let Some(inside) = &stack.activity.in_task else { continue };
-        let leading = words::leading(inside.iter().copied(), own);
+        let leading = describe::leading(inside.iter().copied(), own);
         let is_futex = stack.activity.lock.is_some()
             || stack.call == "syscall" && !stack.activity.is_idle
             || stack.call.contains("lll_lock");
-        by_place.entry((is_futex, words::place(&leading))).or_insert((Duration::ZERO, stack, leading)).0 +=
-            stack.time;
+        let key = (is_futex, leading.first().map(|symbol| symbol.place()));
+        by_place.entry(key).or_insert((Duration::ZERO, stack, leading)).0 += stack.time;
     }
     // A tenth of one worker's time; but on a crowded host any lock can cost that much.
     let least = |is_futex: bool| {
@@ -71,30 +71,15 @@ pub(super) fn find_in_profile(
         Vec::from_iter(by_place.into_iter().filter(|((is_futex, _), (time, ..))| *time >= least(*is_futex)));
     long.sort_by_key(|((is_futex, _), (time, ..))| (*is_futex, std::cmp::Reverse(*time)));
     let finding = |(_, (time, stack, leading)): (_, (Duration, &WaitingStack<'_>, Vec<&Symbol>))| {
-        let effect = format!(
-            "{} workers{} in a profile of {}",
-            blocks(&leading),
-            words::lasting(time),
-            text::duration(duration)
-        );
-        let evidence =
-            format!("on average {:.1} workers could run no other task", time.div_duration_f64(duration));
-        describe(&leading, &stack.doing(), &effect, evidence)
+        let (place, doing) = (describe::place(&leading), stack.doing());
+        finding_of(Blocking { place, doing, workers: Vec::new(), blocked: time, profiled: Some(duration) })
     };
     long.into_iter().map(finding).collect()
 }
 
-/// Without debug information, a `block_in_place` that was inlined cannot be seen.
-fn blocks(leading: &[&Symbol]) -> &'static str {
-    if leading.first().is_some_and(|symbol| symbol.line.is_some()) { "blocks" } else { "may block" }
-}
-
-fn describe(leading: &[&Symbol], doing: &str, effect: &str, evidence: String) -> Finding {
-    Finding {
-        code: code::BLOCKING_IN_ASYNC.into(),
-        summary: format!("{} {doing} inside an async task, and {effect}", words::place_and_caller(leading)),
-        evidence: vec![evidence],
-        advice: ADVICE.to_owned(),
-        subject: words::place(leading),
-    }
+fn finding_of(facts: Blocking) -> Finding {
+    // Without debug information, a `block_in_place` that was inlined cannot be seen.
+    let has_line = facts.place.symbol.as_ref().is_some_and(|symbol| symbol.line.is_some());
+    let subject = describe::subject(&facts.place);
+    Finding::new(Facts::Blocking(Box::new(facts)), Certainty::certain_if(has_line), subject)
 }

@@ -8,9 +8,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::words;
+use crate::model::finding::{Certainty, CpuSpike, Facts};
 use crate::model::profile::{Line, Profile, Sample, Timeline};
-use crate::model::{Finding, Label, Labels, OwnCode, Symbol, code, text};
+use crate::model::{Finding, Label, OwnCode, Symbol};
 
 /// Anything shorter or smaller is a request, or the noise of sampling.
 const SHORTEST: Duration = Duration::from_millis(500);
@@ -196,34 +196,17 @@ fn describe(
                 .filter(|file| !file.is_empty()),
             line: Some(line.line).filter(|line| *line > 0),
         });
-    let place = words::place(&Vec::from_iter(&hottest));
-    let [from, to] = [slots.start, slots.end].map(|slot| text::clock(timeline.time_of(slot)));
-    let whole = all.sum(slots) * timeline.slot.as_nanos() as f64;
-    let common: Labels = labels
-        .into_iter()
-        .filter(|(_, amount)| *amount > total / 3 * 2)
-        .map(|(label, _)| label.clone())
-        .collect();
-    let mut evidence = vec![format!(
-        "in those {} the function used {} of CPU",
-        text::duration(timeline.slot.saturating_mul(slots.len() as u32)),
-        profile.shown_type().show(total)
-    )];
-    evidence.extend(common.iter().next().map(|_| format!("most of that had the labels {common}")));
-    Finding {
-        code: code::CPU_SPIKE.into(),
-        summary: format!(
-            "from {from} to {to} UTC the process used {:.2} cores against {:.2} otherwise, {} of it in {place}",
-            all.inside(slots),
-            all.outside(slots),
-            words::percent(total as u64, whole as u64)
-        ),
-        evidence,
-        advice: format!(
-            "look at that time alone, in the report's timeline or with: sigdump top --from {from} --to {to} FILE"
-        ),
-        subject: function.name.to_owned(),
-    }
+    let common = labels.into_iter().filter(|(_, amount)| *amount > total / 3 * 2);
+    let spike = CpuSpike {
+        symbol: hottest,
+        start: timeline.time_of(slots.start),
+        end: timeline.time_of(slots.end),
+        cores: all.inside(slots),
+        usual_cores: all.outside(slots),
+        cpu: Duration::from_nanos(total.try_into().unwrap_or(0)),
+        labels: common.map(|(label, _)| label.clone()).collect(),
+    };
+    Finding::new(Facts::CpuSpike(Box::new(spike)), Certainty::Certain, function.name.to_owned())
 }
 
 #[cfg(test)]
@@ -266,6 +249,7 @@ mod tests {
         };
         for seed in 0..20 {
             let [found] = &findings(seed, spike)[..] else { panic!("seed {seed}") };
+            let found = found.in_words();
             let second = |at: usize| found.summary[at..at + 4].parse::<f64>().unwrap();
             assert!(
                 (second(11) - 30.0).abs() <= 0.7 && (second(25) - 32.0).abs() <= 0.7,

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
-use super::wait_graph::{Lock, Party};
-use super::{Facts, words};
+use super::describe;
+use super::wait_graph::{LockQueue, Node};
+use crate::model::finding::{Certainty, Deadlock, Facts, WaitStep};
 use crate::model::snapshot::Thread;
-use crate::model::tasks::{TaskState, Tasks, kind};
-use crate::model::{Finding, OwnCode, Tid, code, text};
+use crate::model::tasks::{TaskState, Tasks};
+use crate::model::{Address, Finding, Observation, OwnCode, Primitive, Tid};
 
 /// Where holders are only suspected, all in a circle must have waited so long. Busy threads that share
 /// two locks have the addresses of both.
@@ -18,19 +19,19 @@ const MOST_STARTS: usize = 200;
 /// One party waits for another.
 #[derive(Clone, Copy)]
 struct Step<'a> {
-    waiter: Party<'a>,
+    waiter: Node<'a>,
     /// `None` where it awaits the other's end, or is run by it.
-    lock: Option<&'a Lock<'a>>,
-    other: Party<'a>,
+    lock: Option<&'a LockQueue<'a>>,
+    other: Node<'a>,
 }
 
 /// The findings, and the addresses of the locks that they explain.
 pub(super) fn find<'a>(
-    facts: Facts<'a>,
-    locks: &'a [Lock<'a>],
+    seen: &'a Observation,
+    locks: &'a [LockQueue<'a>],
     own: &OwnCode,
-) -> (Vec<Finding>, BTreeSet<&'a str>) {
-    let steps = steps(facts, locks);
+) -> (Vec<Finding>, BTreeSet<Option<Address>>) {
+    let steps = steps(seen, locks);
     let mut from: HashMap<usize, Vec<Step<'a>>> = HashMap::new();
     steps.iter().for_each(|step| from.entry(step.waiter.id()).or_default().push(*step));
     let (mut findings, mut explained) = (Vec::new(), BTreeSet::new());
@@ -43,45 +44,47 @@ pub(super) fn find<'a>(
     {
         let Some(circle) = shortest_circle(*start, &from) else { continue };
         let addresses = || circle.iter().filter_map(|step| Some(step.lock?.address));
-        if addresses().all(|address| !explained.contains(address)) {
+        if addresses().all(|address| !explained.contains(&address)) {
             explained.extend(addresses());
-            findings.push(describe(&circle, own));
+            findings.push(finding(&circle, own));
         }
     }
     (findings, explained)
 }
 
-fn steps<'a>(facts: Facts<'a>, locks: &'a [Lock<'a>]) -> Vec<Step<'a>> {
+fn steps<'a>(seen: &'a Observation, locks: &'a [LockQueue<'a>]) -> Vec<Step<'a>> {
     let waiting = BTreeSet::from_iter(locks.iter().flat_map(|lock| &lock.waiters).map(|waiter| waiter.id()));
     let mut steps = Vec::new();
     // Tasks are not read at one moment, so a circle of them counts only if its locks stand still.
     for lock in locks.iter().filter(|lock| !lock.is_async() || !lock.waited.is_zero()) {
         // Any one permit that comes back ends the wait for a semaphore.
-        if lock.kind == kind::SEMAPHORE && !lock.holders.iter().all(|holder| waiting.contains(&holder.id())) {
+        if *lock.kind == Primitive::Semaphore
+            && !lock.holders.iter().all(|holder| waiting.contains(&holder.id()))
+        {
             continue;
         }
-        let has_waited = |party: &&Party<'_>| {
+        let has_waited = |party: &&Node<'_>| {
             lock.is_exact || party.thread().is_none_or(|thread| thread.waited() >= SUSPECTED_AFTER)
         };
         for &waiter in lock.waiters.iter().filter(has_waited) {
             steps.extend(lock.holders.iter().map(|&other| Step { waiter, lock: Some(lock), other }));
         }
     }
-    let groups = || facts.tasks.into_iter().flat_map(Tasks::all).filter(|_| !locks.is_empty());
+    let groups = || seen.tasks.iter().flat_map(Tasks::all).filter(|_| !locks.is_empty());
     let by_id =
         HashMap::<u64, _>::from_iter(groups().flat_map(|group| group.ids.iter().map(move |id| (*id, group))));
     for group in groups().filter(|group| group.count == 1) {
         for branch in group.awaits.iter().filter(|_| group.state == TaskState::Waiting) {
             let joined = branch.waits_on.as_ref().and_then(|awaited| by_id.get(&awaited.task?));
             let (waiter, other) =
-                (Party::Tasks(group, Some(branch)), joined.map(|other| Party::Tasks(other, None)));
+                (Node::Tasks(group, Some(branch)), joined.map(|other| Node::Tasks(other, None)));
             steps.extend(other.map(|other| Step { waiter, lock: None, other }));
         }
         let is_blocked_runner = |thread: &&_| runs(thread, &group.threads);
         let runner =
-            facts.threads.iter().filter(|_| group.state == TaskState::Running).find(is_blocked_runner);
-        let waiter = Party::Tasks(group, group.awaits.first());
-        steps.extend(runner.map(|thread| Step { waiter, lock: None, other: Party::Thread(thread) }));
+            seen.threads().iter().filter(|_| group.state == TaskState::Running).find(is_blocked_runner);
+        let waiter = Node::Tasks(group, group.awaits.first());
+        steps.extend(runner.map(|thread| Step { waiter, lock: None, other: Node::Thread(thread) }));
     }
     steps
 }
@@ -114,58 +117,26 @@ fn shortest_circle<'a>(start: Step<'a>, from: &HashMap<usize, Vec<Step<'a>>>) ->
 /// Whether the step is a fact, and nothing else in the waiter's own code can end its wait.
 fn is_certain(step: &Step<'_>, own: &OwnCode) -> bool {
     let has_other_way = match step.waiter {
-        Party::Tasks(group, Some(branch)) => {
+        Node::Tasks(group, Some(branch)) => {
             group.awaits.iter().any(|other| other != branch && own.innermost(other.stack.symbols()).is_some())
         }
         _ => false,
     };
     // Anyone can add permits to a semaphore.
-    !has_other_way && step.lock.is_none_or(|lock| lock.is_exact && lock.kind != kind::SEMAPHORE)
+    !has_other_way && step.lock.is_none_or(|lock| lock.is_exact && *lock.kind != Primitive::Semaphore)
 }
 
-fn describe(circle: &[Step<'_>], own: &OwnCode) -> Finding {
-    let mut places = Vec::from_iter(circle.iter().map(|step| step.waiter.place(own)));
+fn finding(steps: &[Step<'_>], own: &OwnCode) -> Finding {
+    let circle = Vec::from_iter(steps.iter().map(|step| WaitStep {
+        waiter: step.waiter.party(own),
+        lock: step.lock.map(LockQueue::lock),
+        other: step.other.party(own),
+    }));
+    let mut places = Vec::from_iter(circle.iter().map(|step| describe::subject(&step.waiter.place)));
     places.dedup();
-    let may = if circle.iter().all(|step| is_certain(step, own)) { None } else { Some("may ") };
-    let locks = || circle.iter().filter_map(|step| step.lock);
-    let waits = circle.iter().filter_map(|step| Some(step.waiter.thread()?.waited()));
-    let lasting = words::lasting(waits.min().unwrap_or_default());
-    let since = if lasting.is_empty() { lasting } else { format!(", and none has run{lasting}") };
-    let noun = circle[0].waiter.noun();
-    let summary = if let [only] = circle {
-        let waits = if may.is_some() { "may wait" } else { "waits" };
-        let kind = only.lock.map_or("lock", |lock| lock.kind);
-        format!(
-            "a {noun} {waits} in {} for a {kind} that it holds itself{}",
-            places[0],
-            since.replace("none has", "has not")
-        )
-    } else {
-        let who = match circle.iter().all(|step| step.waiter.noun() == noun) {
-            true => text::counted(circle.len() as u64, noun),
-            false => "threads and tasks".to_owned(),
-        };
-        format!("{who} {}wait for each other in {}{since}", may.unwrap_or_default(), places.join(" and "))
-    };
-    let line = |step: &Step<'_>| {
-        let (who, place, other) = (step.waiter.name(), step.waiter.place(own), step.other.name());
-        match step.lock {
-            Some(lock) => {
-                let holds = if lock.is_exact { "holds" } else { "may hold" };
-                format!("{who} waits in {place} for {}, which {other} {holds}", lock.name())
-            }
-            None => format!("{who} waits in {place} for {other}"),
-        }
-    };
-    let mut evidence = Vec::from_iter(circle.iter().map(line));
-    let behind = locks().map(Lock::waiting).sum::<u64>().saturating_sub(locks().count() as u64);
-    evidence.extend((behind > 0).then(|| format!("{} more wait for the same locks", text::count(behind))));
     places.sort();
-    Finding {
-        code: code::DEADLOCK.into(),
-        summary,
-        evidence,
-        advice: "take locks in one order everywhere, and drop a guard before waiting; until then, restart the service".to_owned(),
-        subject: places.join(", "),
-    }
+    let others_waiting = steps.iter().filter_map(|step| Some(step.lock?.waiting().saturating_sub(1)));
+    let facts = Deadlock { circle, behind: others_waiting.fold(0, u64::saturating_add) };
+    let certainty = Certainty::certain_if(steps.iter().all(|step| is_certain(step, own)));
+    Finding::new(Facts::Deadlock(facts), certainty, places.join(", "))
 }

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::words;
+use super::describe;
 use crate::analyze::activity::Activity;
 use crate::analyze::paths;
+use crate::model::finding::Doing;
 use crate::model::profile::{Line, Profile};
 use crate::model::{OwnCode, Symbol};
 
@@ -21,12 +22,12 @@ pub(super) struct WaitingStack<'a> {
 }
 
 impl WaitingStack<'_> {
-    pub(super) fn doing(&self) -> String {
+    pub(super) fn doing(&self) -> Doing {
         match self.activity.lock {
-            Some(kind) => format!("waits for a {kind}"),
-            None if words::is_sleep(&self.call) => "sleeps".to_owned(),
-            None if self.activity.is_idle => "waits for another thread".to_owned(),
-            None => format!("waits in {}", self.call),
+            Some(kind) => Doing::WaitsForLock(kind.into()),
+            None if describe::is_sleep(&self.call) => Doing::Sleeps,
+            None if self.activity.is_idle => Doing::WaitsForThread,
+            None => Doing::WaitsIn(self.call.clone()),
         }
     }
 }

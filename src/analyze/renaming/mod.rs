@@ -105,30 +105,12 @@ impl CodeFiles {
             _ => true,
         });
     }
+}
 
-    /// `before` and `after` are what the dump alone shows, with its old names and its new ones. What else
-    /// the service had found rests on more than was stored, so it stays, with names for its offsets.
-    fn renew_findings(&self, stored: &[Finding], before: &[Finding], after: Vec<Finding>) -> Vec<Finding> {
-        let is_redone = |old: &Finding| before.iter().any(|redone| redone.summary == old.summary);
-        let mut kept = Vec::from_iter(stored.iter().filter(|old| !is_redone(old)).cloned());
-        for Finding { summary, evidence, advice, subject, .. } in &mut kept {
-            evidence.iter_mut().chain([summary, advice, subject]).for_each(|text| self.put_names_in(text));
-        }
-        findings::ranked(kept.into_iter().chain(after))
-    }
-
-    fn put_names_in(&self, text: &mut String) {
-        for frame in self.0.values().flat_map(|file| file.frames.values()) {
-            let (offset, Some(outermost)) = (&frame.stored.function, frame.found.last()) else { continue };
-            if !frame.was_nameless() {
-                continue;
-            }
-            let places = text.rmatch_indices(offset.as_str()).map(|(at, _)| at..at + offset.len());
-            let is_whole =
-                |place: &Range<usize>| !text[place.end..].starts_with(|c: char| c.is_ascii_hexdigit());
-            for place in Vec::from_iter(places.filter(is_whole)) {
-                text.replace_range(place, &outermost.function);
-            }
-        }
-    }
+/// `before` and `after` are the findings of the dump's observation, with its old names and its new ones.
+/// Files of sigdump 0.1.0 lack a part of what was observed. Their findings that rest on that part stay as they are.
+fn renew_findings(stored: &[Finding], before: &[Finding], after: Vec<Finding>) -> Vec<Finding> {
+    let is_judged_again = |old: &Finding| before.iter().chain(&after).any(|new| new.is_same_as(old));
+    let kept = Vec::from_iter(stored.iter().filter(|old| !is_judged_again(old)).cloned());
+    findings::ranked([kept, after].concat())
 }

@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{CodeFiles, Loaded};
+use super::{CodeFiles, Loaded, renew_findings};
 use crate::analyze::leaf::{self, Doubt, Shown};
 use crate::analyze::naming::CLOSURE;
 use crate::analyze::{findings, locks};
 use crate::model::note::{NamingNote, Note, Remark};
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder};
-use crate::model::{Mode, OwnCode, Symbol};
+use crate::model::{Address, Mode, OwnCode, Symbol};
 
 const JUDGED_WITHOUT_THREADS: Note = Note::Naming(NamingNote::JudgedWithoutThreads);
 
 fn loaded(mapping: &Mapping) -> Loaded<'_> {
     Loaded { path: &mapping.path, build_id: &mapping.build_id, code: mapping.start..mapping.limit }
+}
+
+fn loaded_at(mappings: &[Mapping], Address(address): Address) -> Option<Loaded<'_>> {
+    mappings.iter().map(loaded).find(|loaded| loaded.code.contains(&address))
 }
 
 fn symbols_of(profile: &Profile, location: &Location) -> Vec<Symbol> {
@@ -47,7 +51,27 @@ impl CodeFiles {
                 files.add(&loaded(&profile.mappings[mapping as usize]), location.address, symbol);
             }
         }
+        for (symbol, address) in profile.polls.iter().flat_map(|poll| poll.stack.iter().chain(&poll.outlier))
+        {
+            if let Some((loaded, address)) =
+                address.and_then(|at| Some((loaded_at(&profile.mappings, at)?, at)))
+            {
+                files.add(&loaded, address.0, symbol.clone());
+            }
+        }
+        profile.at_end.iter().for_each(|seen| files.add_threads(seen));
         files
+    }
+
+    fn rename_poll_stack(&self, stack: &mut Vec<(Symbol, Option<Address>)>, mappings: &[Mapping]) {
+        let renamed = |(symbol, address): (Symbol, Option<Address>)| match address
+            .and_then(|at| self.found(&loaded_at(mappings, at)?, at.0))
+        {
+            Some([only]) => vec![(only.clone(), address.filter(|_| only.line.is_none()))],
+            Some(found) => found.iter().map(|symbol| (symbol.clone(), None)).collect(),
+            None => vec![(symbol, address)],
+        };
+        *stack = std::mem::take(stack).into_iter().flat_map(renamed).collect();
     }
 
     /// `old` as it would have been with these names. Samples that turn out to be idle waits or sigdump's
@@ -82,15 +106,16 @@ impl CodeFiles {
         if mode == Mode::Lock && profile.samples.is_empty() {
             notes.push(Remark::NoLockWait.into());
         }
-        if self.has_new_names() && mode != Mode::Heap {
+        if self.has_new_names() && mode != Mode::Heap && old.at_end.is_none() {
             notes.push(JUDGED_WITHOUT_THREADS);
         }
-        let mut profile = tables.builder.finish(profile);
+        for stack in profile.polls.iter_mut().flat_map(|poll| [&mut poll.stack, &mut poll.outlier]) {
+            self.rename_poll_stack(stack, &old.mappings);
+        }
+        profile.at_end.iter_mut().for_each(|seen| self.rename_threads(seen, own));
+        let profile = tables.builder.finish(profile);
         let [before, after] = [old, &profile].map(|profile| findings::of_profile(mode, profile, own));
-        findings::remove_hottest(&mut profile.findings);
-        let mut renewed = self.renew_findings(&profile.findings, &before, after);
-        findings::add_hottest(&mut renewed, mode, &profile, own);
-        Profile { findings: renewed, ..profile }
+        Profile { findings: renew_findings(&old.findings, &before, after), ..profile }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{CodeFiles, Loaded};
-use crate::analyze::findings::{self, Facts};
+use super::{CodeFiles, Loaded, renew_findings};
+use crate::analyze::findings;
 use crate::analyze::{holders, locks, paths, threads};
 use crate::model::crash::{Crash, LoadedModule};
 use crate::model::note::{Note, TaskNote};
-use crate::model::snapshot::{Footer, Header, NamedStack, Thread};
-use crate::model::{OwnCode, Symbol, parse_address};
+use crate::model::snapshot::{NamedStack, Snapshot, Thread};
+use crate::model::{Observation, OwnCode, Symbol, parse_address};
 
 /// The modules of one process.
 struct Modules<'a>(Vec<Loaded<'a>>);
@@ -54,43 +54,55 @@ fn entries_of_crash(crash: &Crash) -> Vec<(&Symbol, Option<u64>)> {
 }
 
 impl CodeFiles {
-    pub(crate) fn of_snapshot(header: &Header, footer: &Footer) -> Self {
+    pub(crate) fn of_snapshot(snapshot: &Snapshot) -> Self {
         let mut files = Self::default();
-        let mut add = |modules: &Modules<'_>, entries: Vec<(&Symbol, Option<u64>)>| {
-            for (symbol, address) in entries {
-                if let Some((loaded, address)) =
-                    address.and_then(|address| Some((modules.at(address)?, address)))
-                {
-                    files.add(loaded, address, symbol.clone());
-                }
-            }
-        };
-        header.crash.iter().for_each(|crash| add(&Modules::new(&crash.modules), entries_of_crash(crash)));
-        let modules = Modules::new(&footer.modules);
-        footer.threads.iter().flatten().for_each(|thread| add(&modules, entries_of_thread(thread)));
+        if let Some(crash) = &snapshot.header.crash {
+            files.add_stack(&Modules::new(&crash.modules), entries_of_crash(crash));
+        }
+        files.add_threads(&snapshot.seen);
         files
     }
 
-    /// The caller is left to sum up the crash again.
-    pub(crate) fn rename_snapshot(&self, header: &mut Header, footer: &mut Footer, own: &OwnCode) {
-        let before = findings::of_moment(Facts::of(header, footer), &footer.own_crates);
-        header.crash.iter_mut().for_each(|crash| self.rename_crash(crash));
-        let modules = Modules::new(&footer.modules);
-        if let Some(threads) = &mut footer.threads {
+    pub(super) fn add_threads(&mut self, seen: &Observation) {
+        let modules = Modules::new(&seen.modules);
+        seen.threads().iter().for_each(|thread| self.add_stack(&modules, entries_of_thread(thread)));
+    }
+
+    fn add_stack(&mut self, modules: &Modules<'_>, entries: Vec<(&Symbol, Option<u64>)>) {
+        for (symbol, address) in entries {
+            if let Some((loaded, address)) = address.and_then(|address| Some((modules.at(address)?, address)))
+            {
+                self.add(loaded, address, symbol.clone());
+            }
+        }
+    }
+
+    /// Names the threads' stacks, and works out again which locks they wait for and hold.
+    pub(super) fn rename_threads(&self, seen: &mut Observation, own: &OwnCode) {
+        let modules = Modules::new(&seen.modules);
+        if let Some(threads) = &mut seen.threads {
             threads.iter_mut().for_each(|thread| self.rename_thread(thread, &modules));
             let locks = holders::waited_for(threads);
             holders::mark(threads, &locks, own);
         }
-        let after = findings::of_moment(Facts::of(header, footer), own);
-        footer.findings = self.renew_findings(&footer.findings, &before, after);
-        self.drop_outdated(&mut footer.notes);
+        self.drop_outdated(&mut seen.notes);
+    }
+
+    /// The caller is left to sum up the crash again.
+    pub(crate) fn rename_snapshot(&self, snapshot: &mut Snapshot, own: &OwnCode) {
+        let Snapshot { header, findings, seen, .. } = snapshot;
+        let before = findings::of_observation(seen, &seen.own_crates);
+        header.crash.iter_mut().for_each(|crash| self.rename_crash(crash));
+        self.rename_threads(seen, own);
+        *findings = renew_findings(findings, &before, findings::of_observation(seen, own));
+
         let mut named =
             self.0.values().flat_map(|file| file.frames.values()).filter(|frame| frame.was_nameless());
         let is_in_tokio =
             named.any(|frame| frame.found.iter().any(|symbol| symbol.function.contains("tokio::")));
-        let is_said = footer.notes.iter().any(|note| matches!(note, Note::Tasks(_)));
-        if is_in_tokio && footer.tasks.is_none() && !is_said {
-            footer.notes.push(TaskNote::CannotBeAddedLater.into());
+        let is_said = seen.notes.iter().any(|note| matches!(note, Note::Tasks(_)));
+        if is_in_tokio && seen.tasks.is_none() && !is_said {
+            seen.notes.push(TaskNote::CannotBeAddedLater.into());
         }
     }
 

@@ -5,7 +5,7 @@
 mod debug_files;
 
 use std::fs;
-use std::io::{self, Write};
+
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,7 @@ use crate::analyze::renaming::CodeFiles;
 use crate::model::snapshot::Snapshot;
 use crate::model::{Finding, Format, Note};
 use crate::render::describe_findings;
-use crate::render::json_layout::{begin_section, write_fields};
+
 use crate::render::read::Content;
 use crate::store::{META_EXTENSION, Meta};
 
@@ -80,9 +80,7 @@ impl Job<'_> {
         };
         let exports: Vec<Export> = paths.iter().map(export).collect::<CommandResult<_>>()?;
 
-        let meta = show::other_file(&self.path, META_EXTENSION).and_then(|file| fs::read(file).ok());
-        let meta: Option<Meta> = meta.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        loaded.profile.findings.extend(meta.iter().flat_map(|meta| meta.findings.clone()));
+        let meta = show::meta_beside(&self.path);
         let mut renamed = code.rename_profile(&loaded.profile, &loaded.own);
         renamed.notes.extend(notes);
         let is_whole = renamed.samples.len() == loaded.profile.samples.len();
@@ -130,34 +128,32 @@ impl Job<'_> {
     fn snapshot(&self, text: &str) -> CommandResult {
         let name = self.path.display();
         let mut snapshot = Snapshot::parse(text).map_err(|why| format!("{name} {why}"))?;
-        let Snapshot { header, footer, .. } = &mut snapshot;
+        let Snapshot { header, seen, .. } = &snapshot;
         let path = self.asked.output.path.clone().unwrap_or_else(|| self.new_path("json"));
         if self.asked.output.format.or(files::format_of(&path)).is_some() {
             return Err(format!(
                 "{name} is a snapshot, and stays JSON; leave out --format, and end -o in .json"
             )
             .into());
-        } else if header.crash.is_none()
-            && footer.threads.iter().flatten().all(|thread| thread.stack.is_none())
-        {
+        } else if header.crash.is_none() && seen.threads().iter().all(|thread| thread.stack.is_none()) {
             return Err(format!("{name} has no stacks, so there is nothing to name").into());
-        } else if header.crash.is_none() && footer.modules.is_empty() {
+        } else if header.crash.is_none() && seen.modules.is_empty() {
             return Err(format!(
                 "{name} lists no modules, as a snapshot from an older sigdump does; `addr2line -Cfe DEBUG_FILE \
                  0x1a2b0` gives the function of a frame that reads service+0x1a2b0"
             )
             .into());
         }
-        let mut code = CodeFiles::of_snapshot(header, footer);
+        let mut code = CodeFiles::of_snapshot(&snapshot);
         let (matches, notes) = self.look_up(&mut code)?;
         let to = self.destination(&path, &matches)?;
-        let own = files::own_code(footer.own_crates.clone())?;
-        code.rename_snapshot(header, footer, &own);
-        footer.notes.extend(notes);
-        header.crash.iter_mut().for_each(|crash| crash.conclude(&own));
-        to.write(|out| write_snapshot(&snapshot, out))?;
-        let footer = &snapshot.footer;
-        self.tell((&matches, &code), &[path], &footer.findings, &footer.notes, || {
+        let own = files::own_code(seen.own_crates.clone())?;
+        code.rename_snapshot(&mut snapshot, &own);
+        snapshot.seen.notes.extend(notes);
+        snapshot.header.crash.iter_mut().for_each(|crash| crash.conclude(&own));
+        to.write(|out| snapshot.write(out))?;
+
+        self.tell((&matches, &code), &[path], &snapshot.findings, &snapshot.seen.notes, || {
             show::blocks(&snapshot.describe(&own, self.asked.frames.all))
         })
     }
@@ -235,22 +231,4 @@ impl Job<'_> {
         files.iter().filter(|_| is_in_files).for_each(|file| output::say(format_args!("wrote {file}")));
         printed
     }
-}
-
-/// In the service's own layout, and with its state byte for byte.
-fn write_snapshot(snapshot: &Snapshot, out: &mut dyn Write) -> io::Result<()> {
-    out.write_all(b"{")?;
-    write_fields(&snapshot.header, out)?;
-    out.write_all(b",\n  \"state\": {")?;
-    for (index, (name, section)) in snapshot.state.iter().enumerate() {
-        begin_section(index == 0, name, out)?;
-        out.write_all(section.get().as_bytes())?;
-    }
-    out.write_all(b"\n  },")?;
-    write_fields(&snapshot.footer, out)?;
-    if !snapshot.added.is_empty() {
-        out.write_all(b",")?;
-        write_fields(&snapshot.added, out)?;
-    }
-    out.write_all(b"\n}\n")
 }

@@ -194,12 +194,11 @@ impl Groups {
                 ..TaskGroup::default()
             };
             for (item, details) in key.items.into_iter().zip(members.details) {
-                let (stack, address) =
-                    (walker.stack(item.chain), details.address.map(|address| format!("{address:#x}")));
+                let (stack, address) = (walker.stack(item.chain), details.address.map(crate::model::Address));
                 let (kind, to) = match item.subject {
-                    Subject::Known(role) => (Some(role.kind.into()), role.to.map(Into::into)),
+                    Subject::Known(role) => (Some(role.kind.into()), role.to),
                     Subject::Other(name) if key.state == TaskState::Waiting => {
-                        (Some(name.to_string().into()), None)
+                        (Some(crate::model::WaitKind::Other(name.to_string())), None)
                     }
                     _ => (None, None),
                 };

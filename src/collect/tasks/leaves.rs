@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::cell::{Header, Table};
 use super::values::{Value, Values};
-use crate::model::tasks::kind;
+use crate::model::{Access, Primitive};
 
 /// The permits of a read-write lock, unless it was made with a limit on readers.
 const MAX_READERS: u64 = (u32::MAX >> 3) as u64;
@@ -16,16 +16,16 @@ const SEMAPHORE: &str = "tokio::sync::batch_semaphore::Semaphore";
 /// A kind of wait, and what it is for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Role {
-    pub(super) kind: &'static str,
-    pub(super) to: Option<&'static str>,
+    pub(super) kind: Primitive,
+    pub(super) to: Option<Access>,
 }
 
 impl Role {
-    const fn of(kind: &'static str) -> Self {
+    const fn of(kind: Primitive) -> Self {
         Self { kind, to: None }
     }
 
-    const fn to(kind: &'static str, to: &'static str) -> Self {
+    const fn to(kind: Primitive, to: Access) -> Self {
         Self { kind, to: Some(to) }
     }
 
@@ -34,11 +34,14 @@ impl Role {
     pub(super) fn of_path(path: &str) -> Option<Self> {
         let (module, rest) = path.strip_prefix("tokio::sync::")?.split_once("::")?;
         Some(match module {
-            "mutex" => Self::of(kind::MUTEX),
-            "rwlock" => Self::to(kind::RW_LOCK, if rest.contains("write") { "write" } else { "read" }),
-            "semaphore" => Self::of(kind::SEMAPHORE),
-            "mpsc" => Self::to(kind::MPSC, "send"),
-            "watch" => Self::of(kind::WATCH),
+            "mutex" => Self::of(Primitive::TokioMutex),
+            "rwlock" => Self::to(
+                Primitive::TokioRwLock,
+                if rest.contains("write") { Access::Write } else { Access::Read },
+            ),
+            "semaphore" => Self::of(Primitive::Semaphore),
+            "mpsc" => Self::to(Primitive::Mpsc, Access::Send),
+            "watch" => Self::of(Primitive::Watch),
             _ => return None,
         })
     }
@@ -136,13 +139,13 @@ impl Values<'_, '_, '_> {
     /// `None` where nothing is waited for or held.
     pub(super) fn look_at(&mut self, leaf: Leaf, value: Value, setting: Setting) -> Option<WaitOrGuard> {
         match leaf {
-            Leaf::Acquire => self.acquire(value, setting.role.unwrap_or(Role::of(kind::SEMAPHORE))),
+            Leaf::Acquire => self.acquire(value, setting.role.unwrap_or(Role::of(Primitive::Semaphore))),
             Leaf::Guard(role) => {
                 let lock = ["lock", "s", "sem"]
                     .into_iter()
                     .find_map(|name| self.types.get(value.of_type).member(name).map(|_| name))?;
                 let semaphore = self.follow(value, lock).and_then(|lock| self.of_type(lock, SEMAPHORE))?;
-                let claimed = if role.to == Some("write") { MAX_READERS } else { 1 };
+                let claimed = if role.to == Some(Access::Write) { MAX_READERS } else { 1 };
                 self.permits(semaphore, role, claimed).map(|sight| WaitOrGuard { is_held: true, ..sight })
             }
             Leaf::Notified => {
@@ -150,7 +153,7 @@ impl Values<'_, '_, '_> {
                 let notify = self.follow(value, "notify")?.address;
                 Some(match setting.role {
                     Some(role) => WaitOrGuard::at(role, setting.channel),
-                    None => WaitOrGuard::at(Role::of(kind::NOTIFY), Some(notify)),
+                    None => WaitOrGuard::at(Role::of(Primitive::Notify), Some(notify)),
                 })
             }
             Leaf::Sleep => {
@@ -160,46 +163,48 @@ impl Values<'_, '_, '_> {
                 let ends = seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000);
                 Some(WaitOrGuard {
                     ends: ends.try_into().ok(),
-                    ..WaitOrGuard::at(Role::of(kind::TIMER), None)
+                    ..WaitOrGuard::at(Role::of(Primitive::Timer), None)
                 })
             }
             Leaf::Socket => {
                 let waiters =
                     self.follow(value, "shared").and_then(|shared| self.member(shared, "waiters"))?;
-                [("writer", "write"), ("reader", "read")].into_iter().find_map(|(waker, to)| {
+                [("writer", Access::Write), ("reader", Access::Read)].into_iter().find_map(|(waker, to)| {
                     let woken = self.member(waiters, waker).and_then(|waker| self.waker(waker))?;
                     let is_ours = setting.required_waker.is_none_or(|task| task == woken);
-                    is_ours.then(|| WaitOrGuard::at(Role::to(kind::SOCKET, to), None))
+                    is_ours.then(|| WaitOrGuard::at(Role::to(Primitive::Socket, to), None))
                 })
             }
-            Leaf::Readiness => self.waker(value).map(|_| WaitOrGuard::at(Role::of(kind::SOCKET), None)),
+            Leaf::Readiness => self.waker(value).map(|_| WaitOrGuard::at(Role::of(Primitive::Socket), None)),
             Leaf::Mpsc => {
                 let channel = self.pointee(value)?;
                 self.member(channel, "rx_waker").and_then(|waker| self.waker(waker))?;
                 // Senders know the channel by its semaphore.
                 let semaphore = self.member(channel, "semaphore")?;
                 let address = self.of_type(semaphore, SEMAPHORE).unwrap_or(semaphore).address;
-                Some(WaitOrGuard::at(Role::to(kind::MPSC, "receive"), Some(address)))
+                Some(WaitOrGuard::at(Role::to(Primitive::Mpsc, Access::Receive), Some(address)))
             }
             Leaf::Oneshot => {
                 let channel = self.follow(value, "inner")?;
                 // The receiver has left a waker, no value was sent, and the channel is not closed.
                 let waits = self.number(channel, "state")? & 0b111 == 0b001;
-                waits.then(|| WaitOrGuard::at(Role::to(kind::ONESHOT, "receive"), Some(channel.address)))
+                waits.then(|| {
+                    WaitOrGuard::at(Role::to(Primitive::Oneshot, Access::Receive), Some(channel.address))
+                })
             }
             Leaf::Broadcast => {
                 self.waker(value)?;
                 let channel =
                     self.follow(value, "receiver").and_then(|receiver| self.follow(receiver, "shared"))?;
-                Some(WaitOrGuard::at(Role::to(kind::BROADCAST, "receive"), Some(channel.address)))
+                Some(WaitOrGuard::at(Role::to(Primitive::Broadcast, Access::Receive), Some(channel.address)))
             }
-            Leaf::Signal => Some(WaitOrGuard::at(Role::of(kind::SIGNAL), None)),
+            Leaf::Signal => Some(WaitOrGuard::at(Role::of(Primitive::Signal), None)),
             Leaf::JoinHandle => {
                 let cell = self.pointee(value)?.address;
                 let header = Header::read(self.memory, cell).filter(|header| header.is_awaited())?;
                 let task = Table::id_offset(self.memory, header.table)
                     .and_then(|offset| self.memory.word(cell.wrapping_add(offset)));
-                Some(WaitOrGuard { task, ..WaitOrGuard::at(Role::of(kind::TASK), None) })
+                Some(WaitOrGuard { task, ..WaitOrGuard::at(Role::of(Primitive::Task), None) })
             }
             // The walk looks at each of its handles.
             Leaf::JoinSet => None,
@@ -217,7 +222,7 @@ impl Values<'_, '_, '_> {
         self.number(value, "queued").filter(|queued| *queued == 1)?;
         let semaphore = self.follow(value, "semaphore")?;
         let lacking = self.member(value, "node").and_then(|node| self.number(node, "state"))?;
-        if role.kind == kind::MPSC {
+        if role.kind == Primitive::Mpsc {
             return (lacking > 0).then(|| WaitOrGuard::at(role, Some(semaphore.address)));
         }
         let claimed = self.number(value, "num_permits")?.checked_sub(lacking)?;
@@ -229,8 +234,8 @@ impl Values<'_, '_, '_> {
     fn permits(&mut self, semaphore: Value, role: Role, claimed: u64) -> Option<WaitOrGuard> {
         let available = self.number(semaphore, "permits")? >> 1;
         let given_out = match role.kind {
-            kind::MUTEX => Some(1_u64.checked_sub(available).filter(|taken| *taken > 0)?),
-            kind::RW_LOCK => {
+            Primitive::TokioMutex => Some(1_u64.checked_sub(available).filter(|taken| *taken > 0)?),
+            Primitive::TokioRwLock => {
                 Some(MAX_READERS.checked_sub(available).filter(|taken| *taken >= claimed.max(1))?)
             }
             _ => None,

@@ -280,7 +280,7 @@ impl Walker {
         walked.function.get_or_insert_with(|| Rc::clone(&stop.function));
 
         let mut setting = Setting { role: stop.role, ..step.setting };
-        if stop.role.is_some_and(|role| role.kind == crate::model::tasks::kind::WATCH) {
+        if stop.role.is_some_and(|role| role.kind == crate::model::Primitive::Watch) {
             let variables = step.value.part(0, variant.contents.of_type);
             let has_channel = values.types.get(variables.of_type).member("shared").is_some();
             setting.channel = has_channel

@@ -13,6 +13,11 @@ pub(crate) enum ViewNote {
         path: String,
         note: Box<Note>,
     },
+    /// One of several merged files has findings, which may not be true of the sum.
+    FindingsInFile {
+        path: String,
+        count: u64,
+    },
     Rounded {
         values: u64,
     },

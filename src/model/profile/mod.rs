@@ -8,10 +8,11 @@ use std::time::{Duration, SystemTime};
 pub(crate) use builder::ProfileBuilder;
 pub(crate) use timeline::{Moment, Point, Timeline};
 
-use crate::model::{Labels, PollSpan, Symbol, text};
+use crate::model::{Labels, NamedPollSpan, Observation, text};
 
 /// Indices into its own tables are always valid, and each sample has one value for each type.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(any(test, sigdump_fuzz), derive(PartialEq))]
 pub(crate) struct Profile {
     pub(crate) types: Vec<ValueType>,
     /// The index of the type that graphs and tables show.
@@ -23,8 +24,10 @@ pub(crate) struct Profile {
     /// `None` where time is not known: in a heap profile, or in another tool's file.
     pub(crate) timeline: Option<Timeline>,
     pub(crate) samples: Vec<Sample>,
-    /// What findings need beside the samples. No file holds it.
-    pub(crate) stays: Vec<PollSpan<Vec<Symbol>>>,
+    /// The times in which a thread stayed long in one place.
+    pub(crate) polls: Vec<NamedPollSpan>,
+    /// What was seen of the process when the sampling ended.
+    pub(crate) at_end: Option<Box<Observation>>,
     pub(crate) locations: Vec<Location>,
     pub(crate) functions: Vec<Function>,
     /// The executable first.

@@ -9,6 +9,9 @@ impl Display for ViewNote {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::InFile { path, note } => write!(f, "in {path}: {note}"),
+            Self::FindingsInFile { path, count } => {
+                write!(f, "{path} has {}; `sigdump show` prints them", text::counted(*count, "finding"))
+            }
             Self::Rounded { values } => {
                 write!(f, "{} had a fraction, which was rounded", text::counted(*values, "value"))
             }

@@ -279,7 +279,7 @@ impl<'a> Decoder<'a> {
             .as_ref()
             .map(|found| pprof_time::decode(found).ok_or_else(|| damaged("its timeline makes no sense")))
             .transpose()?;
-        let profile = Profile {
+        let mut profile = Profile {
             shown,
             types,
             period: period.map(|kind| (kind, message.period)),
@@ -287,13 +287,11 @@ impl<'a> Decoder<'a> {
             duration: nanos(message.duration_nanos),
             samples: self.samples(samples, timeline.as_ref(), shown)?,
             timeline,
-            notes: message
-                .comment
-                .iter()
-                .map(|line| self.copy(*line).map(crate::model::Note::from_sentence))
-                .collect::<Result<_, _>>()?,
             ..Profile::default()
         };
+        let comments = message.comment.iter().map(|line| self.copy(*line)).collect::<Result<_, _>>()?;
+        crate::render::pprof_observation::decode(&message.observation, comments, &mut profile)
+            .ok_or_else(|| damaged("its findings cannot be read"))?;
         Ok(self.tables.finish(profile))
     }
 }

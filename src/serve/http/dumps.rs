@@ -16,7 +16,7 @@ use super::{TRIGGER, summaries};
 use crate::agent::Session;
 use crate::agent::settings::parse;
 use crate::model::error::Context;
-use crate::model::snapshot::Threads;
+
 use crate::model::{Dump, Finding, Kind, Mode, Status, text};
 use crate::sys::descriptors::Held;
 
@@ -146,7 +146,7 @@ pub(super) fn start_profile(call: &RouteCall<'_>) -> HttpResult {
     if let Some(ending) = core.running_profile().filter(|run| run.remaining().is_zero()) {
         ending.is_done_by(Some(Instant::now() + FINISH_TIMEOUT));
     }
-    let run = core.profile(mode, duration, TRIGGER)?;
+    let run = core.profiler().start(mode, duration, TRIGGER, crate::agent::WithoutDisk::Fail)?;
     let dump = run.dump().filter(|_| !mode.is_immediate()).map_or_else(|| run.wait(), Ok)?;
     HttpReply::json(&Info::of(call, dump))
 }
@@ -168,27 +168,19 @@ fn read_profile_request(body: &[u8]) -> HttpResult<(Mode, Duration)> {
 }
 
 pub(super) fn take_snapshot(call: &RouteCall<'_>) -> HttpResult {
-    HttpReply::json(&Info::of(call, call.shared.core.snapshot(TRIGGER, None)?))
+    HttpReply::json(&Info::of(call, call.shared.core.snapshots().take_on_worker_thread(TRIGGER, None)?))
 }
 
 pub(super) fn recent(call: &RouteCall<'_>) -> HttpResult {
-    HttpReply::json(&Info::of(call, call.shared.core.recent(TRIGGER)?))
+    HttpReply::json(&Info::of(call, call.shared.core.recent_past().write_on_worker_thread(TRIGGER)?))
 }
 
 pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
-    #[derive(Serialize)]
-    struct Document<T> {
-        findings: Vec<crate::model::Finding>,
-        threads: T,
-        notes: Vec<crate::model::Note>,
-    }
-    let Threads { list, findings, notes, .. } = call.shared.core.threads()?;
-    HttpReply::json(&Document { findings, threads: list, notes: notes.0 })
+    HttpReply::json(&call.shared.core.observer().threads()?.threads_as_json())
 }
 
 pub(super) fn tasks(call: &RouteCall<'_>) -> HttpResult {
-    let footer = call.shared.core.tasks(TRIGGER)?;
-    HttpReply::json(&json!({ "findings": footer.findings, "tasks": footer.tasks }))
+    HttpReply::json(&call.shared.core.observer().tasks()?.tasks_as_json())
 }
 
 /// What the page needs to offer the right choices.

@@ -73,7 +73,8 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
             None => Box::new(|| locks(call)),
         },
         "goroutine" if change()?.is_none() && as_text => {
-            let blocks = call.shared.core.threads()?.describe(&call.shared.core.settings.own, true);
+            let blocks =
+                call.shared.core.observer().threads()?.describe_threads(&call.shared.core.settings.own, true);
             return Ok(HttpReply::lines(blocks.join(&String::new())));
         }
         "goroutine" => threads(call, change()?)?,
@@ -103,7 +104,7 @@ type Scraped = (Profile, About);
 type Sampled<'a> = Box<dyn FnOnce() -> HttpResult<Scraped> + Send + 'a>;
 
 fn describe(call: &RouteCall<'_>, mode: Mode, Named { profile, counts, .. }: Named) -> Scraped {
-    let about = call.shared.core.about(mode, TRIGGER, &profile, counts);
+    let about = crate::agent::about(&call.shared.core.settings, mode, TRIGGER, &profile, counts);
     (profile, about)
 }
 
@@ -178,7 +179,7 @@ fn tasks<'a>(call: &'a RouteCall<'_>) -> HttpResult<Sampled<'a>> {
 
 fn threads<'a>(call: &'a RouteCall<'_>, change: Option<Duration>) -> HttpResult<Sampled<'a>> {
     let (core, started) = (&call.shared.core, SystemTime::now());
-    let capture = || core.raw_threads();
+    let capture = || core.observer().raw_threads(true);
     let mut before = Vec::new();
     if let Some(span) = change {
         core.check_duration(span)?;

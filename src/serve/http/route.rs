@@ -58,7 +58,9 @@ impl Route {
             ["recent"] => (None, work(Quota::DUMP, dumps::recent)),
             ["threads"] => (work(Quota::DUMP, dumps::threads), None),
             ["tasks"] => (work(Quota::DUMP, dumps::tasks), None),
-            ["memory"] => (work(Quota::QUICK, |call| HttpReply::json(&call.shared.core.memory())), None),
+            ["memory"] => {
+                (work(Quota::QUICK, |call| HttpReply::json(&call.shared.core.observer().memory())), None)
+            }
             ["status"] => (work(Quota::QUICK, dumps::status), None),
             ["debug", "pprof"] => (Some(Self::Fixed(pprof::index(ends_in_slash))), None),
             ["debug", "pprof", "symbol"] => (

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use http::StatusCode;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::reply::{HttpReply, HttpResult, Refusal};
 use super::route::RouteCall;
-use super::{TRIGGER, dumps, summaries};
-use crate::model::snapshot::{Header, Snapshot};
+use super::{dumps, summaries};
+use crate::model::snapshot::{ProcessFigures, Snapshot};
 use crate::model::{Finding, Kind, text};
 
 /// A snapshot is read for the page unless it is past both of these.
@@ -45,29 +47,39 @@ fn reading(findings: &[Finding], describe: &dyn Fn(bool) -> Vec<Vec<String>>) ->
 }
 
 pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
-    let (threads, own) = (call.shared.core.threads()?, &call.shared.core.settings.own);
-    reading(&threads.findings, &|all_frames| threads.describe(own, all_frames))
+    let (threads, own) = (call.shared.core.observer().threads()?, &call.shared.core.settings.own);
+    reading(&threads.findings, &|all_frames| threads.describe_threads(own, all_frames))
 }
 
 pub(super) fn tasks(call: &RouteCall<'_>) -> HttpResult {
-    let (footer, own) = (call.shared.core.tasks(TRIGGER)?, &call.shared.core.settings.own);
-    reading(&footer.findings, &|all_frames| footer.describe_tasks(own, all_frames))
+    let (tasks, own) = (call.shared.core.observer().tasks()?, &call.shared.core.settings.own);
+    reading(&tasks.findings, &|all_frames| tasks.describe_tasks(own, all_frames))
 }
 
 /// The state is passed over, as it may be large. The page takes it from the file itself.
 pub(super) fn snapshot(call: &RouteCall<'_>) -> HttpResult {
-    let damaged = |error| Refusal::bad(format!("{} cannot be read as a snapshot: {error}", call.name));
-    let (file, length) = dumps::stored_file(call, Kind::Snapshot)?;
-    let header: Header = serde_json::from_reader(summaries::buffered(&file)).map_err(damaged)?;
-    if length > MAX_BYTES && header.process.threads.is_none_or(|threads| threads > MAX_THREADS) {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Outline {
+        process: ProcessFigures,
+        findings: Vec<Finding>,
+        errors: BTreeMap<String, String>,
+    }
+    let (Outline { process, findings, errors }, length) = part_of_snapshot(call)?;
+    if length > MAX_BYTES && process.threads.is_none_or(|threads| threads > MAX_THREADS) {
         let message = "reading so many threads would take much of the service's memory; download the file, and \
                        use `sigdump show`";
         return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, message));
     }
-    let (file, _) = dumps::stored_file(call, Kind::Snapshot)?;
-    let footer = serde_json::from_reader(summaries::buffered(&file)).map_err(damaged)?;
-    let snapshot = Snapshot { header, footer, state: BTreeMap::new(), added: BTreeMap::new() };
-    reading(&snapshot.footer.findings, &|all_frames| {
-        snapshot.describe(&snapshot.footer.own_crates, all_frames)
-    })
+    let (header, seen) = (part_of_snapshot(call)?.0, part_of_snapshot(call)?.0);
+    let snapshot =
+        Snapshot { header, seen, findings, errors, state: BTreeMap::new(), added: BTreeMap::new() };
+    reading(&snapshot.findings, &|all_frames| snapshot.describe(&snapshot.seen.own_crates, all_frames))
+}
+
+/// The fields that `T` has, and the file's length. The other fields take no memory.
+fn part_of_snapshot<T: DeserializeOwned>(call: &RouteCall<'_>) -> HttpResult<(T, u64)> {
+    let damaged = |error| Refusal::bad(format!("{} cannot be read as a snapshot: {error}", call.name));
+    let (file, length) = dumps::stored_file(call, Kind::Snapshot)?;
+    Ok((serde_json::from_reader(summaries::buffered(&file)).map_err(damaged)?, length))
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, Tid};
+use super::{Frame, Tid, parse_address};
 
 /// An address this far before a lock may be that of the `Arc` or struct that the lock is in.
 pub(crate) const NEAR_BYTES: u64 = 256;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct RawEvidence {
     /// For each entry of the named stack: its address in memory if it has no line, and else 0.
@@ -106,9 +106,4 @@ impl From<Stored> for RawEvidence {
             in_code: read(in_code).into_iter().collect(),
         }
     }
-}
-
-/// The reverse of `format!("{address:#x}")`.
-pub(crate) fn parse_address(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
 }

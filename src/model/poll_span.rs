@@ -3,17 +3,24 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Frame, Labels, Tid};
+use serde::{Deserialize, Serialize};
 
-/// A capture keeps so many, and so many for threads of one name.
+use super::{Address, Frame, Labels, Symbol, Tid};
+
+/// A capture keeps so many spans, and so many for threads of one name.
 const MAX_STAYS: usize = 256;
 const MAX_STAYS_OF_A_NAME: usize = 64;
 
-/// Its stacks are frames in a capture, and functions in a profile; the innermost first.
-#[derive(Clone, Debug, PartialEq)]
+/// A span as a profile holds it. Each function of its stacks has its address in memory if it has no line,
+/// so that `symbolize` can name it.
+pub(crate) type NamedPollSpan = PollSpan<Vec<(Symbol, Option<Address>)>>;
+
+/// Its stacks have the innermost frame first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PollSpan<Stack = Arc<[Frame]>> {
     pub(crate) tid: Tid,
     /// The thread's name is one of them.
+    #[serde(with = "labels_as_map")]
     pub(crate) labels: Labels,
     pub(crate) proof: Proof,
     /// From the first to the last time that it was seen, so the stay was somewhat longer.
@@ -29,8 +36,26 @@ pub(crate) struct PollSpan<Stack = Arc<[Frame]>> {
     pub(crate) outlier: Stack,
 }
 
+mod labels_as_map {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::model::{Label, Labels};
+
+    pub(super) fn serialize<S: Serializer>(labels: &Labels, serializer: S) -> Result<S::Ok, S::Error> {
+        labels.to_map().serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+        let map = BTreeMap::<String, String>::deserialize(deserializer)?;
+        Ok(map.into_iter().map(|(key, value)| Label::new(key, value)).collect())
+    }
+}
+
 /// How it is known that the thread stayed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Proof {
     /// It was in one poll of a labelled future.
     Poll,

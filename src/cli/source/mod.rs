@@ -1,0 +1,159 @@
+//! What the verbs ask: a service's library, a process from outside, or a stored snapshot.
+
+mod library;
+#[cfg(outside)]
+mod outside;
+mod stored;
+
+use std::path::Path;
+use std::time::Duration;
+
+use tempfile::SpooledTempFile;
+
+use super::client::{self, ConnectError, GreetedService, about_process};
+use super::processes::OtherProcess;
+use super::{CommandResult, show};
+use crate::model::diagnosis::DiagnosisPart;
+use crate::model::snapshot::MemoryFigures;
+use crate::model::{Mode, Verdict};
+use crate::wire::control::{Entry, Hello, Profiling};
+
+/// Each source answers one request, so the methods that ask it take it by value.
+pub(super) trait Source {
+    fn threads(self: Box<Self>) -> CommandResult<Verdict>;
+
+    /// The tasks, with the findings of a whole look.
+    fn tasks(self: Box<Self>) -> CommandResult<Verdict>;
+}
+
+/// A process that runs. `fetch` has the extensions of the dump's files that are wanted.
+pub(super) trait Running: Source {
+    fn hello(&self) -> &Hello;
+
+    fn process(&self) -> &OtherProcess;
+
+    fn memory(self: Box<Self>) -> CommandResult<MemoryFigures>;
+
+    fn snapshot(self: Box<Self>, fetch: Vec<String>) -> CommandResult<Fetched>;
+
+    fn profile(self: Box<Self>, order: ProfileOrder, progress: &mut dyn Progress) -> CommandResult<Fetched>;
+
+    /// Hands over each part as it comes, so that what came before a failure is not lost.
+    fn diagnose(self: Box<Self>, add: &mut dyn FnMut(DiagnosisPart)) -> CommandResult;
+}
+
+impl dyn Running {
+    /// `shop (pid 4242)`.
+    pub(super) fn name(&self) -> String {
+        format!("{} (pid {})", self.hello().service, self.process().pid)
+    }
+}
+
+/// What is left out is as the service's settings say.
+pub(super) struct ProfileOrder {
+    pub(super) mode: Option<Mode>,
+    pub(super) duration: Option<Duration>,
+    pub(super) fetch: Vec<String>,
+}
+
+/// Follows a profile while it samples.
+pub(super) trait Progress {
+    fn started(&mut self, run: &Profiling);
+
+    /// Called ten times a second. Returns whether the sampling is to end now.
+    fn should_stop(&mut self) -> bool;
+}
+
+/// A dump, and the files of it that were asked for, in that order. Each is at its start.
+pub(super) struct Fetched {
+    pub(super) dump: Entry,
+    pub(super) files: Vec<SpooledTempFile>,
+}
+
+/// A file is fetched whole before it is written, so that the service does not wait for a pager.
+fn fetch_file(fill: impl FnOnce(&mut SpooledTempFile) -> CommandResult) -> CommandResult<SpooledTempFile> {
+    let mut file = tempfile::spooled_tempfile(64 << 20);
+    fill(&mut file)?;
+    std::io::Seek::rewind(&mut file)?;
+    Ok(file)
+}
+
+/// What a verb needs of a process.
+#[derive(Clone, Copy)]
+pub(super) struct Need<'a> {
+    /// The user has asked for a look from outside.
+    pub(super) is_forced: bool,
+    pub(super) work: Work,
+    /// From outside, the dump goes only there.
+    pub(super) output: Option<&'a Path>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Work {
+    /// Figures need no right to the process, and cost its library nothing.
+    Figures,
+    /// A profile checks for the rights that its mode needs.
+    Profile(Option<Mode>),
+    /// Its threads and its memory are read.
+    Look,
+}
+
+impl Need<'_> {
+    pub(super) fn of(work: Work, is_forced: bool) -> Self {
+        Self { is_forced, work, output: None }
+    }
+
+    /// Whether the command could do the work in place of a library that has no room for it.
+    fn can_spare_the_host(self) -> bool {
+        !matches!(self.work, Work::Figures | Work::Profile(Some(Mode::Heap | Mode::Alloc | Mode::Itimer)))
+    }
+}
+
+/// `argument` is a pid, a name or a stored snapshot.
+pub(super) fn open(argument: &str, is_forced: bool) -> CommandResult<Box<dyn Source>> {
+    match show::as_file(argument) {
+        Some(path) => Ok(Box::new(stored::Stored::read(path)?)),
+        None => Ok(running(argument, Need::of(Work::Look, is_forced))?),
+    }
+}
+
+/// `service` is a pid or a name. The process is asked through its library, or else read from outside.
+pub(super) fn running(service: &str, need: Need<'_>) -> CommandResult<Box<dyn Running>> {
+    let (process, library) = client::find(service, cfg!(outside) || need.is_forced, need.is_forced)?;
+    match library {
+        _ if need.is_forced => from_outside(process, need, None),
+        Ok(library) if library.hello.is_short_of_memory && need.can_spare_the_host() => {
+            // Without the right to read it, a poorer dump from its library is all that can be had.
+            let need = Need { work: Work::Look, ..need };
+            from_outside(process, need, Some("it has too little memory to spare")).or(Ok(Box::new(library)))
+        }
+        Ok(library) => Ok(Box::new(library)),
+        Err(ConnectError::Absent(why) | ConnectError::Unreachable(why)) if cfg!(outside) => {
+            from_outside(process, need, why.split("; ").next())
+        }
+        Err(why) => Err(about_process(&process, &why.to_string()).into()),
+    }
+}
+
+/// For what only the library can do.
+pub(super) fn library(service: &str) -> CommandResult<GreetedService> {
+    let (process, library) = client::find(service, false, false)?;
+    Ok(library.map_err(|why| about_process(&process, &why.to_string()))?)
+}
+
+/// `why` says why the library is not asked, unless the user has asked for this.
+#[cfg(outside)]
+fn from_outside(process: OtherProcess, need: Need<'_>, why: Option<&str>) -> CommandResult<Box<dyn Running>> {
+    let outside: Box<dyn Running> = Box::new(outside::Outside::open(process, need)?);
+    let cause = why.map(|why| format!(", as {why}")).unwrap_or_default();
+    super::output::note(format_args!(
+        "looking at {} from outside{cause}; state, heap and labels are missing",
+        outside.name()
+    ));
+    Ok(outside)
+}
+
+#[cfg(not(outside))]
+fn from_outside(process: OtherProcess, _: Need<'_>, _: Option<&str>) -> CommandResult<Box<dyn Running>> {
+    Err(about_process(&process, "looking from outside needs Linux on x86-64 or aarch64").into())
+}

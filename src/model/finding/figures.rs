@@ -1,0 +1,87 @@
+//! The facts of the findings about descriptors, memory and CPU.
+
+use std::time::{Duration, SystemTime};
+
+use crate::model::{Descriptors, Labels, Symbol};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ManyDescriptors {
+    pub(crate) descriptors: Descriptors,
+    pub(crate) is_near_limit: bool,
+    /// The index of the group that the finding is about.
+    pub(crate) main: Option<usize>,
+    /// No healthy service keeps so many of that group.
+    pub(crate) looks_leaked: bool,
+}
+
+/// The function with the largest share of a profile of what has run short.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Hottest {
+    /// With its line.
+    pub(crate) function: String,
+    pub(crate) amount: u64,
+    pub(crate) total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MemoryNearLimit {
+    pub(crate) kind: MemoryLimit,
+    pub(crate) used_bytes: u64,
+    pub(crate) limit_bytes: u64,
+    pub(crate) rss_bytes: Option<u64>,
+    pub(crate) heap_bytes: Option<u64>,
+    pub(crate) oom_kills: u64,
+    pub(crate) hottest: Option<Hottest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MemoryLimit {
+    Cgroup,
+    Machine,
+    AddressSpace,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MemoryOutsideHeap {
+    pub(crate) outside_bytes: u64,
+    pub(crate) private_bytes: u64,
+    pub(crate) heap_bytes: u64,
+    /// What `malloc` has in use, and what it keeps that was freed.
+    pub(crate) malloc_bytes: Option<(u64, u64)>,
+    pub(crate) cause: OutsideCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OutsideCause {
+    KeptByMalloc,
+    InUseByC,
+    NotMalloc,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CpuThrottled {
+    pub(crate) quota_cores: f64,
+    pub(crate) periods: u64,
+    pub(crate) throttled_periods: u64,
+    /// Summed over the cores.
+    pub(crate) held_back: Duration,
+    /// The time that the figures are of. `None` if that is the life of the cgroup.
+    pub(crate) watched: Option<Duration>,
+    pub(crate) hottest: Option<Hottest>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CpuSpike {
+    /// The function, at its hottest line.
+    pub(crate) symbol: Option<Symbol>,
+    pub(crate) start: SystemTime,
+    pub(crate) end: SystemTime,
+    /// What the whole process used during the spike, and in the rest of the profile.
+    pub(crate) cores: f64,
+    pub(crate) usual_cores: f64,
+    /// What the function used during the spike.
+    pub(crate) cpu: Duration,
+    /// The labels that most of the function's time had.
+    pub(crate) labels: Labels,
+}

@@ -1,0 +1,179 @@
+//! Something that is wrong with the service, as data. The sentences are in `render::findings`.
+
+mod figures;
+mod waits;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use figures::{
+    CpuSpike, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit, MemoryOutsideHeap,
+    OutsideCause,
+};
+pub(crate) use waits::{
+    Blocking, Deadlock, Doing, HeldLock, Lock, LockContended, LongPoll, Party, Place, TaskPileup, WaitStep,
+    Who,
+};
+
+use super::Symbol;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Finding {
+    pub(crate) facts: Facts,
+    pub(crate) certainty: Certainty,
+    /// The place that it is about. Two findings with one code and one subject are the same finding.
+    pub(crate) subject: String,
+    /// How many more findings with its code are not listed.
+    pub(crate) left_out: usize,
+}
+
+/// What was seen.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Facts {
+    Deadlock(Deadlock),
+    HeldLock(Box<HeldLock>),
+    LockContended(Box<LockContended>),
+    Blocking(Box<Blocking>),
+    LongPoll(Box<LongPoll>),
+    TaskPileup(Box<TaskPileup>),
+    Descriptors(Box<ManyDescriptors>),
+    MemoryNearLimit(MemoryNearLimit),
+    MemoryOutsideHeap(MemoryOutsideHeap),
+    CpuThrottled(CpuThrottled),
+    CpuSpike(Box<CpuSpike>),
+    /// A finding that was read from JSON. Judging the dump's observation again gives the facts.
+    Stored(Box<StoredFinding>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Certainty {
+    /// A part of it is a guess, and its summary says "may".
+    Inferred,
+    Certain,
+    /// The file does not say.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Causes come before what may only follow from them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Code {
+    Deadlock,
+    LockHeld,
+    BlockingInAsync,
+    LongPoll,
+    TaskPileup,
+    Descriptors,
+    MemoryNearLimit,
+    MemoryOutsideHeap,
+    CpuThrottled,
+    CpuSpike,
+    /// One that only a later version knows.
+    Unknown,
+}
+
+const CODES: [(Code, &str); 10] = [
+    (Code::Deadlock, "deadlock"),
+    (Code::LockHeld, "lock-held"),
+    (Code::BlockingInAsync, "blocking-in-async"),
+    (Code::LongPoll, "long-poll"),
+    (Code::TaskPileup, "task-pileup"),
+    (Code::Descriptors, "descriptors"),
+    (Code::MemoryNearLimit, "memory-near-limit"),
+    (Code::MemoryOutsideHeap, "memory-outside-heap"),
+    (Code::CpuThrottled, "cpu-throttled"),
+    (Code::CpuSpike, "cpu-spike"),
+];
+
+/// A finding as JSON holds it. None of its text is escaped.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct StoredFinding {
+    pub(crate) code: String,
+    /// One sentence with the function, its line and the figure.
+    pub(crate) summary: String,
+    /// A few lines of what was seen.
+    pub(crate) evidence: Vec<String>,
+    pub(crate) advice: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) subject: String,
+    #[serde(skip_serializing_if = "Certainty::is_unknown")]
+    pub(crate) certainty: Certainty,
+    /// The place of the cause comes first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) places: Vec<StoredPlace>,
+    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
+    pub(crate) figures: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct StoredPlace {
+    /// What happens there, such as `holds` or `waits`.
+    pub(crate) role: String,
+    pub(crate) function: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) line: Option<u32>,
+}
+
+impl StoredPlace {
+    pub(crate) fn new(role: &str, symbol: &Symbol) -> Self {
+        let Symbol { function, file, line } = symbol.clone();
+        Self { role: role.to_owned(), function, file, line }
+    }
+}
+
+impl Certainty {
+    pub(crate) fn certain_if(is_certain: bool) -> Self {
+        if is_certain { Self::Certain } else { Self::Inferred }
+    }
+
+    fn is_unknown(&self) -> bool {
+        *self == Self::Unknown
+    }
+}
+
+impl Finding {
+    pub(crate) fn new(facts: Facts, certainty: Certainty, subject: String) -> Self {
+        Self { facts, certainty, subject, left_out: 0 }
+    }
+
+    /// A finding that is a measured figure of the whole process.
+    pub(crate) fn of_process(facts: Facts) -> Self {
+        Self::new(facts, Certainty::Certain, String::new())
+    }
+
+    pub(crate) fn code(&self) -> Code {
+        match &self.facts {
+            Facts::Deadlock(_) => Code::Deadlock,
+            Facts::HeldLock(_) | Facts::LockContended(_) => Code::LockHeld,
+            Facts::Blocking(_) => Code::BlockingInAsync,
+            Facts::LongPoll(_) => Code::LongPoll,
+            Facts::TaskPileup(_) => Code::TaskPileup,
+            Facts::Descriptors(_) => Code::Descriptors,
+            Facts::MemoryNearLimit(_) => Code::MemoryNearLimit,
+            Facts::MemoryOutsideHeap(_) => Code::MemoryOutsideHeap,
+            Facts::CpuThrottled(_) => Code::CpuThrottled,
+            Facts::CpuSpike(_) => Code::CpuSpike,
+            Facts::Stored(stored) => {
+                CODES.iter().find(|(_, name)| *name == stored.code).map_or(Code::Unknown, |(code, _)| *code)
+            }
+        }
+    }
+
+    /// The code as scripts see it.
+    pub(crate) fn code_name(&self) -> &str {
+        match &self.facts {
+            Facts::Stored(stored) => &stored.code,
+            _ => CODES.iter().find(|(code, _)| *code == self.code()).map_or("", |(_, name)| name),
+        }
+    }
+
+    /// Whether the two are about the same fault, perhaps at different times.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.code_name() == other.code_name() && self.subject == other.subject
+    }
+}

@@ -1,0 +1,162 @@
+//! The facts of the findings about threads and tasks.
+
+use std::time::{Duration, SystemTime};
+
+use crate::model::{Address, Labels, Proof, Symbol, Tid, WaitKind};
+
+/// Where in the code a reader is pointed to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Place {
+    /// The user's innermost function, or else one of another crate. `None` if none has a name.
+    pub(crate) symbol: Option<Symbol>,
+    /// The function that called it, since the innermost function is often only a helper.
+    pub(crate) caller: Option<String>,
+}
+
+/// One thread, or tasks that are alike.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Party {
+    pub(crate) who: Who,
+    pub(crate) place: Place,
+    pub(crate) doing: Doing,
+    /// How long a thread has not run, at least. Zero for tasks.
+    pub(crate) waited: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Who {
+    Thread {
+        tid: Tid,
+        name: Option<String>,
+    },
+    /// `ids` has only the first few, and none for what tokio does not count as a task.
+    Tasks {
+        count: u64,
+        ids: Vec<u64>,
+        future: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Doing {
+    Runs,
+    Sleeps,
+    WaitsForLock(WaitKind),
+    WaitsForThread,
+    /// In this system call or C function.
+    WaitsIn(String),
+    WaitsInKernel,
+    /// A task is ready to run.
+    WaitsForWorker,
+    Awaits(Option<WaitKind>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Lock {
+    pub(crate) kind: WaitKind,
+    pub(crate) address: Option<Address>,
+    /// Its holders are known, and not only suspected.
+    pub(crate) has_known_holders: bool,
+}
+
+impl Party {
+    pub(crate) fn count(&self) -> u64 {
+        if let Who::Tasks { count, .. } = self.who { count } else { 1 }
+    }
+
+    pub(crate) fn is_thread(&self) -> bool {
+        matches!(self.who, Who::Thread { .. })
+    }
+}
+
+/// Parties that wait for each other in a circle.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Deadlock {
+    pub(crate) circle: Vec<WaitStep>,
+    /// How many more wait for the locks of the circle.
+    pub(crate) behind: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct WaitStep {
+    pub(crate) waiter: Party,
+    /// `None` where the waiter awaits the other's end, or is run by it.
+    pub(crate) lock: Option<Lock>,
+    pub(crate) other: Party,
+}
+
+/// A lock that is not let go, seen at one moment.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HeldLock {
+    pub(crate) lock: Lock,
+    /// The first few, the likeliest first.
+    pub(crate) holders: Vec<Party>,
+    /// Where the first holder keeps its guard.
+    pub(crate) held_in: Place,
+    /// The thread that the lock records as its owner, if it records one.
+    pub(crate) owner: Option<Tid>,
+    /// The first few, the longest waiter first.
+    pub(crate) waiters: Vec<Party>,
+    pub(crate) waiting: u64,
+    /// Only tasks wait for it.
+    pub(crate) is_async: bool,
+    /// For an async lock, this is how long its queue was seen to stand still.
+    pub(crate) waited: Duration,
+    /// Where no holder is suspected: the threads that are in the user's code, and so could hold it.
+    pub(crate) bystanders: Vec<Party>,
+}
+
+/// A lock that was nearly always waited for during a profile, while another thread slept or did I/O.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LockContended {
+    pub(crate) kind: WaitKind,
+    pub(crate) held_in: Place,
+    pub(crate) holder_does: Doing,
+    pub(crate) held: Duration,
+    pub(crate) waited_in: Place,
+    /// Summed over the threads.
+    pub(crate) waited: Duration,
+    pub(crate) profiled: Duration,
+}
+
+/// A blocking call inside an async task.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Blocking {
+    pub(crate) place: Place,
+    pub(crate) doing: Doing,
+    /// The blocked workers, the longest first. Empty in a profile.
+    pub(crate) workers: Vec<Who>,
+    /// The longest of those waits, or in a profile their sum.
+    pub(crate) blocked: Duration,
+    pub(crate) profiled: Option<Duration>,
+}
+
+/// The longest poll in one function.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LongPoll {
+    pub(crate) place: Place,
+    pub(crate) tid: Tid,
+    /// The thread's name is one of them.
+    pub(crate) labels: Labels,
+    pub(crate) proof: Proof,
+    pub(crate) start: SystemTime,
+    pub(crate) duration: Duration,
+    pub(crate) is_waiting: bool,
+    pub(crate) is_over: bool,
+    /// How many long polls that function had.
+    pub(crate) count: u64,
+    /// The top of the stack, with other crates' frames folded.
+    pub(crate) frames: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TaskPileup {
+    pub(crate) place: Place,
+    pub(crate) count: u64,
+    pub(crate) all_tasks: u64,
+    pub(crate) awaited: Option<WaitKind>,
+    pub(crate) future: String,
+    pub(crate) sockets: Option<u64>,
+    /// The build tells where tasks wait.
+    pub(crate) has_awaits: bool,
+}

@@ -1,0 +1,93 @@
+//! All that was seen of a process in one look. Findings are a pure function of it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::crash::LoadedModule;
+use super::note::TaskNote;
+use super::snapshot::{MemoryFigures, ProcessFigures, Thread, Throttling};
+use super::tasks::{NoTasks, Tasks};
+use super::{Address, Descriptors, Finding, Note, OwnCode};
+
+/// A snapshot, a crash report, the end of a profile and a diagnosis each make one, and store it whole.
+/// Any part may be missing. The fields' names here are the file's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Observation {
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) process: ProcessFigures,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) memory: MemoryFigures,
+    /// What `SIGDUMP_OWN` names, so that a reader folds the same frames.
+    #[serde(skip_serializing_if = "OwnCode::is_automatic")]
+    pub(crate) own_crates: OwnCode,
+    /// Why threads, tasks or names are missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) notes: Vec<Note>,
+    /// The async locks whose first waiter was still the same at a second look.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) stuck_locks: BTreeSet<Address>,
+    /// Without it, throttling is judged over the life of the cgroup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) throttling_before: Option<EarlierThrottling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) descriptors: Option<Descriptors>,
+    /// The modules that the threads' stacks lie in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) modules: Vec<LoadedModule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) threads: Option<Vec<Thread>>,
+    /// Left out in a program without tokio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tasks: Option<Tasks>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A reading from the start of a profile or a diagnosis.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct EarlierThrottling {
+    pub(crate) reading: Throttling,
+    pub(crate) seconds_earlier: f64,
+}
+
+/// An observation, and what it shows to be wrong, the gravest first.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub(crate) findings: Vec<Finding>,
+    #[serde(flatten)]
+    pub(crate) seen: Observation,
+}
+
+impl Observation {
+    /// None where they were not listed.
+    pub(crate) fn threads(&self) -> &[Thread] {
+        self.threads.as_deref().unwrap_or_default()
+    }
+
+    /// Adds a note if the program has tasks that were missed. Call it once the threads are there.
+    pub(crate) fn note_missed_tasks(&mut self, why: &NoTasks) {
+        let is_worker = |name: &String| name.starts_with("tokio-");
+        let has_workers = self.threads().iter().any(|thread| thread.name.iter().any(is_worker));
+        if matches!(why, NoTasks::Unread(_)) || *why == NoTasks::Stripped && has_workers {
+            self.notes.push(TaskNote::None(why.clone()).into());
+        }
+    }
+
+    /// Whether something could not be read, so that a fault may have gone unseen. A note says what.
+    #[cfg(any(feature = "cli", feature = "http"))]
+    pub(crate) fn is_partial(&self) -> bool {
+        !self.notes.is_empty() || self.tasks.as_ref().is_some_and(|tasks| !tasks.complete)
+    }
+}
+
+/// Two are the same if they are stored the same.
+#[cfg(any(test, sigdump_fuzz))]
+impl PartialEq for Observation {
+    fn eq(&self, other: &Self) -> bool {
+        serde_json::to_value(self).ok() == serde_json::to_value(other).ok()
+    }
+}

@@ -1,0 +1,63 @@
+//! A finding in words, and in JSON. Nothing here is escaped.
+
+mod figures;
+mod phrases;
+mod waits;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::model::Finding;
+use crate::model::finding::{Certainty, Facts, StoredFinding};
+
+impl Finding {
+    /// Its sentences, places and figures.
+    pub(crate) fn in_words(&self) -> StoredFinding {
+        let is_certain = self.certainty == Certainty::Certain;
+        let mut words = match &self.facts {
+            Facts::Deadlock(facts) => waits::deadlock(facts, is_certain),
+            Facts::HeldLock(facts) => waits::held_lock(facts),
+            Facts::LockContended(facts) => waits::lock_contended(facts),
+            Facts::Blocking(facts) => waits::blocking(facts, is_certain),
+            Facts::LongPoll(facts) => waits::long_poll(facts, is_certain),
+            Facts::TaskPileup(facts) => waits::task_pileup(facts),
+            Facts::Descriptors(facts) => figures::descriptors(facts),
+            Facts::MemoryNearLimit(facts) => figures::memory_near_limit(facts),
+            Facts::MemoryOutsideHeap(facts) => figures::memory_outside_heap(facts),
+            Facts::CpuThrottled(facts) => figures::cpu_throttled(facts),
+            Facts::CpuSpike(facts) => figures::cpu_spike(facts),
+            Facts::Stored(stored) => StoredFinding::clone(stored),
+        };
+        if self.left_out > 0 {
+            words.evidence.push(format!("{} more of this kind are left out", self.left_out));
+        }
+        let (code, subject) = (self.code_name().to_owned(), self.subject.clone());
+        StoredFinding { code, subject, certainty: self.certainty, ..words }
+    }
+
+    /// `code: summary`.
+    pub(crate) fn headline(&self) -> String {
+        format!("{}: {}", self.code_name(), self.in_words().summary)
+    }
+
+    /// The headline, and below it the evidence and the advice.
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let StoredFinding { code, summary, evidence, advice, .. } = self.in_words();
+        let evidence = evidence.into_iter().map(|line| format!("    {line}"));
+        let advice = (!advice.is_empty()).then(|| format!("    advice: {advice}"));
+        [format!("{code}: {summary}")].into_iter().chain(evidence).chain(advice).collect()
+    }
+}
+
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.in_words().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Finding {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = StoredFinding::deserialize(deserializer)?;
+        let (certainty, subject) = (stored.certainty, stored.subject.clone());
+        Ok(Self::new(Facts::Stored(Box::new(stored)), certainty, subject))
+    }
+}
