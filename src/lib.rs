@@ -54,6 +54,7 @@ mod collect;
 #[cfg(sigdump_fuzz)]
 #[path = "../fuzz/entries.rs"]
 pub mod fuzzing;
+mod layouts;
 mod model;
 mod probe;
 mod render;

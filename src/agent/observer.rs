@@ -108,8 +108,10 @@ impl Observer<'_> {
     /// Watches the async locks that `tasks` wait for, which takes a moment if one stands still.
     pub(super) fn add_tasks(self, seen: &mut Observation, tasks: Tasks) {
         let locks = findings::async_locks(&tasks).iter().map(|lock| lock.0).collect();
-        seen.stuck_locks =
-            collect::locks::find_stuck(&self.0.subject, locks).into_iter().map(Address).collect();
+        let stuck = tasks
+            .oldest_waiter_offset
+            .map(|offset| collect::locks::find_stuck(&self.0.subject, locks, offset));
+        seen.stuck_locks = stuck.into_iter().flatten().map(Address).collect();
         seen.tasks = Some(tasks);
     }
 

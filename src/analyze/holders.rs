@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::activity::Activity;
-use super::{locks, paths};
+use crate::layouts::{path, waits};
 use crate::model::snapshot::{Thread, WaitedLock};
 use crate::model::{NEAR_BYTES, Names, OwnCode, SoughtInCode};
 
@@ -52,7 +52,7 @@ pub(crate) fn sought_in_code(
         let inside = thread.evidence.frames.iter().take_while(|frame| !own_frames.contains(frame));
         let of_lock = inside.filter(|frame| {
             let function = names.known.get(frame).and_then(|symbols| symbols.last());
-            function.is_some_and(|function| paths::is_in(function, locks::CRATES))
+            function.is_some_and(|function| path::is_in(function, waits::LOCK_CRATES))
         });
         // Where nothing is inlined, as in a debug build, up to four functions lie between.
         slow_paths.extend(of_lock.take(4).map(|frame| (*frame, lock)));
@@ -139,8 +139,7 @@ fn points(
     };
     let points = of_address + of_function;
     let is_running = thread.is_running();
-    let is_idle = !is_running
-        && (activity.is_idle || thread.waits_in.as_ref().is_some_and(|call| call.starts_with("epoll")));
+    let is_idle = !is_running && activity.is_idle;
     if thread.lock.is_some() && of_address < STRONG {
         // One function may take any of many locks, such as the shards of a map.
         of_address

@@ -2,13 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::locks::{self, Wait};
-use super::paths;
+use super::waits::Wait;
+use crate::layouts::{Path, path, rustc, sigdump, stdlib, waits};
 use crate::model::note::{Note, Remark};
 use crate::model::{Frame, Mode, Symbol};
-
-/// The crates whose functions lie between the allocator and the code that asked for memory.
-const COLLECTIONS: &[&str] = &["alloc", "core", "std", "hashbrown"];
 
 /// How much of a stack is shown.
 pub(super) enum Shown {
@@ -61,31 +58,25 @@ pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol>
     match mode {
         Mode::Cpu | Mode::Itimer | Mode::Wall | Mode::Tasks => Shown::From(0),
         Mode::Alloc | Mode::Heap => {
-            let is_entry = |symbol: &Symbol| {
-                symbol.function.contains("__rust_") && symbol.function.contains("alloc")
-                    || symbol.function.contains("sigdump::probe::alloc::")
-                    || symbol.file.as_ref().is_some_and(|file| file.ends_with("probe/alloc/allocator.rs"))
-                    // In profiles that the first release stored.
-                    || symbol.function.contains("sigdump::sample::alloc::")
-                    || symbol.file.as_ref().is_some_and(|file| file.ends_with("sample/alloc/allocator.rs"))
-            };
+            let is_entry =
+                |symbol: &Symbol| rustc::is_allocator_shim(&symbol.function) || sigdump::is_allocator(symbol);
             let entry = symbols().enumerate().take(24).filter(|(_, symbol)| is_entry(symbol)).last();
             let from = entry.map_or(0, |(at, _)| at + 1);
             // What runs under labels is the host's.
             let is_ours = |symbol: &Symbol| {
-                let path = symbol.function.trim_start_matches('<').strip_prefix("sigdump::");
-                path.is_some_and(|path| !path.starts_with("api::labels::"))
+                let path = Path::of(&symbol.function);
+                sigdump::ANY.has(&path) && !sigdump::LABELS.has(&path)
             };
             if symbols().skip(from).any(is_ours) {
                 Shown::Nothing
             } else {
-                caller(symbols(), from, COLLECTIONS)
+                caller(symbols(), from, stdlib::COLLECTIONS)
             }
         }
         Mode::Lock if symbols().any(asks_for_a_dump) => Shown::Nothing,
-        Mode::Lock => match locks::classify(symbols()) {
-            Wait::Lock { depth, .. } => caller(symbols(), depth, locks::CRATES),
-            Wait::Idle => Shown::Nothing,
+        Mode::Lock => match Wait::of(symbols()) {
+            Wait::Lock { depth, .. } => caller(symbols(), depth, waits::LOCK_CRATES),
+            Wait::Idle { .. } => Shown::Nothing,
             Wait::Unknown => Shown::Doubtful(Doubt::UnknownFutex),
             Wait::Unnamed => Shown::Doubtful(Doubt::NoSymbols),
         },
@@ -94,26 +85,17 @@ pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol>
 
 /// A thread of the host's that calls for a profile waits for ours meanwhile. That is not the host's contention.
 fn asks_for_a_dump(symbol: &Symbol) -> bool {
-    let path = symbol.function.trim_start_matches('<');
-    ["sigdump::agent::", "sigdump::api::handle::", "sigdump::sys::resident::"]
-        .iter()
-        .any(|start| path.starts_with(start))
+    sigdump::WAITS_FOR_DUMP.has(&Path::of(&symbol.function))
 }
 
 /// The first function from `from` on that is in none of `crates`.
 pub(super) fn caller<'a>(symbols: impl Iterator<Item = &'a Symbol>, from: usize, crates: &[&str]) -> Shown {
     let mut outer = symbols.enumerate().skip(from);
-    match outer.find(|(_, symbol)| runs_a_closure(symbol) || !paths::is_in(symbol, crates)) {
-        Some((at, symbol)) if paths::is_in(symbol, crates) => Shown::InClosure(at),
+    match outer
+        .find(|(_, symbol)| rustc::runs_a_closure(&Path::of_symbol(symbol)) || !path::is_in(symbol, crates))
+    {
+        Some((at, symbol)) if path::is_in(symbol, crates) => Shown::InClosure(at),
         Some((at, _)) => Shown::From(at),
         None => Shown::From(0),
     }
-}
-
-/// Whether this is where the standard library enters a thread's body or a boxed closure. That code
-/// is inlined here, and the callers have nothing to do with it.
-fn runs_a_closure(symbol: &Symbol) -> bool {
-    ["__rust_begin_short_backtrace", "{{vtable.shim}}", "{shim:vtable"]
-        .iter()
-        .any(|mark| symbol.function.contains(mark))
 }

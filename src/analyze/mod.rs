@@ -8,7 +8,7 @@ pub(crate) mod diagnosis;
 pub(crate) mod findings;
 pub(crate) mod holders;
 mod leaf;
-mod locks;
+
 #[cfg(feature = "cli")]
 mod merge;
 #[cfg(feature = "cli")]
@@ -17,7 +17,6 @@ mod naming;
 #[cfg(feature = "cli")]
 mod narrow;
 pub(crate) mod own;
-mod paths;
 #[cfg(feature = "cli")]
 pub(crate) mod renaming;
 #[cfg(feature = "cli")]
@@ -29,6 +28,7 @@ pub(crate) mod tasks;
 pub(crate) mod threads;
 #[cfg(feature = "cli")]
 mod top;
+mod waits;
 
 #[cfg(feature = "cli")]
 pub(crate) use merge::Merger;

@@ -3,9 +3,12 @@
 use std::cmp::Reverse;
 use std::time::SystemTime;
 
+use crate::layouts::tokio;
+use crate::model::note::TaskNote;
 use crate::model::tasks::{Await, NoTasks, TaskGroup, TaskState, Tasks};
-use crate::model::{Access, Primitive};
-use crate::model::{Capture, Event, EventKind, Mode, OwnCode, Symbol, Weight};
+use crate::model::{
+    Access, Capture, Event, EventKind, Mode, Observation, OwnCode, Primitive, Symbol, Weight,
+};
 
 /// Puts first the groups, and in each the awaits, that most likely tell what is wrong.
 pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
@@ -53,6 +56,17 @@ fn urgency(branch: &Await) -> u8 {
 
 fn lines(branch: &Await) -> Vec<Option<u32>> {
     branch.stack.symbols().map(|symbol| symbol.line).collect()
+}
+
+impl Observation {
+    /// Adds a note if the program has tasks that were missed. Call it once the threads are there.
+    pub(crate) fn note_missed_tasks(&mut self, why: &NoTasks) {
+        let mut names = self.threads().iter().filter_map(|thread| thread.name.as_ref());
+        let has_workers = names.any(|name| tokio::is_its_thread(name.as_bytes()));
+        if matches!(why, NoTasks::Unread(_)) || *why == NoTasks::Stripped && has_workers {
+            self.notes.push(TaskNote::None(why.clone()).into());
+        }
+    }
 }
 
 impl TaskGroup {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::locks::{self, LockAddress, Wait};
+use super::waits::Wait;
 use crate::model::crash::LoadedModule;
 use crate::model::snapshot::{NamedStack, Thread, WaitedLock, seconds};
 use crate::model::{Address, Frame, Names, Observation, Primitive, RawEvidence, RawThread, Symbol};
@@ -23,7 +23,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
             stack.extend_from_slice(symbols);
         }
         let stack = NamedStack(stack.into());
-        let wait = locks::classify(stack.symbols());
+        let wait = Wait::of(stack.symbols());
         (stack, (Arc::from(addresses), wait))
     };
     let mut stacks = HashMap::new();
@@ -39,7 +39,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
             other => (None, other.and_then(Result::err)),
         };
         let (stack, rest) = named.unzip();
-        let (addresses, wait) = rest.unwrap_or((Arc::default(), Wait::Idle));
+        let (addresses, wait) = rest.unwrap_or((Arc::default(), Wait::Idle { runtime: None }));
         (evidence.addresses, evidence.futex) = (addresses, raw.futex);
         let lock = waited_lock(wait, &evidence);
         // It is kept only where names may yet tell more.
@@ -79,13 +79,7 @@ pub(super) fn kept_addresses<'a>(
 
 pub(super) fn waited_lock(wait: Wait, evidence: &RawEvidence) -> Option<WaitedLock> {
     let (Wait::Lock { kind, .. }, Some((word, parked_on))) = (wait, evidence.futex) else { return None };
-    let address = match kind.address {
-        LockAddress::WordAt(offset) => word.checked_sub(offset),
-        LockAddress::InPthreadRwLock => (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu")),
-        LockAddress::ParkedOn => parked_on,
-        LockAddress::ParkedOnOrAfter => parked_on.map(|key| key & !1),
-        LockAddress::Unknown => None,
-    };
+    let address = kind.address.of(word, parked_on);
     Some(WaitedLock {
         owner: match kind.name {
             Primitive::PthreadMutex => evidence.mutex_owner,

@@ -94,7 +94,7 @@ impl Profiler {
             };
             let symbols: Vec<Symbol> = stack.frames.iter().flatten().map(symbol).collect();
             let in_handler =
-                symbols.iter().rposition(|symbol| symbol.function.contains("pprof::backtrace::"));
+                symbols.iter().rposition(|symbol| crate::layouts::pprof::TAKES_STACK.has_symbol(symbol));
             let cut = (stack.frames.len() >= pprof::MAX_DEPTH - 4).then_some(Frame::TRUNCATED);
             let symbols = &symbols[in_handler.map_or(0, |at| at + 1)..];
             let end = cut.or(symbols.is_empty().then_some(Frame::UNKNOWN));

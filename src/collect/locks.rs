@@ -15,12 +15,16 @@ pub(crate) fn find_in_code(subject: &Subject, threads: &mut [Thread], sought: &S
 }
 
 /// Those of the async `locks` that stand still. Takes a moment if any does.
-pub(crate) fn find_stuck(subject: &Subject, locks: BTreeSet<u64>) -> BTreeSet<u64> {
+pub(crate) fn find_stuck(
+    subject: &Subject,
+    locks: BTreeSet<u64>,
+    oldest_waiter_offset: u64,
+) -> BTreeSet<u64> {
     #[cfg(native)]
-    return super::native::find_stuck_locks(&*subject.target(), &locks);
+    return super::native::find_stuck_locks(&*subject.target(), &locks, oldest_waiter_offset);
     #[cfg(not(native))]
     {
-        _ = subject;
+        _ = (subject, oldest_waiter_offset);
         locks
     }
 }

@@ -45,6 +45,11 @@ impl Symbol {
     pub(crate) fn bare(function: impl Into<String>) -> Self {
         Self { function: function.into(), file: None, line: None }
     }
+
+    /// The module of a frame that is shown as `module+0xaddress`.
+    pub(crate) fn unnamed_module(&self) -> Option<&str> {
+        self.function.rsplit_once("+0x").map(|(module, _)| module)
+    }
 }
 
 /// The top 16 bits say what the other 48 are: an address in no module (0), an address in the file

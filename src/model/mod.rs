@@ -31,8 +31,7 @@ pub(crate) mod snapshot;
 pub(crate) mod tasks;
 pub(crate) mod text;
 mod thread;
-#[cfg(native)]
-mod type_names;
+
 mod wait_kind;
 
 pub(crate) use address::{Address, parse_address};
@@ -55,6 +54,5 @@ pub(crate) use own_code::OwnCode;
 pub(crate) use poll_span::{NamedPollSpan, PollSpan, Proof};
 pub(crate) use raw_evidence::{NEAR_BYTES, RawEvidence, SoughtInCode};
 pub(crate) use thread::{RawThread, ThreadName, Tid};
-#[cfg(native)]
-pub(crate) use type_names::{first_generic, plain_name};
+
 pub(crate) use wait_kind::{Access, Primitive, WaitKind};

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::crash::LoadedModule;
-use super::note::TaskNote;
+
 use super::snapshot::{MemoryFigures, ProcessFigures, Thread, Throttling};
-use super::tasks::{NoTasks, Tasks};
+use super::tasks::Tasks;
 use super::{Address, Descriptors, Finding, Note, OwnCode};
 
 /// A snapshot, a crash report, the end of a profile and a diagnosis each make one, and store it whole.
@@ -66,15 +66,6 @@ impl Observation {
     /// None where they were not listed.
     pub(crate) fn threads(&self) -> &[Thread] {
         self.threads.as_deref().unwrap_or_default()
-    }
-
-    /// Adds a note if the program has tasks that were missed. Call it once the threads are there.
-    pub(crate) fn note_missed_tasks(&mut self, why: &NoTasks) {
-        let is_worker = |name: &String| name.starts_with("tokio-");
-        let has_workers = self.threads().iter().any(|thread| thread.name.iter().any(is_worker));
-        if matches!(why, NoTasks::Unread(_)) || *why == NoTasks::Stripped && has_workers {
-            self.notes.push(TaskNote::None(why.clone()).into());
-        }
     }
 
     /// Whether something could not be read, so that a fault may have gone unseen. A note says what.

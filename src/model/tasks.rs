@@ -25,6 +25,9 @@ pub(crate) struct Tasks {
     pub(crate) others: Vec<TaskGroup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) notes: Vec<Note>,
+    /// Where a lock of this program points to its oldest waiter. It is known if some task waits for a lock.
+    #[serde(skip)]
+    pub(crate) oldest_waiter_offset: Option<u64>,
 }
 
 impl Tasks {
@@ -35,6 +38,7 @@ impl Tasks {
     /// Adds those of another copy of tokio in the same process.
     pub(crate) fn append(&mut self, other: Self) {
         self.total += other.total;
+        self.oldest_waiter_offset = self.oldest_waiter_offset.or(other.oldest_waiter_offset);
         self.complete &= other.complete;
         self.groups.extend(other.groups);
         self.others.extend(other.others);

@@ -7,24 +7,48 @@ use super::elf::MAX_TEXT;
 pub(super) fn demangle(name: &str) -> String {
     // The optimiser numbers its copies of a function, and a C library's can carry a version.
     let name = [".llvm.", "@"].iter().fold(name, |name, mark| name.split(mark).next().unwrap_or(name));
-    let mut plain = Bounded(String::new());
+    let mut plain = Bounded::new(usize::MAX);
     let written = if !name.starts_with("_Z") && !name.starts_with("_R") {
         Err(fmt::Error)
     } else if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        write!(plain, "{rust:#}")
+        // A v0 name spells out its generic arguments. If they are too long, the inner ones are left out.
+        let mut write_to_depth = |depth| {
+            plain = Bounded::new(depth);
+            write!(plain, "{rust:#}")
+        };
+        write_to_depth(usize::MAX).or_else(|_| write_to_depth(4)).or_else(|_| write_to_depth(1))
     } else {
         let cpp = cpp_demangle::Symbol::new(name).map_err(|_| fmt::Error);
         cpp.and_then(|cpp| cpp.structured_demangle(&mut plain, &Default::default()))
     };
-    if written.is_ok() { plain.0 } else { name.to_owned() }
+    if written.is_ok() { plain.text } else { name.to_owned() }
 }
 
 /// A mangled name refers back to its own parts, so a short one can stand for gigabytes.
-struct Bounded(String);
+struct Bounded {
+    text: String,
+    /// How many angle brackets are open. What lies inside more than `max_depth` of them is written as `_`.
+    depth: usize,
+    max_depth: usize,
+}
+
+impl Bounded {
+    fn new(max_depth: usize) -> Self {
+        Self { text: String::new(), depth: 0, max_depth }
+    }
+}
 
 impl Write for Bounded {
     fn write_str(&mut self, more: &str) -> fmt::Result {
-        if self.0.len() + more.len() > MAX_TEXT { Err(fmt::Error) } else { self.0.write_str(more) }
+        // The demangler writes each bracket of a v0 name by itself.
+        self.depth = self.depth.saturating_sub(usize::from(more == ">"));
+        let is_shown = self.depth <= self.max_depth;
+        self.depth += usize::from(more == "<");
+        if is_shown {
+            self.text.push_str(more);
+            self.text.extend((self.depth > self.max_depth).then_some('_'));
+        }
+        if self.text.len() > MAX_TEXT { Err(fmt::Error) } else { Ok(()) }
     }
 }
 

@@ -32,8 +32,8 @@ impl Program {
         self.files.all().any(|file| file.has(".symtab"))
     }
 
-    /// The addresses and names of the functions that have `mangled` near the start of their symbol.
-    pub(crate) fn functions(&self, mangled: &str) -> Vec<(u64, String)> {
+    /// The addresses and names of the functions and statics that have `mangled` near the start of their symbol.
+    pub(crate) fn symbols(&self, mangled: &str) -> Vec<(u64, String)> {
         let file = self.files.all().find(|file| file.has(".symtab"));
         file.and_then(|file| self.reading.optional(table::search(file, mangled))).unwrap_or_default()
     }

@@ -8,6 +8,10 @@ use object::elf;
 use super::demangle::demangle;
 use super::elf::{Cursor, ENDIAN, Elf, TableEntry};
 use super::reading::{Lease, MALLOC_OVERHEAD};
+use crate::layouts::merged;
+
+/// No more of the other names of one function are read.
+const MAX_ALIASES: usize = 15;
 
 #[derive(Clone, Copy)]
 struct Function {
@@ -50,21 +54,38 @@ pub(super) fn read(
     lease: &mut Lease,
 ) -> Result<()> {
     let Some((entries, texts)) = file.symbol_table(table)? else { return Ok(()) };
-    let _scratch = file.reading.lease(addresses.len() * size_of::<(Option<Function>, u32, usize)>())?;
-    let functions = functions_at(addresses, entries, &texts)?;
+    let mut scratch = file.reading.lease(addresses.len() * size_of::<(Option<Function>, u32, usize)>())?;
+    let (functions, aliases) = functions_at(addresses, entries, &texts, &mut scratch)?;
     let wanted = functions.iter().enumerate().filter(|(index, _)| names[*index].is_empty());
     let mut wanted = Vec::from_iter(wanted.filter_map(|(index, found)| Some((found.as_ref()?.name, index))));
     wanted.sort_unstable();
     for same in wanted.chunk_by(|one, other| one.0 == other.0) {
-        let name = demangle(&texts.skipping(same[0].0 as usize)?.text()?);
+        let start = functions[same[0].1].map_or(0, |function| function.start);
+        let others = aliases[aliases.partition_point(|(at, _)| *at < start)..].iter();
+        let others = others.take_while(|(at, _)| *at == start).take(MAX_ALIASES).map(|(_, name)| *name);
+        let all = [same[0].0]
+            .into_iter()
+            .chain(others)
+            .map(|name| Ok(demangle(&texts.skipping(name as usize)?.text()?)));
+        let name = merged::name(all.collect::<Result<_>>()?);
         lease.grow(same.len() * (name.len() + MALLOC_OVERHEAD))?;
         same.iter().for_each(|(_, index)| names[*index] = name.clone());
     }
     Ok(())
 }
 
-fn functions_at(addresses: &[u64], mut entries: Cursor, texts: &Cursor) -> Result<Vec<Option<Function>>> {
+/// The start of a function, and the offset of another name for it.
+type Alias = (u64, u32);
+
+/// The function at each address, and the other names of those functions, sorted.
+fn functions_at(
+    addresses: &[u64],
+    mut entries: Cursor,
+    texts: &Cursor,
+    lease: &mut Lease,
+) -> Result<(Vec<Option<Function>>, Vec<Alias>)> {
     let mut found: Vec<Option<Function>> = vec![None; addresses.len()];
+    let mut aliases = Vec::new();
     // Of several names for one function, people know the plainest: `read`, not `__libc_read`.
     let plainness = |function: Function| -> Result<_> {
         let name = texts.skipping(function.name as usize)?.until_zero()?;
@@ -81,7 +102,12 @@ fn functions_at(addresses: &[u64], mut entries: Cursor, texts: &Cursor) -> Resul
         let is_better = match found[first] {
             None => true,
             Some(rival) => match (function.start, function.size).cmp(&(rival.start, rival.size)) {
-                Ordering::Equal => plainness(function)? > plainness(rival)?,
+                Ordering::Equal => {
+                    let is_plainer = plainness(function)? > plainness(rival)?;
+                    lease.grow_by_one::<Alias>()?;
+                    aliases.push((function.start, if is_plainer { rival.name } else { function.name }));
+                    is_plainer
+                }
                 order => order.is_gt(),
             },
         };
@@ -92,13 +118,14 @@ fn functions_at(addresses: &[u64], mut entries: Cursor, texts: &Cursor) -> Resul
     for index in 1..found.len() {
         found[index] = found[index].or(found[index - 1].filter(|function| function.holds(addresses[index])));
     }
-    Ok(found)
+    aliases.sort_unstable();
+    Ok((found, aliases))
 }
 
-/// The addresses and names of the functions that have `mangled` near the start of their symbol.
+/// The addresses and names of the functions and statics that have `mangled` near the start of their symbol.
 pub(super) fn search(file: &Elf, mangled: &str) -> Result<Vec<(u64, String)>> {
     /// How far into a symbol `mangled` may begin.
-    const NEAR: usize = 48;
+    const NEAR: usize = 96;
     let Some((mut entries, texts)) = file.symbol_table(".symtab")? else { return Ok(Vec::new()) };
     let (mut block, mut lease) = (file.reading.buffer(64 << 10)?, file.reading.lease(0)?);
     let (finder, mut places) = (memchr::memmem::Finder::new(mangled), Vec::new());
@@ -113,12 +140,12 @@ pub(super) fn search(file: &Elf, mangled: &str) -> Result<Vec<(u64, String)>> {
     }
     let mut found = Vec::new();
     while !places.is_empty() && entries.len() >= size_of::<TableEntry>() {
-        let Some(function) = Function::of(&entries.record()?) else { continue };
-        let start = function.name as usize;
+        let entry: TableEntry = entries.record()?;
+        let start = entry.st_name.get(ENDIAN) as usize;
         if places.get(places.partition_point(|at| *at < start)).is_some_and(|at| at - start < NEAR) {
             let name = demangle(&texts.skipping(start)?.text()?);
             lease.grow(2 * size_of::<(u64, String)>() + name.len() + MALLOC_OVERHEAD)?;
-            found.push((function.start, name));
+            found.push((entry.st_value.get(ENDIAN), name));
         }
     }
     Ok(found)

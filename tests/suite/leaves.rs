@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::common::*;
 
-/// The host with no debug information, `debug = 1`, line tables only, and v0 names. Its
+/// The host with no debug information, a moved module of std, `debug = 1`, line tables only, and v0 names. Its
 /// dependencies are those of the release build: what matters is generic, and so compiled with it.
 fn builds() -> impl Iterator<Item = Host> {
     let others: [&[&str]; 3] = [
@@ -14,7 +14,9 @@ fn builds() -> impl Iterator<Item = Host> {
         &["-Csymbol-mangling-version=v0", "-Cdebuginfo=0", "-Cstrip=debuginfo"],
     ];
     let built_with = |flags: &[&str]| Host::at(&build("leaves", &[&["--release", "--"], flags].concat()));
-    [Host::new("leaves")].into_iter().chain(others.map(built_with))
+    // As in Rust 1.99, where `futex_wait` is in `std::sys::sync::futex::unix`.
+    let moved = Host::full_debug("leaves").with_bytes_replaced(&[("3pal4unix5futex", "4sync5futex3nix")]);
+    [Host::new("leaves"), moved].into_iter().chain(others.map(built_with))
 }
 
 fn leaves(profile: &Stacks) -> Vec<&str> {
@@ -96,6 +98,21 @@ fn memory_from_the_standard_library_is_charged_to_its_caller() {
         profile.lines.retain(|(_, bytes)| *bytes > 8e6);
         let callers = ["collected", "formatted", "lowercase", "repeated"];
         assert_eq!(leaves(&profile), callers.map(|name| format!("leaves::keep_{name}")), "{profile:?}");
+    }
+}
+
+#[test]
+fn a_tcp_read_is_not_named_after_the_udp_function_that_shares_its_code() {
+    for host in builds() {
+        let mut child = host.start();
+        child.ask("tcp");
+        let reader = eventually("the read", || {
+            let snapshot = child.snapshot();
+            let mut threads = snapshot["threads"].as_array().unwrap().iter();
+            threads.find(|thread| thread["name"] == "tcp_read" && thread["waits_in"] == "recvfrom").cloned()
+        });
+        assert_has(functions(&reader), &["[read or recv];", "leaves::tcp_read"]);
+        assert!(!reader["stack"].to_string().to_lowercase().contains("udp"), "{reader:#}");
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::describe;
 use super::waiting_stacks::WaitingStack;
 use crate::analyze::activity;
+use crate::layouts::{Path, glibc};
 use crate::model::finding::{Blocking, Certainty, Facts};
 use crate::model::snapshot::Thread;
 use crate::model::{Finding, OwnCode, Symbol};
@@ -59,7 +60,7 @@ pub(super) fn find_in_profile(
         let leading = describe::leading(inside.iter().copied(), own);
         let is_futex = stack.activity.lock.is_some()
             || stack.call == "syscall" && !stack.activity.is_idle
-            || stack.call.contains("lll_lock");
+            || glibc::INNER_LOCK.has(&Path::of(&stack.call));
         let key = (is_futex, leading.first().map(|symbol| symbol.place()));
         by_place.entry(key).or_insert((Duration::ZERO, stack, leading)).0 += stack.time;
     }

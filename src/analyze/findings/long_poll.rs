@@ -6,7 +6,8 @@
 use std::cmp::Reverse;
 
 use super::describe;
-use crate::analyze::activity::{in_task, is_in_tokio};
+use crate::analyze::activity::in_task;
+use crate::layouts::{Names, tokio};
 use crate::model::finding::{Certainty, Facts, LongPoll};
 use crate::model::profile::Profile;
 use crate::model::{Finding, NamedPollSpan, OwnCode, Proof, Symbol};
@@ -41,17 +42,15 @@ pub(super) fn find(profile: &Profile, own: &OwnCode) -> Vec<Finding> {
 /// `None` where the stay was no poll, or one that is allowed to last.
 fn is_certain(stay: &NamedPollSpan) -> Option<bool> {
     let is_task = |stack: &[_]| in_task(&symbols(stack)).is_some();
-    let is_under = |module: &str| stay.stack.iter().any(|(symbol, _)| is_in_tokio(symbol, module));
+    let is_under = |names: Names| stay.stack.iter().any(|(symbol, _)| names.has_symbol(symbol));
     match stay.proof {
         // Other runtimes are not known by their frames, but a labelled future's poll is a poll.
-        Proof::Poll => {
-            (is_task(&stay.stack) || is_under("runtime::scheduler::current_thread") || !is_under("runtime"))
-                .then_some(true)
-        }
+        Proof::Poll => (is_task(&stay.stack) || is_under(tokio::CURRENT_THREAD) || !is_under(tokio::RUNTIME))
+            .then_some(true),
         _ if !is_task(&stay.stack) || !is_task(&stay.outlier) => None,
         Proof::Span => Some(true),
         // No span is around the loop of a pool's worker.
-        Proof::EndlessSpan => Some(is_under("runtime::scheduler::multi_thread")),
+        Proof::EndlessSpan => Some(is_under(tokio::MULTI_THREAD)),
         Proof::Wait | Proof::Task => Some(false),
     }
 }

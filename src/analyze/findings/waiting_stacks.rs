@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::describe;
 use crate::analyze::activity::Activity;
-use crate::analyze::paths;
+use crate::layouts::{glibc, path};
 use crate::model::finding::Doing;
 use crate::model::profile::{Line, Profile};
 use crate::model::{OwnCode, Symbol};
@@ -59,10 +59,9 @@ pub(super) fn of(profile: &Profile) -> Vec<(Vec<Symbol>, Duration)> {
 pub(super) fn judge<'a>(stacks: &'a [(Vec<Symbol>, Duration)], own: &OwnCode) -> Vec<WaitingStack<'a>> {
     let judged = |(symbols, time): &'a (Vec<Symbol>, Duration)| {
         // The C library's own helpers lie inside the function that is named after the call.
-        let is_telling = |symbol: &&Symbol| {
-            paths::unnamed_module(symbol).is_none() && !symbol.function.contains("syscall_cancel")
-        };
-        let call = symbols.iter().find(is_telling).map(|symbol| paths::plain(&symbol.function));
+        let is_telling =
+            |symbol: &&Symbol| symbol.unnamed_module().is_none() && !glibc::ENTERS_KERNEL.has_symbol(symbol);
+        let call = symbols.iter().find(is_telling).map(|symbol| path::plain(&symbol.function));
         WaitingStack {
             activity: Activity::of(symbols.iter(), own),
             call: call.unwrap_or_default(),

@@ -1,6 +1,8 @@
 //! Whose code a function is. Its file tells, and else the crate in its name.
 
-use crate::analyze::paths;
+use crate::layouts::path::{self, without_version};
+use crate::layouts::rustc;
+use crate::layouts::stdlib::CRATES as STD;
 use crate::model::OwnCode;
 
 /// Where a function comes from.
@@ -27,7 +29,6 @@ impl<'a> Home<'a> {
 }
 
 const C_CODE: Home<'_> = Home::System("C code");
-const STD: [&str; 7] = ["std", "core", "alloc", "__rustc", "compiler_builtins", "panic_unwind", "std_detect"];
 
 /// For builds without debug information. `NAME_…` counts too, so no name here may be one that people
 /// begin their own crates with, as they do in `http_gateway` and `axum_demo`.
@@ -54,10 +55,10 @@ impl OwnCode {
             return Home::System(module.split(".so").next().unwrap_or(module));
         }
         // The compiler writes these into the file that declares the allocator.
-        if ["__rustc::", "__rust_", "__rg_"].iter().any(|start| function.starts_with(start)) {
+        if rustc::is_allocator_shim(function) {
             return Home::Std;
         }
-        let crates = paths::crates_of(function);
+        let crates = path::crates_of(function);
         let named = || crates.into_iter().flatten();
         let of_file = (!file.is_empty()).then(|| home_of_file(file));
         let is_listed = |name: &str| self.crates.iter().any(|own| *own == name.replace('-', "_"));
@@ -147,15 +148,6 @@ fn is_of_the_system(file: &str) -> bool {
 
 fn has_version(file: &str) -> bool {
     file.split('/').any(|folder| without_version(folder).is_some())
-}
-
-/// `tokio-util` of `tokio-util-0.7.1`.
-fn without_version(folder: &str) -> Option<&str> {
-    let is_version = |text: &str| {
-        let mut numbers = text.split(['.', '-', '+']);
-        text.matches('.').count() >= 2 && numbers.by_ref().take(3).all(|part| part.parse::<u32>().is_ok())
-    };
-    folder.match_indices('-').find(|(at, _)| is_version(&folder[at + 1..])).map(|(at, _)| &folder[..at])
 }
 
 #[cfg(test)]

@@ -1,57 +1,19 @@
 //! Telling a worker that waits for work from a thread that waits within its work.
 
-use super::{Home, without_closures};
-use crate::analyze::paths;
+use crate::analyze::waits::Wait;
+use crate::layouts::Path;
 use crate::model::{OwnCode, Symbol};
-
-/// The crates that keep threads for others' work, and how their names begin in files and in paths.
-const RUNTIMES: [&str; 6] = ["tokio", "rayon", "async-io", "async_io", "async-executor", "async_executor"];
-/// What they sleep through.
-const HELPERS: [&str; 7] =
-    ["mio", "parking", "polling", "rustix", "lock_api", "futures-lite", "futures_lite"];
-/// The function in which a runtime sleeps has one of these in its path or in its file.
-const PARKING: [&str; 10] = [
-    "park",
-    "driver",
-    "loom",
-    "sleep",
-    "worker",
-    "block_on",
-    "wait_until",
-    "blocking::pool",
-    "blocking/pool",
-    "reactor",
-];
 
 impl OwnCode {
     /// The runtime in which a sleeping thread with this stack has nothing to do, if there is one.
     ///
     /// Own code that has called the runtime waits for something, unless it is `main`, which only runs it.
     pub(crate) fn idle_in<'a>(&self, stack: impl IntoIterator<Item = &'a Symbol>) -> Option<&'a str> {
-        let begins = |name: &str, starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-        let mut runtime = None;
-        for symbol in stack {
-            let path = paths::plain(&symbol.function);
-            match self.home_of(symbol) {
-                Home::Own => {
-                    let name = without_closures(&symbol.function);
-                    return runtime.filter(|_| name == "main" || name.split("::").skip(1).eq(["main"]));
-                }
-                // As `blocking_lock` and `blocking_recv` do.
-                Home::Crate(_)
-                    if path.rsplit("::").next().is_some_and(|last| last.starts_with("blocking_")) =>
-                {
-                    return None;
-                }
-                Home::Crate(name) if runtime.is_none() && !begins(name, &HELPERS) => {
-                    let file = super::short_file(symbol.file.as_deref().unwrap_or_default());
-                    let parks = PARKING.iter().any(|word| path.contains(word) || file.contains(word));
-                    runtime = Some(Some(name).filter(|_| parks && begins(name, &RUNTIMES))?);
-                }
-                _ => {}
-            }
-        }
-        runtime
+        let stack = Vec::from_iter(stack);
+        let Wait::Idle { runtime } = Wait::of(stack.iter().copied()) else { return None };
+        let is_main =
+            |caller: &Symbol| matches!(Path::of(&caller.function).segments[..], ["main"] | [_, "main"]);
+        runtime.filter(|_| self.innermost(stack).is_none_or(is_main))
     }
 }
 
@@ -76,6 +38,12 @@ mod tests {
             (format!("read;std::fs::read;tokio::fs::read::read::{{{{closure}}}};{pool}"), None),
             (format!("nanosleep;std::thread::sleep;tokio::runtime::task::core::Core<T>::poll;{pool}"), None),
             ("nanosleep;std::thread::sleep;shop::main".to_owned(), None),
+            // A task that waits in a function which was inlined into its poll.
+            (
+                "syscall;std::sync::Condvar::wait;tokio::loom::std::unsafe_cell::UnsafeCell<T>::with_mut"
+                    .to_owned(),
+                None,
+            ),
         ] {
             let symbols = Vec::from_iter(stack.split(';').map(Symbol::bare));
             assert_eq!(OwnCode::default().idle_in(&symbols), runtime, "{stack}");

@@ -6,7 +6,8 @@ mod idle;
 
 pub(crate) use home::Home;
 
-use super::paths;
+use crate::layouts::path;
+pub(super) use crate::layouts::path::without_closures;
 use crate::model::profile::{Line, Location, Profile};
 use crate::model::{OwnCode, Symbol, text};
 
@@ -145,19 +146,9 @@ pub(crate) fn place(function: &str, file: &str, line: u32) -> String {
     }
 }
 
-pub(super) fn without_closures(mut function: &str) -> &str {
-    while let Some((outer, last)) = function.rsplit_once("::")
-        && ["{{closure}}", "{closure#", "{async_"].iter().any(|mark| last.starts_with(mark))
-        && last.ends_with('}')
-    {
-        function = outer;
-    }
-    function
-}
-
 /// A function of another's, without its generic arguments.
 pub(crate) fn short_name(function: &str) -> String {
-    let plain = paths::plain(without_closures(function));
+    let plain = path::plain(function);
     text::shorten(if plain.is_empty() { function } else { &plain }, NAME_BYTES).into_owned()
 }
 
@@ -220,6 +211,12 @@ mod tests {
             ["… 2 frames in std", "h2::b", "h2::c", "h2::d", "h2::e", "… 2 frames in tokio"]
         );
         assert_eq!(described("app+0x1;app+0x2;app+0x3;app+0x4;app+0x5;app+0x6").len(), 6);
+    }
+
+    #[test]
+    fn a_folded_line_names_a_method_by_its_type() {
+        let next = "core::iter::range::<impl core::iter::Iterator for core::ops::Range<A>>::next";
+        assert_eq!(described(&format!("{next};shop::pay"))[0], "core::ops::Range::next");
     }
 
     #[test]

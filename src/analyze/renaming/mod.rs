@@ -9,7 +9,7 @@ mod snapshot;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{findings, paths};
+use super::findings;
 use crate::model::note::{NamingNote, Note};
 use crate::model::{Finding, Symbol};
 
@@ -47,7 +47,7 @@ impl Loaded<'_> {
 
 impl BareFrame {
     pub(crate) fn was_nameless(&self) -> bool {
-        paths::unnamed_module(&self.stored).is_some()
+        self.stored.unnamed_module().is_some()
     }
 
     /// Whether more is known of it now. A name alone does not replace a name.

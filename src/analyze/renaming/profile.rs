@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{CodeFiles, Loaded, renew_findings};
+use crate::analyze::findings;
 use crate::analyze::leaf::{self, Doubt, Shown};
 use crate::analyze::naming::CLOSURE;
-use crate::analyze::{findings, locks};
+use crate::layouts::waits::LOCK_CRATES;
 use crate::model::note::{NamingNote, Note, Remark};
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder};
 use crate::model::{Address, Mode, OwnCode, Symbol};
@@ -142,7 +143,7 @@ impl Tables<'_> {
         let symbols = old.iter().flat_map(|location| &self.symbols[*location as usize]);
         let shown = match mode {
             // It was known for a lock, whose own frames are gone.
-            Mode::Lock if !was_doubtful => leaf::caller(symbols, 0, locks::CRATES),
+            Mode::Lock if !was_doubtful => leaf::caller(symbols, 0, LOCK_CRATES),
             _ => leaf::shown_of(mode, symbols),
         };
         let (mut skip, leaf, root) = match shown {

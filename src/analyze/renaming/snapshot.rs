@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{CodeFiles, Loaded, renew_findings};
 use crate::analyze::findings;
-use crate::analyze::{holders, locks, paths, threads};
+use crate::analyze::waits::Wait;
+use crate::analyze::{holders, threads};
+use crate::layouts::tokio;
 use crate::model::crash::{Crash, LoadedModule};
 use crate::model::note::{Note, TaskNote};
 use crate::model::snapshot::{NamedStack, Snapshot, Thread};
@@ -45,7 +47,7 @@ fn entries_of_crash(crash: &Crash) -> Vec<(&Symbol, Option<u64>)> {
         return crash.stack.iter().zip(crash.addresses.iter().map(|hex| parse_address(hex))).collect();
     }
     let address = |symbol: &Symbol| {
-        let name = paths::unnamed_module(symbol)?;
+        let name = symbol.unnamed_module()?;
         let mut alike = crash.modules.iter().filter(|module| module.path.rsplit('/').next() == Some(name));
         let module = alike.next().filter(|_| alike.next().is_none())?;
         parse_address(&symbol.function[name.len() + 1..])?.checked_add(parse_address(&module.bias)?)
@@ -98,8 +100,7 @@ impl CodeFiles {
 
         let mut named =
             self.0.values().flat_map(|file| file.frames.values()).filter(|frame| frame.was_nameless());
-        let is_in_tokio =
-            named.any(|frame| frame.found.iter().any(|symbol| symbol.function.contains("tokio::")));
+        let is_in_tokio = named.any(|frame| frame.found.iter().any(|symbol| tokio::ANY.has_symbol(symbol)));
         let is_said = seen.notes.iter().any(|note| matches!(note, Note::Tasks(_)));
         if is_in_tokio && seen.tasks.is_none() && !is_said {
             seen.notes.push(TaskNote::CannotBeAddedLater.into());
@@ -130,7 +131,7 @@ impl CodeFiles {
             thread.lock = thread
                 .lock
                 .take()
-                .or_else(|| threads::waited_lock(locks::classify(stack.symbols()), &thread.evidence));
+                .or_else(|| threads::waited_lock(Wait::of(stack.symbols()), &thread.evidence));
         }
         (thread.holds, thread.may_hold) = Default::default();
     }

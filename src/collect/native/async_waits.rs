@@ -10,13 +10,15 @@ use crate::model::tasks::STUCK_AFTER;
 use crate::target::Live;
 
 const POLL: Duration = Duration::from_millis(2);
-/// Where tokio's semaphore points to its oldest waiter, after its own mutex and the newest.
-const OLDEST_WAITER: u64 = 16;
 
 /// Those of `locks`, each the address of a semaphore, whose oldest waiter stays for [`STUCK_AFTER`].
-pub(crate) fn find_stuck_locks(target: &dyn Live, locks: &BTreeSet<u64>) -> BTreeSet<u64> {
+pub(crate) fn find_stuck_locks(
+    target: &dyn Live,
+    locks: &BTreeSet<u64>,
+    oldest_waiter_offset: u64,
+) -> BTreeSet<u64> {
     let oldest = |lock: u64| {
-        let waiter = u64::from_ne_bytes(target.array(lock.checked_add(OLDEST_WAITER)?)?);
+        let waiter = u64::from_ne_bytes(target.array(lock.checked_add(oldest_waiter_offset)?)?);
         target.array::<8>(waiter).map(|_| waiter)
     };
     let mut watched = Vec::from_iter(locks.iter().filter_map(|lock| Some((*lock, oldest(*lock)?))));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::collect::tasks::cell::{ALIGNMENT, Header};
+use crate::layouts::tokio::cell::{ALIGNMENT, Header};
 use crate::model::tasks::TaskState;
 use crate::target::Image;
 

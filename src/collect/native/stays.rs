@@ -12,6 +12,7 @@ use foldhash::{HashMap, HashSet};
 use super::running_task::{is_running_task, running_task};
 use super::waiting_thread::{self, Look};
 use super::watched_thread::{LONG, Marker, OpenSpan, Watched};
+use crate::layouts::tokio;
 use crate::model::{PollSpan, ThreadName, Tid};
 use crate::probe::labels::{self, Entry};
 use crate::probe::lanes::Hit;
@@ -77,7 +78,7 @@ impl PollWatch {
         let labelled: HashSet<Tid> = labels::threads().collect();
         let (mut threads, mut reads, mut is_worthwhile) = (std::mem::take(&mut self.threads), 0, false);
         threads.retain(|&tid, thread| {
-            let is_worker = thread.name.0.starts_with(b"tokio-") || self.workers.contains(&thread.name);
+            let is_worker = tokio::is_its_thread(&thread.name.0) || self.workers.contains(&thread.name);
             if !is_worker && !labelled.contains(&tid) && thread.sampled.is_none() && thread.stay.is_none() {
                 return true;
             }
@@ -166,7 +167,7 @@ impl PollWatch {
         let Some(stack) = thread.sampled.take().filter(|_| is_due) else { return };
         let found = running_task(&*self.target, stack);
         let is_worker =
-            found.is_some() || thread.name.0.starts_with(b"tokio-") || self.workers.contains(&thread.name);
+            found.is_some() || tokio::is_its_thread(&thread.name.0) || self.workers.contains(&thread.name);
         let pause = if is_worker { SCAN_SOON } else { (2 * pause).clamp(SCAN_SOON, SCAN_SELDOM) };
         thread.scanned = Some((Instant::now(), pause));
         let Some(address) = found else { return thread.leave(tid, &mut self.ended) };

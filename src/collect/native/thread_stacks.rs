@@ -12,6 +12,7 @@ use super::engine::ENGINE;
 use super::waiting_thread::{self, Look};
 use super::waits::{self, FirstLook};
 use crate::collect::Options;
+use crate::layouts::parking_lot;
 use crate::model::RawThread;
 use crate::model::error::{Context, Result};
 use crate::probe::labels;
@@ -120,7 +121,8 @@ impl Reader {
             Look::Waiting(at, frames) => {
                 self.stack = Some(at.sp..self.walker.stack_end());
                 thread.waits_in = at.call_name();
-                thread.futex = at.futex().map(|word| (word, self.parked_on(word)));
+                thread.futex =
+                    at.futex().map(|word| (word, parking_lot::parked_on(word, |at| self.target.array(at))));
                 if thread.state == "running" {
                     thread.state = "sleeping";
                 }
@@ -130,20 +132,6 @@ impl Reader {
             Look::Gone => Some(Err("the thread has exited".to_owned())),
         };
         unreadable
-    }
-
-    /// `parking_lot` parks a thread on a word of its own, and keeps the lock's address 32 bytes
-    /// before that. No version promises this, so the address counts only if what it points to has
-    /// a "someone is parked" bit set, as a lock's first byte would.
-    fn parked_on(&mut self, word: u64) -> Option<u64> {
-        let key = u64::from_ne_bytes(self.target.array(word.checked_sub(32)?)?);
-        // A writer that waits for readers parks on its lock's address plus one.
-        let [state] = self
-            .target
-            .array(key)
-            .filter(|[state]| state & 0b11 != 0)
-            .or_else(|| self.target.array(key & !1))?;
-        (state & 0b11 != 0).then_some(key)
     }
 }
 

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use crate::layouts::glibc;
 use crate::model::{NEAR_BYTES, RawThread, Tid};
 use crate::target::Live;
 
@@ -84,10 +85,7 @@ fn add_clues(target: &dyn Live, threads: &mut [RawThread], looks: &[FirstLook]) 
     }
 }
 
-/// glibc's `__owner` if `word` is in a mutex, and its `__cur_writer` if it is in a read-write lock.
+/// The owner if `word` is in a pthread mutex, and the writer if it is in a read-write lock.
 fn owners(target: &dyn Live, word: u64) -> Option<[Option<Tid>; 2]> {
-    let bytes: [u8; 20] = target.array(word & !7).filter(|_| cfg!(target_env = "gnu"))?;
-    Some([8, 16].map(|at| {
-        target.thread_known_as(Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)?)
-    }))
+    Some(glibc::owners(word, |address| target.array(address))?.map(|tid| target.thread_known_as(tid?)))
 }

@@ -6,12 +6,12 @@
 
 use std::io;
 
-use super::cell::{ALIGNMENT, Header};
 use super::groups::Task;
 use super::memory::Memory;
 use super::reader::Reader;
 use super::search::search;
 use super::task_types::TaskType;
+use crate::layouts::tokio::cell::ALIGNMENT;
 use crate::model::note::TaskNote;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::target::RegionKind;
@@ -23,7 +23,7 @@ impl Reader<'_, '_> {
         let is_full = queued.len() >= self.max_queued;
         memory.forget();
         queued.retain(|work| {
-            let header = Header::read(memory, work.after_cell - 1);
+            let header = memory.header(work.after_cell - 1);
             header.is_some_and(|header| !header.is_owned && header.state() == TaskState::Ready)
         });
         if queued.is_empty() {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::labels::GroupLabels;
 use super::leaves::{Subject, WaitOrGuard};
 use super::walk::{Chain, Walker};
+use crate::layouts::tokio;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState};
 use crate::model::{Labels, Tid};
@@ -210,9 +211,8 @@ impl Groups {
                         to,
                         function: stack
                             .symbols()
-                            .map(|symbol| &symbol.function)
-                            .find(|name| !name.starts_with("tokio::"))
-                            .cloned(),
+                            .find(|symbol| !tokio::ANY.has_symbol(symbol))
+                            .map(|symbol| symbol.function.clone()),
                         maybe: is_running || permits.is_some_and(|(claimed, given_out)| claimed > given_out),
                     });
                 } else {

@@ -4,19 +4,52 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::values::{Value, Values};
+use crate::layouts::types::Route;
+use crate::layouts::{sigdump, tracing};
 use crate::model::{Label, Labels};
 use crate::probe::labels::LabelSet;
-use crate::symbols::types::{Type, Types};
+use crate::symbols::types::{Type, TypeId, Types};
 
-const LABELLED: &str = "sigdump::api::labels::LabelledFuture";
-const SPAN: &str = "tracing::span::Span";
 /// Labels split the groups of tasks, so past these, new values and new sets are `[other]`.
 const MAX_VALUES: usize = 64;
 const MAX_SETS: usize = 256;
 
-/// Whether a future of this type polls its parts under labels. One that has a span enters it to do so.
-pub(super) fn has_labels(of_type: &Type, types: &mut Types<'_>) -> bool {
-    of_type.name == LABELLED || of_type.members().iter().any(|member| types.get(member.of_type).name == SPAN)
+/// Where a future keeps the labels that it polls its parts under.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Labelled,
+    /// The offset and type of its span, which it enters to poll them.
+    Span(u64, TypeId),
+}
+
+impl Source {
+    pub(super) fn of(of_type: &Type, types: &mut Types<'_>) -> Option<Self> {
+        if sigdump::LABELLED_FUTURE.has_type(&of_type.name) {
+            return Some(Self::Labelled);
+        }
+        let span = of_type.members().iter().find(|it| tracing::SPAN.has_type(&types.get(it.of_type).name));
+        span.map(|span| Self::Span(span.offset, span.of_type))
+    }
+
+    /// The part of `future` that has the number of its labels, and the way to that number.
+    pub(super) fn place(self, future: Value) -> (Value, Route) {
+        match self {
+            Self::Labelled => (future, sigdump::LABEL_SET),
+            Self::Span(offset, of_type) => (future.part(offset, of_type), tracing::SPAN_ID),
+        }
+    }
+
+    pub(super) fn read(self, future: Value, values: &mut Values<'_, '_, '_>) -> Option<LabelSet> {
+        let (part, route) = self.place(future);
+        let number = values.number(part, route)?;
+        match self {
+            Self::Labelled => number.try_into().ok().map(LabelSet),
+            #[cfg(feature = "tracing")]
+            Self::Span(..) => Some(crate::probe::labels::spans::of_span(number)),
+            #[cfg(not(feature = "tracing"))]
+            Self::Span(..) => None,
+        }
+    }
 }
 
 /// The labels at some place in a task, and how many futures have added to them.
@@ -38,11 +71,9 @@ impl Shared {
         self.innermost.set
     }
 
-    /// Takes a future that [`has_labels`] and lies inside `outer`. Returns the labels inside it.
-    pub(super) fn enter(&mut self, outer: Nested, future: Value, values: &mut Values<'_, '_, '_>) -> Nested {
-        let Some(own) = own_set(future, values).filter(|set| set.iter().next().is_some()) else {
-            return outer;
-        };
+    /// Takes the labels of a future that lies inside `outer`. Returns the labels inside it.
+    pub(super) fn enter(&mut self, outer: Nested, own: Option<LabelSet>) -> Nested {
+        let Some(own) = own.filter(|set| set.iter().next().is_some()) else { return outer };
         let inner = Nested { set: outer.set.nest(own), depth: outer.depth + 1 };
         if outer.depth == self.innermost.depth && !self.has_split {
             self.innermost = inner;
@@ -51,21 +82,6 @@ impl Shared {
         }
         inner
     }
-}
-
-fn own_set(future: Value, values: &mut Values<'_, '_, '_>) -> Option<LabelSet> {
-    let of_type = values.types.get(future.of_type);
-    if of_type.name == LABELLED {
-        return values.number(future, "label_set")?.try_into().ok().map(LabelSet);
-    }
-    #[cfg(feature = "tracing")]
-    {
-        let span = of_type.members().iter().find(|member| values.types.get(member.of_type).name == SPAN)?;
-        let inner = values.member(future.part(span.offset, span.of_type), "inner")?;
-        values.number(inner, "id").map(crate::probe::labels::spans::of_span)
-    }
-    #[cfg(not(feature = "tracing"))]
-    None
 }
 
 /// The labels by which the tasks of one reading are grouped.

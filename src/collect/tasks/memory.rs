@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 
+use crate::layouts::tokio::cell::Header;
 use crate::sys::native::memory::{PAGE, Pages};
 use crate::sys::process;
 use crate::target::{Image, Region, RegionKind, Residence};
@@ -81,6 +82,11 @@ impl<'a> Memory<'a> {
 
     pub(super) fn word(&mut self, address: u64) -> Option<u64> {
         self.number(address, 8)
+    }
+
+    /// `None` unless a live task could lie at `cell`.
+    pub(super) fn header(&mut self, cell: u64) -> Option<Header> {
+        Header::read(cell, |address| self.word(address))
     }
 
     /// An unsigned number of up to eight bytes, which must not span two pages.

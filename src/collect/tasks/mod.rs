@@ -1,12 +1,12 @@
 //! tokio's tasks, read from memory. Nothing is polled, woken, locked or stopped.
 //!
-//! [`search`] goes through the heap for what looks like a task's [`cell`], and [`task_types`] tells
+//! [`search`] goes through the heap for what looks like a task's cell, and [`task_types`] tells
 //! by the symbol table whether it is one. With debug information, [`walk`] then follows its future
 //! down to tokio's [`leaves`]. The process runs on meanwhile, so every word is untrusted, every
 //! loop has a bound, and a task counts as read only if its cell was the same before and after.
 
 mod blocking;
-pub(super) mod cell;
+
 mod groups;
 mod labels;
 mod leaves;
@@ -110,6 +110,10 @@ fn read_module<'r>(
     });
     let mut gaps = read.unwrap_or_else(|error| vec![unreadable(&error)]);
     gaps.extend(reader.task_types.gaps);
+    // A type that could not be read lacks all members, and has a note of its own.
+    if reader.types.as_ref().is_some_and(|types| types.all_were_read()) {
+        gaps.extend(std::mem::take(&mut reader.walker.unrecognised));
+    }
     if reader.types.is_some_and(|types| types.ran_out_of_time()) {
         gaps.push(TaskNote::TypesTimedOut);
     } else {
@@ -130,7 +134,7 @@ fn read_module<'r>(
         reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());
     let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).map(Into::into).collect();
-    Tasks { total, complete, groups, others, notes }
+    Tasks { total, complete, groups, others, notes, oldest_waiter_offset: reader.walker.oldest_waiter_offset }
 }
 
 fn unreadable(error: &io::Error) -> TaskNote {

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::cell::{ALIGNMENT, Header};
 use super::groups::{Groups, Task};
 use super::memory::Memory;
 use super::search::search;
 use super::task_types::{Level, TaskType, TaskTypes};
 use super::values::{Value, Values};
 use super::walk::{Walked, Walker};
+use crate::layouts::tokio::cell::{ALIGNMENT, FUTURE, Header};
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::Types;
 use crate::target::RegionKind;
@@ -39,7 +39,7 @@ pub(super) struct Reader<'r, 't> {
 }
 
 pub(super) struct Queued {
-    /// Plus one, so that this is no pointer to it.
+    /// Stored as address + 1, so that our search of the heap does not take this for a pointer to the task.
     pub(super) after_cell: u64,
     pub(super) id: u64,
     pub(super) of_type: Rc<TaskType>,
@@ -112,14 +112,14 @@ impl Reader<'_, '_> {
     }
 
     fn read_task(&mut self, memory: &mut Memory<'_>, cell: u64, with_awaits: bool) -> Option<Unchecked> {
-        let header = Header::read(memory, cell)?;
+        let header = memory.header(cell)?;
         let of_type = self.task_types.get(header.table, memory, self.types.as_deref_mut())?;
         let id = memory.word(cell + of_type.table.id_offset).filter(|id| (1..1 << 56).contains(id))?;
         let state = header.state();
         if !header.is_owned {
             // A task that is just being spawned has no owner yet either.
             if state == TaskState::Ready
-                && (of_type.level == Level::Counts || of_type.full_name.contains("BlockingTask"))
+                && (of_type.level == Level::Counts || of_type.is_blocking)
                 && memory.kind_at(cell) == Some(RegionKind::Heap)
                 && self.queued.len() < self.max_queued
             {
@@ -130,7 +130,7 @@ impl Reader<'_, '_> {
         let mut walked = Walked::default();
         if let Some(((offset, stage), types)) = of_type.stage.zip(self.types.as_deref_mut()) {
             let values = &mut Values { memory, types };
-            match future_in(values, Value { address: cell.wrapping_add(offset), of_type: stage }) {
+            match values.reach(Value { address: cell.wrapping_add(offset), of_type: stage }, FUTURE) {
                 // It has just ended, or this is what an earlier task left behind.
                 None if state != TaskState::Running => return None,
                 Some(_) if with_awaits && Instant::now() > self.deadline => walked.is_cut = true,
@@ -154,15 +154,4 @@ impl Reader<'_, '_> {
         };
         Some(Unchecked { bytes: cell..cell + of_type.table.trailer_offset, task, is_cut: walked.is_cut })
     }
-}
-
-/// The future, unless its result or nothing has taken its place.
-fn future_in(values: &mut Values<'_, '_, '_>, stage: Value) -> Option<Value> {
-    let stage = values.of_type(stage, "tokio::runtime::task::core::Stage")?;
-    let of_type = values.types.get(stage.of_type);
-    let running = &values
-        .variant(stage.address, &of_type)
-        .filter(|variant| &*variant.contents.name == "Running")?
-        .contents;
-    values.member(stage.part(running.offset, running.of_type), "__0")
 }

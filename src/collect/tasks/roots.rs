@@ -11,13 +11,14 @@ use super::groups::Task;
 use super::leaves::Subject;
 use super::memory::Memory;
 use super::reader::Reader;
-use super::thread_at::{ThreadAt, in_runtime, inside, polls_task, stood_still};
+use super::thread_at::{ThreadAt, inside, is_in_any, stood_still};
 use super::values::{Value, Values};
 use super::walk::{Walked, Walker};
+use crate::layouts::{Path, rustc, stdlib, tokio};
+use crate::model::Symbol;
 use crate::model::note::TaskNote;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{TaskKind, TaskState};
-use crate::model::{Symbol, plain_name};
 use crate::symbols::types::{Location, TypeId};
 use crate::sys::native::Registers;
 use crate::target::Live;
@@ -38,8 +39,8 @@ impl Reader<'_, '_> {
     ) -> Vec<TaskNote> {
         let (mut notes, mut stacks) = (Vec::new(), None);
         for thread in threads {
-            let Some(frames) = inside(thread, |symbol| in_runtime(symbol, "block_on")) else { continue };
-            let is_elsewhere = frames.iter().any(|symbol| in_runtime(symbol, "park") || polls_task(symbol));
+            let Some(frames) = inside(thread, tokio::BLOCK_ON) else { continue };
+            let is_elsewhere = is_in_any(frames, [tokio::PARK, tokio::POLL]);
             let runs = !is_elsewhere && (thread.is_running || stood_still(thread, &**target));
             let read = match runs {
                 true => Ok(Walked { function: outermost_body(frames), ..Walked::default() }),
@@ -95,7 +96,7 @@ impl Reader<'_, '_> {
         let found = frames.windows(2).filter_map(|pair| {
             let frame = Registers { pc: self.task_types.in_file(pair[0].pc)?, ..pair[0] };
             let mut calls = values.types.calls_at(frame.pc).into_iter();
-            let future = *calls.find(|call| call.name.starts_with("block_on<"))?.generics.first()?;
+            let future = *calls.find(|call| tokio::is_block_on(&call.name))?.generics.first()?;
             let stack = frames[0].sp.max(pair[1].sp.saturating_sub(SEARCHED_STACK_BYTES))..pair[1].sp;
             in_variable(walker, values, frame)
                 .or_else(|| anywhere_in(stack, future, walker, values, self.deadline))
@@ -107,8 +108,7 @@ impl Reader<'_, '_> {
 /// `block_on` pins its future to a variable. The innermost such variable is the one that is polled;
 /// those further out are left over from moves.
 fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Registers) -> Option<Walked> {
-    let variables =
-        values.types.variables(frame, |name, file| matches!(name, "f" | "future") && file.contains("tokio"));
+    let variables = values.types.variables(frame, tokio::is_pinned_future);
     variables.into_iter().find_map(|(of_type, location)| {
         let future = match location {
             Location::At(address) => Value { address, of_type },
@@ -143,7 +143,7 @@ fn anywhere_in(
         }
     }
     // Any word of a stack may point to a byte that reads as a state.
-    let is_behind_pointer = !values.types.get(of_type).name.contains("{async_");
+    let is_behind_pointer = !rustc::is_coroutine(&values.types.get(of_type).name);
     (is_alone && evidence(&best) > u8::from(is_behind_pointer)).then_some(best)
 }
 
@@ -160,11 +160,7 @@ fn evidence(walked: &Walked) -> u8 {
 
 /// The body of an `async` function is a closure to the compiler.
 fn outermost_body(frames: &[Arc<Symbol>]) -> Option<Rc<str>> {
-    let names = frames
-        .iter()
-        .rev()
-        .filter(|symbol| symbol.function.contains("closure"))
-        .map(|symbol| plain_name(&symbol.function));
-    let is_runtime = |name: &String| ["tokio::", "core::", "std::"].iter().any(|path| name.starts_with(path));
-    names.into_iter().find(|name| !is_runtime(name)).map(Into::into)
+    let mut paths = frames.iter().rev().map(|symbol| Path::of(&symbol.function));
+    let body = paths.find(|path| path.closure.is_some() && !tokio::ANY.has(path) && !stdlib::ANY.has(path));
+    body.map(|path| path.plain().into())
 }

@@ -1,10 +1,10 @@
 //! A running task's memory still tells of its last await, so its place is taken from its thread.
 
-use super::cell::{ALIGNMENT, Header};
 use super::memory::Memory;
 use super::reader::Reader;
 use super::thread_at::{ThreadAt, stood_still, task_frames};
-use crate::model::plain_name;
+use crate::layouts::path;
+use crate::layouts::tokio::cell::ALIGNMENT;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::TaskState;
 
@@ -22,7 +22,7 @@ impl Reader<'_, '_> {
         let mut running = std::mem::take(&mut self.running);
         memory.forget();
         let still_runs = Vec::from_iter(running.iter().map(|(cell, _)| {
-            Header::read(memory, *cell).is_some_and(|header| header.state() == TaskState::Running)
+            memory.header(*cell).is_some_and(|header| header.state() == TaskState::Running)
         }));
         let polling =
             Vec::from_iter(threads.iter().filter_map(|thread| Some((thread, task_frames(thread)?))));
@@ -38,7 +38,7 @@ impl Reader<'_, '_> {
             {
                 running.iter().position(|(cell, _)| *cell == word).inspect(|task| hits[*task] += 1);
             }
-            let functions = Vec::from_iter(frames.iter().map(|symbol| plain_name(&symbol.function)));
+            let functions = Vec::from_iter(frames.iter().map(|symbol| path::plain(&symbol.function)));
             let is_only_one = polling.len() == 1 && running.len() == 1;
             for (number, (_, task)) in running.iter().enumerate().filter(|(number, _)| still_runs[*number]) {
                 let may_be = thread.is_running

@@ -1,9 +1,12 @@
 //! For each type, the short way to the futures and guards in it. It is worked out once a type, so
 //! that a task costs only a visit to the parts that matter.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::leaves::Leaf;
+use super::labels::Source;
+use crate::layouts::types::{Layout, Route};
+use crate::layouts::{rustc, sigdump, stdlib, tokio};
 use crate::symbols::types::{Form, Type, TypeId, Types};
 
 /// Types are nested no deeper than this, between one coroutine or pointer and the next.
@@ -21,7 +24,9 @@ pub(super) struct Shape {
     pub(super) way: Way,
     pub(super) may_contain: MayContain,
     /// It polls its parts under labels or in a span.
-    pub(super) has_labels: bool,
+    pub(super) labels: Option<Source>,
+    /// Whether it has all the members that `layouts` expects. This is checked when a value of it is first met.
+    pub(super) is_recognised: OnceCell<bool>,
     /// What to call it, where it is awaited and nothing more is known. A mere wrapper has no name.
     pub(super) name: Option<Rc<str>>,
 }
@@ -31,7 +36,7 @@ pub(super) enum Way {
     Parts(Vec<(u64, TypeId)>),
     Enum(Rc<Type>),
     Coroutine(Rc<Type>),
-    Leaf(Leaf),
+    Known(&'static Layout),
     /// A `&mut` or a box: what it points to is this task's alone.
     Pointer(TypeId),
     /// A `&` or an `Arc` of a socket, which other tasks may wait for too.
@@ -39,10 +44,8 @@ pub(super) enum Way {
     /// A pointer to a `dyn Future` or `dyn Stream`, with its table of functions.
     Dynamic,
     Array(TypeId, u64),
-    /// A slice or vector of these, with its length in the member of this name.
-    Slice(TypeId, &'static str),
-    /// A `FuturesUnordered`.
-    Unordered,
+    /// A slice or vector of these, and the way to its length.
+    Slice(TypeId, Route),
 }
 
 #[derive(Default)]
@@ -62,7 +65,8 @@ impl Shapes {
         let empty = Rc::new(Shape {
             way: Way::Parts(Vec::new()),
             may_contain: MayContain::Nothing,
-            has_labels: false,
+            labels: None,
+            is_recognised: OnceCell::new(),
             name: None,
         });
         self.0[id.index()] = Some(Rc::clone(&empty));
@@ -71,36 +75,39 @@ impl Shapes {
         }
         let of_type = types.get(id);
         let (way, may_contain) = self.way_through(&of_type, types, depth + 1);
-        let is_pin = of_type.name == "core::pin::Pin";
+        let is_pin = stdlib::PIN.has_type(&of_type.name);
         let is_named = !is_pin
-            && !of_type.name.starts_with("sigdump::")
+            && !sigdump::ANY.has_type(&of_type.name)
             && !of_type.name.is_empty()
-            && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Unordered);
+            && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Known(Layout::List { waker: None, .. }));
         let may_contain =
             if is_pin && may_contain > MayContain::Nothing { MayContain::Future } else { may_contain };
-        let has_labels = super::labels::has_labels(&of_type, types);
-        let shape =
-            Shape { way, may_contain, has_labels, name: is_named.then(|| of_type.name.as_str().into()) };
+        let (labels, name) = (Source::of(&of_type, types), is_named.then(|| of_type.name.as_str().into()));
+        let shape = Shape { way, may_contain, labels, is_recognised: OnceCell::new(), name };
         Rc::clone(self.0[id.index()].insert(Rc::new(shape)))
     }
 
     fn way_through(&mut self, of_type: &Rc<Type>, types: &mut Types<'_>, depth: usize) -> (Way, MayContain) {
         let name = of_type.name.as_str();
         let nothing = (Way::Parts(Vec::new()), MayContain::Nothing);
-        if let Some(leaf) = Leaf::of(name) {
+        if let Some(layout) = Layout::of(name) {
             return (
-                Way::Leaf(leaf),
-                if matches!(leaf, Leaf::Guard(_)) { MayContain::PointerOrGuard } else { MayContain::Future },
+                Way::Known(layout),
+                if matches!(layout, Layout::Guard { .. }) {
+                    MayContain::PointerOrGuard
+                } else {
+                    MayContain::Future
+                },
             );
         }
-        let is_unique = name.starts_with("&mut ") || name == "alloc::boxed::Box";
+        let is_unique = name.starts_with("&mut ") || stdlib::BOX.has_type(name);
         let mut contents_of = |id: TypeId, types: &mut Types<'_>| self.at_depth(id, types, depth).may_contain;
         let pointee_of =
             |member: &str, types: &mut Types<'_>| match types.get(of_type.member(member)?.of_type).form {
                 Form::Pointer(pointee) => Some(pointee),
                 _ => None,
             };
-        let is_socket = |id: &TypeId, types: &mut Types<'_>| types.get(*id).name.starts_with("tokio::net::");
+        let is_socket = |id: &TypeId, types: &mut Types<'_>| tokio::SOCKETS.has_type(&types.get(*id).name);
         match &of_type.form {
             Form::Pointer(to) if is_unique && !matches!(types.get(*to).form, Form::Plain) => {
                 (Way::Pointer(*to), MayContain::PointerOrGuard)
@@ -110,33 +117,27 @@ impl Shapes {
             }
             Form::Plain | Form::Pointer(_) => nothing,
             Form::Array(element, count) => (Way::Array(*element, *count), contents_of(*element, types)),
-            Form::Enum { .. } if is_coroutine(name) => {
+            Form::Enum { .. } if rustc::is_coroutine(name) => {
                 (Way::Coroutine(Rc::clone(of_type)), MayContain::Future)
             }
             Form::Enum { variants, .. } => {
                 let contents = variants.iter().map(|variant| contents_of(variant.contents.of_type, types));
                 (Way::Enum(Rc::clone(of_type)), contents.max().unwrap_or(MayContain::Nothing))
             }
-            Form::Struct(_) if name == "futures_util::stream::futures_unordered::FuturesUnordered" => {
-                (Way::Unordered, MayContain::Future)
-            }
-            Form::Struct(_) if name == "alloc::sync::Arc" => match of_type.generics.first() {
+            Form::Struct(_) if stdlib::ARC.has_type(name) => match of_type.generics.first() {
                 Some(shared) if is_socket(shared, types) => (Way::SharedSocket, MayContain::PointerOrGuard),
                 _ => nothing,
             },
-            Form::Struct(_) if of_type.member("vtable").is_some() && of_type.member("pointer").is_some() => {
-                let pointee = pointee_of("pointer", types).map(|pointee| types.get(pointee));
-                let traits = ["dyn core::future::future::Future", "dyn futures_core::stream::Stream"];
-                let is_polled = pointee.is_some_and(|it| {
-                    traits.iter().any(|name| it.name.trim_start_matches('(').starts_with(name))
-                });
+            Form::Struct(_) if rustc::DYN_POINTER.iter().all(|name| of_type.member(name).is_some()) => {
+                let pointee = pointee_of(rustc::DYN_POINTER[0], types);
+                let is_polled = pointee.is_some_and(|it| rustc::is_polled_dyn(&types.get(it).name));
                 if is_polled { (Way::Dynamic, MayContain::Future) } else { nothing }
             }
-            Form::Struct(_) if name == "alloc::vec::Vec" || is_unique => {
+            Form::Struct(_) if stdlib::VEC.0.has_type(name) || is_unique => {
                 let (element, length) = if is_unique {
-                    (pointee_of("data_ptr", types), "length")
+                    (pointee_of(rustc::SLICE_POINTER.0, types), rustc::SLICE_POINTER.1)
                 } else {
-                    (of_type.generics.first().copied(), "len")
+                    (of_type.generics.first().copied(), stdlib::VEC.1)
                 };
                 match element.filter(|element| contents_of(*element, types) == MayContain::Future) {
                     Some(element) => (Way::Slice(element, length), MayContain::Future),
@@ -156,8 +157,4 @@ impl Shapes {
             }
         }
     }
-}
-
-fn is_coroutine(name: &str) -> bool {
-    name.rsplit("::").next().is_some_and(|last| last.starts_with("{async_") && last.contains("_env#"))
 }

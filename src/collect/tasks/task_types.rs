@@ -4,19 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::cell::{Table, UnknownLayout};
 use super::memory::Memory;
+use super::values::Values;
+use crate::layouts::path::{self, first_generic};
+use crate::layouts::tokio::cell::{self, Table, UnknownLayout};
+use crate::layouts::{Names, Path, sigdump, stdlib, tracing};
+use crate::model::Module;
 use crate::model::note::TaskNote;
-use crate::model::{Module, first_generic, plain_name};
 use crate::symbols::Program;
 use crate::symbols::types::{Function, TypeId, Types};
 use crate::target::{Image, RegionKind};
 
-const POLL: &str = "tokio::runtime::task::raw::poll";
-/// The same in a symbol, in both of Rust's ways of mangling.
-const MANGLED_POLL: &str = "5tokio7runtime4task3raw4poll";
 /// Futures that are named after the one that they wrap.
-const WRAPPERS: [&str; 6] = ["Pin", "Box", "Instrumented", "WithDispatch", "BlockingTask", "LabelledFuture"];
+const WRAPPERS: [Names; 5] =
+    [stdlib::PIN, stdlib::BOX, tracing::WRAPPERS, cell::BLOCKING_TASK, sigdump::LABELLED_FUTURE];
 /// So many addresses are remembered to be no table.
 const MAX_REMEMBERED: usize = 1 << 14;
 
@@ -35,6 +36,8 @@ pub(super) struct TaskType {
     /// As the compiler has it, which tells two blocks of one function apart.
     pub(super) full_name: Rc<str>,
     pub(super) level: Level,
+    /// It is known to be work for `spawn_blocking`.
+    pub(super) is_blocking: bool,
     /// Where the future lies in the cell, inside an enum that may hold its result instead.
     pub(super) stage: Option<(u64, TypeId)>,
 }
@@ -54,13 +57,18 @@ impl<'a> TaskTypes<'a> {
     /// `None` if the module has no tokio.
     pub(super) fn of(program: &Program, module: &'a Module) -> Option<Self> {
         let mut polls: HashMap<u64, Vec<String>> = HashMap::new();
-        for (address, name) in program.functions(MANGLED_POLL) {
-            if name.strip_prefix(POLL).is_some_and(|rest| rest.is_empty() || rest.starts_with("::<")) {
+        for (address, name) in program.symbols(cell::MANGLED_POLL) {
+            if cell::is_poll(&name) {
                 polls.entry(address.wrapping_add(module.bias)).or_default().push(name);
             }
         }
-        let (by_table, gaps, notes) = Default::default();
-        (!polls.is_empty()).then_some(Self { module, polls, by_table, gaps, notes })
+        if polls.is_empty() {
+            return None;
+        }
+        let (names, mangled) = cell::UNALIGNED;
+        let is_old = program.symbols(mangled).iter().any(|(_, name)| names.has(&Path::of(name)));
+        let gaps = BTreeSet::from_iter(is_old.then_some(TaskNote::OldTokio));
+        Some(Self { module, polls, by_table: HashMap::new(), gaps, notes: BTreeSet::new() })
     }
 
     /// The address in the module's file, if `address` is in its code.
@@ -88,8 +96,8 @@ impl<'a> TaskTypes<'a> {
             return known.clone();
         }
         memory.kind_at(table).filter(|kind| *kind == RegionKind::File)?;
-        let found = match Table::read(memory, table, |word| self.polls.contains_key(&word)) {
-            Some(Ok(table)) => self.describe(table, memory.target, types).map(Rc::new),
+        let found = match Table::read(table, |at| memory.word(at), |word| self.polls.contains_key(&word)) {
+            Some(Ok(table)) => self.describe(table, memory, types).map(Rc::new),
             Some(Err(UnknownLayout)) => self.unknown_layout(),
             None => None,
         };
@@ -118,24 +126,25 @@ impl<'a> TaskTypes<'a> {
     fn describe(
         &mut self,
         table: Table,
-        target: &dyn Image,
+        memory: &mut Memory<'_>,
         types: Option<&mut Types<'_>>,
     ) -> Option<TaskType> {
         let address = table.poll.wrapping_sub(self.module.bias);
         // Line tables leave out a function that does nothing but jump to the next `poll`.
         let mut polls = [table.poll]
             .into_iter()
-            .chain(jumps_from(table.poll, target))
+            .chain(jumps_from(table.poll, memory.target))
             .filter_map(|poll| self.in_file(poll));
         let described = types.and_then(|types| {
-            let is_poll = |function: &Function| function.name.starts_with("poll<");
+            let is_poll = |function: &Function| cell::polled_by(&function.name).is_some();
             Some((polls.find_map(|poll| types.function_at(poll).filter(is_poll))?, types))
         });
         let symbols = self.polls.get(&table.poll)?;
         let poll = described.as_ref().map(|(function, _)| &function.name).into_iter().chain(symbols);
         let future = poll.filter_map(|name| first_generic(name)).next();
         let nameless = || format!("[task type {}+{address:#x}]", self.module.file_name());
-        let name = future.map_or_else(nameless, |future| plain_name(unwrapped(future)));
+        let layers = || future.into_iter().flat_map(layers);
+        let name = layers().last().map_or_else(nameless, path::plain);
         if symbols.len() > 1 {
             self.notes.insert(TaskNote::MergedTypes { name: name.clone() });
         }
@@ -144,14 +153,18 @@ impl<'a> TaskTypes<'a> {
             full_name: future.unwrap_or(&name).into(),
             name: name.into(),
             level: if future.is_some() { Level::Names } else { Level::Counts },
+            is_blocking: layers().any(|future| cell::BLOCKING_TASK.has(&Path::of(future))),
             stage: None,
         };
         let Some((function, types)) = described.filter(|(function, _)| !function.generics.is_empty()) else {
             return Some(found);
         };
         found.level = Level::Awaits;
-        match types.aligned_struct(&function.name.replacen("poll", "Cell", 1), &function) {
-            Some(cell) => found.stage = Some(stage_in(cell, table, types).or_else(|| self.unknown_layout())?),
+        match types.aligned_struct(&cell::polled_by(&function.name)?, &function) {
+            Some(cell) => {
+                let stage = stage_in(cell, table, &mut Values { memory, types });
+                found.stage = Some(stage.or_else(|| self.unknown_layout())?);
+            }
             None => _ = self.gaps.insert(TaskNote::TypeNotFound { name: found.name.to_string() }),
         }
         Some(found)
@@ -159,17 +172,13 @@ impl<'a> TaskTypes<'a> {
 }
 
 /// `None` unless the cell's type agrees with what was assumed of it.
-fn stage_in(cell: TypeId, table: Table, types: &mut Types<'_>) -> Option<(u64, TypeId)> {
-    let cell = types.get(cell);
-    let (header, core) = (cell.member("header")?, cell.member("core")?);
-    let (words, parts) = (types.get(header.of_type), types.get(core.of_type));
-    let offsets = ["state", "queue_next", "vtable", "owner_id"]
-        .map(|name| header.offset.checked_add(words.member(name)?.offset));
-    let agrees = offsets == [0, 8, 16, 24].map(Some)
-        && cell.member("trailer")?.offset == table.trailer_offset
-        && core.offset.checked_add(parts.member("task_id")?.offset)? == table.id_offset;
-    let stage = parts.member("stage").filter(|_| agrees)?;
-    Some((core.offset.checked_add(stage.offset)?, stage.of_type))
+fn stage_in(of_cell: TypeId, table: Table, values: &mut Values<'_, '_, '_>) -> Option<(u64, TypeId)> {
+    let mut offset_of = |route| values.check(of_cell, route).ok().map(|part| part.address);
+    let agrees = cell::HEADER.map(&mut offset_of) == [0, 8, 16, 24].map(Some)
+        && offset_of(cell::TRAILER)? == table.trailer_offset
+        && offset_of(cell::ID)? == table.id_offset;
+    let stage = values.check(of_cell, cell::STAGE).ok().filter(|_| agrees)?;
+    values.check(stage.of_type, cell::FUTURE).ok().map(|_| (stage.address, stage.of_type))
 }
 
 /// Where the first few instructions of a function may jump to.
@@ -195,16 +204,10 @@ fn jumps_from(function: u64, target: &dyn Image) -> Vec<u64> {
     (function..).zip(code.windows(6)).filter_map(jump).collect()
 }
 
-fn unwrapped(mut future: &str) -> &str {
-    let is_wrapper = |future: &str| {
-        future
-            .split('<')
-            .next()
-            .and_then(|path| path.rsplit("::").next())
-            .is_some_and(|name| WRAPPERS.contains(&name))
-    };
-    while let Some(inner) = first_generic(future).filter(|_| is_wrapper(future)) {
-        future = inner;
-    }
-    future
+/// The name of a future, and then that of each future which it only wraps.
+fn layers(future: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(future), |outer| {
+        let path = Path::of(outer);
+        first_generic(outer).filter(|_| WRAPPERS.iter().any(|wrapper| wrapper.has(&path)))
+    })
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::layouts::{Names, Path, tokio};
 use crate::model::snapshot::{NamedStack, Thread, seconds};
-use crate::model::{Symbol, Tid, plain_name};
+use crate::model::{Symbol, Tid};
 use crate::target::Live;
 
 /// Where a thread was, shortly before the tasks are read.
@@ -30,40 +31,23 @@ impl ThreadAt {
     }
 }
 
-pub(super) fn polls_task(symbol: &Symbol) -> bool {
-    ["core::", "harness::", "raw::"].iter().any(|module| {
-        let name = symbol.function.trim_start_matches('<').strip_prefix("tokio::runtime::task::");
-        name.is_some_and(|name| name.starts_with(module) && name.contains("poll"))
-    })
-}
-
-pub(super) fn in_runtime(symbol: &Symbol, word: &str) -> bool {
-    let name = plain_name(&symbol.function);
-    name.starts_with("tokio::runtime::")
-        && name.rsplit("::").next().is_some_and(|function| function.contains(word))
-}
-
-/// The frames inside the innermost one that `is_edge` holds for.
-pub(super) fn inside(thread: &ThreadAt, is_edge: impl Fn(&Symbol) -> bool) -> Option<&[Arc<Symbol>]> {
+/// The frames inside the innermost one of these functions.
+pub(super) fn inside(thread: &ThreadAt, edge: Names) -> Option<&[Arc<Symbol>]> {
     let stack = &thread.stack.0;
-    Some(&stack[..stack.iter().position(|symbol| is_edge(symbol))?])
+    Some(&stack[..stack.iter().position(|symbol| edge.has_symbol(symbol))?])
+}
+
+pub(super) fn is_in_any(frames: &[Arc<Symbol>], functions: [Names; 2]) -> bool {
+    frames.iter().map(|symbol| Path::of_symbol(symbol)).any(|path| functions.iter().any(|it| it.has(&path)))
 }
 
 /// The frames of the async task that a thread was polling. Workers are blocking tasks themselves.
 pub(super) fn task_frames(thread: &ThreadAt) -> Option<&[Arc<Symbol>]> {
-    let is_blocking = |symbol: &Arc<Symbol>| {
-        ["tokio::runtime::blocking::", "tokio::runtime::scheduler::multi_thread::worker::"]
-            .iter()
-            .any(|path| symbol.function.contains(path))
-    };
-    let outer = &thread.stack.0[inside(thread, polls_task)?.len()..];
-    let caller = outer.iter().find(|symbol| {
-        symbol.function.starts_with("tokio::")
-            && !symbol.function.starts_with("tokio::runtime::task::")
-            && !symbol.function.starts_with("tokio::loom::")
-    });
-    let is_async = caller.is_none_or(|caller| !caller.function.contains("tokio::runtime::blocking::"));
-    inside(thread, polls_task).filter(|frames| is_async && !frames.iter().any(is_blocking))
+    let frames = inside(thread, tokio::POLL)?;
+    let mut outer = thread.stack.0[frames.len()..].iter().map(|symbol| Path::of_symbol(symbol));
+    let caller = outer.find(|path| tokio::ANY.has(path) && !tokio::AROUND_POLL.has(path));
+    let is_async = caller.is_none_or(|caller| !tokio::BLOCKING_POOL.has(&caller));
+    (is_async && !is_in_any(frames, [tokio::BLOCKING_POOL, tokio::WORKER_LOOP])).then_some(frames)
 }
 
 /// Whether its stack is still as it was read.

@@ -1,11 +1,8 @@
-//! Finding the parts of a value in memory, by its type.
-//!
-//! Parts are searched for by name at any depth, so that the wrappers round them, which differ from
-//! one version of tokio to the next, do not matter.
-
-use std::rc::Rc;
+//! Finding the parts of a value in memory, by its type and the routes of `layouts`.
 
 use super::memory::Memory;
+use crate::layouts::stdlib;
+use crate::layouts::types::{Route, Step};
 use crate::symbols::types::{Form, Type, TypeId, Types, Variant};
 use crate::target::RegionKind;
 
@@ -22,6 +19,14 @@ impl Value {
     pub(super) fn part(self, offset: u64, of_type: TypeId) -> Self {
         Self { address: self.address.wrapping_add(offset), of_type }
     }
+}
+
+/// What a route is followed through.
+#[derive(Clone, Copy, PartialEq)]
+enum Through {
+    Memory,
+    /// Nothing is read, and every variant of an enum is searched.
+    Types,
 }
 
 pub(super) struct Values<'v, 'm, 't> {
@@ -44,75 +49,106 @@ impl Values<'_, '_, '_> {
             .or_else(|| variants.iter().find(|variant| variant.chosen_by.is_none()))
     }
 
-    /// The first part with this name.
-    pub(super) fn member(&mut self, value: Value, name: &str) -> Option<Value> {
-        // Those at the top come before any that lie deeper.
-        match self.types.get(value.of_type).member(name) {
-            Some(member) => Some(value.part(member.offset, member.of_type)),
-            None => {
-                self.find(value, "", &|member, _| member == name, &mut { MAX_PARTS }).map(|(value, _)| value)
-            }
-        }
+    /// `None` where the route meets a null pointer, or an enum that has another variant just now.
+    pub(super) fn reach(&mut self, value: Value, route: &[Step]) -> Option<Value> {
+        self.follow(value, route, Through::Memory).ok()
     }
 
-    /// The value itself or its first part that has this type.
-    pub(super) fn of_type(&mut self, value: Value, name: &str) -> Option<Value> {
-        self.find(value, "", &|_, of_type| of_type.name == name, &mut { MAX_PARTS }).map(|(value, _)| value)
+    /// Where the route leads in any value of this type, with the offset as its address. An error has what
+    /// the type lacks.
+    pub(super) fn check(&mut self, of_type: TypeId, route: &[Step]) -> Result<Value, &'static str> {
+        self.follow(Value { address: 0, of_type }, route, Through::Types).map_err(Step::sought)
     }
 
-    /// The number in a member, which may be atomic or wrapped otherwise.
-    pub(super) fn number(&mut self, value: Value, name: &str) -> Option<u64> {
-        let member = self.member(value, name)?;
-        self.memory.number(member.address, self.types.get(member.of_type).size)
+    /// The number at the end of a route, which may be atomic or wrapped otherwise.
+    pub(super) fn number(&mut self, value: Value, route: &[Step]) -> Option<u64> {
+        let number = self.reach(value, route)?;
+        self.memory.number(number.address, self.types.get(number.of_type).size)
     }
 
-    /// The first pointer in `value`, and the type that it points to.
+    /// If there is a waker at the end of the route, whom that would wake. A future that has one has been polled.
+    pub(super) fn waker(&mut self, value: Value, route: Route) -> Option<u64> {
+        let (waker, [table, woken]) = (self.reach(value, route)?, stdlib::WAKER);
+        // Its table of functions is a constant.
+        self.number(waker, table).filter(|table| self.memory.kind_at(*table) == Some(RegionKind::File))?;
+        self.number(waker, woken)
+    }
+
+    /// The address of the first pointer in `value`, and the type that it points to.
     pub(super) fn pointer(&mut self, value: Value) -> Option<(u64, TypeId)> {
-        let (pointer, of_type) =
-            self.find(value, "", &|_, it| matches!(it.form, Form::Pointer(_)), &mut { MAX_PARTS })?;
-        let Form::Pointer(pointee) = of_type.form else { return None };
+        self.first_pointer(value, Through::Memory)
+    }
+
+    fn first_pointer(&mut self, value: Value, through: Through) -> Option<(u64, TypeId)> {
+        let pointer = self.search(value, through, |_, it| matches!(it.form, Form::Pointer(_)))?;
+        let Form::Pointer(pointee) = self.types.get(pointer.of_type).form else { return None };
         Some((pointer.address, pointee))
     }
 
-    /// What a reference, a box, an `Arc` or an optional one of them points to.
-    pub(super) fn pointee(&mut self, value: Value) -> Option<Value> {
-        let (pointer, of_type) = self.pointer(value)?;
-        let pointee = Value { address: self.memory.word(pointer).filter(|address| *address != 0)?, of_type };
-        if self.types.get(of_type).name == "alloc::sync::ArcInner" {
-            self.member(pointee, "data")
-        } else {
-            Some(pointee)
+    /// An error has the step that leads nowhere.
+    fn follow(&mut self, value: Value, route: &[Step], through: Through) -> Result<Value, Step> {
+        route.iter().try_fold(value, |value, step| self.take(value, *step, through).ok_or(*step))
+    }
+
+    fn take(&mut self, value: Value, step: Step, through: Through) -> Option<Value> {
+        let of_type = self.types.get(value.of_type);
+        match step {
+            // Those at the top come before any that lie deeper.
+            Step::Member(name) => match of_type.member(name) {
+                Some(member) => Some(value.part(member.offset, member.of_type)),
+                None => self.search(value, through, |member, _| member == name),
+            },
+            Step::OfType(names) => self.search(value, through, |_, it| names.has_type(&it.name)),
+            Step::Variant(name) => {
+                let mut variants = self.variants(value, &of_type, through).iter().map(|it| &it.contents);
+                variants.find(|it| &*it.name == name).map(|it| value.part(it.offset, it.of_type))
+            }
+            Step::Pointee => {
+                let (pointer, of_type) = self.first_pointer(value, through)?;
+                let address = match through {
+                    Through::Memory => self.memory.word(pointer).filter(|address| *address != 0)?,
+                    Through::Types => 0,
+                };
+                let (counted, past_counts) = stdlib::ARC_INNER;
+                let route = if counted.has_type(&self.types.get(of_type).name) { past_counts } else { &[] };
+                self.follow(Value { address, of_type }, route, through).ok()
+            }
+            Step::AnyOf(routes) => routes.iter().find_map(|route| self.follow(value, route, through).ok()),
         }
     }
 
-    /// What the member of this name points to.
-    pub(super) fn follow(&mut self, value: Value, name: &str) -> Option<Value> {
-        let member = self.member(value, name)?;
-        self.pointee(member)
+    fn variants<'a>(&mut self, value: Value, of_type: &'a Type, through: Through) -> &'a [Variant] {
+        match &of_type.form {
+            Form::Enum { variants, .. } if through == Through::Types => variants,
+            _ => self.variant(value.address, of_type).map_or(&[], std::slice::from_ref),
+        }
     }
 
-    /// If `value` holds a waker, whom that would wake. A future that has one has been polled.
-    pub(super) fn waker(&mut self, value: Value) -> Option<u64> {
-        let waker = self.of_type(value, "core::task::wake::RawWaker")?;
-        // Its table of functions is a constant.
-        self.number(waker, "vtable").filter(|table| self.memory.kind_at(*table) == Some(RegionKind::File))?;
-        self.number(waker, "data")
-    }
-
-    fn find(
+    /// The value itself or its first part for whose name and type `is_it` holds.
+    fn search(
         &mut self,
         value: Value,
-        name: &str,
+        through: Through,
+        is_it: impl Fn(&str, &Type) -> bool,
+    ) -> Option<Value> {
+        self.search_part((value, ""), through, &is_it, &mut { MAX_PARTS })
+    }
+
+    fn search_part(
+        &mut self,
+        (value, name): (Value, &str),
+        through: Through,
         is_it: &impl Fn(&str, &Type) -> bool,
         parts_left: &mut u32,
-    ) -> Option<(Value, Rc<Type>)> {
+    ) -> Option<Value> {
         *parts_left = parts_left.checked_sub(1)?;
         let of_type = self.types.get(value.of_type);
         if is_it(name, &of_type) {
-            return Some((value, of_type));
+            return Some(value);
         }
-        let variant = self.variant(value.address, &of_type).map(|variant| &variant.contents);
-        let mut parts = of_type.members().iter().chain(variant);
-        parts.find_map(|part| self.find(value.part(part.offset, part.of_type), &part.name, is_it, parts_left))
+        let variants = self.variants(value, &of_type, through).iter().map(|variant| &variant.contents);
+        of_type.members().iter().chain(variants).find_map(|part| {
+            self.search_part((value.part(part.offset, part.of_type), &part.name), through, is_it, parts_left)
+        })
     }
 }

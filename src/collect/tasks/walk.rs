@@ -1,14 +1,19 @@
 //! From a future in memory down to everything that it awaits or holds.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use super::labels::{Nested, Shared};
-use super::leaves::{Leaf, Role, Setting, Subject, WaitOrGuard};
-use super::shapes::{MayContain, Shapes, Way};
+use super::leaves::{Setting, Subject, WaitOrGuard};
+use super::shapes::{MayContain, Shape, Shapes, Way};
 use super::values::{Value, Values};
+use crate::layouts::types::Step::{Member, Pointee};
+use crate::layouts::types::{Layout, Role, Route};
+use crate::layouts::{Path, rustc, tokio};
+use crate::model::note::TaskNote;
 use crate::model::snapshot::NamedStack;
 use crate::model::{Interner, Symbol};
 use crate::symbols::types::{Type, TypeId, Variant};
@@ -17,8 +22,6 @@ use crate::symbols::types::{Type, TypeId, Variant};
 const MAX_STEPS: usize = 1 << 19;
 const MAX_LISTED: u64 = 1 << 15;
 const MAX_FRAMES: usize = 256;
-/// A coroutine's variants begin with these three: not yet started, returned and panicked.
-const FIRST_AWAIT: u64 = 3;
 
 /// A chain of awaits, by its number in [`Walker::stack`]. `None` is the empty one.
 pub(super) type Chain = Option<u32>;
@@ -77,6 +80,9 @@ pub(super) struct Walker {
     places: Interner<Arc<Symbol>>,
     chains: Interner<(Chain, u32)>,
     max_chains: usize,
+    /// A note for each known type that lacks a member.
+    pub(super) unrecognised: BTreeSet<TaskNote>,
+    pub(super) oldest_waiter_offset: Option<u64>,
     // The rest is for one walk, and is kept only for its memory.
     steps: Vec<Step>,
     frames: Vec<Frame>,
@@ -85,8 +91,22 @@ pub(super) struct Walker {
 
 impl Walker {
     pub(super) fn new(bias: u64, max_chains: usize) -> Self {
-        let (shapes, stops, dynamic, places, chains, steps, frames, visited) = Default::default();
-        Self { bias, shapes, stops, dynamic, places, chains, max_chains, steps, frames, visited }
+        let (shapes, stops, dynamic, places, chains, unrecognised, steps, frames, visited) =
+            Default::default();
+        Self {
+            bias,
+            shapes,
+            stops,
+            dynamic,
+            places,
+            chains,
+            max_chains,
+            unrecognised,
+            oldest_waiter_offset: None,
+            steps,
+            frames,
+            visited,
+        }
     }
 
     /// The functions of a chain, the innermost first.
@@ -134,14 +154,19 @@ impl Walker {
     /// `None` where the walk cannot go on as it should.
     fn take(&mut self, mut step: Step, values: &mut Values<'_, '_, '_>, walked: &mut Walked) -> Option<()> {
         let (value, shape) = (step.value, self.shapes.get(step.value.of_type, values.types));
+        let is_recognised = *shape.is_recognised.get_or_init(|| self.recognises(&shape, value, values));
         let frame = &mut self.frames[step.frame];
         if step.is_awaited && frame.awaits.is_none() {
-            frame.awaits.clone_from(&shape.name);
+            frame.awaits = if is_recognised {
+                shape.name.clone()
+            } else {
+                Some(values.types.get(value.of_type).name.as_str().into())
+            };
         }
-        if shape.has_labels && step.is_awaited {
-            step.labels = walked.labels.enter(step.labels, value, values);
+        if let Some(source) = shape.labels.filter(|_| step.is_awaited) {
+            step.labels = walked.labels.enter(step.labels, source.read(value, values));
         }
-        if shape.may_contain == MayContain::Nothing {
+        if shape.may_contain == MayContain::Nothing || !is_recognised && matches!(shape.way, Way::Known(_)) {
             return Some(());
         }
         let to = |value: Value| Step { value, ..step };
@@ -157,13 +182,17 @@ impl Walker {
             Way::Coroutine(of_type) if self.visited.insert(value) => {
                 self.enter(step, of_type, values, walked)?
             }
-            Way::Leaf(Leaf::JoinSet) if step.is_awaited => {
-                let first = values.first_joined(value);
-                self.push_list(step, first, ["next", "value"], values)?;
+            Way::Known(Layout::List { waker, first, next, future }) if step.is_awaited => {
+                if waker.is_none_or(|waker| values.waker(value, waker).is_some()) {
+                    let first = values.reach(value, first);
+                    self.push_list(Step { task: None, ..step }, first, [next, future], values)?;
+                }
             }
-            Way::Leaf(leaf) if step.is_awaited || matches!(leaf, Leaf::Guard(_) | Leaf::Acquire) => {
+            Way::Known(layout)
+                if step.is_awaited || matches!(layout, Layout::Guard { .. } | Layout::Acquire { .. }) =>
+            {
                 let sight =
-                    self.visited.insert(value).then(|| values.look_at(*leaf, value, step.setting)).flatten();
+                    self.visited.insert(value).then(|| values.look_at(layout, value, step.setting)).flatten();
                 if let Some(sight) = sight.filter(|sight| step.is_awaited || sight.is_held) {
                     frame.is_innermost &= sight.is_held;
                     walked.sights.push((frame.chain, sight));
@@ -175,11 +204,12 @@ impl Walker {
             }
             Way::SharedSocket => {
                 let setting = Setting { required_waker: step.task, ..step.setting };
-                self.steps.push(Step { setting, ..to(values.pointee(value)?) });
+                self.steps.push(Step { setting, ..to(values.reach(value, &[Pointee])?) });
             }
             Way::Dynamic => {
-                let of_type = self.dynamic_type(values.number(value, "vtable")?, values)?;
-                self.steps.push(to(Value { address: values.number(value, "pointer")?, of_type }));
+                let [address, table] = rustc::DYN_POINTER.map(|name| values.number(value, &[Member(name)]));
+                let of_type = self.dynamic_type(table?, values)?;
+                self.steps.push(to(Value { address: address?, of_type }));
             }
             Way::Slice(element, length) => {
                 let (count, (start, _)) = (values.number(value, length)?, values.pointer(value)?);
@@ -189,14 +219,37 @@ impl Walker {
                     values,
                 )?;
             }
-            Way::Unordered => {
-                let first = values.follow(value, "head_all");
-                // Each of these futures has a waker of its own.
-                self.push_list(Step { task: None, ..step }, first, ["next_all", "future"], values)?;
-            }
-            Way::Coroutine(_) | Way::Leaf(_) => {}
+            Way::Coroutine(_) | Way::Known(_) => {}
         }
         Some(())
+    }
+
+    /// Checks all the routes that `layouts` has for a type, and notes those that lead nowhere.
+    fn recognises(&mut self, shape: &Shape, value: Value, values: &mut Values<'_, '_, '_>) -> bool {
+        let routes = match shape.way {
+            Way::Known(layout) => layout.routes(),
+            Way::Slice(_, length) => vec![length.to_vec()],
+            Way::SharedSocket => vec![vec![Pointee]],
+            _ => Vec::new(),
+        };
+        if let Way::Known(Layout::Acquire { semaphore, .. }) = shape.way {
+            let oldest_waiter = values.check(value.of_type, &[semaphore, tokio::OLDEST_WAITER].concat());
+            self.oldest_waiter_offset = oldest_waiter.ok().map(|pointer| pointer.address);
+        }
+        let labels = shape.labels.map(|source| source.place(value));
+        let mut is_recognised = true;
+        for (start, route) in routes.iter().map(|route| (value, &route[..])).chain(labels) {
+            if let Err(member) = values.check(start.of_type, route) {
+                self.note_lack(&values.types.get(start.of_type).name, member);
+                is_recognised = false;
+            }
+        }
+        is_recognised
+    }
+
+    fn note_lack(&mut self, name: &str, member: &str) {
+        self.unrecognised
+            .insert(TaskNote::NotRecognised { name: name.to_owned(), member: member.to_owned() });
     }
 
     fn push_all(&mut self, first: Step, count: u64, values: &mut Values<'_, '_, '_>) -> Option<()> {
@@ -210,18 +263,18 @@ impl Walker {
         (taken == count).then_some(())
     }
 
-    /// Takes the member `item` of each entry of a list that is linked by its member `next`.
+    /// Takes the future of each entry of a linked list.
     fn push_list(
         &mut self,
         step: Step,
         mut entry: Option<Value>,
-        [next, item]: [&str; 2],
+        [next, future]: [Route; 2],
         values: &mut Values<'_, '_, '_>,
     ) -> Option<()> {
         while let Some(current) = entry {
             (self.room() > 0 && self.visited.insert(current)).then_some(())?;
-            self.steps.push(Step { value: values.member(current, item)?, ..step });
-            entry = values.follow(current, next);
+            self.steps.push(Step { value: values.reach(current, future)?, ..step });
+            entry = values.reach(current, next);
         }
         Some(())
     }
@@ -230,12 +283,13 @@ impl Walker {
         MAX_LISTED.saturating_sub(self.steps.len() as u64)
     }
 
-    /// The table of a `dyn Future` has its drop function, size, alignment, and then `poll`.
+    /// The type of the future that has this table of functions.
     fn dynamic_type(&mut self, table: u64, values: &mut Values<'_, '_, '_>) -> Option<TypeId> {
         if let Some(known) = self.dynamic.get(&table) {
             return *known;
         }
-        let [drop, size, poll] = [0, 8, 24].map(|offset| values.memory.word(table.wrapping_add(offset)));
+        let [drop, size, poll] =
+            rustc::DYN_TABLE.map(|offset| values.memory.word(table.wrapping_add(offset)));
         let types = &mut *values.types;
         let polled = types
             .function_at(poll?.wrapping_sub(self.bias))?
@@ -260,7 +314,7 @@ impl Walker {
         let variant = values.variant(step.value.address, of_type)?;
         let tag = variant.chosen_by?;
         // Only a task's own future is worth a line before it has started.
-        if tag < FIRST_AWAIT && (tag != 0 || step.frame != 0 || self.frames[0].awaits.is_some()) {
+        if tag < rustc::FIRST_AWAIT && (tag != 0 || step.frame != 0 || self.frames[0].awaits.is_some()) {
             return Some(());
         }
         let stop = match self.stops.get(&(step.value.of_type, tag)) {
@@ -282,9 +336,9 @@ impl Walker {
         let mut setting = Setting { role: stop.role, ..step.setting };
         if stop.role.is_some_and(|role| role.kind == crate::model::Primitive::Watch) {
             let variables = step.value.part(0, variant.contents.of_type);
-            let has_channel = values.types.get(variables.of_type).member("shared").is_some();
+            let has_channel = values.types.get(variables.of_type).member(tokio::WATCHED).is_some();
             setting.channel = has_channel
-                .then(|| values.follow(variables, "shared"))
+                .then(|| values.reach(variables, &[Member(tokio::WATCHED), Pointee]))
                 .flatten()
                 .map(|shared| shared.address);
         }
@@ -311,17 +365,20 @@ impl Walker {
         let place = values.types.await_place(id, variant);
         let (mut awaited, mut others) = (None, Vec::new());
         for member in values.types.get(variant.contents.of_type).members() {
-            if &*member.name == "__awaitee" {
+            if &*member.name == rustc::AWAITED {
                 awaited = Some((member.offset, member.of_type));
             } else if self.shapes.get(member.of_type, values.types).may_contain > MayContain::Nothing {
                 others.push((member.offset, member.of_type));
             }
         }
+        if awaited.is_none() && variant.chosen_by >= Some(rustc::FIRST_AWAIT) {
+            self.note_lack(&place.function, rustc::AWAITED);
+        }
         let function = place.function.as_str().into();
         Stop {
             place: self.places.add(&Arc::new(place)),
             function,
-            role: Role::of_path(&of_type.name),
+            role: tokio::role_in(&Path::of(&of_type.name)),
             awaited,
             others,
         }

@@ -21,6 +21,13 @@ pub(crate) enum TaskNote {
         bytes: u64,
     },
     UnknownTokio,
+    /// Its tasks lie where the search does not look.
+    OldTokio,
+    /// A type that `layouts` knows lacks this member.
+    NotRecognised {
+        name: String,
+        member: String,
+    },
     TypeNotFound {
         name: String,
     },

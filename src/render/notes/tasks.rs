@@ -30,7 +30,13 @@ impl Display for TaskNote {
                 text::bytes(*bytes)
             ),
             Self::UnknownTokio => f.write_str("tokio's layout is not recognised, so tasks are missing; a newer sigdump may know it"),
-Self::TypeNotFound { name } => write!(f, "the type of {name} was not found, so its awaits are missing"),
+Self::OldTokio => f.write_str("most tasks are missing, as those of tokio 1.28 and older cannot all be found; update tokio"),
+            Self::NotRecognised { name, member } => write!(
+                f,
+                "{name} is not recognised, as it lacks the member {member}, so what tasks wait for or hold \
+                 through it is missing; a newer sigdump may know it"
+            ),
+            Self::TypeNotFound { name } => write!(f, "the type of {name} was not found, so its awaits are missing"),
 Self::QueuedWorkCut => f.write_str("more spawn_blocking work may be queued than was counted"),
 Self::TypesTimedOut => {
                 f.write_str("time ran out while debug information was read, so names or awaits are missing")

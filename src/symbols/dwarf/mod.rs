@@ -19,6 +19,7 @@ use gimli::{Result, Section, UnitHeader};
 use super::elf::{Cursor, Elf};
 use super::locate::{self, Files};
 use super::reading::{Lease, Problem};
+use crate::layouts::{Path, merged, stdlib};
 use crate::model::Symbol;
 use calls::Calls;
 use lines::SourceLine;
@@ -180,6 +181,16 @@ impl Details {
         }
         // With line tables only, debug information has a function's name without its path.
         if outermost.is_empty() || !outermost.contains("::") && linked.contains("::") {
+            outermost = linked;
+        }
+        // Debug information tells of only one of the functions that were merged here.
+        if merged::is_of_several(linked) {
+            let file = symbol(linked, place).file.filter(|_| !stdlib::ANY.has(&Path::of(linked)));
+            return vec![Symbol { file, ..Symbol::bare(linked) }];
+        } else if outermost.contains('<')
+            && !linked.contains('<')
+            && Path::of(outermost).segments == Path::of(linked).segments
+        {
             outermost = linked;
         }
         if outermost.is_empty() {

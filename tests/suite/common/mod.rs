@@ -12,6 +12,7 @@ pub mod http;
 mod measure;
 #[cfg(feature = "pyroscope")]
 pub mod pyroscope;
+mod renamed;
 mod seccomp;
 mod stacks;
 mod turns;

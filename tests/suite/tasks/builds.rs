@@ -15,10 +15,12 @@ fn objcopy(host: &Host, arguments: &[&str]) {
     output(Command::new("objcopy").current_dir(host.home.path()).args(arguments));
 }
 
-/// Returns the tasks, whose total is exact and which have one note.
+/// Returns the tasks, whose total is exact and which have one note. A hundred have a type with a huge name.
 fn counted(host: Host, note: &str) -> Value {
-    let tasks = at_rest(&mut host.start());
-    assert_eq!(tasks["total"], ALIVE + LOCAL);
+    let mut child = host.start();
+    child.ask("wordy");
+    let tasks = at_rest(&mut child);
+    assert_eq!(tasks["total"], ALIVE + LOCAL + 100);
     assert_eq!(tasks["notes"].as_array().unwrap().len(), 1, "{tasks:#}");
     assert_has(&tasks["notes"], &[note]);
     assert!(groups(&tasks).all(|group| group["awaits"].as_array().unwrap().is_empty()));
@@ -41,8 +43,8 @@ fn line_tables_or_v0_symbols_give_names() {
         let tasks = counted(built_with(flags), "debug = true");
         let of = |name: &str| count(groups(&tasks).filter(|group| group["future"] == name));
         assert_eq!(
-            ["tasks::charge", "tasks::idle", "tasks::bulky", "tasks::local"].map(of),
-            [25, 6, 1, 3],
+            ["tasks::charge", "tasks::idle", "tasks::bulky", "tasks::local", "tasks::wordy"].map(of),
+            [25, 6, 1, 3, 100],
             "{tasks:#}"
         );
     }

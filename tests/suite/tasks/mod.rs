@@ -1,6 +1,7 @@
 //! tokio's tasks, read from real services.
 
 mod builds;
+mod layouts;
 #[cfg(all(feature = "cli", feature = "http", feature = "pyroscope"))]
 mod outputs;
 mod slow;

@@ -9,8 +9,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::layouts::check_known_types;
 use super::{ALIVE, MUTEX, SOURCE, check_awaits, groups, snapshot};
-use crate::common::{Host, build_hosts, cargo, eventually, output};
+use crate::common::{Host, assert_has, build_hosts, cargo, eventually, output, thread};
 
 fn builds() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("task-builds")
@@ -48,7 +49,9 @@ fn program(package: &str, name: &str, source: &str, manifest: &str) -> Host {
     // Programs of one name take each other's place in the target directory.
     static BUILDING: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _alone = BUILDING.lock();
-    output(cargo_release(&["build", "--release"]).current_dir(directory));
+    let mut cargo = cargo_release(&["build", "--release"]);
+    cargo.envs(source.contains("enable_alt_timer").then_some(("RUSTFLAGS", "--cfg tokio_unstable")));
+    output(cargo.current_dir(directory));
     with_sigdump(&builds().join("target/release").join(name))
 }
 
@@ -71,9 +74,12 @@ fn older_tokios_give_everything() {
     let mut child = host_on("on-1-44", "~1.44", "0.8", SOURCE, "").start();
     check_awaits(&mut child);
     assert_eq!(child.ask("figures")["alive"], ALIVE);
+    check_known_types(&mut child);
     // It does not yet count its tasks.
     let source = SOURCE.replace("num_alive_tasks", "num_workers");
-    check_awaits(&mut host_on("on-1-38", "~1.38", "0.7", &source, "").start());
+    let mut child = host_on("on-1-38", "~1.38", "0.7", &source, "").start();
+    check_awaits(&mut child);
+    check_known_types(&mut child);
 }
 
 #[test]
@@ -82,6 +88,84 @@ fn link_time_optimisation_of_the_newest_tokio_loses_nothing() {
     let mut child = host_on("optimised", "1", "0.8", SOURCE, "lto = true\ncodegen-units = 1").start();
     check_awaits(&mut child);
     assert_eq!(child.ask("figures")["alive"], ALIVE);
+    check_known_types(&mut child);
+}
+
+/// For small programs whose subject is not the optimiser.
+const UNOPTIMISED: &str = "[profile.release]\nopt-level = 0";
+
+/// A thousand tasks that sleep. `OPTION` stands for more calls to the runtime's builder.
+const SLEEPERS: &str = r#"
+    async fn nap() { tokio::time::sleep(std::time::Duration::from_secs(3600)).await }
+    fn main() {
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all()OPTION.build().unwrap();
+        (0..1000).for_each(|_| drop(runtime.spawn(nap())));
+        println!("ready");
+        std::io::stdin().lines().count();
+    }"#;
+
+fn sleepers(package: &str, tokio: &str, option: &str, has_types: bool) -> Value {
+    let manifest =
+        format!("tokio = {{ version = '{tokio}', features = ['rt-multi-thread', 'time'] }}\n{UNOPTIMISED}");
+    let host = program(package, "sleepers", &SLEEPERS.replace("OPTION", option), &manifest);
+    output(Command::new("objcopy").args((!has_types).then_some("--strip-debug")).arg(&host.executable));
+    let child = host.start();
+    eventually("all to wait", || {
+        Some(snapshot(&child)["tasks"].clone())
+            .filter(|tasks| groups(tasks).all(|group| group["state"] == "waiting"))
+    })
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_oldest_tokio_is_counted_whole_and_one_before_it_is_not_called_complete() {
+    let tasks = sleepers("on-1-29", "~1.29", "", false);
+    assert_eq!((&tasks["total"], &tasks["complete"]), (&json!(1000), &json!(true)));
+    let tasks = sleepers("on-1-28", "~1.28", "", false);
+    assert_eq!(tasks["complete"], false);
+    assert_has(&tasks["notes"], &["tokio 1.28 and older"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_alternative_timer_is_a_timer() {
+    let tasks = sleepers("alternative-timer", "1", ".enable_alt_timer()", true);
+    let (group, awaited) = (&tasks["groups"][0], &tasks["groups"][0]["awaits"][0]["waits_on"]);
+    assert_eq!((&group["count"], &awaited["kind"]), (&json!(1000), &json!("timer")), "{tasks:#}");
+    assert!((3_000_000..=3_600_000).contains(&awaited["ends_in_ms"].as_i64().unwrap()));
+}
+
+#[test]
+#[ignore = "slow"]
+fn each_parking_lot_has_its_locks_and_its_idle_waits() {
+    let source = r#"
+        use parking_lot::*;
+        static MUTEX: Mutex<()> = Mutex::new(());
+        static RW_LOCK: RwLock<()> = RwLock::new(());
+        fn main() {
+            let _held = (MUTEX.lock(), RW_LOCK.read());
+            let start = |name: &str, wait: fn()| std::thread::Builder::new().name(name.into()).spawn(wait).unwrap();
+            start("w_mutex", || drop(MUTEX.lock()));
+            start("w_rw_lock", || drop(RW_LOCK.write()));
+            start("w_idle", || Condvar::new().wait(&mut Mutex::new(()).lock()));
+            println!("reply [\"{:p}\", \"{:p}\"]\nready", &MUTEX, &RW_LOCK);
+            std::io::stdin().lines().count();
+        }"#;
+    for version in ["12", "13"] {
+        let manifest = format!("parking_lot = '0.{version}'");
+        let host = program(&format!("parking-{version}"), "parking", source, &manifest);
+        let mut child = host.set("USR1", "profile:lock:300ms").start();
+        let addresses = child.reply();
+        child.wait_until_asleep("w_", 3);
+        let snapshot = snapshot(&child);
+        for (at, (name, kind)) in [("w_mutex", "Mutex"), ("w_rw_lock", "RwLock")].into_iter().enumerate() {
+            let lock = json!({ "kind": format!("parking_lot::{kind}"), "address": addresses[at] });
+            assert_eq!(thread(&snapshot, name)["lock"], lock, "0.{version}");
+        }
+        child.signal(libc::SIGUSR1);
+        let profile = child.wait_for_profile(1);
+        assert_eq!((profile.lines.len(), profile.under("[unknown wait]")), (2, 0.0), "{profile:?}");
+    }
 }
 
 /// The first await that passes through this function, with that frame.

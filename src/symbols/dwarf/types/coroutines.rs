@@ -10,7 +10,9 @@ use gimli::Result;
 
 use super::entries::Reference;
 use super::{Form, TypeId, Types, Variant, index};
-use crate::model::{Symbol, plain_name};
+use crate::layouts::path::plain;
+use crate::layouts::rustc;
+use crate::model::Symbol;
 use crate::symbols::demangle::demangle;
 
 pub(super) struct Body {
@@ -25,7 +27,7 @@ impl Types<'_> {
     pub(crate) fn await_place(&mut self, coroutine: TypeId, variant: &Variant) -> Symbol {
         let of_type = self.get(coroutine);
         let Form::Enum { variants, .. } = &of_type.form else {
-            return Symbol::bare(plain_name(&of_type.name));
+            return Symbol::bare(plain(&of_type.name));
         };
         // The first variant is at the start of the function.
         let [start, own] = [variants.first().unwrap_or(variant), variant].map(|variant| {
@@ -34,9 +36,9 @@ impl Types<'_> {
         });
         let by_receiver = variants.first().and_then(|unstarted| self.method_name(&of_type.name, unstarted));
         let (is_in_macro, is_method) =
-            (own.0 != start.0, of_type.name.contains("{impl#") && by_receiver.is_none());
+            (own.0 != start.0, rustc::inside_impl(&of_type.name).is_some() && by_receiver.is_none());
         let body = if is_in_macro || is_method { self.body(coroutine) } else { None };
-        let awaited = self.get(variant.contents.of_type).member("__awaitee").map(|member| member.of_type);
+        let awaited = self.get(variant.contents.of_type).member(rustc::AWAITED).map(|member| member.of_type);
         let called_at = body.as_ref().zip(awaited).filter(|_| is_in_macro).and_then(|(body, awaited)| {
             let awaited = self.get(awaited).full_name_hash;
             body.awaits
@@ -45,8 +47,8 @@ impl Types<'_> {
                 .map(|(_, line)| *line)
         });
         let function = match body {
-            Some(body) if is_method => plain_name(&body.function),
-            _ => by_receiver.unwrap_or_else(|| plain_name(&of_type.name)),
+            Some(body) if is_method => plain(&body.function),
+            _ => by_receiver.unwrap_or_else(|| plain(&of_type.name)),
         };
         // Without the line that calls the macro, the function's file is still the one to look in.
         let line = if is_in_macro { called_at } else { Some(own.1) };
@@ -55,13 +57,13 @@ impl Types<'_> {
 
     /// The name of a method that takes `&self` or `&mut self`, which spares the search for its body.
     fn method_name(&mut self, path: &str, unstarted: &Variant) -> Option<String> {
-        let (_, inside) = path.rsplit_once("{impl#")?.1.split_once("}::")?;
-        let receiver = self.get(unstarted.contents.of_type).member("self")?.of_type;
+        let inside = rustc::inside_impl(path)?;
+        let receiver = self.get(unstarted.contents.of_type).member(rustc::RECEIVER)?.of_type;
         let receiver = self.get(receiver);
         let Form::Pointer(implementer) = receiver.form else { return None };
         let implementer = self.get(implementer);
         (receiver.name.starts_with('&') && implementer.name.contains("::"))
-            .then(|| plain_name(&format!("{}::{inside}", implementer.name)))
+            .then(|| plain(&format!("{}::{inside}", implementer.name)))
     }
 
     fn file_and_line(&mut self, at: Reference) -> Result<(Option<String>, u32)> {
@@ -78,10 +80,9 @@ impl Types<'_> {
         self.bodies.get(&coroutine)?.clone()
     }
 
-    /// The body of `pay::{async_fn_env#0}<T>` is `pay::{async_fn#0}<T>`.
     fn read_body(&mut self, coroutine: Reference) -> Result<Option<Body>> {
         let unit = self.catalog.unit(coroutine.unit)?;
-        let name = unit.text(&unit.entry(coroutine.offset)?.common.name)?.replacen("_env#", "#", 1);
+        let name = rustc::body_of(&unit.text(&unit.entry(coroutine.offset)?.common.name)?);
         let (name, path) = (index::hash(&name), |index: &index::Index| {
             Ok(Vec::from_iter(index.path_to(coroutine.offset)?.into_iter().map(str::to_owned)))
         });
@@ -101,7 +102,7 @@ impl Types<'_> {
         self.lease.grow(size_of::<Body>() + function.len())?;
         let (unit, mut awaits) = (self.catalog.unit(at.unit)?, Vec::new());
         unit.descend(at.offset, &[gimli::DW_TAG_lexical_block, gimli::DW_TAG_variable], |_, entry| {
-            if entry.tag == gimli::DW_TAG_variable && unit.text(&entry.common.name)? == "__awaitee" {
+            if entry.tag == gimli::DW_TAG_variable && unit.text(&entry.common.name)? == rustc::AWAITED {
                 awaits.extend(self.type_of(&entry)?.map(|awaited| (awaited, entry.line)));
             }
             Ok(true)

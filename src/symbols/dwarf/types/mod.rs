@@ -42,6 +42,7 @@ pub(crate) struct Types<'a> {
     catalog: Catalog<'a>,
     ids: Interner<Reference>,
     read: Vec<Option<Rc<Type>>>,
+    has_unread_type: bool,
     /// For a coroutine, the function that is its body.
     bodies: HashMap<TypeId, Option<Rc<coroutines::Body>>>,
     reading: Rc<Reading>,
@@ -72,8 +73,16 @@ pub(in crate::symbols) fn with<T>(
     let (split, halves) =
         (SplitFiles::new(files, file), Vec::from_iter(spans.iter().map(|_| OnceCell::new())));
     let opened = Catalog::new(spans, &split, &halves, floor, deadline).and_then(|catalog| {
-        let (ids, read, bodies) = Default::default();
-        Ok(Types { catalog, ids, read, bodies, reading: Rc::clone(reading), lease: reading.lease(0)? })
+        let (ids, read, has_unread_type, bodies) = Default::default();
+        Ok(Types {
+            catalog,
+            ids,
+            read,
+            has_unread_type,
+            bodies,
+            reading: Rc::clone(reading),
+            lease: reading.lease(0)?,
+        })
     });
     work(reading.optional(opened).as_mut())
 }
@@ -91,6 +100,7 @@ impl Types<'_> {
     #[cold]
     fn get_new(&mut self, id: TypeId) -> Rc<Type> {
         let read = self.read_type(self.ids.values()[id.index()]);
+        self.has_unread_type |= read.is_err();
         let read = Rc::new(self.reading.optional(read).unwrap_or_default());
         self.read.resize(self.ids.values().len(), None);
         self.read[id.index()] = Some(Rc::clone(&read));
@@ -117,6 +127,11 @@ impl Types<'_> {
     /// Whether a search was given up for lack of time.
     pub(crate) fn ran_out_of_time(&self) -> bool {
         self.catalog.ran_out_of_time
+    }
+
+    /// False if a type was left unread, for lack of time or memory or because of damage.
+    pub(crate) fn all_were_read(&self) -> bool {
+        !self.has_unread_type
     }
 
     fn id(&mut self, entry: Reference) -> Result<TypeId> {

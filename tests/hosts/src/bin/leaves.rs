@@ -42,6 +42,11 @@ functions! {
         let word = AtomicU32::new(0);
         unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, 0, 0_usize) }
     }
+    tcp_read {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut socket = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        _ = std::io::Read::read(&mut socket, &mut [0]);
+    }
     idle_park { std::thread::park() }
     idle_join { _ = spawn("idle_joined", idle_park).join() }
     idle_scope { std::thread::scope(|scope| _ = scope.spawn(idle_park)) }
@@ -69,7 +74,8 @@ fn start(functions: &[(&str, fn())]) {
     functions.iter().for_each(|(name, function)| drop(spawn(name, *function)));
 }
 
-fn main() -> Result<(), sigdump::Error> {
+/// With v0 names, this type puts the word `alloc` into the name of std's function that calls `main`.
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     LazyLock::force(&TEXT);
     let dumper = sigdump::init()?;
     serve_with(&dumper, |words| match words {
@@ -93,6 +99,7 @@ fn main() -> Result<(), sigdump::Error> {
             let builder = std::thread::Builder::new().name("closure".to_owned());
             json!(builder.spawn(|| drop(black_box(HELD.lock()))).is_ok())
         }
+        ["tcp"] => json!(start(&[("tcp_read", tcp_read)])),
         ["futex"] => json!(start(&[("own_futex", own_futex)])),
         ["idle"] => {
             let pool =

@@ -3,7 +3,9 @@
 
 use std::future::{Future, pending};
 use std::hint::black_box;
+use std::marker::PhantomData;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc as std_mpsc;
 use std::time::Duration;
@@ -12,9 +14,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, Notify, RwLock, Semaphore, broadcast, mpsc, oneshot, watch};
+use tokio::sync::{MutexGuard, OwnedMutexGuard, OwnedRwLockWriteGuard, RwLockWriteGuard};
 use tokio::task::{JoinHandle, JoinSet, LocalSet};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
@@ -228,6 +232,75 @@ async fn start_tasks() -> impl Sized {
     (orders, unread, reply, news, settings, finished)
 }
 
+/// `NUMBER` keeps the compiler from merging the code of two such tasks.
+async fn keep<const NUMBER: u8>(guard: impl Send) {
+    black_box(NUMBER);
+    pending::<()>().await;
+    drop(guard);
+}
+
+async fn peek(lock: &RwLock<u64>) {
+    let guard = lock.read().await;
+    black_box(*guard);
+    drop(guard);
+    BELL.notified().await; // at peek
+}
+
+async fn queue_up(lock: &RwLock<u64>) {
+    *lock.write().await += 1; // at queue_up
+}
+
+async fn read_half(socket: UnixStream) {
+    let (mut incoming, _outgoing) = socket.into_split();
+    black_box(incoming.read(&mut [0; 64]).await.is_ok()); // at read_half
+}
+
+async fn readable(socket: UnixStream) {
+    black_box(socket.readable().await.is_ok()); // at readable
+}
+
+async fn drain() {
+    let (_sender, mut orders) = mpsc::unbounded_channel::<u64>();
+    black_box(orders.recv().await); // at drain
+}
+
+async fn resize() {
+    signal(SignalKind::window_change()).unwrap().recv().await; // at resize
+}
+
+/// The futures and guards that the other tasks do not have.
+async fn start_rare_tasks() {
+    let mutex = || Arc::new(Mutex::new(0_u64));
+    let lock = || Arc::new(RwLock::with_max_readers(0_u64, 3));
+    let leaked_lock = || &**Box::leak(Box::new(lock()));
+    let read = leaked_lock();
+    tokio::spawn(keep::<0>(mutex().lock_owned().await));
+    tokio::spawn(keep::<1>(MutexGuard::map(Box::leak(Box::new(mutex())).lock().await, |it| it)));
+    tokio::spawn(keep::<2>(OwnedMutexGuard::map(mutex().lock_owned().await, |it| it)));
+    tokio::spawn(keep::<3>(read.read().await));
+    tokio::spawn(keep::<4>(lock().read_owned().await));
+    tokio::spawn(keep::<5>(lock().write_owned().await));
+    tokio::spawn(keep::<6>(RwLockWriteGuard::map(leaked_lock().write().await, |it| it)));
+    tokio::spawn(keep::<7>(OwnedRwLockWriteGuard::map(lock().write_owned().await, |it| it)));
+    tokio::spawn(keep::<8>(Arc::new(Semaphore::new(1)).acquire_owned().await.unwrap()));
+    tokio::spawn(peek(leaked_lock()));
+    tokio::spawn(queue_up(read));
+    let (one, other) = UnixStream::pair().unwrap();
+    tokio::spawn(read_half(one));
+    tokio::spawn(readable(other));
+    tokio::spawn(drain());
+    tokio::spawn(resize());
+}
+
+struct AMarkerWhoseNameIsRepeatedUntilTheWholeIsLongerThanAnyThatIsKept;
+type Four<T> = (Option<T>, Option<T>, Option<T>, Option<T>);
+/// Its name is over 64 KiB long.
+type Wordy = Four<Four<Four<Four<Four<AMarkerWhoseNameIsRepeatedUntilTheWholeIsLongerThanAnyThatIsKept>>>>>;
+
+async fn wordy<T>(_: PhantomData<T>) {
+    BELL.notified().await; // at wordy
+}
+
 async fn churn() {
     loop {
         let short_lived = |_| {
@@ -247,6 +320,8 @@ fn answer_commands(first: &Handle, second: &Handle) {
     for line in std::io::stdin().lines().map(Result::unwrap) {
         match line.split_once(' ').unwrap_or((&line, "")) {
             ("idle", count) => (0..count.parse().unwrap()).for_each(|n| drop(first.spawn(idle(n)))),
+            ("rare", _) => first.block_on(start_rare_tasks()),
+            ("wordy", _) => (0..100).for_each(|_| drop(first.spawn(wordy(PhantomData::<Wordy>)))),
             ("churn", _) => drop(first.spawn(churn())),
             ("export", _) => (0..7).for_each(|_| drop(first.spawn_blocking(export()))),
             ("block", _) => {

@@ -1,13 +1,48 @@
-//! What can be known of a tokio task without types.
+//! A tokio task in memory. Most of this needs no types.
 //!
 //! A task lives in a *cell* that is aligned to 128 bytes. The cell begins with four words: state, a
 //! link for run queues, a table of functions, and the id of the list that owns the task. The table
 //! has the function that polls this type of task, and the offsets of the cell's other parts.
+//! See <https://github.com/tokio-rs/tokio/tree/master/tokio/src/runtime/task>.
 
-use super::memory::Memory;
+use crate::layouts::types::Route;
+use crate::layouts::types::Step::{Member, OfType, Variant};
+use crate::layouts::{Names, Path};
 use crate::model::tasks::TaskState;
 
-pub(in crate::collect) const ALIGNMENT: u64 = 128;
+pub(crate) const ALIGNMENT: u64 = 128;
+
+/// What the symbol of a table's first function has, in both of Rust's ways of mangling.
+pub(crate) const MANGLED_POLL: &str = "3raw4poll";
+
+/// Whether a symbol that has [`MANGLED_POLL`] is that function's. A very long one stays mangled.
+pub(crate) fn is_poll(name: &str) -> bool {
+    Names(&["tokio::raw::poll"]).has(&Path::of(name)) || name.starts_with("_R") && name.contains("5tokio")
+}
+
+/// The statics that the schedulers had up to tokio 1.28, whose cells are not aligned, and what their symbols have.
+pub(crate) const UNALIGNED: (Names, &str) =
+    (Names(&["tokio::*scheduler::CURRENT", "tokio::*scheduler::CURRENT::*"]), "7CURRENT");
+/// The future that runs a closure for `spawn_blocking`.
+pub(crate) const BLOCKING_TASK: Names = Names(&["tokio::BlockingTask"]);
+
+/// From a cell to each word of its [`Header`].
+pub(crate) const HEADER: [Route; 4] = [
+    &[Member("header"), Member("state")],
+    &[Member("header"), Member("queue_next")],
+    &[Member("header"), Member("vtable")],
+    &[Member("header"), Member("owner_id")],
+];
+pub(crate) const ID: Route = &[Member("core"), Member("task_id")];
+pub(crate) const TRAILER: Route = &[Member("trailer")];
+pub(crate) const STAGE: Route = &[Member("core"), Member("stage"), OfType(Names(&["tokio::Stage"]))];
+/// From the stage to the future. It leads nowhere once a result or nothing has taken the future's place.
+pub(crate) const FUTURE: Route = &[Variant("Running"), Member("__0")];
+
+/// In debug information, the cell that `poll<T, S>` polls is `Cell<T, S>`.
+pub(crate) fn polled_by(function: &str) -> Option<String> {
+    function.strip_prefix("poll<").map(|generics| format!("Cell<{generics}"))
+}
 
 const RUNNING: u64 = 1;
 const COMPLETE: u64 = 1 << 1;
@@ -23,27 +58,27 @@ const MAX_OWNER: u64 = 1 << 40;
 
 /// The first words of a task that has not ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::collect) struct Header {
+pub(crate) struct Header {
     state: u64,
-    pub(in crate::collect) table: u64,
+    pub(crate) table: u64,
     /// `spawn_blocking` work has no owner.
-    pub(in crate::collect) is_owned: bool,
+    pub(crate) is_owned: bool,
 }
 
 impl Header {
     /// `None` unless these words could be those of a live task.
-    pub(in crate::collect) fn of([state, link, table, owner]: [u64; 4]) -> Option<Self> {
+    pub(crate) fn of([state, link, table, owner]: [u64; 4]) -> Option<Self> {
         let is_live = state & COMPLETE == 0 && (1..MAX_REFERENCES).contains(&(state >> REFERENCES_SHIFT));
         let is_plausible = link % ALIGNMENT == 0 && link >> 56 == 0 && table % 8 == 0 && owner < MAX_OWNER;
         (is_live && is_plausible).then_some(Self { state, table, is_owned: owner != 0 })
     }
 
-    pub(super) fn read(memory: &mut Memory<'_>, cell: u64) -> Option<Self> {
-        let mut word = |index: u64| memory.word(cell.checked_add(8 * index)?);
+    pub(crate) fn read(cell: u64, mut word_at: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
+        let mut word = |index: u64| word_at(cell.checked_add(8 * index)?);
         Self::of([word(0)?, word(1)?, word(2)?, word(3)?])
     }
 
-    pub(in crate::collect) fn state(self) -> TaskState {
+    pub(crate) fn state(self) -> TaskState {
         match (self.state & RUNNING, self.state & NOTIFIED) {
             (0, 0) => TaskState::Waiting,
             (0, _) => TaskState::Ready,
@@ -51,31 +86,31 @@ impl Header {
         }
     }
 
-    pub(super) fn is_awaited(self) -> bool {
+    pub(crate) fn is_awaited(self) -> bool {
         self.state & JOIN_WAKER != 0
     }
 }
 
 /// A table of functions, as far as we use it.
 #[derive(Clone, Copy)]
-pub(super) struct Table {
-    pub(super) poll: u64,
-    pub(super) id_offset: u64,
+pub(crate) struct Table {
+    pub(crate) poll: u64,
+    pub(crate) id_offset: u64,
     /// What follows changes when neighbouring tasks come and go.
-    pub(super) trailer_offset: u64,
+    pub(crate) trailer_offset: u64,
 }
 
 /// The table holds a function that polls tasks, but is not laid out as we know.
-pub(super) struct UnknownLayout;
+pub(crate) struct UnknownLayout;
 
 impl Table {
     /// `None` unless it begins with a function that polls tasks.
-    pub(super) fn read(
-        memory: &mut Memory<'_>,
+    pub(crate) fn read(
         address: u64,
+        word_at: impl FnMut(u64) -> Option<u64>,
         is_poll: impl Fn(u64) -> bool,
     ) -> Option<Result<Self, UnknownLayout>> {
-        let words = words_at(address, |address| memory.word(address));
+        let words = words_at(address, word_at);
         let poll = Some(words[0]).filter(|word| is_poll(*word))?;
         Some(
             offsets(words)
@@ -84,8 +119,8 @@ impl Table {
         )
     }
 
-    pub(super) fn id_offset(memory: &mut Memory<'_>, address: u64) -> Option<u64> {
-        offsets(words_at(address, |address| memory.word(address))).map(|[id, _]| id)
+    pub(crate) fn id_offset(address: u64, word_at: impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+        offsets(words_at(address, word_at)).map(|[id, _]| id)
     }
 }
 

@@ -1,0 +1,48 @@
+//! The GNU C library. Its locks are in <https://sourceware.org/git/?p=glibc.git;a=tree;f=nptl>.
+
+use super::Names;
+use super::waits::{LockAddress, Meaning, Waits, lock};
+use crate::model::{Primitive, Tid};
+
+/// How the names of its files begin.
+pub(super) const FILES: &[&str] = &["libc.so", "libc-", "libpthread"];
+
+/// A function has several names, such as `__GI___pthread_mutex_lock`. musl's are among these.
+pub(super) const WAITS: Waits = &[
+    (
+        Names(&[
+            "*pthread_mutex*_lock",
+            "*pthread_mutex*_lock_full",
+            "*pthread_mutex_timedlock*",
+            "*pthread_mutex_clocklock*",
+        ]),
+        lock(Primitive::PthreadMutex, LockAddress::PthreadMutex),
+    ),
+    (
+        Names(&["*pthread_rwlock_*rdlock*", "*pthread_rwlock_*wrlock*"]),
+        lock(Primitive::PthreadRwLock, LockAddress::PthreadRwLock),
+    ),
+    (Names(&["*pthread_cond_*", "*pthread_barrier_wait", "*pthread_*join*", "*epoll_*wait*"]), Meaning::Idle),
+];
+
+/// The wait for one of its own locks, such as that of `malloc`.
+pub(crate) const INNER_LOCK: Names = Names(&["*lll_lock*"]);
+/// These make the system call, inside the function that is named after it.
+pub(crate) const ENTERS_KERNEL: Names = Names(&["*syscall_cancel*"]);
+
+/// `nanosleep` for `__GI___nanosleep`.
+pub(super) fn public_name(function: &str) -> &str {
+    function.trim_start_matches('_').trim_start_matches("GI_").trim_start_matches('_')
+}
+
+/// A read-write lock's waiters sleep on one of the two words from its byte 8 on.
+pub(super) fn rw_lock_around(word: u64) -> Option<u64> {
+    (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu"))
+}
+
+/// The thread ids in the 20 bytes at `word & !7`: `__owner` if a thread sleeps on `word` for a mutex, and
+/// `__cur_writer` if it does for a read-write lock.
+pub(crate) fn owners(word: u64, read: impl FnOnce(u64) -> Option<[u8; 20]>) -> Option<[Option<Tid>; 2]> {
+    let bytes = read(word & !7).filter(|_| cfg!(target_env = "gnu"))?;
+    Some([8, 16].map(|at| Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)))
+}

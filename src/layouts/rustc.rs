@@ -1,0 +1,55 @@
+//! The names that the compiler makes up, in symbols and in debug information. The types are made in
+//! <https://github.com/rust-lang/rust/tree/master/compiler/rustc_codegen_llvm/src/debuginfo>.
+
+use super::types::Route;
+use super::types::Step::Member;
+use super::{Names, Path, futures, stdlib};
+
+/// The compiler writes these into the crate that declares the global allocator.
+const ALLOCATOR_SHIMS: Names = Names(&["__rustc::__r*alloc*", "__rust_*alloc*", "__rg_*"]);
+
+pub(crate) fn is_allocator_shim(function: &str) -> bool {
+    function.starts_with("__r") && ALLOCATOR_SHIMS.has(&Path::of(function))
+}
+
+/// Whether this is where the standard library enters a thread's body or a boxed closure. That code
+/// is inlined here, and the callers have nothing to do with it.
+pub(crate) fn runs_a_closure(path: &Path<'_>) -> bool {
+    stdlib::THREAD_BODY.has(path)
+        || path.name().ends_with("{{vtable.shim}}")
+        || path.closure.is_some_and(|last| last.starts_with("{shim:vtable"))
+}
+
+/// Whether this type is the state of an `async` function or block.
+pub(crate) fn is_coroutine(type_name: &str) -> bool {
+    type_name.rsplit("::").next().is_some_and(|last| last.starts_with("{async_") && last.contains("_env#"))
+}
+
+/// The body of `{async_fn_env#0}<T>` is the function `{async_fn#0}<T>`.
+pub(crate) fn body_of(coroutine: &str) -> String {
+    coroutine.replacen("_env#", "#", 1)
+}
+
+/// The part of a path that follows `{impl#3}`, which is all that debug information says of a method's type.
+pub(crate) fn inside_impl(path: &str) -> Option<&str> {
+    Some(path.rsplit_once("{impl#")?.1.split_once("}::")?.1)
+}
+
+/// A coroutine's variants begin with these three: not yet started, returned and panicked.
+pub(crate) const FIRST_AWAIT: u64 = 3;
+/// The variable of a coroutine that holds the future which it awaits.
+pub(crate) const AWAITED: &str = "__awaitee";
+pub(crate) const RECEIVER: &str = "self";
+
+/// The members of a pointer to a `dyn`: the address of the value, and that of its table of functions.
+pub(crate) const DYN_POINTER: [&str; 2] = ["pointer", "vtable"];
+/// The offsets in that table of the drop function, the size, and the first method.
+pub(crate) const DYN_TABLE: [u64; 3] = [0, 8, 24];
+/// The member of a pointer to a slice that has its address, and the way to its length.
+pub(crate) const SLICE_POINTER: (&str, Route) = ("data_ptr", &[Member("length")]);
+
+/// Whether this is a `dyn Future` or a `dyn Stream`, whose first method polls it.
+pub(crate) fn is_polled_dyn(type_name: &str) -> bool {
+    let of_trait = type_name.trim_start_matches('(').strip_prefix("dyn ");
+    of_trait.is_some_and(|name| stdlib::FUTURE.has_type(name) || futures::STREAM.has_type(name))
+}

@@ -1,0 +1,24 @@
+//! sigdump's own functions and types, as they appear in a program of this or an earlier version.
+
+use super::Names;
+use super::types::Route;
+use super::types::Step::Member;
+use crate::model::Symbol;
+
+pub(crate) const ANY: Names = Names(&["sigdump::*"]);
+/// These run the host's code under labels.
+pub(crate) const LABELS: Names = Names(&["sigdump::api::labels::*"]);
+/// In these, a thread of the host's waits for a dump that it has asked for.
+pub(crate) const WAITS_FOR_DUMP: Names =
+    Names(&["sigdump::agent::*", "sigdump::api::handle::*", "sigdump::sys::resident::*"]);
+
+pub(crate) const LABELLED_FUTURE: Names = Names(&["sigdump::LabelledFuture"]);
+pub(crate) const LABEL_SET: Route = &[Member("label_set")];
+
+/// Where one of its functions was inlined and has no path, its file tells, in a checkout of any name.
+pub(crate) fn is_allocator(symbol: &Symbol) -> bool {
+    let is_its_file = |file: &str| {
+        ["probe/alloc/allocator.rs", "sample/alloc/allocator.rs"].iter().any(|end| file.ends_with(end))
+    };
+    Names(&["sigdump::alloc::*"]).has_symbol(symbol) || symbol.file.as_deref().is_some_and(is_its_file)
+}

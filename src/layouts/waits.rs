@@ -1,0 +1,103 @@
+//! What it means that a thread sleeps in a function.
+
+use super::{Names, Path, channels, glibc, musl, once_cell, parking_lot, rayon, smol, stdlib, tokio};
+use crate::model::Primitive;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Meaning {
+    /// The slow path of a lock.
+    Lock(LockKind),
+    /// The same, but it also runs an initializer. So it counts only where it sleeps itself.
+    Once(LockKind),
+    /// It waits for a channel's next message, or for room in it.
+    Channel,
+    /// It waits for work or an event.
+    Idle,
+    /// Whoever calls it is idle, unless known as a lock.
+    Park,
+    /// It sleeps for whoever calls it, and so tells nothing.
+    Sleep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LockKind {
+    pub(crate) name: Primitive,
+    pub(crate) address: LockAddress,
+}
+
+/// How a lock's address follows from the word that a thread sleeps on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LockAddress {
+    /// The word is so many bytes into the lock.
+    WordAt(u64),
+    /// The word is the start of a pthread mutex, which also records its owner.
+    PthreadMutex,
+    /// The word is in a pthread read-write lock, which also records its writer.
+    PthreadRwLock,
+    /// The word is the thread's own, beside the key that `parking_lot_core` has parked it on.
+    ParkedOn,
+    /// As before, but some waiters park on the address plus one.
+    ParkedOnOrAfter,
+    Unknown,
+}
+
+impl LockAddress {
+    pub(crate) fn of(self, word: u64, parked_on: Option<u64>) -> Option<u64> {
+        match self {
+            Self::WordAt(offset) => word.checked_sub(offset),
+            Self::PthreadMutex => Some(word),
+            Self::PthreadRwLock => glibc::rw_lock_around(word),
+            Self::ParkedOn => parked_on,
+            Self::ParkedOnOrAfter => parked_on.map(|key| key & !1),
+            Self::Unknown => None,
+        }
+    }
+}
+
+/// One library's functions. The first row that has a function counts.
+pub(super) type Waits = &'static [(Names, Meaning)];
+
+pub(super) const fn lock(name: Primitive, address: LockAddress) -> Meaning {
+    Meaning::Lock(LockKind { name, address })
+}
+
+pub(super) const fn once(name: Primitive, address: LockAddress) -> Meaning {
+    Meaning::Once(LockKind { name, address })
+}
+
+const LIBRARIES: [Waits; 8] = [
+    stdlib::WAITS,
+    glibc::WAITS,
+    parking_lot::WAITS,
+    once_cell::WAITS,
+    channels::WAITS,
+    tokio::WAITS,
+    rayon::WAITS,
+    smol::WAITS,
+];
+
+/// The functions in which runtimes let their threads sleep for lack of work.
+const WORKERS: [(&str, Names); 4] = [
+    ("tokio", tokio::WORKER),
+    ("rayon_core", rayon::WORKER),
+    ("async_io", smol::REACTOR),
+    ("async_executor", smol::EXECUTOR),
+];
+
+/// The crates whose functions lie between a lock's slow path and the code that asked for the lock.
+pub(crate) const LOCK_CRATES: &[&str] =
+    &["std", "core", "lock_api", "parking_lot", "parking_lot_core", "dashmap", "once_cell"];
+
+pub(crate) fn meaning_of(function: &Path<'_>) -> Option<Meaning> {
+    LIBRARIES.into_iter().flatten().find(|(names, _)| names.has(function)).map(|(_, meaning)| *meaning)
+}
+
+/// The runtime whose worker has nothing to do if it is idle in this function.
+pub(crate) fn runtime_of(function: &Path<'_>) -> Option<&'static str> {
+    WORKERS.into_iter().find(|(_, names)| names.has(function)).map(|(runtime, _)| runtime)
+}
+
+/// Whether a file of this name is the C library.
+pub(crate) fn is_c_library(module: &str) -> bool {
+    glibc::FILES.iter().chain(musl::FILES).any(|start| module.starts_with(start))
+}
