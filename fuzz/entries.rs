@@ -125,13 +125,12 @@ pub fn snapshot(bytes: &[u8]) {
     else {
         return;
     };
-    let own = snapshot.footer.own_crates.clone();
+    let own = snapshot.seen.own_crates.clone();
     snapshot.describe(&own, true);
-    let Snapshot { header, footer, .. } = &mut snapshot;
-    with_names(CodeFiles::of_snapshot(header, footer)).rename_snapshot(header, footer, &own);
+    with_names(CodeFiles::of_snapshot(&snapshot)).rename_snapshot(&mut snapshot, &own);
     header.crash.iter_mut().for_each(|crash| crash.conclude(&own));
     snapshot.describe(&own, false);
-    crate::render::json_layout::write_fields(&snapshot.footer, &mut io::sink()).unwrap();
+    snapshot.write(&mut io::sink()).unwrap();
 }
 
 /// The raw part of a crash report, as the next start and the command find it.
@@ -200,9 +199,9 @@ pub fn tasks() -> u64 {
     };
     let mut snapshot = Snapshot::parse(r#"{"format": 1, "state": {}}"#).unwrap();
     let known = tasks.groups.iter().filter(|group| !group.awaits.is_empty()).map(|group| group.count).sum();
-    let (own, Snapshot { header, footer, .. }) = (OwnCode::default(), &mut snapshot);
-    footer.tasks = Some(tasks);
-    footer.findings = findings::of_moment(findings::Facts::of(header, footer), &own);
+    let own = OwnCode::default();
+    snapshot.seen.tasks = Some(tasks);
+    snapshot.findings = findings::of_observation(&snapshot.seen, &own);
     snapshot.describe(&own, false);
     known
 }

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::source::{self, Need, Work};
 use super::{CommandResult, Failure, files, output, top};
 use crate::analyze::diagnosis::Watch;
-use crate::model::diagnosis::DiagnosisPart;
-use crate::model::note::Missing;
+
 use crate::model::profile::Profile;
 
 pub(super) fn diagnose(service: &str, is_outside: bool, json: bool) -> CommandResult {
@@ -18,7 +17,7 @@ pub(super) fn diagnose(service: &str, is_outside: bool, json: bool) -> CommandRe
     let Some(own) = watch.own_crates().cloned() else { return watched };
     // A service that has just died leaves what was seen of it before.
     if let Err(Failure::Because(cause)) = watched {
-        watch.add(DiagnosisPart::Missing(Missing::SecondLook { cause }.into()));
+        watch.cut_short(cause);
     }
 
     let own = files::own_code(own)?;

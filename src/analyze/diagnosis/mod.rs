@@ -10,7 +10,7 @@ use super::findings;
 use super::own::hot::Lead;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::finding::Facts;
-use crate::model::note::{Note, Remark};
+use crate::model::note::{Missing, Note, Remark};
 use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::MemoryFigures;
 use crate::model::{Finding, Mode, Observation, OwnCode, Symbol};
@@ -76,6 +76,15 @@ impl Watch {
             DiagnosisPart::Missing(note) if self.notes.contains(&note) => {}
             DiagnosisPart::Missing(note) => self.notes.push(note),
         }
+    }
+
+    /// Notes what is missing since the watch ended early.
+    pub(crate) fn cut_short(&mut self, cause: String) {
+        for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Wall, &self.wall)] {
+            let missing = Missing::Profile { mode: mode.to_string(), cause: cause.clone() };
+            self.notes.extend(profile.is_none().then(|| missing.into()));
+        }
+        self.notes.extend((self.looks.len() < 2).then(|| Missing::SecondLook { cause }.into()));
     }
 
     /// The crates that the service takes for its own. `None` if it was not seen at all.

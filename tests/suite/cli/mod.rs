@@ -3,6 +3,7 @@
 mod control;
 mod diagnose;
 mod files;
+mod findings;
 mod formats;
 #[cfg(feature = "tracing")]
 mod labels;

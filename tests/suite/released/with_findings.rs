@@ -164,7 +164,7 @@ fn flamegraph_keeps_the_stacks_labels_times_and_notes() {
         let report = fs::read_to_string(stored.0.path().join("copy.html")).unwrap();
         let entities = [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&#39;", "'"), ("&amp;", "&")];
         let report = entities.iter().fold(report, |text, (entity, sign)| text.replace(entity, sign));
-        assert_has(report, &notes_of_profile(&meta));
+        assert_has(report, &sentences(&meta));
     }
 }
 

@@ -193,6 +193,19 @@ fn a_snapshot_gets_its_locks_holders_and_findings() {
 }
 
 #[test]
+fn a_profile_gets_the_findings_of_the_threads_at_its_end() {
+    let (desk, mut child) = Desk::and_service("--strip-all");
+    late_snapshot(&mut child);
+    let dump = desk.fetch(&child.ask("profile cpu 0.2"), ".pb.gz");
+    drop(child);
+    assert_eq!(json(&["show", &dump])["findings"], Value::Array(Vec::new()));
+    let named = json(&["symbolize", &dump, "--debug", &desk.debug]);
+    assert_eq!(named["findings"][0]["code"], "lock-held", "{named:#}");
+    assert_has(&named["findings"][0]["summary"], &["stripped::audit", &place("*ACCOUNTS.lock()")]);
+    assert!(!named["notes"].to_string().contains("is stripped"), "{}", named["notes"]);
+}
+
+#[test]
 fn a_library_is_named_in_a_second_round() {
     let (desk, mut child) = Desk::and_service("--strip-all");
     let plugin = library(child.home.path(), "plugin.so", "hidden_work");
