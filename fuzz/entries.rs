@@ -128,7 +128,7 @@ pub fn snapshot(bytes: &[u8]) {
     let own = snapshot.seen.own_crates.clone();
     snapshot.describe(&own, true);
     with_names(CodeFiles::of_snapshot(&snapshot)).rename_snapshot(&mut snapshot, &own);
-    header.crash.iter_mut().for_each(|crash| crash.conclude(&own));
+    snapshot.header.crash.iter_mut().for_each(|crash| crash.conclude(&own));
     snapshot.describe(&own, false);
     snapshot.write(&mut io::sink()).unwrap();
 }
