@@ -70,15 +70,15 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
     once(format!("program {name} {arguments:?}"), || link(&built, built.with_file_name(name)))
 }
 
-/// A release build without debug information, as cargo makes it by default.
-pub(super) fn build_without_debug_information(name: &str) -> PathBuf {
-    let full = build(name, &["--release"]);
-    once(format!("stripped {name}"), || {
-        let stripped = full.with_file_name("no-debug").join(name);
+/// A copy of a program, with the same name. Of a release build, it is what cargo makes by default.
+pub(super) fn without_debug_information(full: &Path) -> PathBuf {
+    take_turn();
+    once(format!("stripped {}", full.display()), || {
+        let stripped = full.with_file_name("no-debug").join(full.file_name().unwrap());
         // Another run of the tests may be reading the file of that name.
         let draft = stripped.with_extension(std::process::id().to_string());
         fs::create_dir_all(draft.parent().unwrap()).unwrap();
-        output(tool("objcopy").arg("--strip-debug").args([&full, &draft]));
+        output(tool("objcopy").arg("--strip-debug").args([full, &draft]));
         fs::rename(draft, &stripped).unwrap();
         stripped
     })

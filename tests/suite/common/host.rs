@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::builds::{build, build_without_debug_information, emulated};
+use super::builds::{build, emulated, without_debug_information};
 use super::turns::take_turn;
 use super::{Child, output};
 
@@ -40,7 +40,7 @@ pub struct Host {
 impl Host {
     /// A default release build.
     pub fn new(name: &str) -> Self {
-        Self::at(&build_without_debug_information(name))
+        Self::at(&without_debug_information(&build(name, &["--release"])))
     }
 
     /// A release build with all debug information of the program's own crate, which has the types
@@ -61,6 +61,9 @@ impl Host {
 
     /// Its dumps go to `dumps` in its home, and its profiles are written as folded stacks too.
     pub fn at(program: &Path) -> Self {
+        // The command is copied hundreds of times, and most of its 200 MB are debug information.
+        let is_the_command = option_env!("CARGO_BIN_EXE_sigdump").is_some_and(|command| program == command);
+        let program = &if is_the_command { without_debug_information(program) } else { program.to_owned() };
         let home = scratch_dir();
         let executable = home.path().join(program.file_name().unwrap());
         // A copy by another process: a descriptor of ours could leak into a sibling's `fork`,

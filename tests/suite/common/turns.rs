@@ -5,12 +5,16 @@
 //! queue up while the others go on, and the machine has to be emptied for them only a few times.
 
 use std::cell::OnceCell;
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
+use std::thread::Thread;
+use std::time::Instant;
 
 /// How many tests share a core.
 const TESTS_PER_CORE: usize = 3;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
     Shared,
     Alone,
@@ -36,7 +40,7 @@ thread_local! {
 /// test's first statement, or the programs that the test has started would disturb another's turn.
 #[track_caller]
 pub fn run_alone() {
-    let way = TURN.with(|turn| turn.get_or_init(|| Turn::wait_for(Way::Alone)).0);
+    let way = TURN.with(|turn| turn.get_or_init(|| Turn::wait_for(Way::Alone)).way);
     assert!(way == Way::Alone, "`run_alone()` must be the first statement of a test");
 }
 
@@ -49,7 +53,11 @@ pub(super) fn take_turn() {
     }
 }
 
-struct Turn(Way);
+struct Turn {
+    test: Thread,
+    way: Way,
+    began: Instant,
+}
 
 impl Turn {
     fn wait_for(way: Way) -> Self {
@@ -68,12 +76,19 @@ impl Turn {
         queue.running += 1;
         queue.way = way;
         CHANGED.notify_all();
-        Self(way)
+        Self { test: std::thread::current(), way, began: Instant::now() }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
+        // The times that the test runner can print include the wait for a turn, so they are of no use.
+        static TIMES: LazyLock<std::io::Result<File>> =
+            LazyLock::new(|| File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/test-times.txt")));
+        let (seconds, name) = (self.began.elapsed().as_secs_f64(), self.test.name().unwrap_or_default());
+        if let Ok(mut times) = TIMES.as_ref() {
+            _ = times.write_all(format!("{seconds:.1} {:?} {name}\n", self.way).as_bytes());
+        }
         queue().running -= 1;
         CHANGED.notify_all();
     }
