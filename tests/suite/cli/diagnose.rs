@@ -78,10 +78,14 @@ fn a_healthy_service_gets_no_finding_and_no_growth_even_beside_another_profile()
 
 #[test]
 fn its_json_has_the_findings_and_the_hottest_code_within_the_services_limit_on_duration() {
-    let service = shop("hot-loop").set("MAX_DURATION", "2s").start();
+    let service = shop("hot-loop").args(["deadlock"]).set("MAX_DURATION", "2s").start();
     let found = json(&["diagnose", &service.pid().to_string()]);
     assert_eq!(found["cpu"]["functions"][0]["name"], "incidents::hash_rounds", "{found:#}");
-    assert!(found["findings"].is_array() && found["cores"].as_f64().unwrap() > 0.0, "{found:#}");
+    let deadlock = &found["findings"][0];
+    assert_eq!(deadlock["code"], "deadlock", "{found:#}");
+    assert!(has_place(deadlock["summary"].as_str().unwrap(), "move_money"), "{deadlock:#}");
+    assert_has(&deadlock["evidence"], &["transfers"]);
+    assert!(found["cores"].as_f64().unwrap() > 0.0, "{found:#}");
     refused(&["diagnose", "no-such-service"], &["no service is called"]);
 }
 

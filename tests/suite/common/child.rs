@@ -4,10 +4,12 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::turns::take_turn;
 use super::{DEADLINE, Stacks, eventually, read_json};
 
 #[derive(Default)]
@@ -27,6 +29,7 @@ pub struct Child {
 
 impl Child {
     pub fn spawn(mut command: Command, home: Arc<TempDir>, dumps: PathBuf) -> Self {
+        take_turn();
         let mut process =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let output: Arc<(Mutex<Output>, Condvar)> = Arc::default();
@@ -189,6 +192,27 @@ impl Child {
         };
         let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
         tasks.map(|task| task.path()).filter(has_name).collect()
+    }
+
+    /// Waits until all threads but sigdump's have slept for this long without waking.
+    #[track_caller]
+    pub fn wait_until_still_for(&self, time: Duration) {
+        let progress = || {
+            let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+            let statuses = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
+            let hosts = statuses.filter(|status| !status.starts_with("Name:\tsigdump-")).collect::<String>();
+            let lines =
+                hosts.lines().filter(|line| line.starts_with("State:") || line.contains("ctxt_switches:"));
+            lines.collect::<String>()
+        };
+        let (mut last, mut since) = (String::new(), Instant::now());
+        eventually("the threads to stand still", || {
+            let now = progress();
+            if now != last || now.contains("(running)") {
+                (last, since) = (now, Instant::now());
+            }
+            (since.elapsed() >= time).then_some(())
+        });
     }
 
     /// Waits until `count` threads whose names begin so are asleep in the kernel.

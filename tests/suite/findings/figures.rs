@@ -32,13 +32,13 @@ fn descriptors_are_told_by_kind_path_and_peer_and_ours_are_not_among_them() {
 #[test]
 fn descriptors_at_their_limit() {
     let (_, summary) =
-        wait_for_finding(&mut started(plain(), &["limit-files 64", "open /dev/zero 61"]), "descriptors");
+        finding_now(&mut started(plain(), &["limit-files 64", "open /dev/zero 61"]), "descriptors");
     assert_eq!(summary, "64 of 64 descriptors are open, mostly 61 files at /dev/zero");
 }
 
 #[test]
 fn leaks_of_files_and_of_closed_connections_far_from_the_limit() {
-    let (_, summary) = wait_for_finding(&mut started(plain(), &["open /dev/zero 300"]), "descriptors");
+    let (_, summary) = finding_now(&mut started(plain(), &["open /dev/zero 300"]), "descriptors");
     assert_has(summary, &["mostly 300 files at /dev/zero, which may have leaked"]);
 
     let mut server = plain().start();
@@ -48,9 +48,7 @@ fn leaks_of_files_and_of_closed_connections_far_from_the_limit() {
     }
     let expected =
         format!("300 tcp sockets from 127.0.0.1 on port {port} (close_wait), which may have leaked");
-    eventually(&expected, || {
-        wait_for_finding(&mut server, "descriptors").1.contains(&expected).then_some(())
-    });
+    assert_has(wait_for_finding(&mut server, "descriptors").1, &[&expected]);
 }
 
 #[test]
@@ -60,7 +58,7 @@ fn memory_outside_the_heap_is_found_and_memory_inside_it_is_not() {
         [("smaps", "C code may have leaked it, or"), ("mallinfo", "leaked it through malloc")]
     {
         let mut child = started(plain().set("INCLUDE", include), &["hoard 20", "leak-in-c 100"]);
-        let (_, summary) = wait_for_finding(&mut child, "memory-outside-heap");
+        let (_, summary) = finding_now(&mut child, "memory-outside-heap");
         assert_has(&summary, &["is outside Rust's heap", cause]);
         let mebibytes: f64 = summary.split_once(" MiB").unwrap().0.parse().unwrap();
         assert!((100.0..110.0).contains(&mebibytes), "{summary}");
@@ -72,7 +70,7 @@ fn memory_near_the_limit_of_address_space_names_its_holder_in_a_heap_profile() {
     let mut child = started(plain(), &["hoard 30", "reserve 2000000000"]);
     let mapped = child.snapshot()["memory"]["virtual_bytes"].as_u64().unwrap();
     child.ask(&format!("limit-space {}", mapped + mapped / 8));
-    assert_has(wait_for_finding(&mut child, "memory-near-limit").1, &["% of its limit (ulimit -v)"]);
+    assert_has(finding_now(&mut child, "memory-near-limit").1, &["% of its limit (ulimit -v)"]);
     let meta = profile_meta(&mut child, "heap", 0.0);
     assert_has(
         with_code(&meta, "memory-near-limit").unwrap(),
@@ -91,7 +89,7 @@ fn memory_near_the_cgroups_limit() {
     let mut child = started(inside(&group), &["hoard 100"]);
     assert_eq!(child.snapshot()["findings"], json!([]));
     child.ask("hoard 72");
-    assert_has(wait_for_finding(&mut child, "memory-near-limit").1, &["the cgroup uses 1", "of 200.0 MiB"]);
+    assert_has(finding_now(&mut child, "memory-near-limit").1, &["the cgroup uses 1", "of 200.0 MiB"]);
     let meta = profile_meta(&mut child, "heap", 0.0);
     assert_has(
         with_code(&meta, "memory-near-limit").unwrap(),
@@ -104,7 +102,12 @@ fn memory_near_the_cgroups_limit() {
 fn a_cpu_quota_that_holds_the_service_back() {
     let group = Cgroup::new("cpu", ["cpu.cfs_quota_us", "cpu.max"], 10_000);
     let mut child = started(inside(&group), &["spin"]);
-    let (snapshot, summary) = wait_for_finding(&mut child, "cpu-throttled");
+    let periods_held_back = || {
+        let figures = std::fs::read_to_string(group.0.join("cpu.stat")).unwrap();
+        figures.lines().find_map(|line| line.strip_prefix("nr_throttled ")?.parse::<u32>().ok())
+    };
+    eventually("two seconds of throttling", || periods_held_back().filter(|periods| *periods >= 20));
+    let (snapshot, summary) = finding_now(&mut child, "cpu-throttled");
     assert_has(summary, &["was held back for", "since it was made", "quota of 0.10 cores"]);
     assert!(snapshot["process"]["throttling"]["throttled_seconds"].as_f64().unwrap() > 0.0);
     let finding = eventually("throttling", || {

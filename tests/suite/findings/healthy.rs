@@ -4,11 +4,12 @@ use serde_json::json;
 
 use super::*;
 
-/// Looks at it again and again, for longer than any wait needs to become a finding.
+/// Looks at it again and again, for longer than any wait needs to become a finding. A profile of under
+/// 1.5 s cannot have a `cpu-spike`, which needs half a second of spike and a second to compare it with.
 #[track_caller]
 fn assert_healthy(child: &mut Child) {
-    for mode in ["wall", "cpu"] {
-        assert_eq!(profile_meta(child, mode, 0.8)["findings"], json!([]), "{mode}");
+    for (mode, seconds) in [("wall", 0.8), ("cpu", 2.0)] {
+        assert_eq!(profile_meta(child, mode, seconds)["findings"], json!([]), "{mode}");
         for _ in 0..4 {
             assert_eq!(child.snapshot()["findings"], json!([]));
         }

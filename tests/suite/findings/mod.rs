@@ -5,6 +5,8 @@ mod healthy;
 mod tasks;
 mod threads;
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::common::*;
@@ -33,21 +35,25 @@ fn with_code<'a>(dump: &'a Value, code: &str) -> Option<&'a Value> {
     dump["findings"].as_array().unwrap().iter().find(|finding| finding["code"] == code)
 }
 
-/// The first snapshot with a finding of this code, and that finding's summary.
+/// No finding needs a wait of more than a second. The rest allows for a wait's length being a lower bound.
+const LONG_ENOUGH: Duration = Duration::from_millis(1250);
+
+/// As [`finding_now`], once the service's threads have been stuck for long enough.
 #[track_caller]
 fn wait_for_finding(child: &mut Child, code: &str) -> (Value, String) {
-    let deadline = std::time::Instant::now() + DEADLINE;
-    loop {
-        let snapshot = child.snapshot();
-        if let Some(finding) = with_code(&snapshot, code) {
-            println!("{finding:#}");
-            assert!(finding["evidence"][0].is_string() && finding["advice"] != "", "{finding}");
-            let summary = finding["summary"].as_str().unwrap().to_owned();
-            return (snapshot, summary);
-        }
-        assert!(std::time::Instant::now() < deadline, "no {code} in {snapshot:#}");
-        std::thread::sleep(std::time::Duration::from_millis(200));
-    }
+    child.wait_until_still_for(LONG_ENOUGH);
+    finding_now(child, code)
+}
+
+/// One snapshot, and the summary of its finding with this code. There is no second try, because
+/// somebody who is told of nothing does not ask again.
+#[track_caller]
+fn finding_now(child: &mut Child, code: &str) -> (Value, String) {
+    let snapshot = child.snapshot();
+    let Some(finding) = with_code(&snapshot, code) else { panic!("no {code} in {snapshot:#}") };
+    assert!(finding["evidence"][0].is_string() && finding["advice"] != "", "{finding}");
+    let summary = finding["summary"].as_str().unwrap().to_owned();
+    (snapshot, summary)
 }
 
 /// The `.meta.json` of a new profile.

@@ -5,14 +5,16 @@ use super::*;
 #[test]
 fn the_task_that_keeps_an_async_lock_is_named_with_its_line() {
     let mut child = started(with_lines(), &["async held"]);
-    let (snapshot, summary) = eventually("all waiters", || {
-        Some(wait_for_finding(&mut child, "lock-held")).filter(|(_, summary)| summary.contains("7 tasks"))
-    });
+    let (snapshot, summary) = wait_for_finding(&mut child, "lock-held");
     let holder = format!("{} holds a tokio::sync::Mutex", line_of("charge_card", "notified"));
     assert!(summary.starts_with("counted_tokio::faults::charge_card"), "{summary}");
     assert_has(
         summary,
-        &[&holder, "wait for it in counted_tokio::faults::show_balance", &line_of("show_balance", ".lock()")],
+        &[
+            &holder,
+            "7 tasks wait for it in counted_tokio::faults::show_balance",
+            &line_of("show_balance", ".lock()"),
+        ],
     );
     assert_eq!(codes(&snapshot), ["lock-held"]);
 }
@@ -41,9 +43,8 @@ fn a_deadlock_of_tasks_is_certain() {
 #[test]
 fn tasks_that_pile_up_are_counted_at_their_line() {
     let mut child = started(with_lines(), &["async pileup"]);
-    let (snapshot, summary) = eventually("all to wait", || {
-        Some(wait_for_finding(&mut child, "task-pileup")).filter(|(_, summary)| summary.starts_with("3,000"))
-    });
+    let (snapshot, summary) = wait_for_finding(&mut child, "task-pileup");
+    assert!(summary.starts_with("3,000"), "{summary}");
     assert_has(
         summary,
         &["tasks wait in counted_tokio::faults::forward_news", &line_of("forward_news", "notified")],
