@@ -120,13 +120,13 @@ impl Builder {
 
     /// What `SIGUSR1` does; by default `"profile"`. `SIGDUMP_USR1`.
     ///
-    /// The actions, with commas between them, are `snapshot`, `log`, `memory`, `threads`,
+    /// The actions, with commas between them, are `snapshot`, `log`, `memory`, `threads`, `tasks`,
     /// `profile[:mode][:duration]` and `recent`. `"none"` leaves the signal alone.
     pub fn usr1(self, actions: &str) -> Self {
         self.set("USR1", actions)
     }
 
-    /// What `SIGUSR2` does; by default `"snapshot,log"`. See [`usr1`](Self::usr1). `SIGDUMP_USR2`.
+    /// What `SIGUSR2` does; by default `"snapshot,memory"`. See [`usr1`](Self::usr1). `SIGDUMP_USR2`.
     pub fn usr2(self, actions: &str) -> Self {
         self.set("USR2", actions)
     }

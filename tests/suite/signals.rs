@@ -48,8 +48,8 @@ fn the_two_signals_write_a_profile_and_a_snapshot_and_the_log_tells_all() {
             .map(|left_out| snapshot.pointer(left_out)),
         [None; 3]
     );
-    child.wait_for(r#"state nodes: ["a1","a2"]"#);
     child.wait_for("memory stats: rss_bytes=");
+    assert!(!child.log().contains(r#""a1""#), "the state is in the log: {}", child.log());
 
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!(mode(&child.dumps), 0o700);

@@ -30,7 +30,7 @@ fn a_provider_that_blocks_costs_only_its_section_and_one_thread() {
 
 #[test]
 fn providers_that_panic_fail_or_call_the_dumper_harm_no_other() {
-    let mut child = Host::new("state").start();
+    let mut child = Host::new("state").set("USR2", "snapshot,log").start();
     child.ask("add panics fails fails_halfway reenters spin");
     child.ask("spin_workers");
     child.signal(libc::SIGUSR2);

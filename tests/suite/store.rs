@@ -152,7 +152,7 @@ fn a_directory_that_cannot_be_written_is_a_warning_and_is_tried_again() {
     let host = host();
     let obstacle = host.home.path().join("obstacle");
     fs::write(&obstacle, "").unwrap();
-    let mut child = host.dir(&obstacle.join("dumps")).start();
+    let mut child = host.dir(&obstacle.join("dumps")).set("USR2", "snapshot,log").start();
     assert_has(child.wait_for("tried again at each dump"), &["WARN", "obstacle/dumps", "Not a directory"]);
     child.signal(libc::SIGUSR2);
     child.wait_for("state good: [1,2]");

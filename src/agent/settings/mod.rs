@@ -83,7 +83,7 @@ impl Default for Settings {
             },
             signals: BTreeMap::from([
                 (libc::SIGUSR1, vec![Action::Profile { mode: None, duration: None }]),
-                (libc::SIGUSR2, vec![Action::Snapshot, Action::Log]),
+                (libc::SIGUSR2, vec![Action::Snapshot, Action::Memory]),
             ]),
             mode: Mode::Cpu,
             duration: None,
