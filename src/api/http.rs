@@ -9,6 +9,7 @@ impl Builder {
     /// Needs the feature `http`. `SIGDUMP_HTTP`.
     ///
     /// A bare port, such as `"6060"`, means loopback, and `":0"` a free port there, which is logged.
+    /// Without a token, only the service's user and root are served.
     /// Any other address, such as `"0.0.0.0:6060"`, needs [`http_token`](Self::http_token).
     pub fn http(self, address: &str) -> Self {
         self.set("HTTP", address)

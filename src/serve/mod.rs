@@ -10,3 +10,5 @@ mod net;
 #[cfg(feature = "pyroscope")]
 pub(crate) mod push;
 pub(crate) mod record;
+#[cfg(target_os = "linux")]
+mod users;

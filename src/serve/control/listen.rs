@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use crate::agent::triggers::Stop;
 use crate::agent::{Core, answer, logger};
+use crate::serve::users::User;
 use crate::sys;
 use crate::sys::descriptors::Held;
 use crate::sys::fork::CloseOnFork;
@@ -163,31 +164,19 @@ impl Server {
 /// Why `peer` is not served, unless it is our own user or root.
 fn refusal(peer: libc::ucred) -> Option<String> {
     let (uid, gid) = (sys::uid(), rustix::process::getegid().as_raw());
-    match peer.uid {
-        0 => None,
-        _ if may_be_anyone(peer) => Some(format!(
+    let namespace = |path: String| fs::read_link(path).ok();
+    let is_in_our_namespace = || {
+        let ours = namespace(process::own("ns/user"));
+        ours.is_some() && ours == namespace(format!("/proc/{}/ns/user", peer.pid))
+    };
+    match User::of(peer.uid) {
+        User::Served => None,
+        User::Unmapped if !is_in_our_namespace() => Some(format!(
             "it is in a user namespace, where it cannot tell you, even as root, from any other user outside; \
              run the command in its container, or as root under \
              `nsenter --user --net --setuid={uid} --setgid={gid} --target PID`"
         )),
-        other if other == uid => None,
+        User::Unmapped if peer.uid == uid => None,
         _ => Some(format!("only its own user (uid {uid}) and root are served; try sudo")),
     }
-}
-
-/// In a user namespace every user from outside it has one uid, which may be ours too.
-fn may_be_anyone(peer: libc::ucred) -> bool {
-    let overflow =
-        fs::read_to_string("/proc/sys/kernel/overflowuid").ok().and_then(|uid| uid.trim().parse().ok());
-    let all_are_mapped = || match fs::read_to_string(process::own("uid_map")) {
-        Ok(map) => map.split_whitespace().eq(["0", "0", "4294967295"]),
-        // A kernel without user namespaces.
-        Err(_) => {
-            fs::exists(process::own("uid_map")).is_ok_and(|exists| !exists)
-                && fs::metadata(process::own("")).is_ok()
-        }
-    };
-    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();
-    let is_inside = || namespace("self").is_some_and(|ours| Some(ours) == namespace(&peer.pid.to_string()));
-    peer.uid == overflow.unwrap_or(65534) && !all_are_mapped() && !is_inside()
 }

@@ -1,7 +1,7 @@
-//! Who may ask: the token, and the checks that keep other web pages out.
+//! Who may ask: the token or the user, and the checks that keep other web pages out.
 
 use std::hint::black_box;
-use std::net::IpAddr;
+use std::net::{IpAddr, TcpStream};
 
 use base64::Engine;
 use http::header::{self, AsHeaderName};
@@ -46,6 +46,33 @@ impl Access<'_> {
             },
         }
     }
+}
+
+/// Why a client of the built-in server is refused where there is no token, unless it is our own user or root.
+#[cfg(target_os = "linux")]
+pub(super) fn refusal_of_user(stream: &TcpStream) -> Option<String> {
+    use crate::serve::users::User;
+    use crate::sys::{self, socket::tcp_owner};
+
+    let (why, fix) = match tcp_owner::of_client(stream).map(|uid| (uid, User::of(uid))) {
+        Ok((_, User::Served)) => return None,
+        Ok((uid, User::Other)) => {
+            (format!("this connection is from uid {uid}"), "use sudo, tunnel as one of them, or ")
+        }
+        Ok((_, User::Unmapped)) => ("its user namespace hides who made this connection".to_owned(), ""),
+        Err(error) => (format!("it cannot tell who made this connection ({error})"), ""),
+    };
+    Some(format!(
+        "without a token, only the service's user (uid {}) and root are served, and {why}; \
+         {fix}start the service with SIGDUMP_HTTP_TOKEN and send that token",
+        sys::uid()
+    ))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn refusal_of_user(_: &TcpStream) -> Option<String> {
+    let why = "this system does not tell who made a connection; start the service with SIGDUMP_HTTP_TOKEN and send that token";
+    Some(why.to_owned())
 }
 
 /// A value that is not ASCII counts as present, and matches nothing.

@@ -20,6 +20,7 @@ const LINGER: Duration = Duration::from_secs(1);
 const LINGER_BYTES: u64 = 1 << 20;
 
 pub(super) async fn serve(socket: NonBlocking<TcpStream>, routes: HttpRoutes) {
+    let Ok(routes) = socket.call(Interest::Read, |stream| Ok(routes.for_client(stream))) else { return };
     let mut stream = ClientStream { socket, stalled_since: None };
     let service = service_fn(move |request| {
         let response = routes.handle(request);

@@ -46,8 +46,11 @@ pub(super) fn start(core: &Arc<Core>, address: SocketAddr) -> Result<Stop> {
         move || events.block_on(run(listener, &routes, lifetime, &stopping))
     });
     let worker = worker.context("start a thread")?;
-    let token = if core.settings.http.token.is_some() { " with the token" } else { "" };
-    logger::info(format_args!("open http://{bound}/{token} for the profiler's page, API and /debug/pprof"));
+    let how = match core.settings.http.token {
+        Some(_) => "with the token".to_owned(),
+        None => format!("as uid {} or root", crate::sys::uid()),
+    };
+    logger::info(format_args!("open http://{bound}/ {how} for the profiler's page, API and /debug/pprof"));
     Ok(Box::new(move |deadline| {
         stopping.set();
         // Handed over, so that a worker that is stuck cannot hold shutdown past its deadline.

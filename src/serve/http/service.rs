@@ -1,6 +1,7 @@
 //! The routes as one async function, for our server and for the host's.
 
 use std::fmt;
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use http::request::Parts;
@@ -8,7 +9,7 @@ use http::{Request, Response, StatusCode};
 use http_body::Body;
 
 use super::SharedState;
-use super::access::Access;
+use super::access::{self, Access};
 use super::exchange::{Exchange, HttpBody, TaskEnd};
 use super::reply::{HttpResult, Refusal};
 use super::route::{self, Route, RouteCall};
@@ -34,6 +35,8 @@ pub struct HttpRoutes {
     core: Arc<Core>,
     prefix: Arc<str>,
     hosts: Option<Arc<[String]>>,
+    /// The answer to every request, on a connection of a user who is not served.
+    refusal: Option<Arc<str>>,
 }
 
 fn segments(path: &str) -> Vec<&str> {
@@ -42,7 +45,14 @@ fn segments(path: &str) -> Vec<&str> {
 
 impl HttpRoutes {
     pub(crate) fn new(core: &Arc<Core>) -> Self {
-        Self { core: Arc::clone(core), prefix: "".into(), hosts: None }
+        Self { core: Arc::clone(core), prefix: "".into(), hosts: None, refusal: None }
+    }
+
+    /// The routes for one client of the built-in server.
+    pub(super) fn for_client(&self, stream: &TcpStream) -> Self {
+        let has_token = self.core.settings.http.token.is_some();
+        let refusal = if has_token { None } else { access::refusal_of_user(stream) };
+        Self { refusal: refusal.map(Into::into), ..self.clone() }
     }
 
     /// Takes `prefix`, such as `"/ops"`, off each path, and answers 404 where it is missing.
@@ -81,6 +91,9 @@ impl HttpRoutes {
 
     /// Sees to it that `exchange` is answered. Returns whether that takes the request's body.
     fn begin(&self, request: &Parts, path: Option<&[&str]>, exchange: &Arc<Exchange>) -> HttpResult<bool> {
+        if let Some(refusal) = &self.refusal {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, refusal.to_string()));
+        }
         let outside = || Refusal::new(StatusCode::NOT_FOUND, format!("the routes are under {}", self.prefix));
         let path = path.ok_or_else(outside)?;
         let shared = SharedState::of(&self.core)?;

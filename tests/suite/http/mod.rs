@@ -8,6 +8,7 @@ mod limits;
 mod mounted;
 mod page;
 mod pprof;
+mod users;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -1,6 +1,9 @@
 //! The socket calls that std lacks.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "http")]
+pub(crate) mod tcp_owner;
+
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
