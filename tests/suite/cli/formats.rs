@@ -42,13 +42,20 @@ fn pprof(names: &[String], stacks: impl Iterator<Item = Vec<u64>>) -> Vec<u8> {
 }
 
 /// Runs the command with 24 MiB for all its data.
-fn in_little_memory(arguments: &[&str]) {
+fn in_little_memory(arguments: &[&str]) -> String {
+    output(&mut with_little_memory(arguments).command)
+}
+
+fn with_little_memory(arguments: &[&str]) -> Host {
     let mut command = sigdump(arguments);
     let limit = rustix::process::Rlimit { current: Some(24 << 20), maximum: Some(24 << 20) };
     let set_limit = move || Ok(rustix::process::setrlimit(rustix::process::Resource::Data, limit)?);
     #[allow(unsafe_code)]
     // SAFETY: the closure makes one system call.
-    output(unsafe { command.command.pre_exec(set_limit) });
+    unsafe {
+        command.command.pre_exec(set_limit)
+    };
+    command
 }
 
 #[test]
@@ -145,6 +152,42 @@ fn a_long_name_in_many_stacks_takes_its_memory_once() {
     let state =
         |value: u8| json!({ "format": 1, "state": { names[0].clone(): vec![value; 3000] } }).to_string();
     in_little_memory(&["diff", &file(&home, "old.json", state(1)), &file(&home, "new.json", state(2))]);
+}
+
+#[test]
+fn snapshots_of_many_small_values_are_compared_in_little_memory() {
+    let home = scratch_dir();
+    let zeros = "0,".repeat(1_000_000);
+    let [old, new] = [u128::MAX - 1, u128::MAX].map(|last| {
+        file(
+            &home,
+            &format!("{last}.json"),
+            format!(r#"{{"format": 1, "state": {{"zeros": [{zeros}{last}]}}}}"#),
+        )
+    });
+    let changes = in_little_memory(&["diff", &old, &new]);
+    assert!(changes.lines().count() == 2 && changes.contains(".state.zeros[1000000]"), "{changes}");
+    assert_has(in_little_memory(&["show", &old]), &["state zeros"]);
+}
+
+#[test]
+fn a_file_that_needs_more_memory_than_there_is_gets_a_message() {
+    let home = scratch_dir();
+    let folded = file(&home, "many.folded", "a 1\n".repeat(1_000_000));
+    let snapshot = file(
+        &home,
+        "a.json",
+        format!(r#"{{"format": 1, "state": {{}}, "later": [{}0]}}"#, "0,".repeat(1_000_000)),
+    );
+    for arguments in [
+        &["top", &folded][..],
+        &["flamegraph", &folded],
+        &["show", &snapshot],
+        &["diff", &snapshot, &snapshot],
+    ] {
+        let ran = super::run_command(&mut with_little_memory(arguments).command);
+        assert!(ran.code == Some(1) && ran.err.contains("out of memory; raise ulimit"), "{ran:?}");
+    }
 }
 
 #[test]
