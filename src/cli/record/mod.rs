@@ -84,6 +84,15 @@ fn write(received: ReceivedSlices, mode: Mode, export: &Export, title: &str, jso
                 .into(),
         );
     };
+    if counts.taken == 0 {
+        profile.notes.iter().for_each(output::note);
+        if json {
+            super::report(output::json(&json!({ "output": null, "processes": processes, "samples": 0 })));
+        }
+        return Err(
+            "there are no samples, so no graph was written; record a longer run, or try --mode wall".into()
+        );
+    }
     let kind = profile.shown_type();
     let facts = [
         ("mode", mode.to_string()),

@@ -99,8 +99,11 @@ fn a_killed_recorder_takes_its_command_along() {
 fn it_says_why_there_is_no_graph() {
     let ran = run(&["record", "-m", "alloc", "echo", "-n", "hello"]);
     assert_eq!((ran.code, ran.out.as_str()), (Some(1), "hello"));
-    let idle = run(&["record", "true"]);
-    assert!(idle.code == Some(0) && idle.err.contains("wrote flamegraph.svg"), "{idle:?}");
+    // In the mode `cpu`, even this program is sometimes sampled.
+    let (mut idle, _work) = record(&["-m", "lock"], "true");
+    assert_eq!(idle.wait().code(), Some(1));
+    assert_has(idle.log(), &["the run was too short or idle", "no graph was written"]);
+    assert!(!idle.home.path().join("flamegraph.svg").exists());
     assert_eq!(run(&["record", "sh", "-c", "exit 3"]).code, Some(3));
     assert_has(&ran.err, &["no process called the library", "sigdump::init()?;"]);
     assert_eq!(run(&["record", "--", "/nowhere/program"]).code, Some(127));
