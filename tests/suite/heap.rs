@@ -151,6 +151,18 @@ fn an_alloc_window_names_what_comes_after_more_stacks_than_it_can_hold() {
 }
 
 #[test]
+fn a_burst_of_allocations_under_new_stacks_is_still_charged_to_its_function() {
+    let mut child = Host::new("heap").set("ALLOC_INTERVAL", "128").set("FORMATS", "folded").start();
+    child.ask("start alloc 200");
+    // Some 50,000 samples in a fraction of a second, each with a stack of its own.
+    child.ask(&format!("branch 17 0 {}", 1 << 17));
+    let profile = Stacks::of(child.ask("stop"));
+    assert_eq!(profile.under("[overflow]"), 0.0);
+    near("the function", profile.sum(|stack| stack.ends_with("branch")), 64.0 * 131_072.0, 64.0 * 13_000.0)
+        .unwrap();
+}
+
+#[test]
 fn generated_code_wakes_us_once_and_a_later_library_still_gets_whole_stacks() {
     let host = Host::new("heap");
     let library = library(host.home.path(), "liba.so", "in_first");

@@ -64,10 +64,10 @@ pub(crate) fn due(counters: &Counters, block: *mut u8, size: usize) {
 }
 
 fn sample(registers: Registers, block: *mut u8, weight: Weight) {
-    let is_taken = [true, false].into_iter().any(|needs_room| {
-        let take = |recorder: &mut Recorder| {
-            (!needs_room || recorder.sites.has_room()).then(|| recorder.take(registers, block, weight))
-        };
+    let preferences = [sites::Log::has_room, sites::Log::has_room_in_reserve, |_: &sites::Log| true];
+    let is_taken = preferences.into_iter().any(|suits| {
+        let take =
+            |recorder: &mut Recorder| suits(&recorder.sites).then(|| recorder.take(registers, block, weight));
         RECORDERS.try_with(take).is_some()
     });
     if !is_taken {

@@ -24,7 +24,8 @@
 //!
 //! # When something is full
 //!
-//! A full log sends the hook on to the next recorder. If all are full, a new site's bytes count as
+//! A full log sends the hook on to the next recorder. If all are full, a new stack is cut to its
+//! innermost frames and goes into a log's reserve. If those are full too, its bytes count as
 //! `[overflow]`. Its block is still listed, and gets its name when the site is next sampled.
 
 mod allocator;

@@ -7,14 +7,20 @@ use std::time::Duration;
 use crate::model::{ThreadName, Tid, Weight};
 use crate::probe::labels::LabelSet;
 use crate::sys::native::memory::Pages;
-use crate::unwind::MAX_WORDS;
+use crate::target::CUT;
 
 /// The id for a block whose stack was not walked. 0 stands for no block.
 pub(crate) const UNSAMPLED: u64 = 1;
 
 /// 512 KiB, or some 1,000 stacks. With four logs or more, the collector may be late by 1.7 GiB of
 /// allocations at the default interval, even if each has a new stack.
-const RECORD_WORDS: usize = 1 << 16;
+const USUAL_WORDS: usize = 1 << 16;
+/// A burst that outruns the collector goes on into a reserve, where new stacks keep only their innermost
+/// frames. Many stacks then share a record, and still name the function that allocated. Each part of
+/// the reserve keeps fewer frames than the one before.
+const DEPTHS_IN_RESERVE: [usize; 4] = [22, 16, 12, 8];
+const WORDS_PER_DEPTH: usize = 256 * MIN_RECORD_WORDS;
+const RECORD_WORDS: usize = USUAL_WORDS + DEPTHS_IN_RESERVE.len() * WORDS_PER_DEPTH;
 /// A record is its id, the thread's name (2), the labels, the number of its latest time, the weight
 /// (3), the stack's length, and the stack.
 const HEADER_WORDS: usize = 9;
@@ -81,11 +87,21 @@ impl Log {
     }
 
     pub(super) fn is_half_full(&self) -> bool {
-        self.used >= RECORD_WORDS / 2 || self.times_used >= TIMES / 2
+        self.used >= USUAL_WORDS / 2 || self.times_used >= TIMES / 2
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.used + record_words(MAX_WORDS) <= RECORD_WORDS && self.times_used < TIMES
+        self.used < USUAL_WORDS && self.times_used < TIMES
+    }
+
+    pub(super) fn has_room_in_reserve(&self) -> bool {
+        self.used + MIN_RECORD_WORDS <= RECORD_WORDS
+    }
+
+    /// How many frames a new stack keeps, once the reserve is in use.
+    fn depth_in_reserve(&self) -> Option<usize> {
+        let part = self.used.checked_sub(USUAL_WORDS)? / WORDS_PER_DEPTH;
+        DEPTHS_IN_RESERVE.get(part).or(DEPTHS_IN_RESERVE.last()).copied()
     }
 
     /// Adds `weight` to a site. Returns the site's id, and whether it is new to this log.
@@ -103,12 +119,20 @@ impl Log {
             (product >> 64) as u64 ^ product as u64
         };
         // 64 bits make a clash too rare to matter.
-        let id = [modules, labels.0.into()]
-            .iter()
-            .chain(&thread.words())
-            .chain(stack)
-            .fold(1, mix)
-            .max(UNSAMPLED + 1);
+        let id_of = |stack: &[u64]| {
+            [modules, labels.0.into()]
+                .iter()
+                .chain(&thread.words())
+                .chain(stack)
+                .fold(1, mix)
+                .max(UNSAMPLED + 1)
+        };
+        let (mut id, mut stack, mut cut) = (id_of(stack), stack, [CUT; DEPTHS_IN_RESERVE[0] + 1]);
+        if let Some(depth) = self.depth_in_reserve().filter(|depth| stack.len() > *depth && !self.has(id)) {
+            cut[..depth].copy_from_slice(&stack[..depth]);
+            stack = &cut[..=depth];
+            id = id_of(stack);
+        }
         let used_before = self.used;
         let [name_low, name_high] = thread.words();
         let new = [id, name_low, name_high, labels.0.into(), 0, 0, 0, 0, stack.len() as u64];
@@ -126,6 +150,11 @@ impl Log {
         (id, self.used > used_before)
     }
 
+    fn has(&mut self, id: u64) -> bool {
+        let parts = self.pages.words().split_at_checked(INDEX_WORDS);
+        parts.is_some_and(|(index, records)| slot_of(id, index, records).is_some_and(|slot| index[slot] != 0))
+    }
+
     /// The header of the site that `new` describes, and the times.
     fn find_or_add(
         &mut self,
@@ -134,10 +163,7 @@ impl Log {
     ) -> Option<(&mut [u64; HEADER_WORDS], &mut [[u64; TIME_WORDS]])> {
         let (index, rest) = self.pages.words().split_at_mut_checked(INDEX_WORDS)?;
         let (records, times) = rest.split_at_mut_checked(RECORD_WORDS)?;
-        let slot =
-            (0..INDEX_WORDS).map(|step| (id as usize).wrapping_add(step) % INDEX_WORDS).find(|slot| {
-                index[*slot].checked_sub(1).is_none_or(|offset| records.get(offset as usize) == Some(&id))
-            })?;
+        let slot = slot_of(id, index, records)?;
         if index[slot] == 0 {
             let record = records.get_mut(self.used..self.used + record_words(stack.len()))?;
             let (header, rest) = record.split_first_chunk_mut::<HEADER_WORDS>()?;
@@ -167,6 +193,14 @@ impl Log {
     }
 }
 
+/// The place in the index that has this id, or else the free one where it belongs.
+fn slot_of(id: u64, index: &[u64], records: &[u64]) -> Option<usize> {
+    let mut slots = (0..INDEX_WORDS).map(|step| (id as usize).wrapping_add(step) % INDEX_WORDS);
+    slots.find(|slot| {
+        index[*slot].checked_sub(1).is_none_or(|offset| records.get(offset as usize) == Some(&id))
+    })
+}
+
 /// Adds `bytes` to a site's `latest` time, or to a new one. `None` if there is no room for that.
 fn add_time(
     times: &mut [[u64; TIME_WORDS]],
@@ -194,6 +228,24 @@ fn add_time(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::unwind::MAX_WORDS;
+
+    #[test]
+    fn a_burst_of_new_stacks_keeps_their_innermost_frames() {
+        let (mut log, who) = (Log::new().unwrap(), (ThreadName::new(b"worker"), LabelSet::default()));
+        // They differ in their outer frames, as those of a recursive parser do.
+        for path in 0..100_000_u64 {
+            let stack =
+                Vec::from_iter([7; 4].into_iter().chain((0..40).map(|at| 100 + (path >> (at % 17) & 1))));
+            log.count(0, who, &stack, Weight { seen: 1, count: 1.0, amount: 10 }, None);
+        }
+        assert_eq!(log.overflow.amount, 0);
+        let sites = Vec::from_iter(log.drain());
+        assert!(sites.iter().all(
+            |site| site.stack[..4] == [7; 4] && (site.stack.len() == 44 || site.stack.ends_with(&[CUT]))
+        ));
+        assert_eq!(sites.iter().map(|site| site.allocated.amount).sum::<u64>(), 1_000_000);
+    }
 
     #[test]
     fn a_full_log_loses_no_bytes_and_takes_new_sites_once_emptied() {
@@ -202,7 +254,7 @@ mod tests {
         let who = (thread, LabelSet::default());
         for length in [1, 40, MAX_WORDS] {
             let (first, _) = log.count(0, who, &vec![0; length], weight, None);
-            (1..3000).for_each(|address| _ = log.count(0, who, &vec![address; length], weight, None));
+            (1..4000).for_each(|address| _ = log.count(0, who, &vec![address; length], weight, None));
             assert!(!log.has_room());
             assert_eq!(log.count(0, who, &vec![0; length], weight, None), (first, false));
             let overflow = std::mem::take(&mut log.overflow).amount;
@@ -211,7 +263,7 @@ mod tests {
             assert_eq!((site.id, site.thread, site.stack), (first, thread, &vec![0; length][..]));
             assert_eq!(site.allocated, Weight { seen: 2, count: 3.0, amount: 20 });
             let logged: u64 = sites.iter().map(|site| site.allocated.amount).sum();
-            assert!(overflow > 0 && logged + overflow == 30_010);
+            assert!(overflow > 0 && logged + overflow == 40_010);
         }
     }
 }
