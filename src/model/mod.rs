@@ -31,6 +31,7 @@ pub(crate) mod snapshot;
 pub(crate) mod tasks;
 pub(crate) mod text;
 mod thread;
+pub(crate) mod trigger;
 
 mod wait_kind;
 

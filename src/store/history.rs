@@ -88,7 +88,8 @@ impl DumpFiles {
         });
         let Some(meta) = &self.meta else {
             let report = files.first().filter(|_| self.name.mode.is_none());
-            let trigger = report.and_then(|file| early_field(file, "  \"trigger\":"));
+            let trigger: Option<String> = report.and_then(|file| early_field(file, "  \"trigger\":"));
+            let trigger = trigger.map(|trigger| crate::model::trigger::public_part(&trigger).to_owned());
             if self.name.kind == Kind::Crash {
                 let message = report.and_then(|file| crashes::summary(file));
                 return Dump {

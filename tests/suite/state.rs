@@ -46,6 +46,33 @@ fn providers_that_panic_fail_or_call_the_dumper_harm_no_other() {
 }
 
 #[test]
+fn what_a_provider_says_of_its_failure_stays_out_of_the_log() {
+    let mut child = Host::new("state").start();
+    child.ask("add panics fails fails_halfway");
+    child.signal(libc::SIGUSR2);
+    child.wait_for("memory stats:");
+    let (log, errors) = (child.log(), child.wait_for_snapshot(1)["errors"].to_string());
+    for words in ["no state today", "the cache is cold", "row 301"] {
+        assert!(errors.contains(words) && !log.contains(words), "{words}: {errors}\n{log}");
+    }
+    assert_has(
+        log,
+        &["state fails is missing: it returned an error", "a state provider panicked at ", "state.rs:"],
+    );
+}
+
+#[test]
+fn the_message_of_a_panic_is_in_its_snapshot_and_not_in_our_lines_or_the_history() {
+    let mut child = Host::new("stalls").set("WATCH", "true").start();
+    child.ask("panic");
+    assert_has(&child.wait_for_snapshot(1)["trigger"], &["out of luck"]);
+    let (line, history) = (child.wait_for("taking a snapshot"), child.ask("history").to_string());
+    for text in [line, history] {
+        assert!(text.contains("stalls.rs:") && !text.contains("out of luck"), "{text}");
+    }
+}
+
+#[test]
 fn files_do_not_wait_for_a_logger_that_blocks() {
     let mut child = Host::new("state").args(["stuck-logger"]).set("DURATION", "100ms").start();
     child.signal(libc::SIGUSR1);

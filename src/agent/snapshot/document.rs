@@ -93,5 +93,5 @@ impl Document {
 }
 
 fn errors(sections: &Sections) -> BTreeMap<String, String> {
-    sections.errors().map(|(name, why)| (name.to_owned(), why.to_owned())).collect()
+    sections.errors_in_full().collect()
 }

@@ -42,7 +42,38 @@ pub(crate) fn on_provider_thread() -> bool {
     CALLS_PROVIDERS.get()
 }
 
-type Call = Box<dyn FnMut(&mut Pipeline) -> Result<(), String> + Send>;
+type Call = Box<dyn FnMut(&mut Pipeline) -> Result<(), Failure> + Send>;
+
+/// Why a provider has no section. The host's own words can quote its state, so they are as private as that.
+enum Failure {
+    Returned(String),
+    Unserializable(String),
+    Panicked(String),
+    /// In our words, such as a timeout.
+    Other(String),
+}
+
+impl Failure {
+    fn in_full(&self) -> String {
+        match self {
+            Self::Returned(why) | Self::Unserializable(why) | Self::Other(why) => why.clone(),
+            Self::Panicked(message) => format!("panicked: {message}"),
+        }
+    }
+
+    fn without_the_hosts_words(&self) -> &str {
+        match self {
+            Self::Returned(_) => "it returned an error, which the snapshot has",
+            Self::Unserializable(_) => "it cannot be written as JSON; the snapshot says why",
+            Self::Panicked(_) => "it panicked; the snapshot has the message",
+            Self::Other(why) => why,
+        }
+    }
+}
+
+fn shortened(why: impl Display) -> String {
+    text::shorten(&why.to_string(), LOGGED_BYTES).into_owned()
+}
 
 pub(crate) struct Provider {
     name: String,
@@ -58,10 +89,13 @@ impl Provider {
         mut provide: impl FnMut() -> Result<T, E> + Send + 'static,
     ) -> Self {
         let call = move |pipeline: &mut Pipeline| {
-            let value = provide().map_err(|error| error.to_string())?;
+            let value = provide().map_err(|error| Failure::Returned(shortened(error)))?;
             let mut out = BufWriter::with_capacity(64 << 10, pipeline);
-            any_json::write_json(&value, &mut out).map_err(|error| error.to_string())?;
-            out.flush().map_err(|error| error.to_string())
+            any_json::write_json(&value, &mut out).map_err(|error| match error.is_io() {
+                true => Failure::Other(shortened(error)),
+                false => Failure::Unserializable(shortened(error)),
+            })?;
+            out.flush().map_err(|error| Failure::Other(shortened(error)))
         };
         Self {
             name,
@@ -71,26 +105,27 @@ impl Provider {
         }
     }
 
-    fn run(&self, spool: Spool, timeout: Duration, deadline: Instant) -> Result<Spool, String> {
+    fn run(&self, spool: Spool, timeout: Duration, deadline: Instant) -> Result<Spool, Failure> {
         // Another snapshot may be calling it just now, and gets until its own deadline.
         let earlier = *self.called_at.lock();
         let Some(_pass) = self.gate.enter(earlier.map_or(deadline, |at| deadline.min(at + timeout))) else {
             let ago = text::duration(earlier.map_or(timeout, |at| at.elapsed()));
-            return Err(format!("timed out: still blocked in a call that began {ago} ago"));
+            return Err(Failure::Other(format!("timed out: still blocked in a call that began {ago} ago")));
         };
         *self.called_at.lock() = Some(Instant::now());
         let mut pipeline = Pipeline::new(spool);
         let call = || match self.call.lock().as_mut().filter(|_| !exit::is_under_way()) {
             Some(call) => thread::on_deep_stack(|| call(&mut pipeline)),
-            None => Err("not called: the process is exiting".to_owned()),
+            None => Err(Failure::Other("not called: the process is exiting".to_owned())),
         };
         let outcome = fork::hold_off(|| catch_unwind(AssertUnwindSafe(call)));
         *self.called_at.lock() = None;
-        let spool = pipeline.finish().ok_or("writing the section failed")?;
+        let spool =
+            pipeline.finish().ok_or_else(|| Failure::Other("writing the section failed".to_owned()))?;
         match outcome {
             Ok(Err(error)) if !spool.cut => Err(error),
             Ok(_) => Ok(spool),
-            Err(panic) => Err(format!("panicked: {}", text::panic_message(&*panic))),
+            Err(panic) => Err(Failure::Panicked(shortened(text::panic_message(&*panic)))),
         }
     }
 }
@@ -172,7 +207,7 @@ struct Round {
 }
 
 struct Answers {
-    sections: Vec<Option<Result<Spool, String>>>,
+    sections: Vec<Option<Result<Spool, Failure>>>,
     missing: usize,
 }
 
@@ -250,32 +285,39 @@ impl Asked {
         for (index, ((provider, progress), answer)) in round.jobs.iter().zip(answers).enumerate() {
             progress.given_up.store(true, Relaxed);
             let why = self.trouble.as_ref().filter(|_| index >= called).unwrap_or(&timed_out);
-            let answer = answer.unwrap_or_else(|| Err(why.clone()));
-            sections.push((
-                provider.name.clone(),
-                answer.map_err(|error| text::shorten(&error, LOGGED_BYTES).into_owned()),
-            ));
+            sections
+                .push((provider.name.clone(), answer.unwrap_or_else(|| Err(Failure::Other(why.clone())))));
         }
         Sections(sections)
     }
 }
 
 /// Each provider's name, and its JSON or its error.
-pub(crate) struct Sections(Vec<(String, Result<Spool, String>)>);
+pub(crate) struct Sections(Vec<(String, Result<Spool, Failure>)>);
 
 impl Sections {
     pub(super) fn whole(&self) -> impl Iterator<Item = (&str, &Spool)> {
         self.0.iter().filter_map(|(name, section)| Some((name.as_str(), section.as_ref().ok()?)))
     }
 
+    fn failures(&self) -> impl Iterator<Item = (&str, &Failure)> {
+        self.0.iter().filter_map(|(name, section)| Some((name.as_str(), section.as_ref().err()?)))
+    }
+
+    /// Why sections are missing, in words that are fit for a log.
     pub(crate) fn errors(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().filter_map(|(name, section)| Some((name.as_str(), section.as_ref().err()?.as_str())))
+        self.failures().map(|(name, failure)| (name, failure.without_the_hosts_words()))
+    }
+
+    /// The same for the file, with what the providers said.
+    pub(super) fn errors_in_full(&self) -> impl Iterator<Item = (String, String)> {
+        self.failures().map(|(name, failure)| (name.to_owned(), failure.in_full()))
     }
 
     /// A line for each section, of bounded length.
     pub(crate) fn log_lines(&self) -> Vec<String> {
-        let line = |(name, section): &(String, Result<Spool, String>)| match section {
-            Err(error) => format!("state {name} failed: {error}"),
+        let line = |(name, section): &(String, Result<Spool, Failure>)| match section {
+            Err(failure) => format!("state {name} failed: {}", failure.in_full()),
             Ok(spool) if spool.head.len() <= LOGGED_BYTES => {
                 format!("state {name}: {}", String::from_utf8_lossy(&spool.head))
             }

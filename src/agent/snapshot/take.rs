@@ -8,6 +8,7 @@ use crate::agent::{Core, Delivery, log_findings, logged, logger};
 use crate::analyze::findings;
 use crate::model::error::{Context, Error, Result};
 use crate::model::snapshot::Header;
+use crate::model::trigger::public_part;
 use crate::model::{Dump, Observation, text};
 use crate::store::Name;
 use crate::sys::resident;
@@ -27,7 +28,11 @@ impl Snapshots<'_> {
         let (owned, stacks) = (trigger.to_owned(), self.0.settings.stacks);
         let take = move || active.0.snapshots().take_here(&owned, stacks).map(|(dump, _)| dump);
         resident::spawn_on_worker_thread(take).join(deadline).unwrap_or_else(|| {
-            logged(trigger, "snapshot", Err(Error::Failed("it did not finish in time".to_owned())))
+            logged(
+                public_part(trigger),
+                "snapshot",
+                Err(Error::Failed("it did not finish in time".to_owned())),
+            )
         })
     }
 
@@ -50,8 +55,8 @@ impl Snapshots<'_> {
 
     /// To be called on a private thread.
     pub(in crate::agent) fn take_here(self, trigger: &str, stacks: bool) -> Result<(Dump, Sections)> {
-        logger::info(format_args!("{trigger}: taking a snapshot"));
-        logged(trigger, "snapshot", self.write(trigger, stacks))
+        logger::info(format_args!("{}: taking a snapshot", public_part(trigger)));
+        logged(public_part(trigger), "snapshot", self.write(trigger, stacks))
     }
 
     fn begin(self, trigger: &str, figures: &Observation) -> Result<(Name, Document)> {

@@ -10,7 +10,7 @@ use super::Stop;
 use super::limiter::Limiter;
 use crate::agent::snapshot;
 use crate::agent::{Core, logger};
-use crate::model::text;
+use crate::model::{text, trigger};
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
 use crate::sys::{descriptors, thread};
@@ -39,10 +39,8 @@ fn install_hook() {
             crate::agent::crash::note_panic(info);
             // The host's hook may end the process, and this panic is to cost only one section.
             if snapshot::on_provider_thread() && cfg!(panic = "unwind") {
-                return logger::warn(format_args!(
-                    "a state provider {}",
-                    info.to_string().replace('\n', " ")
-                ));
+                // The message can quote the state, and goes into the snapshot alone.
+                return logger::warn(format_args!("a state provider panicked{}", place(info)));
             }
             // The host's hook would write to the wrong descriptors here.
             if descriptors::is_private() {
@@ -66,6 +64,10 @@ pub(crate) fn start(core: &Arc<Core>) -> Option<Stop> {
     Some(Box::new(|_| *WATCHING.get().lock() = None))
 }
 
+fn place(info: &PanicHookInfo<'_>) -> String {
+    info.location().map(|location| format!(" at {location}")).unwrap_or_default()
+}
+
 fn on_panic(info: &PanicHookInfo<'_>) {
     // It would wait for the very threads that take a snapshot.
     if thread::current_is_ours() {
@@ -79,8 +81,8 @@ fn on_panic(info: &PanicHookInfo<'_>) {
         .and_then(|(core, limiter)| limiter.allows(now).then(|| Arc::clone(core)));
     let Some(core) = core else { return };
     let by = thread::current_id().map(|tid| format!(" in thread {tid}")).unwrap_or_default();
-    let at = info.location().map(|location| format!(" at {location}")).unwrap_or_default();
-    let trigger = format!("panic{by}{at}: {}", text::shorten(text::panic_message(info.payload()), 500));
+    let message = text::shorten(text::panic_message(info.payload()), 500);
+    let trigger = trigger::of_panic(&format!("{by}{}", place(info)), &message);
     // A failure is logged, and the panic goes on either way.
     drop(core.snapshots().take_on_worker_thread(&trigger, Some(now + core.settings.state.timeout + TIMEOUT)));
     logger::flush(Instant::now() + Duration::from_millis(200));

@@ -1,0 +1,19 @@
+//! The form of a dump's `trigger` for a panic.
+//!
+//! A panic's message can hold secrets. The private file has it, and the log and listings do not.
+
+const PANIC: &str = "panic";
+const BEFORE_MESSAGE: &str = ": ";
+
+/// `place` is empty or begins with a space.
+pub(crate) fn of_panic(place: &str, message: &str) -> String {
+    format!("{PANIC}{place}{BEFORE_MESSAGE}{message}")
+}
+
+/// Any trigger, as it may be shown outside its file.
+pub(crate) fn public_part(trigger: &str) -> &str {
+    trigger
+        .split_once(BEFORE_MESSAGE)
+        .filter(|_| trigger.starts_with(PANIC))
+        .map_or(trigger, |(start, _)| start)
+}
