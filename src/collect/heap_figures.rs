@@ -18,6 +18,10 @@ static BEFORE_DUMPS: PerProcess<Lock<Option<(Tally, Kept)>>> = PerProcess::new()
 /// The bytes and the objects that earlier dumps have left for good. The child of a `fork` has them too.
 static KEPT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
+/// The most bytes and objects that our threads were seen to hold apart from dumps, as for the recent past.
+/// The most is kept so that the totals never fall.
+static MOST_BETWEEN_DUMPS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
 type Kept = [u64; 2];
 
 fn kept() -> Kept {
@@ -59,11 +63,21 @@ pub(super) fn read() -> Option<HeapFigures> {
     };
     let bytes = kept_bytes + held_by_dumps(|tally| tally.allocated_bytes.wrapping_sub(tally.freed_bytes));
     let objects = kept_objects + held_by_dumps(|tally| tally.allocations.wrapping_sub(tally.frees));
+    let (live_bytes, live_objects) =
+        (all.live_bytes.saturating_sub(bytes), all.live_objects.saturating_sub(objects));
+    // What our threads hold apart from dumps counts as live, so it must count as allocated too.
+    let held_between_dumps = |most: &AtomicU64, allocated: u64, freed: u64, by_dumps: u64| {
+        let held = allocated.wrapping_sub(freed).wrapping_sub(by_dumps).cast_signed().max(0).cast_unsigned();
+        most.fetch_max(held, Relaxed).max(held)
+    };
+    let [most_bytes, most_objects] = &MOST_BETWEEN_DUMPS;
+    let our_bytes = held_between_dumps(most_bytes, ours.allocated_bytes, ours.freed_bytes, bytes);
+    let our_objects = held_between_dumps(most_objects, ours.allocations, ours.frees, objects);
     Some(HeapFigures {
-        live_bytes: Some(all.live_bytes.saturating_sub(bytes)),
-        live_objects: Some(all.live_objects.saturating_sub(objects)),
-        allocated_bytes: Some(hosts.allocated_bytes),
-        allocations: Some(hosts.allocations),
+        live_bytes: Some(live_bytes),
+        live_objects: Some(live_objects),
+        allocated_bytes: Some(hosts.allocated_bytes + our_bytes),
+        allocations: Some(hosts.allocations + our_objects),
         frees: Some(hosts.frees),
         dump_live_bytes: Some(bytes),
         dump_allocated_bytes: Some(ours.allocated_bytes),

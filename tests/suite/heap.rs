@@ -86,6 +86,23 @@ fn statistics_are_exact_across_threads_that_have_exited() {
 }
 
 #[test]
+fn no_more_is_live_than_was_allocated() {
+    // The recent past takes more memory than this small service has ever allocated.
+    let mut child = Host::new("heap").set("RECENT", "60s").start();
+    let mut allocated_before = 0;
+    for _ in 0..3 {
+        child.ask("recent");
+        let heap = child.snapshot()["memory"]["heap"].take();
+        let figure = |name: &str| heap[name].as_u64().unwrap();
+        assert!(figure("live_bytes") <= figure("allocated_bytes"), "{heap}");
+        assert!(figure("live_objects") <= figure("allocations"), "{heap}");
+        assert!(
+            std::mem::replace(&mut allocated_before, figure("allocated_bytes")) <= figure("allocated_bytes")
+        );
+    }
+}
+
+#[test]
 fn zeroed_memory_stays_untouched() {
     let mut child = Host::new("heap").start();
     assert_eq!(child.ask("zeroed"), 1 << 30);
