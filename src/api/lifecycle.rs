@@ -1,5 +1,6 @@
 //! Starting the one dumper of a process, and ending it.
 
+use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use crate::probe::exit;
 use crate::serve;
 use crate::sys::fork::PerProcess;
 use crate::sys::sync::{Gate, Lock};
-use crate::sys::{descriptors::on_private_thread, pace, resident, signal, thread};
+use crate::sys::{descriptors::on_private_thread, pace, resident, signal, stderr, thread};
 
 /// How long shutdown waits for dumps and threads, and then for the logger.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,6 +43,9 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
     if process.running.lock().is_some() {
         return Err(Error::AlreadyStarted);
     }
+    stderr::remember();
+    #[cfg(native)]
+    crate::sys::native::loader::stay_loaded();
     triggers::signals::catch(&core.settings)?;
     collect::heap_figures::count_our_threads_apart();
     pace::IS_ENDING.get_or_init(|| || exit::time_left().is_some());
@@ -75,7 +79,8 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
         logger::warn(format_args!("allocations are not sampled: {error}"));
     }
     stops.extend(triggers::watch::start(core)?);
-    stops.push(triggers::signals::start(core, wind_down));
+    let of_jvm = on_private_thread(|| pace::without_rest(triggers::jvm::signals));
+    stops.push(triggers::signals::start(core, &of_jvm, wind_down));
     exit::hold(exit_patience(core) + EXIT_LOG_TIMEOUT);
     stops.extend(triggers::panic::start(core));
     // Before `record`, which would take `SIGABRT`.
@@ -87,13 +92,13 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
     stops.extend(serve::http::start(core)?);
     #[cfg(feature = "pyroscope")]
     stops.extend(serve::push::start(core)?);
-    announce(&core.settings);
+    announce(&core.settings, &of_jvm);
     thread::ration(true);
     Ok(())
 }
 
 /// Tells an operator with only a shell all that they need.
-fn announce(settings: &Settings) {
+fn announce(settings: &Settings, of_jvm: &[c_int]) {
     let pid = std::process::id();
     logger::info(format_args!(
         "{} (pid {pid}) writes dumps to {}",
@@ -101,6 +106,17 @@ fn announce(settings: &Settings) {
         settings.store.directory.display()
     ));
     for (number, actions) in settings.signals.iter().filter(|(_, actions)| !actions.is_empty()) {
+        if of_jvm.contains(number) {
+            let instead = match *number {
+                libc::SIGUSR2 => "run `sigdump snapshot`, or start the service with _JAVA_SR_SIGNUM=40",
+                _ => "bind its actions to another signal",
+            };
+            logger::warn(format_args!(
+                "do not send {}: this program has or can load a JVM, which uses that signal and can die of it; {instead}",
+                signal::name(*number)
+            ));
+            continue;
+        }
         let effect = |action: &Action| match *action {
             Action::Snapshot | Action::Stall => "writes a snapshot".to_owned(),
             Action::Log => "logs the state and the memory figures".to_owned(),

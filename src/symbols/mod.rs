@@ -6,6 +6,7 @@
 //! mapped, and nothing of one stays open or parsed between calls: a file may change at any time, and
 //! what we allocate comes out of the host's memory.
 
+mod constants;
 #[cfg(feature = "cli")]
 mod debug_file;
 mod demangle;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use crate::model::note::NamingNote;
 use crate::model::{Budget, Frame, FrameTable, Names, Origin};
 use crate::target::Image;
+pub(crate) use constants::has_constant;
 #[cfg(feature = "cli")]
 pub(crate) use debug_file::{DebugFile, Detail};
 pub(crate) use dwarf::types;

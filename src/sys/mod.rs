@@ -21,14 +21,16 @@ pub(crate) mod resident;
 pub(crate) mod signal;
 #[cfg(target_os = "linux")]
 pub(crate) mod socket;
+pub(crate) mod stderr;
 pub(crate) mod sync;
 pub(crate) mod thread;
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::os::fd::FromRawFd;
+use std::io;
+use std::mem::MaybeUninit;
 use std::time::Duration;
+
+pub(crate) use stderr::write_stderr;
 
 /// Turns the `-1` of a failed call into its `errno`.
 pub(crate) fn check<T: PartialEq + From<i8>>(returned: T) -> io::Result<T> {
@@ -69,15 +71,6 @@ pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
         time.assume_init()
     };
     Some(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec.try_into().ok()?))
-}
-
-/// Writes to stderr without std's lock, which a stuck host thread may hold, and which a `fork`
-/// would copy while we hold it.
-pub(crate) fn write_stderr(text: &str) {
-    // SAFETY: descriptor 2 is only written to, and `ManuallyDrop` keeps it from being closed.
-    let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
-    // There is nowhere left to report a broken stderr.
-    drop(stderr.write_all(text.as_bytes()));
 }
 
 /// Differs from call to call, and between a forked child and its parent.

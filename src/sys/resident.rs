@@ -42,6 +42,9 @@ const MAX_QUEUED_READINGS: usize = 8;
 #[cfg(native)]
 const IDLE: Duration = Duration::from_millis(20);
 
+/// A reader that has nothing to read ends within this time, even on a busy machine.
+const IDLE_READER_TIMEOUT: Duration = Duration::from_secs(1);
+
 thread_local! {
     static IS_WORKER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
@@ -53,8 +56,7 @@ type Listener = Box<dyn FnMut() + Send>;
 struct Residents {
     worker: Mailbox,
     reader: Mailbox,
-    #[cfg(native)]
-    has_reader: Lock<bool>,
+    reader_thread: Lock<Option<Worker<()>>>,
     itimer: Mailbox,
     #[cfg(feature = "itimer")]
     has_itimer: Lock<bool>,
@@ -188,6 +190,9 @@ pub(crate) fn stop(deadline: Instant) {
     doorbell::ring();
     let threads = std::mem::take(&mut *residents.threads.lock());
     threads.into_iter().for_each(|thread| _ = thread.join(Some(deadline)));
+    // The dumps have ended, so nobody waits for a reading that still runs. The reader ends when that does.
+    let reader = residents.reader_thread.lock().take();
+    reader.and_then(|reader| reader.join(Some(deadline.min(Instant::now() + IDLE_READER_TIMEOUT))));
 }
 
 /// Has the signal thread call `listener` now, and after each ring of the doorbell. It must not block.
@@ -249,13 +254,12 @@ impl Residents {
     /// Starts the reader, unless it runs. Returns whether it does.
     #[cfg(native)]
     fn start_reader(self: &Arc<Self>) -> bool {
-        let mut has_reader = self.has_reader.lock();
-        let own = Arc::clone(self);
-        *has_reader = *has_reader
-            || thread::spawn("read", move || own.reader.serve())
-                .map(|thread| self.threads.lock().push(thread))
-                .is_ok();
-        *has_reader
+        let mut reader = self.reader_thread.lock();
+        if reader.is_none() {
+            let own = Arc::clone(self);
+            *reader = thread::spawn("read", move || own.reader.serve()).ok();
+        }
+        reader.is_some()
     }
 
     fn on_starter<T: Send + 'static>(

@@ -1,5 +1,7 @@
 //! The main job, the settings, and a dumper's life: early, late and many signals.
 
+mod neighbours;
+
 use std::os::unix::fs::PermissionsExt;
 
 use crate::common::*;
@@ -103,6 +105,30 @@ fn shutdown_and_exit_write_the_running_profile() {
         );
         assert_has(child.log(), &["hottest functions"]);
     }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn shutdown_does_not_wait_for_a_reading_that_was_given_up() {
+    let mut child = Host::new("plain").set("TASKS", "off").start();
+    child.snapshot();
+    // A reader that is stopped stands for one that is stuck on a dead disk.
+    let task = child.threads_named("sigdump-read").remove(0);
+    let reader: libc::pid_t = task.file_name().unwrap().to_str().unwrap().parse().unwrap();
+    let trace = |request| {
+        // SAFETY: none of these requests touches memory.
+        assert_eq!(unsafe { libc::ptrace(request, reader, 0_usize, 0_usize) }, 0);
+    };
+    trace(libc::PTRACE_SEIZE);
+    trace(libc::PTRACE_INTERRUPT);
+    let snapshot = child.snapshot();
+    let began = std::time::Instant::now();
+    child.ask("shutdown");
+    let took = began.elapsed();
+    trace(libc::PTRACE_DETACH);
+    assert_has(&snapshot["notes"], &["reading symbols took over"]);
+    assert!(took.as_secs() < 10, "it waited for its whole limit");
+    child.finish();
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Stop;
+use super::{Stop, jvm};
 use crate::agent::settings::{Action, Settings};
 use crate::agent::{Core, DumpRequest, logger};
 use crate::collect;
@@ -20,7 +20,8 @@ const LAST_DUMP_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) type WindDown = fn(&Arc<Core>);
 
 fn bound(settings: &Settings) -> BTreeMap<c_int, DumpRequest> {
-    let bound = settings.signals.iter().filter(|(_, actions)| !actions.is_empty());
+    let bound =
+        settings.signals.iter().filter(|(number, actions)| !actions.is_empty() && !jvm::has_taken(**number));
     bound
         .map(|(number, actions)| {
             (
@@ -38,13 +39,15 @@ pub(crate) fn catch(settings: &Settings) -> Result<()> {
     })
 }
 
-/// The signal thread also hears of the process's exit.
-pub(crate) fn start(core: &Arc<Core>, wind_down: WindDown) -> Stop {
+/// The signal thread also hears of the process's exit. A JVM that is created later is expected to
+/// take the signals `of_jvm`, which are served until then.
+pub(crate) fn start(core: &Arc<Core>, of_jvm: &[c_int], wind_down: WindDown) -> Stop {
     let (core, bound) = (Arc::clone(core), bound(&core.settings));
     let numbers = Vec::from_iter(bound.keys().copied());
     numbers.iter().for_each(|number| dump_signals::listen(*number, true));
     resident::take_signals(numbers.clone());
-    let (mut unreported, mut is_exiting) = (numbers.clone(), false);
+    let mut unreported = Vec::from_iter(numbers.iter().copied().filter(|number| !of_jvm.contains(number)));
+    let mut is_exiting = false;
     resident::listen(Some(Box::new(move || {
         #[cfg(native)]
         crate::agent::crash::finish_if_asked(&core);

@@ -2,6 +2,7 @@
 
 mod cli_work;
 mod names;
+mod neighbours;
 mod plain;
 mod strained;
 mod work;
@@ -9,6 +10,7 @@ mod work;
 sigdump_hosts::programs! {
     cli_work,
     names,
+    neighbours,
     plain,
     strained,
     work,
