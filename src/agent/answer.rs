@@ -11,7 +11,8 @@ use crate::model::diagnosis::DiagnosisPart;
 use crate::model::error::{Context, Error, Result};
 use crate::model::{Format, text};
 use crate::render::About;
-use crate::sys::{signal, socket};
+use crate::sys::descriptors::on_private_thread;
+use crate::sys::{process, signal, socket};
 use crate::wire::control::{self, Entry, Hello, Profiling, Reply, Request, VERSION};
 
 const TRIGGER: &str = "command";
@@ -46,7 +47,10 @@ pub(crate) fn hello(core: &Core) -> Hello {
         profiling: core.running_profile().map(|run| profiling(&run)),
         activities: activities.into_iter().flatten().collect(),
         warnings: replaced.map(warning).collect(),
-        is_short_of_memory: false,
+        is_short_of_memory: on_private_thread(|| {
+            let threads = settings.subject.process().thread_count().unwrap_or(0);
+            !crate::collect::budget().has_room_for_all(threads, process::cores() as u64)
+        }),
     }
 }
 

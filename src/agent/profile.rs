@@ -113,6 +113,7 @@ impl Profiler<'_> {
         session.run_until(Instant::now() + duration, |until| core.stopping.wait(until));
         let capture = session.finish();
         resident::on_worker_thread(Duration::ZERO, || {
+            super::session::budget().admit_rendering()?;
             let (Named { profile, counts }, mut bytes) =
                 (judged_profile(core, capture, beginning), Vec::new());
             let about = about(&core.settings, mode, trigger, &profile, counts);

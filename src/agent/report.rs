@@ -112,6 +112,9 @@ impl<'a> Report<'a> {
 
     fn write(mut self, capture: Capture) -> Result<Outcome> {
         let mode = capture.mode;
+        if let Err(error) = super::session::budget().admit_rendering() {
+            return Err(self.fail(error));
+        }
         let Named { profile, counts } = judged_profile(self.core, capture, self.beginning);
         log_findings(&profile.findings);
         let about = about(&self.core.settings, mode, &self.meta.trigger, &profile, counts);

@@ -67,7 +67,23 @@ impl Throttling {
             periods: group.periods,
             throttled_periods: group.throttled_periods,
             throttled_seconds: seconds(group.throttled),
+            period_seconds: seconds(group.period),
+            own_cpu_seconds: seconds(own_cpu_time(of)),
         })
+    }
+}
+
+/// The CPU time of ours that counts against the quota of the process.
+fn own_cpu_time(of: Process) -> std::time::Duration {
+    let groups = |process: Process| process::read_text(process.file("cgroup")).ok();
+    let all = process::cpu_time().unwrap_or_default();
+    if of.is_this() {
+        all.saturating_sub(process::host_cpu_time())
+    } else if groups(of) == groups(Process::THIS) {
+        // The command runs in the service's container.
+        all
+    } else {
+        std::time::Duration::ZERO
     }
 }
 

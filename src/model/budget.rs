@@ -25,9 +25,9 @@ const MAPPING_BYTES: usize = 80;
 const CORE_BYTES: u64 = 128 << 10;
 
 /// What must be spare for work whose cost cannot be made smaller: threads, buffers, a compressor's tables.
-const SPARE_FOR_A_LOOK: u64 = 640 << 10;
+const SPARE_FOR_A_LOOK: u64 = 448 << 10;
 const SPARE_FOR_A_PROFILE: u64 = 3 << 20;
-#[cfg(native)]
+#[cfg(target_os = "linux")]
 const SPARE_FOR_TASKS: u64 = 4 << 20;
 
 /// The memory of one step of a dump. The step does without what does not fit.
@@ -63,6 +63,11 @@ impl Budget {
         self.admit("this profile", SPARE_FOR_A_PROFILE + 2 * sampling)
     }
 
+    /// The same for naming and writing samples. The host may have grown while they were taken.
+    pub(crate) fn admit_rendering(self) -> Result<()> {
+        self.admit("writing the profile", SPARE_FOR_A_PROFILE / 2)
+    }
+
     /// The same for the `pprof` crate, which takes about `bytes` whatever we do.
     #[cfg(feature = "itimer")]
     pub(crate) fn admit_itimer(self, bytes: u64) -> Result<()> {
@@ -79,6 +84,14 @@ impl Budget {
             text::bytes(self.spare),
             text::bytes(needed)
         )))
+    }
+
+    /// Whether a process with so many threads can be given every kind of dump, with all its threads and tasks.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn has_room_for_all(self, threads: u64, cores: u64) -> bool {
+        self.spare >= SPARE_FOR_TASKS
+            && self.threads() as u64 >= threads
+            && self.admit_profile(threads, cores).is_ok()
     }
 
     /// Whether async tasks can be searched for.

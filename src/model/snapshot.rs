@@ -86,6 +86,9 @@ pub(crate) struct Throttling {
     pub(crate) throttled_periods: u64,
     /// Summed over the cores.
     pub(crate) throttled_seconds: f64,
+    pub(crate) period_seconds: f64,
+    /// What sigdump's threads have taken of the quota.
+    pub(crate) own_cpu_seconds: f64,
 }
 
 /// Declares a struct of numbers, and after `;` of groups of numbers. What was not measured is `None`,

@@ -68,6 +68,8 @@ impl Store {
 
     /// Takes a name that no dump has had, and opens the dump's first file.
     pub(crate) fn begin(&self, mode: Option<Mode>) -> Result<(Name, Draft)> {
+        // Even a dump with nothing in it takes buffers, and a snapshot's state takes threads.
+        crate::model::Budget::of(on_private_thread(crate::sys::process::memory_headroom)).admit_look()?;
         let extension = if mode.is_some() { META_EXTENSION } else { "json" };
         let mut tries = 0;
         loop {

@@ -3,6 +3,8 @@
 #![allow(unreachable_pub)]
 
 mod automatic;
+#[cfg(all(feature = "cli", feature = "http", feature = "itimer"))]
+mod cgroups;
 #[cfg(feature = "cli")]
 mod cli;
 mod clients;

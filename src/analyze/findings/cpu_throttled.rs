@@ -21,8 +21,11 @@ pub(super) fn find(seen: &Observation) -> Option<Finding> {
     let periods = now.periods.checked_sub(before.periods)?;
     let throttled = now.throttled_periods.checked_sub(before.throttled_periods)?;
     let held = Duration::try_from_secs_f64(now.throttled_seconds - before.throttled_seconds).ok()?;
-    if throttled < LEAST_PERIODS
-        || (throttled as f64) < OFTEN * periods as f64
+    // A period is put down to sigdump if it took half of the quota in it. It can have done so only this often.
+    let ours = 2.0 * (now.own_cpu_seconds - before.own_cpu_seconds) / (now.quota_cores * now.period_seconds);
+    let of_host = throttled.saturating_sub(if ours.is_finite() { ours as u64 } else { 0 });
+    if of_host < LEAST_PERIODS
+        || (of_host as f64) < OFTEN * periods as f64
         || held.as_secs_f64() < LONG * span
     {
         return None;
@@ -35,4 +38,27 @@ pub(super) fn find(seen: &Observation) -> Option<Finding> {
         watched: seen.throttling_before.and_then(|_| Duration::try_from_secs_f64(span).ok()),
         hottest: None,
     })))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_periods_that_a_dump_has_used_up_are_no_finding() {
+        let judged = |own_cpu_seconds| {
+            let mut seen = Observation::default();
+            seen.process.uptime_seconds = Some(10.0);
+            seen.process.throttling = Some(Throttling {
+                quota_cores: 0.1,
+                periods: 95,
+                throttled_periods: 90,
+                throttled_seconds: 7.0,
+                period_seconds: 0.1,
+                own_cpu_seconds,
+            });
+            find(&seen).is_some()
+        };
+        assert_eq!([0.0, 0.09, 0.9].map(judged), [true, true, false]);
+    }
 }

@@ -7,9 +7,9 @@ use std::time::Instant;
 use super::SharedState;
 use super::exchange::Exchange;
 use super::reply::{Dialect, HttpResult, Refusal, ReplyBody};
-use crate::model::text;
+use crate::model::{Budget, text};
 use crate::sys::sync::Watched;
-use crate::sys::{descriptors, thread};
+use crate::sys::{descriptors, process, thread};
 
 /// How many requests of one kind may run at once. Slow work of one kind thus shuts out no other.
 #[derive(Clone, Copy)]
@@ -53,6 +53,9 @@ impl SharedState {
         exchange: &Arc<Exchange>,
         work: impl FnOnce(&Self, &Exchange) -> HttpResult + Send + 'static,
     ) -> HttpResult<()> {
+        // Threads that come and go in a row take memory that the kernel frees only later.
+        let room = Budget::of(process::memory_headroom()).admit_look();
+        room.map_err(|error| Refusal::overloaded(error.to_string()))?;
         let mut busy = self.workers.0.lock();
         // Under the lock, so that a shutdown either is seen here or interrupts this request.
         self.core.check_running()?;

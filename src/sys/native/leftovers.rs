@@ -3,12 +3,13 @@
 //! glibc keeps freed memory resident, unless it lies at the very end of an arena. A host that later grows to its
 //! limit would be killed for what a dump left behind. `malloc_trim` would lock and change every arena of the
 //! host's, so it is not used. Instead the thread allocates the free blocks again, tells the kernel to drop
-//! their pages, and frees them. It so touches only memory that it owns, and no more than it has itself made resident.
+//! their pages, and frees them. It so touches only memory that it owns, and gives back no more than it has itself made resident.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 use crate::sys::{check, pace, process};
 
@@ -16,15 +17,19 @@ use crate::sys::{check, pace, process};
 /// since freeing such a block changes how it treats the host's.
 const BLOCK_BYTES: [usize; 3] = [120 << 10, 32 << 10, 12 << 10];
 /// Less than this is not worth the calls.
-const LEAST_BYTES: usize = 64 << 10;
-/// After so many blocks in a row that were not resident, no more of their size are expected.
+const LEAST_BYTES: usize = 128 << 10;
+/// After so many blocks in a row from memory that was not in use, no more of their size are expected.
 const MOST_MISSES: usize = 3;
+/// A thread that has touched this much may have long runs of such blocks between resident ones.
+const MUCH_BYTES: usize = 32 << 20;
 /// Room below the caller's frame for the calls that drop the rest of the stack.
 const STACK_MARGIN: usize = 16 << 10;
 
 thread_local! {
     /// The page faults of this thread when it last gave memory back.
     static FAULTS_BEFORE: Cell<usize> = const { Cell::new(0) };
+    /// What it had made resident by then and not given back. That was still in use, and may be freed later.
+    static NOT_GIVEN_BACK: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Whether the calling thread has made enough memory resident for [`give_back`] to do anything.
@@ -37,26 +42,54 @@ pub(crate) fn give_back() {
     if !are_likely() || pace::is_hurried() {
         return;
     }
-    let (mut left, mut held) = (touched_bytes(), Vec::new());
-    for bytes in BLOCK_BYTES {
-        let mut misses = 0;
-        while misses < MOST_MISSES && left >= bytes {
-            let (mut block, before) = (Vec::<u8>::new(), faults());
-            if block.try_reserve_exact(bytes).is_err() {
-                break;
-            }
-            // glibc writes the header of the next block, which faults if that page was not resident.
-            let was_resident = faults() == before;
-            (misses, left) = if was_resident { (0, left - bytes) } else { (misses + 1, left) };
-            let start = block.as_mut_ptr().expose_provenance();
-            // SAFETY: the block is ours, and holds no value.
-            unsafe { drop_pages(start..start + bytes) };
+    let (touched, mut held) = (touched_bytes(), Vec::new());
+    let mut left = touched.saturating_add(NOT_GIVEN_BACK.get());
+    for (turn, bytes) in BLOCK_BYTES.into_iter().enumerate() {
+        // Each miss makes one page resident, which only the largest blocks are worth.
+        let (mut misses, most_misses) =
+            (0, if turn == 0 && touched > MUCH_BYTES { touched / bytes } else { MOST_MISSES });
+        while misses < most_misses && left >= bytes {
+            let before = faults();
+            let Some(block) = Block::new(bytes) else { break };
+            // glibc writes the header of the next block, which faults in memory that has not been in use.
+            misses = if faults() == before { 0 } else { misses + 1 };
+            left -= if block.drop_pages() { bytes } else { 0 };
             held.push(block);
         }
     }
     drop(held);
     drop_unused_stack();
     FAULTS_BEFORE.set(faults());
+    NOT_GIVEN_BACK.set(left);
+}
+
+/// Memory from glibc itself, so that the program's allocator does not count it as live.
+struct Block(NonNull<u8>, Layout);
+
+impl Block {
+    fn new(bytes: usize) -> Option<Self> {
+        let layout = Layout::array::<u8>(bytes).ok().filter(|layout| layout.size() > 0)?;
+        // SAFETY: the layout is not empty.
+        NonNull::new(unsafe { System.alloc(layout) }).map(|start| Self(start, layout))
+    }
+
+    /// Returns whether the block was resident, judged by its middle.
+    fn drop_pages(&self) -> bool {
+        let (start, bytes, before) = (self.0.as_ptr(), self.1.size(), faults());
+        // SAFETY: the byte lies in the block, which is ours.
+        unsafe { start.add(bytes / 2).write_volatile(0) };
+        let was_resident = faults() == before;
+        // SAFETY: the block is ours, and holds no value.
+        unsafe { drop_pages(start.expose_provenance()..start.addr() + bytes) };
+        was_resident
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { System.dealloc(self.0.as_ptr(), self.1) };
+    }
 }
 
 fn touched_bytes() -> usize {

@@ -1,5 +1,6 @@
 //! The programs with the system's allocator and tokio.
 
+mod crowded;
 mod periodic;
 mod process;
 mod server;
@@ -7,6 +8,7 @@ mod stalls;
 mod state;
 
 sigdump_hosts::programs! {
+    crowded,
     periodic,
     process,
     server,
