@@ -1,17 +1,17 @@
 //! The handler of the sampling signal. All below `has_huge_signal_frames` runs in it.
 //!
 //! The signal is `SIGURG`, whose default action is to ignore it, so a late one cannot kill, not
-//! even after `exec`. Our timers are known by a tag in their value, and our perf events by a code
+//! even after `exec`. Our own signals are known by a tag in their value, and our perf events by a code
 //! that urgent data never has. Any other `SIGURG` goes to the handler that was there before.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{io, mem, ptr};
 
-use super::signal_details;
-use crate::sys::native::timer::{SIGNAL, Source};
+use super::{failed_calls, signal_details};
+use crate::sys::native::timer::{self, SIGNAL, Source};
 use crate::sys::native::{Registers, keeping_errno, mask, perf};
 use crate::sys::thread::Tid;
 use crate::sys::{check, resident, signal};
@@ -40,11 +40,14 @@ static LATEST: AtomicU64 = AtomicU64::new(0);
 static ORIGINAL: OnceLock<u64> = OnceLock::new();
 /// The signals that the kernel would block while the one that we last replaced runs.
 static LATEST_MASK: AtomicU64 = AtomicU64::new(0);
+/// See [`timer::can_meet_calls`].
+static TIMERS_MEET_CALLS: AtomicBool = AtomicBool::new(false);
 
 /// Makes ours the handler of the signal, unless it is already. `on_tick` runs in the handler, with
 /// all signals blocked and perhaps little stack, and must be the same function each time.
 pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
     ON_TICK.get_or_init(|| on_tick);
+    TIMERS_MEET_CALLS.store(timer::can_meet_calls(), Relaxed);
     let ours = handler as *const () as usize;
     let mut action = signal::action(SIGNAL)?;
     let is_ours = action.sa_sigaction == ours;
@@ -77,6 +80,12 @@ pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
     check(unsafe { libc::sigaction(SIGNAL, &action, ptr::null_mut()) }).map(drop)
 }
 
+/// Whether ours is the handler, and the kernel repeats the calls that it can. The host's handler may not want that.
+pub(crate) fn restarts_calls() -> bool {
+    let is_ours = |action: &libc::sigaction| action.sa_sigaction == handler as *const () as usize;
+    signal::action(SIGNAL).is_ok_and(|action| is_ours(&action) && action.sa_flags & libc::SA_RESTART != 0)
+}
+
 /// Whether the process may use Intel's AMX, whose registers fill Rust's alternate stack by themselves.
 fn has_huge_signal_frames() -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -92,7 +101,7 @@ fn has_huge_signal_frames() -> bool {
     false
 }
 
-/// The start of a `siginfo_t` whose code is `SI_TIMER`.
+/// The start of a `siginfo_t` whose code is `SI_TIMER`, or `SI_QUEUE` if we have sent it.
 #[repr(C)]
 struct TimerInfo {
     header: [c_int; 4],
@@ -112,12 +121,12 @@ extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void
     // the handler. Neither is borrowed any more when another handler is called.
     unsafe {
         let source = match (*info).si_code {
-            libc::SI_TIMER => Source::of_tag((*info.cast::<TimerInfo>()).value),
+            libc::SI_TIMER | libc::SI_QUEUE => Source::of_tag((*info.cast::<TimerInfo>()).value),
             perf::POLL_IN => Some(Source::User),
             _ => None,
         };
         match source {
-            Some(source) if has_room(&*context.cast()) => sample(source, &*info.cast(), &*context.cast()),
+            Some(source) if has_room(&*context.cast()) => sample(source, &*info.cast(), &mut *context.cast()),
             // The time that this tick stands for is shown as `[unsampled]`.
             Some(_) => {}
             None => pass_on(info, context),
@@ -133,12 +142,21 @@ fn has_room(context: &libc::ucontext_t) -> bool {
 }
 
 #[inline(never)]
-fn sample(source: Source, timer: &TimerInfo, context: &libc::ucontext_t) {
+fn sample(source: Source, timer: &TimerInfo, context: &mut libc::ucontext_t) {
     keeping_errno(|| {
         if source == Source::Kernel && !Registers::is_leaving_kernel(context) {
             return;
         }
         let registers = Registers::interrupted(context);
+        let may_meet_a_call = match source {
+            Source::OffTick | Source::Process => true,
+            Source::Thread | Source::Kernel => TIMERS_MEET_CALLS.load(Relaxed),
+            Source::Probe | Source::User => false,
+        };
+        // The process's timer has then strayed to a thread that was waiting, and used no CPU time.
+        if may_meet_a_call && failed_calls::mend(context) && source == Source::Process {
+            return;
+        }
         let (tid, overrun) =
             if source == Source::User { (0, 0) } else { (timer.value as Tid, timer.overrun) };
         let tid = Some(tid).filter(|tid| *tid != 0);

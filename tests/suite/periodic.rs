@@ -38,7 +38,6 @@ fn periodic_work_is_split_truly() {
         let mut child = Host::new("periodic").args([workload]).set("FREQUENCY", "999").start();
         for_longer_if_noisy(3.0, |seconds| {
             let (profile, _) = counted(&mut child, "cpu", seconds);
-            assert!(!profile.message().contains("misread"), "{profile:?}");
             near("the first part", first_share(&profile), 50.0, 5.0)
         });
     }
@@ -79,26 +78,83 @@ fn perf_events_are_bounded_and_none_is_the_hosts_descriptor() {
     let start = child.ask("cpu").as_f64().unwrap();
     eventually("the others to run", || (child.ask("cpu").as_f64().unwrap() > start + 1.0).then_some(()));
     assert_eq!((perf_events(&child), &child.ask("resources")["fds"]), (64, &descriptors));
-    assert_has(
-        Stacks::of(child.ask("stop")).message(),
-        &["may misread periodic work", "limited to 64 threads"],
-    );
+    assert!(Stacks::of(child.ask("stop")).under("basic_tokio::periodic") > 0.0);
     assert_eq!(perf_events(&child), 0);
 }
 
 #[test]
-fn under_a_seccomp_filter_timers_serve_and_say_what_they_may_have_misread() {
-    for (workload, is_doubtful) in [("clock", true), ("kernel", false)] {
-        let mut child = Host::new("periodic").args([workload, "filtered"]).start();
-        let profile = child.profile("cpu", 1.0);
-        assert_eq!(
-            profile
-                .message()
-                .contains("may misread periodic work; perf events would not, but a seccomp filter"),
-            is_doubtful,
-            "{profile:?}"
-        );
+fn without_perf_events_periodic_work_is_split_truly_and_no_call_fails() {
+    run_alone();
+    for workload in ["clock", "slow_clock", "woken", "careless"] {
+        let mut child = Host::new("periodic").args([workload, "filtered"]).set("FREQUENCY", "999").start();
+        for_longer_if_noisy(1.5, |seconds| {
+            let (profile, _) = counted(&mut child, "cpu", seconds);
+            near(workload, first_share(&profile), 50.0, 5.0)?;
+            near("[unsampled]", profile.percent("[unsampled]"), 0.0, 25.0)
+        });
     }
+}
+
+#[test]
+fn without_perf_events_wall_gives_periodic_work_its_true_time() {
+    run_alone();
+    let mut child = Host::new("periodic").args(["clock", "filtered"]).set("FREQUENCY", "999").start();
+    for_longer_if_noisy(2.0, |seconds| {
+        let (profile, spent) = counted(&mut child, "wall", seconds);
+        let points = seconds * 1e9 * 0.05;
+        near("the first part", profile.under("first_part"), spent[0], points)?;
+        near("the second part", profile.under("second_part"), spent[1], points)
+    });
+}
+
+#[test]
+fn periodic_work_that_would_notice_a_signal_is_under_no_function() {
+    run_alone();
+    let mut child = Host::new("periodic").args(["writer", "filtered"]).set("FREQUENCY", "999").start();
+    for mode in ["cpu", "wall"] {
+        for_longer_if_noisy(2.0, |seconds| {
+            let (profile, spent) = counted(&mut child, mode, seconds);
+            let (placed, spent) = (profile.under("_part"), spent[0] + spent[1]);
+            near("the time under the two functions", placed, 0.0, spent * 0.25)?;
+            near("[unsampled]", profile.under("[unsampled]").min(spent), spent, spent * 0.3)?;
+            assert_has(profile.message(), &["in step with the kernel's tick", "a seccomp filter"]);
+            Ok(())
+        });
+    }
+}
+
+/// Whether the process has a timer on its own CPU clock.
+fn has_process_timer(child: &Child) -> bool {
+    let timers = std::fs::read_to_string(format!("/proc/{}/timers", child.pid())).unwrap();
+    timers.contains("notify: signal/pid.")
+}
+
+#[test]
+fn short_lived_threads_are_sampled_without_failing_the_waits_of_others() {
+    run_alone();
+    let mut child = Host::new("periodic").args(["workers"]).set("FREQUENCY", "499").start();
+    child.ask("start cpu 200");
+    eventually("the process's timer", || has_process_timer(&child).then_some(()));
+    (0..10).for_each(|_| assert_eq!(child.ask("poll 200")["interrupted"], 0));
+    assert!(!has_process_timer(&child));
+    assert!(Stacks::of(child.ask("stop")).under("short_work") > 0.0);
+}
+
+#[test]
+fn before_linux_6_4_short_lived_threads_are_found_without_the_process_timer() {
+    run_alone();
+    let mut child = Host::new("periodic").args(["workers", "old"]).start();
+    for_longer_if_noisy(2.0, |seconds| {
+        child.ask(&format!("start cpu {}", 10.0 * seconds));
+        let start = child.ask("cpu").as_f64().unwrap();
+        eventually("enough work", || {
+            assert!(!has_process_timer(&child));
+            (child.ask("cpu").as_f64().unwrap() > start + seconds).then_some(())
+        });
+        let profile = Stacks::of(child.ask("stop"));
+        let short_lived = profile.total() - profile.under("in_user_code");
+        near("their time", profile.under("short_work"), short_lived, short_lived * 0.6)
+    });
 }
 
 #[test]

@@ -3,16 +3,19 @@
 //! It begins with a timer on the thread's CPU clock. The kernel checks such timers only at its
 //! tick, so work that is in step with the tick is misread. Where perf events are allowed, one takes
 //! over for user code. It does not see the kernel, so the timer stays for the ticks that fall
-//! there; those share out the CPU time that the perf event has not accounted for.
+//! there; those share out the CPU time that the perf event has not accounted for. Where they are
+//! not, a thread that is in step with the tick is sampled [between ticks](super::off_tick) instead.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use super::random_part;
+use super::rhythm::{Rhythm, see_wait};
 use crate::model::Tid;
 use crate::sys::native::perf::UserClock;
 use crate::sys::native::task;
 use crate::sys::native::timer::{self, Source, Timer};
+use crate::sys::native::wait::OnSignal;
 
 /// Each signal costs, so while a thread is seldom in the kernel its timer is this much slower.
 const SLOWER: u32 = 8;
@@ -24,6 +27,10 @@ const MAX_STRETCH: f64 = 2.0;
 /// A thread's sleeps are counted again after it has used this much CPU time: if it slept often, and if not.
 const RECOUNT_SOON: Duration = Duration::from_millis(200);
 const RECOUNT_LATE: Duration = Duration::from_secs(2);
+/// A sample between ticks stands for at most this many periods.
+const MAX_OFF_TICK_PERIODS: u32 = 16;
+/// The share of this many more samples is kept back from each batch, so that small batches weigh alike.
+const OFF_TICK_RESERVE: u32 = 2;
 
 /// A perf event adds microseconds to each sleep, so a thread that sleeps more often a second has none.
 pub(super) const MAX_SLEEPS: f64 = 5000.0;
@@ -40,6 +47,11 @@ pub(super) struct SampledThread {
     /// The CPU time that its timer has sampled before there was a perf event.
     timed: Duration,
     sleeps: Option<Sleeps>,
+    pub(super) rhythm: Rhythm,
+    /// While it is in step with the tick: the reading of its clock up to which its time is accounted for.
+    off_tick: Option<Duration>,
+    /// Its clock when it was last seen in a wait that bears a stray signal.
+    wait_seen_at: Option<Duration>,
 }
 
 /// The last count of a thread's sleeps, and how they went since the one before.
@@ -82,7 +94,55 @@ impl SampledThread {
             clock,
             timed: Duration::ZERO,
             sleeps: None,
+            rhythm: Rhythm::new(tid, clock),
+            off_tick: None,
+            wait_seen_at: None,
         }))
+    }
+
+    /// Makes up for the time between the thread's last tick and its end, which is much of a short life.
+    pub(super) fn expect_a_short_life(&self) {
+        // If it fails, the timer goes on as it was.
+        _ = self.timer.arm(random_part(self.period).saturating_sub(timer::kernel_tick() / 2), self.period);
+    }
+
+    /// Whether the wait that it is in, if any, would go on unchanged after a signal.
+    pub(super) fn bears_a_stray_signal(&mut self) -> bool {
+        if self.is_ours || self.wait_seen_at == Some(self.clock) {
+            return true;
+        }
+        match see_wait(self.tid) {
+            Ok(Some(wait)) if wait.on_signal > OnSignal::Repeatable => return false,
+            Ok(Some(_)) => self.wait_seen_at = Some(self.clock),
+            Ok(None) => {}
+            Err(_) => return task::cpu_time(self.tid).is_none(),
+        }
+        true
+    }
+
+    pub(super) fn is_off_tick(&self) -> bool {
+        self.off_tick.is_some()
+    }
+
+    /// Chooses between its timer's samples and those between ticks. Returns the CPU time that no sample
+    /// will stand for.
+    pub(super) fn set_off_tick(&mut self, is_in_step: bool) -> Duration {
+        let accounted = self.off_tick.unwrap_or(self.clock);
+        let may_get_samples = is_in_step && !self.rhythm.would_notice_signals();
+        // What no sample has claimed for long stays unsampled, rather than go to later work.
+        let kept = if may_get_samples { self.period * ROUND } else { Duration::ZERO };
+        let given_up = self.clock.saturating_sub(accounted).saturating_sub(kept);
+        self.off_tick = is_in_step.then_some(accounted + given_up);
+        given_up
+    }
+
+    /// The time that each stands for, of the `samples` that have just been taken between ticks.
+    pub(super) fn weigh_off_tick(&mut self, samples: u32) -> Duration {
+        let Some(accounted) = self.off_tick.as_mut() else { return Duration::ZERO };
+        let owed = task::cpu_time(self.tid).unwrap_or(self.clock).saturating_sub(*accounted);
+        let each = (owed / samples.saturating_add(OFF_TICK_RESERVE)).min(self.period * MAX_OFF_TICK_PERIODS);
+        *accounted += each * samples;
+        each
     }
 
     pub(super) fn has_perf(&self) -> bool {
@@ -92,6 +152,11 @@ impl SampledThread {
     /// Whether it is the host's, runs enough to matter, and has only its timer.
     pub(super) fn wants_perf(&self) -> bool {
         !self.is_ours && self.perf.is_none() && self.clock - self.first_clock >= self.period / 2
+    }
+
+    /// After perf events were given out: whether it got none, or has lost its own.
+    pub(super) fn is_denied_perf(&self) -> bool {
+        self.wants_perf() || self.perf.is_none() && self.sleeps.is_some_and(|sleeps| sleeps.are_too_many)
     }
 
     /// A little off the timer's, so that it cannot stay in step with a loop of a round length.
@@ -117,6 +182,7 @@ impl SampledThread {
         self.timer = start_timer(self.tid, Source::Kernel, self.period)?;
         // The event cannot begin at a random phase as a timer does, which would cost half a period on average.
         let backlog = (clock.saturating_sub(self.first_clock) + self.period / 2).saturating_sub(self.timed);
+        self.off_tick = None;
         self.perf = Some(Perf {
             _event: event,
             accounted: clock,
@@ -172,9 +238,9 @@ impl SampledThread {
         }
     }
 
-    /// Whether it mostly sleeps again before the kernel's tick has come round once.
+    /// Whether it is sampled between ticks, or mostly sleeps again before the tick has come round once.
     pub(super) fn runs_briefly(&mut self) -> bool {
-        self.count_sleeps().is_some_and(|sleeps| sleeps.are_between_ticks)
+        self.is_off_tick() || self.count_sleeps().is_some_and(|sleeps| sleeps.are_between_ticks)
     }
 
     fn count_sleeps(&mut self) -> Option<Sleeps> {

@@ -20,7 +20,7 @@ use crate::probe::labels::LabelSet;
 use crate::probe::lanes::Lanes;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::perf;
-use crate::sys::native::timer::{Source, Timer};
+use crate::sys::native::timer::{self, Source, Timer};
 use crate::sys::sync::Watched;
 use crate::sys::{descriptors::on_private_thread, process, read_clock, thread};
 use crate::target::this_process;
@@ -163,7 +163,7 @@ impl Sampler for Subscription {
         let used = cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu));
         if let Some(timers) = timers.as_ref().filter(|_| self.1 != Mode::Lock) {
             let before = std::mem::replace(&mut recording.coverage_since, timers.coverage);
-            capture.notes.extend(timers.doubt(before).map(Into::into));
+            capture.notes.extend(timers.unplaced_note(before).map(Into::into));
         }
         if self.1 == Mode::Cpu {
             let total = recording.total(capture.amount(), used);
@@ -270,10 +270,13 @@ impl Engine {
         }
         let mut events = RunningEvents::default();
         for (hit, weight) in self.cpu.as_mut().map(|cpu| cpu.weigh(hits)).unwrap_or_default() {
+            self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, weight));
+            if weight.is_zero() {
+                continue;
+            }
             if let (Some(wall), Some(cpu)) = (&mut self.wall, &mut self.cpu) {
                 wall.saw_running(&hit, weight, cpu.runs_briefly(hit.tid));
             }
-            self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, weight));
             let mut event = events.of(hit, weight);
             for capture in &mut cpu_recordings {
                 event.weight.count = event.weight.amount as f64 / capture.period as f64;
@@ -334,6 +337,10 @@ impl Engine {
     fn look(&mut self) -> Duration {
         let allowed = self.process_timer_allowed();
         let soon = self.cpu.as_mut().is_some_and(|cpu| cpu.look(allowed));
+        // A `cpu` profile gets this time from the process's clock.
+        for (tid, cpu_time) in self.cpu.iter_mut().flat_map(|cpu| cpu.unplaced.drain(..)) {
+            self.wall.iter_mut().for_each(|wall| wall.saw_unplaced(tid, cpu_time));
+        }
         if let (Some(lanes), Some(cpu)) = (&self.lanes, &mut self.cpu)
             && let Err(error) = lanes.claim_signal()
         {
@@ -385,6 +392,7 @@ impl UsualCost {
 fn serve() {
     let (mut next_look, mut next_tick) = (Instant::now() + LOOK_SOON, Instant::now());
     let (mut tick_cost, mut look_cost, mut next_watch) = (Duration::ZERO, UsualCost::default(), None);
+    timer::wake_punctually();
     let mut engine = ENGINE.get().lock();
     while !engine.recordings.is_empty() {
         let now = Instant::now();
@@ -416,8 +424,14 @@ fn serve() {
             next_look.min(now + engine.drain_interval()).min(tick_period.map_or(next_look, |_| next_tick));
         let wake = wake.min(next_watch.unwrap_or(wake));
         let version = engine.version;
-        drop(engine);
-        engine = ENGINE.get().wait(Some(wake), |engine| engine.version != version);
+        loop {
+            let sooner = engine.cpu.as_mut().and_then(CpuTimers::between_looks).filter(|time| *time < wake);
+            drop(engine);
+            engine = ENGINE.get().wait(sooner.or(Some(wake)), |engine| engine.version != version);
+            if sooner.is_none() || engine.version != version {
+                break;
+            }
+        }
         if engine.version != version {
             next_look = next_look.min(Instant::now() + LOOK);
         }

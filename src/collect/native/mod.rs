@@ -5,10 +5,13 @@ mod cpu_thread;
 mod cpu_timers;
 mod engine;
 mod lock_code;
+mod off_tick;
 #[cfg(outside)]
 pub(crate) mod outside;
+mod rhythm;
 mod running_events;
 mod running_task;
+mod short_lived;
 mod stays;
 mod thread_stacks;
 mod waiting_thread;

@@ -122,6 +122,14 @@ impl Followed {
         }
     }
 
+    /// Gives `stack` just the CPU time that a sample stands for, and takes that off what ticks have seen.
+    fn pass_cpu_time_on(&mut self, tid: Tid, stack: Arc<[Frame]>, weight: Weight, spans: &mut Vec<Span>) {
+        let (thread, labels) = (self.name, self.running_labels);
+        spans.push(Span { tid, thread, labels, stack, weight, doing: Doing::Running, overlap: 0 });
+        self.overdrawn += weight.amount.saturating_sub(self.owed.amount);
+        self.owed = Weight { amount: self.owed.amount.saturating_sub(weight.amount), ..Weight::default() };
+    }
+
     fn pass_owed_on(&mut self, tid: Tid, spans: &mut Vec<Span>) {
         if self.owed.amount > 0 {
             let frames = match self.drift {
@@ -244,22 +252,21 @@ impl WallSampler {
         thread.drift = runs_briefly.then_some(DRIFT * amount);
         if runs_briefly {
             let weight = Weight { seen: 1, count: 0.0, amount };
-            self.spans.push(Span {
-                tid,
-                thread: hit.thread,
-                labels: hit.entry.set(),
-                stack: Arc::clone(&hit.stack),
-                weight,
-                doing: Doing::Running,
-                overlap: 0,
-            });
-            thread.overdrawn += amount.saturating_sub(thread.owed.amount);
-            thread.owed = Weight { amount: thread.owed.amount.saturating_sub(amount), ..Weight::default() };
+            thread.pass_cpu_time_on(tid, Arc::clone(&hit.stack), weight, &mut self.spans);
         }
         let kept = thread.owed.amount.min(thread.drift.unwrap_or(0));
         thread.owed.amount -= kept;
         thread.pass_owed_on(tid, &mut self.spans);
         thread.owed.amount += kept;
+    }
+
+    /// Takes CPU time that the thread has used in brief runs, and that no sample will stand for.
+    pub(super) fn saw_unplaced(&mut self, tid: Tid, cpu_time: Duration) {
+        let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.ours) else { return };
+        let weight = Weight { seen: 0, count: 0.0, amount: cpu_time.as_nanos() as u64 };
+        (thread.running_labels, thread.last_running) = Default::default();
+        thread.drift = Some(weight.amount);
+        thread.pass_cpu_time_on(tid, [Frame::UNSAMPLED].into(), weight, &mut self.spans);
     }
 
     /// Takes the stack of a wait that could only be seen by waking the thread.

@@ -38,8 +38,7 @@ pub(crate) enum SamplingNote {
         asked: Duration,
         period: Duration,
     },
-    TimersMayMisread {
-        tick: Duration,
+    PeriodicWorkUnsampled {
         no_events: String,
     },
     WokenBySignal,

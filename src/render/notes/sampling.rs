@@ -51,18 +51,15 @@ impl Display for SamplingNote {
                 hertz(asked),
                 hertz(period)
             ),
-            Self::TimersMayMisread { tick, no_events } => write!(
+            Self::PeriodicWorkUnsampled { no_events } => write!(
                 f,
-                "threads that run for less than the kernel's tick ({}) at a time were sampled by timers, \
-                 which may misread periodic work; perf events would not, but {no_events}",
-                duration(*tick)
+                "work in step with the kernel's tick is [unsampled], as its threads could not be signalled safely \
+                 between ticks; perf events would place it, but {no_events}"
             ),
             Self::WokenBySignal => f.write_str("waiting threads were woken by a signal to be read (SIGDUMP_SIGNAL_WAITING)"),
             Self::NoHandler { cause } => write!(f, "the sampling signal's handler cannot be installed: {cause}"),
             Self::NewThreadsUnlisted { cause } => write!(f, "new threads cannot be listed: {cause}"),
-            Self::ShortThreadsMissed => f.write_str(
-                "short-lived threads cannot be sampled: they block SIGURG, or the kernel is older than 6.4",
-            ),
+            Self::ShortThreadsMissed => f.write_str("short-lived threads cannot be sampled, as they block SIGURG"),
             Self::NoTimer { cause } => write!(f, "some threads have no timer of their own ({cause})"),
             Self::LocksSinceFirstScrape { sampled, idle_limit } => write!(
                 f,

@@ -2,6 +2,7 @@
 
 pub(crate) mod bare_thread;
 pub(crate) mod core_clocks;
+pub(crate) mod interrupted;
 pub(crate) mod leftovers;
 pub(crate) mod loader;
 pub(crate) mod mask;
@@ -12,6 +13,7 @@ pub(crate) mod other;
 pub(crate) mod perf;
 pub(crate) mod task;
 pub(crate) mod timer;
+pub(crate) mod wait;
 
 /// The registers that unwinding starts from.
 #[derive(Clone, Copy, Debug)]

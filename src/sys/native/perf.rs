@@ -73,7 +73,7 @@ pub(crate) fn allowance() -> usize {
 }
 
 /// Why the calling thread must not even try.
-fn obstacle() -> Option<&'static str> {
+pub(crate) fn obstacle() -> Option<&'static str> {
     if process::is_under_a_filter() {
         Some("a seccomp filter may forbid them")
     } else if !descriptors::is_private() {

@@ -71,6 +71,11 @@ pub(crate) fn cpu_time(tid: Tid) -> Option<Duration> {
     read_clock(cpu_clock(tid))
 }
 
+/// The thread's CPU time as the kernel's ticks count it: a whole tick for each that found it running.
+pub(crate) fn ticked_time(tid: Tid) -> Option<Duration> {
+    read_clock((!tid << 3) | 4)
+}
+
 /// The calling thread's name, padded with zeroes. Safe in a signal handler.
 pub(crate) fn own_name() -> [u8; 16] {
     let mut name = [0; 16];
@@ -131,8 +136,8 @@ pub(crate) fn sleeps(process: Process, tid: Tid) -> Option<u64> {
 /// Where a thread waits in the kernel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Blocked {
-    /// The system call's number and first argument. `None` in a page fault, say.
-    pub(crate) call: Option<(i64, u64)>,
+    /// The system call's number and arguments. `None` in a page fault, say.
+    pub(crate) call: Option<(i64, [u64; 6])>,
     pub(crate) sp: u64,
     pub(crate) pc: u64,
 }
@@ -155,12 +160,13 @@ impl Blocked {
         let mut fields = line.split(' ');
         let (pc, sp) = (hex(fields.next_back()?)?, hex(fields.next_back()?)?);
         let number: i64 = fields.next()?.parse().ok()?;
-        Some(Self { call: fields.next().and_then(hex).map(|argument| (number, argument)), sp, pc })
+        let arguments = std::array::from_fn(|_| fields.next().and_then(hex).unwrap_or(0));
+        Some(Self { call: (number >= 0).then_some((number, arguments)), sp, pc })
     }
 
     /// The word that the thread sleeps on, if it is in `futex`.
     pub(crate) fn futex(&self) -> Option<u64> {
-        self.call.filter(|(number, _)| *number == libc::SYS_futex).map(|(_, address)| address)
+        self.call.filter(|(number, _)| *number == libc::SYS_futex).map(|(_, [address, ..])| address)
     }
 
     pub(crate) fn call_name(&self) -> Option<String> {

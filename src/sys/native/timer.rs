@@ -1,6 +1,7 @@
-//! POSIX timers that deliver the sampling signal.
+//! Sending the sampling signal, mostly by POSIX timers.
 
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -29,11 +30,15 @@ pub(crate) enum Source {
     Kernel,
     /// No timer, but a thread's perf event.
     User,
+    /// No timer, but the sampling thread, between two of the kernel's ticks.
+    OffTick,
 }
 
 impl Source {
     pub(crate) fn from_number(number: u8) -> Option<Self> {
-        [Self::Thread, Self::Process, Self::Probe, Self::Kernel, Self::User].get(usize::from(number)).copied()
+        [Self::Thread, Self::Process, Self::Probe, Self::Kernel, Self::User, Self::OffTick]
+            .get(usize::from(number))
+            .copied()
     }
 
     /// The kind of timer that has this value, if it is one of ours. Safe in a signal handler.
@@ -60,8 +65,12 @@ impl Timer {
         Self::new(libc::CLOCK_MONOTONIC, Some(tid), Source::Probe)
     }
 
-    /// Counts the CPU time of the process and signals the thread that the kernel picks.
+    /// Counts the CPU time of the process, and signals the thread that runs unless that one blocks the signal.
     pub(crate) fn on_process_cpu() -> io::Result<Self> {
+        // Older kernels signal the main thread: <https://git.kernel.org/linus/bcb7ee79029d>.
+        if kernel_version() < (6, 4) {
+            return Err(io::Error::other("a timer for the whole process needs Linux 6.4"));
+        }
         Self::new(libc::CLOCK_PROCESS_CPUTIME_ID, None, Source::Process)
     }
 
@@ -136,12 +145,56 @@ impl Alarm {
     }
 }
 
+/// Sends the sampling signal to a thread of this process. One that has just exited is no error.
+pub(crate) fn signal_now(tid: Tid) {
+    /// A `siginfo_t` whose code is `SI_QUEUE`. The value lies where a timer's does.
+    #[repr(C)]
+    struct Queued {
+        header: [c_int; 4],
+        sender: [c_int; 2],
+        value: usize,
+        unused: [u64; 12],
+    }
+    let (header, value) = ([SIGNAL, 0, libc::SI_QUEUE, 0], Source::OffTick.tag(tid));
+    let (info, pid) = (Queued { header, sender: [0; 2], value, unused: [0; 12] }, std::process::id());
+    // SAFETY: the kernel only reads `info`, which has the 128 bytes of a `siginfo_t`.
+    unsafe { libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, tid, SIGNAL, &raw const info) };
+}
+
+/// Keeps the kernel from putting the calling thread's wake-ups off until another timer is due, such as its tick.
+pub(crate) fn wake_punctually() {
+    // If it is refused, they come up to 50 µs late.
+    _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
+}
+
+/// The major and the minor number. A kernel that hides them is taken for an old one.
+fn kernel_version() -> (u32, u32) {
+    static VERSION: OnceLock<(u32, u32)> = OnceLock::new();
+    *VERSION.get_or_init(|| {
+        let name = rustix::system::uname();
+        let release = name.release().to_string_lossy();
+        let mut numbers =
+            release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    })
+}
+
+/// Whether a thread's CPU timer can fire while the thread enters a system call. Newer kernels wait until the
+/// thread returns to user code (`CONFIG_POSIX_CPU_TIMERS_TASK_WORK`).
+pub(crate) fn can_meet_calls() -> bool {
+    kernel_version() < if cfg!(target_arch = "x86_64") { (5, 9) } else { (5, 16) }
+}
+
 /// How many timers we may make. Each takes from the user's quota of pending signals, of which
 /// half is left to the host.
 pub(crate) fn allowance() -> usize {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the call only writes `limit`; if it fails, `limit` stays unlimited.
     unsafe { libc::getrlimit(libc::RLIMIT_SIGPENDING, &mut limit) };
+    // gVisor has no such quota, and gives it as 0. Linux would refuse the timer.
+    if limit.rlim_cur == 0 && Timer::new(libc::CLOCK_MONOTONIC, None, Source::Probe).is_ok() {
+        return usize::MAX;
+    }
     usize::try_from(limit.rlim_cur / 2).unwrap_or(usize::MAX)
 }
 
