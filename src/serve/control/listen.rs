@@ -150,6 +150,11 @@ impl Server {
         if self.served.len() == MAX_SERVED {
             return Err(format!("it is busy with {MAX_SERVED} other requests; ask again later"));
         }
+        // A dump would be refused on its thread too, but even that thread may not fit.
+        if !matches!(request, Request::Memory {} | Request::History {}) {
+            let budget = crate::model::Budget::of(process::memory_headroom());
+            budget.admit_look().map_err(|error| error.to_string())?;
+        }
         let token = Arc::new(());
         let (core, stream, held) = (Arc::clone(&self.core), Arc::clone(stream), Arc::clone(&token));
         let worker = thread::spawn("command", move || {
