@@ -1,8 +1,9 @@
 //! CPU samples by the `pprof` crate.
 //!
-//! That crate has one profiler for the process and no way to drain it. So whenever a recording
-//! starts or takes its samples, the profiler is stopped, read out to all recordings, and started
-//! again. Its totals are wrong at high rates, so they are scaled to the process's CPU clock.
+//! That crate has one profiler for the process and no way to drain it. Whenever a recording starts or takes
+//! its samples, what the profiler has counted since the last time goes to all recordings. It runs on while the
+//! stacks are named, and is started afresh only when it must be, since the host's work meanwhile has no samples.
+//! Its totals are wrong at high rates, so they are scaled to the process's CPU clock.
 //! Its handler uses a pipe on the host's threads, so it is only ever called with the host's descriptors.
 
 use std::collections::HashMap;
@@ -22,15 +23,24 @@ use crate::sys::{process, signal};
 
 const TABLE_BUCKETS: u64 = 4096;
 const ENTRIES_PER_BUCKET: u64 = 4;
+/// The profiler is started afresh once it has this many stacks. A copy of each is kept, at 4 KiB.
+const MOST_STACKS: usize = 256;
 
 static PROFILER: PerProcess<Lock<Profiler>> = PerProcess::new();
 
 #[derive(Default)]
 struct Profiler {
-    /// With the CPU clock at its start.
-    running: Option<(ProfilerGuard<'static>, Duration)>,
+    running: Option<Running>,
     recordings: HashMap<u64, (u32, Capture)>,
     last_id: u64,
+}
+
+struct Running {
+    guard: ProfilerGuard<'static>,
+    frequency: u32,
+    /// Its counts when it was last read, and the CPU clock then.
+    counted: Option<pprof::UnresolvedReport>,
+    clock: Duration,
 }
 
 pub(super) struct ItimerSampler {
@@ -54,10 +64,11 @@ fn cpu_time() -> Duration {
 }
 
 impl Profiler {
+    /// Starts the profiler, unless it runs at the frequency that the recordings need.
     fn start(&mut self) -> Result<()> {
-        let Some(frequency) = self.recordings.values().map(|(frequency, _)| *frequency).max() else {
-            return Ok(());
-        };
+        let frequency = self.recordings.values().map(|(frequency, _)| *frequency).max();
+        self.running.take_if(|running| Some(running.frequency) != frequency);
+        let Some(frequency) = frequency.filter(|_| self.running.is_none()) else { return Ok(()) };
         let taken = |why: &dyn std::fmt::Display| {
             Error::Failed(format!(
                 "the itimer mode cannot start ({why}); use the cpu mode, which leaves SIGPROF alone"
@@ -73,20 +84,34 @@ impl Profiler {
         // advises would drop most samples.
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         let builder = builder.blocklist(&["libgcc", "libunwind"]);
-        self.running = Some((builder.build().map_err(|error| taken(&error))?, cpu_time()));
+        let guard = builder.build().map_err(|error| taken(&error))?;
+        self.running = Some(Running { guard, frequency, counted: None, clock: cpu_time() });
         Ok(())
     }
 
-    fn stop(&mut self) {
-        let Some((guard, cpu_at_start)) = self.running.take() else { return };
-        let used = cpu_time().saturating_sub(cpu_at_start);
-        let stacks = guard.report().build().map(|report| report.data).unwrap_or_else(|error| {
-            self.note(SamplingNote::ItimerLostSamples { cause: error.to_string() });
-            HashMap::new()
-        });
-        drop(guard);
-        let each = used.as_nanos() as f64 / stacks.values().sum::<isize>().max(1) as f64;
+    /// Hands the new samples to the recordings.
+    fn share_samples(&mut self) {
+        let Some(running) = &mut self.running else { return };
+        let (report, now) = (running.guard.report().build_unresolved(), cpu_time());
+        let used = now.saturating_sub(std::mem::replace(&mut running.clock, now));
+        let report = match report {
+            Ok(report) => report,
+            Err(error) => {
+                self.running = None;
+                return self.note(SamplingNote::ItimerLostSamples { cause: error.to_string() });
+            }
+        };
+        let before = running.counted.take().map(|counted| counted.data).unwrap_or_default();
+        let counts = report.data.iter().map(|(stack, seen)| (stack, seen - before.get(stack).unwrap_or(&0)));
+        let stacks = Vec::from_iter(counts.filter(|(_, seen)| *seen > 0));
+        let is_afresh = report.data.len() > MOST_STACKS;
+        if is_afresh {
+            self.running = None;
+            self.restart();
+        }
+        let each = used.as_nanos() as f64 / stacks.iter().map(|(_, seen)| seen).sum::<isize>().max(1) as f64;
         for (stack, seen) in stacks {
+            let stack = pprof::Frames::from(stack.clone());
             let symbol = |symbol: &pprof::Symbol| Symbol {
                 function: symbol.name(),
                 file: symbol.filename.as_ref().map(|file| file.to_string_lossy().into_owned()),
@@ -104,7 +129,7 @@ impl Profiler {
             for (_, capture) in self.recordings.values_mut() {
                 let frames = symbols.iter().map(|symbol| capture.frame_table.add_named(symbol.clone()));
                 let event = Event::anonymous(
-                    stack.sample_timestamp,
+                    SystemTime::now(),
                     EventKind::Running,
                     frames.chain(end).collect(),
                     weight,
@@ -115,6 +140,9 @@ impl Profiler {
                     ..event
                 });
             }
+        }
+        if let Some(running) = self.running.as_mut().filter(|_| !is_afresh) {
+            running.counted = Some(report);
         }
     }
 
@@ -142,7 +170,7 @@ impl ItimerSampler {
 
     fn subscribe(mode: Mode, options: Options) -> Result<Self> {
         let mut profiler = PROFILER.get().lock();
-        profiler.stop();
+        profiler.share_samples();
         profiler.last_id += 1;
         let id = profiler.last_id;
         let capture = Capture::new(mode, 1_000_000_000 / u64::from(options.frequency), SystemTime::now());
@@ -171,7 +199,7 @@ impl ItimerSampler {
     fn read_out(&mut self) -> Capture {
         let mut profiler = PROFILER.get().lock();
         let (now, time, cpu) = (Instant::now(), SystemTime::now(), cpu_time());
-        profiler.stop();
+        profiler.share_samples();
         profiler.restart();
         let duration = now - std::mem::replace(&mut self.since, now);
         let recording = profiler.recordings.get_mut(&self.id);
