@@ -239,8 +239,8 @@ impl Builder {
         self.set("ALLOC_INTERVAL", bytes.to_string())
     }
 
-    /// Whether a process-wide timer may sample threads that live only for milliseconds; by default
-    /// it may. While it does, waiting threads can see `EINTR`. `SIGDUMP_PROCESS_TIMER`.
+    /// Whether threads that live only for milliseconds are sampled, by a process-wide timer or
+    /// by a quick search; by default they are. `SIGDUMP_PROCESS_TIMER`.
     pub fn process_timer(self, allowed: bool) -> Self {
         self.set("PROCESS_TIMER", allowed.to_string())
     }

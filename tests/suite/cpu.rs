@@ -90,6 +90,24 @@ fn what_is_missed_is_shown() {
     }
 }
 
+/// The host under gVisor, which gives the limit on pending signals as 0 and has no `pagemap`.
+pub(crate) fn in_gvisor(host: Host) -> Host {
+    let script =
+        "exec runsc --network=none --ignore-cgroups --root=runsc do --force-overlay=false \"$0\" \"$@\"";
+    // The sandbox ends with its pid namespace, however the test ends.
+    crate::root::unshared(host, &["--pid", "--kill-child", "--mount-proc"], script)
+}
+
+#[test]
+#[ignore = "needs root and runsc"]
+fn under_gvisor_the_busy_function_gets_the_time() {
+    let mut child = in_gvisor(Host::new("work").args(["named", "spinner"])).start();
+    for_longer_if_noisy(2.0, |seconds| {
+        near("the leaf", child.profile("cpu", seconds).percent("work::leaf"), 100.0, 20.0)
+    });
+    child.finish();
+}
+
 #[test]
 fn an_idle_profile_is_a_valid_file_that_says_so() {
     let mut child = Host::new("work")

@@ -78,7 +78,7 @@ fn perf_events_are_bounded_and_none_is_the_hosts_descriptor() {
     let start = child.ask("cpu").as_f64().unwrap();
     eventually("the others to run", || (child.ask("cpu").as_f64().unwrap() > start + 1.0).then_some(()));
     assert_eq!((perf_events(&child), &child.ask("resources")["fds"]), (64, &descriptors));
-    assert!(Stacks::of(child.ask("stop")).under("basic_tokio::periodic") > 0.0);
+    assert!(Stacks::of(child.ask("stop")).under("crowd_work") > 0.0);
     assert_eq!(perf_events(&child), 0);
 }
 
@@ -86,7 +86,8 @@ fn perf_events_are_bounded_and_none_is_the_hosts_descriptor() {
 fn without_perf_events_periodic_work_is_split_truly_and_no_call_fails() {
     run_alone();
     for workload in ["clock", "slow_clock", "woken", "careless"] {
-        let mut child = Host::new("periodic").args([workload, "filtered"]).set("FREQUENCY", "999").start();
+        let mut child =
+            Host::new("periodic").args([workload, "filtered", "two_cores"]).set("FREQUENCY", "999").start();
         for_longer_if_noisy(1.5, |seconds| {
             let (profile, _) = counted(&mut child, "cpu", seconds);
             near(workload, first_share(&profile), 50.0, 5.0)?;
@@ -98,7 +99,8 @@ fn without_perf_events_periodic_work_is_split_truly_and_no_call_fails() {
 #[test]
 fn without_perf_events_wall_gives_periodic_work_its_true_time() {
     run_alone();
-    let mut child = Host::new("periodic").args(["clock", "filtered"]).set("FREQUENCY", "999").start();
+    let mut child =
+        Host::new("periodic").args(["clock", "filtered", "two_cores"]).set("FREQUENCY", "999").start();
     for_longer_if_noisy(2.0, |seconds| {
         let (profile, spent) = counted(&mut child, "wall", seconds);
         let points = seconds * 1e9 * 0.05;
@@ -108,10 +110,13 @@ fn without_perf_events_wall_gives_periodic_work_its_true_time() {
 }
 
 #[test]
-fn periodic_work_that_would_notice_a_signal_is_under_no_function() {
+fn periodic_work_that_cannot_be_signalled_is_under_no_function() {
     run_alone();
-    let mut child = Host::new("periodic").args(["writer", "filtered"]).set("FREQUENCY", "999").start();
-    for mode in ["cpu", "wall"] {
+    for (workload, cores, mode) in
+        [("writer", "two_cores", "cpu"), ("writer", "two_cores", "wall"), ("slow_clock", "one_core", "cpu")]
+    {
+        let mut child =
+            Host::new("periodic").args([workload, "filtered", cores]).set("FREQUENCY", "999").start();
         for_longer_if_noisy(2.0, |seconds| {
             let (profile, spent) = counted(&mut child, mode, seconds);
             let (placed, spent) = (profile.under("_part"), spent[0] + spent[1]);

@@ -27,8 +27,10 @@ const MAX_STRETCH: f64 = 2.0;
 /// A thread's sleeps are counted again after it has used this much CPU time: if it slept often, and if not.
 const RECOUNT_SOON: Duration = Duration::from_millis(200);
 const RECOUNT_LATE: Duration = Duration::from_secs(2);
-/// A sample between ticks stands for at most this many periods.
-const MAX_OFF_TICK_PERIODS: u32 = 16;
+/// A sample between ticks stands for at most this many periods, so that a lucky few cannot decide the shares.
+const MAX_OFF_TICK_PERIODS: u32 = 4;
+/// The periods for which such samples can still make up.
+const OFF_TICK_BACKLOG: u32 = 16;
 /// The share of this many more samples is kept back from each batch, so that small batches weigh alike.
 const OFF_TICK_RESERVE: u32 = 2;
 
@@ -130,7 +132,7 @@ impl SampledThread {
         let accounted = self.off_tick.unwrap_or(self.clock);
         let may_get_samples = is_in_step && !self.rhythm.would_notice_signals();
         // What no sample has claimed for long stays unsampled, rather than go to later work.
-        let kept = if may_get_samples { self.period * ROUND } else { Duration::ZERO };
+        let kept = if may_get_samples { self.period * OFF_TICK_BACKLOG } else { Duration::ZERO };
         let given_up = self.clock.saturating_sub(accounted).saturating_sub(kept);
         self.off_tick = is_in_step.then_some(accounted + given_up);
         given_up

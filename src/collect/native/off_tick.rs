@@ -24,6 +24,8 @@ const MOST_DELAY: Duration = Duration::from_micros(200);
 const WAKING: Duration = Duration::from_micros(20);
 /// A period is at least this many times the cost of a round, which holds rounds to 4% of a core.
 const REST: u32 = 25;
+/// Reading a wait is the dearest part of a round, so a well-known thread's is read at one turn in so many.
+const TURNS_PER_LOOK: usize = 4;
 /// The golden ratio's fraction. Its multiples cover a period more evenly than random times, and fit no rhythm.
 const PHASE_STEP: f64 = 0.618_033_988_749_895;
 
@@ -66,7 +68,10 @@ impl OffTick {
             // The threads take turns at having their waits looked at.
             self.rounds = self.rounds.wrapping_add(1);
             let turn = self.rounds.checked_rem(self.threads.len());
-            if let Some(thread) = turn.and_then(|turn| threads.get_mut(&self.threads[turn])) {
+            if let Some(thread) = turn.and_then(|turn| threads.get_mut(&self.threads[turn]))
+                && (!thread.rhythm.is_well_known()
+                    || (self.rounds / self.threads.len()).is_multiple_of(TURNS_PER_LOOK))
+            {
                 thread.rhythm.look_at_wait();
             }
         });

@@ -26,6 +26,8 @@ const REMEASURE: Duration = Duration::from_secs(1);
 const REMEASURE_CPU: Duration = Duration::from_millis(200);
 /// So many of a thread's waits are seen before it is signalled.
 const WAITS_BEFORE_SIGNALS: u32 = 4;
+/// After this many, its waits are looked at less often.
+const WAITS_TO_KNOW_IT: u32 = 64;
 /// The counts of ticks are halved when this many were expected, so that old ones fade.
 const TICKS_REMEMBERED: f64 = 400.0;
 
@@ -171,6 +173,10 @@ impl Rhythm {
     /// Whether the handler could repeat each of the waits that were seen.
     pub(super) fn bears_signals(&self) -> bool {
         self.waits_seen >= WAITS_BEFORE_SIGNALS && !self.would_notice_signals()
+    }
+
+    pub(super) fn is_well_known(&self) -> bool {
+        self.waits_seen >= WAITS_TO_KNOW_IT
     }
 
     pub(super) fn would_notice_signals(&self) -> bool {

@@ -106,6 +106,24 @@ fn with_long_writes() -> impl FnMut() {
 }
 
 #[inline(never)]
+fn crowd_work() {
+    burn(MILLISECOND / 10);
+}
+
+/// Keeps the calling thread, and those that it starts, on the `nth` of the cores that the test may use.
+fn stay_on_core(nth: usize) {
+    let mut cores: libc::cpu_set_t = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&cores);
+    unsafe {
+        assert_eq!(libc::sched_getaffinity(libc::getppid(), size, &mut cores), 0);
+        let core = (0..8 * size).filter(|core| libc::CPU_ISSET(*core, &cores)).nth(nth).unwrap();
+        libc::CPU_ZERO(&mut cores);
+        libc::CPU_SET(core, &mut cores);
+        assert_eq!(libc::sched_setaffinity(0, size, &cores), 0);
+    }
+}
+
+#[inline(never)]
 fn short_work() {
     burn(Duration::from_millis(8));
 }
@@ -173,7 +191,11 @@ pub fn main() -> Result<(), sigdump::Error> {
         const UNAME26: libc::c_ulong = 0x0002_0000;
         assert_ne!(unsafe { libc::personality(UNAME26) }, -1);
     }
+    // Beside other busy programs, the scheduler may well put the work and sigdump's threads on one core.
+    let work_core = ["one_core", "two_cores"].into_iter().position(|cores| cores == arg(3));
+    work_core.iter().for_each(|_| stay_on_core(0));
     let dumper = sigdump::init()?;
+    work_core.into_iter().for_each(stay_on_core);
     let churn =
         |life: fn()| (0..4).for_each(|_| repeat("parent", move || std::thread::spawn(life).join().unwrap()));
     match arg(1).as_str() {
@@ -197,7 +219,7 @@ pub fn main() -> Result<(), sigdump::Error> {
             unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) };
             std::thread::sleep(Duration::from_micros(20));
         }),
-        "crowd" => (0..100).for_each(|_| repeat("crowd", || _ = (burn(MILLISECOND / 10), sleep_ms(10)))),
+        "crowd" => (0..100).for_each(|_| repeat("crowd", || _ = (crowd_work(), sleep_ms(10)))),
         "kernel" => {
             let mut buffer = vec![0; 64 << 10];
             repeat("mixed", move || _ = (in_user_code(), in_system_calls(&mut buffer), in_page_faults()));
@@ -206,6 +228,7 @@ pub fn main() -> Result<(), sigdump::Error> {
         "lockers" => churn(short_wait),
         other => panic!("no workload called {other}"),
     }
+    work_core.iter().for_each(|_| stay_on_core(0));
     let counts = || json!({ "spent": SPENT.each_ref().map(|spent| spent.load(Relaxed)), "interrupted": INTERRUPTED.load(Relaxed) });
     serve_with(&dumper, |words| {
         if let ["poll", milliseconds] = words {
