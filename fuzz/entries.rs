@@ -71,12 +71,14 @@ pub fn elf(bytes: &[u8]) {
 fn unwind_by(path: &Path, stack: &[u8]) {
     const START: u64 = 1 << 40;
     let inode = std::os::unix::fs::MetadataExt::ino(&path.metadata().unwrap());
-    let mapping = Mapping { range: START..START + 0x2000, offset: 0, file: (0, 0, inode), path: path.into() };
+    let (range, file) = (START..START + 0x2000, (0, 0, inode));
+    let mapping = Mapping { range, offset: 0, file, path: path.into(), moved_code: None };
     let modules = Modules::new(Arc::new(Catalog::default().code_map(Process::THIS, &[mapping], None)));
     let mut walker = CopyWalker::default();
     for pc in modules.loaded.iter().flat_map(|loaded| loaded.code.clone().step_by(13).take(100)) {
-        let registers = Registers { pc, sp: 2 * START, fp: 2 * START + 16, lr: 0 };
-        walker.walk(&modules, &CopiedStack { registers, bytes: stack.iter().copied().take(256).collect() });
+        let registers = Registers { pc, sp: 2 * START, fp: 2 * START + 16, lr: 0 }.into();
+        let bytes = stack.iter().copied().take(256).collect();
+        walker.walk(&modules, &CopiedStack { registers, bytes, taken: std::time::UNIX_EPOCH });
     }
 }
 

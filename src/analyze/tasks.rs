@@ -63,7 +63,10 @@ impl Observation {
     pub(crate) fn note_missed_tasks(&mut self, why: &NoTasks) {
         let mut names = self.threads().iter().filter_map(|thread| thread.name.as_ref());
         let has_workers = names.any(|name| tokio::is_its_thread(name.as_bytes()));
-        if matches!(why, NoTasks::Unread(_)) || *why == NoTasks::Stripped && has_workers {
+        let may_have_tokio = matches!(why, NoTasks::Stripped | NoTasks::NoExecutable { .. });
+        if matches!(why, NoTasks::Unread(_) | NoTasks::StrippedLibrary { .. })
+            || may_have_tokio && has_workers
+        {
             self.notes.push(TaskNote::None(why.clone()).into());
         }
     }

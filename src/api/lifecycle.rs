@@ -48,6 +48,8 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
     crate::sys::native::loader::stay_loaded();
     triggers::signals::catch(&core.settings)?;
     collect::heap_figures::count_our_threads_apart();
+    #[cfg(native)]
+    crate::sys::native::loader::remember_start();
     pace::IS_ENDING.get_or_init(|| || exit::time_left().is_some());
     pace::hurry(false);
     let mut stops: Vec<Stop> = Vec::new();

@@ -7,6 +7,10 @@ use crate::model::{Primitive, Tid};
 /// How the names of its files begin.
 pub(super) const FILES: &[&str] = &["libc.so", "libc-", "libpthread"];
 
+/// How the name of its dynamic loader's file begins, and of musl's.
+#[cfg(outside)]
+pub(crate) const LOADER_FILE: &str = "ld-";
+
 /// A function has several names, such as `__GI___pthread_mutex_lock`. musl's are among these.
 pub(super) const WAITS: Waits = &[
     (

@@ -52,6 +52,14 @@ impl Tasks {
 pub(crate) enum NoTasks {
     NoTokio,
     Stripped,
+    /// It has tokio in it.
+    StrippedLibrary {
+        path: String,
+    },
+    /// Its file cannot be opened, so it is not known whether it has tokio.
+    NoExecutable {
+        path: String,
+    },
     TurnedOff,
     /// By the platform.
     Unsupported,

@@ -30,7 +30,7 @@ static LANES: Buffers<OwnWalker> = Buffers::new();
 fn on_tick(tick: &Tick) {
     LANES.append(|walker, free| {
         let (header, rest) = free.split_first_chunk_mut::<HEADER_WORDS>()?;
-        let length = walker.walk(tick.registers, rest.first_chunk_mut::<MAX_WORDS>()?).len();
+        let length = walker.walk(tick.context, rest.first_chunk_mut::<MAX_WORDS>()?).len();
         let [name_low, name_high] = ThreadName(task::own_name()).words();
         let (source, tid) = (tick.source as u64, tick.tid.unwrap_or_else(|| walker.thread_id()));
         let time = read_clock(libc::CLOCK_REALTIME).unwrap_or_default().as_nanos() as u64;

@@ -1,7 +1,7 @@
 //! Each thread's last stack, so that the next walk need not unwind the outer part again.
 //! All but the constructor runs in the handler or the hook.
 //!
-//! One step of a walk depends only on the unwind tables, the frame's registers, and the words that it
+//! A usual step of a walk depends only on the unwind tables, the frame's registers, and the words that it
 //! reads from the stack. All of these are kept. A step is reused only while they are the same, so the
 //! stack is the very one that a whole walk would give. Comparing is cheaper than unwinding, since no
 //! load has to wait for the one before.
@@ -21,9 +21,9 @@ const MOST_STEPS: usize = 128;
 
 /// A frame's address, stack pointer and frame pointer, and then two reads, each an address and its word.
 type Step = [u64; 7];
-/// Stand for the address of a read that was not needed, and of one that a step had no room to keep.
+/// In place of the address of a read: the step needed no such read, or the step cannot be used again.
 const NO_READ: u64 = 0;
-const TOO_MANY_READS: u64 = 1;
+const NOT_REPEATABLE: u64 = 1;
 
 pub(super) struct LastStacks {
     /// The steps of the walk under way, and then those of each place, from the root inwards.
@@ -33,7 +33,7 @@ pub(super) struct LastStacks {
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    /// That of the unwind tables.
+    /// Generation of the unwind tables that these steps were made with.
     generation: u64,
     length: usize,
 }
@@ -49,7 +49,7 @@ impl LastStacks {
         &mut self,
         tid: Tid,
         mut stepper: Stepper<'_>,
-        from: Registers,
+        mut cursor: Cursor,
         stack: &mut OwnStack,
         out: &mut [u64],
     ) -> (usize, End) {
@@ -61,7 +61,7 @@ impl LastStacks {
         // So many steps, from the root inwards, may still be of use.
         let mut valid = if place.generation == generation { place.length } else { 0 };
 
-        let (mut cursor, mut depth) = (Cursor::new(from), 0);
+        let mut depth = 0;
         let reused = loop {
             let Registers { pc, sp, fp, .. } = cursor.registers();
             let innermost = |valid: usize| last.get(valid.wrapping_sub(1));
@@ -85,12 +85,18 @@ impl LastStacks {
             let Some((slot, step)) = out.get_mut(depth).zip(new.get_mut(depth)) else {
                 return (depth, End::Full);
             };
-            (*slot, *step) = (pc, [pc, sp, fp, NO_READ, 0, NO_READ, 0]);
+            *step = [pc, sp, fp, NO_READ, 0, NO_READ, 0];
             depth += 1;
-            match stepper.step(&mut cursor, &mut |address| note_read(step, address, stack.read(address))) {
-                Ok(()) => {}
-                Err(End::Root) => break 0,
-                Err(end) => return (depth, end),
+            let taken =
+                stepper.step(&mut cursor, &mut |address| note_read(step, address, stack.read(address)));
+            *slot = taken.address;
+            if !taken.is_repeatable {
+                step[3] = NOT_REPEATABLE;
+            }
+            match taken.end {
+                None => {}
+                Some(End::Root) => break 0,
+                Some(end) => return (depth, end),
             }
         };
 
@@ -107,7 +113,7 @@ fn note_read(step: &mut Step, address: u64, word: Option<u64>) -> Option<u64> {
     match word {
         Some(word) if *first_address == NO_READ => (*first_address, *first_word) = (address, word),
         Some(word) if *second_address == NO_READ => (*second_address, *second_word) = (address, word),
-        _ => *first_address = TOO_MANY_READS,
+        _ => *first_address = NOT_REPEATABLE,
     }
     word
 }

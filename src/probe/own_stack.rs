@@ -7,10 +7,10 @@ use std::sync::Arc;
 use super::known_stacks::KnownStacks;
 use super::last_stacks::LastStacks;
 use crate::model::Tid;
-use crate::sys::native::Registers;
+use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::memory::{PAGE, Pages, copy_by_kernel};
 use crate::target::CUT;
-use crate::unwind::{Cache, End, MAX_FRAMES, MAX_WORDS, Modules, Stepper};
+use crate::unwind::{Cache, Cursor, End, MAX_FRAMES, MAX_WORDS, Modules, Stepper};
 
 /// A cold unwind takes up to 17 KB, and 57 KB in a debug build. Untouched pages cost nothing.
 const SIDE_STACK_BYTES: usize = 256 << 10;
@@ -36,13 +36,19 @@ impl OwnWalker {
     }
 
     /// Returns the stack, which ends in [`CUT`] unless it is whole. `from` must describe a frame
-    /// of this thread that is still live.
-    pub(crate) fn walk<'a>(&mut self, from: Registers, out: &'a mut [u64; MAX_WORDS]) -> &'a [u64] {
+    /// of this thread that is still live. It is converted on the side stack, as the caller's may be nearly full.
+    pub(crate) fn walk<'a>(
+        &mut self,
+        from: impl Into<AllRegisters>,
+        out: &'a mut [u64; MAX_WORDS],
+    ) -> &'a [u64] {
         let Self { side_stack, cache, stacks, last, modules } = self;
         let (mut length, end) = side_stack.run_on(|| {
-            let (tid, known) = stacks.readable(from.sp);
-            let mut stack = OwnStack { known, ..OwnStack::above(from.sp) };
-            last.walk(tid, Stepper::new(modules, cache), from, &mut stack, &mut out[..MAX_FRAMES])
+            let from: AllRegisters = from.into();
+            let (tid, known) = stacks.readable(from.sp());
+            let mut stack = OwnStack { known, ..OwnStack::above(from.sp()) };
+            let stepper = Stepper::new(modules, cache).of_own_stack(tid);
+            last.walk(tid, stepper, Cursor::new(from), &mut stack, &mut out[..MAX_FRAMES])
         });
         if let Some(slot) = out.get_mut(length).filter(|_| end != End::Root) {
             *slot = CUT;
@@ -72,9 +78,8 @@ pub(super) fn top() -> u64 {
 /// Reads the calling thread's own stack, checking each page before the first read from it.
 /// Safe in a signal handler; changes `errno`.
 pub(super) struct OwnStack {
-    /// Only addresses from here up can belong to callers.
+    /// The stack that the walk began on lies between these two.
     floor: u64,
-    /// The stack ends below this.
     ceiling: u64,
     readable_page: u64,
     /// This part needs no check.
@@ -91,11 +96,12 @@ impl OwnStack {
 
     #[inline]
     pub(super) fn read(&mut self, address: u64) -> Option<u64> {
-        if address < self.floor || !address.is_multiple_of(8) {
+        if !address.is_multiple_of(8) {
             return None;
         }
-        if address >= self.ceiling {
-            // Another segment of a split stack, or a wrong guess at memory that may be going away.
+        if address < self.floor || address >= self.ceiling {
+            // The stack that a signal interrupted, another segment of a split stack, or a wrong guess at memory
+            // that may be going away.
             let mut bytes = [0; 8];
             return matches!(copy_by_kernel(address, &mut bytes), Ok(8)).then(|| u64::from_ne_bytes(bytes));
         }
@@ -107,8 +113,8 @@ impl OwnStack {
         }
         // SAFETY: the kernel has read this page, and it lies between this thread's stack
         // pointer and the top of its stack, which cannot be unmapped while the thread runs. On a
-        // coroutine's stack that span holds other mappings too. Only a guess at a frame pointer,
-        // for rules that framehop lacks, leads there, and it faults only if that very page is
+        // coroutine's stack that span holds other mappings too. Only a wrong unwind table or a stray
+        // frame pointer in code without one leads there, and it faults only if that very page is
         // unmapped between the check and this load.
         Some(unsafe { load(address) })
     }

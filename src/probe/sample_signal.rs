@@ -25,13 +25,15 @@ const TAKES_INFO: u64 = 1 << 63;
 const SAMPLE_STACK_BYTES: usize = 3 << 10;
 
 /// One firing of one of our timers or perf events.
-pub(crate) struct Tick {
+pub(crate) struct Tick<'a> {
     pub(crate) source: Source,
     /// Only a thread's own timer tells it.
     pub(crate) tid: Option<Tid>,
     /// How many periods this tick stands for: more than one when the kernel's tick is slower.
     pub(crate) periods: u32,
     pub(crate) registers: Registers,
+    /// It has the other registers.
+    pub(crate) context: &'a libc::ucontext_t,
 }
 
 static ON_TICK: OnceLock<fn(&Tick)> = OnceLock::new();
@@ -162,7 +164,7 @@ fn sample(source: Source, timer: &TimerInfo, context: &mut libc::ucontext_t) {
         let tid = Some(tid).filter(|tid| *tid != 0);
         let periods = u32::try_from(overrun).unwrap_or(0).saturating_add(1);
         if let Some(on_tick) = ON_TICK.get() {
-            on_tick(&Tick { source, tid, periods, registers });
+            on_tick(&Tick { source, tid, periods, registers, context });
         }
     });
 }

@@ -13,6 +13,7 @@ use super::reading::{Lease, MALLOC_OVERHEAD, Problem, Reading};
 use super::table;
 use crate::model::note::{FileProblem, NamingNote};
 use crate::model::{Module, Note, Symbol};
+use crate::sys::native::loader;
 
 /// A few addresses without a name are normal: the linker's stubs have none.
 const FEW_NAMELESS: usize = 8;
@@ -75,9 +76,12 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     // Looking again costs little where a file was not found, and someone may be installing it.
     found.is_provisional = problems.iter().any(|problem| matches!(problem, Problem::WrongDebugFile(_)));
     // The vDSO has a name, but never had a file.
-    if is_missing && module.path.parent().is_some_and(|parent| parent != Path::new("")) {
+    let had_a_file =
+        module.is_executable || module.path.parent().is_some_and(|parent| parent != Path::new(""));
+    if is_missing && had_a_file {
         found.is_provisional = true;
-        found.notes.insert(of_file(module, FileProblem::Gone));
+        let problem = if loader::has_changed_root() { FileProblem::OutsideRoot } else { FileProblem::Gone };
+        found.notes.insert(of_file(module, problem));
     } else if module.is_executable
         && nameless * 2 > addresses.len()
         && (!has_table || nameless > FEW_NAMELESS)

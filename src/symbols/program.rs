@@ -28,6 +28,19 @@ impl Program {
         Self { module: Arc::clone(module), files: files.with_debug_file(module, &reading), reading }
     }
 
+    pub(crate) fn has_files(&self) -> bool {
+        self.files.all().next().is_some()
+    }
+
+    /// Whether `text` is among the constants of a module that may have Rust code. Stripping leaves those.
+    pub(crate) fn has_rust_constant(&self, text: &str) -> bool {
+        // All code that links std has tables for unwinding panics. Few C libraries have them.
+        let Some(file) = self.files.loaded.as_ref().filter(|file| file.has(".gcc_except_table")) else {
+            return false;
+        };
+        self.reading.optional(file.holds(".rodata", text.as_bytes())).unwrap_or(false)
+    }
+
     pub(crate) fn has_symbols(&self) -> bool {
         self.files.all().any(|file| file.has(".symtab"))
     }

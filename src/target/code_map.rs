@@ -10,11 +10,22 @@ use gimli::{
 
 use crate::model::Frame;
 use crate::sys::native::loader::{Bytes, Changes, Object};
+use crate::sys::native::memory::copy_by_kernel;
 
-type Slice<'a> = EndianSlice<'a, NativeEndian>;
+pub(crate) type Slice<'a> = EndianSlice<'a, NativeEndian>;
 
 /// Ends a stack of addresses that does not reach its thread's root.
 pub(crate) const CUT: u64 = u64::MAX;
+
+/// The top byte of a [`sighted_address`]. No real address has it.
+const SIGHTED: u64 = 0xf1;
+
+/// Stands in a stack of addresses for a place in a library that a signal handler has identified. It keeps its
+/// meaning after the library is unloaded. `library` is the index among the loader's sightings.
+#[inline]
+pub(crate) fn sighted_address(library: u8, in_file: u64) -> u64 {
+    SIGHTED << 56 | u64::from(library) << 48 | in_file & u64::MAX >> 16
+}
 
 /// Never changes once made, and owns or outlives all that it points to, so a signal handler can
 /// use it while libraries come and go.
@@ -22,9 +33,11 @@ pub(crate) struct CodeMap {
     /// In order of address.
     pub(crate) loaded: Vec<Loaded>,
     pub(super) changes: Changes,
-    /// It is another process's, so its tables are not trusted.
+    /// The number of each library that a signal handler has identified, in the order of the sightings.
+    pub(super) sighted: Vec<Option<u16>>,
+    /// A thread of the process, if that is not this one.
     #[cfg(outside)]
-    pub(crate) is_foreign: bool,
+    pub(super) other_process: Option<crate::model::Tid>,
 }
 
 /// One module at one place.
@@ -34,8 +47,10 @@ pub(crate) struct Loaded {
     pub(crate) bias: u64,
     pub(crate) code: Range<u64>,
     /// It is never unloaded.
-    pub(super) permanent: bool,
+    pub(crate) permanent: bool,
     pub(crate) tables: Option<UnwindTables>,
+    /// The entry point in the file, if the module is the dynamic loader.
+    pub(super) loaders_entry: Option<u64>,
 }
 
 /// `.eh_frame_hdr` and `.eh_frame`, each with its address in the file.
@@ -45,20 +60,37 @@ pub(crate) struct UnwindTables {
     pub(crate) frames: (u64, Bytes),
 }
 
+/// A function's unwind entry, with what it takes to read its rules.
+pub(crate) struct UnwindEntry<'a> {
+    pub(crate) function: FrameDescriptionEntry<Slice<'a>>,
+    pub(crate) section: EhFrame<Slice<'a>>,
+    pub(crate) bases: BaseAddresses,
+}
+
 impl CodeMap {
     pub(super) fn new(mut loaded: Vec<Loaded>, changes: Changes) -> Self {
         loaded.sort_by_key(|loaded| loaded.code.start);
         Self {
             loaded,
             changes,
+            sighted: Vec::new(),
             #[cfg(outside)]
-            is_foreign: false,
+            other_process: None,
         }
+    }
+
+    /// One module, with its `.eh_frame` and the start and offset of each entry there.
+    #[cfg(test)]
+    pub(crate) fn of_one_table(code: Range<u64>, frames: Vec<u8>, rows: Vec<[u64; 2]>) -> Self {
+        let tables = Some(UnwindTables::with_new_index(0, frames, rows));
+        let loaded = Loaded { number: 1, bias: 0, code, permanent: true, tables, loaders_entry: None };
+        Self::new(vec![loaded], Changes::default())
     }
 
     /// Without the libraries that `dlopen` has added.
     pub(crate) fn permanent(&self) -> Self {
-        Self { loaded: self.loaded.iter().filter(|loaded| loaded.permanent).cloned().collect(), ..*self }
+        let loaded = self.loaded.iter().filter(|loaded| loaded.permanent).cloned().collect();
+        Self { loaded, sighted: Vec::new(), ..*self }
     }
 
     /// Grows whenever a library is loaded or unloaded. Safe in a signal handler.
@@ -68,6 +100,31 @@ impl CodeMap {
 
     pub(crate) fn numbered(&self, number: u16) -> Option<&Loaded> {
         self.loaded.iter().find(|loaded| loaded.number == number)
+    }
+
+    /// The number of the library with this index among the sightings, unless that is newer than this map.
+    pub(crate) fn sighted(&self, library: u8) -> Option<u16> {
+        *self.sighted.get(usize::from(library))?
+    }
+
+    /// Copies the process's memory as it is now, and returns how many bytes could be read. For this
+    /// process it is safe in a signal handler, and changes `errno`.
+    pub(crate) fn read_some(&self, address: u64, into: &mut [u8]) -> usize {
+        #[cfg(outside)]
+        if let Some(tid) = self.other_process {
+            return crate::sys::native::other::read_memory(tid, address, into).unwrap_or(0);
+        }
+        copy_by_kernel(address, into).unwrap_or(0)
+    }
+
+    /// The same, but all or nothing.
+    pub(crate) fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        (self.read_some(address, into) == into.len()).then_some(())
+    }
+
+    pub(crate) fn bytes_at<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read(address, &mut bytes).map(|()| bytes)
     }
 
     /// The module whose code holds `address`. Safe in a signal handler.
@@ -95,9 +152,20 @@ impl CodeMap {
 }
 
 impl Loaded {
-    /// Whether its frames can be unwound. Safe in a signal handler.
-    pub(crate) fn has_tables(&self) -> bool {
-        self.tables.is_some()
+    /// Whether an address in the file, which has no unwind entry, is in the few instructions with which the
+    /// dynamic loader begins. Nothing has called them. Safe in a signal handler.
+    pub(crate) fn starts_the_process(&self, in_file: u64) -> bool {
+        const MOST_BYTES: u64 = 128;
+        self.loaders_entry.is_some_and(|entry| in_file.wrapping_sub(entry) < MOST_BYTES)
+    }
+
+    /// Whether `first` and `last` lie in one stretch of its code that has no unwind entry. Safe in a signal handler.
+    pub(crate) fn has_no_entry_within(&self, first: u64, last: u64) -> bool {
+        let is_uncovered = |tables: &UnwindTables| {
+            let [first, last] = [first, last].map(|address| address.wrapping_sub(self.bias));
+            tables.function_around(first).is_none() && tables.row_before(first) == tables.row_before(last)
+        };
+        self.code.start <= first && first <= last && self.tables.as_ref().is_none_or(is_uncovered)
     }
 }
 
@@ -122,14 +190,31 @@ impl UnwindTables {
     }
 
     fn function_around(&self, address: u64) -> Option<Range<u64>> {
-        self.entry_for(address).ok().map(|(entry, ..)| entry.initial_address()..entry.end_address())
+        self.entry_for(address)
+            .ok()
+            .map(|entry| entry.function.initial_address()..entry.function.end_address())
     }
 
-    /// The function's entry, with what it takes to read its rules.
-    pub(crate) fn entry_for(
-        &self,
-        address: u64,
-    ) -> gimli::Result<(FrameDescriptionEntry<Slice<'_>>, EhFrame<Slice<'_>>, BaseAddresses)> {
+    fn row_before(&self, address: u64) -> Option<gimli::Pointer> {
+        let (header, bases) = parse_index(&self.index)?;
+        header.table()?.lookup(address, &bases).ok()
+    }
+
+    /// For an `.eh_frame` at `start` that came without an index. A row has the start of a function, and the
+    /// offset of its entry.
+    #[cfg(any(outside, test))]
+    pub(super) fn with_new_index(start: u64, frames: Vec<u8>, mut rows: Vec<[u64; 2]>) -> Self {
+        /// The version, and that the address, the count and the rows are plain 8-byte numbers.
+        const FORMAT: [u8; 4] = [1, 4, 4, 4];
+        rows.sort_unstable();
+        let cells = rows.iter().flat_map(|[function, offset]| [*function, start + offset]);
+        let words = [start, rows.len() as u64].into_iter().chain(cells);
+        let index = FORMAT.into_iter().chain(words.flat_map(u64::to_ne_bytes)).collect();
+        Self { index: (0, Bytes::Copied(index)), frames: (start, Bytes::Copied(frames.into())) }
+    }
+
+    /// The entry of the function around an address in the file. Safe in a signal handler.
+    pub(crate) fn entry_for(&self, address: u64) -> gimli::Result<UnwindEntry<'_>> {
         let (header, bases) = parse_index(&self.index).ok_or(gimli::Error::UnsupportedOffset)?;
         let (frames, bases) = (EhFrame::new(&self.frames.1, NativeEndian), bases.set_eh_frame(self.frames.0));
         let entry = header.table().ok_or(gimli::Error::UnsupportedOffset)?.fde_for_address(
@@ -138,7 +223,7 @@ impl UnwindTables {
             address,
             EhFrame::cie_from_offset,
         );
-        Ok((entry?, frames, bases))
+        Ok(UnwindEntry { function: entry?, section: frames, bases })
     }
 }
 
@@ -175,6 +260,9 @@ impl<'a> Interval<'a> {
             return Frame::new(last.number, address.wrapping_sub(last.bias));
         } else if address == CUT {
             return Frame::TRUNCATED;
+        } else if address >> 56 == SIGHTED {
+            let number = self.after.sighted((address >> 48) as u8);
+            return number.map_or(Frame::UNKNOWN, |number| Frame::new(number, address & u64::MAX >> 16));
         }
         let owner = match (self.before.find(address), self.after.find(address)) {
             (Some(old), Some(new)) => old.is_same(new).then_some(old),
@@ -189,5 +277,19 @@ impl<'a> Interval<'a> {
 impl Loaded {
     fn is_same(&self, other: &Self) -> bool {
         (self.number, self.bias) == (other.number, other.bias)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_that_points_before_its_table_is_refused() {
+        // The table's address, the count of rows, and a function with the address of its entry.
+        let words = [0x1000_u64, 1, 0x10, 0x8].into_iter().flat_map(u64::to_ne_bytes);
+        let index = (0, Bytes::Copied([1, 4, 4, 4].into_iter().chain(words).collect()));
+        let tables = UnwindTables { index, frames: (0x1000, Bytes::Copied([0; 64].into())) };
+        assert_eq!(tables.entry_for(0x20).err(), Some(gimli::Error::UnsupportedOffset));
     }
 }

@@ -15,9 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(outside)]
-pub(crate) use code_map::UnwindTables;
-pub(crate) use code_map::{CUT, CodeMap, Interval};
+pub(crate) use code_map::{CUT, CodeMap, Interval, Slice, UnwindEntry, sighted_address};
 #[cfg(outside)]
 pub(crate) use other::{Catalog, OtherProcess};
 pub(crate) use regions::{Region, RegionKind, Residence};

@@ -15,6 +15,7 @@ use super::code_map::{Loaded, UnwindTables};
 use super::{CodeMap, Image, Live, Region, Residence, regions};
 use crate::model::{FrameTable, Module, Tid};
 use crate::sys::fork::PerProcess;
+use crate::sys::native::loader::sightings::{self, Library};
 use crate::sys::native::loader::{self, Changes};
 use crate::sys::native::task::{self, Blocked, Status};
 use crate::sys::native::{core_clocks, memory};
@@ -76,7 +77,10 @@ impl Image for ThisProcess {
     fn code(&self) -> Arc<CodeMap> {
         let mut seen = self.0.lock();
         let previous = seen.latest.upgrade();
-        if let Some(code) = previous.as_ref().filter(|code| code.changes == loader::changes()) {
+        let is_current = |code: &&Arc<CodeMap>| {
+            code.changes == loader::changes() && code.sighted.iter().flatten().count() == sightings::count()
+        };
+        if let Some(code) = previous.as_ref().filter(is_current) {
             return Arc::clone(code);
         }
         let code = Arc::new(seen.read(previous.as_deref()));
@@ -139,9 +143,7 @@ impl Live for ThisProcess {
 
 impl Seen {
     fn read(&mut self, previous: Option<&CodeMap>) -> CodeMap {
-        let executable =
-            std::env::current_exe().unwrap_or_else(|_| std::env::args_os().next().unwrap_or_default().into());
-        let mut executable = Some(without_deleted_mark(executable));
+        let mut executable = Some(without_deleted_mark(loader::executable()));
         let (mut loaded, mut changes) = (Vec::new(), Changes::default());
         loader::for_each(|object| {
             changes = object.changes;
@@ -161,7 +163,8 @@ impl Seen {
             let is_relative =
                 module.path.is_relative() && !module.path.to_string_lossy().starts_with("linux-vdso");
             if (is_relative || module.build_id.is_empty())
-                && let Some(MappedFile { path, inode, .. }) = file_at(in_memory.start)
+                && let Some(MappedFile { path, inode, .. }) =
+                    file_at(in_memory.start).or_else(|| file_at(object.start()?))
             {
                 module.inode = module.build_id.is_empty().then_some(inode);
                 module.path = if is_relative { without_deleted_mark(path) } else { module.path };
@@ -175,11 +178,29 @@ impl Seen {
                     code: in_memory,
                     permanent: object.permanent,
                     tables,
+                    loaders_entry: object.loaders_entry(),
                 });
             }
             ControlFlow::Continue(())
         });
-        CodeMap::new(loaded, changes)
+        let sighted = sightings::all().map(|library| self.number_of_sighted(library?, &loaded)).collect();
+        CodeMap { sighted, ..CodeMap::new(loaded, changes) }
+    }
+
+    /// The same for a library that a signal handler has met, which may never have been seen loaded.
+    fn number_of_sighted(&mut self, library: &Library, loaded: &[Loaded]) -> Option<u16> {
+        let is_it = |number: &u16| self.modules[usize::from(*number) - 1].build_id == library.build_id();
+        let all = (1..=self.modules.len() as u16).rev();
+        loaded.iter().map(|loaded| loaded.number).chain(all).find(is_it).or_else(|| {
+            self.number(Module {
+                path: std::path::absolute(library.path()).unwrap_or_else(|_| library.path().to_owned()),
+                build_id: library.build_id().to_vec(),
+                code: library.code.0.clone(),
+                code_offset: library.code.1,
+                bias: library.bias,
+                ..Module::default()
+            })
+        })
     }
 
     /// The module's number in frames, or `None` once there are too many.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{Cache, Cursor, End, MAX_FRAMES, Modules, walk};
-use crate::sys::native::Registers;
+use crate::sys::native::all_registers::AllRegisters;
 use crate::target::CUT;
 
 /// Fewer rounds than this read better as they are.
@@ -26,7 +26,7 @@ impl DeepStack {
     pub(crate) fn walk(
         modules: &Modules,
         cache: &mut Cache,
-        from: Registers,
+        from: impl Into<AllRegisters>,
         read: &mut impl FnMut(u64) -> Option<u64>,
         mut has_time: impl FnMut() -> bool,
     ) -> Self {

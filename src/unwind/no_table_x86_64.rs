@@ -5,9 +5,10 @@
 //! follows a call that may lead to such code, and the stack unwinds from it to the root.
 
 use super::recover::callee;
-use super::waiting::{UNKNOWN, Walk};
-use super::walk::{Cursor, End};
+use super::waiting::Walk;
+use super::{Cursor, End};
 use crate::sys::native::Registers;
+use crate::sys::native::all_registers::UNKNOWN;
 
 /// Such functions have small frames, and each wrong guess costs a walk.
 const MAX_SCAN_BYTES: u64 = 16 << 10;
@@ -47,8 +48,8 @@ fn attempt(
     });
     let kept = 1 + usize::from(has_more_frames);
     out[1] = target.unwrap_or(0);
-    let caller = Registers { pc: return_address - 1, sp: slot + 8, fp: UNKNOWN, ..at };
-    let (length, end) = walk.run_and_recover(Cursor::new(caller), &mut out[kept..]);
+    let caller = Registers { pc: return_address, sp: slot + 8, fp: UNKNOWN, ..at };
+    let (length, end) = walk.run_and_recover(Cursor::at_call(caller), &mut out[kept..]);
     // Earlier calls have left return addresses in the frame's unused parts. A walk from one of those
     // passes the true one, whose call does not lead to the frame before it.
     let mut outer = out[kept..kept + length].iter().skip(1).take(CHECKED_FRAMES);

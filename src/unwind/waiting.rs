@@ -6,19 +6,19 @@
 use std::io;
 use std::sync::Arc;
 
-use super::walk::{Cache, Cursor, End, walk};
-use super::{MAX_WORDS, Modules, recover};
+use super::{Cache, Cursor, End, MAX_WORDS, Modules, recover, walk};
 use crate::model::Frame;
 use crate::sys::native::Registers;
+use crate::sys::native::all_registers::UNKNOWN;
 use crate::sys::native::memory::PAGE;
 use crate::sys::native::task::Blocked;
 use crate::target::{CUT, Image, Interval};
 
-/// Stands for a register's unknown value. Nothing can be read there. Its low bits are not zero, since
-/// aarch64 strips the high ones from a return address, and zero would pass for the stack's root.
-pub(super) const UNKNOWN: u64 = 0xdead_0000_0000_0010;
 /// How far above the stack pointer a frame record is looked for.
 pub(super) const MAX_SCAN_BYTES: u64 = 256 << 10;
+
+/// A longer jump leads to another stack, as from a signal's alternate one to the thread's own.
+const MAX_FRAME_BYTES: u64 = 1 << 20;
 
 /// Most stacks fit in one copy of this size.
 const WINDOW_BYTES: usize = 2 * PAGE as usize;
@@ -46,10 +46,10 @@ impl Walk<'_> {
             return walk(self.modules, self.cache, cursor, read, out);
         };
         for (index, one) in out.chunks_mut(1).enumerate() {
-            registers.push(cursor.registers());
-            match walk(self.modules, self.cache, cursor, read, one) {
-                (_, End::Full) => {}
-                (_, end) => return (index + 1, end),
+            let (frame, (_, end)) = (cursor.registers(), walk(self.modules, self.cache, cursor, read, one));
+            registers.push(Registers { pc: one[0], ..frame });
+            if end != End::Full {
+                return (index + 1, end);
             }
         }
         (out.len(), End::Full)
@@ -80,7 +80,7 @@ pub(super) struct StackCopy {
     pub(super) target: Arc<dyn Image>,
     start: u64,
     length: usize,
-    /// The highest address that the present walk has read.
+    /// The highest address that the present walk has read on the stack that it began on.
     highest: u64,
     bytes: Vec<u8>,
 }
@@ -103,7 +103,9 @@ impl StackCopy {
             (address < UNKNOWN - PAGE).then(|| self.load(address).ok())??;
             held(self)
         })?;
-        self.highest = self.highest.max(address);
+        if address.wrapping_sub(self.highest) < MAX_FRAME_BYTES {
+            self.highest = address;
+        }
         Some(word)
     }
 }

@@ -52,12 +52,20 @@ pub(crate) fn read(
 ) -> Result<Tasks, NoTasks> {
     let limit = crate::sys::pace::stretched(limit);
     let (began, code) = (Instant::now(), target.code());
-    let (mut all, mut is_stripped): (Option<Tasks>, bool) = (None, false);
+    let (mut all, mut of_executable, mut stripped_libraries) = (None::<Tasks>, NoTasks::NoTokio, Vec::new());
     for (number, module) in (1..).zip(&target.frame_table().modules) {
         let Some(loaded) = code.numbered(number) else { continue };
         let module = Arc::new(Module { bias: loaded.bias, ..Module::clone(module) });
         let program = Program::open(&**target, &module, budget.symbols());
-        is_stripped |= module.is_executable && !program.has_symbols();
+        let path = module.path.display().to_string();
+        match (program.has_symbols(), module.is_executable) {
+            (false, true) if program.has_files() => of_executable = NoTasks::Stripped,
+            (false, true) => of_executable = NoTasks::NoExecutable { path },
+            (false, false) if program.has_rust_constant(&crate::layouts::tokio::telltale_text()) => {
+                stripped_libraries.push(NoTasks::StrippedLibrary { path });
+            }
+            _ => {}
+        }
         let Some(task_types) = TaskTypes::of(&program, &module) else { continue };
         // Half of the time is kept for counting, however slow the debug information is.
         let mut tasks = program.with_types(began + limit / 2, |types| {
@@ -75,7 +83,10 @@ pub(crate) fn read(
             None => all = Some(tasks),
         }
     }
-    all.ok_or(if is_stripped { NoTasks::Stripped } else { NoTasks::NoTokio })
+    let mut all = all.ok_or_else(|| stripped_libraries.first().cloned().unwrap_or(of_executable))?;
+    all.complete &= stripped_libraries.is_empty();
+    all.notes.extend(stripped_libraries.into_iter().map(|why| TaskNote::None(why).into()));
+    Ok(all)
 }
 
 fn read_module<'r>(

@@ -66,3 +66,9 @@ pub(crate) fn is_block_on(function: &str) -> bool {
 pub(crate) fn is_pinned_future(variable: &str, file: &str) -> bool {
     matches!(variable, "f" | "future") && file.contains("tokio")
 }
+
+/// A text that even a stripped build has: the place of a panic in the code of every task. It is put together
+/// here, so that sigdump's own constants do not have it.
+pub(crate) fn telltale_text() -> String {
+    std::hint::black_box(["src", "runtime", "task", "core.rs"]).join("/")
+}

@@ -35,6 +35,8 @@ pub(crate) enum NamingNote {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum FileProblem {
     Gone,
+    /// The process has called `chroot`.
+    OutsideRoot,
     Stripped,
     Changed,
     Unreadable {

@@ -40,6 +40,11 @@ fn of_file(module: &str, problem: &FileProblem) -> String {
             "{module} was deleted or replaced, or cannot be read, so its frames are shown as offsets; \
              name them with `sigdump symbolize DUMP --debug FILE` and a copy of that build"
         ),
+        FileProblem::OutsideRoot => format!(
+            "{module} is out of reach since the process changed its root directory (chroot), so its frames \
+             are shown as offsets; name them with `sigdump symbolize DUMP --debug FILE`, or run the command \
+             with --outside"
+        ),
         FileProblem::Stripped => format!(
             "{module} is stripped, so its frames are shown as offsets; name them with `sigdump symbolize DUMP \
              --debug FILE`, or for later dumps build it with strip = \"debuginfo\", or put its debug file \

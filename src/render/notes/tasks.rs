@@ -81,6 +81,20 @@ impl Display for NoTasks {
                 "tasks cannot be found in a stripped executable; build it with strip = \"debuginfo\", or put \
                  its debug file beside it"
             }
+            Self::StrippedLibrary { path } => {
+                return write!(
+                    f,
+                    "the tasks of the tokio in {path} cannot be found, as that library is stripped; build it \
+                     with strip = \"debuginfo\", or put its debug file beside it"
+                );
+            }
+            Self::NoExecutable { path } => {
+                return write!(
+                    f,
+                    "tasks cannot be found, as {path} cannot be opened, which is so after chroot; run the \
+                     command with --outside"
+                );
+            }
             Self::TurnedOff => "reading tasks is turned off (SIGDUMP_TASKS)",
             Self::Unsupported => {
                 "reading tasks is unsupported on this platform; it needs Linux on x86-64 or aarch64"

@@ -119,6 +119,19 @@ impl Elf {
         summed.ok().map(|()| crc.sum())
     }
 
+    /// Whether the section has these bytes anywhere.
+    pub(super) fn holds(&self, section: &str, wanted: &[u8]) -> Result<bool> {
+        let (finder, mut seam, mut is_found) = (memchr::memmem::Finder::new(wanted), Vec::new(), false);
+        self.section(section)?.scan(|bytes| {
+            // A match may begin in one piece and end in the next.
+            seam.extend_from_slice(&bytes[..bytes.len().min(wanted.len())]);
+            is_found = finder.find(&seam).or_else(|| finder.find(bytes)).is_some();
+            seam = bytes[bytes.len().saturating_sub(wanted.len())..].to_vec();
+            !is_found
+        })?;
+        Ok(is_found)
+    }
+
     /// The name and checksum of the debug file.
     pub(super) fn debug_link(&self) -> Option<(PathBuf, u32)> {
         let link = self.section(".gnu_debuglink").ok()?;

@@ -1,5 +1,6 @@
 //! What only our own samplers need: Linux on x86-64 and aarch64.
 
+pub(crate) mod all_registers;
 pub(crate) mod bare_thread;
 pub(crate) mod core_clocks;
 pub(crate) mod interrupted;

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::image::{Code, Image, Source};
+use super::image::{Image, Segment, Source};
+use crate::layouts::glibc::LOADER_FILE;
 use crate::model::{FrameTable, Module};
 use crate::sys::native::loader::Changes;
 use crate::sys::native::other::{self, Mapping, open_regular, path_to, pin};
@@ -37,7 +38,9 @@ struct Entries {
 
 struct Entry {
     module: Arc<Module>,
-    code: Vec<Code>,
+    code: Vec<Segment>,
+    data: Vec<Segment>,
+    loaders_entry: Option<u64>,
     tables: Option<UnwindTables>,
     /// With when it was last written.
     file: Option<(File, Option<SystemTime>)>,
@@ -60,9 +63,13 @@ impl Catalog {
                 continue;
             };
             let (entry, number) = (&entries.all[index], index as u16 + 1);
-            let Some(bias) = entry.code.iter().find_map(|code| code.bias_in(mapping)) else { continue };
-            let start = entry.module.code.start.wrapping_add(bias).max(mapping.range.start);
-            let end = entry.module.code.end.wrapping_add(bias).clamp(start, mapping.range.end.max(start));
+            let Some(bias) = bias_in(mapping, &entry.code, &entry.data) else { continue };
+            let start = entry.module.code.start.wrapping_add(bias).max(mapping.code().start);
+            let end = entry.module.code.end.wrapping_add(bias).min(mapping.code().end);
+            // Generated code may lie next to a module.
+            if start >= end {
+                continue;
+            }
             match loaded.iter_mut().find(|other| (other.number, other.bias) == (number, bias)) {
                 Some(other) => other.code = other.code.start.min(start)..other.code.end.max(end),
                 None => loaded.push(Loaded {
@@ -71,10 +78,14 @@ impl Catalog {
                     code: start..end,
                     permanent: true,
                     tables: entry.tables.clone(),
+                    loaders_entry: entry.loaders_entry,
                 }),
             }
         }
-        CodeMap { is_foreign: true, ..CodeMap::new(loaded, Changes::default()) }
+        CodeMap {
+            other_process: (!process.is_this()).then(|| process.thread()),
+            ..CodeMap::new(loaded, Changes::default())
+        }
     }
 
     /// Every module by its number, at no address.
@@ -85,6 +96,7 @@ impl Catalog {
             code: 0..0,
             permanent: true,
             tables: entry.tables.clone(),
+            loaders_entry: entry.loaders_entry,
         };
         CodeMap::new(self.0.lock().all.iter().zip(1..).map(loaded).collect(), Changes::default())
     }
@@ -103,6 +115,12 @@ impl Catalog {
         let kept = entry.file.as_ref().map(|(file, _)| path_to(file));
         module.path.is_absolute().then_some(named).into_iter().chain(kept).collect()
     }
+}
+
+/// What is added to the file's addresses. Code that was moved off its file has the bias of the file's data.
+fn bias_in(mapping: &Mapping, code: &[Segment], data: &[Segment]) -> Option<u64> {
+    let segments = if mapping.moved_code.is_some() { data } else { code };
+    segments.iter().find_map(|segment| segment.bias_in(mapping))
 }
 
 fn under(root: &Path, path: &Path) -> PathBuf {
@@ -148,12 +166,18 @@ impl Entry {
         let image = source.and_then(Image::open);
         let length = mapping.range.end - mapping.range.start;
         let as_mapped = || {
-            vec![Code {
+            vec![Segment {
                 addresses: mapping.offset..mapping.offset.saturating_add(length),
                 offset: mapping.offset,
             }]
         };
         let code = image.as_ref().map(Image::code).filter(|code| !code.is_empty()).unwrap_or_else(as_mapped);
+        let data = image.as_ref().map(Image::data).unwrap_or_default();
+        let is_loader = mapping
+            .path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(LOADER_FILE.as_bytes()));
+        let loaders_entry = image.as_ref().map(Image::entry_point).filter(|_| is_loader);
         let build_id = image.as_ref().and_then(Image::build_id).unwrap_or_default();
         let inode =
             file.as_ref().and_then(|file| file.metadata().ok()).map_or(mapping.file.2, |found| found.ino());
@@ -164,11 +188,11 @@ impl Entry {
             build_id,
             code: code[0].addresses.start..code.iter().fold(0, |end, code| code.addresses.end.max(end)),
             code_offset: code[0].offset,
-            bias: code.iter().find_map(|code| code.bias_in(mapping)).unwrap_or(0),
+            bias: bias_in(mapping, &code, &data).unwrap_or(0),
         };
         let tables = image.filter(|_| wants_tables).and_then(|image| image.unwind_tables());
         let file = file.map(|file| (written(&file), file)).map(|(written, file)| (file, written));
-        Self { module: Arc::new(module), code, tables, file, root }
+        Self { module: Arc::new(module), code, data, loaders_entry, tables, file, root }
     }
 }
 
@@ -207,10 +231,5 @@ fn first_byte(process: Process, mapping: &Mapping) -> Option<u64> {
     let is_start = |other: &Mapping| {
         other.file == mapping.file && other.offset == 0 && other.range.start <= mapping.range.start
     };
-    other::mappings(process)
-        .ok()?
-        .into_iter()
-        .map(|(other, _)| other)
-        .rfind(is_start)
-        .map(|start| start.range.start)
+    other::file_mappings(process).ok()?.into_iter().rfind(is_start).map(|start| start.range.start)
 }

@@ -8,10 +8,10 @@ use std::os::unix::fs::FileExt;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
-use object::read::elf::{FileHeader, NoteIterator};
+use object::read::elf::FileHeader;
 use object::{NativeEndian, Pod};
 
-use crate::sys::native::loader::Bytes;
+use crate::sys::native::loader::{Bytes, build_id_among};
 use crate::sys::native::other::{Mapping, read_memory};
 use crate::sys::thread::Tid;
 use crate::target::code_map::{UnwindTables, parse_index};
@@ -36,13 +36,13 @@ pub(super) struct Image<'a> {
     segments: Vec<ProgramHeader64<NativeEndian>>,
 }
 
-/// A segment of code.
-pub(super) struct Code {
+/// A part of the file that is loaded.
+pub(super) struct Segment {
     pub(super) addresses: Range<u64>,
     pub(super) offset: u64,
 }
 
-impl Code {
+impl Segment {
     /// What is added to the file's addresses, if `mapping` holds a part of this segment.
     pub(super) fn bias_in(&self, mapping: &Mapping) -> Option<u64> {
         let mapped = mapping.offset..mapping.offset.checked_add(mapping.range.end - mapping.range.start)?;
@@ -98,15 +98,30 @@ impl<'a> Image<'a> {
         self.segments.iter().filter(|segment| segment.p_type.get(ENDIAN) == elf::PT_LOAD)
     }
 
-    pub(super) fn code(&self) -> Vec<Code> {
+    pub(super) fn entry_point(&self) -> u64 {
+        self.header.e_entry.get(ENDIAN)
+    }
+
+    pub(super) fn code(&self) -> Vec<Segment> {
+        self.segments_where(true)
+    }
+
+    pub(super) fn data(&self) -> Vec<Segment> {
+        self.segments_where(false)
+    }
+
+    fn segments_where(&self, is_code: bool) -> Vec<Segment> {
         let code = |segment: &ProgramHeader64<NativeEndian>| {
             let start = segment.p_vaddr.get(ENDIAN);
-            Code {
+            Segment {
                 addresses: start..start + segment.p_filesz.get(ENDIAN),
                 offset: segment.p_offset.get(ENDIAN),
             }
         };
-        self.loads().filter(|segment| segment.p_flags.get(ENDIAN).contains(elf::PF_X)).map(code).collect()
+        self.loads()
+            .filter(|segment| segment.p_flags.get(ENDIAN).contains(elf::PF_X) == is_code)
+            .map(code)
+            .collect()
     }
 
     /// The bytes from a file's `address` on, up to `most` or the end of the segment.
@@ -132,16 +147,7 @@ impl<'a> Image<'a> {
                     segment.p_vaddr.get(ENDIAN),
                     segment.p_filesz.get(ENDIAN).min(MOST_NOTE_BYTES),
                 )?;
-                let notes = NoteIterator::<FileHeader64<NativeEndian>>::new(
-                    ENDIAN,
-                    segment.p_align.get(ENDIAN),
-                    &bytes,
-                );
-                let mut notes =
-                    notes.ok()?.map_while(Result::ok).filter(|note| note.name() == elf::ELF_NOTE_GNU);
-                notes
-                    .find(|note| note.n_type(ENDIAN) == elf::NT_GNU_BUILD_ID)
-                    .map(|note| note.desc().to_vec())
+                build_id_among(&bytes, segment.p_align.get(ENDIAN)).map(<[u8]>::to_vec)
             },
         )
     }
@@ -163,8 +169,6 @@ impl<'a> Image<'a> {
 
     /// GCC links a static program without `.eh_frame_hdr`, so one is made here.
     fn tables_without_index(&self) -> Option<UnwindTables> {
-        /// The version, and that the address, the count and the rows are plain 8-byte numbers.
-        const FORMAT: [u8; 4] = [1, 4, 4, 4];
         let sections: Vec<SectionHeader64<NativeEndian>> =
             self.source.records(self.header.e_shoff.get(ENDIAN), self.header.e_shnum.get(ENDIAN))?;
         let names = sections.get(usize::from(self.header.e_shstrndx.get(ENDIAN).0))?;
@@ -183,13 +187,10 @@ impl<'a> Image<'a> {
             if let CieOrFde::Fde(entry) = entry
                 && let Ok(entry) = entry.parse(EhFrame::cie_from_offset)
             {
-                rows.push([entry.initial_address(), start + entry.offset() as u64]);
+                rows.push([entry.initial_address(), entry.offset() as u64]);
             }
         }
-        rows.sort_unstable();
-        let words = [start, rows.len() as u64].into_iter().chain(rows.into_iter().flatten());
-        let index = FORMAT.into_iter().chain(words.flat_map(u64::to_ne_bytes)).collect();
-        Some(UnwindTables { index: (0, Bytes::Copied(index)), frames: (start, Bytes::Copied(bytes.into())) })
+        Some(UnwindTables::with_new_index(start, bytes, rows))
     }
 }
 

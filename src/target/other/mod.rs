@@ -13,12 +13,15 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub(crate) use catalog::Catalog;
 
 use super::{CodeMap, Image, Live, Region, Residence, regions};
 use crate::model::{FrameTable, Module, Tid};
+use crate::sys::living_thread;
 use crate::sys::native::core_clocks;
 use crate::sys::native::other::{self, Mapping, field, pause, rights};
 use crate::sys::native::task::{self, Blocked, Status};
@@ -35,6 +38,8 @@ pub(crate) struct OtherProcess {
     catalog: Arc<Catalog>,
     /// Its `maps`, which belongs to the program that ran when it was opened. `None` if we may not read it.
     maps: Option<File>,
+    /// The thread through which its memory is read: the main one, for as long as that lives.
+    reader: AtomicI32,
     executable: Option<PathBuf>,
     /// Whether it is in a pid namespace below ours.
     is_nested: bool,
@@ -53,14 +58,9 @@ struct Seen {
 impl OtherProcess {
     /// Needs no right to the process. The error is a clause.
     pub(crate) fn open(pid: i32, catalog: &Arc<Catalog>) -> Result<Self, String> {
-        let first = Process::other(pid, pid);
-        let status = read_text(first.file("status")).map_err(|_| GONE)?;
-        // The first thread stays listed when it exits before the others, but has no memory any more.
-        let has_memory = |process: &Process| process::sizes(&process.file("status")).contains_key("VmSize");
-        let others = std::iter::once_with(|| task::list(first).unwrap_or_default()).flatten();
-        let Some(process) =
-            [first].into_iter().chain(others.map(|tid| Process::other(pid, tid))).find(has_memory)
-        else {
+        let process = Process::other(pid, pid);
+        let status = read_text(process.file("status")).map_err(|_| GONE)?;
+        if field(&status, "VmSize").is_none() {
             let is_alive = !field(&status, "State").is_some_and(|state| state.starts_with(['Z', 'X']));
             let is_kernels = is_alive && (pid == 2 || field(&status, "PPid") == Some("2"));
             return Err(if is_kernels {
@@ -69,9 +69,10 @@ impl OtherProcess {
                 GONE
             }
             .to_owned());
-        };
+        }
         let mut opened = Self::ended(catalog, Arc::new(CodeMap::new(Vec::new(), Default::default())));
         (opened.process, opened.maps) = (process, File::open(process.file("maps")).ok());
+        opened.reader = living_thread::in_place_of_main(pid).unwrap_or(pid).into();
         opened.executable = other::executable(process);
         opened.is_nested = field(&status, "NSpid").is_some_and(|ids| ids.contains('\t'));
         Ok(opened)
@@ -85,7 +86,7 @@ impl OtherProcess {
     fn ended(catalog: &Arc<Catalog>, code: Arc<CodeMap>) -> Self {
         let seen = Lock::new(Seen { mappings: Vec::new(), code, listed: None, tids: None });
         let (process, catalog) = (Process::other(0, 0), Arc::clone(catalog));
-        Self { process, catalog, maps: None, executable: None, is_nested: false, seen }
+        Self { process, catalog, maps: None, reader: 0.into(), executable: None, is_nested: false, seen }
     }
 
     pub(crate) fn catalog(&self) -> &Arc<Catalog> {
@@ -108,7 +109,12 @@ impl OtherProcess {
             other::executable(self.process) != self.executable
                 && File::open(self.process.file("maps")).ok().as_ref().and_then(first_address) != Some(then)
         };
-        first_address(maps).is_none_or(has_other_memory)
+        // The file also stops answering when it was opened through a thread that has ended since.
+        let runs_on = || {
+            living_thread::in_place_of_main(self.process.id()).is_some()
+                && other::executable(self.process) == self.executable
+        };
+        first_address(maps).map_or_else(|| !runs_on(), has_other_memory)
     }
 
     /// Whether perf events may sample it, as far as that depends on the process. The error is a clause.
@@ -136,8 +142,7 @@ impl OtherProcess {
 
     /// Its mappings of code, as the kernel lists them now.
     pub(crate) fn mappings(&self) -> Option<Vec<Mapping>> {
-        let all = other::mappings(self.process).ok().filter(|_| !self.has_ended())?;
-        Some(all.into_iter().filter_map(|(mapping, is_code)| is_code.then_some(mapping)).collect())
+        other::code_mappings(self.process).ok().filter(|_| !self.has_ended())
     }
 
     pub(crate) fn is_filtered(&self) -> bool {
@@ -159,7 +164,11 @@ impl Image for OtherProcess {
     }
 
     fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
-        other::read_memory(self.process.thread(), address, into)
+        other::read_memory(self.reader.load(Relaxed), address, into).or_else(|error| {
+            let other = living_thread::in_place_of_main(self.process.id()).ok_or(error)?;
+            self.reader.store(other, Relaxed);
+            other::read_memory(other, address, into)
+        })
     }
 
     fn regions(&self) -> io::Result<Vec<Region>> {

@@ -13,7 +13,7 @@ use crate::collect::native::stays::PollWatch;
 use crate::collect::native::wall::WallSampler;
 use crate::model::{Capture, Frame, Mode, ThreadName, Tid};
 use crate::probe::lanes::Hit;
-use crate::sys::native::other::{CopiedStack, Mapping};
+use crate::sys::native::other::{self, CopiedStack, Mapping};
 use crate::sys::native::timer::Source;
 use crate::sys::process::Process;
 use crate::target::{Catalog, Live, OtherProcess};
@@ -108,11 +108,21 @@ impl Program {
             .told
             .get_or_insert_with(|| Told { mappings: Vec::new(), executable: Some(new.path.clone()) });
         let place = |mapping: &Mapping| (mapping.file, mapping.range.start.wrapping_sub(mapping.offset));
-        let overlaps = |old: &Mapping| old.range.start < new.range.end && new.range.start < old.range.end;
+        let overlaps = |old: &Mapping| old.code().start < new.range.end && new.range.start < old.code().end;
+        let is_replaced = |old: &Mapping| overlaps(old) && place(old) != place(&new);
         let before = told.mappings.len();
-        told.mappings.retain(|old| !overlaps(old) || place(old) == place(&new));
-        let is_module = new.path.is_absolute() || new.path.as_os_str() == "[vdso]";
-        if is_module && !told.mappings.contains(&new) && told.mappings.len() < MOST_MAPPINGS {
+        if !new.has_module() && told.mappings.iter().any(is_replaced) {
+            // A module's code may have been moved off its file. Otherwise the module is gone.
+            let now = other::code_mappings(Process::other(self.pid, self.pid)).unwrap_or_default();
+            let is_moved = |old: &Mapping| {
+                Some(&old.path) == told.executable.as_ref()
+                    || now.iter().any(|moved| moved.file == old.file && overlaps(moved))
+            };
+            told.mappings.retain(|old| !is_replaced(old) || is_moved(old));
+        } else {
+            told.mappings.retain(|old| !is_replaced(old));
+        }
+        if new.has_module() && !told.mappings.contains(&new) && told.mappings.len() < MOST_MAPPINGS {
             told.mappings.push(new);
             self.modules = None;
         } else if told.mappings.len() != before {
@@ -141,10 +151,11 @@ impl Program {
             self.modules = Some(modules.refreshed(&**target));
         }
         let walked = self.modules.as_ref().zip(copy).map(|(modules, copy)| walker.walk(modules, copy));
-        let (stack, end) = walked.unwrap_or_else(|| ([Frame::UNKNOWN].into(), None));
+        let (stack, end) = walked
+            .map_or_else(|| ([Frame::UNKNOWN].into(), None), |walked| (walked.frames, walked.stack_end));
         let ask = || Some(self.target.as_ref()?.name_and_state(tid).ok()?.0);
         let thread = self.thread_names.get(&tid).copied().or_else(ask).unwrap_or_default();
-        let sp = copy.map_or(0, |copy| copy.registers.sp);
+        let sp = copy.map_or(0, |copy| copy.registers.sp());
         let hit = Hit {
             source: Source::Thread,
             tid,

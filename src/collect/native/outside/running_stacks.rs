@@ -1,5 +1,6 @@
 //! The stacks of another process's threads at one moment.
 
+use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -45,6 +46,7 @@ fn sample(target: &OtherProcess, reader: &mut Reader, threads: &mut [RawThread],
     let (modules, mut walker, (ask, answers)) = (Modules::of(target), CopyWalker::default(), mpsc::channel());
     let (began, is_filtered, mut refusal, mut failure) = (Instant::now(), target.is_filtered(), None, None);
     let mut next_ask = if events.is_some() { began + EVENT_TIMEOUT } else { began };
+    let mut cut_stacks = HashMap::new();
     while !pending.is_empty() && began.elapsed() < TIMEOUT {
         if Instant::now() >= next_ask {
             next_ask = Instant::now() + 10 * POLL;
@@ -65,11 +67,14 @@ fn sample(target: &OtherProcess, reader: &mut Reader, threads: &mut [RawThread],
         let paused = answers.try_iter().filter_map(|answer| {
             Some((answer.tid, answer.outcome.map_err(|error| failure = Some(error)).ok()?.stack))
         });
-        let copies = std::collections::HashMap::<Tid, _>::from_iter(sampled.chain(paused));
+        let copies = HashMap::<Tid, _>::from_iter(sampled.chain(paused));
         pending.retain(|index| {
             let thread = &mut threads[*index];
             match copies.get(&thread.tid) {
-                Some(copy) => thread.stack = Some(Ok(walker.walk(&modules, copy).0)),
+                Some(copy) => match walker.walk(&modules, copy) {
+                    walked if walked.needs_later_sample => _ = cut_stacks.insert(*index, walked.frames),
+                    walked => thread.stack = Some(Ok(walked.frames)),
+                },
                 None => _ = reader.read(thread),
             }
             thread.stack.is_none()
@@ -78,6 +83,7 @@ fn sample(target: &OtherProcess, reader: &mut Reader, threads: &mut [RawThread],
     let why = refusal.flatten().or(failure.map(|error| format!("ptrace: {error}")));
     let why = why.unwrap_or_else(|| "it got no core within a second, or is busy in the kernel".to_owned());
     pending.into_iter().for_each(|index| {
-        threads[index].stack = Some(Err(format!("the thread could not be sampled: {why}")))
+        threads[index].stack =
+            Some(cut_stacks.remove(&index).ok_or_else(|| format!("the thread could not be sampled: {why}")))
     });
 }

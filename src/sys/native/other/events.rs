@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::{CopiedStack, Mapping, filter};
-use crate::sys::native::Registers;
+use crate::sys::native::all_registers::{AllRegisters, Cpu};
 use crate::sys::native::perf::{Attributes, EXCLUDE_HYPERVISOR, EXCLUDE_KERNEL};
 use crate::sys::thread::Tid;
 use crate::sys::{check, process, read_clock};
@@ -35,8 +35,11 @@ const TELL_OF_CHANGES: u64 = 1 << 8 | 1 << 9 | 1 << 13 | 1 << 23 | 1 << 24;
 /// `sample_id_all` and `use_clockid`.
 const DATE_EVERY_RECORD: u64 = 1 << 18 | 1 << 25;
 
-/// The frame pointer, the link register where there is one, the stack pointer and the counter.
-const REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0b111 << 6 } else { 0b1111 << 29 };
+/// Which registers a sample has, by the kernel's numbers in `asm/perf_regs.h`: all general ones, and the counter.
+const REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0xff_01ff } else { 0x1_ffff_ffff };
+/// The DWARF number of each, in the order in which they come. The counter has none.
+const X86_64_ORDER: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, usize::MAX, 8, 9, 10, 11, 12, 13, 14, 15];
+const COUNTER_PLACE: usize = if cfg!(target_arch = "x86_64") { 8 } else { 32 };
 
 /// Which threads are sampled.
 #[derive(Clone, Copy)]
@@ -55,6 +58,7 @@ pub(crate) struct Record {
     pub(crate) news: News,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly all records are samples")]
 pub(crate) enum News {
     /// Without a stack in a 32-bit program.
     Sample(Option<CopiedStack>),
@@ -212,17 +216,20 @@ fn parse(bytes: &[u8], date: impl Fn(u64) -> SystemTime) -> Option<Record> {
         SAMPLE if word(24)? != ABI_64 => News::Sample(None),
         SAMPLE => {
             let end = 32 + 8 * REGISTERS.count_ones() as usize;
-            let registers =
-                Registers { fp: word(32)?, lr: word(40)?, sp: word(end - 16)?, pc: word(end - 8)? };
+            let number = |place: usize| if Cpu::THIS == Cpu::X86_64 { X86_64_ORDER[place] } else { place };
+            let values = (32..end).step_by(8).filter_map(word).enumerate();
+            let values = values.map(|(place, value)| (number(place), value));
+            let registers = AllRegisters::new(word(32 + 8 * COUNTER_PLACE)?, values);
             // The last word says how much of the room for the stack is filled.
             let stack = bytes.get(end + 8..)?.get(..last as usize).unwrap_or_default();
-            News::Sample(Some(CopiedStack { registers, bytes: stack.to_vec() }))
+            News::Sample(Some(CopiedStack { registers, bytes: stack.to_vec(), taken: date(word(16)?) }))
         }
         MMAP2 => News::Mapped(Mapping {
             range: word(16)?..word(16)?.checked_add(word(24)?)?,
             offset: word(32)?,
             file: (half(40)?, half(44)?, word(48)?),
             path: Mapping::path_of(text(72).filter(|name| !name.starts_with(b"//")).unwrap_or_default()),
+            moved_code: None,
         }),
         COMM => News::Named { name: text(16)?.to_vec(), by_exec: half(4)? as u16 & BY_EXEC != 0 },
         FORK => News::Born { parent_pid: half(12)? as i32, parent_tid: half(20)? as Tid },

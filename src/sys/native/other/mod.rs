@@ -2,23 +2,25 @@
 
 pub(crate) mod events;
 pub(crate) mod filter;
+mod mappings;
 pub(crate) mod pause;
 pub(crate) mod rights;
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Registers, memory};
+pub(crate) use mappings::{Mapping, code_mappings, file_mappings};
+
+use super::all_registers::AllRegisters;
+use super::memory;
 use crate::sys::living_thread;
 use crate::sys::process::{Process, read_text};
 use crate::sys::thread::Tid;
@@ -27,47 +29,10 @@ const DESCRIPTORS: &str = "/proc/thread-self/fd";
 
 /// A thread's registers, and its stack from the stack pointer up.
 pub(crate) struct CopiedStack {
-    pub(crate) registers: Registers,
+    pub(crate) registers: AllRegisters,
     pub(crate) bytes: Vec<u8>,
-}
-
-/// A part of a file in a process's memory.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Mapping {
-    pub(crate) range: Range<u64>,
-    pub(crate) offset: u64,
-    /// The device's two numbers, and the inode.
-    pub(crate) file: (u32, u32, u64),
-    /// As the process sees it. The vDSO is `[vdso]`.
-    pub(crate) path: PathBuf,
-}
-
-impl Mapping {
-    fn path_of(name: &[u8]) -> PathBuf {
-        OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
-    }
-}
-
-/// The process's mappings of files and of the vDSO, each with whether it holds code.
-///
-/// Not by `procfs-core`, which needs every path to be UTF-8.
-pub(crate) fn mappings(process: Process) -> io::Result<Vec<(Mapping, bool)>> {
-    let of_line = |line: &[u8]| {
-        let mut fields = line.splitn(6, |byte| *byte == b' ');
-        let mut text = || str::from_utf8(fields.next()?).ok();
-        let (range, rights, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);
-        let hex = |field: &str| u64::from_str_radix(field, 16).ok();
-        let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
-        let name = fields.next()?.trim_ascii_start();
-        let mapping = Mapping {
-            range: hex(start)?..hex(end)?,
-            offset: hex(offset)?,
-            file: (hex(major)? as u32, hex(minor)? as u32, inode.parse().ok()?),
-            path: Mapping::path_of(name),
-        };
-        (name.starts_with(b"/") || name == b"[vdso]").then_some((mapping, rights.contains('x')))
-    };
-    Ok(fs::read(process.file("maps"))?.split(|byte| *byte == b'\n').filter_map(of_line).collect())
+    /// It was copied at this time or later.
+    pub(crate) taken: SystemTime,
 }
 
 /// Where the process's executable is or was.

@@ -16,11 +16,12 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::{CopiedStack, read_memory, run_time_and_turns};
 use crate::sys::fork::PerProcess;
-use crate::sys::native::{Registers, task};
+use crate::sys::native::all_registers::AllRegisters;
+use crate::sys::native::task;
 use crate::sys::process::Process;
 use crate::sys::sync::{Latch, Watched};
 use crate::sys::thread::{self, Tid};
@@ -101,6 +102,7 @@ fn pause(Request { process, tid, stack_end, is_filtered }: Request) -> io::Resul
     if task::blocked(process, tid)?.is_some() {
         return Ok(None);
     }
+    let taken = SystemTime::now();
     ptrace(libc::PTRACE_SEIZE as _, tid, 0, 0)?;
     ptrace(libc::PTRACE_INTERRUPT as _, tid, 0, 0)?;
     // A thread that calls `exec` takes its process's id, so it is not waited for by its own.
@@ -109,13 +111,13 @@ fn pause(Request { process, tid, stack_end, is_filtered }: Request) -> io::Resul
     let copied = read_registers(tid).and_then(|(registers, call)| {
         repeat_call(tid, call, is_filtered)?;
         let known =
-            stack_end.and_then(|end| end.checked_sub(registers.sp)).filter(|used| *used < MOST_STACK_BYTES);
+            stack_end.and_then(|end| end.checked_sub(registers.sp())).filter(|used| *used < MOST_STACK_BYTES);
         bytes.resize(known.unwrap_or(GUESSED_STACK_BYTES) as usize, 0);
-        let length = read_memory(tid, registers.sp, &mut bytes)?;
+        let length = read_memory(tid, registers.sp(), &mut bytes)?;
         bytes.truncate(length);
         let queued_in = call.filter(|_| turns() != turns_before);
         let (was_waking, was_queued_in_call) = (queued_in.is_some_and(Call::is_a_wait), queued_in.is_some());
-        Ok(Paused { stack: CopiedStack { registers, bytes }, was_waking, was_queued_in_call })
+        Ok(Paused { stack: CopiedStack { registers, bytes, taken }, was_waking, was_queued_in_call })
     });
     // Above the low byte is the number of a ptrace event. Without one, it stopped for a signal.
     ptrace(libc::PTRACE_DETACH as _, tid, 0, if status >> 8 == 0 { status as usize } else { 0 })?;
@@ -200,7 +202,7 @@ impl Call {
     }
 }
 
-fn read_registers(tid: Tid) -> io::Result<(Registers, Option<Call>)> {
+fn read_registers(tid: Tid) -> io::Result<(AllRegisters, Option<Call>)> {
     const NT_PRSTATUS: usize = 1;
     // SAFETY: zeroes are valid registers, and the kernel writes no more than `into` gives room for.
     let (saved, length) = unsafe {
@@ -220,7 +222,12 @@ fn read_registers(tid: Tid) -> io::Result<(Registers, Option<Call>)> {
     }
     #[cfg(target_arch = "x86_64")]
     return Ok((
-        Registers { pc: saved.rip, sp: saved.rsp, fp: saved.rbp, lr: 0 },
+        {
+            let libc::user_regs_struct { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, .. } = saved;
+            let libc::user_regs_struct { r8, r9, r10, r11, r12, r13, r14, r15, .. } = saved;
+            let values = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15];
+            AllRegisters::new(saved.rip, values.into_iter().enumerate())
+        },
         Some(Call { number: saved.orig_rax as i64, second_argument: saved.rsi, result: saved.rax as i64 })
             .filter(|call| call.number >= 0),
     ));
@@ -231,7 +238,7 @@ fn read_registers(tid: Tid) -> io::Result<(Registers, Option<Call>)> {
         let is_in_call = read_memory(tid, saved.pc.wrapping_sub(4), &mut before).is_ok()
             && u32::from_le_bytes(before) == 0xd400_0001;
         Ok((
-            Registers { pc: saved.pc, sp: saved.sp, fp: saved.regs[29], lr: saved.regs[30] },
+            AllRegisters::new(saved.pc, saved.regs.into_iter().chain([saved.sp]).enumerate()),
             is_in_call.then_some(Call { number: saved.regs[8] as i64, second_argument: saved.regs[1] }),
         ))
     };

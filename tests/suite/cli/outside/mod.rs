@@ -1,9 +1,11 @@
 //! Looking at processes that lack the library, or whose library does not answer.
 
+mod changes;
 mod containers;
 mod no_harm;
 mod published;
 mod refusals;
+mod stacks;
 mod tree;
 mod verbs;
 
@@ -76,6 +78,14 @@ fn status_of(pid: &str, name: &str, key: &str) -> Vec<String> {
     let value =
         |status: String| Some(status.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned());
     all.filter(|status| status.starts_with(&format!("Name:\t{name}\n"))).filter_map(value).collect()
+}
+
+/// Builds a file of `programs`, and returns the path of the result.
+fn c_source(directory: &Path, name: &str, flags: &[&str]) -> PathBuf {
+    let source = format!("{}/tests/suite/cli/outside/programs/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let built = directory.join(name);
+    output(Command::new("cc").args(["-O1", "-w", "-Wl,--build-id", &source, "-o"]).arg(&built).args(flags));
+    built
 }
 
 /// Builds a C program that spends its argument's milliseconds of CPU time in `function`. It goes by the

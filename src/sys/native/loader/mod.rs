@@ -1,17 +1,47 @@
 //! The executable and the shared libraries, as the dynamic loader lists them.
 
+pub(crate) mod sightings;
+
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::{ControlFlow, Deref, Range};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::slice;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use object::NativeEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
-use crate::sys::fork;
+use crate::sys::{fork, process};
+
+/// The executable's path when sigdump started.
+static FIRST_PATH: OnceLock<PathBuf> = OnceLock::new();
+/// The device and inode of the root directory then.
+static FIRST_ROOT: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+
+/// Looks up what may be out of reach by the time of a dump.
+pub(crate) fn remember_start() {
+    FIRST_PATH.get_or_init(process::own_executable);
+    FIRST_ROOT.get_or_init(root);
+    sightings::prepare();
+}
+
+fn root() -> Option<(u64, u64)> {
+    std::fs::metadata("/").ok().map(|root| (root.dev(), root.ino()))
+}
+
+/// Whether the paths of what was loaded before now lead elsewhere, as after `chroot`.
+pub(crate) fn has_changed_root() -> bool {
+    FIRST_ROOT.get().is_some_and(|first| *first != root())
+}
+
+/// Where the executable is or was. After `chroot`, there may be no `/proc` to ask.
+pub(crate) fn executable() -> PathBuf {
+    let now = std::fs::read_link(process::own("exe")).ok();
+    now.or_else(|| FIRST_PATH.get().cloned()).unwrap_or_else(process::own_executable)
+}
 
 /// How many objects have ever been loaded and unloaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +59,7 @@ pub(crate) struct Object<'a> {
     /// It was loaded with the program, and so is never unloaded.
     pub(crate) permanent: bool,
     pub(crate) changes: Changes,
+    is_loader: bool,
     headers: &'a [libc::Elf64_Phdr],
 }
 
@@ -91,11 +122,27 @@ impl Object<'_> {
     pub(crate) fn build_id(&self) -> Option<&[u8]> {
         self.segments(libc::PT_NOTE).find_map(|header| {
             let bytes = self.bytes_from(header.p_vaddr)?.get(..header.p_filesz as usize)?;
-            let notes = NoteIterator::<FileHeader64<NativeEndian>>::new(NativeEndian, header.p_align, bytes);
-            let mut notes = notes.ok()?.map_while(Result::ok).filter(|note| note.name() == ELF_NOTE_GNU);
-            notes.find(|note| note.n_type(NativeEndian) == NT_GNU_BUILD_ID).map(|note| note.desc())
+            build_id_among(bytes, header.p_align)
         })
     }
+
+    /// The entry point, if this is the dynamic loader, in which the kernel starts the process.
+    pub(crate) fn loaders_entry(&self) -> Option<u64> {
+        let header = self.bytes_from(0).filter(|_| self.is_loader)?;
+        Some(object::from_bytes::<FileHeader64<NativeEndian>>(header).ok()?.0.e_entry.get(NativeEndian))
+    }
+
+    /// Where in memory its first segment is.
+    pub(crate) fn start(&self) -> Option<u64> {
+        self.segments(libc::PT_LOAD).next().map(|header| header.p_vaddr.wrapping_add(self.bias))
+    }
+}
+
+/// The build id in a segment of notes. Safe in a signal handler.
+pub(crate) fn build_id_among(notes: &[u8], alignment: u64) -> Option<&[u8]> {
+    let notes = NoteIterator::<FileHeader64<NativeEndian>>::new(NativeEndian, alignment, notes);
+    let mut notes = notes.ok()?.map_while(Result::ok).filter(|note| note.name() == ELF_NOTE_GNU);
+    notes.find(|note| note.n_type(NativeEndian) == NT_GNU_BUILD_ID).map(|note| note.desc())
 }
 
 struct Visit<'a> {
@@ -124,6 +171,7 @@ pub(crate) fn for_each(mut each: impl FnMut(&Object<'_>) -> ControlFlow<()>) {
             bias: info.dlpi_addr,
             permanent: visit.before_loader,
             changes: Changes { loads: info.dlpi_adds, unloads: info.dlpi_subs },
+            is_loader: loader != 0 && info.dlpi_addr == loader,
             headers,
         };
         visit.before_loader &= loader != 0 && info.dlpi_addr != loader;
