@@ -21,7 +21,11 @@ pub(crate) fn find_stuck(
     oldest_waiter_offset: u64,
 ) -> BTreeSet<u64> {
     #[cfg(native)]
-    return super::native::find_stuck_locks(&*subject.target(), &locks, oldest_waiter_offset);
+    return match crate::sys::halt::has_begun() {
+        // After a crash every lock stands still, which says nothing about it.
+        true => BTreeSet::new(),
+        false => super::native::find_stuck_locks(&*subject.target(), &locks, oldest_waiter_offset),
+    };
     #[cfg(not(native))]
     {
         _ = (subject, oldest_waiter_offset);

@@ -35,7 +35,8 @@ fn capture_oldest(
     #[cfg(native)]
     {
         let target = subject.target();
-        let mut threads = super::native::capture_threads(&target, most, stacks, options)?;
+        let threads = super::native::capture_threads(&target, most, stacks, options);
+        let mut threads = threads.or_else(|error| super::failed_thread::list_without_proc().ok_or(error))?;
         super::failed_thread::mark(&mut threads);
         Ok((threads, target.frame_table()))
     }

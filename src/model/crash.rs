@@ -22,6 +22,9 @@ pub(crate) struct Crash {
     pub(crate) forked_from: Option<u32>,
     /// What went wrong, in words.
     pub(crate) cause: String,
+    /// The message of the panic that ended in the abort. It may hold the host's data, so only the file has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) message: Option<String>,
     /// The signal that ended the process, such as `SIGSEGV`.
     pub(crate) signal: String,
     /// The signal's `si_code`.
@@ -77,6 +80,19 @@ pub(crate) struct LoadedModule {
 pub(crate) const ABORT: &str = "abort";
 pub(crate) const FAILED_ALLOCATION: &str = "failed allocation: more memory was asked for than could be had";
 pub(crate) const STACK_OVERFLOW: &str = "stack overflow";
+
+/// For a file's `threads`. In a raw report with very many, a thread may only name an earlier one that has the same
+/// stack.
+#[cfg(any(native, feature = "cli"))]
+pub(crate) fn fill_in_shared_stacks(threads: &mut [super::snapshot::Thread]) {
+    let mut stacks = std::collections::HashMap::new();
+    for thread in threads {
+        match thread.same_stack_as.take().and_then(|earlier| stacks.get(&earlier)).cloned() {
+            Some(stack) => (thread.stack, thread.evidence.addresses) = stack,
+            None => _ = stacks.insert(thread.tid, (thread.stack.clone(), thread.evidence.addresses.clone())),
+        }
+    }
+}
 
 /// Reads `0x1f`.
 pub(crate) fn parse_hex(text: &str) -> Option<u64> {

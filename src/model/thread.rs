@@ -32,6 +32,7 @@ impl ThreadName {
 }
 
 /// One thread, before its frames have names.
+#[derive(Default)]
 pub(crate) struct RawThread {
     pub(crate) tid: Tid,
     pub(crate) name: Option<String>,

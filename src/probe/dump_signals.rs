@@ -88,6 +88,9 @@ pub(crate) fn is_ending() -> bool {
 
 /// Lets the signal do what it would have done. Safe in a signal handler.
 pub(crate) fn die_of(number: c_int) {
+    // A crash that has come meanwhile decides how the process ends.
+    #[cfg(native)]
+    super::crash::wait_for_the_end();
     // It returns only for a signal that it does not know.
     drop(signal_hook::low_level::emulate_default_handler(number));
 }
@@ -110,6 +113,11 @@ pub(crate) fn take(number: c_int) -> bool {
 
 /// Whether someone has put another handler in the place of the one that [`catch`] left.
 pub(crate) fn was_replaced(number: c_int) -> bool {
+    // A crash takes all signals.
+    #[cfg(native)]
+    if crate::sys::halt::has_begun() {
+        return false;
+    }
     let ours = caught(number).map(|caught| caught.handler.load(SeqCst));
     signal::action(number).is_ok_and(|now| Some(now.sa_sigaction) != ours)
 }

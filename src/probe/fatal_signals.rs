@@ -30,6 +30,9 @@ pub(crate) struct HeldBack(());
 impl HeldBack {
     pub(crate) fn new() -> Self {
         UNSENT.store(fork::generation(), SeqCst);
+        // Unlike the other signals, `abort` must stop the host at once, which the crash handler does.
+        #[cfg(native)]
+        super::crash::catch_abort();
         // The first process of a pid namespace outlives a signal that has no handler.
         for number in SIGNALS.into_iter().filter(|number| *number == libc::SIGABRT || std::process::id() != 1)
         {
@@ -59,6 +62,11 @@ pub(crate) fn take_hint() -> bool {
 #[cfg(native)]
 pub(super) fn is_still_sending() -> bool {
     ARRIVED.store(fork::generation(), SeqCst);
+    has_unsent_samples()
+}
+
+/// Safe in a signal handler.
+pub(super) fn has_unsent_samples() -> bool {
     UNSENT.load(SeqCst) == fork::generation()
 }
 
@@ -90,10 +98,11 @@ extern "C" fn on_signal(number: c_int) {
         return hint();
     }
     ARRIVED.store(fork::generation(), SeqCst);
-    for _ in (0..STEPS).take_while(|_| UNSENT.load(SeqCst) == fork::generation()) {
+    for _ in (0..STEPS).take_while(|_| has_unsent_samples()) {
         // SAFETY: without descriptors the call only sleeps.
         unsafe { libc::poll(ptr::null_mut(), 0, STEP_MILLIS) };
     }
+    // If the process has crashed meanwhile, the signal has another handler now, and ends nothing.
     replace(number, ours(), libc::SIG_DFL);
     // SAFETY: touches no memory. The signal is blocked until this handler returns, and then acts.
     unsafe { libc::raise(number) };

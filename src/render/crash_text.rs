@@ -36,10 +36,9 @@ impl Crash {
     pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<String> {
         let child =
             self.forked_from.map(|pid| format!(", of a child forked from pid {pid}")).unwrap_or_default();
-        let mut lines = vec![
-            format!("CRASHED: {}", self.summary),
-            format!("{} in thread {} ({}){child}:", self.signal, self.thread, self.tid),
-        ];
+        let mut lines = vec![format!("CRASHED: {}", self.summary)];
+        lines.extend(self.message.iter().map(|message| format!("the panic's message: {message}")));
+        lines.push(format!("{} in thread {} ({}){child}:", self.signal, self.thread, self.tid));
         lines.extend(self.stack_lines(own, all_frames, usize::MAX));
         if !self.named {
             let advice = "the stack lacks names or lines: run `sigdump show` where this very build of the program is, with its \

@@ -88,7 +88,8 @@ mod whole {
                 return Err(foreign);
             }
             let (is_judged, findings) = (findings.is_some(), findings.unwrap_or_default());
-            let seen = Observation { notes: notes.0, ..seen };
+            let mut seen = Observation { notes: notes.0, ..seen };
+            crate::model::crash::fill_in_shared_stacks(seen.threads.as_deref_mut().unwrap_or_default());
             Ok((Self { header, state, errors, findings, seen, added }, is_judged))
         }
 

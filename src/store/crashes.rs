@@ -42,7 +42,15 @@ impl Store {
 
 /// A report's cause and place. This reads only the start of the file.
 pub(crate) fn summary(path: &Path) -> Option<String> {
-    early_field(path, "    \"summary\":")
+    early_field(path, "    \"summary\":").map(without_panic_message)
+}
+
+/// In a report of sigdump 0.1.0 the message follows the place: `panic at src/a.rs:1:2: the message, in f`.
+fn without_panic_message(summary: String) -> String {
+    match summary.split_once(": ") {
+        Some((place, _)) if place.starts_with("panic at ") && !place.contains(", in ") => place.to_owned(),
+        _ => summary,
+    }
 }
 
 pub(crate) fn is_of_a_child(path: &Path) -> bool {

@@ -6,6 +6,8 @@ pub(crate) mod cgroup;
 pub(crate) mod descriptors;
 pub(crate) mod doorbell;
 pub(crate) mod fork;
+#[cfg(native)]
+pub(crate) mod halt;
 pub(crate) mod living_thread;
 #[cfg(native)]
 pub(crate) mod maps;

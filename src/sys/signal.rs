@@ -73,7 +73,7 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
 
 /// Runs `work` with all signals blocked but faults and those in `open`.
 pub(crate) fn with_all_blocked<T>(open: &[c_int], work: impl FnOnce() -> T) -> T {
-    let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS];
+    let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS, libc::SIGTRAP];
     let mut blocked = MaybeUninit::<libc::sigset_t>::zeroed();
     let mut before = MaybeUninit::<libc::sigset_t>::zeroed();
     // SAFETY: `sigfillset` initialises `blocked`, and `pthread_sigmask` fills `before`. With these

@@ -130,6 +130,8 @@ pub(super) fn start<T: Send + 'static>(
     let begins = Arc::clone(&begun);
     let run = move || {
         IS_OURS.set(true);
+        #[cfg(native)]
+        super::halt::own_threads::enter();
         AT_START.get().inspect(|prepare| prepare());
         table.inherit();
         drop(starting);
@@ -169,6 +171,8 @@ pub(crate) fn on_deep_stack<T>(work: impl FnOnce() -> T) -> T {
 }
 
 fn leave() {
+    #[cfg(native)]
+    super::halt::own_threads::leave();
     let mut ours = OURS.get().lock();
     let now = Instant::now();
     ours.leaving.retain(|(_, since)| now - *since < LINGERING);

@@ -1,7 +1,7 @@
 //! Adding to the raw report while the failing thread waits.
 //!
 //! Any step may hang on a lock that will never be free, or meet a corrupt heap. So they go from safe to
-//! risky, and each puts a whole report in the place of the one before.
+//! risky, and each puts a whole report in the place of the one before. No step drops a thread that the raw report has.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use super::names;
 use crate::agent::snapshot::{Document, Limits, Providers};
 use crate::agent::{Core, Namer};
 use crate::analyze::findings;
-use crate::collect::failed_thread;
+use crate::collect::{self, failed_thread};
 use crate::model::crash::{Crash, Recursion, parse_hex};
 use crate::model::error::{Context, Result};
 use crate::model::note::Missing;
-use crate::model::snapshot::Header;
+use crate::model::snapshot::{Header, Thread};
 use crate::model::{Note, Observation, Verdict, text};
 use crate::probe::crash::{self, RawReport};
 use crate::store::Name;
-use crate::sys::{self, resident, thread};
+use crate::sys::{self, halt, resident, thread};
 use crate::target::CUT;
 
 /// A provider may need a lock that the failing thread holds.
@@ -47,6 +47,7 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
     struct Found {
         crash: Crash,
     }
+    collect::budget().admit_look().ok()?;
     let (name, _) = Name::parse(raw.file_name)?;
     let Found { mut crash } = serde_json::from_str(raw.json).ok()?;
     crash.modules = failed_thread::modules();
@@ -60,22 +61,21 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
     let where_it_is = || format!("for the whole report, run: sigdump show {}", path.display());
     if raw.is_written {
         say(raw, &lines, where_it_is());
-    }
-    let bare = Observation { notes, ..Observation::default() };
-    let written = report.write(false, || cut_short(bare, Missing::OtherThreadsOfCrash));
-    if !raw.is_written {
+    } else {
+        let bare = Observation { notes, ..Observation::default() };
+        let written = report.write(false, || cut_short(bare, Missing::OtherThreadsOfCrash));
         say(raw, &lines, written.as_ref().map_or_else(ToString::to_string, |()| where_it_is()));
+        written.ok()?;
     }
-    written.ok()?;
     core.roll(&report.name);
 
-    let threads = core.observer().threads().ok();
-    let early = threads.as_ref().and_then(|threads| threads.seen.threads.clone());
-    if let Some(Verdict { findings, seen }) = threads {
-        report
-            .write(false, || Verdict { findings, ..cut_short(seen, Missing::TasksAndStateOfCrash) })
-            .ok()?;
+    // With too little memory to look at every thread, the raw report says more. It gets its names later.
+    if collect::budget().threads() <= halt::count() + halt::own_threads::list().count() {
+        return None;
     }
+    let Verdict { findings, seen } = core.observer().threads().ok()?;
+    let early = seen.threads.clone();
+    report.write(false, || Verdict { findings, ..cut_short(seen, Missing::TasksAndStateOfCrash) }).ok()?;
     let (own, name) = (Arc::clone(core), report.name.clone());
     let recent = core
         .settings
@@ -84,7 +84,9 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
     drop(report.write(true, || {
         let mut seen = core.observer().complete(report.figures.clone(), core.observer().raw_threads(true));
         let is_late = crash::time_left().is_some_and(|left| left < NO_MORE_NAMES);
-        seen.threads = early.filter(|_| is_late).or(seen.threads);
+        let hosts = |threads: &[Thread]| threads.iter().filter(|thread| !thread.own).count();
+        let has_lost_some = hosts(seen.threads()) < hosts(early.as_deref().unwrap_or_default());
+        seen.threads = early.filter(|_| is_late || has_lost_some).or(seen.threads);
         findings::judge(seen)
     }));
     recent?.join(None)?
@@ -92,9 +94,9 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
 
 /// Large debug information may take longer to read than there is, so the functions alone are named first.
 fn name_in_time(mut crash: Crash, core: &Core) -> (Crash, Vec<Note>) {
-    names::name(&mut crash, &core.settings.own, &Namer::hurried());
+    names::name(&mut crash, &mut [], &core.settings.own, &Namer::hurried());
     let mut fuller = crash.clone();
-    let notes = names::name(&mut fuller, &core.settings.own, &Namer::default());
+    let notes = names::name(&mut fuller, &mut [], &core.settings.own, &Namer::default());
     // Whoever completes the report then adds the lines.
     if fuller.named { (fuller, notes) } else { (Crash { named: false, ..crash }, Vec::new()) }
 }

@@ -16,8 +16,10 @@ pub(crate) use names::name_file;
 use super::triggers::Stop;
 use super::{Core, logger};
 use crate::collect::failed_thread;
+use crate::model::note::Missing;
 use crate::model::snapshot::FORMAT;
-use crate::probe::crash::{self, Destination};
+use crate::model::{Note, Notes};
+use crate::probe::crash::{self, Destination, KnownParts};
 use crate::render::json_layout::write_fields;
 use crate::sys::{self, descriptors::on_private_thread};
 
@@ -56,8 +58,18 @@ fn arm(core: &Core) -> std::io::Result<()> {
         &json!({ "labels": settings.labels, "own_crates": settings.own, "findings": [] }),
         &mut tail,
     )?;
-    let [head, tail] = [head, tail].map(|json| String::from_utf8_lossy(&json).into_owned());
-    crash::arm(place, head, tail, failed_thread::modules())
+    let text = |json: Vec<u8>| String::from_utf8_lossy(&json).into_owned();
+    let ending = |missing: &[Missing]| {
+        let mut json = Vec::new();
+        write_fields(&Notes(missing.iter().cloned().map(Note::from).collect()), &mut json)?;
+        std::io::Result::Ok(format!("{}\n}}\n", text(json).trim_start_matches('\n')))
+    };
+    let notes = [
+        ending(&[Missing::OtherThreadsOfCrash])?,
+        ending(&[Missing::SomeThreadsOfCrash, Missing::TasksAndStateOfCrash])?,
+        ending(&[Missing::TasksAndStateOfCrash])?,
+    ];
+    crash::arm(place, KnownParts { head: text(head), tail: text(tail), notes }, failed_thread::modules())
 }
 
 /// Keeps a panic's message for the report, in case the panic ends in an abort.
@@ -66,7 +78,7 @@ pub(crate) fn note_panic(info: &std::panic::PanicHookInfo<'_>) {
     // With these, std answers an earlier panic, whose message says more.
     if !["panic in a function that cannot unwind", "panic in a destructor during cleanup"].contains(&message)
     {
-        let at = info.location().map(|location| format!(" at {location}")).unwrap_or_default();
-        crash::panics::note(&format!("{at}: {}", crate::model::text::shorten(message, 300)));
+        let location = info.location().map(ToString::to_string).unwrap_or_default();
+        crash::panics::note(&location, &crate::model::text::shorten(message, 300));
     }
 }

@@ -187,6 +187,10 @@ impl Providers {
         let answers =
             Watched::new(Answers { sections: jobs.iter().map(|_| None).collect(), missing: jobs.len() });
         let deadline = Instant::now() + limits.timeout;
+        #[cfg(native)]
+        if !jobs.is_empty() {
+            crate::probe::crash::expect_a_wait(limits.timeout);
+        }
         let mut asked = Asked {
             round: Arc::new(Round { jobs, next: AtomicUsize::new(0), answers, disk, limits, deadline }),
             trouble: None,

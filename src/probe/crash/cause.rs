@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::buffer::Printable;
-use super::fault::{Fault, Origin};
+use super::fault::{Fault, Origin, is_breakpoint};
 use super::panics;
 use crate::model::crash::{ABORT, FAILED_ALLOCATION, STACK_OVERFLOW};
 use crate::probe::own_stack::is_readable;
@@ -26,6 +26,8 @@ pub(super) struct Cause<'a> {
     pub(super) fault: &'a Fault,
     /// The stack leads through std's handler for a failed allocation.
     pub(super) lacks_memory: bool,
+    /// The stack leads through `abort`. Where `ulimit -i` is used up, its signal does not tell who has sent it.
+    pub(super) is_in_abort: bool,
     pub(super) abort_message: u64,
 }
 
@@ -37,7 +39,7 @@ impl Cause<'_> {
             return write!(out, "forbidden system call: the seccomp filter does not allow {name} ({number})");
         }
         match (Origin::of(info), fault.signal(), fault.address()) {
-            (Origin::ThisProcess, libc::SIGABRT, _) => self.write_abort(out),
+            _ if self.is_abort() => self.write_abort(out),
             (Origin::ThisProcess, ..) => out.write_str("the process raised the signal itself"),
             (Origin::Sender, ..) => {
                 // SAFETY: a `siginfo_t` is 128 initialised bytes, and a signal that was sent has these fields.
@@ -50,6 +52,10 @@ impl Cause<'_> {
             (_, libc::SIGILL, _) => {
                 out.write_str("illegal instruction: a trap, or one that this processor lacks")
             }
+            (_, libc::SIGTRAP, _) if is_breakpoint(info) => {
+                out.write_str("breakpoint: a trap instruction, with no debugger to take it")
+            }
+            (_, libc::SIGTRAP, _) => out.write_str("breakpoint: a single step or a watched address"),
             (_, libc::SIGFPE, _) if info.si_code == FPE_INTDIV => {
                 out.write_str("integer division by zero, or its overflow")
             }
@@ -60,6 +66,19 @@ impl Cause<'_> {
             }
             _ => out.write_str("the kernel sent the signal without an address"),
         }
+    }
+
+    fn is_abort(&self) -> bool {
+        self.fault.signal() == libc::SIGABRT
+            && (self.is_in_abort || Origin::of(&self.fault.info) == Origin::ThisProcess)
+    }
+
+    /// The message of the panic that has ended in this abort, if any. It may hold the host's data, so it is no part
+    /// of the cause, which goes to stderr, the log and listings.
+    pub(super) fn panic_message<'a>(&self, text: &'a mut [u8; panics::MAX_BYTES]) -> Option<Printable<'a>> {
+        let (_, message) =
+            panics::of_this_thread(text).filter(|_| self.is_abort() && std::thread::panicking())?;
+        Some(Printable(message))
     }
 
     fn write_access(&self, address: u64, out: &mut dyn Write) -> fmt::Result {
@@ -90,7 +109,10 @@ impl Cause<'_> {
         } else if let Some(message) = self.read_abort_message(&mut text) {
             return write!(out, "{ABORT}: {}", Printable(message.trim_ascii()));
         } else if std::thread::panicking() {
-            return write!(out, "panic{}", Printable(panics::of_this_thread(&mut text)));
+            return match panics::of_this_thread(&mut text) {
+                Some((place, _)) if !place.is_empty() => write!(out, "panic at {}", Printable(place)),
+                _ => out.write_str("panic"),
+            };
         }
         out.write_str(ABORT)
     }

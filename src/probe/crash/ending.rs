@@ -3,23 +3,25 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 use std::{mem, ptr};
 
 use super::fault::Fault;
+use super::halting;
 use super::handler::{Arrival, SIGNALS};
 use crate::model::Tid;
 use crate::probe::exit::millis;
 use crate::sys::native::timer::Alarm;
 use crate::sys::native::{Registers, bare_thread, mask};
-use crate::sys::{signal, thread};
+use crate::sys::{halt, signal, thread};
 
 /// How long the report may take.
 const TIMEOUT: Duration = Duration::from_millis(3800);
-/// When an owner that is stuck, say on a full stderr, is interrupted.
-const INTERRUPT_AFTER: Duration = Duration::from_millis(4000);
-/// When one that takes no signal, say on a dead network disk, is killed.
+/// When `SIGALRM` interrupts an owner that is stuck, say on a full stderr, and how often it then comes again.
+const ALARM_AFTER: Duration = Duration::from_millis(4000);
+const ALARM_EVERY: Duration = Duration::from_millis(300);
+/// When an owner that takes no signal, say on a dead network disk, is killed.
 const KILL_AFTER: Duration = Duration::from_millis(4900);
 
 /// What our own writes can raise. They stay blocked, so that they cannot end the process first.
@@ -33,11 +35,9 @@ static IS_REPORTING: AtomicBool = AtomicBool::new(false);
 static FAULT: OwnersFault = OwnersFault(UnsafeCell::new(Fault::NONE));
 /// When the report's time is up, in milliseconds of the monotonic clock, or 0.
 static DEADLINE: AtomicU64 = AtomicU64::new(0);
-static INTERRUPT: Alarm = Alarm::new();
+/// The alarm has interrupted the owner before.
+static WAS_ALARMED: AtomicBool = AtomicBool::new(false);
 static KILL: Alarm = Alarm::new();
-/// The registers and, last, the id of each thread that has failed beside the owner.
-static OTHERS: [[AtomicU64; 5]; 32] = [const { [const { AtomicU64::new(0) }; 5] }; 32];
-static OTHER_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 struct OwnersFault(UnsafeCell<Fault>);
 
@@ -79,35 +79,25 @@ pub(crate) fn wait_for_the_end() {
     }
 }
 
-/// The threads that have failed, and sleep in the handler.
-pub(crate) fn failures() -> impl Iterator<Item = (Tid, Registers)> {
-    let owner = super::RAW.get().map(|raw| (OWNER.load(SeqCst) as Tid, raw.registers));
-    let others = OTHERS.iter().filter(|other| other[4].load(SeqCst) != 0).map(|other| {
-        let [pc, sp, fp, lr, tid] = other.each_ref().map(|word| word.load(SeqCst));
-        (tid as Tid, Registers { pc, sp, fp, lr })
-    });
-    owner.into_iter().chain(others).filter(|_| has_owner())
+/// The thread that reports the crash, and where it failed.
+pub(crate) fn owner() -> Option<(Tid, Registers)> {
+    super::RAW.get().filter(|_| has_owner()).map(|raw| (OWNER.load(SeqCst) as Tid, raw.registers))
 }
 
-/// Returns false if another owner has neither let go nor ended the process.
-fn claim(failed_at: Option<Registers>) -> bool {
-    let claim = || {
-        let take = |owner| (!is_of_this_process(owner)).then(this_thread);
-        OWNER.fetch_update(SeqCst, SeqCst, take).is_ok()
-    };
-    if claim() {
-        return true;
+/// Makes the caller the owner, once there is no other. If another owner halts the host, this does not return.
+/// It returns false if that owner has neither done so nor let go.
+fn claim(context: &libc::ucontext_t, has_failed: bool) -> bool {
+    let take = |owner| (!is_of_this_process(owner)).then(this_thread);
+    let latest = millis() + 2 * KILL_AFTER.as_millis() as u64;
+    while OWNER.fetch_update(SeqCst, SeqCst, take).is_err() {
+        if halt::has_begun() {
+            halt::halt_here(context, has_failed);
+        } else if millis() > latest {
+            return false;
+        }
+        nap();
     }
-    if let Some(at) = failed_at
-        && let Some(other) = OTHERS.get(OTHER_COUNT.fetch_add(1, SeqCst))
-    {
-        let words = [at.pc, at.sp, at.fp, at.lr, thread::current_id().unwrap_or_default() as u64];
-        other.iter().zip(words).for_each(|(place, word)| place.store(word, SeqCst));
-    }
-    (0..3).any(|_| {
-        wait_for_the_end();
-        claim()
-    })
+    true
 }
 
 /// Reports the signal and has it end the process once the handler returns, if it is fatal.
@@ -119,7 +109,7 @@ pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
     // No other signal may come while we are off the alternate stack, which it would overwrite.
     let is_fatal = mask::undisturbed(STAY_BLOCKED, || {
         // SAFETY: the caller vouches for the context.
-        if !claim(is_certain.then(|| Registers::interrupted(unsafe { &*arrival.context }))) {
+        if !claim(unsafe { &*arrival.context }, is_certain) {
             return is_certain;
         }
         // SAFETY: this thread is the owner, and its `escape` looks only once `IS_REPORTING` is set.
@@ -129,7 +119,7 @@ pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
         };
         IS_REPORTING.store(true, SeqCst);
         let is_fatal = super::report(fault, is_certain);
-        stop_clock();
+        end_report();
         if !is_fatal {
             OWNER.store(0, SeqCst);
         }
@@ -141,24 +131,63 @@ pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
     }
 }
 
-/// From now on the process ends in time, whatever becomes of the owner.
-pub(super) fn start_clock(signal: c_int) {
-    let tid = thread::current_id().unwrap_or_default();
+/// From now on the process ends in time, whatever becomes of the owner. `halting` must have the signals.
+pub(super) fn start_clock() {
     DEADLINE.store(millis() + TIMEOUT.as_millis() as u64, SeqCst);
     bare_thread::use_from_now_on();
     // Another handler may have left one pending, and that would be taken for a fault of ours.
     signal::discard_pending(SIGNALS);
     // With these blocked, a fault in the handler would end the process with a signal of its own.
-    signal::unblock(SIGNALS);
-    INTERRUPT.set(signal, tid, INTERRUPT_AFTER);
-    KILL.set(libc::SIGKILL, tid, KILL_AFTER);
+    signal::unblock(SIGNALS.into_iter().filter(|signal| *signal != libc::SIGABRT).chain([libc::SIGALRM]));
+    // Unlike a POSIX timer, this one takes nothing from `ulimit -i`. It runs until the process is gone: once a core
+    // is being dumped, the kernel drops every signal but `SIGKILL`.
+    let time =
+        |span: Duration| libc::timeval { tv_sec: span.as_secs() as _, tv_usec: span.subsec_micros().into() };
+    let alarm = libc::itimerval { it_value: time(ALARM_AFTER), it_interval: time(ALARM_EVERY) };
+    // SAFETY: the call only reads `alarm`.
+    unsafe { libc::setitimer(libc::ITIMER_REAL, &alarm, ptr::null_mut()) };
+    KILL.set(libc::SIGKILL, thread::current_id().unwrap_or_default(), KILL_AFTER);
 }
 
-fn stop_clock() {
+fn end_report() {
     // It would cut a core dump short.
     KILL.cancel();
-    INTERRUPT.cancel();
+    if halt::has_begun() {
+        halting::ignore_other_signals();
+    }
     IS_REPORTING.store(false, SeqCst);
+}
+
+/// For the end of the handler. If a later handler has called ours, that one may yet hang on a halted thread's lock.
+pub(super) fn stay_open_to_the_alarm() {
+    if halt::has_begun() && is_owner() {
+        signal::unblock([libc::SIGALRM]);
+    }
+}
+
+/// For another thread, to which the kernel has given the alarm.
+pub(super) fn alarm_owner() {
+    if time_left() == Some(Duration::ZERO) {
+        // SAFETY: touches no memory, and reaches only a thread of this process.
+        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), OWNER.load(SeqCst) as Tid, libc::SIGALRM) };
+    }
+}
+
+/// For any signal that reaches the owner after the host has been halted.
+///
+/// # Safety
+/// `arrival` must have its details.
+pub(super) unsafe fn interrupt(arrival: Arrival) {
+    let is_late = arrival.signal == libc::SIGALRM && time_left() == Some(Duration::ZERO);
+    // SAFETY: the caller is the owner, and has filled `FAULT` before it halted the host. It vouches for the details.
+    unsafe {
+        if is_late && WAS_ALARMED.swap(true, SeqCst) && std::process::id() == 1 {
+            // The first process of a pid namespace has outlived its signal. A shell gives this status for it.
+            libc::_exit(128 + (*FAULT.0.get()).signal());
+        } else if is_late || SIGNALS.contains(&arrival.signal) {
+            escape(arrival);
+        }
+    }
 }
 
 /// For a signal that reaches the owner: it has failed or got stuck in the handler. Gives up the report,
@@ -168,11 +197,11 @@ fn stop_clock() {
 /// `arrival` must have its details.
 pub(super) unsafe fn escape(mut arrival: Arrival) {
     signal::block(SIGNALS);
-    // SAFETY: the caller vouches for the details. `FAULT` is whole, and only read until the flag is cleared.
+    // SAFETY: the caller vouches for the details. `FAULT` is whole while the flag is set, and when the alarm comes.
     unsafe {
-        if IS_REPORTING.load(SeqCst) {
+        if IS_REPORTING.load(SeqCst) || arrival.signal == libc::SIGALRM {
             arrival.signal = (*FAULT.0.get()).restore(arrival);
-            stop_clock();
+            end_report();
         }
         die(arrival);
     }
@@ -197,12 +226,13 @@ unsafe fn die(Arrival { signal, info, context }: Arrival) {
     unsafe {
         FROM_WRITING.iter().for_each(|other| _ = libc::sigaddset(&raw mut (*context).uc_sigmask, *other));
         libc::sigdelset(&raw mut (*context).uc_sigmask, signal);
+        libc::sigdelset(&raw mut (*context).uc_sigmask, libc::SIGALRM);
         if libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, tid, signal, info) != 0 {
             libc::raise(signal);
         }
         // The first process of a pid namespace dies only of what the kernel itself sends.
         if pid == 1 {
-            super::fault::repeat_forbidden_call(&*info, &mut (*context).uc_mcontext);
+            super::fault::repeat_trap(&*info, &mut (*context).uc_mcontext);
         }
     }
 }

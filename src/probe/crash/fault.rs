@@ -44,6 +44,12 @@ pub(super) fn can_recur(signal: c_int) -> bool {
     matches!(signal, libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE)
 }
 
+/// Whether a trap instruction has raised the signal. x86-64 then stands after the instruction, and aarch64 on it.
+pub(super) fn is_breakpoint(info: &libc::siginfo_t) -> bool {
+    let code = if cfg!(target_arch = "x86_64") { libc::SI_KERNEL } else { libc::TRAP_BRKPT };
+    (info.si_signo, info.si_code) == (libc::SIGTRAP, code)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Origin {
     Instruction,
@@ -59,6 +65,7 @@ impl Origin {
         match (info.si_signo, info.si_code) {
             (libc::SIGBUS, BUS_MCEERR_AO) | (libc::SIGSEGV, SEGV_MTEAERR) => Self::Kernel,
             (signal, 1..) if can_recur(signal) => Self::Instruction,
+            _ if cfg!(target_arch = "aarch64") && is_breakpoint(info) => Self::Instruction,
             (_, 1..) => Self::Kernel,
             // SAFETY: with this code the field is the sender's id.
             (_, libc::SI_TKILL) if unsafe { info.si_pid() } as u32 == std::process::id() => Self::ThisProcess,
@@ -99,8 +106,8 @@ pub(super) unsafe fn keeps_coming(arrival: Arrival) -> bool {
     let count = if last.swap(sum, Ordering::SeqCst) == sum { repeats.load(Ordering::SeqCst) + 1 } else { 0 };
     repeats.store(count, Ordering::SeqCst);
     // A handler that calls ours first and mends afterwards may meet the same trap again. It cannot work
-    // that way for the other two signals, where it would have called std's handler, which gives up.
-    count >= if matches!(arrival.signal, libc::SIGILL | libc::SIGFPE) { MENDED_REPEATS } else { 1 }
+    // that way for these two signals, where it would have called std's handler, which gives up.
+    count >= if matches!(arrival.signal, libc::SIGSEGV | libc::SIGBUS) { 1 } else { MENDED_REPEATS }
 }
 
 /// The start of a `siginfo_t` whose code is `SYS_SECCOMP`.
@@ -117,14 +124,17 @@ pub(super) fn forbidden_call(info: &libc::siginfo_t) -> Option<c_int> {
     ((info.si_signo, info.si_code) == (libc::SIGSYS, SYS_SECCOMP)).then_some(call.number)
 }
 
-/// If a filter has trapped a call, makes the thread try it again. Its arguments are still in their registers.
-pub(super) fn repeat_forbidden_call(info: &libc::siginfo_t, saved: &mut libc::mcontext_t) {
+/// If the thread stands after a forbidden call or a trap instruction, makes it run that again. A call's arguments are
+/// still in their registers.
+pub(super) fn repeat_trap(info: &libc::siginfo_t, saved: &mut libc::mcontext_t) {
     #[cfg(target_arch = "x86_64")]
     let (counter, length) = (&mut saved.gregs[libc::REG_RIP as usize], 2);
     #[cfg(target_arch = "aarch64")]
     let (counter, length) = (&mut saved.pc, 4);
     if forbidden_call(info).is_some() {
         *counter = counter.wrapping_sub(length);
+    } else if cfg!(target_arch = "x86_64") && is_breakpoint(info) {
+        *counter = counter.wrapping_sub(1);
     }
 }
 
@@ -173,6 +183,11 @@ impl Fault {
         address(&self.info)
     }
 
+    /// The signal of `abort` looks the same where `ulimit -i` is used up.
+    pub(super) fn seems_sent_from_outside(&self) -> bool {
+        Origin::of(&self.info) == Origin::Sender
+    }
+
     pub(super) fn is_near_stack(&self) -> bool {
         is_near(&self.info, self.at.sp)
     }
@@ -188,6 +203,10 @@ impl Fault {
     /// A call to a bad address has made no frame, so the stack begins with its caller.
     pub(super) fn start_of_walk(&self) -> Registers {
         let at = self.at;
+        if cfg!(target_arch = "x86_64") && is_breakpoint(&self.info) {
+            // The trap may be the last instruction of its function.
+            return Registers { pc: at.pc.saturating_sub(1), ..at };
+        }
         if self.signal() != libc::SIGSEGV || self.address() != Some(at.pc) {
             return at;
         }

@@ -4,7 +4,7 @@
 use std::ffi::CStr;
 use std::fmt::{self, Display};
 use std::io::Write;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +17,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
 const PATH_BYTES: usize = 4096;
+const STREAM_BYTES: usize = 8 << 10;
 const MOST_CHILDREN: usize = 500;
 /// A pid has this many bits at most.
 const PID_BITS: u32 = 22;
@@ -80,7 +81,11 @@ impl Destination {
     }
 
     /// The file gets its name only when it is whole.
-    pub(super) fn write(&self, name: &str, json: &str) -> Result<()> {
+    pub(super) fn write(
+        &self,
+        name: &str,
+        json: impl FnOnce(&mut dyn fmt::Write) -> fmt::Result,
+    ) -> Result<()> {
         let [one, other] = &mut [[0; PATH_BYTES]; 2];
         self.make_directory(self.path("", one)?)?;
         let (draft, path) =
@@ -91,7 +96,9 @@ impl Destination {
             fs::flock(&file, FlockOperation::NonBlockingLockExclusive),
             fs::fchmod(&file, Mode::from_raw_mode(self.file_mode)),
         );
-        let written = write_all(std::os::fd::AsFd::as_fd(&file), json).and_then(|()| fs::rename(draft, path));
+        let mut stream = Stream { file, room: [0; STREAM_BYTES], used: 0, error: Errno::IO };
+        let written = json(&mut stream).and_then(|()| stream.flush()).or(Err(stream.error));
+        let written = written.and_then(|()| fs::rename(draft, path));
         written.inspect_err(|_| _ = fs::unlink(draft))
     }
 
@@ -133,13 +140,38 @@ fn create(path: &CStr, mode: Mode) -> Result<OwnedFd> {
     })
 }
 
-fn write_all(file: BorrowedFd<'_>, text: &str) -> Result<()> {
-    let mut rest = text.as_bytes();
-    while !rest.is_empty() {
-        let written = rustix::io::retry_on_intr(|| rustix::io::write(file, rest))?;
-        rest = rest.get(written..).filter(|_| written > 0).ok_or(Errno::IO)?;
+/// Writes text of any length to a file, through a buffer.
+struct Stream {
+    file: OwnedFd,
+    room: [u8; STREAM_BYTES],
+    used: usize,
+    /// Why a write has failed.
+    error: Errno,
+}
+
+impl Stream {
+    fn flush(&mut self) -> fmt::Result {
+        let mut rest = &self.room[..std::mem::take(&mut self.used)];
+        while !rest.is_empty() {
+            let written = rustix::io::retry_on_intr(|| rustix::io::write(&self.file, rest));
+            let written = written.inspect_err(|error| self.error = *error).or(Err(fmt::Error))?;
+            rest = rest.get(written..).filter(|_| written > 0).ok_or(fmt::Error)?;
+        }
+        Ok(())
     }
-    Ok(())
+}
+
+impl fmt::Write for Stream {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for part in text.as_bytes().chunks(STREAM_BYTES) {
+            if self.used + part.len() > STREAM_BYTES {
+                self.flush()?;
+            }
+            self.room[self.used..][..part.len()].copy_from_slice(part);
+            self.used += part.len();
+        }
+        Ok(())
+    }
 }
 
 /// Our threads with private descriptors have a stand-in at its number.

@@ -8,6 +8,7 @@ use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
+use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 use super::ending;
@@ -16,10 +17,10 @@ use crate::probe::exit::millis;
 use crate::probe::{fatal_signals, signal_details};
 use crate::sys::native::memory::Pages;
 use crate::sys::native::{keeping_errno, mask};
-use crate::sys::{signal, thread};
+use crate::sys::{halt, signal, thread};
 
-pub(super) const SIGNALS: [c_int; 6] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS, libc::SIGABRT];
+pub(super) const SIGNALS: [c_int; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS, libc::SIGABRT, libc::SIGTRAP];
 
 /// The place of `SIGABRT` among them.
 const ABORT: usize = 5;
@@ -30,6 +31,9 @@ const ONE_SHOT: u64 = 1 << 62;
 const TRIED: u64 = u64::MAX;
 /// How long other threads wait for the outcome of a handler's first call.
 const FIRST_CALL_MILLIS: u64 = 100;
+/// How long that call is put off, so that threads which fault at the same moment get to the handler. The host's
+/// other threads work on meanwhile.
+const GATHERING: Duration = Duration::from_micros(50);
 /// Rust's alternate stack has 8 KiB, too little for a second signal inside the first.
 const ROOMY_BYTES: usize = 32 << 10;
 
@@ -77,13 +81,14 @@ fn ours() -> libc::sighandler_t {
 }
 
 /// A handler that has come since an earlier call stays on top, as it may be chained to ours.
-pub(super) fn install() {
+pub(super) fn install(signals: &[c_int]) {
     if !EARLIER[ABORT].is_replaced.load(SeqCst)
         && let Ok(stack) = Pages::new(2 * ROOMY_BYTES)
     {
         ABORT_STACK.store(Box::into_raw(Box::new(stack)), SeqCst);
     }
-    for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER) {
+    for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER).filter(|(signal, _)| signals.contains(signal))
+    {
         let is_first = !earlier.is_replaced.swap(true, SeqCst);
         take_over(signal, earlier, |handler| is_first || handler == libc::SIG_DFL);
     }
@@ -147,10 +152,12 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
             // The signal that ends the process is to act only as this handler returns.
             const KEPT: u64 = ending::STAY_BLOCKED | mask::bit(libc::SIGABRT);
             mask::undisturbed(KEPT, || stack.run_on(|| handle(arrival)));
-            return ABORT_STACK.store(stack, SeqCst);
+            ABORT_STACK.store(stack, SeqCst);
+            return ending::stay_open_to_the_alarm();
         }
     }
     handle(arrival);
+    ending::stay_open_to_the_alarm();
 }
 
 /// What is known of a signal before the earlier handler is called.
@@ -184,7 +191,9 @@ fn begin(arrival: Arrival) -> Option<Turn> {
         unsafe { ending::escape(arrival) };
         return None;
     }
-    let (handler, is_first) = keeping_errno(|| earlier.take_turn());
+    // SAFETY: as above.
+    let details = (has_details && top == ours()).then(|| unsafe { &*arrival.context });
+    let (handler, is_first) = keeping_errno(|| earlier.take_turn(details));
     // A handler that was installed during that pause must not be taken for a successor of the earlier one.
     let top = if is_first { keeping_errno(|| on_top(arrival.signal)).unwrap_or(top) } else { top };
     // SAFETY: as above.
@@ -245,25 +254,43 @@ impl Earlier {
     ///
     /// Between a handler's giving up and our taking over again, another thread's fault would end the process
     /// with no report. So the first call is made alone, after a moment in which such threads can get here.
-    fn take_turn(&self) -> (u64, bool) {
+    /// `context` is that of the signal, if the kernel itself has called our handler.
+    fn take_turn(&self, context: Option<&libc::ucontext_t>) -> (u64, bool) {
         let mut is_first = false;
         if self.handler.load(SeqCst) != 0 && self.first_call.load(SeqCst) != TRIED {
             is_first = self.first_call.compare_exchange(0, millis(), SeqCst, SeqCst).is_ok();
             let tid = thread::current_id().unwrap_or_default();
             if is_first {
                 self.first_caller.store(tid, SeqCst);
-                ending::nap();
+                // A sleep could last for milliseconds on a busy machine.
+                let began = Instant::now();
+                while began.elapsed() < GATHERING {}
             } else if self.first_caller.load(SeqCst) == tid {
                 // The handler has left its first call by `longjmp`.
                 self.first_call.store(TRIED, SeqCst);
-            }
-            let is_under_way = |began: u64| began != TRIED && millis() < began + FIRST_CALL_MILLIS;
-            while !is_first && is_under_way(self.first_call.load(SeqCst)) {
-                ending::nap();
+            } else {
+                self.wait_for_first_call(context);
             }
         }
         let handler = self.handler.load(SeqCst);
         (if handler & ONE_SHOT != 0 { self.handler.swap(0, SeqCst) } else { handler }, is_first)
+    }
+
+    /// That call may end in a crash. The alternate stack has no room for the signal that halts the host then, so
+    /// this thread keeps that signal out, and halts by itself.
+    #[inline(never)]
+    fn wait_for_first_call(&self, context: Option<&libc::ucontext_t>) {
+        let before = mask::block(mask::bit(halt::SIGNAL));
+        let is_under_way = |began: u64| began != TRIED && millis() < began + FIRST_CALL_MILLIS;
+        while is_under_way(self.first_call.load(SeqCst)) && !halt::has_begun() {
+            ending::nap();
+        }
+        match context {
+            Some(context) if halt::has_begun() => halt::halt_here(context, true),
+            // No other handler will run, so the kernel is sure to put the mask back.
+            Some(_) if self.handler.load(SeqCst) == 0 => {}
+            _ => mask::set(before),
+        }
     }
 }
 

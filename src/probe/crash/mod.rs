@@ -3,9 +3,11 @@
 //! | Step | File | Needs |
 //! |---|---|---|
 //! | Earlier handlers get the signal. Only one that nobody handles goes on | `handler` | |
-//! | One thread becomes the *owner* of the crash. Others that fail sleep until the end | `ending` | |
+//! | One thread becomes the *owner* of the crash | `ending` | |
+//! | It halts the host's other threads, and takes every signal | `halting`, `last_runs` | |
 //! | It writes the raw report, on a stack that was set aside | `fault`, `cause`, `raw`, `file` | No heap, no lock |
-//! | It rings the doorbell and sleeps, while `agent::crash` adds names and the rest | Here | Luck, so it has a deadline |
+//! | It writes the report again, with the halted threads | `raw_threads` | No heap, no lock |
+//! | It rings the doorbell and sleeps, while `agent::crash` adds names and the rest | Here, `progress` | A sound heap and free locks, so it has a deadline |
 //! | It sends itself the same signal again, and returns to where it failed | `ending` | |
 //!
 //! Only the owner touches what was [`Prepared`]. [`disarm`] takes the pointer away first, and frees it
@@ -16,9 +18,13 @@ mod cause;
 mod ending;
 mod fault;
 mod file;
+mod halting;
 mod handler;
+pub(crate) mod last_runs;
 pub(crate) mod panics;
+mod progress;
 mod raw;
+mod raw_threads;
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
@@ -26,15 +32,19 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 use std::{io, ptr};
 
-pub(crate) use ending::{failures, time_left, wait_for_the_end};
+pub(crate) use ending::{owner, time_left, wait_for_the_end};
 pub(crate) use file::Destination;
+pub(crate) use progress::expect_a_wait;
+pub(crate) use raw::KnownParts;
 
 use super::fatal_signals;
 use crate::model::crash::LoadedModule;
 use crate::sys::native::Registers;
 use crate::sys::native::memory::Pages;
-use crate::sys::{doorbell, resident, write_stderr};
+use crate::sys::{doorbell, halt, resident, write_stderr};
 use fault::Fault;
+use progress::Progress;
+use raw::Written;
 
 /// Untouched pages cost nothing.
 const STACK_BYTES: usize = 256 << 10;
@@ -49,6 +59,9 @@ static IS_FINISHED: AtomicBool = AtomicBool::new(false);
 
 struct Prepared {
     stack: Pages,
+    text: Pages,
+    /// For the table of halted threads.
+    table: Option<Pages>,
     writer: raw::Writer,
 }
 
@@ -62,19 +75,24 @@ pub(crate) struct RawReport {
     pub(crate) unsaid: Option<&'static str>,
 }
 
-/// Makes ready for a crash. `head` and `tail` are the report's fields that are known already.
-pub(crate) fn arm(
-    place: Destination,
-    head: String,
-    tail: String,
-    modules: Vec<LoadedModule>,
-) -> io::Result<()> {
-    let prepared =
-        Prepared { stack: Pages::new(STACK_BYTES)?, writer: raw::Writer::new(place, head, tail, modules)? };
+/// Makes ready for a crash.
+pub(crate) fn arm(place: Destination, known: KnownParts, modules: Vec<LoadedModule>) -> io::Result<()> {
+    let writer = raw::Writer::new(place, known, modules)?;
+    let prepared = Prepared {
+        stack: Pages::new(STACK_BYTES)?,
+        text: writer.make_room()?,
+        table: Some(halt::reserve()?),
+        writer,
+    };
     // What is there was made for the parent of a `fork`, and is left alone like all else of its.
     PREPARED.store(Box::into_raw(Box::new(prepared)), SeqCst);
-    handler::install();
+    handler::install(&handler::SIGNALS);
     Ok(())
+}
+
+/// Has an `abort` halt the host and wait for `sigdump record`, whether or not crashes are reported.
+pub(super) fn catch_abort() {
+    handler::install(&[libc::SIGABRT]);
 }
 
 /// From now on a crash is not reported. The handlers stay, since the host's may be chained to them.
@@ -106,55 +124,78 @@ pub(crate) fn finish() {
 fn report(fault: &Fault, is_certain: bool) -> bool {
     // SAFETY: the pointer is null or from `Box::into_raw`. It is not freed while there is an owner,
     // and only the owner comes here.
-    let Some(Prepared { stack, writer }) = (unsafe { PREPARED.load(SeqCst).as_mut() }) else {
-        if is_certain {
-            ending::start_clock(fault.signal());
+    let Some(Prepared { stack, text, table, writer }) = (unsafe { PREPARED.load(SeqCst).as_mut() }) else {
+        if is_certain && fatal_signals::has_unsent_samples() {
+            begin_the_end(None);
+            halt::send();
             wait_for_recording();
         }
         return is_certain;
     };
     stack.run_on(move || {
-        // The walk reads the heap and the modules' files, so it too can fail or get stuck.
-        if is_certain {
-            ending::start_clock(fault.signal());
+        // A walk reads the heap and the modules' files, so it too can fail or get stuck. It comes first only if it must.
+        let mut is_in_abort = || {
+            let stack = writer.walk(fault);
+            writer.is_inside(&stack, libc::abort as *const ())
+        };
+        if !is_certain && !is_in_abort() {
+            return false;
         }
+        begin_the_end(table.take());
+        if fault.seems_sent_from_outside() && !is_in_abort() {
+            last_runs::read();
+        }
+        halt::send();
+
         let mut stack = writer.walk(fault);
-        if !is_certain {
-            if !writer.is_inside(&stack, libc::abort as *const ()) {
-                return false;
-            }
-            ending::start_clock(fault.signal());
-        }
         // Another handler, such as std's for a stack overflow, may have answered a fault with this signal.
         let first = handler::first_fault(fault, |function| writer.is_inside(&stack, function));
         if let Some(first) = first {
             stack = writer.walk(first);
         }
-        let can_finish = writer.is_in_its_process() && !resident::is_signal_thread();
-        let (raw, headline, plain_lines) = writer.write(first.unwrap_or(fault), fault.signal(), &stack);
-        let mut is_said = false;
-        let is_asked = can_finish && RAW.set(raw).is_ok();
-        if is_asked {
-            doorbell::ring();
-        }
-        write_stderr(headline);
-        while is_asked && time_left() != Some(Duration::ZERO) {
-            let is_finished = IS_FINISHED.load(SeqCst);
-            if let Some(lines) = LINES.get().filter(|_| !is_said) {
-                write_stderr(lines);
-                is_said = true;
-            }
-            if is_finished {
-                break;
-            }
-            ending::nap();
-        }
-        if !is_said {
-            write_stderr(plain_lines);
-        }
+        let written = writer.write(first.unwrap_or(fault), fault.signal(), &stack, text.bytes_mut());
+        writer.add_threads(&written.report, &stack, halting::wait_for_all());
+        wait_for_names(written, writer.is_in_its_process() && !resident::is_signal_thread());
         wait_for_recording();
         true
     })
+}
+
+/// From now on the process ends in time, and only by its fatal signal. Runs in the signal handler.
+fn begin_the_end(table: Option<Pages>) {
+    halt::begin(table);
+    halting::take_all_signals();
+    ending::start_clock();
+}
+
+/// Has our threads finish the report, if there are any that `can_finish`, and writes the lines for stderr.
+/// Runs in the signal handler.
+fn wait_for_names(Written { report, headline, plain_lines }: Written, can_finish: bool) {
+    let is_asked = can_finish && RAW.set(report).is_ok();
+    if is_asked {
+        doorbell::ring();
+    }
+    write_stderr(headline);
+    let (mut is_said, mut progress) = (false, Progress::default());
+    while is_asked && time_left() != Some(Duration::ZERO) {
+        let is_finished = IS_FINISHED.load(SeqCst);
+        if let Some(lines) = LINES.get().filter(|_| !is_said) {
+            write_stderr(lines);
+            is_said = true;
+        }
+        if is_finished {
+            break;
+        } else if progress.has_stopped() {
+            write_stderr(
+                "sigdump: the report ends here: it waits for a lock that a halted thread may hold\n",
+            );
+            break;
+        }
+        ending::nap();
+    }
+    if !is_said {
+        write_stderr(plain_lines);
+    }
 }
 
 /// Lets `sigdump record` have its last samples. Runs in the signal handler.

@@ -1,4 +1,4 @@
-//! The latest panics' messages, kept by the panic hook in case one ends in an abort.
+//! The places and messages of the latest panics, kept by the panic hook in case one ends in an abort.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU8};
@@ -12,6 +12,7 @@ const WRITING: i32 = -1;
 /// A thread's note goes to the place that its id picks, where it replaces any other.
 struct Note {
     tid: AtomicI32,
+    /// The location, a zero, and the message.
     text: [AtomicU8; MAX_BYTES],
 }
 
@@ -23,21 +24,21 @@ fn place() -> (i32, &'static Note) {
     (tid, &NOTES[tid as usize % NOTES.len()])
 }
 
-/// `text` is what follows the word "panic".
-pub(crate) fn note(text: &str) {
+/// `location` is the panic's file, line and column.
+pub(crate) fn note(location: &str, message: &str) {
     let (tid, note) = place();
     if note.tid.swap(WRITING, SeqCst) != WRITING {
-        let bytes = text.bytes().chain(std::iter::repeat(0));
+        let bytes = location.bytes().chain([0]).chain(message.bytes()).chain(std::iter::repeat(0));
         note.text.iter().zip(bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
         note.tid.store(tid, SeqCst);
     }
 }
 
-/// Empty if there is none. Runs in the handler.
-pub(super) fn of_this_thread(text: &mut [u8; MAX_BYTES]) -> &[u8] {
+/// The location and the message. Runs in the handler.
+pub(super) fn of_this_thread(text: &mut [u8; MAX_BYTES]) -> Option<(&[u8], &[u8])> {
     let (tid, note) = place();
     text.iter_mut().zip(&note.text).for_each(|(byte, kept)| *byte = kept.load(SeqCst));
+    let mut parts = text.split(|byte| *byte == 0);
     // Only this thread writes its id, so if that is there now, it has been all along.
-    let length = text.iter().take_while(|byte| **byte != 0).count();
-    if note.tid.load(SeqCst) == tid { &text[..length] } else { &[] }
+    (note.tid.load(SeqCst) == tid).then_some((parts.next()?, parts.next().unwrap_or_default()))
 }

@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::RawReport;
 use super::buffer::{Buffer, Printable, Quoted};
 use super::cause::{self, Cause};
 use super::fault::Fault;
 use super::file::{self, Destination, Time};
+use super::raw_threads::ThreadWriter;
+use super::{RawReport, panics};
 use crate::model::ThreadName;
 use crate::model::crash::{LoadedModule, parse_hex};
 use crate::probe::labels;
@@ -31,22 +32,38 @@ const CHILDS_WALK_TIME: Duration = Duration::from_secs(1);
 /// How many frames stderr gets when no names come.
 const PLAIN_FRAMES: usize = 8;
 
-const ONLY_THIS_THREAD: &str =
-    "the process died before more than the failing thread could be added to this report";
+/// Each module's code, bias and file name.
+pub(super) type Files = [(Range<u64>, u64, String)];
+
+/// The parts of the report that are known before a crash. Each is a run of JSON fields.
+pub(crate) struct KnownParts {
+    /// From the start of the file up to `pid`.
+    pub(crate) head: String,
+    /// Those that follow `crash`.
+    pub(crate) tail: String,
+    /// The notes and the end of the file: for a report with only the failing thread, with some threads, and with all.
+    pub(crate) notes: [String; 3],
+}
+
+/// What [`Writer::write`] has made.
+pub(super) struct Written {
+    pub(super) report: RawReport,
+    /// The first line for stderr, and the rest for when no names come.
+    pub(super) headline: &'static str,
+    pub(super) plain_lines: &'static str,
+}
 
 pub(super) struct Writer {
     place: Destination,
     pid: u32,
-    head: String,
-    /// From the modules to the end of the file.
-    tail: String,
+    known: KnownParts,
+    /// The list of modules, in JSON.
+    listed: String,
     /// Only those that came with the program: others may be gone by then, and their tables would need copies.
     modules: Arc<Modules>,
-    /// Each module's code, bias and file name.
     files: Vec<(Range<u64>, u64, String)>,
     cache: Cache,
     abort_message: u64,
-    room: Pages,
 }
 
 /// One crash, as far as it is known in the handler.
@@ -54,6 +71,7 @@ struct Facts<'a> {
     fault: &'a Fault,
     signal: &'a str,
     cause: &'a str,
+    message: Option<Printable<'a>>,
     stack: &'a DeepStack,
     thread: Printable<'a>,
     millis: u64,
@@ -62,8 +80,7 @@ struct Facts<'a> {
 impl Writer {
     pub(super) fn new(
         place: Destination,
-        head: String,
-        tail: String,
+        known: KnownParts,
         mut listed: Vec<LoadedModule>,
     ) -> io::Result<Self> {
         file::share_with_children();
@@ -73,18 +90,21 @@ impl Writer {
             module.to_module().map(|module| (module.code_in_memory(), module.bias, module.file_name()))
         };
         let lines = listed.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-        let tail = format!("    \"modules\": [\n      {}\n    ]\n  }},{tail}", lines.join(",\n      "));
         Ok(Self {
             place,
             pid: std::process::id(),
-            head,
-            room: Pages::new(TEXT_BYTES + tail.len())?,
-            tail,
+            known,
+            listed: format!("[\n      {}\n    ]", lines.join(",\n      ")),
             files: listed.iter().filter_map(file).collect(),
             modules,
             cache: Cache::small(),
             abort_message: cause::find_abort_message(),
         })
+    }
+
+    /// Room for the texts that `write` makes.
+    pub(super) fn make_room(&self) -> io::Result<Pages> {
+        Pages::new(TEXT_BYTES + self.known.tail.len() + self.listed.len())
     }
 
     /// False in the child of a `fork`, which has none of our threads.
@@ -107,22 +127,28 @@ impl Writer {
         innermost.any(|address| self.modules.function_start(*address) == Some(function.addr() as u64))
     }
 
-    /// Writes the file. Returns the report, the first line for stderr, and the rest for when no names come.
-    /// `signal` is the one that ends the process.
+    /// Writes the file, with only the failing thread. `signal` is the one that ends the process.
     pub(super) fn write(
-        &'static mut self,
+        &self,
         fault: &Fault,
         signal: i32,
         stack: &DeepStack,
-    ) -> (RawReport, &'static str, &'static str) {
-        let lacks_memory = self.is_inside(stack, std::alloc::handle_alloc_error as *const ());
-        let Self { room, place, pid: parent, head, tail, files, abort_message, .. } = self;
-        let (mut buffer, pid) = (Buffer::new(room.bytes_mut()), std::process::id());
-        let name = ThreadName(task::own_name());
+        room: &'static mut [u8],
+    ) -> Written {
+        let Self { place, pid: parent, known: KnownParts { head, tail, notes }, listed, files, .. } = self;
+        let (mut buffer, pid) = (Buffer::new(room), std::process::id());
+        let (name, mut message) = (ThreadName(task::own_name()), [0; panics::MAX_BYTES]);
+        let cause = Cause {
+            fault,
+            lacks_memory: self.is_inside(stack, std::alloc::handle_alloc_error as *const ()),
+            is_in_abort: self.is_inside(stack, libc::abort as *const ()),
+            abort_message: self.abort_message,
+        };
         let facts = Facts {
             fault,
             signal: signal_hook::low_level::signal_name(signal).unwrap_or_default(),
-            cause: buffer.text(|out| Cause { fault, lacks_memory, abort_message: *abort_message }.write(out)),
+            cause: buffer.text(|out| cause.write(out)),
+            message: cause.panic_message(&mut message),
             stack,
             thread: Printable(name.bytes().unwrap_or_default()),
             millis: read_clock(libc::CLOCK_REALTIME).unwrap_or_default().as_millis() as u64,
@@ -132,15 +158,15 @@ impl Writer {
         let json = buffer.text(|out| {
             out.write_str(head)?;
             facts.write_json(forked_from, files, out)?;
-            out.write_str(tail)?;
+            write!(out, "    \"modules\": {listed}\n  }},{tail}")?;
             let peak = process::peak_rss().unwrap_or_default();
             write!(
                 out,
                 ",\n  \"memory\": {{\"peak_rss_bytes\": {peak}}},\n  \"state\": {{}},\n  \"errors\": {{}},\n"
             )?;
-            write!(out, "  \"notes\": [\"{ONLY_THIS_THREAD}\"]\n}}\n")
+            out.write_str(&notes[0])
         });
-        let written = place.write(file_name, json);
+        let written = place.write(file_name, |out| out.write_str(json));
         if written.is_ok() && forked_from.is_some() {
             place.roll_children(facts.millis, pid);
         }
@@ -173,12 +199,33 @@ impl Writer {
             registers: fault.start_of_walk(),
             unsaid,
         };
-        (report, headline, plain_lines)
+        Written { report, headline, plain_lines }
+    }
+
+    /// Writes the file again, with the threads that have halted. If that fails, the first one stays.
+    pub(super) fn add_threads(&mut self, report: &RawReport, stack: &DeepStack, are_all: bool) {
+        let Self {
+            place,
+            known: KnownParts { notes: [alone, some, all], .. },
+            listed,
+            modules,
+            cache,
+            files,
+            ..
+        } = self;
+        let Some(start) = report.json.strip_suffix(alone.as_str()).filter(|_| report.is_written) else {
+            return;
+        };
+        let _ = place.write(report.file_name, |out| {
+            writeln!(out, "{start}  \"modules\": {listed},")?;
+            ThreadWriter::new(modules, cache, files).write(stack.addresses(), out)?;
+            out.write_str(if are_all { all } else { some })
+        });
     }
 }
 
 /// `shop+0x1a2b`, which `addr2line` takes.
-fn offset(files: &[(Range<u64>, u64, String)], address: u64) -> impl Display {
+pub(super) fn offset(files: &Files, address: u64) -> impl Display {
     fmt::from_fn(move |f| match files.iter().find(|(code, ..)| code.contains(&address)) {
         Some((_, bias, name)) => {
             write!(f, "{}+{:#x}", Printable(name.as_bytes()), address.wrapping_sub(*bias))
@@ -205,12 +252,7 @@ fn write_items<T>(
 
 impl Facts<'_> {
     /// The fields of `Header` from `pid`, and those of `Crash` up to `modules`.
-    fn write_json(
-        &self,
-        forked_from: Option<u32>,
-        files: &[(Range<u64>, u64, String)],
-        out: &mut dyn Write,
-    ) -> fmt::Result {
+    fn write_json(&self, forked_from: Option<u32>, files: &Files, out: &mut dyn Write) -> fmt::Result {
         let Self { fault, signal, stack, .. } = *self;
         let (cause, tid) = (Quoted(self.cause), thread::current_id().unwrap_or_default());
         writeln!(out, ",\n  \"pid\": {},", std::process::id())?;
@@ -219,6 +261,7 @@ impl Facts<'_> {
         writeln!(out, "    \"summary\": {cause},\n    \"named\": false,")?;
         forked_from.map_or(Ok(()), |parent| writeln!(out, "    \"forked_from\": {parent},"))?;
         writeln!(out, "    \"cause\": {cause},")?;
+        self.message.iter().try_for_each(|message| writeln!(out, "    \"message\": {},", Quoted(message)))?;
         writeln!(out, "    \"signal\": \"{signal}\",\n    \"code\": {},", fault.info.si_code)?;
         fault.address().map_or(Ok(()), |address| writeln!(out, "    \"address\": \"{address:#x}\","))?;
         writeln!(out, "    \"tid\": {tid},\n    \"thread\": {},", Quoted(&self.thread))?;

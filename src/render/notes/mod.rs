@@ -42,6 +42,7 @@ impl Display for Missing {
             ),
             Self::OtherThreadsOfCrash => died("the other threads"),
             Self::TasksAndStateOfCrash => died("tasks and state"),
+            Self::SomeThreadsOfCrash => died("the threads that took no signal"),
             Self::StoredFindings => {
                 "the file has no findings, so only its threads and figures were judged".to_owned()
             }

@@ -6,8 +6,12 @@
 
 use std::ffi::c_int;
 
-const FAULTS: u64 =
-    bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGILL) | bit(libc::SIGFPE) | bit(libc::SIGSYS);
+const FAULTS: u64 = bit(libc::SIGSEGV)
+    | bit(libc::SIGBUS)
+    | bit(libc::SIGILL)
+    | bit(libc::SIGFPE)
+    | bit(libc::SIGSYS)
+    | bit(libc::SIGTRAP);
 
 pub(crate) const fn bit(signal: c_int) -> u64 {
     1 << (signal - 1)
@@ -25,6 +29,15 @@ fn change(how: c_int, signals: u64) -> u64 {
     // SAFETY: the kernel's set is one word. With these arguments the call cannot fail.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const signals, &raw mut before, 8_usize) };
     before
+}
+
+/// Blocks `signals` too, and returns the mask before.
+pub(crate) fn block(signals: u64) -> u64 {
+    change(libc::SIG_BLOCK, signals)
+}
+
+pub(crate) fn set(mask: u64) {
+    change(libc::SIG_SETMASK, mask);
 }
 
 /// Runs `work` with all signals blocked but faults. Those in `kept` stay blocked afterwards.

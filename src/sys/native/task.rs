@@ -144,6 +144,10 @@ pub(crate) struct Blocked {
 
 /// `None` if the thread is running or ready to run. The thread is not disturbed.
 pub(crate) fn blocked(process: Process, tid: Tid) -> io::Result<Option<Blocked>> {
+    // The kernel would show a thread that a crash has halted as asleep in our handler.
+    if let Some(halted) = crate::sys::halt::find(tid) {
+        return Ok(Some(halted.blocked()));
+    }
     let mut buffer = [0; 256];
     match read(process, tid, "syscall", &mut buffer)? {
         b"running" => Ok(None),

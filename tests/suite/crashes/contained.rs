@@ -24,15 +24,14 @@ fn the_core_shows_the_original_fault() {
         let mut files = fs::read_dir(child.home.path()).unwrap().map(|entry| entry.unwrap().path());
         let core =
             files.find(|path| path.file_name().unwrap().to_string_lossy().starts_with("core")).unwrap();
-        let questions =
-            ["-ex", "bt 8", "-ex", "set language c", "-ex", "p $_siginfo._sifields._sigfault.si_addr"];
-        let seen = output(
-            Command::new("gdb")
-                .args(["-nx", "-batch"])
-                .args(questions)
-                .arg(child.home.path().join("crashes"))
-                .arg(core),
-        );
+        let ask_gdb = |questions: &[&str]| {
+            let questions = questions.iter().flat_map(|question| ["-ex", question]);
+            let program = child.home.path().join("crashes");
+            output(Command::new("gdb").args(["-nx", "-batch"]).args(questions).args([&program, &core]))
+        };
+        // The stacks of the halted threads lead on from our handler.
+        assert_has(ask_gdb(&["thread apply all bt"]), &["stand_by", "crashes::main"]);
+        let seen = ask_gdb(&["bt 8", "set language c", "p $_siginfo._sifields._sigfault.si_addr"]);
         assert!(seen.contains(function) && !seen.contains("sigdump::probe"), "{seen}");
         if signal == SIGSEGV {
             assert!(seen.ends_with(" 0x8\n") && !seen.contains("signal handler called"), "{seen}");
@@ -54,7 +53,7 @@ fn with_a_full_disk_stderr_has_the_function() {
 #[test]
 #[ignore = "needs root"]
 fn pid_1_dies_as_it_does_without_a_report() {
-    for kind in ["null", "abort", "call", "overflow"] {
+    for kind in ["null", "abort", "call", "overflow", "breakpoint"] {
         let [with, without] = ["true", "false"].map(|on| {
             let namespaces = ["--pid", "--kill-child", "--mount-proc"];
             let mut child = unshared(host().set("ON_CRASH", on), &namespaces, "exec \"$0\"").start();
@@ -64,6 +63,37 @@ fn pid_1_dies_as_it_does_without_a_report() {
         assert!(!with.0.success());
         assert_eq!((with, without.1), ((without.0, 1), 0), "{kind}");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn without_proc_the_report_has_the_threads_and_the_state() {
+    let mut child = unshared(host(), &[], "mount -t tmpfs none /proc; exec \"$0\"").start();
+    let report = crash(&mut child, "crash null", SIGSEGV);
+    assert_eq!(
+        (&report["state"]["orders"], &thread(&report, "doomed")["state"]),
+        (&7.into(), &"crashed".into())
+    );
+    assert_has(functions(thread(&report, "bystander")), &["stand_by"]);
+}
+
+#[test]
+#[ignore = "needs root and a memory cgroup to write to"]
+fn with_2000_threads_and_4_mib_to_spare_it_dies_of_its_own_signal_and_the_report_has_them_all() {
+    let group = Cgroup::with_limit(1 << 30);
+    // The report's pages cannot be reclaimed from a tmpfs.
+    let dumps = tempfile::tempdir_in("/dev/shm").unwrap();
+    let script = format!("echo $$ > {}/cgroup.procs; exec \"$0\"", group.0.display());
+    let mut child = unshared(host().dir(dumps.path()), &[], &script).start();
+    child.ask("idle 2000");
+    let file = |names: [&str; 2]| names.map(|name| group.0.join(name)).into_iter().find(|path| path.exists());
+    let usage = fs::read_to_string(file(["memory.usage_in_bytes", "memory.current"]).unwrap()).unwrap();
+    let limit = usage.trim().parse::<u64>().unwrap() + (4 << 20);
+    fs::write(file(["memory.limit_in_bytes", "memory.max"]).unwrap(), limit.to_string()).unwrap();
+    assert_eq!(count_named(&crash(&mut child, "crash null", SIGSEGV), "idle"), 2000);
+
+    next_run(&child).start().wait_for("the last run");
+    assert_eq!(count_standing_by(&read_json(&reports(&child)[0])), 2001);
 }
 
 #[test]

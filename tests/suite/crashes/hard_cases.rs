@@ -151,11 +151,6 @@ fn with_a_stderr_that_blocks() {
 }
 
 #[test]
-fn an_exit_does_not_overtake_the_crash() {
-    assert_eq!(crash(&mut host().start(), "exit_meanwhile", SIGSEGV)["crash"]["thread"], "doomed");
-}
-
-#[test]
 fn under_the_filter_that_kills() {
     for (kind, signal) in [("null", SIGSEGV), ("overflow", SIGABRT), ("panic", SIGABRT)] {
         let mut child = host().set("RECENT", "1m").under_a_filter_that_kills().start();

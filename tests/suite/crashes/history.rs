@@ -91,6 +91,35 @@ fn the_command_lists_shows_and_completes_reports() {
     assert_has(run(sigdump(["list", "--json"]).args([&child.dumps])), &["\"crash\"", "SIGILL"]);
 }
 
+#[cfg(all(feature = "cli", feature = "http"))]
+#[test]
+fn a_panics_message_is_in_the_file_alone() {
+    let (message, place) =
+        ("order 17 has no \"price\" at all", "panic at tests/hosts/src/bin/crashes/main.rs:");
+    let mut child = host().start();
+    assert_eq!(crash(&mut child, "crash panic", libc::SIGABRT)["crash"]["message"], message);
+    let path = reports(&child).remove(0);
+    assert_has(output(&mut sigdump(["show"]).args([&path]).command), &[message]);
+
+    let check = |told: String| assert!(told.contains(place) && !told.contains("order 17"), "{told}");
+    check(child.log().lines().filter(|line| line.starts_with("sigdump: ")).collect());
+    let check_readers = || {
+        let mut next = next_run(&child).set("HTTP", ":0").start();
+        check(next.wait_for("the last run"));
+        check(next.ask("history").to_string());
+        check(http::request(next.http_port(), "GET", "/snapshots", &[], "").text());
+        check(output(&mut sigdump(["list"]).args([&child.dumps]).command));
+        check(output(&mut sigdump(["list", "--json"]).args([&child.dumps]).command));
+    };
+    check_readers();
+
+    // sigdump 0.1.0 had the message in the summary.
+    let old = fs::read_to_string(&path).unwrap().replacen(", in crashes::", ": order 17, in crashes::", 1);
+    fs::write(&path, old).unwrap();
+    fs::remove_file(&child.files(".told")[0]).unwrap();
+    check_readers();
+}
+
 #[cfg(feature = "http")]
 #[test]
 fn the_page_lists_and_serves_crashes() {

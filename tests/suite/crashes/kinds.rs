@@ -1,11 +1,11 @@
 //! Each kind of crash, and what its report holds.
 
-use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS};
+use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
 
 use super::*;
 
 /// The host's word for it, the signal, the cause, and the function at fault.
-const KINDS: [(&str, i32, &str, &str); 11] = [
+const KINDS: [(&str, i32, &str, &str); 12] = [
     ("null", SIGSEGV, "null pointer", "write_through_null"),
     ("wild", SIGSEGV, "0x123456780000, where nothing is mapped", "read_unmapped"),
     ("jump", SIGSEGV, "null pointer: a jump to 0x0", "call_null"),
@@ -22,7 +22,8 @@ const KINDS: [(&str, i32, &str, &str); 11] = [
     // `ping` or `pong`.
     ("overflow", SIGABRT, "stack overflow", "p"),
     ("allocation", SIGABRT, "failed allocation", "ask_for_too_much"),
-    ("panic", SIGABRT, "order 17 has no \"price\" at all", "panic_in_a_callback"),
+    ("panic", SIGABRT, "panic at ", "panic_in_a_callback"),
+    ("breakpoint", SIGTRAP, "breakpoint: a trap instruction", "hit_a_breakpoint"),
 ];
 
 #[track_caller]
@@ -93,7 +94,7 @@ fn a_report_is_a_snapshot_with_the_crash_and_stderr_has_the_gist() {
     let log = child.log();
     assert_has(
         &log,
-        &["> crashes::write_through_null at src/bin/crashes.rs:", "route=/pay", path.to_str().unwrap()],
+        &["> crashes::write_through_null at src/bin/crashes/main.rs:", "route=/pay", path.to_str().unwrap()],
     );
     assert!(log.lines().filter(|line| line.starts_with("sigdump: ")).count() <= 10, "{log}");
 }
@@ -125,12 +126,8 @@ fn a_recursion_is_its_cycle_its_count_and_what_led_into_it() {
 fn a_panic_that_aborts_has_its_message() {
     let mut child = Host::aborting("stalls").start();
     let report = crash(&mut child, "panic", SIGABRT);
-    let cause = report["crash"]["cause"].as_str().unwrap();
-    let (place, message) = cause.strip_prefix("panic at ").unwrap().split_once(": ").unwrap();
-    assert!(
-        place.starts_with("tests/hosts/src/bin/basic_tokio/stalls.rs:") && message == "out of luck",
-        "{cause}"
-    );
+    assert_has(&report["crash"]["cause"], &["panic at tests/hosts/src/bin/basic_tokio/stalls.rs:"]);
+    assert_eq!(report["crash"]["message"], "out of luck");
     assert_has(child.log(), &["the host's hook saw: out of luck"]);
     assert_has(&report["crash"]["summary"], &[", in basic_tokio::stalls::"]);
 }

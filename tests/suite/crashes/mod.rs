@@ -1,6 +1,7 @@
 //! Crashes leave a report, and the process dies as it would have.
 
 mod contained;
+mod halting;
 mod hard_cases;
 mod history;
 mod kinds;
@@ -47,6 +48,15 @@ fn report(child: &mut Child, signal: i32) -> Value {
 fn crash(child: &mut Child, command: &str, signal: i32) -> Value {
     child.send(command);
     report(child, signal)
+}
+
+fn count_named(report: &Value, name: &str) -> usize {
+    report["threads"].as_array().unwrap().iter().filter(|thread| thread["name"] == name).count()
+}
+
+fn count_standing_by(report: &Value) -> usize {
+    let threads = report["threads"].as_array().unwrap().iter();
+    threads.filter(|thread| thread["stack"].is_array() && functions(thread).contains("stand_by")).count()
 }
 
 #[cfg(feature = "cli")]

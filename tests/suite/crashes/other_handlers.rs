@@ -39,6 +39,15 @@ fn a_handled_sigabrt_is_no_crash_but_an_abort_is() {
 }
 
 #[test]
+fn a_handled_sigtrap_is_no_crash() {
+    for host in before_and_after("counts_traps") {
+        let mut child = host.start();
+        assert_eq!(child.ask("raise_trap"), serde_json::json!([0, 1]));
+        assert!(child.snapshot()["state"]["orders"] == 7 && reports(&child).is_empty());
+    }
+}
+
+#[test]
 fn a_later_handler_that_calls_ours_first_may_still_mend_the_fault() {
     let mut child = host().args(["start", "skips"]).start();
     assert_eq!([child.ask("crash trap"), child.ask("crash trap")], [true, true]);
@@ -101,6 +110,21 @@ fn our_handler_survives_being_saved_and_restored_with_signal() {
         let report = crash(&mut host().args(["start", "saves"]).start(), &format!("crash {kind}"), signal);
         assert_has(&report["crash"]["summary"], &[function]);
     }
+}
+
+#[cfg(feature = "cli")]
+#[test]
+fn without_reports_a_recorded_abort_keeps_its_profile() {
+    let program = host();
+    let record = sigdump(["record", "-o", "run.folded", "--"]).set("ON_CRASH", "false");
+    let mut child = record.args([&program.executable]).start();
+    child.ask("spin");
+    let start = child.ask("cpu").as_f64().unwrap();
+    eventually("some work", || (child.ask("cpu").as_f64().unwrap() > start + 0.3).then_some(()));
+    child.send("crash abort");
+    dies_of(&mut child, SIGABRT);
+    assert_has(std::fs::read_to_string(child.home.path().join("run.folded")).unwrap(), &["spin_for_good"]);
+    assert!(reports(&child).is_empty());
 }
 
 #[cfg(feature = "cli")]

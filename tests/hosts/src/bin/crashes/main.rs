@@ -1,6 +1,8 @@
 //! A service that crashes on request. Its arguments say what is set up, in order: `start` is sigdump, and
 //! the others are handlers of its own.
 
+mod neighbours;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
@@ -9,16 +11,16 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 use std::{mem, ptr};
 
+use neighbours::Locked;
 use serde_json::{Value, json};
 use sigdump_hosts::*;
 
 #[global_allocator]
-static ALLOC: sigdump::Allocator<Poisoned> = sigdump::Allocator::new(Poisoned);
+static ALLOC: sigdump::Allocator<Locked<Poisoned>> = sigdump::Allocator::new(Locked(Poisoned));
 
 /// The allocator fails once on the thread `sigdump-…` that goes on with this letter.
 static POISONED_THREAD: AtomicU8 = AtomicU8::new(0);
 static PROVIDER_FAILS: AtomicBool = AtomicBool::new(false);
-static PROVIDER_WAS_CALLED: AtomicBool = AtomicBool::new(false);
 static ORDERS: Mutex<u32> = Mutex::new(7);
 
 struct Poisoned;
@@ -82,6 +84,18 @@ fn run_a_trap() {
     #[cfg(target_arch = "aarch64")]
     unsafe {
         std::arch::asm!("udf #0")
+    };
+}
+
+#[inline(never)]
+fn hit_a_breakpoint() {
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("int3")
+    };
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("brk #1")
     };
 }
 
@@ -149,6 +163,7 @@ fn crash(kind: &str) {
         "jump" => call_null(),
         "bus" => read_past_the_file(),
         "trap" => run_a_trap(),
+        "breakpoint" => hit_a_breakpoint(),
         "divide" => divide_by_zero(),
         "call" => make_a_forbidden_call(),
         "abort" => give_up(),
@@ -292,6 +307,7 @@ fn set_up(what: &str) {
         "skips" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<true>, 0)),
         "chains" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<false>, 0)),
         "counts" => _ = install(libc::SIGABRT, count, 0),
+        "counts_traps" => _ = install(libc::SIGTRAP, count, 0),
         "hook" => {
             _ = unsafe {
                 signal_hook::low_level::register(libc::SIGABRT, || _ = HANDLED.fetch_add(1, SeqCst))
@@ -334,20 +350,12 @@ fn command(words: &[&str]) -> Value {
         },
         ["through", library] => json!(Library::open(library).enter(0, write_through_null)),
         ["locked"] => json!(ORDERS.lock().is_ok_and(|_held| doom("null").join().is_ok())),
-        // The provider is called only once the crash is being reported.
-        ["exit_meanwhile"] => {
-            let orders = ORDERS.lock();
-            doom("null");
-            while !PROVIDER_WAS_CALLED.load(SeqCst) {
-                sleep_ms(1);
-            }
-            std::process::exit(i32::from(orders.is_err()))
-        }
         ["poison", "provider"] => json!(PROVIDER_FAILS.store(true, SeqCst)),
         ["poison", "handler"] => json!(answer_call(libc::SYS_flock, libc::SECCOMP_RET_TRAP)),
         ["poison", thread] => json!(POISONED_THREAD.store(thread.as_bytes()[0], SeqCst)),
         ["touch", times] => json!(touch_guard_page(times.parse().unwrap())),
         ["raise"] => json!([unsafe { libc::raise(libc::SIGABRT) } as usize, HANDLED.load(SeqCst)]),
+        ["raise_trap"] => json!([unsafe { libc::raise(libc::SIGTRAP) } as usize, HANDLED.load(SeqCst)]),
         ["handled"] => json!(HANDLED.load(SeqCst)),
         ["no_descriptors"] => {
             limit(libc::RLIMIT_NOFILE as c_int, 64);
@@ -369,12 +377,11 @@ fn command(words: &[&str]) -> Value {
             let runtime = Box::leak(Box::new(tokio::runtime::Runtime::new().unwrap()));
             json!((0..25).for_each(|_| drop(runtime.spawn(std::future::pending::<()>()))))
         }
-        _ => panic!("unknown command {words:?}"),
+        _ => neighbours::command(words),
     }
 }
 
 fn orders() -> u32 {
-    PROVIDER_WAS_CALLED.store(true, SeqCst);
     if PROVIDER_FAILS.load(SeqCst) {
         write_through_null();
     }
