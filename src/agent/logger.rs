@@ -167,7 +167,7 @@ fn emit(LogLine { level, text, is_answer }: &LogLine) {
         // A logger that panics has been reported by the panic hook; the next line gets a new try.
         let is_shown = fork::hold_off(|| {
             catch_unwind(|| {
-                log::log!(target: "sigdump", *level, "{text}");
+                thread::run_host_code(|| log::log!(target: "sigdump", *level, "{text}"));
                 log::log_enabled!(target: "sigdump", *level)
             })
         });

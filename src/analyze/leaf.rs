@@ -62,12 +62,7 @@ pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol>
                 |symbol: &Symbol| rustc::is_allocator_shim(&symbol.function) || sigdump::is_allocator(symbol);
             let entry = symbols().enumerate().take(24).filter(|(_, symbol)| is_entry(symbol)).last();
             let from = entry.map_or(0, |(at, _)| at + 1);
-            // What runs under labels is the host's.
-            let is_ours = |symbol: &Symbol| {
-                let path = Path::of(&symbol.function);
-                sigdump::ANY.has(&path) && !sigdump::LABELS.has(&path)
-            };
-            if symbols().skip(from).any(is_ours) {
+            if is_our_allocation(symbols().skip(from)) {
                 Shown::Nothing
             } else {
                 caller(symbols(), from, stdlib::COLLECTIONS)
@@ -81,6 +76,16 @@ pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol>
             Wait::Unnamed => Shown::Doubtful(Doubt::NoSymbols),
         },
     }
+}
+
+/// Whether sigdump has allocated for itself, given the callers of the allocator. Its functions are also on the stack
+/// where it has called the host: under labels, through `run_host_code`, and in a signal handler that it passes a signal to.
+fn is_our_allocation<'a>(callers: impl Iterator<Item = &'a Symbol>) -> bool {
+    let paths = callers.map(|symbol| Path::of(&symbol.function));
+    let mut ours =
+        paths.filter(|path| sigdump::ANY.has(path) && !sigdump::AROUND_HOST_CODE.has(path)).peekable();
+    // A closure of ours may stand between that function and the host's.
+    ours.peek().is_some() && !ours.take(2).any(|path| sigdump::RUN_HOST_CODE.has(&path))
 }
 
 /// A thread of the host's that calls for a profile waits for ours meanwhile. That is not the host's contention.

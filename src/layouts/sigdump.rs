@@ -6,8 +6,11 @@ use super::types::Step::Member;
 use crate::model::Symbol;
 
 pub(crate) const ANY: Names = Names(&["sigdump::*"]);
-/// These run the host's code under labels.
-pub(crate) const LABELS: Names = Names(&["sigdump::api::labels::*"]);
+/// These run the host's code under labels, or pass a signal on to its handler.
+pub(crate) const AROUND_HOST_CODE: Names =
+    Names(&["sigdump::api::labels::*", "sigdump::crash::handler::*", "sigdump::sample_signal::*"]);
+/// Any other call of the host's code goes through this.
+pub(crate) const RUN_HOST_CODE: Names = Names(&["sigdump::run_host_code"]);
 /// In these, a thread of the host's waits for a dump that it has asked for.
 pub(crate) const WAITS_FOR_DUMP: Names =
     Names(&["sigdump::agent::*", "sigdump::api::handle::*", "sigdump::sys::resident::*"]);

@@ -66,6 +66,7 @@ struct Ours {
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
+    static RUNS_HOST_CODE: Cell<bool> = const { Cell::new(false) };
     /// Dropped only after std has taken the thread down, which it does under a lock.
     static ENDING: Cell<Option<fork::Pause>> = const { Cell::new(None) };
 }
@@ -206,9 +207,28 @@ impl<T> Worker<T> {
     }
 }
 
-/// Whether we started the calling thread. Safe in an allocator hook.
+/// Whether we started the calling thread.
 pub(crate) fn current_is_ours() -> bool {
     IS_OURS.get()
+}
+
+/// Calls code of the host's, such as its panic hook or a provider. What that allocates is the host's, and heap
+/// profiles know it by this function on the stack.
+#[inline(never)]
+pub(crate) fn run_host_code<T>(call: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            RUNS_HOST_CODE.set(self.0);
+        }
+    }
+    let _restore = Restore(RUNS_HOST_CODE.replace(true));
+    call()
+}
+
+/// Whether the calling thread is ours, and is not running code of the host's. Safe in an allocator hook.
+pub(crate) fn does_our_work() -> bool {
+    IS_OURS.get() && !RUNS_HOST_CODE.get()
 }
 
 pub(crate) fn is_ours(tid: Tid) -> bool {

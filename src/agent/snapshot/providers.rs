@@ -89,7 +89,8 @@ impl Provider {
         mut provide: impl FnMut() -> Result<T, E> + Send + 'static,
     ) -> Self {
         let call = move |pipeline: &mut Pipeline| {
-            let value = provide().map_err(|error| Failure::Returned(shortened(error)))?;
+            let value =
+                thread::run_host_code(&mut provide).map_err(|error| Failure::Returned(shortened(error)))?;
             let mut out = BufWriter::with_capacity(64 << 10, pipeline);
             any_json::write_json(&value, &mut out).map_err(|error| match error.is_io() {
                 true => Failure::Other(shortened(error)),

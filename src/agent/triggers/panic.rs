@@ -50,7 +50,7 @@ fn install_hook() {
                 ));
             }
             on_panic(info);
-            hosts(info);
+            thread::run_host_code(|| hosts(info));
         }));
     });
 }

@@ -51,7 +51,7 @@ pub(crate) fn due(counters: &Counters, block: *mut u8, size: usize) {
         // A countdown that was drawn for another interval says nothing, so this block gets its own.
         let sampled = counters.interval.load(Relaxed) == interval || draw(counters, interval) < size as u64;
         counters.sample_after(draw(counters, interval), interval);
-        if sampled && !thread::current_is_ours() {
+        if sampled && !thread::does_our_work() {
             let count = -1.0 / (-(size as f64) / interval as f64).exp_m1();
             let weight = Weight { seen: 1, count, amount: (count * size as f64).round() as u64 };
             // A handler that ran now could leave by `longjmp` with a recorder held. And if we are in one

@@ -4,6 +4,7 @@ mod contained;
 mod halting;
 mod hard_cases;
 mod history;
+mod host_code;
 mod kinds;
 mod other_handlers;
 

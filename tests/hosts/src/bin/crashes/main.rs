@@ -21,6 +21,7 @@ static ALLOC: sigdump::Allocator<Locked<Poisoned>> = sigdump::Allocator::new(Loc
 /// The allocator fails once on the thread `sigdump-…` that goes on with this letter.
 static POISONED_THREAD: AtomicU8 = AtomicU8::new(0);
 static PROVIDER_FAILS: AtomicBool = AtomicBool::new(false);
+static PROVIDER_HOARDS: AtomicBool = AtomicBool::new(false);
 static ORDERS: Mutex<u32> = Mutex::new(7);
 
 struct Poisoned;
@@ -210,6 +211,29 @@ fn keep_busy() {
     spin(1_000_000);
 }
 
+/// Keeps 20 MiB for the panic hook, 40 for the provider and 80 for the logger.
+#[inline(never)]
+fn hoard_in<const WHO: usize>() {
+    black_box(Vec::<u8>::with_capacity(20 << 20 << WHO).leak());
+}
+
+struct HoardingLogger;
+
+impl log::Log for HoardingLogger {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if record.args().to_string().contains("taking a snapshot") {
+            hoard_in::<2>();
+            println!("the logger has hoarded");
+        }
+    }
+
+    fn flush(&self) {}
+}
+
 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 static GUARD_PAGE: AtomicUsize = AtomicUsize::new(0);
@@ -306,6 +330,11 @@ fn set_up(what: &str) {
         "chains_call" => _ = BEFORE_SKIP.set(install(libc::SIGSYS, after_a_trap::<false>, 0)),
         "skips" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<true>, 0)),
         "chains" => _ = BEFORE_SKIP.set(install(libc::SIGILL, after_a_trap::<false>, 0)),
+        "hoarding_hook" => std::panic::set_hook(Box::new(|_| hoard_in::<0>())),
+        "hoarding_logger" => {
+            log::set_logger(&HoardingLogger).unwrap();
+            log::set_max_level(log::LevelFilter::Info);
+        }
         "counts" => _ = install(libc::SIGABRT, count, 0),
         "counts_traps" => _ = install(libc::SIGTRAP, count, 0),
         "hook" => {
@@ -356,6 +385,8 @@ fn command(words: &[&str]) -> Value {
         ["touch", times] => json!(touch_guard_page(times.parse().unwrap())),
         ["raise"] => json!([unsafe { libc::raise(libc::SIGABRT) } as usize, HANDLED.load(SeqCst)]),
         ["raise_trap"] => json!([unsafe { libc::raise(libc::SIGTRAP) } as usize, HANDLED.load(SeqCst)]),
+        ["survive_a_panic"] => json!(spawn("unlucky", || panic!("out of luck")).join().is_err()),
+        ["hoard", "provider"] => json!(PROVIDER_HOARDS.store(true, SeqCst)),
         ["handled"] => json!(HANDLED.load(SeqCst)),
         ["no_descriptors"] => {
             limit(libc::RLIMIT_NOFILE as c_int, 64);
@@ -384,6 +415,9 @@ fn command(words: &[&str]) -> Value {
 fn orders() -> u32 {
     if PROVIDER_FAILS.load(SeqCst) {
         write_through_null();
+    }
+    if PROVIDER_HOARDS.swap(false, SeqCst) {
+        hoard_in::<1>();
     }
     *ORDERS.lock().unwrap()
 }
