@@ -7,6 +7,7 @@ pub(crate) mod in_memory;
 mod other;
 mod regions;
 mod this_process;
+mod without_pagemap;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

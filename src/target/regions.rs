@@ -32,6 +32,10 @@ pub(crate) enum RegionKind {
     /// It lies above a guard, as a stack does. The kernel may have joined some heap to its top.
     Stack,
     File,
+    /// Searching it could take much memory, as [nothing tells which pages are in use](super::without_pagemap).
+    Sparse {
+        may_hold_heap: bool,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,14 +48,15 @@ pub(crate) enum Residence {
 /// In the order of their addresses. No two overlap.
 pub(super) fn read(of: Process) -> io::Result<Vec<Region>> {
     let most = Budget::of(process::memory_headroom()).mappings();
-    let (pagemap, has_swapped) = (File::open(of.file("pagemap")).ok(), has_swapped(of));
+    let (pagemap, has_swapped) = (File::open(of.file("pagemap")), has_swapped(of));
+    let is_missing = pagemap.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
     let is_guard_page = |address: u64| {
         let mut word = [0; 8];
         let read =
             pagemap.as_ref().map(|file| file.read_exact_at(&mut word, address / process::page_size() * 8));
         // Before Linux 6.15 a guard page reads only as swapped out.
         let marks = if has_swapped { GUARD } else { GUARD | SWAPPED };
-        read.is_some_and(|read| read.is_ok()) && u64::from_ne_bytes(word) & marks != 0
+        read.is_ok_and(|read| read.is_ok()) && u64::from_ne_bytes(word) & marks != 0
     };
     let mut list = List::default();
     let too_many = maps::for_each(of, |map| {
@@ -61,6 +66,9 @@ pub(super) fn read(of: Process) -> io::Result<Vec<Region>> {
     })?;
     match too_many {
         Some(()) => Err(io::Error::new(io::ErrorKind::OutOfMemory, "memory is short for so many mappings")),
+        None if is_missing => {
+            super::without_pagemap::mark_sparse(of, &mut list.regions).map(|()| list.regions)
+        }
         None => Ok(list.regions),
     }
 }
@@ -99,8 +107,14 @@ impl List {
     }
 }
 
-/// `range` is whole pages, and takes a word of memory for each.
-pub(super) fn residence(pagemap: &File, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
+/// `range` is whole pages, and takes a word of memory for each. Without a `pagemap`, all of it counts as in use.
+pub(super) fn residence(of: Process, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
+    let pagemap = match File::open(of.file("pagemap")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Ok(vec![(range, Residence::InMemory)]);
+        }
+        opened => opened?,
+    };
     let page = process::page_size();
     let mut words = vec![0; ((range.end - range.start).div_ceil(page) * 8) as usize];
     pagemap.read_exact_at(&mut words, range.start / page * 8)?;
@@ -153,7 +167,6 @@ mod tests {
         let stack =
             read(Process::THIS).unwrap().into_iter().find(|region| region.range.start == start).unwrap();
         assert!(stack.kind == RegionKind::Stack);
-        let pagemap = File::open(process::own("pagemap")).unwrap();
-        assert!(residence(&pagemap, stack.range).unwrap().is_empty());
+        assert!(residence(Process::THIS, stack.range).unwrap().is_empty());
     }
 }

@@ -71,7 +71,7 @@ impl Image for ThisProcess {
     }
 
     fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
-        regions::residence(&File::open(process::own("pagemap"))?, range)
+        regions::residence(Process::THIS, range)
     }
 
     fn code(&self) -> Arc<CodeMap> {

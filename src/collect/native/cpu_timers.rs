@@ -9,7 +9,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::cpu_thread::{MAX_SLEEPS, SampledThread};
-use super::engine::costed;
 use super::off_tick::OffTick;
 use super::short_lived::{ShortLived, Used};
 use crate::model::note::{Note, SamplingNote};
@@ -152,9 +151,11 @@ impl CpuTimers {
             self.off_tick.sample(self.period, &mut self.threads);
         }
         if self.short_lived.next_search().is_some_and(|time| time <= Instant::now()) {
+            // In real time, as gVisor's CPU clocks move only in steps of 10 ms.
+            let began = Instant::now();
             // The cause of a failure is kept in `trouble`, and the next search tries again.
-            let (_, cost) = costed(|| self.find_threads());
-            self.short_lived.searched(cost);
+            drop(self.find_threads());
+            self.short_lived.searched(began.elapsed());
         }
         self.short_lived.next_search().into_iter().chain(has_rounds.then_some(self.off_tick.next_round)).min()
     }

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::cpu_thread::SampledThread;
-use super::engine::{UsualCost, costed};
+use super::engine::UsualCost;
 use super::random_part;
 use crate::model::Tid;
 use crate::probe::{failed_calls, sample_signal};
@@ -58,24 +58,22 @@ impl OffTick {
         let now = Instant::now();
         let Some(delay) = now.checked_duration_since(self.next_round) else { return };
         let may_signal = delay <= MOST_DELAY && self.is_safe && !failed_calls::host_has_seen_one();
-        let ((), cost) = costed(|| {
-            let rhythms = self.threads.iter().filter_map(|tid| Some((*tid, &threads.get(tid)?.rhythm)));
-            for (tid, rhythm) in rhythms.filter(|(_, rhythm)| may_signal && rhythm.bears_signals()) {
-                if is_on_a_core(tid, if rhythm.polls { WAKING } else { Duration::ZERO }) {
-                    timer::signal_now(tid);
-                }
+        let rhythms = self.threads.iter().filter_map(|tid| Some((*tid, &threads.get(tid)?.rhythm)));
+        for (tid, rhythm) in rhythms.filter(|(_, rhythm)| may_signal && rhythm.bears_signals()) {
+            if is_on_a_core(tid, if rhythm.polls { WAKING } else { Duration::ZERO }) {
+                timer::signal_now(tid);
             }
-            // The threads take turns at having their waits looked at.
-            self.rounds = self.rounds.wrapping_add(1);
-            let turn = self.rounds.checked_rem(self.threads.len());
-            if let Some(thread) = turn.and_then(|turn| threads.get_mut(&self.threads[turn]))
-                && (!thread.rhythm.is_well_known()
-                    || (self.rounds / self.threads.len()).is_multiple_of(TURNS_PER_LOOK))
-            {
-                thread.rhythm.look_at_wait();
-            }
-        });
-        let period = period.max(self.cost.after(cost) * REST);
+        }
+        // The threads take turns at having their waits looked at.
+        self.rounds = self.rounds.wrapping_add(1);
+        let turn = self.rounds.checked_rem(self.threads.len());
+        if let Some(thread) = turn.and_then(|turn| threads.get_mut(&self.threads[turn]))
+            && (!thread.rhythm.is_well_known()
+                || (self.rounds / self.threads.len()).is_multiple_of(TURNS_PER_LOOK))
+        {
+            thread.rhythm.look_at_wait();
+        }
+        let period = period.max(self.cost.after(now.elapsed()) * REST);
         // Periods that have passed are skipped, so that the next round's time does not depend on this one's delay.
         let passed = Instant::now().saturating_duration_since(self.period_start).div_duration_f64(period);
         self.period_start += period.mul_f64(passed.floor() + 1.0);

@@ -21,6 +21,7 @@ pub(super) struct Coverage {
     swapped: u64,
     /// Of address space, used or not.
     not_reached: u64,
+    sparse: u64,
 }
 
 impl Coverage {
@@ -29,10 +30,14 @@ impl Coverage {
         let late = TaskNote::SearchTimedOut { searched_bytes: self.searched, left_bytes: self.not_reached };
         let out = TaskNote::Swapped { bytes: self.swapped };
 
-        [(self.not_reached, late), (self.swapped, out)]
-            .into_iter()
-            .filter(|(bytes, _)| *bytes > 0)
-            .map(|(_, note)| note)
+        [
+            (self.not_reached, late),
+            (self.swapped, out),
+            (self.sparse, TaskNote::Sparse { bytes: self.sparse }),
+        ]
+        .into_iter()
+        .filter(|(bytes, _)| *bytes > 0)
+        .map(|(_, note)| note)
     }
 }
 
@@ -46,7 +51,10 @@ pub(super) fn search(
     let regions = memory.regions.iter().filter(|region| kinds.contains(&region.kind));
     let mut ranges = Vec::from_iter(regions.map(|region| region.range.clone()));
     ranges.sort_by_key(|range| range.end - range.start > LARGE);
-    let mut coverage = Coverage::default();
+    let sparse =
+        memory.regions.iter().filter(|region| region.kind == RegionKind::Sparse { may_hold_heap: true });
+    let sparse = sparse.map(|region| region.range.end - region.range.start).sum();
+    let mut coverage = Coverage { sparse, ..Coverage::default() };
     let mut left: u64 = ranges.iter().map(|range| range.end - range.start).sum();
     let strides = ranges
         .into_iter()

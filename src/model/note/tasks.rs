@@ -17,6 +17,10 @@ pub(crate) enum TaskNote {
         searched_bytes: u64,
         left_bytes: u64,
     },
+    /// Mappings that were not searched, as the kernel does not tell which of their pages are in use.
+    Sparse {
+        bytes: u64,
+    },
     Swapped {
         bytes: u64,
     },

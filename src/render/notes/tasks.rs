@@ -24,6 +24,12 @@ impl Display for TaskNote {
                 text::bytes(*searched_bytes),
                 text::bytes(*left_bytes)
             ),
+            Self::Sparse { bytes } => write!(
+                f,
+                "{} of mappings were not searched, so tasks in them are missing: this kernel has no pagemap, and \
+                 reading their unused pages would take memory",
+                text::bytes(*bytes)
+            ),
             Self::Swapped { bytes } => write!(
                 f,
                 "{} of memory is swapped out and was left there, so tasks in it are missing",

@@ -180,7 +180,7 @@ impl Image for OtherProcess {
     }
 
     fn residence(&self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Residence)>> {
-        regions::residence(&File::open(self.process.file("pagemap"))?, range)
+        regions::residence(self.process, range)
     }
 
     fn code(&self) -> Arc<CodeMap> {

@@ -167,6 +167,17 @@ fn every_task_is_shown_at_its_line_with_what_it_awaits_and_holds() {
 }
 
 #[test]
+#[ignore = "needs root and runsc"]
+fn under_gvisor_all_tasks_are_found() {
+    let mut child = crate::cpu::in_gvisor(Host::full_debug("tasks")).start();
+    eventually("all tasks", || {
+        let snapshot = child.snapshot();
+        assert!(snapshot["tasks"]["total"].as_u64() > Some(0), "{:#}", snapshot["notes"]);
+        (snapshot["tasks"]["total"] == ALIVE + LOCAL).then_some(())
+    });
+}
+
+#[test]
 fn with_every_worker_blocked_the_running_and_the_queued_are_shown() {
     let mut child = Host::full_debug("tasks").start();
     at_rest(&mut child);

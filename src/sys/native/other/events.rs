@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, SystemTime};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{CopiedStack, Mapping, filter};
 use crate::sys::native::all_registers::{AllRegisters, Cpu};
@@ -126,7 +127,7 @@ impl Events {
             clock: libc::CLOCK_MONOTONIC,
             ..Attributes::task_clock(period)
         };
-        let cores = online_cores()?;
+        let cores = online_cores(tids)?;
         let limit = process::Process::THIS
             .descriptor_limit()
             .map_or(MOST_EVENTS, |limit| (limit as usize / 4).min(MOST_EVENTS));
@@ -189,13 +190,22 @@ impl Events {
     }
 }
 
-/// From the lines `cpu0` and so on, which a container has even without `/sys`.
-fn online_cores() -> io::Result<Vec<c_int>> {
+/// From the lines `cpu0` and so on, which a container has even without `/sys`. lxcfs lists fewer cores there, under
+/// other numbers, so those that we or any of `tids` may run on are added.
+fn online_cores(tids: &[Tid]) -> io::Result<Vec<c_int>> {
     let listed = process::read_text("/proc/stat")?;
-    let cores = Vec::from_iter(
+    let mut cores = std::collections::BTreeSet::from_iter(
         listed.lines().filter_map(|line| line.strip_prefix("cpu")?.split(' ').next()?.parse::<c_int>().ok()),
     );
-    if cores.is_empty() { Err(io::Error::other("/proc/stat lists no cores")) } else { Ok(cores) }
+    let threads = tids.iter().map(|tid| rustix::process::Pid::from_raw(*tid)).chain([None]);
+    for allowed in threads.filter_map(|thread| sched_getaffinity(thread).ok()) {
+        cores.extend((0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).map(|core| core as c_int));
+    }
+    if cores.is_empty() {
+        Err(io::Error::other("/proc/stat lists no cores"))
+    } else {
+        Ok(Vec::from_iter(cores))
+    }
 }
 
 /// The layouts are in `perf_event_open(2)`.

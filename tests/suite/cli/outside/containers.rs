@@ -36,6 +36,22 @@ fn files_and_lock_owners_are_found_inside() {
     assert!(text.lines().next().unwrap().contains("deadlock") && text.contains("stranger.rs:"), "{text}");
 }
 
+/// lxcfs lists only the container's cores in `/proc/stat`, and numbers them from 0.
+#[test]
+#[ignore = "needs root, unshare, perf events and two cores"]
+fn a_process_is_sampled_on_a_core_that_proc_stat_does_not_list() {
+    let (child, pid) = super::stranger(&["busy"]);
+    let last_core =
+        output(Command::new("grep").args(["-oP", "^Cpus_allowed_list:.*\\b\\K\\d+$", "/proc/self/status"]));
+    assert_ne!(last_core.trim(), "0");
+    output(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", last_core.trim(), &pid]));
+    let script = "grep -v '^cpu[1-9]' /proc/stat > stat; mount --bind stat /proc/stat; exec \"$0\" \"$@\"";
+    let sigdump = command(WAYS[0], &["profile", &pid, "--json", "-d", "1"]);
+    let stacks = profile_of(crate::root::unshared(sigdump, &[], script));
+    assert!(stacks.percent("stranger::one_round") > 50.0, "{stacks:?}");
+    drop(child);
+}
+
 #[test]
 #[ignore = "needs root and a cgroup freezer"]
 fn a_frozen_service_is_read() {
