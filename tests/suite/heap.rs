@@ -34,8 +34,8 @@ fn known_amounts_come_out_and_freed_memory_leaves() {
 }
 
 #[test]
-#[ignore = "needs make and a C compiler"]
-fn it_works_over_jemalloc_and_mimalloc() {
+#[ignore = "needs make, and over a minute to build the allocators"]
+fn slow_it_works_over_jemalloc_and_mimalloc() {
     for name in ["heap_jemalloc", "heap_mimalloc"] {
         check_known_amounts(Host::at(&build(name, &["--release", "--features", "other-allocators"])));
     }

@@ -68,7 +68,7 @@ func main() {
     runtime.GC(); heap, _ := os.Create("heap.pprof"); pprof.WriteHeapProfile(heap)
 }"#;
     let source = file(home, "main.go", program);
-    output(Command::new("go").args(["run", &source]).current_dir(home).env("GOCACHE", at(home, "cache")));
+    output(Command::new("go").args(["run", &source]).current_dir(home));
     let [cpu, heap] = ["cpu.pprof", "heap.pprof"].map(|name| at(home, name));
     ok(&["flamegraph", &first, &second, &cpu, "-o", &merged]);
     assert_eq!([go_total("ns", &[&merged]), go_total("ns", &[&first, &second, &cpu])], [total(&merged); 2]);
