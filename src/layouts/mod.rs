@@ -31,6 +31,7 @@ pub(crate) mod stdlib;
 pub(crate) mod tokio;
 pub(crate) mod tracing;
 pub(crate) mod types;
+pub(crate) mod v0;
 pub(crate) mod waits;
 
 pub(crate) use names::Names;

@@ -99,11 +99,17 @@ pub(crate) fn first_generic(name: &str) -> Option<&str> {
 
 /// The crate that a function's path begins with; for a method, those of its type and of its trait.
 pub(crate) fn crates_of(function: &str) -> [Option<&str>; 2] {
-    if !function.starts_with('<') {
-        return [crate_of(function), None];
+    match split_method(function) {
+        Some((of_type, of_trait, _)) => [crate_of(of_type), of_trait.and_then(crate_of)],
+        None => [crate_of(function), None],
     }
-    let mut both = split(&split(function, "::").next().unwrap_or(function)[1..], " as ");
-    [both.next(), both.next()].map(|path| crate_of(path?))
+}
+
+/// `Type`, `Trait` and `::rest` of `<Type as Trait>::rest` or `<Type>::rest`.
+pub(super) fn split_method(function: &str) -> Option<(&str, Option<&str>, &str)> {
+    let first = function.starts_with('<').then(|| split(function, "::").next())??;
+    let mut both = split(first[1..].strip_suffix('>')?, " as ");
+    Some((both.next()?, both.next(), &function[first.len()..]))
 }
 
 /// Whether `symbol` is in one of `crates`: by its path, or by its file where it has no path.

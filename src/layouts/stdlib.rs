@@ -15,6 +15,7 @@ pub(crate) const ANY: Names = Names(&["std::*"]);
 
 /// Where a thread's body is entered. Short bodies are inlined here.
 pub(super) const THREAD_BODY: Names = Names(&["std::__rust_begin_short_backtrace"]);
+pub(super) const CALLABLE: Names = Names(&["std::Fn*"]);
 pub(super) const CALLS_CLOSURE: Names = Names(&["std::ops::call*"]);
 
 /// The locks' words are in <https://github.com/rust-lang/rust/tree/master/library/std/src/sys/sync>.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::elf::MAX_TEXT;
+use crate::layouts::v0;
 
 pub(super) fn demangle(name: &str) -> String {
     // The optimiser numbers its copies of a function, and a C library's can carry a version.
@@ -21,7 +22,10 @@ pub(super) fn demangle(name: &str) -> String {
         let cpp = cpp_demangle::Symbol::new(name).map_err(|_| fmt::Error);
         cpp.and_then(|cpp| cpp.structured_demangle(&mut plain, &Default::default()))
     };
-    if written.is_ok() { plain.text } else { name.to_owned() }
+    match written {
+        Ok(()) => v0::with_defining_crate(name, &plain.text).unwrap_or(plain.text),
+        Err(_) => name.to_owned(),
+    }
 }
 
 /// A mangled name refers back to its own parts, so a short one can stand for gigabytes.
@@ -66,6 +70,25 @@ mod tests {
             // To a C++ demangler this is the type `float`.
             ("f", "f"),
             ("_Znonsense", "_Znonsense"),
+        ] {
+            assert_eq!(demangle(linked), plain);
+        }
+    }
+
+    #[test]
+    fn a_method_for_the_programs_type_is_named_after_the_crate_that_wrote_it() {
+        for (linked, plain) in [
+            ("_RNvMNtCs1_5alloc5sliceSNtCs2_4shop3Row6to_vec", "alloc::<impl [shop::Row]>::to_vec"),
+            (
+                "_RNvXs_Cs1_4axumNvCs2_4shop3payNtCs1_4axum7Handler4call",
+                "axum::<impl axum::Handler for shop::pay>::call",
+            ),
+            (
+                "_RNvYNtCs2_4shop3RowNtCs1_4core8Iterator4fold",
+                "core::<impl core::Iterator for shop::Row>::fold",
+            ),
+            ("_RNvXCs2_4shopNtCs2_4shop3RowNtCs1_4core8Iterator4next", "<shop::Row as core::Iterator>::next"),
+            ("_RNvYNvCs2_4shop3payNtCs1_4core6FnOnce9call_once", "<shop::pay as core::FnOnce>::call_once"),
         ] {
             assert_eq!(demangle(linked), plain);
         }

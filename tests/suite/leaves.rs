@@ -96,7 +96,7 @@ fn memory_from_the_standard_library_is_charged_to_its_caller() {
         child.ask("keep");
         let mut profile = child.profile("heap", 0.0);
         profile.lines.retain(|(_, bytes)| *bytes > 8e6);
-        let callers = ["collected", "formatted", "lowercase", "repeated"];
+        let callers = ["collected", "copied", "formatted", "lowercase", "repeated"];
         assert_eq!(leaves(&profile), callers.map(|name| format!("leaves::keep_{name}")), "{profile:?}");
     }
 }

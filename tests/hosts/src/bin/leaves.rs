@@ -64,8 +64,13 @@ functions! {
     keep_formatted { black_box(format!("{}{}", black_box(&*TEXT), black_box(1)).leak()) }
     keep_lowercase { black_box(TEXT.to_lowercase().leak()) }
     keep_repeated { black_box(black_box(&[1_u8][..]).repeat(TEXT.len()).leak()) }
+    keep_copied { black_box(black_box(<[Letter]>::to_vec as fn(&[Letter]) -> Vec<Letter>)(&vec![Letter(1); TEXT.len()]).leak()[0].0) }
     keep_collected { black_box(TEXT.chars().collect::<Vec<_>>().leak()) }
 }
+
+/// With v0 names, std's methods for a slice of these have this crate's name.
+#[derive(Clone)]
+struct Letter(u8);
 
 /// Large enough for each copy to be sampled.
 static TEXT: LazyLock<String> = LazyLock::new(|| "A".repeat(16 << 20));
@@ -114,7 +119,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 ("idle_block_on", idle_block_on),
             ]))
         }
-        ["keep"] => json!((keep_formatted(), keep_lowercase(), keep_repeated(), keep_collected())),
+        ["keep"] => {
+            json!((keep_formatted(), keep_lowercase(), keep_repeated(), keep_collected(), keep_copied()))
+        }
         ["library", path, rounds] => {
             let (path, rounds) = (path.to_string(), rounds.parse().unwrap());
             json!(drop(spawn("library", move || Library::open(&path).enter(rounds, nothing))))
