@@ -10,7 +10,7 @@ use crate::probe::crash::{self, last_runs};
 use crate::probe::labels;
 use crate::sys::fork::PerProcess;
 use crate::sys::halt::{self, Halted};
-use crate::sys::native::Registers;
+use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::memory::PAGE;
 use crate::sys::sync::Lock;
 use crate::target::{CUT, Image, Interval, this_process};
@@ -37,11 +37,11 @@ pub(crate) fn modules() -> Vec<LoadedModule> {
 }
 
 /// Unlike the handler, this knows the libraries that were loaded later, and has more time.
-pub(crate) fn walk(from: Registers) -> Walked {
-    WALKED.get().lock().entry(from.sp).or_insert_with(|| walk_anew(from)).clone()
+pub(crate) fn walk(from: AllRegisters) -> Walked {
+    WALKED.get().lock().entry(from.sp()).or_insert_with(|| walk_anew(from)).clone()
 }
 
-fn walk_anew(from: Registers) -> Walked {
+fn walk_anew(from: AllRegisters) -> Walked {
     let (target, deadline) = (this_process(), Instant::now() + TIMEOUT);
     let (modules, read) = (Modules::of(&*target), &mut word_reader(&*target));
     let stack = DeepStack::walk(&modules, &mut Cache::small(), from, read, || Instant::now() < deadline);
@@ -72,14 +72,14 @@ pub(super) fn mark(threads: &mut [RawThread]) {
         let addresses = match halted.get(&thread.tid) {
             Some(halted) if !halted.has_failed => {
                 (thread.state, thread.waited) = (halted.state(), waits.get(&thread.tid).copied());
-                let from = &mut Cursor::new(halted.registers());
+                let from = &mut Cursor::new(halted.all_registers());
                 let (length, end) = unwind::walk(&modules, &mut cache, from, read, &mut room);
                 room[..length].iter().copied().chain((end != End::Root).then_some(CUT)).collect()
             }
             None if thread.tid != owner => continue,
             failed => {
                 (thread.state, thread.waits_in, thread.futex, thread.waited) = ("crashed", None, None, None);
-                walk(failed.map_or(failed_at, Halted::registers)).0
+                walk(failed.map_or(failed_at, Halted::all_registers)).0
             }
         };
         thread.stack = Some(Ok(addresses.iter().map(|address| now.frame(*address)).collect()));

@@ -22,12 +22,15 @@ pub(super) fn caller(
     const RET: u8 = 0xc3;
 
     let Cursor { address, sp, fp, .. } = *frame;
-    let loaded = code.find(address)?;
     let is_leaving = |next: [u8; 11]| next[0] == RET || jump_through_pointer(&next).is_some();
-    if !frame.is_at_call && is_leaving(code.bytes_at(address)?) {
+    // A call through a null pointer has made no frame, and a function that is leaving has none any more.
+    let has_no_frame =
+        || address == 0 || code.find(address).and_then(|_| code.bytes_at(address)).is_some_and(is_leaving);
+    if !frame.is_at_call && has_no_frame() {
         let return_address = read(sp)?;
         return Callee::before(code, code, return_address).map(|_| [return_address, sp.wrapping_add(8), fp]);
     }
+    let loaded = code.find(address)?;
     // Outer frames and earlier calls have left return addresses too. Of the functions that they called,
     // only the one that starts closest before `address` can hold it.
     let by_fp = (fp.wrapping_sub(sp) < MOST_FP_DISTANCE).then(|| fp.wrapping_add(8));

@@ -12,8 +12,9 @@ use super::halting;
 use super::handler::{Arrival, SIGNALS};
 use crate::model::Tid;
 use crate::probe::exit::millis;
+use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::timer::Alarm;
-use crate::sys::native::{Registers, bare_thread, mask};
+use crate::sys::native::{bare_thread, mask};
 use crate::sys::{halt, signal, thread};
 
 /// How long the report may take.
@@ -80,7 +81,7 @@ pub(crate) fn wait_for_the_end() {
 }
 
 /// The thread that reports the crash, and where it failed.
-pub(crate) fn owner() -> Option<(Tid, Registers)> {
+pub(crate) fn owner() -> Option<(Tid, AllRegisters)> {
     super::RAW.get().filter(|_| has_owner()).map(|raw| (OWNER.load(SeqCst) as Tid, raw.registers))
 }
 

@@ -7,6 +7,7 @@ use std::{mem, ptr};
 use super::handler::Arrival;
 use crate::probe::own_stack::OwnStack;
 use crate::sys::native::Registers;
+use crate::sys::native::all_registers::{AllRegisters, Cpu};
 
 /// The `si_code` of a call that a seccomp filter has trapped.
 const SYS_SECCOMP: c_int = 1;
@@ -201,20 +202,21 @@ impl Fault {
     }
 
     /// A call to a bad address has made no frame, so the stack begins with its caller.
-    pub(super) fn start_of_walk(&self) -> Registers {
-        let at = self.at;
+    pub(super) fn start_of_walk(&self) -> AllRegisters {
+        let (at, mut all) = (self.at, AllRegisters::from_saved(&self.saved));
         if cfg!(target_arch = "x86_64") && is_breakpoint(&self.info) {
             // The trap may be the last instruction of its function.
-            return Registers { pc: at.pc.saturating_sub(1), ..at };
+            return AllRegisters { pc: at.pc.saturating_sub(1), ..all };
         }
         if self.signal() != libc::SIGSEGV || self.address() != Some(at.pc) {
-            return at;
+            return all;
         }
         let (return_address, sp) = match cfg!(target_arch = "x86_64") {
             true => (OwnStack::above(at.sp).read(at.sp).unwrap_or(0), at.sp.wrapping_add(8)),
             false => (at.lr, at.sp),
         };
-        Registers { pc: return_address.saturating_sub(1), sp, ..at }
+        all.values[Cpu::THIS.stack_pointer()] = sp;
+        AllRegisters { pc: return_address.saturating_sub(1), ..all }
     }
 
     pub(super) fn all_registers(&self) -> impl Iterator<Item = (&'static str, u64)> {

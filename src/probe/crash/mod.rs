@@ -39,7 +39,7 @@ pub(crate) use raw::KnownParts;
 
 use super::fatal_signals;
 use crate::model::crash::LoadedModule;
-use crate::sys::native::Registers;
+use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::memory::Pages;
 use crate::sys::{doorbell, halt, resident, write_stderr};
 use fault::Fault;
@@ -70,7 +70,7 @@ pub(crate) struct RawReport {
     pub(crate) json: &'static str,
     pub(crate) file_name: &'static str,
     pub(crate) is_written: bool,
-    pub(crate) registers: Registers,
+    pub(crate) registers: AllRegisters,
     /// The first line for stderr, if the failing thread is one of ours that has no stderr.
     pub(crate) unsaid: Option<&'static str>,
 }

@@ -116,7 +116,7 @@ impl Writer {
         let (from, now) =
             (fault.start_of_walk(), || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default());
         let time = if self.is_in_its_process() { WALK_TIME } else { CHILDS_WALK_TIME };
-        let (mut stack, deadline) = (OwnStack::above(from.sp), now() + time);
+        let (mut stack, deadline) = (OwnStack::above(from.sp()), now() + time);
         DeepStack::walk(&self.modules, &mut self.cache, from, &mut |address| stack.read(address), || {
             now() < deadline
         })

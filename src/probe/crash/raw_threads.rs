@@ -59,7 +59,7 @@ impl<'a> ThreadWriter<'a> {
     fn walk<'b>(&mut self, halted: &Halted, room: &'b mut [u64; MAX_WORDS]) -> &'b [u64] {
         let most = if self.frames < FRAMES_OF_WHOLE_STACKS { MAX_FRAMES } else { INNERMOST_FRAMES };
         // A halted thread's stack stays as it is and stays mapped, just as the caller's own does.
-        let (from, mut stack) = (halted.registers(), OwnStack::above(halted.registers().sp));
+        let (from, mut stack) = (halted.all_registers(), OwnStack::above(halted.registers().sp));
         let read = &mut |address| stack.read(address);
         let (length, end) =
             unwind::walk(self.modules, self.cache, &mut Cursor::new(from), read, &mut room[..most]);

@@ -23,6 +23,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use std::{io, mem, ptr, slice};
 
+use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::memory::Pages;
 use crate::sys::native::task::{self, Blocked};
 use crate::sys::native::{Registers, mask};
@@ -87,6 +88,10 @@ pub(crate) enum Activity {
 impl Halted {
     pub(crate) fn registers(&self) -> Registers {
         arch::registers(&self.saved)
+    }
+
+    pub(crate) fn all_registers(&self) -> AllRegisters {
+        AllRegisters::from_saved(&self.saved)
     }
 
     /// Changes `errno`.

@@ -54,6 +54,17 @@ impl AllRegisters {
         Self { pc, values }
     }
 
+    /// From the words in which the kernel saves them for a signal handler, in their order there.
+    #[inline]
+    pub(crate) fn from_saved(saved: &[u64]) -> Self {
+        let (pc, values) =
+            (|index: usize| saved.get(index).copied().unwrap_or(UNKNOWN), saved.iter().copied());
+        match Cpu::THIS {
+            Cpu::X86_64 => Self::new(pc(16), Self::X86_64_CONTEXT_ORDER.into_iter().zip(values)),
+            Cpu::Aarch64 => Self::new(pc(32), values.enumerate()),
+        }
+    }
+
     pub(crate) fn get(&self, number: usize) -> Option<u64> {
         self.values.get(number).copied().filter(|value| *value != UNKNOWN)
     }

@@ -33,6 +33,7 @@ fn cases() -> Vec<(&'static str, String)> {
             ("calls_bare_leaf", whole("bare_leaf;calls_bare_leaf")),
             ("calls_bare_and_odd", "bare_and_odd;[truncated]".to_owned()),
             ("calls_bare_stub", whole("bare_stub;calls_bare_stub")),
+            ("calls_null", whole("stay;on_signal;?;[unknown];calls_null")),
             ("calls_plt_stub", whole("calls_plt_stub")),
             ("with_bare_restorer", whole("stay;on_signal;bare_restorer;interrupted;with_bare_restorer")),
         ]);
@@ -116,7 +117,7 @@ fn by_eu_stack(tid: &Value) -> (Vec<u64>, bool) {
 #[ignore = "needs eu-stack"]
 fn unusual_stacks_have_the_addresses_that_eu_stack_gives() {
     // In these, `eu-stack` follows a frame pointer through code without tables, and misses frames.
-    let is_beyond_eu_stack = |case: &str| case.contains("bare");
+    let is_beyond_eu_stack = |case: &str| case.contains("bare") || case == "calls_null";
     let directory = scratch_dir();
     let library = library(directory.path());
     // In the vDSO, a thread is never twice at the same place.
@@ -178,6 +179,20 @@ fn a_crash_in_a_handler_shows_what_the_signal_interrupted() {
         child.wait();
         let stack = functions(&read_json(&child.snapshots()[0])["crash"]);
         assert!(has_frames(&stack, &pattern), "{case}: {stack}");
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_crash_has_every_register_for_the_stacks_of_its_threads() {
+    let directory = scratch_dir();
+    let mut child = host("crashes_by_r11").start();
+    child.send(&format!("wait_in {}", library(directory.path())));
+    child.wait();
+    let report = read_json(&child.snapshots()[0]);
+    for (thread, leaf) in [(&report["crash"], "fails_by_r11"), (thread(&report, "spins"), "by_r11")] {
+        let stack = functions(thread);
+        assert!(has_frames(&stack, &format!("{leaf};crashes_by_r11;thread_main;?;?")), "{stack}");
     }
 }
 

@@ -115,6 +115,12 @@ FRAME void calls_bare_leaf(void) { bare_leaf(); }
 FRAME void calls_bare_and_odd(void) { bare_and_odd(); }
 FRAME void calls_bare_stub(void) { arrived++, bare_stub(); }
 
+FRAME void calls_null(void) { handle(SIGSEGV, on_signal), ((void (*)(void))(long)never)(); }
+
+// One thread is halted in such a frame while the other fails in one.
+WITH_TABLE(fails_by_r11, "mov %rsp, %r11; .cfi_def_cfa_register r11; sub $200, %rsp; ud2");
+FRAME void crashes_by_r11(void) { is_waiter ? fails_by_r11() : by_r11(); }
+
 // The stub's pointer is set to the stub itself.
 FRAME void calls_plt_stub(void) {
     unsigned char *stub;
@@ -139,7 +145,7 @@ static const struct { const char *name; void (*run)(void); int can_wait; } cases
 #ifdef __x86_64__
     CASE(calls_by_rbx, 1), CASE(calls_by_r11, 0), CASE(calls_by_expression, 1), CASE(calls_bare_frames, 1),
     CASE(calls_bare_leaf, 0), CASE(calls_bare_and_odd, 0), CASE(calls_bare_stub, 0), CASE(calls_plt_stub, 0),
-    CASE(with_bare_restorer, 1),
+    CASE(with_bare_restorer, 1), CASE(calls_null, 1), CASE(crashes_by_r11, 1),
 #endif
 };
 static int chosen;
