@@ -3,7 +3,7 @@
 use super::own::Home;
 use super::waits::Wait;
 use crate::layouts::waits::{self, Meaning};
-use crate::layouts::{Path, tokio};
+use crate::layouts::{Path, glibc, tokio};
 use crate::model::{OwnCode, Symbol};
 
 pub(super) struct Activity<'a> {
@@ -33,7 +33,7 @@ impl<'a> Activity<'a> {
             lock: if let Wait::Lock { kind, .. } = wait { Some(kind.name) } else { None },
             is_idle: matches!(wait, Wait::Idle { .. }),
             is_in_channel: called.any(|symbol| is_channel(symbol)),
-            is_main: stack.iter().any(|symbol| ["main", "_start"].contains(&symbol.function.as_str())),
+            is_main: stack.iter().any(|symbol| glibc::ENTRY.has(&Path::of(&symbol.function))),
             in_task: in_task(&stack).map(<[_]>::to_vec),
             leading,
         }

@@ -29,6 +29,8 @@ pub(super) const WAITS: Waits = &[
     (Names(&["*pthread_cond_*", "*pthread_barrier_wait", "*pthread_*join*", "*epoll_*wait*"]), Meaning::Idle),
 ];
 
+/// Only the first thread has these on its stack.
+pub(crate) const ENTRY: Names = Names(&["main", "_start"]);
 /// The wait for one of its own locks, such as that of `malloc`.
 pub(crate) const INNER_LOCK: Names = Names(&["*lll_lock*"]);
 /// These make the system call, inside the function that is named after it.

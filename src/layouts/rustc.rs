@@ -20,6 +20,11 @@ pub(crate) fn runs_a_closure(path: &Path<'_>) -> bool {
         || path.closure.is_some_and(|last| last.starts_with("{shim:vtable"))
 }
 
+/// Whether this is a program's `main`, or a closure or `async` block in it. Inlined, it may lack its crate.
+pub(crate) fn is_main(function: &str) -> bool {
+    matches!(Path::of(function).segments[..], ["main"] | [_, "main"])
+}
+
 /// Whether this type is the state of an `async` function or block.
 pub(crate) fn is_coroutine(type_name: &str) -> bool {
     type_name.rsplit("::").next().is_some_and(|last| last.starts_with("{async_") && last.contains("_env#"))

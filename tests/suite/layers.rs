@@ -4,147 +4,158 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use proc_macro2::{TokenStream, TokenTree};
+use syn::visit::{self, Visit};
+use syn::{Lit, UseTree};
+
 use crate::common::{quoted, section};
 
-#[derive(Debug, PartialEq)]
-enum Token {
-    /// A name, a keyword, a number, `::` or any other sign.
-    Code(String),
-    /// What stands between a string's quotes.
-    Text(String),
+/// What a source file names.
+#[derive(Default)]
+struct Source {
+    /// How far the module that is being visited lies below the crate's root.
+    depth: usize,
+    is_in_tests: bool,
+    /// The paths that it imports.
+    imports: Vec<Vec<String>>,
+    /// The names that it takes from the crate's root.
+    root_names: BTreeSet<String>,
+    /// The strings without spaces, which are no sentences. Those in tests and attributes are left out.
+    words: Vec<String>,
+    /// The strings that it passes to `Type::member` or `Step::Member`.
+    members: Vec<String>,
 }
 
-/// A source file without its comments.
-struct Source(Vec<Token>);
-
 impl Source {
-    fn parse(mut rest: &str) -> Self {
-        let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
-        let after = |text: &str, end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
-        let mut tokens = Vec::new();
-        while let Some(first) = rest.chars().next() {
-            let raw = ["r", "br", "cr"].iter().find_map(|prefix| {
-                let (hashes, text) = rest.strip_prefix(prefix)?.split_once('"')?;
-                hashes.bytes().all(|byte| byte == b'#').then_some((hashes, text))
-            });
-            rest = if first.is_whitespace() {
-                rest.trim_start()
-            } else if rest.starts_with("//") {
-                &rest[after(rest, "\n")..]
-            } else if rest.starts_with("/*") {
-                &rest[after(rest, "*/")..]
-            } else if let Some((hashes, text)) = raw {
-                let (text, rest) = text.split_once(&format!("\"{hashes}")).unwrap();
-                tokens.push(Token::Text(text.to_owned()));
-                rest
-            } else if let Some(text) = rest.strip_prefix('"') {
-                let mut is_escaped = false;
-                let ends = |letter| {
-                    let was_escaped = is_escaped;
-                    is_escaped = !was_escaped && letter == '\\';
-                    !was_escaped && letter == '"'
-                };
-                let (text, rest) = text.split_once(ends).unwrap();
-                tokens.push(Token::Text(text.to_owned()));
-                rest
-            } else if rest.starts_with("'\\") {
-                &rest[3 + after(&rest[3..], "'")..]
-            } else if first == '\'' && rest.chars().nth(2) == Some('\'') {
-                &rest[rest.char_indices().nth(2).unwrap().0 + 1..]
-            } else {
-                let word = rest.len() - rest.trim_start_matches(is_word).len();
-                let (code, rest) =
-                    rest.split_at(if rest.starts_with("::") { 2 } else { word.max(first.len_utf8()) });
-                tokens.push(Token::Code(code.to_owned()));
-                rest
-            };
-        }
-        Self(tokens)
+    fn parse(text: &str, depth: usize) -> Self {
+        let mut source = Self { depth, ..Self::default() };
+        source.visit_file(&syn::parse_file(text).unwrap());
+        source
     }
 
-    /// The code at a place, or nothing.
-    fn at(&self, place: usize) -> &str {
-        if let Some(Token::Code(code)) = self.0.get(place) { code } else { "" }
-    }
-
-    fn has(&self, place: usize, code: &[&str]) -> bool {
-        code.iter().zip(place..).all(|(code, place)| self.at(place) == *code)
-    }
-
-    /// The place of the `;` or `}` that ends what begins at `start`.
-    fn end(&self, start: usize) -> usize {
-        let mut depth = 0;
-        let ends = |place: &usize| {
-            let code = self.at(*place);
-            depth += i32::from(["{", "(", "["].contains(&code)) - i32::from(["}", ")", "]"].contains(&code));
-            depth < 0 || depth == 0 && [";", "}"].contains(&code)
+    fn add_path(&mut self, path: &[String]) {
+        let steps_up = path.iter().take_while(|name| *name == "super").count();
+        let at = match path.first().map(String::as_str) {
+            Some("crate" | "sigdump") => 1,
+            Some("super") if steps_up == self.depth => steps_up,
+            _ => return,
         };
-        (start..self.0.len()).find(ends).unwrap_or(self.0.len())
+        self.root_names.extend(path.get(at).cloned());
     }
 
-    /// The names that it takes from the crate's root, as a module that lies `depth` below the root.
-    fn root_names(&self, depth: usize) -> BTreeSet<&str> {
-        let (mut names, mut inner_modules) = (BTreeSet::new(), Vec::new());
-        for place in 0..self.0.len() {
-            inner_modules.retain(|end| *end > place);
-            if self.at(place) == "mod" && self.at(place + 2) == "{" {
-                inner_modules.push(self.end(place));
+    fn add_import(&mut self, outer: &[String], tree: &UseTree) {
+        let with = |name: &syn::Ident| [outer, &[name.to_string()]].concat();
+        match tree {
+            UseTree::Path(path) => self.add_import(&with(&path.ident), &path.tree),
+            UseTree::Group(group) => group.items.iter().for_each(|tree| self.add_import(outer, tree)),
+            UseTree::Name(syn::UseName { ident }) | UseTree::Rename(syn::UseRename { ident, .. }) => {
+                self.add_path(&with(ident));
+                self.imports.push(with(ident));
             }
-            let steps_up =
-                (place..).step_by(2).take_while(|place| self.has(*place, &["super", "::"])).count();
-            let mut next = match self.at(place) {
-                "crate" | "sigdump" if self.at(place + 1) == "::" => place + 2,
-                "super" if steps_up == depth + inner_modules.len() => place + 2 * steps_up,
-                _ => continue,
-            };
-            if self.at(next) != "{" {
-                names.insert(self.at(next));
-                continue;
-            }
-            let end = self.end(next);
-            while next + 1 < end {
-                names.insert(self.at(next + 1));
-                next += 1;
-                while next < end && self.at(next) != "," {
-                    next = if self.at(next) == "{" { self.end(next) } else { next + 1 };
-                }
-            }
+            UseTree::Glob(_) => self.add_path(outer),
         }
-        names
     }
 
-    /// The strings that name `/proc/self`, but for those in tests and messages, which have spaces.
-    fn own_proc_paths(&self) -> Vec<&str> {
-        let (mut paths, mut place) = (Vec::new(), 0);
-        while let Some(token) = self.0.get(place) {
+    /// A macro's arguments need not be Rust, so they are only searched for strings and paths.
+    fn add_tokens(&mut self, tokens: TokenStream) {
+        let (mut path, mut colons) = (Vec::new(), 0);
+        let mut tokens = tokens.into_iter();
+        while let Some(token) = tokens.next() {
+            let is_colon = matches!(&token, TokenTree::Punct(sign) if sign.as_char() == ':');
+            if !is_colon && colons != 2 {
+                self.add_path(&std::mem::take(&mut path));
+            }
+            colons = if is_colon { colons + 1 } else { 0 };
             match token {
-                Token::Text(text) if text.contains("/proc/self") && !text.contains(' ') => {
-                    paths.push(&**text)
-                }
-                _ if self.has(place, &["#", "[", "cfg", "(", "test"])
-                    || self.has(place, &["#", "[", "cfg", "(", "all", "(", "test"]) =>
-                {
-                    place = self.end(place);
-                }
-                _ => {}
+                TokenTree::Ident(name) => path.push(name.to_string()),
+                TokenTree::Group(group) => self.add_tokens(group.stream()),
+                TokenTree::Literal(literal) => self.visit_lit(&Lit::new(literal)),
+                // An attribute follows.
+                TokenTree::Punct(sign) if sign.as_char() == '#' => _ = tokens.next(),
+                TokenTree::Punct(_) => {}
             }
-            place += 1;
         }
-        paths
+        self.add_path(&path);
     }
 
-    /// For each name that `lib.rs` takes from a folder, that folder.
-    fn reexports(&self) -> BTreeMap<&str, &str> {
-        let mut folders = BTreeMap::new();
-        for start in (0..self.0.len()).filter(|place| self.at(*place) == "use") {
-            let mut path = (start + 1..self.end(start)).map(|place| self.at(place));
-            let folder = path.find(|code| !["crate", "self", "::"].contains(code)).unwrap();
-            let last_names = (start + 1..self.end(start)).filter(|place| self.at(place + 1) != "::");
-            folders.extend(last_names.map(|place| (self.at(place), folder)));
+    fn add_member(&mut self, function: &syn::Ident, argument: Option<&syn::Expr>) {
+        if let Some(syn::Expr::Lit(syn::ExprLit { lit: Lit::Str(name), .. })) = argument
+            && function.to_string().eq_ignore_ascii_case("member")
+            && !self.is_in_tests
+        {
+            self.members.push(name.value());
         }
-        folders.retain(|name, _| name.starts_with(char::is_alphabetic));
-        folders
     }
+}
+
+impl Visit<'_> for Source {
+    fn visit_attribute(&mut self, _: &syn::Attribute) {}
+
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
+    fn visit_item_mod(&mut self, module: &syn::ItemMod) {
+        let outer = (self.depth, self.is_in_tests);
+        (self.depth, self.is_in_tests) = (self.depth + 1, self.is_in_tests || module.ident == "tests");
+        visit::visit_item_mod(self, module);
+        (self.depth, self.is_in_tests) = outer;
+    }
+
+    fn visit_item_use(&mut self, import: &syn::ItemUse) {
+        self.add_import(&[], &import.tree);
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        self.add_path(&Vec::from_iter(path.segments.iter().map(|segment| segment.ident.to_string())));
+        visit::visit_path(self, path);
+    }
+
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        self.visit_path(&call.path);
+        self.add_tokens(call.tokens.clone());
+    }
+
+    fn visit_expr_method_call(&mut self, call: &syn::ExprMethodCall) {
+        self.add_member(&call.method, call.args.first());
+        visit::visit_expr_method_call(self, call);
+    }
+
+    fn visit_expr_call(&mut self, call: &syn::ExprCall) {
+        if let syn::Expr::Path(function) = &*call.func {
+            self.add_member(&function.path.segments.last().unwrap().ident, call.args.first());
+        }
+        visit::visit_expr_call(self, call);
+    }
+
+    fn visit_lit(&mut self, literal: &Lit) {
+        let text = match literal {
+            Lit::Str(text) => text.value(),
+            Lit::ByteStr(text) => String::from_utf8_lossy(&text.value()).into_owned(),
+            Lit::CStr(text) => text.value().to_string_lossy().into_owned(),
+            _ => return,
+        };
+        self.words.extend((!text.contains(' ') && !self.is_in_tests).then_some(text));
+    }
+}
+
+/// Whether a word is a path of Rust, a mangled one, or a name that a compiler, libc or runtime has made up.
+fn is_private_name(word: &str) -> bool {
+    let is_letter = |letter: char| letter.is_ascii_alphabetic();
+    let is_path = word
+        .split_once("::")
+        .is_some_and(|(left, right)| left.ends_with(is_letter) || right.starts_with(is_letter));
+    let marks = [
+        "{closure",
+        "{async_",
+        "{impl#",
+        "{shim",
+        "_env#",
+        "5tokio",
+        "tokio-",
+        "pthread_",
+        "lll_",
+        "syscall_cancel",
+    ];
+    is_path || word.starts_with("__") && !word.ends_with("__") || marks.iter().any(|mark| word.contains(mark))
 }
 
 fn src() -> PathBuf {
@@ -160,8 +171,12 @@ fn sources() -> Vec<(Vec<String>, Source)> {
         } else if let Some(name) = path.strip_prefix(src()).unwrap().to_str().unwrap().strip_suffix(".rs")
             && name != "lib"
         {
-            let module = name.trim_end_matches("/mod").split('/').map(str::to_owned).collect();
-            sources.push((module, Source::parse(&fs::read_to_string(&path).unwrap())));
+            let module = Vec::from_iter(name.trim_end_matches("/mod").split('/').map(str::to_owned));
+            let mut source = Source::parse(&fs::read_to_string(&path).unwrap(), module.len());
+            if name.ends_with("/tests") {
+                (source.words, source.members) = Default::default();
+            }
+            sources.push((module, source));
         }
     }
     sources
@@ -191,11 +206,14 @@ fn the_table_has_a_row_for_each_folder() {
 
 #[test]
 fn no_folder_imports_against_the_table() {
-    let (table, root) = (table(), Source::parse(&fs::read_to_string(src().join("lib.rs")).unwrap()));
-    let (reexports, mut faults) = (root.reexports(), BTreeSet::new());
+    let (table, root) = (table(), Source::parse(&fs::read_to_string(src().join("lib.rs")).unwrap(), 0));
+    let mut faults = BTreeSet::new();
     for (module, source) in sources() {
-        for name in source.root_names(module.len()) {
-            let folder = reexports.get(name).copied().unwrap_or(name).to_owned();
+        for name in source.root_names {
+            // `lib.rs` takes the public names from their folders.
+            let import = root.imports.iter().find(|path| path.last() == Some(&name));
+            let folder =
+                import.and_then(|path| path.iter().find(|name| *name != "crate")).unwrap_or(&name).clone();
             if folder != module[0] && !table.get(&module[0]).is_some_and(|known| known.contains(&folder)) {
                 faults.insert(format!("{} uses crate::{name}, of {folder}", module.join("::")));
             }
@@ -208,7 +226,13 @@ fn no_folder_imports_against_the_table() {
 fn only_sys_and_target_name_the_files_of_this_process() {
     let mut faults = BTreeSet::new();
     for (module, source) in sources().iter().filter(|(module, _)| !["sys", "target"].contains(&&*module[0])) {
-        faults.extend(source.own_proc_paths().iter().map(|path| format!("{}: {path}", module.join("::"))));
+        faults.extend(
+            source
+                .words
+                .iter()
+                .filter(|word| word.contains("/proc/self"))
+                .map(|path| format!("{}: {path}", module.join("::"))),
+        );
     }
     assert!(faults.is_empty(), "ask a Target, or use sys::process::own: {faults:#?}");
 }
@@ -225,10 +249,13 @@ fn every_way_to_reach_another_folder_is_seen() {
         mod tests { use super::super::near; use super::super::super::f; const P: &str = "/proc/self/exe"; }
         use super::super::{g};
         const Q: &str = "/proc/self/fd";
+        fn h() { assert!(matches!(x, A { a: crate::h::B } if y == b"tokio-"), "a::b"); t.member("len"); Step::Member("ptr"); }
         "##,
+        2,
     );
-    assert_eq!(Vec::from_iter(source.root_names(2)), ["B", "a", "c", "d", "e", "f", "g"]);
-    assert_eq!(source.own_proc_paths(), ["/proc/self/maps", "/proc/self/fd"]);
-    let root = Source::parse("mod a; pub use a::inner::{One, Two}; pub use crate::b::Three;");
-    assert_eq!(Vec::from_iter(root.reexports()), [("One", "a"), ("Three", "b"), ("Two", "a")]);
+    assert_eq!(Vec::from_iter(source.root_names), ["B", "a", "c", "d", "e", "f", "g", "h"]);
+    let words = |wanted: fn(&str) -> bool| Vec::from_iter(source.words.iter().filter(|word| wanted(word)));
+    assert_eq!(words(|word| word.contains("/proc/self")), ["/proc/self/maps", "/proc/self/fd"]);
+    assert_eq!(words(is_private_name), ["\"crate::raw", "tokio-", "a::b"]);
+    assert_eq!(source.members, ["len", "ptr"]);
 }

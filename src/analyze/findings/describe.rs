@@ -2,6 +2,7 @@
 
 use crate::analyze::activity;
 use crate::analyze::own::short_name;
+use crate::layouts::rustc;
 use crate::model::finding::{Doing, Place, Who};
 use crate::model::snapshot::Thread;
 use crate::model::{OwnCode, Symbol};
@@ -19,10 +20,7 @@ pub(super) fn place(leading: &[&Symbol]) -> Place {
     let mut names = leading.iter().map(|symbol| short_name(&symbol.function));
     let innermost = names.next();
     let caller = names.find(|name| Some(name) != innermost.as_ref());
-    Place {
-        symbol: leading.first().copied().cloned(),
-        caller: caller.filter(|name| !name.ends_with("::main")),
-    }
+    Place { symbol: leading.first().copied().cloned(), caller: caller.filter(|name| !rustc::is_main(name)) }
 }
 
 /// What tells one place from another, as a finding's subject.

@@ -1,7 +1,7 @@
 //! Telling a worker that waits for work from a thread that waits within its work.
 
 use crate::analyze::waits::Wait;
-use crate::layouts::Path;
+use crate::layouts::rustc;
 use crate::model::{OwnCode, Symbol};
 
 impl OwnCode {
@@ -11,9 +11,7 @@ impl OwnCode {
     pub(crate) fn idle_in<'a>(&self, stack: impl IntoIterator<Item = &'a Symbol>) -> Option<&'a str> {
         let stack = Vec::from_iter(stack);
         let Wait::Idle { runtime } = Wait::of(stack.iter().copied()) else { return None };
-        let is_main =
-            |caller: &Symbol| matches!(Path::of(&caller.function).segments[..], ["main"] | [_, "main"]);
-        runtime.filter(|_| self.innermost(stack).is_none_or(is_main))
+        runtime.filter(|_| self.innermost(stack).is_none_or(|caller| rustc::is_main(&caller.function)))
     }
 }
 
