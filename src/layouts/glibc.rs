@@ -29,6 +29,11 @@ pub(super) const WAITS: Waits = &[
     (Names(&["*pthread_cond_*", "*pthread_barrier_wait", "*pthread_*join*", "*epoll_*wait*"]), Meaning::Idle),
 ];
 
+/// The variable that points to the message with which it aborts.
+pub(crate) const ABORT_MESSAGE: &std::ffi::CStr = c"__abort_msg";
+/// `malloc`'s arenas begin at a multiple of this, and may follow the unused end of another.
+pub(crate) const ARENA_BYTES: u64 = 64 << 20;
+
 /// Only the first thread has these on its stack.
 pub(crate) const ENTRY: Names = Names(&["main", "_start"]);
 /// The wait for one of its own locks, such as that of `malloc`.

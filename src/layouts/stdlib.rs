@@ -15,6 +15,7 @@ pub(crate) const ANY: Names = Names(&["std::*"]);
 
 /// Where a thread's body is entered. Short bodies are inlined here.
 pub(super) const THREAD_BODY: Names = Names(&["std::__rust_begin_short_backtrace"]);
+pub(crate) const FAILED_ALLOCATION: Names = Names(&["std::handle_alloc_error"]);
 pub(super) const CALLABLE: Names = Names(&["std::Fn*"]);
 pub(super) const CALLS_CLOSURE: Names = Names(&["std::ops::call*"]);
 

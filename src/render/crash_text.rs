@@ -1,5 +1,6 @@
 //! A crash as text, for stderr, the terminal and the page. Nothing is escaped.
 
+use crate::layouts::stdlib;
 use crate::model::crash::{ABORT, Crash, FAILED_ALLOCATION, STACK_OVERFLOW};
 use crate::model::{OwnCode, Symbol, text};
 
@@ -10,8 +11,7 @@ impl Crash {
     /// Works out the cause and the summary again, once the stack has names.
     pub(crate) fn conclude(&mut self, own: &OwnCode) {
         // The handler knows that function only where it was not inlined.
-        if self.cause == ABORT
-            && self.stack.iter().any(|symbol| symbol.function.contains("::handle_alloc_error"))
+        if self.cause == ABORT && self.stack.iter().any(|symbol| stdlib::FAILED_ALLOCATION.has_symbol(symbol))
         {
             FAILED_ALLOCATION.clone_into(&mut self.cause);
         }

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 
+use crate::layouts::glibc;
 use crate::model::Budget;
 use crate::sys::maps::{self, Map};
 use crate::sys::pace;
@@ -17,8 +18,6 @@ const GUARD: u64 = 1 << 58;
 
 /// A guard below a stack is no longer than this.
 const GUARD_BYTES: u64 = 1 << 20;
-/// glibc's arenas begin at a multiple of this, and may follow the unused end of another.
-const ARENA_BYTES: u64 = 64 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Region {
@@ -88,7 +87,7 @@ impl List {
     fn add(&mut self, map: &Map<'_>, is_guard_page: impl Fn(u64) -> bool) {
         let range = &map.range;
         let follows_guard =
-            self.guard_end.take() == Some(range.start) && !range.start.is_multiple_of(ARENA_BYTES);
+            self.guard_end.take() == Some(range.start) && !range.start.is_multiple_of(glibc::ARENA_BYTES);
         if !(map.rights.starts_with('r') && map.rights.ends_with('p')) {
             self.guard_end = (range.end - range.start <= GUARD_BYTES).then_some(range.end);
             return;

@@ -238,6 +238,18 @@ fn only_sys_and_target_name_the_files_of_this_process() {
 }
 
 #[test]
+fn only_layouts_has_the_private_names_of_other_code() {
+    // The kinds of wait in a snapshot are called after public types.
+    let is_allowed = |module: &[String]| module[0] == "layouts" || module == ["model", "wait_kind"];
+    let mut faults = BTreeSet::new();
+    for (module, source) in sources().iter().filter(|(module, _)| !is_allowed(module)) {
+        let words = source.words.iter().filter(|word| is_private_name(word));
+        faults.extend(words.chain(&source.members).map(|name| format!("{}: {name}", module.join("::"))));
+    }
+    assert!(faults.is_empty(), "move these to the library's file in src/layouts: {faults:#?}");
+}
+
+#[test]
 fn every_way_to_reach_another_folder_is_seen() {
     let source = Source::parse(
         r##"

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use super::buffer::Printable;
 use super::fault::{Fault, Origin, is_breakpoint};
 use super::panics;
+use crate::layouts::glibc;
 use crate::model::crash::{ABORT, FAILED_ALLOCATION, STACK_OVERFLOW};
 use crate::probe::own_stack::is_readable;
 use crate::sys::native::memory::copy_by_kernel;
@@ -18,7 +19,7 @@ const FPE_INTDIV: i32 = 1;
 pub(super) fn find_abort_message() -> u64 {
     crate::sys::fork::hold_off(|| {
         // SAFETY: the name is a C string, and the result is only read by the kernel.
-        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__abort_msg".as_ptr()) }.addr() as u64
+        unsafe { libc::dlsym(libc::RTLD_DEFAULT, glibc::ABORT_MESSAGE.as_ptr()) }.addr() as u64
     })
 }
 
