@@ -32,9 +32,16 @@ pub(crate) fn name(mut names: Vec<String>) -> String {
     }
     let paths = Vec::from_iter(kept.iter().map(|name| Path::of(name).segments));
     let mut segments = paths[0].clone();
+    // Whose code it is goes by the first segment.
+    let crates = kept.iter().flat_map(|name| path::crates_of(name)).flatten();
+    let of_crate = crates.min_by_key(|name| stdlib::CRATES.contains(name)).unwrap_or("core");
+    let joined = |segments: &[&str]| match segments.first() {
+        Some(first) if *first == of_crate => segments.join("::"),
+        _ => format!("{of_crate}::{}", segments.join("::")),
+    };
     if paths.iter().all(|path| *path == segments) {
         segments.extend(Path::of(first).closure);
-        return segments.join("::");
+        return joined(&segments);
     }
     let shortest = paths.iter().map(Vec::len).min().unwrap_or(0);
     let shared = |most: usize, index: fn(usize, usize) -> usize| {
@@ -53,12 +60,7 @@ pub(crate) fn name(mut names: Vec<String>) -> String {
     }
     let differing = format!("[{}]", differing.join(" or "));
     segments.splice(start..segments.len() - end, [differing.as_str()]);
-    if start == 0 {
-        // Whose code it is goes by the first segment.
-        let crates = kept.iter().flat_map(|name| path::crates_of(name)).flatten();
-        segments.insert(0, crates.min_by_key(|name| stdlib::CRATES.contains(name)).unwrap_or("core"));
-    }
-    segments.join("::")
+    joined(&segments)
 }
 
 /// Whether [`name`] has made this of different functions.
@@ -83,6 +85,14 @@ mod tests {
             ("<alloc::RawVec<u8>>::grow_one;<alloc::RawVec<shop::Id>>::grow_one", "alloc::RawVec::grow_one"),
             ("core::hint::a;shop::b;shop::c;shop::d", "shop::[a or b or c or others]"),
             ("core::ops::function::FnOnce::call_once;shop::main::{{closure}}", "shop::main::{{closure}}"),
+            (
+                "alloc::<impl [shop::A]>::to_vec;alloc::<impl [shop::B]>::to_vec",
+                "alloc::[[shop::A] or [shop::B]]::to_vec",
+            ),
+            (
+                "alloc::<impl a::B for shop::C<u8>>::new;alloc::<impl a::B for shop::C<i8>>::new",
+                "alloc::shop::C::new",
+            ),
             ("read;__libc_read", "read"),
         ] {
             assert_eq!(super::name(Vec::from_iter(names.split(';').map(str::to_owned))), expected);
