@@ -11,7 +11,7 @@
 //! | A labelled future, closure or span | `labels` | The thread's slot; new sets | All of these | `[other]` |
 //! | A dump's signal | `dump_signals` | A flag, and the doorbell | The signal thread | Signals coalesce |
 //! | A fatal signal under `record` | `fatal_signals` | A flag | The recording thread | |
-//! | A crash | `crash`, `own_stack` | The raw report, and the doorbell | The signal thread | Other failing threads sleep |
+//! | A crash | `crash`, `own_stack` | The halted threads' registers, the raw report, and the doorbell | The signal thread | A note says that threads are missing |
 //! | `exit` | `exit` | A flag, and the doorbell | The signal thread | |
 //!
 //! - **Nobody waits for a handler's sake.** Scratch space comes from a `pool`, in which a handler

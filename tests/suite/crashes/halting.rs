@@ -75,7 +75,7 @@ fn neither_a_signal_nor_another_thread_changes_the_status() {
     };
     let setups = ["cpu", "exit_on_sigterm", "on_cue exec", "on_cue _exit", "on_cue exit"];
     let hosts = setups.map(|setup| (host(), setup)).into_iter();
-    let children = Vec::from_iter(hosts.chain([(host().set("TERM", "snapshot"), "cpu")]).map(meddle));
+    let children = Vec::from_iter(hosts.chain([(host().args(["dump_on_sigterm"]), "cpu")]).map(meddle));
     children.into_iter().for_each(|mut child| dies_of(&mut child, SIGSEGV));
 }
 
@@ -116,6 +116,7 @@ fn on_another_machine_symbolize_names_the_threads_of_a_raw_report() {
 #[test]
 fn a_watchdogs_signal_shows_the_hang_as_a_snapshot_does() {
     let mut child = host().start();
+    let began = std::time::Instant::now();
     child.ask("deadlock");
     let has_deadlock =
         |dump: &Value| dump["findings"].as_array().unwrap().iter().any(|it| it["code"] == "deadlock");
@@ -130,6 +131,6 @@ fn a_watchdogs_signal_shows_the_hang_as_a_snapshot_does() {
             assert_eq!(now[field], then[field], "{field} of {name}");
         }
         assert_eq!(functions(now), functions(then));
-        assert!(now["waited_seconds"].as_f64() <= report["process"]["uptime_seconds"].as_f64(), "{now:#}");
+        assert!(now["waited_seconds"].as_f64().unwrap() <= began.elapsed().as_secs_f64(), "{now:#}");
     }
 }

@@ -428,6 +428,9 @@ fn main() -> Result<(), sigdump::Error> {
     for what in std::env::args().skip(1) {
         match what.as_str() {
             "start" => dumper = Some(start()?),
+            "dump_on_sigterm" => {
+                dumper = Some(sigdump::Dumper::builder().on_signal(libc::SIGTERM, "snapshot").start()?)
+            }
             _ => set_up(&what),
         }
     }

@@ -36,6 +36,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Locked<A> {
 fn commit(mut ledger: &File) {
     ledger.write_all(b"x").unwrap();
     sleep_ms(1);
+    black_box(ledger);
 }
 
 fn start_committing() {
