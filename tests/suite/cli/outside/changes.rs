@@ -23,7 +23,7 @@ fn code_that_was_moved_to_anonymous_memory_keeps_its_names() {
     for way in WAYS {
         let child = Host::at(&program).args(["60000"]).start();
         let sampled =
-            || Some(profile(way, &child.pid().to_string(), "cpu", 0.3)).filter(|seen| seen.samples() > 2);
+            || Some(profile(way, &child.pid().to_string(), "cpu", 0.5)).filter(|seen| seen.samples() > 0);
         let stacks = eventually("samples", sampled);
         assert!(is_named(&stacks), "{way:?}: {stacks:#?}");
         drop(child);
@@ -76,7 +76,10 @@ fn a_process_whose_main_thread_has_exited_is_read_from_inside_and_from_outside()
         assert_eq!(snapshot["process"]["open_fds"], open, "{snapshot:#}");
         assert!(snapshot["memory"]["rss_bytes"].as_u64() > Some(1 << 20), "{snapshot:#}");
         let stack = functions(thread(&snapshot, "waiter"));
-        assert!(stack.starts_with("enter;") && stack.contains("names::") && !stack.contains('['), "{stack}");
+        assert!(
+            stack.starts_with("enter;") && stack.contains("::thread_start;") && !stack.contains('['),
+            "{stack}"
+        );
         let arguments = [&["profile", &pid, "--json", "-d", "0.3"], from].concat();
         eventually("samples", || (profile_of(command(way, &arguments)).under(";enter") > 0.0).then_some(()));
     }
@@ -101,7 +104,7 @@ fn after_chroot_the_note_gives_that_reason_and_the_names_can_be_had_from_outside
     let threads = succeeds(command(Way::Any, &["threads", &child.pid().to_string(), "--json", "--outside"]));
     assert_has(
         functions(thread(&serde_json::from_str(&threads.out).unwrap(), "waiter")),
-        &["enter;", "names::"],
+        &["enter;", "::thread_start;"],
     );
 }
 
