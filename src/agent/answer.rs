@@ -35,7 +35,7 @@ pub(crate) fn hello(core: &Core) -> Hello {
     let replaced = settings
         .signals
         .iter()
-        .filter(|(number, actions)| !actions.is_empty() && Core::has_lost_signal(**number));
+        .filter(|(number, actions)| !actions.is_empty() && super::triggers::signals::is_lost(**number));
     let warning = |(number, _): (&i32, _)| {
         format!("other code has taken over {}, so that signal may make no dump", signal::name(*number))
     };

@@ -91,9 +91,7 @@ fn dump_and_die(core: &Arc<Core>, number: c_int, request: DumpRequest, wind_down
     });
 }
 
-impl Core {
-    /// Whether other code has taken over a signal that we had caught.
-    pub(crate) fn has_lost_signal(number: c_int) -> bool {
-        dump_signals::was_replaced(number)
-    }
+/// Whether other code has taken over a signal that has actions.
+pub(crate) fn is_lost(number: c_int) -> bool {
+    dump_signals::was_replaced(number)
 }
