@@ -128,5 +128,8 @@ fn a_panic_takes_its_snapshot_before_an_abort() {
     child.send("panic");
     assert_eq!(child.wait().signal(), Some(libc::SIGABRT));
     assert_has(child.log(), &["the host's hook saw", "wrote "]);
-    assert_has(functions(thread(&child.wait_for_snapshot(1), "doomed")), &["stalls::about_to_panic"]);
+    // The abort's crash report comes first by name.
+    let snapshot = read_json(child.snapshots().pop().unwrap());
+    assert_has(&snapshot["trigger"], &["panic in thread "]);
+    assert_has(functions(thread(&snapshot, "doomed")), &["stalls::about_to_panic"]);
 }

@@ -94,6 +94,10 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Document,
     let state = to_raw_value(&std::mem::take(&mut snapshot.state))?;
     let mut document: Document = serde_json::from_str(&serde_json::to_string(&snapshot)?)?;
     document.insert("state".to_owned(), state);
+    // Against a file that lacks these, each figure still gets a row of its own.
+    for figures in ["memory", "process"] {
+        document.entry(figures.to_owned()).or_insert(RawValue::from_string("{}".to_owned())?);
+    }
     let flat = |thread| with_flat_stack(thread, Some(&own).filter(|_| is_folded));
     if let Some(threads) = threads {
         let threads = Vec::from_iter(threads.into_iter().filter(|thread| !thread.own).map(flat));

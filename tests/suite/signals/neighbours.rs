@@ -46,9 +46,7 @@ fn with_jvm(steps: &str) -> Host {
     if steps.starts_with("init") {
         // As a program that loads the JVM later, it holds the name of the function to call.
         let mut sed = Command::new("sed");
-        output(
-            sed.env("LC_ALL", "C").args(["-i", "s/JNI_CreateJavaXX/JNI_CreateJavaVM/"]).arg(&host.executable),
-        );
+        output(sed.env("LC_ALL", "C").args(["-i", r"s/\(JNI_CreateJava\)XX/\1VM/"]).arg(&host.executable));
     }
     host
 }
