@@ -28,12 +28,14 @@ impl OtherProcess {
         // `status` alone has the ids. Its parser cuts a name at a colon, and fails in some sandboxes.
         let (stat, status) = (parse::<Stat>(pid, "stat")?, parse::<Status>(pid, "status"));
         let pid = status.as_ref().map_or(pid, |status| status.tgid);
+        let living =
+            (stat.state == 'Z').then(|| parse::<Stat>(living_thread::in_place_of_main(pid)?, "stat"));
         Some(Self {
             pid,
             inner_pid: status.and_then(|status| status.nstgid?.pop()).unwrap_or(pid),
             parent: stat.ppid,
             name: stat.comm,
-            is_stopped: matches!(stat.state, 'T' | 't'),
+            is_stopped: matches!(living.flatten().map_or(stat.state, |thread| thread.state), 'T' | 't'),
             has_exited: matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1,
         })
     }

@@ -39,6 +39,8 @@ pub(super) struct Program {
     wall: Option<WallSampler>,
     stays: Option<PollWatch>,
     is_left_to_library: bool,
+    /// The kernel has reported its `exec`, and no sample has come since.
+    pub(super) may_be_in_exec: bool,
 }
 
 #[derive(Clone, Default)]
@@ -64,6 +66,7 @@ impl Program {
             wall,
             stays,
             is_left_to_library: false,
+            may_be_in_exec: false,
         }
     }
 
@@ -149,6 +152,12 @@ impl Program {
             ))));
         } else if let (None, Some(target), Some(modules)) = (&self.told, &self.target, &self.modules) {
             self.modules = Some(modules.refreshed(&**target));
+        }
+        // Until `exec` returns, the thread has the registers of the old program. That time is `[unsampled]`.
+        let is_known =
+            |copy: &CopiedStack| self.modules.iter().any(|code| code.find(copy.registers.pc).is_some());
+        if std::mem::take(&mut self.may_be_in_exec) && !copy.is_none_or(is_known) {
+            return;
         }
         let walked = self.modules.as_ref().zip(copy).map(|(modules, copy)| walker.walk(modules, copy));
         let (stack, end) = walked

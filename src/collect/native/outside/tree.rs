@@ -192,7 +192,9 @@ impl Family {
 impl Engine {
     pub(super) fn begin_after_exec(&mut self, pid: i32, name: Vec<u8>, time: SystemTime) {
         let thread = ThreadName::new(&name);
-        self.begin(Program::new(pid, name, self.new_capture(time)), thread, time);
+        let mut program = Program::new(pid, name, self.new_capture(time));
+        program.may_be_in_exec = true;
+        self.begin(program, thread, time);
     }
 
     pub(super) fn begin_after_fork(
