@@ -54,16 +54,17 @@ impl Job<'_> {
     fn no_addresses(&self) -> String {
         format!(
             "{} has no addresses to look up; of a profile's files only the .pb.gz has them (keep pprof in \
-             SIGDUMP_FORMATS), and in the itimer and tasks modes none does",
+             SIGDUMP_FORMATS)",
             self.path.display()
         )
     }
 
     fn profile(&self, mut loaded: LoadedProfile) -> CommandResult {
         let mut code = CodeFiles::of_profile(&loaded.profile);
-        if loaded.profile.samples.is_empty() {
+        // The profile of a service that hangs may have no samples, but it has the threads at its end.
+        if code.0.is_empty() && loaded.profile.samples.is_empty() {
             return Err(format!("{} has no samples, so there is nothing to name", self.path.display()).into());
-        } else if loaded.profile.mappings.is_empty() {
+        } else if code.0.is_empty() && loaded.profile.mappings.is_empty() {
             return Err(self.no_addresses().into());
         }
         let (matches, notes) = self.look_up(&mut code)?;

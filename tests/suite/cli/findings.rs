@@ -38,7 +38,7 @@ fn beside(child: &Child, name: &str) -> String {
 
 #[test]
 fn a_finding_has_its_places_and_figures_and_its_file_gives_it_again() {
-    let mut child = hung(Host::new("faults"));
+    let mut child = hung(Host::full_debug("faults"));
     let mut snapshot = child.snapshot();
     let findings = snapshot.as_object_mut().unwrap().remove("findings").unwrap();
     let [finding] = &findings.as_array().unwrap()[..] else { panic!("{findings:#}") };
@@ -58,7 +58,7 @@ fn a_finding_has_its_places_and_figures_and_its_file_gives_it_again() {
 
 #[test]
 fn a_tasks_profile_of_a_hung_lock_names_the_holder() {
-    let child = hung(Host::new("faults"));
+    let child = hung(Host::full_debug("faults"));
     let dump = json(&["profile", &child.pid().to_string(), "-m", "tasks"]);
     assert_eq!(codes(&dump), ["lock-held"]);
     assert_has(&dump["findings"][0]["summary"], &["charge_card", "holds a tokio::sync::Mutex"]);

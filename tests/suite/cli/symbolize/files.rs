@@ -93,7 +93,7 @@ fn the_dump_is_never_overwritten_and_its_copy_is_as_private() {
     };
     assert_has(from_stdin(&["-o", &snapshot]).err, &["never overwritten"]);
     assert_has(from_stdin(&[]).err, &["add -o FILE"]);
-    assert_has(from_stdin(&["-o", "-"]).out, &["\"function\": \"stripped::charge\""]);
+    assert_has(from_stdin(&["-o", "-"]).out, &["\"function\": \"counted::stripped::charge\""]);
     assert!(contents() == before);
 
     output(Command::new("chmod").args(["600", &snapshot]));

@@ -114,7 +114,8 @@ fn profiles_come_out_as_they_do_with_symbols() {
             "heap" => assert!(through(&named, function).iter().all(|stack| stack.ends_with(function))),
             // The idle thread is gone.
             "lock" => assert_eq!(named.under(function), named.total()),
-            _ => assert_has(notes, &["may be missing from its findings"]),
+            // It holds the threads at its end, so nothing is missing from its findings.
+            _ => assert_has(&named.dump["findings"], &["lock-held", "stripped::audit"]),
         }
     }
 }
