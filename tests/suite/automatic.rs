@@ -4,9 +4,13 @@ use std::os::unix::process::ExitStatusExt;
 
 use crate::common::*;
 
-/// Lets time pass in the child, as counted by its memory line, which must be set to every 100 ms.
+/// The child's time, as counted by its memory line, which must be set to every 100 ms.
+fn tenths_passed(child: &Child) -> usize {
+    child.log().matches("memory stats:").count()
+}
+
 fn let_pass(child: &Child, tenths: usize) {
-    child.wait_for_nth("memory stats:", child.log().matches("memory stats:").count() + tenths);
+    child.wait_for_nth("memory stats:", tenths_passed(child) + tenths);
 }
 
 fn timed(name: &str) -> Host {
@@ -17,9 +21,11 @@ fn timed(name: &str) -> Host {
 fn recent_holds_a_spike_that_is_over_but_not_one_from_before_its_window() {
     let mut child = timed("work").args(["idle"]).set("RECENT", "20s").set("USR1", "recent").start();
     child.ask("old_spike");
-    let_pass(&child, 100);
+    let_pass(&child, 70);
+    // The spike takes as long as the machine's load makes it, so the time is counted from its start.
+    let began = tenths_passed(&child);
     child.ask("spike");
-    let_pass(&child, 100);
+    child.wait_for_nth("memory stats:", began + 150);
     assert_eq!(child.files("").len(), 0);
     child.signal(libc::SIGUSR1);
     let profile = child.wait_for_profile(1);
@@ -55,6 +61,8 @@ fn a_memory_rule_names_the_leak() {
 
 #[test]
 fn a_cpu_rule_writes_the_recent_past() {
+    // The busy thread has one second of real time in which to draw a sample.
+    run_alone();
     let child =
         Host::new("plain").args(["1"]).set("RECENT", "30s").set("DUMP_WHEN", "cpu > 0.1% for 1s").start();
     let profile = child.wait_for_profile(1);
