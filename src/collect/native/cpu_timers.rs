@@ -18,6 +18,8 @@ use crate::sys::native::{perf, task};
 use crate::sys::process;
 use crate::sys::thread::{self, Tid};
 
+/// One look measures the rhythm of so many threads at most. With four times as many, it does not hurry the next.
+const MOST_MEASURED: usize = 64;
 /// Less untimed CPU time than this is the noise of reading the clocks one after another.
 const NOISE: Duration = Duration::from_micros(500);
 
@@ -231,13 +233,15 @@ impl CpuTimers {
     /// Decides which of the threads without a perf event are sampled between ticks. Returns whether that is
     /// still open for one.
     fn choose_off_tick(&mut self, ran: &[Tid]) -> bool {
-        let mut is_undecided = false;
+        let (mut is_undecided, mut measured) = (false, 0);
         for tid in ran {
             let lacks_perf = |thread: &&mut SampledThread| {
                 self.perf_refusal.is_some() && !thread.has_perf() || thread.is_denied_perf()
             };
-            if let Some(thread) = self.threads.get_mut(tid).filter(lacks_perf) {
-                thread.rhythm.measure(thread.clock);
+            if let Some(thread) =
+                self.threads.get_mut(tid).filter(lacks_perf).filter(|_| measured < MOST_MEASURED)
+            {
+                measured += usize::from(thread.rhythm.measure(thread.clock));
                 is_undecided |= thread.rhythm.is_undecided();
             }
         }
@@ -254,7 +258,7 @@ impl CpuTimers {
             chosen.extend(gets_rounds.then_some(tid));
         }
         self.off_tick.follow(chosen);
-        is_undecided
+        is_undecided && self.threads.len() <= 4 * MOST_MEASURED
     }
 
     fn find_threads(&mut self) -> io::Result<()> {

@@ -21,10 +21,12 @@ const LONG_RUN_TICKS: u32 = 10;
 /// A thread that uses less of a core gets a sample only every few seconds, from which no shares can be read.
 const LEAST_LOAD: f64 = 0.005;
 /// A thread is measured at every look at first, and then after this much time, or this much CPU time.
-const EARLY_MEASUREMENTS: u32 = 8;
+const EARLY_MEASUREMENTS: u32 = 12;
 const REMEASURE: Duration = Duration::from_secs(1);
 const REMEASURE_CPU: Duration = Duration::from_millis(200);
-/// So many of a thread's waits are seen before it is signalled.
+/// A thread stays in step for this long after the last sign of it, as a crowded host blurs the signs.
+const SIGN_LASTS: Duration = Duration::from_secs(3);
+/// So many of a thread's waits are seen before it is signalled, or before it is left to its timer.
 const WAITS_BEFORE_SIGNALS: u32 = 4;
 /// After this many, its waits are looked at less often.
 const WAITS_TO_KNOW_IT: u32 = 64;
@@ -35,10 +37,14 @@ pub(super) struct Rhythm {
     tid: Tid,
     last: Reading,
     measurements: u32,
-    /// Between the last two readings: its share of a core, how often a second it slept, and whether its runs were short.
+    last_sign: Option<Instant>,
+    /// Over about the last second: its share of a core, and how often a second it slept.
     load: f64,
     wake_rate: f64,
+    /// Between the last two readings.
     has_short_runs: bool,
+    /// The time that all readings cover.
+    measured: Duration,
     /// How many ticks found it running, and how many its CPU time would explain.
     ticks_met: f64,
     ticks_expected: f64,
@@ -78,6 +84,8 @@ impl Rhythm {
             tid,
             last: Reading { at: Instant::now(), clock, counts: None },
             measurements: 0,
+            last_sign: None,
+            measured: Duration::ZERO,
             load: 0.0,
             wake_rate: 0.0,
             has_short_runs: false,
@@ -91,21 +99,27 @@ impl Rhythm {
         }
     }
 
-    /// Takes a new reading, if one is due. `clock` is the thread's CPU time.
-    pub(super) fn measure(&mut self, clock: Duration) {
+    /// Takes a new reading, if one is due, and returns whether it has. `clock` is the thread's CPU time.
+    pub(super) fn measure(&mut self, clock: Duration) -> bool {
         let (at, last) = (Instant::now(), self.last);
         let (passed, used) = (at - last.at, clock.saturating_sub(last.clock));
-        let is_new = self.measurements < EARLY_MEASUREMENTS && self.waits_seen < WAITS_BEFORE_SIGNALS;
+        let is_new = self.measurements < EARLY_MEASUREMENTS && (self.measurements < 2 || self.has_short_runs);
         let is_due = is_new || passed >= REMEASURE || self.has_short_runs && used >= REMEASURE_CPU;
         let read = || task::sleeps(Process::THIS, self.tid).zip(task::ticked_time(self.tid));
-        let Some((sleeps, ticked)) = is_due.then(read).flatten() else { return };
+        let Some((sleeps, ticked)) = is_due.then(read).flatten() else { return false };
         // At first, the thread's whole life stands in for the time between two readings.
         let run = match last.counts {
             Some((sleeps_before, _)) => used.as_secs_f64() / sleeps.saturating_sub(sleeps_before) as f64,
             None => clock.as_secs_f64() / sleeps as f64,
         };
-        self.load = used.div_duration_f64(passed);
-        self.wake_rate = self.load / run;
+        self.measured += passed;
+        let load = used.div_duration_f64(passed);
+        let weight = passed.div_duration_f64(self.measured.min(REMEASURE)).min(1.0);
+        // A thread that has used no time has no length of a run.
+        if run > 0.0 && load.is_finite() {
+            self.load += (load - self.load) * weight;
+            self.wake_rate += (load / run - self.wake_rate) * weight;
+        }
         self.has_short_runs = run < (kernel_tick() * LONG_RUN_TICKS).as_secs_f64();
         if let Some((_, ticked_before)) = last.counts {
             let kept = if self.ticks_expected > TICKS_REMEMBERED { 0.5 } else { 1.0 };
@@ -118,6 +132,7 @@ impl Rhythm {
         if self.has_short_runs {
             self.look_at_wait();
         }
+        true
     }
 
     /// Takes note of the wait that the thread is in, if any.
@@ -149,9 +164,11 @@ impl Rhythm {
         (self.has_short_runs && self.is_usual(self.ended_by_deadline)).then_some(self.wake_rate)
     }
 
-    /// Whether ticks could misread it, but none of its waits has been seen yet.
+    /// Whether ticks could misread it, but too few of its waits have been seen to tell.
     pub(super) fn is_undecided(&self) -> bool {
-        self.could_be_misread() && self.waits_seen == 0 && self.measurements < EARLY_MEASUREMENTS
+        self.could_be_misread()
+            && self.waits_seen < WAITS_BEFORE_SIGNALS
+            && self.measurements < EARLY_MEASUREMENTS
     }
 
     fn could_be_misread(&self) -> bool {
@@ -159,15 +176,18 @@ impl Rhythm {
     }
 
     /// `paces` has the [`pace`](Self::pace) of each thread that has one.
-    pub(super) fn is_in_step(&self, paces: &[f64]) -> bool {
+    pub(super) fn is_in_step(&mut self, paces: &[f64]) -> bool {
         // A timer's thread may wake a few times for each time that it wakes another.
-        let wakes_it = |pace: &f64| (pace / 3.0..pace * 1.5).contains(&self.wake_rate);
+        let wakes_it = |pace: &f64| (pace / 4.0..pace * 2.0).contains(&self.wake_rate);
         let follows_another = || self.is_usual(self.parked) && paces.iter().any(wakes_it);
         // By a factor of 1.5, and by four times what chance would do.
         let (fewer, more) =
             (self.ticks_met.min(self.ticks_expected), self.ticks_met.max(self.ticks_expected));
         let ticks_are_off = more > 1.5 * fewer && more - fewer > 4.0 * more.sqrt();
-        self.could_be_misread() && (self.pace().is_some() || ticks_are_off || follows_another())
+        if self.pace().is_some() || ticks_are_off || follows_another() {
+            self.last_sign = Some(Instant::now());
+        }
+        self.could_be_misread() && self.last_sign.is_some_and(|at| at.elapsed() < SIGN_LASTS)
     }
 
     /// Whether the handler could repeat each of the waits that were seen.
