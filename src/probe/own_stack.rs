@@ -75,7 +75,7 @@ pub(super) fn top() -> u64 {
     unsafe { libc::pthread_self() as u64 }
 }
 
-/// Reads the calling thread's own stack, checking each page before the first read from it.
+/// Reads the calling thread's own stack, or a halted thread's, checking each page before the first read from it.
 /// Safe in a signal handler; changes `errno`.
 pub(super) struct OwnStack {
     /// The stack that the walk began on lies between these two.
@@ -111,9 +111,10 @@ impl OwnStack {
             }
             self.readable_page = address / PAGE;
         }
-        // SAFETY: the kernel has read this page, and it lies between this thread's stack
-        // pointer and the top of its stack, which cannot be unmapped while the thread runs. On a
-        // coroutine's stack that span holds other mappings too. Only a wrong unwind table or a stray
+        // SAFETY: the kernel has read this page, and a walk leads to pages of the stack that it
+        // began on. That is the caller's, or that of a thread which a crash has halted for good, so it
+        // cannot be unmapped. On a halted thread's stack or a coroutine's, the span up to `ceiling` holds
+        // other mappings too. Only a wrong unwind table or a stray
         // frame pointer in code without one leads there, and it faults only if that very page is
         // unmapped between the check and this load.
         Some(unsafe { load(address) })

@@ -89,7 +89,7 @@ pub(crate) fn restarts_calls() -> bool {
 }
 
 /// Whether the process may use Intel's AMX, whose registers fill Rust's alternate stack by themselves.
-fn has_huge_signal_frames() -> bool {
+pub(super) fn has_huge_signal_frames() -> bool {
     #[cfg(target_arch = "x86_64")]
     {
         const ARCH_GET_XCOMP_PERM: c_int = 0x1022;

@@ -129,10 +129,12 @@ pub(super) fn start<T: Send + 'static>(
     }
     ours.names.insert(name.bytes().take(15).collect());
     let begins = Arc::clone(&begun);
+    #[cfg(native)]
+    let birth = super::halt::own_threads::Birth::begin();
     let run = move || {
         IS_OURS.set(true);
         #[cfg(native)]
-        super::halt::own_threads::enter();
+        birth.complete();
         AT_START.get().inspect(|prepare| prepare());
         table.inherit();
         drop(starting);

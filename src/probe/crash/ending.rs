@@ -71,6 +71,11 @@ pub(crate) fn time_left() -> Option<Duration> {
     (deadline != 0 && has_owner()).then(|| Duration::from_millis(deadline.saturating_sub(millis())))
 }
 
+/// Whether a thread may halt by itself. It then sends the signal that halts the others, which must have its handler.
+pub(super) fn is_halting() -> bool {
+    halt::has_begun() && time_left().is_some()
+}
+
 /// While another thread is crashing, sleeps, so that the caller cannot end the process in another way.
 pub(crate) fn wait_for_the_end() {
     // Only a later handler that never returns could keep the process alive for that long.
@@ -91,7 +96,7 @@ fn claim(context: &libc::ucontext_t, has_failed: bool) -> bool {
     let take = |owner| (!is_of_this_process(owner)).then(this_thread);
     let latest = millis() + 2 * KILL_AFTER.as_millis() as u64;
     while OWNER.fetch_update(SeqCst, SeqCst, take).is_err() {
-        if halt::has_begun() {
+        if is_halting() {
             halt::halt_here(context, has_failed);
         } else if millis() > latest {
             return false;

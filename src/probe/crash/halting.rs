@@ -23,6 +23,7 @@ use super::ending;
 use super::fault::Origin;
 use super::handler::{Arrival, SIGNALS};
 use crate::probe::exit::millis;
+use crate::probe::sample_signal::has_huge_signal_frames;
 use crate::sys::native::{keeping_errno, mask, task};
 use crate::sys::{halt, thread};
 
@@ -50,21 +51,31 @@ fn all_signals() -> impl Iterator<Item = c_int> {
 /// Gives the signals the handler of this file. [`halt::begin`] must have been called.
 #[inline(never)]
 pub(super) fn take_all_signals() {
+    let on_own_stack = action_with(libc::SA_SIGINFO | libc::SA_RESTART);
+    let on_alternate_stack = action_with(libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK);
+    let is_alternate_stack_too_small = has_huge_signal_frames();
+    // A thread that takes any of the signals sends the one that halts, so that gets its handler first.
+    for signal in [halt::SIGNAL].into_iter().chain(all_signals()) {
+        // The owner has frames on its alternate stack, and must be able to return from an alarm that is early.
+        // A fault may be a stack overflow.
+        let stays = signal == libc::SIGALRM || is_alternate_stack_too_small && !SIGNALS.contains(&signal);
+        set(signal, if stays { &on_own_stack } else { &on_alternate_stack });
+    }
+}
+
+/// libc adds the code by which a handler returns. So it installs the action for a signal that nothing sends, and the
+/// kernel's copy is read back.
+fn action_with(flags: c_int) -> KernelAction {
     let mut in_kernel: KernelAction = [0; 4];
     // SAFETY: zeroes are a valid action, and the handler is async-signal-safe. The kernel writes four words.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
-        action.sa_sigaction = on_signal as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        (action.sa_sigaction, action.sa_flags) = (on_signal as *const () as usize, flags);
         mask::block_all_in(&mut action);
-        // The owner has frames on its alternate stack, and must be able to return from an alarm that is early.
-        libc::sigaction(libc::SIGALRM, &action, ptr::null_mut());
-        action.sa_flags |= libc::SA_ONSTACK;
-        // libc adds the code by which a handler returns, so the action is read back to be copied.
-        libc::sigaction(libc::SIGTERM, &action, ptr::null_mut());
-        libc::syscall(libc::SYS_rt_sigaction, libc::SIGTERM, 0_usize, &raw mut in_kernel, 8_usize);
+        libc::sigaction(libc::SIGSTKFLT, &action, ptr::null_mut());
+        libc::syscall(libc::SYS_rt_sigaction, libc::SIGSTKFLT, 0_usize, &raw mut in_kernel, 8_usize);
     }
-    all_signals().filter(|signal| *signal != libc::SIGALRM).for_each(|signal| set(signal, &in_kernel));
+    in_kernel
 }
 
 /// Waits for the host's threads to halt. Returns false if some are known not to have.
@@ -97,10 +108,11 @@ pub(super) fn ignore_other_signals() {
     others.for_each(|signal| set(signal, &[libc::SIG_IGN, 0, 0, 0]));
 }
 
-/// By name: a new thread has its maker's name from its first instruction on.
+/// The name alone is not enough, since a thread that a provider or the logger has started inherits it. It is looked at
+/// first because in a shared library, the first use of a thread-local can allocate.
 fn is_our_thread() -> bool {
     task::own_name().starts_with(thread::NAME_PREFIX.as_bytes())
-        && thread::current_id() != Some(std::process::id() as i32)
+        && (thread::current_is_ours() || halt::own_threads::is_one_being_born())
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {

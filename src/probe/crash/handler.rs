@@ -282,11 +282,11 @@ impl Earlier {
     fn wait_for_first_call(&self, context: Option<&libc::ucontext_t>) {
         let before = mask::block(mask::bit(halt::SIGNAL));
         let is_under_way = |began: u64| began != TRIED && millis() < began + FIRST_CALL_MILLIS;
-        while is_under_way(self.first_call.load(SeqCst)) && !halt::has_begun() {
+        while is_under_way(self.first_call.load(SeqCst)) && !ending::is_halting() {
             ending::nap();
         }
         match context {
-            Some(context) if halt::has_begun() => halt::halt_here(context, true),
+            Some(context) if ending::is_halting() => halt::halt_here(context, true),
             // No other handler will run, so the kernel is sure to put the mask back.
             Some(_) if self.handler.load(SeqCst) == 0 => {}
             _ => mask::set(before),

@@ -179,7 +179,8 @@ pub(crate) fn halt_here(context: &libc::ucontext_t, has_failed: bool) -> ! {
     // A thread that has failed may have come through other handlers, on other stacks.
     let frame = if listed.is_some() && !has_failed { signal_frame(context) } else { 0..0 };
     // SAFETY: the slot is whole, and outlives the thread: it is in the table, or on a stack of which nothing is
-    // given back. The range holds only frames that are never returned to, and no signal can add another.
+    // given back. The range holds the handler's frames, which are never returned to, and no signal can add another.
+    // The rest of its first and last page is unused stack, or was found to be zeroes, which it reads as afterwards too.
     unsafe { arch::sleep_for_good(slot, frame.start, frame.len(), std::process::id(), &UNSENT) }
 }
 

@@ -43,6 +43,8 @@ fn start_committing() {
     let ledger: &File =
         Box::leak(Box::new(File::options().create(true).append(true).open("commits").unwrap()));
     repeat("plain", move || commit(ledger));
+    // A thread that the logger starts inherits this name.
+    repeat("sigdump-log", move || commit(ledger));
     spawn("deaf", move || {
         unsafe {
             let mut all = mem::zeroed();
