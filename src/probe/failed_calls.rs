@@ -6,6 +6,11 @@
 //! thread has seen in `/proc`, or else in the code. If it cannot, it says so in a flag, and neither kind of
 //! signal is sent again for as long as the process lives.
 //!
+//! An `EINTR` that one of the host's own signals has caused must stay. So nothing is repeated while such a signal is
+//! pending, and nothing is sent while a handler of the host would hold ours back. One case cannot be told apart: our
+//! signal arrives in the microsecond in which the host's handler returns. The host's call then goes on, as if its
+//! signal had come just before the call.
+//!
 //! Each remembered wait is one atomic word, so a handler sees it whole or not at all.
 
 use std::sync::atomic::Ordering::Relaxed;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{io, mem, ptr};
 
-use super::{failed_calls, signal_details};
+use super::{failed_calls, fatal_signals, signal_details};
 use crate::sys::native::timer::{self, SIGNAL, Source};
 use crate::sys::native::{Registers, keeping_errno, mask, perf};
 use crate::sys::thread::Tid;
@@ -42,14 +42,14 @@ static LATEST: AtomicU64 = AtomicU64::new(0);
 static ORIGINAL: OnceLock<u64> = OnceLock::new();
 /// The signals that the kernel would block while the one that we last replaced runs.
 static LATEST_MASK: AtomicU64 = AtomicU64::new(0);
-/// See [`timer::can_meet_calls`].
+/// Whether the handler repeats calls for a thread's own timer too. See [`timer::can_meet_calls`].
 static TIMERS_MEET_CALLS: AtomicBool = AtomicBool::new(false);
 
 /// Makes ours the handler of the signal, unless it is already. `on_tick` runs in the handler, with
 /// all signals blocked and perhaps little stack, and must be the same function each time.
 pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
     ON_TICK.get_or_init(|| on_tick);
-    TIMERS_MEET_CALLS.store(timer::can_meet_calls(), Relaxed);
+    TIMERS_MEET_CALLS.store(timer::can_meet_calls() && !is_held_back_by_a_handler(), Relaxed);
     let ours = handler as *const () as usize;
     let mut action = signal::action(SIGNAL)?;
     let is_ours = action.sa_sigaction == ours;
@@ -82,10 +82,25 @@ pub(crate) fn install(on_tick: fn(&Tick)) -> io::Result<()> {
     check(unsafe { libc::sigaction(SIGNAL, &action, ptr::null_mut()) }).map(drop)
 }
 
-/// Whether ours is the handler, and the kernel repeats the calls that it can. The host's handler may not want that.
-pub(crate) fn restarts_calls() -> bool {
+/// Whether a call that the signal meets would be repeated, by the kernel or by our handler, and no other call would.
+pub(crate) fn can_repeat_calls() -> bool {
     let is_ours = |action: &libc::sigaction| action.sa_sigaction == handler as *const () as usize;
     signal::action(SIGNAL).is_ok_and(|action| is_ours(&action) && action.sa_flags & libc::SA_RESTART != 0)
+        && !is_held_back_by_a_handler()
+}
+
+/// Whether a handler of the host blocks the signal. Ours would then arrive as that handler returns, and could not
+/// tell the `EINTR` of the host's signal from its own. Faults interrupt no call.
+fn is_held_back_by_a_handler() -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    let holds_it_back = |action: libc::sigaction| {
+        ![libc::SIG_DFL, libc::SIG_IGN, fatal_signals::ours()].contains(&action.sa_sigaction)
+            && mask::bits(&action.sa_mask) & mask::bit(SIGNAL) != 0
+    };
+    let others = (1..=64).filter(|number| {
+        ![SIGNAL, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP].contains(number)
+    });
+    others.filter_map(|number| signal::action(number).ok()).any(holds_it_back)
 }
 
 /// Whether the process may use Intel's AMX, whose registers fill Rust's alternate stack by themselves.

@@ -112,9 +112,12 @@ fn without_perf_events_wall_gives_periodic_work_its_true_time() {
 #[test]
 fn periodic_work_that_cannot_be_signalled_is_under_no_function() {
     run_alone();
-    for (workload, cores, mode) in
-        [("writer", "two_cores", "cpu"), ("writer", "two_cores", "wall"), ("slow_clock", "one_core", "cpu")]
-    {
+    for (workload, cores, mode) in [
+        ("writer", "two_cores", "cpu"),
+        ("writer", "two_cores", "wall"),
+        ("slow_clock", "one_core", "cpu"),
+        ("masking", "two_cores", "cpu"),
+    ] {
         let mut child =
             Host::new("periodic").args([workload, "filtered", cores]).set("FREQUENCY", "999").start();
         for_longer_if_noisy(2.0, |seconds| {

@@ -37,7 +37,7 @@ pub(super) struct OffTick {
     pub(super) next_round: Instant,
     rounds: usize,
     cost: UsualCost,
-    /// Whether the handler is in place, and has never let the host see `EINTR`.
+    /// See [`sample_signal::can_repeat_calls`].
     is_safe: bool,
 }
 
@@ -50,7 +50,8 @@ impl OffTick {
 
     /// Chooses the threads for the coming rounds.
     pub(super) fn follow(&mut self, threads: Vec<Tid>) {
-        (self.threads, self.is_safe) = (threads, sample_signal::restarts_calls());
+        self.is_safe = !threads.is_empty() && sample_signal::can_repeat_calls();
+        self.threads = threads;
     }
 
     /// Does a round, if one is due.

@@ -140,7 +140,7 @@ impl ShortLived {
         }
         if !self.is_timer_ruled_out && (matters || has_timer) {
             self.is_timer_ruled_out = failed_calls::host_has_seen_one()
-                || !sample_signal::restarts_calls()
+                || !sample_signal::can_repeat_calls()
                 || !threads.values_mut().all(SampledThread::bears_a_stray_signal);
         }
         let is_worth_searches = used.untimed > used.real_time.mul_f64(LEAST_SEARCHED_LOAD);

@@ -97,6 +97,8 @@ const REPEATABLE: [i64; 24] = [
 /// made again. The wrappers of glibc on x86-64 are written so, up to version 2.40.
 pub(crate) fn number_in_code(code: [u8; 8]) -> Option<i64> {
     let number = match code {
+        // A REX prefix makes either instruction one for r8d.
+        [0x40..=0x4f, 0xb8, ..] | [.., 0x40..=0x4f, 0x31, 0xc0, _, _] => return None,
         // mov eax, NUMBER; syscall
         [_, 0xb8, low, high, 0, 0, 0x0f, 0x05] => u16::from_le_bytes([low, high]).into(),
         // xor eax, eax; syscall
@@ -112,4 +114,19 @@ pub(crate) fn pending_signals() -> u64 {
     // SAFETY: the kernel's set is one word, which the call writes.
     unsafe { libc::syscall(libc::SYS_rt_sigpending, &raw mut pending, 8_usize) };
     pending
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_counts_only_if_it_goes_into_eax_and_its_call_can_be_repeated() {
+        assert_eq!(number_in_code([0x90, 0xb8, 7, 0, 0, 0, 0x0f, 0x05]), Some(libc::SYS_poll));
+        assert_eq!(number_in_code([0x90, 0x90, 0x90, 0x90, 0x31, 0xc0, 0x0f, 0x05]), Some(libc::SYS_read));
+        // mov r8d, 7; xor r8d, r8d; and `connect`.
+        assert_eq!(number_in_code([0x41, 0xb8, 7, 0, 0, 0, 0x0f, 0x05]), None);
+        assert_eq!(number_in_code([0x90, 0x90, 0x90, 0x45, 0x31, 0xc0, 0x0f, 0x05]), None);
+        assert_eq!(number_in_code([0x90, 0xb8, 42, 0, 0, 0, 0x0f, 0x05]), None);
+    }
 }

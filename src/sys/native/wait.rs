@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
+
 use super::interrupted::number_in_code;
 use super::memory;
 use super::task::Blocked;
@@ -150,14 +152,19 @@ enum File {
 }
 
 impl File {
-    /// By the descriptor's link alone, as asking a network file system could hang.
     fn of(tid: Tid, descriptor: i32) -> Self {
-        let link = std::fs::read_link(process::own(format_args!("task/{tid}/fd/{descriptor}")));
+        let path = process::own(format_args!("task/{tid}/fd/{descriptor}"));
+        // From the kernel's cache, as asking a network file system could hang.
+        let is_regular = || {
+            statx(CWD, &path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE)
+                .is_ok_and(|file| FileType::from_raw_mode(file.stx_mode.into()) == FileType::RegularFile)
+        };
+        let link = std::fs::read_link(&path);
         let Ok(link) = link.as_ref().map(|link| link.to_string_lossy()) else { return Self::Unknown };
         match &*link {
             "anon_inode:[timerfd]" => Self::Timer,
             link if link.starts_with("socket:") => Self::Socket,
-            link if link.starts_with('/') && !link.starts_with("/dev/") => Self::Stored,
+            link if link.starts_with('/') && is_regular() => Self::Stored,
             _ => Self::Stream,
         }
     }

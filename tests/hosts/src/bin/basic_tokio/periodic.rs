@@ -209,6 +209,13 @@ pub fn main() -> Result<(), sigdump::Error> {
         "clock" => repeat("periodic", || on_the_clock(MILLISECOND)),
         "slow_clock" => repeat("periodic", || on_the_clock(TEN_MILLISECONDS)),
         "careless" => repeat("periodic", with_careless_calls()),
+        "masking" => {
+            let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+            action.sa_sigaction = nothing as *const () as usize;
+            unsafe { libc::sigfillset(&mut action.sa_mask) };
+            assert_eq!(unsafe { libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut()) }, 0);
+            repeat("periodic", || on_the_clock(MILLISECOND));
+        }
         "writer" => repeat("periodic", with_long_writes()),
         "workers" => {
             repeat("parent", || std::thread::spawn(short_work).join().unwrap());
