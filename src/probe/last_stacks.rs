@@ -19,8 +19,9 @@ const PLACES: usize = 64;
 /// Of a deeper stack, the outermost are kept.
 const MOST_STEPS: usize = 128;
 
-/// A frame's address, stack pointer and frame pointer, and then two reads, each an address and its word.
-type Step = [u64; 7];
+/// A frame's address, stack pointer and frame pointer, then two reads, each an address and its word, and
+/// last what stands for the frame in the stack. For a library from `dlopen`, that tells which library it was.
+type Step = [u64; 8];
 /// In place of the address of a read: the step needed no such read, or the step cannot be used again.
 const NO_READ: u64 = 0;
 const NOT_REPEATABLE: u64 = 1;
@@ -74,10 +75,10 @@ impl LastStacks {
                 last.get(..valid).zip(out.get_mut(depth..depth + valid)).filter(|_| is_met)
             {
                 // From the inside out, so that only words are read that a whole walk would read too.
-                match steps.iter().rposition(|step| !is_unchanged(step, stack)) {
+                match steps.iter().rposition(|step| !is_unchanged(step, stack, &mut stepper)) {
                     Some(changed) => valid = changed,
                     None => {
-                        rest.iter_mut().rev().zip(steps).for_each(|(slot, step)| *slot = step[0]);
+                        rest.iter_mut().rev().zip(steps).for_each(|(slot, step)| *slot = step[7]);
                         break valid;
                     }
                 }
@@ -85,11 +86,11 @@ impl LastStacks {
             let Some((slot, step)) = out.get_mut(depth).zip(new.get_mut(depth)) else {
                 return (depth, End::Full);
             };
-            *step = [pc, sp, fp, NO_READ, 0, NO_READ, 0];
+            *step = [pc, sp, fp, NO_READ, 0, NO_READ, 0, 0];
             depth += 1;
             let taken =
                 stepper.step(&mut cursor, &mut |address| note_read(step, address, stack.read(address)));
-            *slot = taken.address;
+            (*slot, step[7]) = (taken.address, taken.address);
             if !taken.is_repeatable {
                 step[3] = NOT_REPEATABLE;
             }
@@ -109,7 +110,7 @@ impl LastStacks {
 
 #[inline]
 fn note_read(step: &mut Step, address: u64, word: Option<u64>) -> Option<u64> {
-    let [.., first_address, first_word, second_address, second_word] = step;
+    let [.., first_address, first_word, second_address, second_word, _] = step;
     match word {
         Some(word) if *first_address == NO_READ => (*first_address, *first_word) = (address, word),
         Some(word) if *second_address == NO_READ => (*second_address, *second_word) = (address, word),
@@ -119,9 +120,10 @@ fn note_read(step: &mut Step, address: u64, word: Option<u64>) -> Option<u64> {
 }
 
 #[inline]
-fn is_unchanged(step: &Step, stack: &OwnStack) -> bool {
+fn is_unchanged(step: &Step, stack: &OwnStack, stepper: &mut Stepper<'_>) -> bool {
     let holds = |address, word| address == NO_READ || stack.read_if_known(address) == Some(word);
-    holds(step[3], step[4]) && holds(step[5], step[6])
+    let mut is_in_same_code = || step[7] == step[0] || stepper.sighted(step[0]) == Some(step[7]);
+    holds(step[3], step[4]) && holds(step[5], step[6]) && is_in_same_code()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::rules::{Context, Rule};
+use crate::sys::native::loader::sightings::Identified;
 
 /// The longest entry that is copied out of a library whose tables we lack.
 const MOST_ENTRY_BYTES: usize = 4 << 10;
@@ -28,6 +29,7 @@ pub(crate) struct Cache {
     places: Box<[(u64, TablesId, Rule)]>,
     pub(super) context: Box<Context>,
     pub(super) entry: Box<[u8]>,
+    pub(super) libraries: Box<Identified>,
 }
 
 impl Cache {
@@ -38,6 +40,7 @@ impl Cache {
             places: vec![(0, TablesId::NONE, Rule::Missing); places].into(),
             context: Box::new(Context::new_in()),
             entry: vec![0; MOST_ENTRY_BYTES].into(),
+            libraries: Box::default(),
         }
     }
 

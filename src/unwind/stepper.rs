@@ -6,7 +6,7 @@ use super::rules::{Offsets, Row, Rule};
 use super::{End, MAX_FRAMES, Modules, by_code, live_entry, signal_frame};
 use crate::model::Tid;
 use crate::sys::native::all_registers::Cpu;
-use crate::sys::native::loader::sightings::{self, Sighting};
+use crate::sys::native::loader::sightings::Sighting;
 use crate::target::sighted_address;
 
 /// What a step has found out about the frame that it left.
@@ -15,7 +15,7 @@ pub(crate) struct Step {
     pub(crate) address: u64,
     /// The walk cannot go on. Unless the frame is the root, the cursor is still on it.
     pub(crate) end: Option<End>,
-    /// The step depends only on the frame's address, stack pointer and frame pointer, and the words that it read.
+    /// The step depends only on `address`, the frame's stack pointer and frame pointer, and the words that it read.
     pub(crate) is_repeatable: bool,
 }
 
@@ -50,6 +50,16 @@ impl<'a> Stepper<'a> {
         self.modules.generation()
     }
 
+    /// What [`Step::address`] would be for a frame at `address` that is in a library from `dlopen`.
+    #[inline]
+    pub(crate) fn sighted(&mut self, address: u64) -> Option<u64> {
+        let of = |library: &Sighting| sighted_address(library.index, address.wrapping_sub(library.bias));
+        match &self.recent[0] {
+            Some(library) if library.mapped.contains(&address) => Some(of(library)),
+            _ => self.sighting(address).as_ref().map(of),
+        }
+    }
+
     /// A constant outside tests, so that the code for the other processor is left out.
     #[inline(always)]
     fn cpu(&self) -> Cpu {
@@ -74,13 +84,13 @@ impl<'a> Stepper<'a> {
         cursor: &mut Cursor,
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> Step {
-        let (sp, is_in_place) = (cursor.sp, address == cursor.address);
+        let sp = cursor.sp;
         let end = match cursor.caller_by(self.cpu(), offsets, read) {
             // A coroutine's stack may end in a zero. An interrupted frame that finds one has a wrong table.
             Some([0, ..]) => Some(if cursor.is_at_call { End::Root } else { End::Stuck }),
             caller => caller.and_then(|caller| cursor.move_up(caller)).map_or(Some(End::Stuck), |()| None),
         };
-        let is_repeatable = is_in_place && cursor.sp >= sp && offsets.return_address != Offsets::IN_REGISTER;
+        let is_repeatable = cursor.sp >= sp && offsets.return_address != Offsets::IN_REGISTER;
         Step { address, end, is_repeatable }
     }
 
@@ -98,7 +108,7 @@ impl<'a> Stepper<'a> {
         }
         let moved = match rule {
             Rule::Plain(offsets) => return self.step_by_offsets(address, offsets, cursor, &mut read),
-            Rule::Root => return Step { is_repeatable: address == cursor.address, ..ended(End::Root) },
+            Rule::Root => return Step { is_repeatable: true, ..ended(End::Root) },
             Rule::Damaged => None,
             Rule::Missing => match by_code::caller(self.modules, cursor, read) {
                 Some(caller) => cursor.move_up(caller).map(|()| cursor.forget_other_registers(cpu)),
@@ -131,10 +141,8 @@ impl<'a> Stepper<'a> {
         if let Some(rule) = self.cache.get(address, self.modules.id) {
             return (address, rule);
         }
-        let (key, tables) = match self.sighting(address) {
-            Some(library) => {
-                (sighted_address(library.index, address.wrapping_sub(library.bias)), TablesId::SIGHTED)
-            }
+        let (key, tables) = match self.sighted(address) {
+            Some(sighted) => (sighted, TablesId::SIGHTED),
             None if self.modules.find(address).is_some() => (address, self.modules.id),
             // Not cached, as a library may yet be loaded here.
             None => return (address, Rule::Missing),
@@ -156,7 +164,7 @@ impl<'a> Stepper<'a> {
         } else if self.modules.find(address).is_some_and(|loaded| loaded.permanent) {
             return None;
         }
-        let library = sightings::identify(caller, address)?;
+        let library = self.cache.libraries.identify(caller, address)?;
         self.recent = [Some(library.clone()), self.recent[0].take()];
         Some(library)
     }

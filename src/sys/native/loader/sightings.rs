@@ -3,9 +3,9 @@
 //! A library from `dlopen` may be gone, and another be in its place, before a sample is collected. So the
 //! handler identifies the library by the build id in its memory, and notes it in a list that only grows.
 //!
-//! glibc's [`_dl_find_object`] takes no lock. All memory of the library is read by the kernel, so an
-//! unload on another thread cannot make the handler fault. All but `prepare` is safe in a signal handler,
-//! and may change `errno`.
+//! glibc's [`_dl_find_object`] takes no lock. A library's headers are read by the kernel, which cannot fault.
+//! That call would double the cost of a sample, so later samples compare only the build id, with plain loads.
+//! All but `prepare` is safe in a signal handler, and may change `errno`.
 //!
 //! [`_dl_find_object`]: https://sourceware.org/glibc/manual/latest/html_node/Dynamic-Linker-Introspection.html
 
@@ -35,7 +35,7 @@ const HEAD_BYTES: usize = 1536;
 const ENDIAN: NativeEndian = NativeEndian {};
 
 /// `struct dl_find_object`, as it is on x86-64 and aarch64.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 #[repr(C)]
 struct FoundObject {
     flags: u64,
@@ -105,6 +105,43 @@ pub(crate) struct Sighting {
     pub(crate) eh_frame_hdr: u64,
 }
 
+/// The libraries that one walker has identified lately, each with where the loader and its build id were.
+#[derive(Default)]
+pub(crate) struct Identified {
+    places: [Option<(FoundObject, u64, Sighting)>; 16],
+    next: usize,
+}
+
+impl Identified {
+    /// The library at `address`, if there is one and it has a build id. `address` must be that of a frame
+    /// of the calling thread, which is `caller`.
+    pub(crate) fn identify(&mut self, caller: Tid, address: u64) -> Option<Sighting> {
+        let (find, mut found) = ((*FIND_OBJECT.get()?)?, FoundObject::default());
+        // SAFETY: the function only compares the address, and writes no more than `found`.
+        if unsafe { find(std::ptr::without_provenance_mut(address as usize), &mut found) } != 0 {
+            return None;
+        }
+        let has_build_id = |at: u64, sighting: &Sighting| {
+            let library = SLOTS.get(usize::from(sighting.index)).and_then(Slot::get);
+            // SAFETY: the bytes are in the first page of a library that the loader lists at this moment, and
+            // the kernel has read them there. The thread has a frame in that library, so a host that unloads
+            // it just now would fault on its return. The unwinder of panics relies on the same.
+            let byte = |offset: u64| unsafe { std::ptr::read_volatile((at + offset) as *const u8) };
+            library.is_some_and(|library| library.build_id().iter().zip(0..).all(|(id, at)| *id == byte(at)))
+        };
+        let mut known = self.places.iter().flatten();
+        if let Some((.., sighting)) =
+            known.find(|(then, at, sighting)| *then == found && has_build_id(*at, sighting))
+        {
+            return Some(sighting.clone());
+        }
+        let (sighting, build_id_at) = read_headers(caller, &found)?;
+        self.next = (self.next + 1) % self.places.len();
+        *self.places.get_mut(self.next)? = Some((found, build_id_at, sighting.clone()));
+        Some(sighting)
+    }
+}
+
 /// Looks for the function, which glibc has since 2.35. It is done at the start, because `dlsym` would wait
 /// for a thread that hangs in a library's constructor.
 pub(super) fn prepare() {
@@ -125,13 +162,8 @@ pub(crate) fn all() -> impl Iterator<Item = Option<&'static Library>> {
     SLOTS.iter().take(TAKEN.load(Relaxed)).map(Slot::get)
 }
 
-/// The library at `address`, if there is one and it has a build id. `caller` is the calling thread.
-pub(crate) fn identify(caller: Tid, address: u64) -> Option<Sighting> {
-    let (find, mut found) = ((*FIND_OBJECT.get()?)?, FoundObject::default());
-    // SAFETY: the function only compares the address, and writes no more than `found`.
-    if unsafe { find(std::ptr::without_provenance_mut(address as usize), &mut found) } != 0 {
-        return None;
-    }
+/// Adds the library to the list if it is new. Also returns where its build id lies.
+fn read_headers(caller: Tid, found: &FoundObject) -> Option<(Sighting, u64)> {
     // Words, so that the headers are aligned.
     let mut head = [0_u64; HEAD_BYTES / 8];
     copy_from(caller, found.start, object::bytes_of_slice_mut(&mut head)).ok()?;
@@ -155,7 +187,8 @@ pub(crate) fn identify(caller: Tid, address: u64) -> Option<Sighting> {
         add(library)
     })?;
     let index = index.try_into().ok()?;
-    Some(Sighting { index, bias, mapped: found.start..found.end, eh_frame_hdr: found.eh_frame_hdr })
+    let sighting = Sighting { index, bias, mapped: found.start..found.end, eh_frame_hdr: found.eh_frame_hdr };
+    Some((sighting, found.start + (build_id.as_ptr().addr() - head.as_ptr().addr()) as u64))
 }
 
 fn code_of<'a>(loads: impl Iterator<Item = &'a ProgramHeader64<NativeEndian>>) -> Option<(Range<u64>, u64)> {
