@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Module, Symbol};
+use super::{Address, Module, Symbol};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,7 +31,7 @@ pub(crate) struct Crash {
     pub(crate) code: i32,
     /// The address that faulted.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) address: Option<String>,
+    pub(crate) address: Option<Address>,
     pub(crate) tid: i32,
     /// The failing thread's name.
     pub(crate) thread: String,
@@ -43,7 +43,7 @@ pub(crate) struct Crash {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) recursion: Option<Recursion>,
     /// The stack before it had names: each frame's address in memory, inside its instruction.
-    pub(crate) addresses: Vec<String>,
+    pub(crate) addresses: Vec<Address>,
     pub(crate) registers: BTreeMap<String, String>,
     pub(crate) modules: Vec<LoadedModule>,
 }
@@ -58,17 +58,17 @@ pub(crate) struct Recursion {
     pub(crate) addresses: Range<usize>,
 }
 
-/// A file of code, and where it was in memory. The addresses are in hex.
+/// A file of code, and where it was in memory.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct LoadedModule {
     pub(crate) path: String,
     pub(crate) build_id: String,
     /// The span of its code.
-    pub(crate) start: String,
-    pub(crate) end: String,
+    pub(crate) start: Address,
+    pub(crate) end: Address,
     /// What was added to the file's addresses.
-    pub(crate) bias: String,
+    pub(crate) bias: Address,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) executable: bool,
     /// Tells a replaced file from the loaded one where there is no build id.
@@ -94,20 +94,15 @@ pub(crate) fn fill_in_shared_stacks(threads: &mut [super::snapshot::Thread]) {
     }
 }
 
-/// Reads `0x1f`.
-pub(crate) fn parse_hex(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
-}
-
 impl LoadedModule {
     pub(crate) fn new(module: &Module, bias: u64) -> Self {
-        let hex = |address: u64| format!("{:#x}", address.wrapping_add(bias));
+        let in_memory = |address: u64| Address(address.wrapping_add(bias));
         Self {
             path: module.path.to_string_lossy().into_owned(),
             build_id: module.build_id_hex(),
-            start: hex(module.code.start),
-            end: hex(module.code.end),
-            bias: hex(0),
+            start: in_memory(module.code.start),
+            end: in_memory(module.code.end),
+            bias: Address(bias),
             executable: module.is_executable,
             inode: module.inode,
         }
@@ -115,14 +110,14 @@ impl LoadedModule {
 
     /// `None` if someone has spoilt it.
     pub(crate) fn to_module(&self) -> Option<Module> {
-        let bias = parse_hex(&self.bias)?;
+        let bias = self.bias.0;
         let byte = |at: usize| u8::from_str_radix(self.build_id.get(at..at + 2)?, 16).ok();
         Some(Module {
             path: self.path.clone().into(),
             is_executable: self.executable,
             build_id: (0..self.build_id.len()).step_by(2).map(byte).collect::<Option<_>>()?,
             inode: self.inode,
-            code: parse_hex(&self.start)?.wrapping_sub(bias)..parse_hex(&self.end)?.wrapping_sub(bias),
+            code: self.start.0.wrapping_sub(bias)..self.end.0.wrapping_sub(bias),
             code_offset: 0,
             bias,
         })

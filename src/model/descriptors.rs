@@ -2,11 +2,8 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-use super::text;
 
 /// The state of a file that has no name any more.
 pub(crate) const DELETED: &str = "deleted";
@@ -47,30 +44,4 @@ pub(crate) struct DescriptorGroup {
     /// TCP's state, such as `close_wait`, or [`DELETED`] or [`UNCONNECTED`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) state: Option<Cow<'static, str>>,
-}
-
-/// `1,204 of 4,096 descriptors are open: 1,190 file, 12 tcp, 2 eventfd`.
-impl fmt::Display for Descriptors {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limit = self.limit.map(|limit| format!(" of {}", text::count(limit))).unwrap_or_default();
-        let mut kinds = Vec::from_iter(&self.kinds);
-        kinds.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-        let kinds =
-            Vec::from_iter(kinds.iter().map(|(kind, count)| format!("{} {kind}", text::count(**count))));
-        let colon = if kinds.is_empty() { "" } else { ": " };
-        write!(f, "{}{limit} descriptors are open{colon}{}", text::count(self.open), kinds.join(", "))
-    }
-}
-
-/// `900 tcp sockets from 10.0.0.7 on port 8080 (close_wait)`, `40 files at /tmp/*`.
-impl fmt::Display for DescriptorGroup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let socket = if ["tcp", "udp", "unix"].contains(&&*self.kind) { " socket" } else { "" };
-        f.write_str(&text::counted(self.count, &format!("{}{socket}", self.kind)))?;
-        self.path.iter().try_for_each(|path| write!(f, " at {}", text::shorten(path, 200)))?;
-        let direction = if self.port.is_some() { "from" } else { "to" };
-        self.peer.iter().try_for_each(|peer| write!(f, " {direction} {peer}"))?;
-        self.port.iter().try_for_each(|port| write!(f, " on port {port}"))?;
-        self.state.iter().try_for_each(|state| write!(f, " ({state})"))
-    }
 }

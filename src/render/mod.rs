@@ -3,6 +3,7 @@
 pub(crate) mod any_json;
 mod box_label;
 mod crash_text;
+mod descriptors_text;
 #[cfg(feature = "cli")]
 mod diagnosis_text;
 mod findings;

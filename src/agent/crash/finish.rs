@@ -14,7 +14,8 @@ use crate::agent::snapshot::{Document, Limits, Providers};
 use crate::agent::{Core, Namer};
 use crate::analyze::findings;
 use crate::collect::{self, failed_thread};
-use crate::model::crash::{Crash, Recursion, parse_hex};
+use crate::model::Address;
+use crate::model::crash::{Crash, Recursion};
 use crate::model::error::{Context, Result};
 use crate::model::note::Missing;
 use crate::model::snapshot::{Header, Thread};
@@ -51,7 +52,7 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
     let (name, _) = Name::parse(raw.file_name)?;
     let Found { mut crash } = serde_json::from_str(raw.json).ok()?;
     crash.modules = failed_thread::modules();
-    if crash.addresses.last().and_then(|last| parse_hex(last)) == Some(CUT) {
+    if crash.addresses.last() == Some(&Address(CUT)) {
         walk_again(&mut crash, raw);
     }
     let (crash, notes) = name_in_time(crash, core);
@@ -105,7 +106,7 @@ fn name_in_time(mut crash: Crash, core: &Core) -> (Crash, Vec<Note>) {
 fn walk_again(crash: &mut Crash, raw: &RawReport) {
     let (addresses, recursion) = failed_thread::walk(raw.registers);
     if addresses.len() >= crash.addresses.len() || recursion.is_some() {
-        crash.addresses = addresses.iter().map(|address| format!("{address:#x}")).collect();
+        crash.addresses = addresses.iter().copied().map(Address).collect();
         let unnamed =
             |(cycle, count): (Range<usize>, u64)| Recursion { count, stack: cycle.clone(), addresses: cycle };
         crash.recursion = recursion.map(unnamed);

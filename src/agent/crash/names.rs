@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::agent::Namer;
 use crate::analyze;
-use crate::model::crash::{Crash, LoadedModule, fill_in_shared_stacks, parse_hex};
+use crate::model::crash::{Crash, LoadedModule, fill_in_shared_stacks};
 use crate::model::snapshot::Thread;
 use crate::model::{Frame, FrameTable, Names, Note, OwnCode, RawThread, Symbol};
 use crate::render::json_layout::write_fields;
@@ -28,8 +28,7 @@ pub(super) fn name(crash: &mut Crash, threads: &mut [Thread], own: &OwnCode, nam
             None => Frame::UNKNOWN,
         }
     };
-    let frames =
-        Vec::from_iter(crash.addresses.iter().map(|hex| parse_hex(hex).map_or(Frame::UNKNOWN, frame)));
+    let frames = Vec::from_iter(crash.addresses.iter().map(|address| frame(address.0)));
     let unnamed = Vec::from_iter(threads.iter_mut().filter_map(|thread| {
         let frames: Arc<[Frame]> = addresses(thread)?.into_iter().map(frame).collect();
         Some((thread, frames))

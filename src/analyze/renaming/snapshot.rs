@@ -17,11 +17,12 @@ struct Modules<'a>(Vec<Loaded<'a>>);
 
 impl<'a> Modules<'a> {
     fn new(modules: &'a [LoadedModule]) -> Self {
-        let loaded = |module: &'a LoadedModule| {
-            let code = parse_address(&module.start)?..parse_address(&module.end)?;
-            Some(Loaded { path: &module.path, build_id: &module.build_id, code })
+        let loaded = |module: &'a LoadedModule| Loaded {
+            path: &module.path,
+            build_id: &module.build_id,
+            code: module.start.0..module.end.0,
         };
-        Self(modules.iter().filter_map(loaded).collect())
+        Self(modules.iter().map(loaded).collect())
     }
 
     /// `None` also where two libraries have been in that place.
@@ -44,13 +45,13 @@ fn entries_of_thread(thread: &Thread) -> Vec<(&Symbol, Option<u64>)> {
 /// only an offset tells which address an entry has.
 fn entries_of_crash(crash: &Crash) -> Vec<(&Symbol, Option<u64>)> {
     if crash.stack.len() == crash.addresses.len() {
-        return crash.stack.iter().zip(crash.addresses.iter().map(|hex| parse_address(hex))).collect();
+        return crash.stack.iter().zip(crash.addresses.iter().map(|address| Some(address.0))).collect();
     }
     let address = |symbol: &Symbol| {
         let name = symbol.unnamed_module()?;
         let mut alike = crash.modules.iter().filter(|module| module.path.rsplit('/').next() == Some(name));
         let module = alike.next().filter(|_| alike.next().is_none())?;
-        parse_address(&symbol.function[name.len() + 1..])?.checked_add(parse_address(&module.bias)?)
+        parse_address(&symbol.function[name.len() + 1..])?.checked_add(module.bias.0)
     };
     crash.stack.iter().map(|symbol| (symbol, address(symbol))).collect()
 }

@@ -173,6 +173,7 @@ impl Finding {
     }
 
     /// Whether the two are about the same fault, perhaps at different times.
+    #[cfg(feature = "cli")]
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         self.code_name() == other.code_name() && self.subject == other.subject
     }

@@ -14,7 +14,7 @@ use super::file::{self, Destination, Time};
 use super::raw_threads::ThreadWriter;
 use super::{RawReport, panics};
 use crate::model::ThreadName;
-use crate::model::crash::{LoadedModule, parse_hex};
+use crate::model::crash::LoadedModule;
 use crate::probe::labels;
 use crate::probe::own_stack::OwnStack;
 use crate::sys::native::memory::Pages;
@@ -85,7 +85,7 @@ impl Writer {
     ) -> io::Result<Self> {
         file::share_with_children();
         let modules = Modules::permanent(&*this_process());
-        listed.retain(|module| parse_hex(&module.start).and_then(|start| modules.find(start)).is_some());
+        listed.retain(|module| modules.find(module.start.0).is_some());
         let file = |module: &LoadedModule| {
             module.to_module().map(|module| (module.code_in_memory(), module.bias, module.file_name()))
         };
