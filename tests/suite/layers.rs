@@ -35,8 +35,11 @@ impl Source {
 
     fn add_path(&mut self, path: &[String]) {
         let steps_up = path.iter().take_while(|name| *name == "super").count();
+        // `layouts` has a module with the crate's name, which hides the crate where it is imported.
+        let is_imported =
+            |name: &str| self.imports.iter().any(|import| import.last().is_some_and(|last| last == name));
         let at = match path.first().map(String::as_str) {
-            Some("crate" | "sigdump") => 1,
+            Some(name @ ("crate" | "sigdump")) if !is_imported(name) => 1,
             Some("super") if steps_up == self.depth => steps_up,
             _ => return,
         };
