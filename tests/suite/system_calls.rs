@@ -76,10 +76,11 @@ fn state_that_is_too_large_to_hold_in_memory() {
 
 #[test]
 fn rules_a_heartbeat_and_a_panic() {
-    let rules = "rss > 64KiB; threads > 1 for 0s; fds > 1 for 0s; cpu > 99% for 1s";
+    let rules = "rss > 1MiB; threads > 1 for 0s; fds > 1 for 0s; cpu > 99% for 1s";
     let host = Host::new("stalls").set("DUMP_WHEN", rules).set("ON_PANIC", "on").set("HISTORY_SIZE", "100");
     let mut child = host.set("MEMORY_LOG_INTERVAL", "1s").under_a_filter_that_kills().start();
-    for command in ["heartbeat", "stall", "panic"] {
+    // The stacks of the threads take the private memory past the rule's threshold.
+    for command in ["threads 150", "heartbeat", "stall", "panic"] {
         child.ask(command);
     }
     for trigger in ["rule rss", "rule threads", "rule fds", "heartbeat runtime", "panic"] {
