@@ -108,7 +108,9 @@ pub(super) fn list_without_proc() -> Option<Vec<RawThread>> {
         let (name, blocked) = halted.map(|halted| (ThreadName(halted.name), halted.blocked())).unzip();
         RawThread {
             tid,
-            name: name.and_then(|name| Some(String::from_utf8_lossy(name.bytes()?).into_owned())),
+            name: name
+                .or_else(crash::name_of_owner)
+                .and_then(|name| Some(String::from_utf8_lossy(name.bytes()?).into_owned())),
             state: "unknown",
             labels: labels::of_thread(tid).set().labels(),
             waits_in: blocked.and_then(|at| at.call_name()),

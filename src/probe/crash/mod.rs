@@ -38,6 +38,7 @@ pub(crate) use progress::expect_a_wait;
 pub(crate) use raw::KnownParts;
 
 use super::fatal_signals;
+use crate::model::ThreadName;
 use crate::model::crash::LoadedModule;
 use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::memory::Pages;
@@ -71,6 +72,7 @@ pub(crate) struct RawReport {
     pub(crate) file_name: &'static str,
     pub(crate) is_written: bool,
     pub(crate) registers: AllRegisters,
+    thread: ThreadName,
     /// The first line for stderr, if the failing thread is one of ours that has no stderr.
     pub(crate) unsaid: Option<&'static str>,
 }
@@ -107,6 +109,11 @@ pub(crate) fn disarm() {
 /// The report that is to be finished, once.
 pub(crate) fn take() -> Option<&'static RawReport> {
     RAW.get().filter(|_| time_left().is_some() && !IS_TAKEN.swap(true, SeqCst))
+}
+
+/// The name of the thread that reports the crash.
+pub(crate) fn name_of_owner() -> Option<ThreadName> {
+    RAW.get().map(|raw| raw.thread)
 }
 
 /// Has the failing thread write `lines` to stderr, so that one which blocks holds up nothing else.

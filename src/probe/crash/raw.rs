@@ -197,6 +197,7 @@ impl Writer {
             file_name,
             is_written: written.is_ok(),
             registers: fault.start_of_walk(),
+            thread: name,
             unsaid,
         };
         Written { report, headline, plain_lines }

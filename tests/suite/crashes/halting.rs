@@ -35,7 +35,7 @@ fn no_thread_works_on(kind: &str, signal: i32, setup: &[&str]) -> Value {
     next_run(&child).start().wait_for("the last run");
     let report = read_json(&reports(&child)[0]);
     for name in ["plain", "deaf"] {
-        assert_has(functions(thread(&report, name)), &["neighbours::"]);
+        assert_has(functions(thread(&report, name)), &["other_threads::"]);
     }
     assert_has(functions(thread(&report, "spinner")), &["spin_for_good"]);
     assert_eq!(thread(&report, "spinner")["state"], "running");

@@ -1,7 +1,7 @@
 //! A service that crashes on request. Its arguments say what is set up, in order: `start` is sigdump, and
 //! the others are handlers of its own.
 
-mod neighbours;
+mod other_threads;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{c_int, c_void};
@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 use std::{mem, ptr};
 
-use neighbours::Locked;
+use other_threads::Locked;
 use serde_json::{Value, json};
 use sigdump_hosts::*;
 
@@ -408,7 +408,7 @@ fn command(words: &[&str]) -> Value {
             let runtime = Box::leak(Box::new(tokio::runtime::Runtime::new().unwrap()));
             json!((0..25).for_each(|_| drop(runtime.spawn(std::future::pending::<()>()))))
         }
-        _ => neighbours::command(words),
+        _ => other_threads::command(words),
     }
 }
 
