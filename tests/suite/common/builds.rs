@@ -101,7 +101,12 @@ static BUILT_AHEAD: LazyLock<BTreeMap<String, PathBuf>> = LazyLock::new(|| {
 /// A program is a binary of its own, or a module in the folder of the binary that holds it.
 fn binary_of(name: &str) -> String {
     let binaries = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hosts/src/bin")).unwrap();
-    let holder = binaries.flatten().find(|binary| binary.path().join(format!("{name}.rs")).exists());
+    let holds_it = |folder: &Path| {
+        let main = fs::read_to_string(folder.join("main.rs")).unwrap_or_default();
+        // A module of a binary that is one program may have the name of a program elsewhere.
+        main.contains("programs!") && folder.join(format!("{name}.rs")).exists()
+    };
+    let holder = binaries.flatten().find(|binary| holds_it(&binary.path()));
     holder.map_or(name.to_owned(), |binary| binary.file_name().into_string().unwrap())
 }
 
