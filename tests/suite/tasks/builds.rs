@@ -37,7 +37,8 @@ fn symbols_alone_give_counts_by_type() {
 }
 
 #[test]
-fn line_tables_or_v0_symbols_give_names() {
+#[ignore = "compiles the program twice more"]
+fn slow_line_tables_or_v0_symbols_give_names() {
     let v0 = ["-Csymbol-mangling-version=v0", "-Cdebuginfo=0", "-Cstrip=debuginfo"];
     for flags in [&["-Cdebuginfo=line-tables-only"][..], &v0] {
         let tasks = counted(built_with(flags), "debug = true");
@@ -84,6 +85,7 @@ fn other_allocators_hide_no_task_and_leave_no_stale_one() {
 }
 
 #[test]
-fn split_debug_information_gives_everything() {
+#[ignore = "compiles the program once more"]
+fn slow_split_debug_information_gives_everything() {
     check_awaits(&mut built_with(&["-Csplit-debuginfo=unpacked", "-Copt-level=1"]).start());
 }
