@@ -9,7 +9,7 @@ use libc::{SIGUSR1, SIGUSR2};
 /// What the file at descriptor 2 holds after a snapshot and after a crash.
 fn written_to_stderr(steps: &str) -> [String; 2] {
     [false, true].map(|crashes| {
-        let mut child = Host::new("neighbours").args(steps.split(' ')).start();
+        let mut child = Host::new("shared_process").args(steps.split(' ')).start();
         child.snapshot();
         if crashes {
             child.send("abort");
@@ -41,7 +41,7 @@ fn the_lines_follow_a_stderr_that_was_redirected() {
 fn with_jvm(steps: &str) -> Host {
     let java = PathBuf::from(output(Command::new("sh").args(["-c", "command -v java"])).trim());
     let home = java.canonicalize().unwrap().ancestors().nth(2).unwrap().to_owned();
-    let mut host = Host::new("neighbours").args(steps.split(' ')).set("USR1", "snapshot");
+    let mut host = Host::new("shared_process").args(steps.split(' ')).set("USR1", "snapshot");
     host.command.env("LIBJVM", home.join("lib/server/libjvm.so")).env_remove("_JAVA_SR_SIGNUM");
     if steps.starts_with("init") {
         // As a program that loads the JVM later, it holds the name of the function to call.

@@ -2,16 +2,16 @@
 
 mod cli_work;
 mod names;
-mod neighbours;
 mod plain;
+mod shared_process;
 mod strained;
 mod work;
 
 sigdump_hosts::programs! {
     cli_work,
     names,
-    neighbours,
     plain,
+    shared_process,
     strained,
     work,
 }
