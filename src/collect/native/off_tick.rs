@@ -20,8 +20,9 @@ use crate::sys::native::{task, timer};
 
 /// Waking an idle core can take this long. Any more delay is the scheduler's.
 const MOST_DELAY: Duration = Duration::from_micros(200);
-/// A thread that has been on a core for this long is out of the wait that it was woken from.
-const WAKING: Duration = Duration::from_micros(20);
+/// A thread that has been on a core for this long is out of the wait that it was woken from. A `poll` that is repeated
+/// at its end would wait twice. Other threads are signalled at once, or the start of each run would get no samples.
+const WAKING: Duration = Duration::from_micros(10);
 /// A period is at least this many times the cost of a round, which holds rounds to 4% of a core.
 const REST: u32 = 25;
 /// Reading a wait is the dearest part of a round, so a well-known thread's is read at one turn in so many.
@@ -61,7 +62,7 @@ impl OffTick {
         let may_signal = delay <= MOST_DELAY && self.is_safe && !failed_calls::host_has_seen_one();
         let rhythms = self.threads.iter().filter_map(|tid| Some((*tid, &threads.get(tid)?.rhythm)));
         for (tid, rhythm) in rhythms.filter(|(_, rhythm)| may_signal && rhythm.bears_signals()) {
-            if is_on_a_core(tid, if rhythm.polls { WAKING } else { Duration::ZERO }) {
+            if is_on_a_core(tid, if rhythm.polls() { WAKING } else { Duration::ZERO }) {
                 timer::signal_now(tid);
             }
         }

@@ -52,10 +52,9 @@ pub(super) struct Rhythm {
     /// A bit for each of the last eight waits that were seen.
     ended_by_deadline: u8,
     parked: u8,
+    polled: u8,
     /// The worst that a signal would have done to any of its waits.
     on_signal: OnSignal,
-    /// See [`Wait::fails_at_its_end`].
-    pub(super) polls: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -94,8 +93,8 @@ impl Rhythm {
             waits_seen: 0,
             ended_by_deadline: 0,
             parked: 0,
+            polled: 0,
             on_signal: OnSignal::Unaffected,
-            polls: false,
         }
     }
 
@@ -146,12 +145,17 @@ impl Rhythm {
         self.parked = self.parked << 1 | u8::from(wait.is_parked);
         self.waits_seen = self.waits_seen.saturating_add(1);
         self.on_signal = self.on_signal.max(wait.on_signal);
-        self.polls |= wait.fails_at_its_end;
+        self.polled = self.polled << 1 | u8::from(wait.fails_at_its_end);
     }
 
     /// Whether a third of the last waits have their bit set.
     fn is_usual(&self, bits: u8) -> bool {
         bits != 0 && bits.count_ones() * 3 >= self.waits_seen.min(u8::BITS)
+    }
+
+    /// Whether it usually waits in a call that [fails at its end](Wait::fails_at_its_end).
+    pub(super) fn polls(&self) -> bool {
+        self.is_usual(self.polled)
     }
 
     /// False for a thread that has stopped running, as only those that run are measured.

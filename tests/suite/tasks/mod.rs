@@ -169,10 +169,12 @@ fn every_task_is_shown_at_its_line_with_what_it_awaits_and_holds() {
 #[test]
 #[ignore = "needs root and runsc"]
 fn under_gvisor_all_tasks_are_found() {
-    let mut child = crate::cpu::in_gvisor(Host::full_debug("tasks")).start();
+    // No signal reaches into the sandbox, so a rule takes the snapshots.
+    let host =
+        Host::full_debug("tasks").set("DUMP_WHEN", "threads > 1 for 1s cooldown 1s max 60/h do snapshot");
+    let child = crate::cpu::in_gvisor(host).start();
     eventually("all tasks", || {
-        let snapshot = child.snapshot();
-        assert!(snapshot["tasks"]["total"].as_u64() > Some(0), "{:#}", snapshot["notes"]);
+        let snapshot = read_json(child.snapshots().last()?);
         (snapshot["tasks"]["total"] == ALIVE + LOCAL).then_some(())
     });
 }
