@@ -24,6 +24,7 @@ use super::fault::Origin;
 use super::handler::{Arrival, SIGNALS};
 use crate::probe::exit::millis;
 use crate::probe::sample_signal::has_huge_signal_frames;
+use crate::sys::cgroup::MemoryGauge;
 use crate::sys::native::{keeping_errno, mask, task};
 use crate::sys::{halt, thread};
 
@@ -35,6 +36,18 @@ const LEFT_ALONE: [c_int; 5] = [libc::SIGKILL, libc::SIGSTOP, libc::SIGURG, libc
 const QUIET_MILLIS: u64 = 250;
 /// The wait for threads ends when only this much of the report's time is left.
 const LEFT_FOR_WRITING: Duration = Duration::from_millis(1500);
+
+/// What halting a thread and writing it down takes: its slot, its lines in the file, and its share of the signal
+/// frames that are in use at once. 2,000 threads were killed with 1 MiB to spare, and not with 2 MiB.
+const THREAD_BYTES: u64 = 1280;
+/// Halting this many takes less than the report of the failing thread does, so it is not held up by a look at the cgroup.
+const FEW_THREADS: usize = 100;
+
+/// Whether the threads can be halted without the kernel killing the process for memory. Changes `errno`.
+pub(super) fn has_room(memory: &MemoryGauge) -> bool {
+    let many = halt::bare_proc::thread_count().filter(|threads| *threads > FEW_THREADS);
+    many.is_none_or(|threads| !memory.has_less_than(THREAD_BYTES.saturating_mul(threads as u64)))
+}
 
 /// The kernel's form of a signal's action, which begins with the handler. libc's calls refuse [`halt::SIGNAL`].
 type KernelAction = [usize; 4];

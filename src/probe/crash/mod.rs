@@ -10,6 +10,8 @@
 //! | It rings the doorbell and sleeps, while `agent::crash` adds names and the rest | Here, `progress` | A sound heap and free locks, so it has a deadline |
 //! | It sends itself the same signal again, and returns to where it failed | `ending` | |
 //!
+//! Where the cgroup has no room for halting, the owner writes the first raw report and dies at once.
+//!
 //! Only the owner touches what was [`Prepared`]. [`disarm`] takes the pointer away first, and frees it
 //! only if there is no owner then; an owner claims first, and reads the pointer afterwards.
 
@@ -40,6 +42,7 @@ pub(crate) use raw::KnownParts;
 use super::fatal_signals;
 use crate::model::ThreadName;
 use crate::model::crash::LoadedModule;
+use crate::sys::cgroup::MemoryGauge;
 use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::memory::Pages;
 use crate::sys::{doorbell, halt, resident, write_stderr};
@@ -64,6 +67,7 @@ struct Prepared {
     /// For the table of halted threads.
     table: Option<Pages>,
     writer: raw::Writer,
+    memory: MemoryGauge,
 }
 
 /// What the handler has written, or has tried to.
@@ -85,6 +89,7 @@ pub(crate) fn arm(place: Destination, known: KnownParts, modules: Vec<LoadedModu
         text: writer.make_room()?,
         table: Some(halt::reserve()?),
         writer,
+        memory: MemoryGauge::new(),
     };
     // What is there was made for the parent of a `fork`, and is left alone like all else of its.
     PREPARED.store(Box::into_raw(Box::new(prepared)), SeqCst);
@@ -131,7 +136,8 @@ pub(crate) fn finish() {
 fn report(fault: &Fault, is_certain: bool) -> bool {
     // SAFETY: the pointer is null or from `Box::into_raw`. It is not freed while there is an owner,
     // and only the owner comes here.
-    let Some(Prepared { stack, text, table, writer }) = (unsafe { PREPARED.load(SeqCst).as_mut() }) else {
+    let Some(Prepared { stack, text, table, writer, memory }) = (unsafe { PREPARED.load(SeqCst).as_mut() })
+    else {
         if is_certain && fatal_signals::has_unsent_samples() {
             begin_the_end(None);
             halt::send();
@@ -148,11 +154,14 @@ fn report(fault: &Fault, is_certain: bool) -> bool {
         if !is_certain && !is_in_abort() {
             return false;
         }
+        let halts = halting::has_room(memory);
         begin_the_end(table.take());
-        if fault.seems_sent_from_outside() && !is_in_abort() {
-            last_runs::read();
+        if halts {
+            if fault.seems_sent_from_outside() && !is_in_abort() {
+                last_runs::read();
+            }
+            halt::send();
         }
-        halt::send();
 
         let mut stack = writer.walk(fault);
         // Another handler, such as std's for a stack overflow, may have answered a fault with this signal.
@@ -161,6 +170,11 @@ fn report(fault: &Fault, is_certain: bool) -> bool {
             stack = writer.walk(first);
         }
         let written = writer.write(first.unwrap_or(fault), fault.signal(), &stack, text.bytes_mut());
+        if !halts {
+            // The host's threads still run, so nothing more may hold up the end.
+            wait_for_names(written, false);
+            return true;
+        }
         writer.add_threads(&written.report, &stack, halting::wait_for_all());
         wait_for_names(written, writer.is_in_its_process() && !resident::is_signal_thread());
         wait_for_recording();

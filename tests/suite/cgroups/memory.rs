@@ -166,6 +166,18 @@ fn many_threads_survive_a_profile_and_a_crash() {
 
 #[test]
 #[ignore = "needs root and a memory cgroup to write to"]
+fn without_room_to_halt_many_threads_a_crash_keeps_its_signal_and_its_stack() {
+    for spare in [256 * KIB, 512 * KIB, MIB, 2 * MIB, 3 * MIB] {
+        let service = dumped(Trigger::Crash, THINGS[1], spare);
+        assert_eq!(service.kills(), 0, "with {spare} bytes");
+        let report = service.child.wait_for_snapshot(1);
+        assert_eq!(report["crash"]["signal"], "SIGABRT");
+        assert!(report["crash"]["addresses"].as_array().unwrap().len() > 3, "{report:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and a memory cgroup to write to"]
 fn the_command_looks_from_outside_at_a_service_that_has_no_room() {
     let service = Limited::with_memory(crowded("threads", 2000));
     service.leave_spare(8 * MIB);

@@ -1,5 +1,8 @@
 //! The memory figures, CPU quota and throttling of a process's control group, v1 or v2.
 
+#[cfg(native)]
+mod gauge;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,6 +12,8 @@ use std::time::Duration;
 use procfs_core::ProcessCGroups;
 use procfs_core::process::MountInfo;
 
+#[cfg(native)]
+pub(crate) use self::gauge::MemoryGauge;
 use super::process::{Process, own};
 
 /// No file of a cgroup that we read is longer.
@@ -166,9 +171,9 @@ impl Group {
         limits.retain(|(_, limit)| *limit < UNLIMITED);
         let room = |&(level, limit): &(&Path, u64)| {
             let reclaimable = if level == own {
-                self.reclaimable(&stat)
+                reclaimable(self.v1, &stat)
             } else {
-                self.reclaimable(&read(level, "memory.stat"))
+                reclaimable(self.v1, &read(level, "memory.stat"))
             };
             Some(limit.saturating_sub(usage(level)?.saturating_sub(reclaimable)))
         };
@@ -184,18 +189,22 @@ impl Group {
         })
     }
 
-    /// The kernel reclaims caches before it kills. Those in use count by half, as the host needs them too.
-    fn reclaimable(&self, stat: &str) -> u64 {
-        let prefix = if self.v1 { "total_" } else { "" };
-        let figure = |key: &str| keyed(stat, &format!("{prefix}{key}")).unwrap_or(0);
-        figure("inactive_file").saturating_add(figure("active_file") / 2 + figure("slab_reclaimable") / 2)
-    }
-
     fn lowest_quota(&self) -> Option<Quota> {
         let levels = self.levels().map(|level| Quota { v1: self.v1, directory: level.to_owned() });
         let limited = levels.filter_map(|level| Some((level.limit()?.0, level)));
         limited.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, level)| level)
     }
+}
+
+/// The kernel reclaims caches before it kills. Those in use count by half, as the host needs them too.
+/// `stat` is the text of `memory.stat`. Safe in a signal handler.
+fn reclaimable(v1: bool, stat: &str) -> u64 {
+    let keys = match v1 {
+        true => ["total_inactive_file", "total_active_file", "total_slab_reclaimable"],
+        false => ["inactive_file", "active_file", "slab_reclaimable"],
+    };
+    let [idle, in_use, slab] = keys.map(|key| keyed(stat, key).unwrap_or(0));
+    idle.saturating_add(in_use / 2 + slab / 2)
 }
 
 /// Empty if it cannot be read. Another process's mounts could lead to a pipe, or to a file without an end.
