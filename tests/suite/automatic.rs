@@ -132,6 +132,8 @@ fn a_panic_takes_one_snapshot_and_the_hosts_hook_still_runs() {
 
 #[test]
 fn a_panic_takes_its_snapshot_before_an_abort() {
+    // A debug build needs much of the few seconds that a panic waits for a dump.
+    run_alone();
     let mut child = Host::aborting("stalls").set("ON_PANIC", "yes").start();
     child.send("panic");
     assert_eq!(child.wait().signal(), Some(libc::SIGABRT));

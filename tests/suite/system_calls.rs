@@ -31,6 +31,8 @@ fn the_filter_kills() {
 
 #[test]
 fn both_signals_and_an_exit_during_a_profile() {
+    // A debug build needs much of the few seconds that an exit waits for a dump.
+    run_alone();
     for host in [service(), Host::debug("push_service")] {
         let host = host.set("INCLUDE", "environment,command_line,smaps,mallinfo").set("HISTORY_SIZE", "1");
         let mut child = start(host.set("DURATION", "200ms").set("USR2", "snapshot,threads,log"));

@@ -101,6 +101,8 @@ fn a_report_is_a_snapshot_with_the_crash_and_stderr_has_the_gist() {
 
 #[test]
 fn a_recursion_is_its_cycle_its_count_and_what_led_into_it() {
+    // A debug build needs much of the few seconds that a crash waits for a dump.
+    run_alone();
     for (host, command) in [(host(), "here overflow"), (Host::debug("crashes"), "crash overflow")] {
         let mut child = host.start();
         let crash = crash(&mut child, command, SIGABRT)["crash"].take();
@@ -124,6 +126,8 @@ fn a_recursion_is_its_cycle_its_count_and_what_led_into_it() {
 
 #[test]
 fn a_panic_that_aborts_has_its_message() {
+    // A debug build needs much of the few seconds that a crash waits for a dump.
+    run_alone();
     let mut child = Host::aborting("stalls").start();
     let report = crash(&mut child, "panic", SIGABRT);
     assert_has(&report["crash"]["cause"], &["panic at tests/hosts/src/bin/basic_tokio/stalls.rs:"]);

@@ -91,6 +91,8 @@ fn a_signal_that_another_handler_leaves_pending_changes_neither_report_nor_death
 
 #[test]
 fn an_abort_inside_another_handler_fits_the_alternate_stack_even_in_a_debug_build() {
+    // A debug build needs much of the few seconds that a crash waits for a dump.
+    run_alone();
     for (setup, touches) in [(["guard", "start", "aborts"], 0), (["aborts", "guard", "start"], 1)] {
         let mut child = Host::debug("crashes").args(setup).start();
         child.ask(&format!("touch {touches}"));
