@@ -7,7 +7,9 @@ use serde_json::Value;
 use super::{WAYS, Way, c_source, command, profile, profile_of, succeeds};
 use crate::common::*;
 
-const LIBRARY: [&str; 3] = ["-shared", "-fPIC", "-fno-optimize-sibling-calls"];
+/// Without the C library's start files, such as `_init`. They have no unwind tables, so a sample that falls
+/// in them while a library is loaded is rightly marked as cut.
+const LIBRARY: [&str; 4] = ["-shared", "-fPIC", "-fno-optimize-sibling-calls", "-nostartfiles"];
 
 fn recorded(child: &mut Child) -> Stacks {
     child.finish();
