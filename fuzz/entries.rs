@@ -47,14 +47,7 @@ pub fn elf(bytes: &[u8]) {
     std::fs::write(&path, bytes).unwrap();
     unwind_by(&path, bytes);
     let Some(file) = DebugFile::open(&path) else { return };
-    let zero = || "0x0".to_owned();
-    let named = LoadedModule {
-        build_id: file.build_id(),
-        start: zero(),
-        end: zero(),
-        bias: zero(),
-        ..Default::default()
-    };
+    let named = LoadedModule { build_id: file.build_id(), ..Default::default() };
     let inode = Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().unwrap()));
     let module =
         Module { path, inode, is_executable: true, code: 0x200..0x2000, ..named.to_module().unwrap() };
