@@ -130,6 +130,8 @@ impl Drop for Cgroup {
 #[test]
 #[ignore = "needs root and a memory cgroup to write to"]
 fn a_leak_is_named_before_the_limit_is_reached_and_debug_information_fits_in_what_is_left() {
+    // The leak reaches the limit in a few seconds, and a debug build needs a core to name it by then.
+    run_alone();
     let group = Cgroup::with_limit(300 << 20);
     let host = Host::debug("heap").set("DUMP_WHEN", "rss > 50%");
     let mut child =

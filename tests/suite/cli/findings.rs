@@ -74,7 +74,7 @@ fn a_converted_profile_keeps_its_findings() {
         let mut stored = Stacks::file_of(&dump, ending);
         if formats == "pprof" {
             // It needs no other file beside it.
-            fs::copy(&stored, &alone).unwrap();
+            fs::hard_link(&stored, &alone).unwrap();
             stored = alone;
         }
         ok(&["flamegraph", &stored, "-o", &report]);

@@ -214,6 +214,8 @@ fn go_sees_our_labels_and_the_same_total_and_we_see_its_labels() {
 #[test]
 #[cfg(feature = "http")]
 fn the_axum_example_shows_cpu_by_route_and_tenant() {
+    // The cheap route has a sixth of the time, so it needs most of a core for a second to be sure of a sample.
+    crate::common::run_alone();
     let build = ["build", "--quiet", "--profile=test", "--all-features", "--example", "tenants"];
     crate::common::output(crate::common::cargo().args(build));
     let program =

@@ -99,6 +99,8 @@ fn with_2000_threads_and_4_mib_to_spare_it_dies_of_its_own_signal_and_the_report
 #[test]
 #[ignore = "needs root and a memory cgroup to write to"]
 fn watch_leaves_a_heap_profile_before_the_kill_and_does_not_cause_it() {
+    // The leak reaches the limit in a few seconds, and a debug build needs a core to name it by then.
+    run_alone();
     let group = Cgroup::with_limit(200 << 20);
     let script = format!("echo $$ > {}/cgroup.procs; exec \"$0\"", group.0.display());
     let mut child = unshared(Host::debug("heap").set("WATCH", "true"), &[], &script).start();

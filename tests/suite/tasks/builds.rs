@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::{ALIVE, LOCAL, at_rest, check_awaits, count, groups, snapshot};
-use crate::common::{Host, assert_has, build, output};
+use crate::common::{Host, assert_has, build, output, run_alone};
 
 fn built_with(flags: &[&str]) -> Host {
     Host::at(&build("tasks", &[&["--release", "--"], flags].concat()))
@@ -69,6 +69,8 @@ fn a_separate_compressed_debug_file_gives_everything_and_its_lack_a_note() {
 
 #[test]
 fn a_debug_build_gives_everything() {
+    // A debug build needs much of the time that reading tasks may take.
+    run_alone();
     check_awaits(&mut Host::debug("tasks").start());
 }
 

@@ -1,6 +1,7 @@
 //! Processes that move their code, swap their libraries or lose their main thread.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 
 use serde_json::Value;
 
@@ -122,6 +123,9 @@ fn tokio_in_a_stripped_library_is_not_said_to_be_absent() {
     };
     host.command = std::process::Command::new(loader);
     host.command.arg(&host.executable).arg("sleeper");
+    if let Some(uid) = crate::common::test_uid() {
+        host.command.uid(uid).gid(uid);
+    }
     let child = host.start();
     let refusal = super::run_command(&mut command(Way::Any, &["tasks", &child.pid().to_string()]).command);
     assert_has(refusal.err, &["stranger cannot be found, as that library is stripped"]);
