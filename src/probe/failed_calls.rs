@@ -19,8 +19,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use super::own_stack::is_readable;
 use crate::sys::native::interrupted::{self, CallSite};
 use crate::sys::native::mask;
-use crate::sys::native::task::Blocked;
+use crate::sys::native::task::{self, Blocked};
 use crate::sys::native::timer::SIGNAL;
+use crate::sys::thread;
 
 /// The low bits of an entry are the overwritten value. The others are a hash of the call's site.
 const VALUE: u64 = (1 << 20) - 1;
@@ -64,6 +65,18 @@ pub(crate) fn remember(at: &Blocked) -> bool {
     lost <= VALUE
 }
 
+/// The number of the remembered call that a thread in `restart_syscall` goes on with.
+///
+/// The kernel resumes a timed wait in that way after waking the thread for a signal that another thread took.
+/// The site is the same as before, so the handler would make the remembered call again.
+pub(crate) fn resumed_call(at: &Blocked) -> Option<i64> {
+    at.call.filter(|(number, _)| *number == libc::SYS_restart_syscall)?;
+    let (site, _) = CallSite::of_waiting(at)?;
+    // Only on x86_64 is the remembered value the call's number.
+    let number = find(site).filter(|_| cfg!(target_arch = "x86_64")).map(|number| number as i64);
+    number.or_else(|| find(CallSite { kept: ANY_FUTEX, ..site }).map(|_| libc::SYS_futex))
+}
+
 /// Whether the host has ever seen `EINTR` because of the sampling signal.
 pub(crate) fn host_has_seen_one() -> bool {
     HAS_FAILED_ONE.load(Relaxed)
@@ -91,8 +104,14 @@ pub(super) fn mend(context: &mut libc::ucontext_t) -> bool {
         interrupted::set_result(context, 0);
     } else if let Some(number) = code_before(site.pc).and_then(interrupted::number_in_code) {
         interrupted::repeat(context, number as u64);
-    } else {
+    } else if !is_our_thread() {
         HAS_FAILED_ONE.store(true, Relaxed);
     }
     true
+}
+
+/// The signal strays to our own threads too. They wait again by themselves, and the host sees nothing of it.
+fn is_our_thread() -> bool {
+    // The name comes first: in a plug-in, a host thread's first use of a thread-local can allocate.
+    task::own_name().starts_with(thread::NAME_PREFIX.as_bytes()) && thread::current_is_ours()
 }

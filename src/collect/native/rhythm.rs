@@ -67,7 +67,10 @@ struct Reading {
 
 /// Reads the wait that the thread is in, and tells the handler of it. `Ok(None)` if the thread runs.
 pub(super) fn see_wait(tid: Tid) -> std::io::Result<Option<Wait>> {
-    let Some(at) = task::blocked(Process::THIS, tid)? else { return Ok(None) };
+    let Some(mut at) = task::blocked(Process::THIS, tid)? else { return Ok(None) };
+    if let Some(number) = failed_calls::resumed_call(&at) {
+        at.call = at.call.map(|(_, arguments)| (number, arguments));
+    }
     let mut wait = Wait::of(tid, &at);
     let needs_the_handler = matches!(wait.on_signal, OnSignal::Repeatable | OnSignal::RepeatableFromStart);
     if needs_the_handler && !wait.is_on_a_socket && !failed_calls::remember(&at) {
