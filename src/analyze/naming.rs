@@ -82,7 +82,7 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         duration,
         timeline,
         samples,
-        polls: capture.stays.iter().map(|stay| stay.named(functions)).collect(),
+        polls: capture.stays.iter().map(|stay| stay.map(|stack| functions(stack))).collect(),
         notes,
         ..Profile::default()
     };

@@ -47,7 +47,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
         Thread {
             tid: raw.tid,
             name: raw.name,
-            state: raw.state.into(),
+            state: raw.state,
             cpu_seconds: raw.cpu_time.map(seconds),
             own: raw.ours,
             labels: raw.labels.to_map(),

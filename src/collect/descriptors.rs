@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use crate::model::descriptors::{DELETED, DescriptorGroup, Descriptors, UNCONNECTED};
+use crate::model::descriptors::{
+    DescriptorGroup, DescriptorKind as Kind, DescriptorState as State, Descriptors,
+};
 use crate::sys::open_files::{self, OpenFiles, Socket};
 use crate::sys::pace;
 use crate::sys::process::Process;
@@ -40,16 +42,16 @@ fn read_at_most(of: Process, most: u64) -> Option<Descriptors> {
     let inodes = sockets.iter().map(|(_, inode)| *inode).collect();
     let (known, is_complete) = open_files::sockets(of, &inodes, MOST_CPU_TIME);
     let listened_on = HashSet::from_iter(known.values().filter_map(|socket| match socket {
-        Socket::Tcp { port, state: "listening", .. } => Some(*port),
+        Socket::Tcp { port, state, .. } if State::of_tcp(*state) == State::Listening => Some(*port),
         _ => None,
     }));
     for (number, inode) in sockets {
         pace::rest();
         let group = match known.get(&inode) {
             Some(socket) => group_of_socket(socket, &listened_on),
-            None if !is_complete => of_kind("socket"),
+            None if !is_complete => of_kind(Kind::Socket),
             None if files.link(number).as_deref().and_then(socket_inode) == Some(inode) => {
-                DescriptorGroup { state: Some(UNCONNECTED.into()), ..of_kind("socket") }
+                DescriptorGroup { state: Some(State::Unconnected), ..of_kind(Kind::Socket) }
             }
             // It was closed meanwhile.
             None => continue,
@@ -58,8 +60,8 @@ fn read_at_most(of: Process, most: u64) -> Option<Descriptors> {
     }
     let (mut kinds, mut states) = (BTreeMap::new(), BTreeMap::new());
     for (group, count) in &counts {
-        *kinds.entry(group.kind.to_string()).or_default() += count;
-        group.state.iter().for_each(|state| *states.entry(state.to_string()).or_default() += count);
+        *kinds.entry(group.kind.clone()).or_default() += count;
+        group.state.iter().for_each(|state| *states.entry(state.clone()).or_default() += count);
     }
     let sampled = (step > 1).then(|| counts.values().sum::<u64>() / step);
     Some(Descriptors {
@@ -76,35 +78,35 @@ fn socket_inode(link: &str) -> Option<u64> {
     link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
-fn of_kind(kind: &'static str) -> DescriptorGroup {
-    DescriptorGroup { kind: kind.into(), ..DescriptorGroup::default() }
+fn of_kind(kind: Kind) -> DescriptorGroup {
+    DescriptorGroup { kind, ..DescriptorGroup::default() }
 }
 
 /// The link is a path, `pipe:[1234]`, `anon_inode:[eventfd]` or `anon_inode:inotify`.
 fn group_of_link(link: String) -> DescriptorGroup {
     if let Some(path) = link.strip_suffix(" (deleted)") {
-        DescriptorGroup { path: Some(path.to_owned()), state: Some(DELETED.into()), ..of_kind("file") }
+        DescriptorGroup { path: Some(path.to_owned()), state: Some(State::Deleted), ..of_kind(Kind::File) }
     } else if let Some((kind, rest)) = link.split_once(':').filter(|_| !link.starts_with('/')) {
         let kind = if kind == "anon_inode" { rest.trim_matches(['[', ']']) } else { kind };
-        DescriptorGroup { kind: kind.to_owned().into(), ..DescriptorGroup::default() }
+        of_kind(kind.to_owned().into())
     } else {
-        DescriptorGroup { path: Some(link), ..of_kind("file") }
+        DescriptorGroup { path: Some(link), ..of_kind(Kind::File) }
     }
 }
 
 fn group_of_socket(socket: &Socket, listened_on: &HashSet<u16>) -> DescriptorGroup {
     match *socket {
-        Socket::Unix { ref path } => DescriptorGroup { path: path.clone(), ..of_kind("unix") },
+        Socket::Unix { ref path } => DescriptorGroup { path: path.clone(), ..of_kind(Kind::Unix) },
         Socket::Udp { peer, .. } if peer.port() != 0 => {
-            DescriptorGroup { peer: Some(peer.to_string()), ..of_kind("udp") }
+            DescriptorGroup { peer: Some(peer.to_string()), ..of_kind(Kind::Udp) }
         }
-        Socket::Udp { port, .. } => DescriptorGroup { port: Some(port), ..of_kind("udp") },
+        Socket::Udp { port, .. } => DescriptorGroup { port: Some(port), ..of_kind(Kind::Udp) },
         Socket::Tcp { port, peer, state } => {
             let (port, peer) = match listened_on.contains(&port) {
                 true => (Some(port), (peer.port() != 0).then(|| peer.ip().to_string())),
                 false => (None, Some(peer.to_string())),
             };
-            DescriptorGroup { port, peer, state: Some(state.into()), ..of_kind("tcp") }
+            DescriptorGroup { port, peer, state: Some(State::of_tcp(state)), ..of_kind(Kind::Tcp) }
         }
     }
 }
@@ -119,7 +121,7 @@ fn largest(counts: Counts, step: u64) -> Vec<DescriptorGroup> {
             let directory = group.path.as_deref().and_then(|path| path.rsplit_once('/'));
             wider.path = directory.map(|(directory, _)| format!("{directory}/*"));
             wider.peer.take_if(|_| group.port.is_some());
-            wider.port.take_if(|_| group.kind == "udp");
+            wider.port.take_if(|_| group.kind == Kind::Udp);
         }
         alike.entry(wider).or_default().push(DescriptorGroup { count, ..group });
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::model::crash::LoadedModule;
-use crate::model::{Origin, RawThread, ThreadName, Tid};
+use crate::model::{Origin, RawThread, ThreadName, ThreadState, Tid};
 use crate::probe::crash::{self, last_runs};
 use crate::probe::labels;
 use crate::sys::fork::PerProcess;
@@ -71,14 +71,15 @@ pub(super) fn mark(threads: &mut [RawThread]) {
     for thread in threads {
         let addresses = match halted.get(&thread.tid) {
             Some(halted) if !halted.has_failed => {
-                (thread.state, thread.waited) = (halted.state(), waits.get(&thread.tid).copied());
+                (thread.state, thread.waited) = (crash::state_of(halted), waits.get(&thread.tid).copied());
                 let from = &mut Cursor::new(halted.all_registers());
                 let (length, end) = unwind::walk(&modules, &mut cache, from, read, &mut room);
                 room[..length].iter().copied().chain((end != End::Root).then_some(CUT)).collect()
             }
             None if thread.tid != owner => continue,
             failed => {
-                (thread.state, thread.waits_in, thread.futex, thread.waited) = ("crashed", None, None, None);
+                (thread.state, thread.waits_in, thread.futex, thread.waited) =
+                    (ThreadState::Crashed, None, None, None);
                 walk(failed.map_or(failed_at, Halted::all_registers)).0
             }
         };
@@ -89,7 +90,9 @@ pub(super) fn mark(threads: &mut [RawThread]) {
 /// How long each thread had waited at least, where that was read before the threads were halted.
 fn waits_before(halted: &HashMap<Tid, Halted>) -> HashMap<Tid, Duration> {
     let has_slept_on = |run: &last_runs::LastRun| {
-        halted.get(&run.tid).is_some_and(|thread| thread.state() == "sleeping" && thread.sleeps == run.sleeps)
+        halted.get(&run.tid).is_some_and(|thread| {
+            crash::state_of(thread) == ThreadState::Sleeping && thread.sleeps == run.sleeps
+        })
     };
     let runs = Vec::from_iter(last_runs::all().filter(|run| has_slept_on(run) && !run.time.is_zero()));
     if runs.is_empty() {
@@ -111,7 +114,6 @@ pub(super) fn list_without_proc() -> Option<Vec<RawThread>> {
             name: name
                 .or_else(crash::name_of_owner)
                 .and_then(|name| Some(String::from_utf8_lossy(name.bytes()?).into_owned())),
-            state: "unknown",
             labels: labels::of_thread(tid).set().labels(),
             waits_in: blocked.and_then(|at| at.call_name()),
             futex: blocked.and_then(|at| Some((at.futex()?, None))),

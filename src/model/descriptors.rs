@@ -1,14 +1,51 @@
 //! The open descriptors, as a snapshot holds them. The fields' names here are the file's.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// The state of a file that has no name any more.
-pub(crate) const DELETED: &str = "deleted";
-/// The state of a socket that the kernel does not list: one that was reset, or never connected.
-pub(crate) const UNCONNECTED: &str = "unconnected";
+use super::words::words;
+
+words! {
+    /// Any other kind has the kernel's word, such as `pipe` or `eventfd`.
+    #[derive(Default)]
+    DescriptorKind {
+        #[default]
+        File = "file",
+        Tcp = "tcp",
+        Udp = "udp",
+        Unix = "unix",
+        /// A socket of another family, or one that was not found in the kernel's tables.
+        Socket = "socket",
+    }
+}
+
+words! {
+    DescriptorState {
+        Established = "established",
+        Connecting = "connecting",
+        CloseWait = "close_wait",
+        Listening = "listening",
+        Closing = "closing",
+        /// A file that has no name any more.
+        Deleted = "deleted",
+        /// A socket that the kernel does not list: one that was reset, or never connected.
+        Unconnected = "unconnected",
+    }
+}
+
+impl DescriptorState {
+    /// From the kernel's number for a state of TCP.
+    pub(crate) fn of_tcp(number: u8) -> Self {
+        match number {
+            1 => Self::Established,
+            2 | 3 => Self::Connecting,
+            8 => Self::CloseWait,
+            10 => Self::Listening,
+            _ => Self::Closing,
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,8 +56,8 @@ pub(crate) struct Descriptors {
     /// If they were too many to look at, so many were, and the counts below are estimates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sampled: Option<u64>,
-    pub(crate) kinds: BTreeMap<String, u64>,
-    pub(crate) states: BTreeMap<String, u64>,
+    pub(crate) kinds: BTreeMap<DescriptorKind, u64>,
+    pub(crate) states: BTreeMap<DescriptorState, u64>,
     /// The largest few, the largest first.
     pub(crate) groups: Vec<DescriptorGroup>,
 }
@@ -30,8 +67,7 @@ pub(crate) struct Descriptors {
 #[serde(default)]
 pub(crate) struct DescriptorGroup {
     pub(crate) count: u64,
-    /// `file`, `tcp`, `udp`, `unix`, `socket`, `pipe`, or the kernel's word, such as `eventfd`.
-    pub(crate) kind: Cow<'static, str>,
+    pub(crate) kind: DescriptorKind,
     /// Ends in `/*` for different files of one directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) path: Option<String>,
@@ -41,7 +77,6 @@ pub(crate) struct DescriptorGroup {
     /// With its port only if the service made the connection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) peer: Option<String>,
-    /// TCP's state, such as `close_wait`, or [`DELETED`] or [`UNCONNECTED`].
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) state: Option<Cow<'static, str>>,
+    pub(crate) state: Option<DescriptorState>,
 }

@@ -32,8 +32,8 @@ pub(crate) mod tasks;
 pub(crate) mod text;
 mod thread;
 pub(crate) mod trigger;
-
 mod wait_kind;
+mod words;
 
 pub(crate) use address::{Address, parse_address};
 pub(crate) use budget::Budget;
@@ -54,6 +54,6 @@ pub(crate) use observation::{EarlierThrottling, Observation, Verdict};
 pub(crate) use own_code::OwnCode;
 pub(crate) use poll_span::{NamedPollSpan, PollSpan, Proof};
 pub(crate) use raw_evidence::{NEAR_BYTES, RawEvidence, SoughtInCode};
-pub(crate) use thread::{RawThread, ThreadName, Tid};
+pub(crate) use thread::{RawThread, ThreadName, ThreadState, Tid};
 
 pub(crate) use wait_kind::{Access, Primitive, WaitKind};

@@ -93,8 +93,11 @@ impl PollSpan {
             rivals.min_by_key(|at| stays[*at].duration).map(|at| stays.swap_remove(at));
         }
     }
+}
 
-    pub(crate) fn named<Stack>(&self, name: impl Fn(&[Frame]) -> Stack) -> PollSpan<Stack> {
+impl<Stack> PollSpan<Stack> {
+    /// The same span with its stacks in another form.
+    pub(crate) fn map<New>(&self, name: impl Fn(&Stack) -> New) -> PollSpan<New> {
         let Self { tid, proof, start, duration, is_waiting, is_over, count, .. } = *self;
         let (labels, stack, outlier) = (self.labels.clone(), name(&self.stack), name(&self.outlier));
         PollSpan { tid, labels, proof, start, duration, is_waiting, is_over, count, stack, outlier }

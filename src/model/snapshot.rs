@@ -4,7 +4,6 @@
 //! the rest of the observation. A reader passes over fields that a later version has added, and does
 //! without those that someone has removed with `jq`.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::crash::Crash;
-use super::{Address, RawEvidence, Symbol, Tid, WaitKind};
+use super::{Address, RawEvidence, Symbol, ThreadState, Tid, WaitKind};
 
 /// The value of `format`. Fields may be added within one.
 pub(crate) const FORMAT: u32 = 1;
@@ -140,7 +139,7 @@ pub(crate) struct Thread {
     pub(crate) tid: i32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) name: Option<String>,
-    pub(crate) state: Cow<'static, str>,
+    pub(crate) state: ThreadState,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cpu_seconds: Option<f64>,
     /// One of sigdump's own threads.
@@ -178,7 +177,7 @@ pub(crate) struct Thread {
 impl Thread {
     /// Whether it runs or is ready to.
     pub(crate) fn is_running(&self) -> bool {
-        self.state == "running"
+        self.state == ThreadState::Running
     }
 
     /// Zero where that is not known.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::words::words;
 use super::{Frame, Labels};
 
 /// A thread's id, as the kernel knows it.
@@ -31,12 +32,41 @@ impl ThreadName {
     }
 }
 
+words! {
+    #[derive(Default)]
+    ThreadState {
+        /// It runs, or is ready to.
+        Running = "running",
+        Sleeping = "sleeping",
+        Uninterruptible = "uninterruptible",
+        Stopped = "stopped",
+        Exited = "exited",
+        Crashed = "crashed",
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+impl ThreadState {
+    /// From the letter in `/proc/PID/stat`.
+    pub(crate) fn of_letter(letter: u8) -> Self {
+        match letter {
+            b'R' => Self::Running,
+            b'S' | b'I' => Self::Sleeping,
+            b'D' => Self::Uninterruptible,
+            b'T' | b't' => Self::Stopped,
+            b'Z' | b'X' => Self::Exited,
+            _ => Self::Unknown,
+        }
+    }
+}
+
 /// One thread, before its frames have names.
 #[derive(Default)]
 pub(crate) struct RawThread {
     pub(crate) tid: Tid,
     pub(crate) name: Option<String>,
-    pub(crate) state: &'static str,
+    pub(crate) state: ThreadState,
     /// What it works under, without its name.
     pub(crate) labels: Labels,
     pub(crate) cpu_time: Option<Duration>,

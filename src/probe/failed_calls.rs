@@ -21,7 +21,6 @@ use crate::sys::native::interrupted::{self, CallSite};
 use crate::sys::native::mask;
 use crate::sys::native::task::{self, Blocked};
 use crate::sys::native::timer::SIGNAL;
-use crate::sys::thread;
 
 /// The low bits of an entry are the overwritten value. The others are a hash of the call's site.
 const VALUE: u64 = (1 << 20) - 1;
@@ -104,14 +103,9 @@ pub(super) fn mend(context: &mut libc::ucontext_t) -> bool {
         interrupted::set_result(context, 0);
     } else if let Some(number) = code_before(site.pc).and_then(interrupted::number_in_code) {
         interrupted::repeat(context, number as u64);
-    } else if !is_our_thread() {
+    } else if !task::is_our_thread() {
+        // Our own threads wait again by themselves, and the host sees nothing of it.
         HAS_FAILED_ONE.store(true, Relaxed);
     }
     true
-}
-
-/// The signal strays to our own threads too. They wait again by themselves, and the host sees nothing of it.
-fn is_our_thread() -> bool {
-    // The name comes first: in a plug-in, a host thread's first use of a thread-local can allocate.
-    task::own_name().starts_with(thread::NAME_PREFIX.as_bytes()) && thread::current_is_ours()
 }

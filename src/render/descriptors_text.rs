@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::descriptors::{DescriptorGroup, Descriptors};
+use crate::model::descriptors::{DescriptorGroup, DescriptorKind as Kind, Descriptors};
 use crate::model::text;
 
 /// `1,204 of 4,096 descriptors are open: 1,190 file, 12 tcp, 2 eventfd`.
@@ -21,7 +21,7 @@ impl fmt::Display for Descriptors {
 /// `900 tcp sockets from 10.0.0.7 on port 8080 (close_wait)`, `40 files at /tmp/*`.
 impl fmt::Display for DescriptorGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let socket = if ["tcp", "udp", "unix"].contains(&&*self.kind) { " socket" } else { "" };
+        let socket = if matches!(self.kind, Kind::Tcp | Kind::Udp | Kind::Unix) { " socket" } else { "" };
         f.write_str(&text::counted(self.count, &format!("{}{socket}", self.kind)))?;
         self.path.iter().try_for_each(|path| write!(f, " at {}", text::shorten(path, 200)))?;
         let direction = if self.port.is_some() { "from" } else { "to" };

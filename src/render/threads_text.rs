@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use crate::model::snapshot::{NamedStack, Thread, WaitedLock};
-use crate::model::{Finding, OwnCode, Verdict, text};
+use crate::model::{Finding, OwnCode, ThreadState, Verdict, text};
 
 /// This many threads of a group are named.
 const NAMED_THREADS: usize = 8;
@@ -66,7 +66,7 @@ pub(crate) fn describe(
     let (mut alike, mut idle) = (HashMap::<_, Group<'_>>::new(), BTreeMap::<_, Vec<&Thread>>::new());
     for &thread in &threads {
         let stack = &texts[&thread.stack.as_ref()];
-        let is_free = thread.state == "sleeping" && thread.lock.is_none() && !is_holder(thread);
+        let is_free = thread.state == ThreadState::Sleeping && thread.lock.is_none() && !is_holder(thread);
         match stack.idle_in.filter(|_| is_free && !all_frames) {
             Some(runtime) => idle.entry((&stack.place, runtime)).or_default().push(thread),
             None => {
@@ -80,20 +80,13 @@ pub(crate) fn describe(
     groups.sort_by_key(|Group { threads, stack }| {
         let first = threads[0];
         let rank = if first.lock.is_some() { 1 } else { 2 * u8::from(!is_holder(first)) };
-        (
-            rank,
-            &first.lock,
-            stack.place.is_none(),
-            first.state != "running",
-            Reverse(threads.len()),
-            first.tid,
-        )
+        (rank, &first.lock, stack.place.is_none(), !first.is_running(), Reverse(threads.len()), first.tid)
     });
     let count = |wanted: fn(&Thread) -> bool| threads.iter().filter(|thread| wanted(thread)).count();
     let summary = format!(
         "{}: {} running, {} waiting for a lock",
         text::counted(threads.len() as u64, "thread"),
-        count(|thread| thread.state == "running"),
+        count(Thread::is_running),
         count(|thread| thread.lock.is_some())
     );
     let same_lock = |one: &Group<'_>, other: &Group<'_>| {

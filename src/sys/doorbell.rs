@@ -1,5 +1,7 @@
 //! Waking the signal thread from anywhere, a signal handler included. Rings coalesce.
 
+#[cfg(native)]
+pub(crate) use futex::keep_ringing;
 #[cfg(target_os = "linux")]
 pub(crate) use futex::{prepare, ring, wait};
 #[cfg(not(target_os = "linux"))]
@@ -8,15 +10,26 @@ pub(crate) use socket::{prepare, ring, wait};
 /// It takes no descriptor, so the host can neither close it nor leave us without one.
 #[cfg(target_os = "linux")]
 mod futex {
-    use std::sync::atomic::AtomicU32;
     use std::sync::atomic::Ordering::SeqCst;
+    use std::sync::atomic::{AtomicBool, AtomicU32};
 
-    use rustix::thread::futex::{self, Flags};
+    use rustix::thread::futex::{self, Flags, Timespec};
 
     static RUNG: AtomicU32 = AtomicU32::new(0);
+    static KEEPS_RINGING: AtomicBool = AtomicBool::new(false);
+    const BETWEEN_RINGS: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
     pub(crate) fn prepare() -> std::io::Result<()> {
+        // The child of a `fork` may have inherited it.
+        KEEPS_RINGING.store(false, SeqCst);
         Ok(())
+    }
+
+    /// For a crash: from now on the bell also rings by itself. Safe in a signal handler.
+    #[cfg(native)]
+    pub(crate) fn keep_ringing() {
+        KEEPS_RINGING.store(true, SeqCst);
+        ring();
     }
 
     /// Safe in a signal handler and an allocator hook.
@@ -29,8 +42,11 @@ mod futex {
 
     pub(crate) fn wait() {
         while RUNG.swap(0, SeqCst) == 0 {
-            // It fails if the bell has rung since, or a signal arrived.
-            let _ = futex::wait(&RUNG, Flags::PRIVATE, 0, None);
+            let timeout = KEEPS_RINGING.load(SeqCst).then_some(&BETWEEN_RINGS);
+            // It also fails if the bell has rung since, or a signal arrived.
+            if futex::wait(&RUNG, Flags::PRIVATE, 0, timeout) == Err(rustix::io::Errno::TIMEDOUT) {
+                return;
+            }
         }
     }
 }

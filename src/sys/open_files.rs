@@ -73,9 +73,19 @@ pub(super) fn estimated_count(process: Process, has_room_for: fn(u64) -> bool) -
 }
 
 pub(crate) enum Socket {
-    Unix { path: Option<String> },
-    Udp { port: u16, peer: SocketAddr },
-    Tcp { port: u16, peer: SocketAddr, state: &'static str },
+    Unix {
+        path: Option<String>,
+    },
+    Udp {
+        port: u16,
+        peer: SocketAddr,
+    },
+    /// The state is the kernel's number for it.
+    Tcp {
+        port: u16,
+        peer: SocketAddr,
+        state: u8,
+    },
 }
 
 /// The sockets that have these inodes, and whether the search was done within `most` CPU time. The kernel's
@@ -118,15 +128,10 @@ fn parse(table: &str, line: &str, wanted: &HashSet<u64>) -> Option<(u64, Socket)
     let (local, peer, state) = (fields.nth(1)?, fields.next()?, fields.next()?);
     let inode = inode(fields.nth(5))?;
     let (port, peer) = (address(local)?.port(), address(peer)?);
-    let state = match state {
-        _ if table.starts_with("udp") => return Some((inode, Socket::Udp { port, peer })),
-        "01" => "established",
-        "02" | "03" => "connecting",
-        "08" => "close_wait",
-        "0A" => "listening",
-        _ => "closing",
-    };
-    Some((inode, Socket::Tcp { port, peer, state }))
+    if table.starts_with("udp") {
+        return Some((inode, Socket::Udp { port, peer }));
+    }
+    Some((inode, Socket::Tcp { port, peer, state: u8::from_str_radix(state, 16).ok()? }))
 }
 
 /// The address is printed as words of 32 bits, each in the machine's byte order.

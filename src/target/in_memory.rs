@@ -114,7 +114,7 @@ impl Live for InMemory {
 
     fn status(&self, tid: Tid) -> io::Result<Status> {
         let thread = self.thread(tid)?;
-        let state = thread.blocked.map_or("running", |_| "sleeping");
+        let state = thread.blocked.map_or(b'R', |_| b'S');
         Ok(Status { name: thread.name.into(), state, core: None })
     }
 

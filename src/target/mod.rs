@@ -22,7 +22,7 @@ pub(crate) use other::{Catalog, OtherProcess};
 pub(crate) use regions::{Region, RegionKind, Residence};
 pub(crate) use this_process::this_process;
 
-use crate::model::{FrameTable, Module, ThreadName, Tid};
+use crate::model::{FrameTable, Module, ThreadName, ThreadState, Tid};
 use crate::sys::native::task::{Blocked, Status};
 use crate::sys::process::Process;
 
@@ -74,9 +74,8 @@ pub(crate) trait Live: Image {
 
     fn status(&self, tid: Tid) -> io::Result<Status>;
 
-    /// A thread's name, and its state in words.
-    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, &'static str)> {
-        self.status(tid).map(|status| (ThreadName::new(&status.name), status.state))
+    fn name_and_state(&self, tid: Tid) -> io::Result<(ThreadName, ThreadState)> {
+        self.status(tid).map(|status| (ThreadName::new(&status.name), ThreadState::of_letter(status.state)))
     }
 
     /// When the thread last ran, by the clock of the core that it ran on.

@@ -33,6 +33,7 @@ const NO_MORE_NAMES: Duration = Duration::from_millis(800);
 
 /// Called on the signal thread, after each ring of the doorbell.
 pub(crate) fn finish_if_asked(core: &Arc<Core>) {
+    crash::kill_if_overdue();
     if let Some(raw) = crash::take() {
         let core = Arc::clone(core);
         resident::spawn_on_worker_thread(move || {

@@ -1,7 +1,9 @@
 //! `descriptors`: nearly all that the limit allows are open, or many that no healthy service keeps.
 
 use crate::model::Finding;
-use crate::model::descriptors::{DELETED, DescriptorGroup, Descriptors, UNCONNECTED};
+use crate::model::descriptors::{
+    DescriptorGroup, DescriptorKind as Kind, DescriptorState as State, Descriptors,
+};
 use crate::model::finding::{Certainty, Facts, ManyDescriptors};
 
 const NEAR_LIMIT: f64 = 0.8;
@@ -25,15 +27,15 @@ pub(super) fn find(descriptors: &Descriptors) -> Option<Finding> {
 }
 
 fn looks_leaked(group: &DescriptorGroup, all: &Descriptors) -> bool {
-    match (&*group.kind, group.state.as_deref()) {
+    match (&group.kind, &group.state) {
         // These may be spread over many peers or paths.
-        (_, Some(state @ ("close_wait" | UNCONNECTED | DELETED))) => {
+        (_, Some(state @ (State::CloseWait | State::Unconnected | State::Deleted))) => {
             all.states.get(state).is_some_and(|count| *count >= MANY_USELESS)
         }
-        ("file", _) => {
+        (Kind::File, _) => {
             group.count >= MANY_USELESS && group.path.as_ref().is_some_and(|path| !path.ends_with("/*"))
         }
-        ("tcp" | "unix" | "socket", _) => false,
+        (Kind::Tcp | Kind::Unix | Kind::Socket, _) => false,
         _ => group.count >= MANY_OTHERS,
     }
 }

@@ -10,7 +10,7 @@ use crate::analyze::activity::in_task;
 use crate::layouts::{Names, tokio};
 use crate::model::finding::{Certainty, Facts, LongPoll};
 use crate::model::profile::Profile;
-use crate::model::{Finding, NamedPollSpan, OwnCode, Proof, Symbol};
+use crate::model::{Finding, NamedPollSpan, OwnCode, PollSpan, Proof, Symbol};
 
 /// So many lines of the stack are evidence.
 const FRAMES: usize = 8;
@@ -62,10 +62,9 @@ fn finding(
     count: u64,
     own: &OwnCode,
 ) -> Finding {
-    let NamedPollSpan { tid, proof, start, duration, is_waiting, is_over, .. } = *stay;
-    let (place, labels) = (describe::place(leading), stay.labels.clone());
+    let place = describe::place(leading);
     let frames = own.describe(symbols(&stay.stack), false).into_iter().take(FRAMES).collect();
     let subject = describe::subject(&place);
-    let poll = LongPoll { place, tid, labels, proof, start, duration, is_waiting, is_over, count, frames };
+    let poll = LongPoll { place, span: PollSpan { count, ..stay.map(|_| ()) }, frames };
     Finding::new(Facts::LongPoll(Box::new(poll)), Certainty::certain_if(is_certain), subject)
 }

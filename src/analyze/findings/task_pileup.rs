@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::describe;
 use super::wait_graph::Node;
-use crate::model::descriptors::UNCONNECTED;
+use crate::model::descriptors::{DescriptorKind as Kind, DescriptorState as State};
 use crate::model::finding::{Certainty, Facts, Place, TaskPileup};
 use crate::model::tasks::{Awaited, TaskGroup, TaskState};
 use crate::model::{Descriptors, Finding, Observation, OwnCode, Primitive};
@@ -48,9 +48,9 @@ fn awaited(group: &TaskGroup) -> Option<&Awaited> {
 }
 
 fn connections(descriptors: &Descriptors) -> u64 {
-    let of = |counts: &BTreeMap<String, u64>, key: &str| counts.get(key).copied().unwrap_or(0);
-    let sockets: u64 = ["tcp", "udp", "unix", "socket"].iter().map(|kind| of(&descriptors.kinds, kind)).sum();
-    sockets.saturating_sub(of(&descriptors.states, "close_wait") + of(&descriptors.states, UNCONNECTED))
+    let sockets = [Kind::Tcp, Kind::Udp, Kind::Unix, Kind::Socket].map(|kind| descriptors.kinds.get(&kind));
+    let dead = [State::CloseWait, State::Unconnected].map(|state| descriptors.states.get(&state));
+    sockets.into_iter().flatten().sum::<u64>().saturating_sub(dead.into_iter().flatten().sum())
 }
 
 /// A server has a task at each of a few lines for every connection, and some that are just ending.

@@ -13,8 +13,8 @@ use super::waiting_thread::{self, Look};
 use super::waits::{self, FirstLook};
 use crate::collect::Options;
 use crate::layouts::parking_lot;
-use crate::model::RawThread;
 use crate::model::error::{Context, Result};
+use crate::model::{RawThread, ThreadState};
 use crate::probe::labels;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::task;
@@ -68,7 +68,7 @@ pub(super) fn capture_with(
         let Some(cpu_time) = target.cpu_time(tid) else { continue };
         let status = target.status(tid).ok();
         let name = status.as_ref().map(|status| String::from_utf8_lossy(&status.name).into_owned());
-        let (state, core) = status.map_or(("unknown", None), |status| (status.state, status.core));
+        let (state, core) = status.map(|it| (ThreadState::of_letter(it.state), it.core)).unwrap_or_default();
         let mut look = FirstLook { core, stack: None };
         let ours = target.is_ours(tid);
         let mut thread = RawThread {
@@ -123,8 +123,8 @@ impl Reader {
                 thread.waits_in = at.call_name();
                 thread.futex =
                     at.futex().map(|word| (word, parking_lot::parked_on(word, |at| self.target.array(at))));
-                if thread.state == "running" {
-                    thread.state = "sleeping";
+                if thread.state == ThreadState::Running {
+                    thread.state = ThreadState::Sleeping;
                 }
                 Some(Ok(frames))
             }

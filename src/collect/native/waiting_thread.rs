@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::Frame;
+use crate::model::{Frame, ThreadState};
 use crate::sys::native::task::Blocked;
 use crate::sys::thread::Tid;
 use crate::target::Live;
@@ -30,8 +30,8 @@ pub(super) fn look(target: &dyn Live, walker: &mut WaitingWalker, tid: Tid, cloc
         (Ok(Some((at, frames))), Some(now)) if now == clock => Look::Waiting(at, frames),
         (Ok(_), _) => Look::Running,
         (Err(error), _) => match target.name_and_state(tid) {
-            Ok((_, "running")) => Look::Running,
-            Ok((_, "exited")) => Look::Gone,
+            Ok((_, ThreadState::Running)) => Look::Running,
+            Ok((_, ThreadState::Exited)) => Look::Gone,
             _ if error.kind() == io::ErrorKind::PermissionDenied => Look::Unreadable(
                 "waiting threads cannot be read, as the process is not dumpable (after setuid, or with file \
                  capabilities); call prctl(PR_SET_DUMPABLE, 1), or set SIGDUMP_SIGNAL_WAITING=true"

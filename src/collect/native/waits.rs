@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::layouts::glibc;
-use crate::model::{NEAR_BYTES, RawThread, Tid};
+use crate::model::{NEAR_BYTES, RawThread, ThreadState, Tid};
 use crate::target::Live;
 
 /// Of the threads that have one stack, so many are searched.
@@ -46,7 +46,7 @@ pub(super) fn add_waits(target: &dyn Live, threads: &mut [RawThread], looks: &[F
         if !has_slept {
             thread.evidence = Default::default();
         }
-        thread.waited = last_run.filter(|_| thread.state != "running").map(|(core, last_ran)| {
+        thread.waited = last_run.filter(|_| thread.state != ThreadState::Running).map(|(core, last_ran)| {
             let clock = clocks.get(&core).map(|clock| clock.saturating_sub(now - at));
             // The date is erased when a thread is woken onto another core.
             let clock = clock.max(latest.get(&core).copied()).filter(|_| has_slept && !last_ran.is_zero());

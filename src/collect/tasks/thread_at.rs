@@ -20,12 +20,7 @@ impl ThreadAt {
     pub(crate) fn all(threads: &[Thread]) -> Vec<Self> {
         let at = |thread: &Thread| {
             let Thread { tid, cpu_seconds, .. } = *thread;
-            Some(Self {
-                tid,
-                is_running: thread.state == "running",
-                cpu_seconds,
-                stack: thread.stack.clone()?,
-            })
+            Some(Self { tid, is_running: thread.is_running(), cpu_seconds, stack: thread.stack.clone()? })
         };
         threads.iter().filter_map(at).collect()
     }

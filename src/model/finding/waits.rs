@@ -1,8 +1,8 @@
 //! The facts of the findings about threads and tasks.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use crate::model::{Address, Labels, Proof, Symbol, Tid, WaitKind};
+use crate::model::{Address, PollSpan, Symbol, Tid, WaitKind};
 
 /// Where in the code a reader is pointed to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -135,16 +135,8 @@ pub(crate) struct Blocking {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LongPoll {
     pub(crate) place: Place,
-    pub(crate) tid: Tid,
-    /// The thread's name is one of them.
-    pub(crate) labels: Labels,
-    pub(crate) proof: Proof,
-    pub(crate) start: SystemTime,
-    pub(crate) duration: Duration,
-    pub(crate) is_waiting: bool,
-    pub(crate) is_over: bool,
-    /// How many long polls that function had.
-    pub(crate) count: u64,
+    /// Its `count` is that of all long polls in the function. Its stacks are left out.
+    pub(crate) span: PollSpan<()>,
     /// The top of the stack, with other crates' frames folded.
     pub(crate) frames: Vec<String>,
 }

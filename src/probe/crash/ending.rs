@@ -15,7 +15,7 @@ use crate::probe::exit::millis;
 use crate::sys::native::all_registers::AllRegisters;
 use crate::sys::native::timer::Alarm;
 use crate::sys::native::{bare_thread, mask};
-use crate::sys::{halt, signal, thread};
+use crate::sys::{doorbell, halt, signal, thread};
 
 /// How long the report may take.
 const TIMEOUT: Duration = Duration::from_millis(3800);
@@ -152,7 +152,21 @@ pub(super) fn start_clock() {
     let alarm = libc::itimerval { it_value: time(ALARM_AFTER), it_interval: time(ALARM_EVERY) };
     // SAFETY: the call only reads `alarm`.
     unsafe { libc::setitimer(libc::ITIMER_REAL, &alarm, ptr::null_mut()) };
-    KILL.set(libc::SIGKILL, thread::current_id().unwrap_or_default(), KILL_AFTER);
+    if !KILL.set(libc::SIGKILL, thread::current_id().unwrap_or_default(), KILL_AFTER) {
+        doorbell::keep_ringing();
+    }
+}
+
+/// For the signal thread, which takes the place of the timer that kills where `ulimit -i` allows none.
+pub(crate) fn kill_if_overdue() {
+    let overdue = Duration::from_millis(millis().saturating_sub(DEADLINE.load(SeqCst)));
+    if time_left().is_some() && overdue >= KILL_AFTER - TIMEOUT && IS_REPORTING.load(SeqCst) {
+        // SAFETY: neither call touches memory. Only the first process of a pid namespace reaches the second.
+        unsafe {
+            libc::raise(libc::SIGKILL);
+            libc::_exit(128 + libc::SIGKILL);
+        }
+    }
 }
 
 fn end_report() {

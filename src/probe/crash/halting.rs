@@ -25,8 +25,8 @@ use super::handler::{Arrival, SIGNALS};
 use crate::probe::exit::millis;
 use crate::probe::sample_signal::has_huge_signal_frames;
 use crate::sys::cgroup::MemoryGauge;
+use crate::sys::halt;
 use crate::sys::native::{keeping_errno, mask, task};
-use crate::sys::{halt, thread};
 
 /// These keep what they have. `SIGURG` is the sampling signal, and `SIGPIPE` stays blocked.
 const LEFT_ALONE: [c_int; 5] = [libc::SIGKILL, libc::SIGSTOP, libc::SIGURG, libc::SIGCHLD, libc::SIGPIPE];
@@ -121,13 +121,6 @@ pub(super) fn ignore_other_signals() {
     others.for_each(|signal| set(signal, &[libc::SIG_IGN, 0, 0, 0]));
 }
 
-/// The name alone is not enough, since a thread that a provider or the logger has started inherits it. It is looked at
-/// first because in a shared library, the first use of a thread-local can allocate.
-fn is_our_thread() -> bool {
-    task::own_name().starts_with(thread::NAME_PREFIX.as_bytes())
-        && (thread::current_is_ours() || halt::own_threads::is_one_being_born())
-}
-
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let arrival = Arrival { signal, info, context: context.cast() };
     // SAFETY: the kernel calls this handler with the signal's details. Nothing else has its address.
@@ -149,7 +142,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
 unsafe fn on_other_thread(Arrival { signal, info, context }: Arrival) {
     // SAFETY: the caller vouches for them.
     let (info, context) = unsafe { (&*info, &mut *context) };
-    let is_ours = is_our_thread();
+    let is_ours = task::is_our_thread();
     // Our threads block `SIGABRT`, until `abort` opens it.
     let has_failed = SIGNALS.contains(&signal)
         && (Origin::of(info) != Origin::Sender || is_ours && signal == libc::SIGABRT);

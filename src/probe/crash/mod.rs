@@ -34,10 +34,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 use std::{io, ptr};
 
-pub(crate) use ending::{owner, time_left, wait_for_the_end};
+pub(crate) use ending::{kill_if_overdue, owner, time_left, wait_for_the_end};
 pub(crate) use file::Destination;
 pub(crate) use progress::expect_a_wait;
 pub(crate) use raw::KnownParts;
+pub(crate) use raw_threads::state_of;
 
 use super::fatal_signals;
 use crate::model::ThreadName;

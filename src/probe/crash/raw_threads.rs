@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use super::buffer::{Printable, Quoted};
 use super::raw::{Files, offset};
-use crate::model::{ThreadName, Tid};
+use crate::model::{ThreadName, ThreadState, Tid};
 use crate::probe::labels;
 use crate::probe::own_stack::OwnStack;
 use crate::sys::halt::{self, Halted};
@@ -40,12 +40,12 @@ impl<'a> ThreadWriter<'a> {
     pub(super) fn write(&mut self, failed_at: &[u64], out: &mut dyn Write) -> fmt::Result {
         out.write_str("  \"threads\": [\n")?;
         let tid = thread::current_id().unwrap_or_default();
-        write_start(tid, task::own_name(), "crashed", out)?;
+        write_start(tid, task::own_name(), &ThreadState::Crashed, out)?;
         self.write_stack(tid, failed_at, None, out)?;
         let mut room = [0; MAX_WORDS];
         for halted in halt::threads() {
             out.write_str(",\n")?;
-            write_start(halted.tid, halted.name, halted.state(), out)?;
+            write_start(halted.tid, halted.name, &state_of(&halted), out)?;
             let blocked = halted.blocked();
             if let Some(call) = blocked.call.and_then(|(number, _)| syscalls::Sysno::new(number as usize)) {
                 write!(out, ", \"waits_in\": \"{}\"", call.name())?;
@@ -108,7 +108,16 @@ impl<'a> ThreadWriter<'a> {
 }
 
 /// Writes the start of a thread's object.
-fn write_start(tid: Tid, name: [u8; 16], state: &str, out: &mut dyn Write) -> fmt::Result {
+/// Changes `errno`.
+pub(crate) fn state_of(halted: &Halted) -> ThreadState {
+    match halted.activity() {
+        _ if halted.has_failed => ThreadState::Crashed,
+        halt::Activity::Running => ThreadState::Running,
+        halt::Activity::Waiting(_) => ThreadState::Sleeping,
+    }
+}
+
+fn write_start(tid: Tid, name: [u8; 16], state: &ThreadState, out: &mut dyn Write) -> fmt::Result {
     let name = ThreadName(name);
     let name = Quoted(Printable(name.bytes().unwrap_or_default()));
     write!(out, "    {{\"tid\": {tid}, \"name\": {name}, \"state\": \"{state}\"")?;

@@ -1,7 +1,7 @@
 //! The words of the findings about descriptors, memory and CPU.
 
 use super::phrases::{figures, lasting, percent, places, seconds};
-use crate::model::descriptors::UNCONNECTED;
+use crate::model::descriptors::DescriptorState;
 use crate::model::finding::{
     CpuSpike, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit, MemoryOutsideHeap,
     OutsideCause, Place, StoredFinding,
@@ -25,11 +25,11 @@ pub(super) fn descriptors(facts: &ManyDescriptors) -> StoredFinding {
     evidence.extend(limit.filter(|_| facts.is_near_limit).map(|limit| {
         format!("that is {} of the limit, at which open and accept fail", percent(open, limit))
     }));
-    let advice = match main.and_then(|group| group.state.as_deref()) {
-        Some("close_wait" | UNCONNECTED) => {
+    let advice = match main.and_then(|group| group.state.as_ref()) {
+        Some(DescriptorState::CloseWait | DescriptorState::Unconnected) => {
             "the other side is gone; drop each connection once a read gives 0 bytes or an error"
         }
-        Some("established") => {
+        Some(DescriptorState::Established) => {
             "close idle connections and limit their number, or raise the limit (ulimit -n, LimitNOFILE=)"
         }
         _ => {

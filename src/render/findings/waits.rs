@@ -166,7 +166,10 @@ pub(super) fn blocking(
     }
 }
 
-pub(super) fn long_poll(poll: &LongPoll, is_certain: bool) -> StoredFinding {
+pub(super) fn long_poll(
+    LongPoll { place, span: poll, frames }: &LongPoll,
+    is_certain: bool,
+) -> StoredFinding {
     let doing = if poll.is_waiting { "waiting" } else { "computing" };
     let so_far = if poll.is_over { "" } else { ", and had not ended" };
     let (thread, start) = (poll.labels.thread().map_or("?", |name| name), text::clock(poll.start));
@@ -181,27 +184,24 @@ pub(super) fn long_poll(poll: &LongPoll, is_certain: bool) -> StoredFinding {
             "the same task ran at every look; labels or spans would tell whether it yielded in between"
                 .to_owned(),
         );
-    } else if poll.place.symbol.as_ref().is_none_or(|symbol| symbol.line.is_none()) {
+    } else if place.symbol.as_ref().is_none_or(|symbol| symbol.line.is_none()) {
         evidence.push(
             "without debug information, a poll that is inside block_in_place looks the same".to_owned(),
         );
     }
-    evidence.extend(poll.frames.iter().cloned());
+    evidence.extend(frames.iter().cloned());
 
     // It is rounded down to the last digit shown, since it is told as a least length.
     let millis = poll.duration.as_millis() as u64;
     let length = text::duration(Duration::from_millis(if millis < 1000 { millis } else { millis / 10 * 10 }));
     let kept = if is_certain { "kept" } else { "may have kept" };
     StoredFinding {
-        summary: format!(
-            "{} {kept} a worker for at least {length} without yielding",
-            poll.place.with_caller()
-        ),
+        summary: format!("{} {kept} a worker for at least {length} without yielding", place.with_caller()),
         evidence,
         advice:
             "move the work into tokio::task::spawn_blocking, or cut it into steps with an await between them"
                 .to_owned(),
-        places: places([("blocks", &poll.place)]),
+        places: places([("blocks", place)]),
         figures: figures(&[("longest_seconds", seconds(poll.duration)), ("polls", poll.count.into())]),
         ..StoredFinding::default()
     }

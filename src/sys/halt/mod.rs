@@ -105,15 +105,6 @@ impl Halted {
         let call = if let Activity::Waiting(call) = self.activity() { call } else { None };
         Blocked { call, sp, pc }
     }
-
-    /// In the words of [`task::Status`]. Changes `errno`.
-    pub(crate) fn state(&self) -> &'static str {
-        match self.activity() {
-            _ if self.has_failed => "crashed",
-            Activity::Running => "running",
-            Activity::Waiting(_) => "sleeping",
-        }
-    }
 }
 
 /// Memory for [`begin`], since a process that has run out of it can map none.

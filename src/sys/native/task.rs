@@ -7,9 +7,10 @@ use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::sys::halt::own_threads;
 use crate::sys::proc_cache::{self, Lease};
 use crate::sys::process::Process;
-use crate::sys::thread::Tid;
+use crate::sys::thread::{self, Tid};
 use crate::sys::{process, read_clock};
 
 /// The ids of all threads. Refused if the kernel's memory for the listing could get the process killed.
@@ -94,8 +95,8 @@ pub(super) fn read<'a>(process: Process, tid: Tid, file: &str, buffer: &'a mut [
 
 pub(crate) struct Status {
     pub(crate) name: Vec<u8>,
-    /// In words.
-    pub(crate) state: &'static str,
+    /// The kernel's letter, such as `R` for running.
+    pub(crate) state: u8,
     /// The core that the thread last ran on.
     pub(crate) core: Option<usize>,
 }
@@ -105,14 +106,7 @@ pub(crate) fn status(process: Process, tid: Tid) -> io::Result<Status> {
     let stat = read(process, tid, "stat", &mut buffer)?;
     let open = stat.iter().position(|byte| *byte == b'(').ok_or(io::ErrorKind::InvalidData)?;
     let close = stat.iter().rposition(|byte| *byte == b')').ok_or(io::ErrorKind::InvalidData)?;
-    let state = match stat.get(close + 2) {
-        Some(b'R') => "running",
-        Some(b'S' | b'I') => "sleeping",
-        Some(b'D') => "uninterruptible",
-        Some(b'T' | b't') => "stopped",
-        Some(b'Z' | b'X') => "exited",
-        _ => "unknown",
-    };
+    let state = stat.get(close + 2).copied().unwrap_or_default();
     let core = stat[close..].split(|byte| *byte == b' ').nth(37);
     let core = core.and_then(|field| str::from_utf8(field).ok()?.parse().ok());
     Ok(Status { name: stat.get(open + 1..close).unwrap_or_default().to_vec(), state, core })
@@ -196,4 +190,13 @@ impl Blocked {
             #[cfg(target_arch = "x86_64")] SYS_pause
         })
     }
+}
+
+/// Whether the calling thread is one of ours, or may be one that is just starting. Safe in a signal handler.
+///
+/// The name alone is not enough, since a thread that a provider or the logger has started inherits it. It is looked at
+/// first because in a shared library, the first use of a thread-local can allocate.
+pub(crate) fn is_our_thread() -> bool {
+    own_name().starts_with(thread::NAME_PREFIX.as_bytes())
+        && (thread::current_is_ours() || own_threads::is_one_being_born())
 }

@@ -127,13 +127,14 @@ impl Alarm {
         Self(AtomicI32::new(0))
     }
 
-    /// Does nothing where there is no timer to be had.
-    pub(crate) fn set(&self, signal: c_int, tid: Tid, after: Duration) {
-        if let Ok(timer) = Timer::sending(signal, libc::CLOCK_MONOTONIC, Some(tid), Source::Probe)
-            && timer.arm(after, Duration::ZERO).is_ok()
-        {
-            self.0.store(mem::ManuallyDrop::new(timer).0.wrapping_add(1), SeqCst);
-        }
+    /// Returns false where there is no timer to be had.
+    pub(crate) fn set(&self, signal: c_int, tid: Tid, after: Duration) -> bool {
+        let timer = Timer::sending(signal, libc::CLOCK_MONOTONIC, Some(tid), Source::Probe).ok();
+        let Some(timer) = timer.filter(|timer| timer.arm(after, Duration::ZERO).is_ok()) else {
+            return false;
+        };
+        self.0.store(mem::ManuallyDrop::new(timer).0.wrapping_add(1), SeqCst);
+        true
     }
 
     pub(crate) fn cancel(&self) {

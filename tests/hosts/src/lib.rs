@@ -10,6 +10,18 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use sigdump::{Dump, Dumper, Error};
 
+/// Declares functions that are neither inlined nor merged, so that each is seen in a stack.
+#[macro_export]
+macro_rules! functions {
+    ($($name:ident $body:block)*) => {$(
+        #[inline(never)]
+        fn $name() {
+            $body;
+            std::hint::black_box(stringify!($name));
+        }
+    )*};
+}
+
 /// Prints the answer that the test waits for.
 pub fn reply(value: Value) {
     println!("reply {value}");

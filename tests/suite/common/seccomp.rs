@@ -43,7 +43,7 @@ impl Host {
         self.filtered(&[call as u32], verdict, libc::SECCOMP_RET_ALLOW)
     }
 
-    fn filtered(mut self, calls: &[u32], for_those: u32, for_others: u32) -> Self {
+    fn filtered(self, calls: &[u32], for_those: u32, for_others: u32) -> Self {
         let step = |code: u32, k: u32, jt: u8| libc::sock_filter { code: code as u16, jt, jf: 0, k };
         // The call's number is loaded, and each match jumps over all that lies before the last step.
         let mut steps = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
@@ -51,6 +51,11 @@ impl Host {
             steps.push(step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, *number, distance));
         }
         steps.extend([for_others, for_those].map(|verdict| step(libc::BPF_RET, verdict, 0)));
+        self.with_filter(steps)
+    }
+
+    /// Adds a filter that is this program.
+    pub fn with_filter(mut self, mut steps: Vec<libc::sock_filter>) -> Self {
         let install = move || {
             let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
             let is_installed = unsafe {

@@ -59,6 +59,17 @@ fn with_no_room_for_queued_signals_and_a_full_stderr_threads_halt_and_the_proces
 }
 
 #[test]
+fn a_crash_on_a_dead_disk_ends_with_or_without_room_for_a_timer() {
+    let children = [&["dead_disk"][..], &["no_queued_signals", "dead_disk"]].map(|setup| {
+        let mut child = host().start();
+        setup.iter().for_each(|command| _ = child.ask(command));
+        child.send("crash null");
+        child
+    });
+    children.into_iter().for_each(|mut child| dies_of(&mut child, libc::SIGKILL));
+}
+
+#[test]
 fn neither_a_signal_nor_another_thread_changes_the_status() {
     let meddle = |(host, setup): (Host, &str)| {
         let mut child = host.start();

@@ -63,31 +63,18 @@ fn another_user_is_refused_under_a_filter_that_kills_and_without_netlink() {
 }
 
 /// As systemd's `RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6` has it.
-#[allow(unsafe_code)]
-fn without_netlink(mut host: Host) -> Host {
+fn without_netlink(host: Host) -> Host {
     let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let (load, unless_equal_skip) =
         (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
-    let mut steps = [
+    host.with_filter(vec![
         step(load, 0, 0),
         step(unless_equal_skip, libc::SYS_socket as u32, 3),
         step(load, std::mem::offset_of!(libc::seccomp_data, args) as u32, 0),
         step(unless_equal_skip, libc::AF_NETLINK as u32, 1),
         step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EAFNOSUPPORT as u32, 0),
         step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let install = move || {
-        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-        // SAFETY: the kernel only reads the program, which outlives the call.
-        let is_installed = unsafe {
-            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize) == 0
-                && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) == 0
-        };
-        is_installed.then_some(()).ok_or_else(std::io::Error::last_os_error)
-    };
-    // SAFETY: the closure makes two system calls.
-    unsafe { host.command.pre_exec(install) };
-    host
+    ])
 }
 
 #[test]

@@ -19,16 +19,6 @@ static ONCE_CELL: once_cell::sync::Lazy<()> = once_cell::sync::Lazy::new(initial
 static PARKING_ONCE: parking_lot::Once = parking_lot::Once::new();
 static MAP: LazyLock<DashMap<u32, u32>> = LazyLock::new(DashMap::new);
 
-macro_rules! functions {
-    ($($name:ident $body:block)*) => {$(
-        #[inline(never)]
-        fn $name() {
-            $body;
-            black_box(stringify!($name));
-        }
-    )*};
-}
-
 functions! {
     initialize { let (_sender, receiver) = mpsc::channel::<()>(); _ = receiver.recv(); }
     once { ONCE.call_once(initialize) }

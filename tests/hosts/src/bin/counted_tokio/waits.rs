@@ -24,16 +24,6 @@ static WAITS: AtomicU64 = AtomicU64::new(0);
 static WAITED_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
 static COMPUTED_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
 
-macro_rules! functions {
-    ($($name:ident $body:block)*) => {$(
-        #[inline(never)]
-        fn $name() {
-            $body;
-            black_box(stringify!($name));
-        }
-    )*};
-}
-
 functions! {
     left_then_right { let _held = (LEFT.lock(), BOTH_HOLD.wait(), RIGHT.lock()); }
     right_then_left { let _held = (RIGHT.lock(), BOTH_HOLD.wait(), LEFT.lock()); }

@@ -1,6 +1,7 @@
 //! A service that crashes on request. Its arguments say what is set up, in order: `start` is sigdump, and
 //! the others are handlers of its own.
 
+mod dead_disk;
 mod other_threads;
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -408,6 +409,7 @@ fn command(words: &[&str]) -> Value {
             let runtime = Box::leak(Box::new(tokio::runtime::Runtime::new().unwrap()));
             json!((0..25).for_each(|_| drop(runtime.spawn(std::future::pending::<()>()))))
         }
+        ["dead_disk"] => json!(dead_disk::hang_on_open()),
         _ => other_threads::command(words),
     }
 }
