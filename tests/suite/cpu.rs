@@ -101,9 +101,15 @@ pub(crate) fn in_gvisor(host: Host) -> Host {
 #[test]
 #[ignore = "needs root and runsc"]
 fn under_gvisor_the_busy_function_gets_the_time() {
+    // gVisor's CPU clocks count real time, in which a thread may only be waiting for a core of the machine. So
+    // what sigdump's own threads seem to use depends on the machine, and the share is that of the rest.
+    run_alone();
     let mut child = in_gvisor(Host::new("work").args(["named", "spinner"])).start();
     for_longer_if_noisy(2.0, |seconds| {
-        near("the leaf", child.profile("cpu", seconds).percent("work::leaf"), 100.0, 20.0)
+        let profile = child.profile("cpu", seconds);
+        let of_host = profile.total() - profile.under("sigdump::");
+        near("the leaf", 100.0 * profile.under("work::leaf") / of_host, 100.0, 15.0)
+            .map_err(|error| format!("{error}: {profile:?}"))
     });
     child.finish();
 }
