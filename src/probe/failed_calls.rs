@@ -21,6 +21,7 @@ use crate::sys::native::interrupted::{self, CallSite};
 use crate::sys::native::mask;
 use crate::sys::native::task::{self, Blocked};
 use crate::sys::native::timer::SIGNAL;
+use crate::sys::thread;
 
 /// The low bits of an entry are the overwritten value. The others are a hash of the call's site.
 const VALUE: u64 = (1 << 20) - 1;
@@ -103,8 +104,8 @@ pub(super) fn mend(context: &mut libc::ucontext_t) -> bool {
         interrupted::set_result(context, 0);
     } else if let Some(number) = code_before(site.pc).and_then(interrupted::number_in_code) {
         interrupted::repeat(context, number as u64);
-    } else if !task::is_our_thread() {
-        // Our own threads wait again by themselves, and the host sees nothing of it.
+    } else if !(task::is_our_thread() && thread::does_our_work()) {
+        // Our own code waits again by itself. The host's may also run on our threads, as a provider does.
         HAS_FAILED_ONE.store(true, Relaxed);
     }
     true

@@ -156,6 +156,7 @@ fn report(fault: &Fault, is_certain: bool) -> bool {
             return false;
         }
         let halts = halting::has_room(memory);
+        halt::allow(halts);
         begin_the_end(table.take());
         if halts {
             if fault.seems_sent_from_outside() && !is_in_abort() {

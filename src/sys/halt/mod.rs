@@ -54,6 +54,8 @@ static ARRIVED: AtomicUsize = AtomicUsize::new(0);
 static HALTED: AtomicUsize = AtomicUsize::new(0);
 /// How many signals are still to be sent for each thread to have one.
 static UNSENT: AtomicIsize = AtomicIsize::new(0);
+/// There is no room to halt all threads, so one that halts by itself must not halt the others.
+static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
 /// The registers come first, in the order of a signal's context: the unwind rules in `arch` point to them.
 #[repr(C)]
@@ -129,6 +131,11 @@ pub(crate) fn begin(reserved: Option<Pages>) {
     PROCESS.store(std::process::id(), SeqCst);
 }
 
+/// To be called before [`begin`].
+pub(crate) fn allow(is_allowed: bool) {
+    IS_FORBIDDEN.store(!is_allowed, SeqCst);
+}
+
 /// Whether this process has crashed, and its threads are halted or about to be.
 pub(crate) fn has_begun() -> bool {
     matches!(PROCESS.load(SeqCst), pid @ 1.. if pid == std::process::id())
@@ -161,6 +168,9 @@ pub(crate) fn pass_on(context: &mut libc::ucontext_t) {
 pub(crate) fn halt_here(context: &libc::ucontext_t, has_failed: bool) -> ! {
     mask::block(u64::MAX);
     own_threads::leave();
+    while IS_FORBIDDEN.load(SeqCst) {
+        std::thread::sleep(std::time::Duration::from_secs(60));
+    }
     // SAFETY: zeroes are valid atomics.
     let spare: Slot = unsafe { mem::zeroed() };
     let listed = slots().get(ARRIVED.fetch_add(1, SeqCst));
