@@ -17,6 +17,11 @@ impl Names {
         self.0.iter().any(|pattern| matches(pattern, path.segments.iter().copied()))
     }
 
+    /// It differs between any two that differ, as they are constants.
+    pub(crate) fn address(self) -> usize {
+        self.0.as_ptr().addr() + self.0.len()
+    }
+
     pub(crate) fn has_symbol(self, symbol: &Symbol) -> bool {
         self.has(&Path::of_symbol(symbol))
     }

@@ -1,13 +1,12 @@
 //! Finding the parts of a value in memory, by its type and the routes of `layouts`.
 
+use std::rc::Rc;
+
 use super::memory::Memory;
 use crate::layouts::stdlib;
 use crate::layouts::types::{Route, Step};
-use crate::symbols::types::{Form, Type, TypeId, Types, Variant};
+use crate::symbols::types::{Form, Sought, Type, TypeId, Types, Variant};
 use crate::target::RegionKind;
-
-/// No search of one value looks at more of its parts.
-const MAX_PARTS: u32 = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Value {
@@ -80,7 +79,7 @@ impl Values<'_, '_, '_> {
     }
 
     fn first_pointer(&mut self, value: Value, through: Through) -> Option<(u64, TypeId)> {
-        let pointer = self.search(value, through, |_, it| matches!(it.form, Form::Pointer(_)))?;
+        let pointer = self.search(value, through, Sought::Pointer)?;
         let Form::Pointer(pointee) = self.types.get(pointer.of_type).form else { return None };
         Some((pointer.address, pointee))
     }
@@ -91,15 +90,11 @@ impl Values<'_, '_, '_> {
     }
 
     fn take(&mut self, value: Value, step: Step, through: Through) -> Option<Value> {
-        let of_type = self.types.get(value.of_type);
         match step {
-            // Those at the top come before any that lie deeper.
-            Step::Member(name) => match of_type.member(name) {
-                Some(member) => Some(value.part(member.offset, member.of_type)),
-                None => self.search(value, through, |member, _| member == name),
-            },
-            Step::OfType(names) => self.search(value, through, |_, it| names.has_type(&it.name)),
+            Step::Member(name) => self.search(value, through, Sought::Member(name)),
+            Step::OfType(names) => self.search(value, through, Sought::OfType(names)),
             Step::Variant(name) => {
+                let of_type = self.types.get(value.of_type);
                 let mut variants = self.variants(value, &of_type, through).iter().map(|it| &it.contents);
                 variants.find(|it| &*it.name == name).map(|it| value.part(it.offset, it.of_type))
             }
@@ -124,31 +119,17 @@ impl Values<'_, '_, '_> {
         }
     }
 
-    /// The value itself or its first part for whose name and type `is_it` holds.
-    fn search(
-        &mut self,
-        value: Value,
-        through: Through,
-        is_it: impl Fn(&str, &Type) -> bool,
-    ) -> Option<Value> {
-        self.search_part((value, ""), through, &is_it, &mut { MAX_PARTS })
-    }
-
-    fn search_part(
-        &mut self,
-        (value, name): (Value, &str),
-        through: Through,
-        is_it: &impl Fn(&str, &Type) -> bool,
-        parts_left: &mut u32,
-    ) -> Option<Value> {
-        *parts_left = parts_left.checked_sub(1)?;
-        let of_type = self.types.get(value.of_type);
-        if is_it(name, &of_type) {
-            return Some(value);
-        }
-        let variants = self.variants(value, &of_type, through).iter().map(|variant| &variant.contents);
-        of_type.members().iter().chain(variants).find_map(|part| {
-            self.search_part((value.part(part.offset, part.of_type), &part.name), through, is_it, parts_left)
-        })
+    /// The value itself or its first part that is what is sought.
+    fn search(&mut self, value: Value, through: Through, sought: Sought) -> Option<Value> {
+        let places = self.types.search(value.of_type, sought);
+        let mut has_variant = |(offset, of_enum, index): &(u64, Rc<Type>, usize)| {
+            let Form::Enum { variants, .. } = &of_enum.form else { return false };
+            let active = self.variant(value.address.wrapping_add(*offset), of_enum);
+            active.zip(variants.get(*index)).is_some_and(|(active, wanted)| std::ptr::eq(active, wanted))
+        };
+        let place = places
+            .iter()
+            .find(|place| through == Through::Types || place.variants.iter().all(&mut has_variant))?;
+        Some(value.part(place.offset, place.of_type))
     }
 }

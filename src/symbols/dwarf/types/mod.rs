@@ -8,6 +8,7 @@ mod coroutines;
 mod entries;
 mod index;
 mod layout;
+mod search;
 mod variables;
 
 use std::cell::OnceCell;
@@ -25,6 +26,7 @@ use crate::symbols::reading::{Lease, Reading};
 use catalog::Catalog;
 use entries::Reference;
 pub(crate) use layout::{Form, Type, Variant};
+pub(crate) use search::Sought;
 pub(crate) use variables::Location;
 
 /// Numbered from zero, in the order in which they were met.
@@ -45,6 +47,7 @@ pub(crate) struct Types<'a> {
     has_unread_type: bool,
     /// For a coroutine, the function that is its body.
     bodies: HashMap<TypeId, Option<Rc<coroutines::Body>>>,
+    searches: foldhash::HashMap<search::SearchKey, Rc<[search::Found]>>,
     reading: Rc<Reading>,
     lease: Lease,
 }
@@ -73,13 +76,14 @@ pub(in crate::symbols) fn with<T>(
     let (split, halves) =
         (SplitFiles::new(files, file), Vec::from_iter(spans.iter().map(|_| OnceCell::new())));
     let opened = Catalog::new(spans, &split, &halves, floor, deadline).and_then(|catalog| {
-        let (ids, read, has_unread_type, bodies) = Default::default();
+        let (ids, read, has_unread_type, bodies, searches) = Default::default();
         Ok(Types {
             catalog,
             ids,
             read,
             has_unread_type,
             bodies,
+            searches,
             reading: Rc::clone(reading),
             lease: reading.lease(0)?,
         })
