@@ -65,7 +65,8 @@ impl Index {
             if entry.tag == gimli::DW_TAG_subprogram {
                 lease.grow_by_one::<(Range<u64>, usize)>()?;
                 unit.unit.code_of(&entry.common, |code| functions.push((code, entry.at.offset)))?;
-            } else if entry.tag == gimli::DW_TAG_namespace || entry.alignment >= 128 {
+            } else if entry.tag == gimli::DW_TAG_namespace || entry.alignment >= 128 && entry.size > 0 {
+                // A struct without a size only names the type of a method, and another unit has its members.
                 let Some(name) = entry.common.name else { continue };
                 let Some(stored_name) = unit.unit.string(name)? else { continue };
                 lease.grow(2 * size_of::<Namespace>() + MALLOC_OVERHEAD)?;
