@@ -7,6 +7,20 @@
 use super::cursor::Cursor;
 use crate::target::CodeMap;
 
+/// Whether the frame has just made the system call of glibc's `clone`, for which glibc leaves a gap in its table.
+/// The parent has no frame there, and the new thread has no caller.
+pub(super) fn is_after_clone(code: &CodeMap, frame: &Cursor) -> bool {
+    // `syscall; test rax, rax; jl; je; ret`, with the frame before one of the three in the middle.
+    let is_the_gap = |before: u64| {
+        let bytes = code.bytes_at(frame.address.wrapping_sub(before));
+        matches!(bytes, Some([0x0f, 0x05, 0x48, 0x85, 0xc0, 0x7c, _, 0x74, _, 0xc3]))
+    };
+    cfg!(target_arch = "x86_64")
+        && !frame.is_at_call
+        && code.find(frame.address).is_some()
+        && [2, 5, 7].into_iter().any(is_the_gap)
+}
+
 /// The caller's return address, stack pointer and frame pointer.
 #[cfg(target_arch = "x86_64")]
 pub(super) fn caller(
@@ -26,7 +40,7 @@ pub(super) fn caller(
     // A call through a null pointer has made no frame, and a function that is leaving has none any more.
     let has_no_frame =
         || address == 0 || code.find(address).and_then(|_| code.bytes_at(address)).is_some_and(is_leaving);
-    if !frame.is_at_call && has_no_frame() {
+    if !frame.is_at_call && (has_no_frame() || is_after_clone(code, frame)) {
         let return_address = read(sp)?;
         return Callee::before(code, code, return_address).map(|_| [return_address, sp.wrapping_add(8), fp]);
     }

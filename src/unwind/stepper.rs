@@ -112,6 +112,7 @@ impl<'a> Stepper<'a> {
             Rule::Damaged => None,
             Rule::Missing => match by_code::caller(self.modules, cursor, read) {
                 Some(caller) => cursor.move_up(caller).map(|()| cursor.forget_other_registers(cpu)),
+                None if by_code::is_after_clone(self.modules, cursor) => return ended(End::Root),
                 None => return ended(End::Unknown),
             },
             Rule::Signal | Rule::Complex => {
