@@ -142,7 +142,7 @@ fn update_stock(shop: &Shop) -> std::io::Result<()> {
 #[inline(never)]
 fn ask_supplier() -> std::io::Result<u64> {
     let (mut line, _supplier) = std::os::unix::net::UnixStream::pair()?;
-    line.set_read_timeout(Some(Duration::from_secs(3)))?;
+    line.set_read_timeout(Some(Duration::from_secs(60)))?;
     line.write_all(b"how many?")?;
     Ok(line.read(&mut [0; 8])? as u64)
 }

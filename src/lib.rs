@@ -67,6 +67,8 @@ mod sys;
 mod target;
 #[cfg(native)]
 mod unwind;
+#[cfg(native)]
+mod values;
 mod wire;
 
 pub use agent::triggers::heartbeat::Heartbeat;

@@ -7,16 +7,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Core, Namer, Pace, Session};
+use crate::collect;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::error::{Error, Result};
 use crate::model::note::Missing;
+use crate::model::progress::SecondLook;
 use crate::model::{Capture, Mode};
+use crate::sys::descriptors::on_private_thread;
 use crate::sys::resident;
 
 /// With the looks before and after, and the reading of symbols, this makes about ten seconds.
 const SAMPLING: Duration = Duration::from_secs(7);
 /// When memory is read, as shares of the sampling: after the samplers have started, and before they end.
 const READINGS: [f64; 3] = [0.15, 0.55, 0.95];
+/// How often the awaited locks, pools and channels are read meanwhile. It is in step with no round period.
+const WATCH_EVERY: Duration = Duration::from_millis(73);
 
 /// Gives each part to `deliver` as it is made, and stops at the first error that this returns.
 pub(crate) fn watch(core: &Arc<Core>, deliver: &mut dyn FnMut(DiagnosisPart) -> Result<()>) -> Result<()> {
@@ -32,25 +37,40 @@ pub(crate) fn watch(core: &Arc<Core>, deliver: &mut dyn FnMut(DiagnosisPart) -> 
             Missing::Profile { mode: mode.to_string(), cause: error.to_string() }.into(),
         ),
     };
-    let look = |deliver: &mut dyn FnMut(DiagnosisPart) -> Result<()>| {
-        let (at, seen) = (began.elapsed(), observer.look_on_worker_thread());
+    // Returns the signs by which the awaited locks, pools and channels can be seen to move.
+    let look = |second_look: SecondLook, deliver: &mut dyn FnMut(DiagnosisPart) -> Result<()>| {
+        let (at, mut seen) = (began.elapsed(), observer.look_on_worker_thread(second_look));
+        let signs = seen.tasks.as_mut().map(|tasks| std::mem::take(&mut tasks.signs)).unwrap_or_default();
         let has_heap = seen.memory.heap.is_some();
         deliver(DiagnosisPart::Look(at, Box::new(seen)))?;
-        if has_heap { deliver(profile(Mode::Heap, start(Mode::Heap).map(Session::finish))) } else { Ok(()) }
+        if has_heap {
+            deliver(profile(Mode::Heap, start(Mode::Heap).map(Session::finish)))?;
+        }
+        Ok(signs)
     };
 
-    look(deliver)?;
+    let mut signs = look(SecondLook::Later, deliver)?;
     let (beginning, length) = (observer.begin(), SAMPLING.min(core.settings.max_duration));
     let (sessions, sampling_began) =
         ([Mode::Cpu, Mode::Wall].map(|mode| (mode, start(mode))), Instant::now());
     let has_ended = || core.settings.subject.has_ended();
-    let ends_before = |share: f64| core.stopping.wait(sampling_began + length.mul_f64(share)) || has_ended();
+    let mut ends_before = |share: f64| {
+        let until = sampling_began + length.mul_f64(share);
+        while signs.is_any_awaited()
+            && Instant::now() < until
+            && !core.stopping.wait(until.min(Instant::now() + WATCH_EVERY))
+        {
+            on_private_thread(|| collect::locks::look_again(&core.settings.subject, &mut signs));
+        }
+        core.stopping.wait(until) || has_ended()
+    };
     for share in READINGS {
         if !ends_before(share) {
             deliver(DiagnosisPart::Memory(began.elapsed(), Box::new(observer.memory())))?;
         }
     }
     ends_before(1.0);
+    signs.watched = length;
     let throttling = beginning.throttling().zip(observer.begin().throttling());
     // Both end before either is named, so that neither samples the naming.
     for (mode, capture) in sessions.map(|(mode, session)| (mode, session.map(Session::finish))) {
@@ -62,10 +82,11 @@ pub(crate) fn watch(core: &Arc<Core>, deliver: &mut dyn FnMut(DiagnosisPart) -> 
         return Err(Error::Failed("it has exited, or has begun another program".to_owned()));
     }
     // Throttling is judged over the sampling alone, in which none of the heavy work is ours.
-    look(&mut |mut part| {
+    let last = look(SecondLook::Done(signs), &mut |mut part| {
         if let (DiagnosisPart::Look(_, seen), Some((before, after))) = (&mut part, throttling) {
             (seen.throttling_before, seen.process.throttling) = (Some(before), Some(after.reading));
         }
         deliver(part)
-    })
+    });
+    last.map(drop)
 }

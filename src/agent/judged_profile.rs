@@ -23,7 +23,7 @@ pub(super) fn judged_profile(core: &Core, mut capture: Capture, beginning: Optio
     let (raw, table) = threads.unzip();
     table.into_iter().for_each(|table| capture.frame_table.modules = table.modules);
     seen.descriptors = beginning.and_then(|_| collect::descriptors::read(settings.subject.process()));
-    capture.tasks.take().into_iter().for_each(|tasks| observer.add_tasks(&mut seen, tasks));
+    seen.tasks = capture.tasks.take();
 
     let frames = raw.iter().flatten().flat_map(RawThread::frames);
     let (mut named, names) = Namer::of(&settings.subject).profile_and(capture, frames);

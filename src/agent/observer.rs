@@ -8,9 +8,10 @@ use crate::analyze::{self, findings, holders};
 use crate::collect::{self, figures::Extras};
 use crate::model::error::{Error, Result};
 use crate::model::note::Missing;
+use crate::model::progress::SecondLook;
 use crate::model::snapshot::{MemoryFigures, ProcessFigures, Throttling};
-use crate::model::tasks::{NoTasks, Tasks};
-use crate::model::{Address, EarlierThrottling, FrameTable, Names, Observation, RawThread, Verdict};
+use crate::model::tasks::NoTasks;
+use crate::model::{EarlierThrottling, FrameTable, Names, Observation, RawThread, Verdict};
 use crate::sys::descriptors::on_private_thread;
 use crate::sys::resident;
 
@@ -72,7 +73,7 @@ impl Observer<'_> {
     /// The tasks, with the findings of a whole look.
     pub(crate) fn tasks(self) -> Result<Verdict> {
         let (seen, no_tasks) =
-            on_private_thread(|| self.look_at(self.plain_figures(), self.raw_threads(true)));
+            on_private_thread(|| self.look_at(self.plain_figures(), self.raw_threads(true), SecondLook::Now));
         if let Some(why) = no_tasks {
             return Err(Error::Unsupported(why.to_string()));
         }
@@ -81,38 +82,77 @@ impl Observer<'_> {
     }
 
     /// All that a snapshot holds but the state. It has stacks, whatever the setting says.
-    pub(super) fn look_on_worker_thread(self) -> Observation {
+    pub(super) fn look_on_worker_thread(self, second_look: SecondLook) -> Observation {
         resident::on_worker_thread(Duration::ZERO, || {
-            self.complete(self.plain_figures(), self.raw_threads(true))
+            self.complete(self.plain_figures(), self.raw_threads(true), second_look)
         })
     }
 
     /// Adds the threads, the descriptors and the tasks to `figures`. To be called on a private thread.
-    pub(crate) fn complete(self, figures: Observation, threads: Result<RawThreads>) -> Observation {
-        self.look_at(figures, threads).0
+    pub(crate) fn complete(
+        self,
+        figures: Observation,
+        threads: Result<RawThreads>,
+        second_look: SecondLook,
+    ) -> Observation {
+        self.look_at(figures, threads, second_look).0
     }
 
     /// As [`complete`](Self::complete). Also returns why there are no tasks, if there are none.
-    fn look_at(self, mut seen: Observation, threads: Result<RawThreads>) -> (Observation, Option<NoTasks>) {
+    fn look_at(
+        self,
+        mut seen: Observation,
+        threads: Result<RawThreads>,
+        second_look: SecondLook,
+    ) -> (Observation, Option<NoTasks>) {
         seen.descriptors = collect::descriptors::read(self.0.subject.process());
         match threads {
             Ok(threads) => self.name_threads(&mut seen, threads),
             Err(error) => seen.notes.push(Missing::Threads { cause: error.to_string() }.into()),
         }
-        let tasks = tasks::read(self.0, seen.threads());
-        let no_tasks = tasks.map(|tasks| self.add_tasks(&mut seen, tasks)).err();
+        #[cfg(native)]
+        self.add_panics(&mut seen);
+        let tasks = tasks::read(self.0, seen.threads(), second_look);
+        let no_tasks = tasks.map(|tasks| seen.tasks = Some(tasks)).err();
         no_tasks.iter().for_each(|why| seen.note_missed_tasks(why));
         (seen, no_tasks)
     }
 
-    /// Watches the async locks that `tasks` wait for, which takes a moment if one stands still.
-    pub(super) fn add_tasks(self, seen: &mut Observation, tasks: Tasks) {
-        let locks = findings::async_locks(&tasks).iter().map(|lock| lock.0).collect();
-        let stuck = tasks
-            .oldest_waiter_offset
-            .map(|offset| collect::locks::find_stuck(&self.0.subject, locks, offset));
-        seen.stuck_locks = stuck.into_iter().flatten().map(Address).collect();
-        seen.tasks = Some(tasks);
+    /// Only the library sees panics.
+    #[cfg(native)]
+    fn add_panics(self, seen: &mut Observation) {
+        let raw = collect::panics::all();
+        if raw.is_empty() || !self.0.subject.process().is_this() {
+            return;
+        }
+        let (stacks, table) = collect::panics::frames(&raw);
+        let names = Namer::of(&self.0.subject).names(&table, stacks.iter().flatten().copied());
+        let named = |(raw, frames): (collect::panics::RawPanic, Vec<_>)| {
+            let (stack, task) = analyze::panics::stack_and_task(&frames, &names);
+            crate::model::Panic {
+                location: raw.location,
+                count: raw.count,
+                time: crate::model::text::time(raw.at.0),
+                seconds_ago: raw.at.1.elapsed().as_millis() as f64 / 1e3,
+                thread: raw.thread.bytes().map(|name| String::from_utf8_lossy(name).into_owned()),
+                task,
+                stack: Some(stack),
+            }
+        };
+        seen.panics = raw.into_iter().zip(stacks).map(named).collect();
+    }
+
+    /// Without them, holders are told by the other signs alone. A crash report has no time for them.
+    #[cfg(native)]
+    fn add_types(self, threads: &mut [crate::model::snapshot::Thread], names: &Names) {
+        use collect::lock_types::{TIME_LIMIT, read};
+        let frames = analyze::thread_types::wanted_frames(threads, names, &self.0.own);
+        if !frames.is_empty() && !crate::sys::pace::is_hurried() {
+            let (target, budget) = (self.0.subject.target(), on_private_thread(super::session::budget));
+            let read = move || read(&*target, &frames, budget);
+            let found = super::namer::read_files(crate::model::note::Reading::Symbols, 2 * TIME_LIMIT, read);
+            analyze::thread_types::add(threads, &found.unwrap_or_default());
+        }
     }
 
     fn name_threads(self, seen: &mut Observation, (raw, table): RawThreads) {
@@ -125,6 +165,8 @@ impl Observer<'_> {
     pub(super) fn add_threads(self, seen: &mut Observation, raw: Vec<RawThread>, names: &Names) {
         let Observation { threads, modules, notes, .. } = analyze::threads::name(raw, names);
         let mut threads = threads.unwrap_or_default();
+        #[cfg(native)]
+        self.add_types(&mut threads, names);
         let locks = holders::waited_for(&threads);
         // Once names are added, any wait that is not understood now may turn out to be for a lock.
         let unknown = threads.iter().filter_map(|thread| thread.evidence.futex);

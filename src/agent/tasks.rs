@@ -7,13 +7,22 @@ use super::settings::Settings;
 use crate::analyze;
 use crate::collect::{self, Recording, Subject};
 use crate::model::error::{Error, Result};
+use crate::model::progress::SecondLook;
 use crate::model::snapshot::Thread;
 use crate::model::tasks::{NoTasks, Tasks};
 use crate::model::{Mode, OwnCode, RawThread};
 
 /// `threads` tell where running tasks are.
-pub(super) fn read(settings: &Settings, threads: &[Thread]) -> Result<Tasks, NoTasks> {
-    if settings.tasks { read_of(&settings.subject, threads, &settings.own) } else { Err(NoTasks::TurnedOff) }
+pub(super) fn read(
+    settings: &Settings,
+    threads: &[Thread],
+    second_look: SecondLook,
+) -> Result<Tasks, NoTasks> {
+    if settings.tasks {
+        read_of(&settings.subject, threads, &settings.own, second_look)
+    } else {
+        Err(NoTasks::TurnedOff)
+    }
 }
 
 /// Each capture of it is the tasks of that moment.
@@ -32,21 +41,29 @@ pub(super) fn recording(settings: &Settings) -> Result<Recording> {
             (SystemTime::now(), collect::threads::capture(&subject, true, options).unwrap_or_default());
         let names = Namer::of(&subject).names(&table, raw.iter().flat_map(RawThread::frames));
         analyze::tasks::to_capture(
-            read_of(&subject, analyze::threads::name(raw, &names).threads(), &own),
+            read_of(&subject, analyze::threads::name(raw, &names).threads(), &own, SecondLook::Now),
             now,
         )
     }))
 }
 
 #[cfg(native)]
-fn read_of(subject: &Subject, threads: &[Thread], own: &OwnCode) -> Result<Tasks, NoTasks> {
+fn read_of(
+    subject: &Subject,
+    threads: &[Thread],
+    own: &OwnCode,
+    second_look: SecondLook,
+) -> Result<Tasks, NoTasks> {
     use collect::tasks::{TIME_LIMIT, ThreadAt};
 
     use crate::model::note::Reading;
 
+    // In a process that is stopped everything stands still, which says nothing about it.
+    let is_stopped = threads.iter().any(|thread| thread.state == crate::model::ThreadState::Stopped);
+    let second_look = if is_stopped { SecondLook::Later } else { second_look };
     let (threads, budget) = (ThreadAt::all(threads), super::session::budget());
     let target = subject.target();
-    let read = move || collect::tasks::read(&target, &threads, budget, TIME_LIMIT);
+    let read = move || collect::tasks::read(&target, &threads, budget, (TIME_LIMIT, &second_look));
     // The reader keeps to its limit by itself. The longer one here is for a disk that does not answer.
     let mut tasks =
         super::namer::read_files(Reading::Tasks, 2 * TIME_LIMIT, read).map_err(NoTasks::Unread)??;
@@ -55,6 +72,6 @@ fn read_of(subject: &Subject, threads: &[Thread], own: &OwnCode) -> Result<Tasks
 }
 
 #[cfg(not(native))]
-fn read_of(_: &Subject, _: &[Thread], _: &OwnCode) -> Result<Tasks, NoTasks> {
+fn read_of(_: &Subject, _: &[Thread], _: &OwnCode, _: SecondLook) -> Result<Tasks, NoTasks> {
     Err(NoTasks::Unsupported)
 }

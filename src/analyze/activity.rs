@@ -14,8 +14,9 @@ pub(super) struct Activity<'a> {
     pub(super) lock: Option<crate::model::Primitive>,
     /// It waits for work or an event.
     pub(super) is_idle: bool,
-    /// Its innermost function has called a channel.
+    /// Its innermost function has called a channel, and not to send.
     pub(super) is_in_channel: bool,
+    pub(super) awaits_datagram: bool,
     pub(super) is_main: bool,
     /// If a runtime's thread is polling a task, the functions inside that poll.
     pub(super) in_task: Option<Vec<&'a Symbol>>,
@@ -32,7 +33,9 @@ impl<'a> Activity<'a> {
             has_own_code: own.innermost(leading.first().copied()).is_some(),
             lock: if let Wait::Lock { kind, .. } = wait { Some(kind.name) } else { None },
             is_idle: matches!(wait, Wait::Idle { .. }),
-            is_in_channel: called.any(|symbol| is_channel(symbol)),
+            is_in_channel: called.clone().any(|symbol| is_channel(symbol))
+                && !called.any(|symbol| waits::SENDS.has_symbol(symbol)),
+            awaits_datagram: stack.iter().any(|symbol| waits::RECEIVES_DATAGRAM.has_symbol(symbol)),
             is_main: stack.iter().any(|symbol| glibc::ENTRY.has(&Path::of(&symbol.function))),
             in_task: in_task(&stack).map(<[_]>::to_vec),
             leading,
@@ -72,4 +75,11 @@ pub(super) fn in_task<'a, 's>(stack: &'s [&'a Symbol]) -> Option<&'s [&'a Symbol
     let is_scheduled = outside.iter().any(|symbol| tokio::SCHEDULER.has_symbol(symbol));
     (is_scheduled && !inside.iter().any(|symbol| tokio::BLOCK_IN_PLACE.has_symbol(symbol)))
         .then_some(stack.get(..=poll)?)
+}
+
+/// The functions inside the future that a runtime with one thread was given by `block_on`, unless the runtime is idle.
+pub(super) fn in_main_future<'a, 's>(stack: &'s [&'a Symbol]) -> Option<&'s [&'a Symbol]> {
+    let inside = &stack[..stack.iter().position(|symbol| tokio::CURRENT_THREAD.has_symbol(symbol))?];
+    let is_idle = matches!(Wait::of(stack.iter().copied()), Wait::Idle { runtime: Some(_) });
+    (!is_idle && !inside.iter().any(|symbol| tokio::HARNESS.has_symbol(symbol))).then_some(inside)
 }

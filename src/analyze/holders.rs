@@ -1,7 +1,8 @@
 //! Which threads hold the locks that others wait for.
 //!
 //! A pthread lock records its owner. Those of std and `parking_lot` do not, so each other thread
-//! gets points for the signs that it uses the lock, and those with most may hold it.
+//! gets points for the signs that it uses the lock, and those with most may hold it. A guard of the
+//! lock's type among its variables counts for more than all other signs.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -103,7 +104,19 @@ fn find(threads: &[Thread], locks: &BTreeSet<u64>, own: &OwnCode) -> Vec<(Waited
             let points = points(&threads[at], activities[at].as_ref()?, address, locks, &sites);
             (points > 0).then_some((at, points))
         };
-        let suspects = Vec::from_iter(others.into_iter().filter_map(suspect));
+        // Where types tell who has such a guard, nobody else is a suspect. If only waiters have one, they wait for themselves.
+        let guarded =
+            waiters.iter().find_map(|at| threads[*at].evidence.types.locks).map(|(guarded, _)| guarded);
+        let has_guard = |at: &&usize| {
+            guarded.is_some_and(|guarded| threads[**at].evidence.types.guards.contains(&guarded))
+        };
+        let typed = [&others, &waiters].map(|all| Vec::from_iter(all.iter().filter(has_guard).copied()));
+        let suspects = match typed.into_iter().find(|all| !all.is_empty()) {
+            Some(all) => Vec::from_iter(
+                all.into_iter().map(|at| (at, STRONG + suspect(at).map_or(0, |(_, points)| points))),
+            ),
+            None => Vec::from_iter(others.into_iter().filter_map(suspect)),
+        };
         let most = suspects.iter().map(|(_, points)| *points).max()?;
         let mut best =
             Vec::from_iter(suspects.iter().filter(|(_, points)| *points == most).map(|(at, _)| *at));

@@ -17,6 +17,7 @@ mod naming;
 #[cfg(feature = "cli")]
 mod narrow;
 pub(crate) mod own;
+pub(crate) mod panics;
 #[cfg(feature = "cli")]
 pub(crate) mod renaming;
 #[cfg(feature = "cli")]
@@ -25,6 +26,7 @@ mod stacks;
 #[cfg(feature = "http")]
 pub(crate) mod sum;
 pub(crate) mod tasks;
+pub(crate) mod thread_types;
 pub(crate) mod threads;
 #[cfg(feature = "cli")]
 mod top;

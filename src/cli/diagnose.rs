@@ -35,6 +35,7 @@ pub(super) fn diagnose(service: &str, is_outside: bool, json: bool) -> CommandRe
         "findings": diagnosis.findings, "growth": diagnosis.growth,
         "cores": diagnosis.cores, "ready_threads": diagnosis.ready_threads,
         "cpu": table(&diagnosis.cpu), "waits": table(&diagnosis.waits), "heap": table(&diagnosis.heap),
+        "task_waits": diagnosis.task_waits, "panics": diagnosis.latest.panics,
         "memory": diagnosis.latest.memory, "descriptors": diagnosis.latest.descriptors, "notes": diagnosis.notes,
     }))
 }

@@ -74,7 +74,7 @@ fn read_at_most(of: Process, most: u64) -> Option<Descriptors> {
     })
 }
 
-fn socket_inode(link: &str) -> Option<u64> {
+pub(super) fn socket_inode(link: &str) -> Option<u64> {
     link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 

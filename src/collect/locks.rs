@@ -1,9 +1,8 @@
 //! A closer look at the locks that threads and tasks are known to wait for.
 
-use std::collections::BTreeSet;
-
 use super::Subject;
 use crate::model::SoughtInCode;
+use crate::model::progress::Signs;
 use crate::model::snapshot::Thread;
 
 /// Adds to each thread's evidence what the code of its functions says.
@@ -14,21 +13,10 @@ pub(crate) fn find_in_code(subject: &Subject, threads: &mut [Thread], sought: &S
     let _ = (subject, threads, sought);
 }
 
-/// Those of the async `locks` that stand still. Takes a moment if any does.
-pub(crate) fn find_stuck(
-    subject: &Subject,
-    locks: BTreeSet<u64>,
-    oldest_waiter_offset: u64,
-) -> BTreeSet<u64> {
+/// Reads the signs once more, and drops those of the resources that have moved.
+pub(crate) fn look_again(subject: &Subject, signs: &mut Signs) {
     #[cfg(native)]
-    return match crate::sys::halt::has_begun() {
-        // After a crash every lock stands still, which says nothing about it.
-        true => BTreeSet::new(),
-        false => super::native::find_stuck_locks(&*subject.target(), &locks, oldest_waiter_offset),
-    };
+    super::tasks::look_again(signs, &*subject.target());
     #[cfg(not(native))]
-    {
-        _ = (subject, oldest_waiter_offset);
-        locks
-    }
+    let _ = (subject, signs);
 }

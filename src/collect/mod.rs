@@ -9,9 +9,15 @@ pub(crate) mod heap;
 pub(crate) mod heap_figures;
 #[cfg(feature = "itimer")]
 mod itimer;
+#[cfg(native)]
+pub(crate) mod lock_types;
 pub(crate) mod locks;
 #[cfg(native)]
 mod native;
+#[cfg(native)]
+pub(crate) mod panics;
+#[cfg(native)]
+mod peers;
 mod subject;
 #[cfg(native)]
 pub(crate) mod tasks;

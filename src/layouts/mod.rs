@@ -8,17 +8,25 @@
 //! - [`waits`] says what it means that a thread sleeps in a function.
 //! - [`types`] says where the members of a known type are. A reader checks them all against the debug
 //!   information first. If one is missing, the type is *not recognised*, and the dump says so.
+//!   [`collections`] and [`owners`] say what a value owns.
 //!
 //! To support another library, add a file with its `WAITS` or `TYPES`, and list them in [`waits`] or
 //! [`types`]. Use each new type in the program that `tests/suite/tasks` reads, which checks its members.
 
+mod bb8;
 mod channels;
-mod futures;
+pub(crate) mod collections;
+mod deadpool;
+mod flume;
+pub(crate) mod futures;
 pub(crate) mod glibc;
+mod h2;
+pub(crate) mod hashbrown;
 pub(crate) mod merged;
 mod musl;
 mod names;
 mod once_cell;
+pub(crate) mod owners;
 pub(crate) mod parking_lot;
 pub(crate) mod path;
 #[cfg(feature = "itimer")]
@@ -27,6 +35,7 @@ mod rayon;
 pub(crate) mod rustc;
 pub(crate) mod sigdump;
 mod smol;
+mod sqlx;
 pub(crate) mod stdlib;
 pub(crate) mod tokio;
 pub(crate) mod tracing;

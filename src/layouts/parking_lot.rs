@@ -1,9 +1,11 @@
 //! `parking_lot` 0.12 and 0.13, and the lock that `dashmap` builds on its core.
 
 use super::Names;
+use super::types::Step::{AnyOf, Member, Pointee};
+use super::types::{Handle, Layout, Role, Route, Types};
 use super::waits::LockAddress::{ParkedOn, ParkedOnOrAfter, Unknown};
 use super::waits::{Meaning, Waits, lock, once};
-use crate::model::Primitive;
+use crate::model::{Access, Primitive};
 
 pub(super) const WAITS: Waits = &[
     (Names(&["parking_lot::lock_slow"]), lock(Primitive::ParkingLotMutex, ParkedOn)),
@@ -18,6 +20,32 @@ pub(super) const WAITS: Waits = &[
     ),
     (Names(&["parking_lot::*condvar::*", "lock_api::*condvar::*"]), Meaning::Idle),
     (Names(&["parking_lot_core::*"]), Meaning::Sleep),
+];
+
+pub(super) const LOCKS: Names =
+    Names(&["parking_lot::RawMutex", "parking_lot::RawRwLock", "dashmap::RawRwLock"]);
+
+/// A guard that was mapped points to the raw lock, and any other to the struct round that.
+const RAW: Route = &[AnyOf(&[
+    &[Member("mutex"), Pointee, Member("raw")],
+    &[Member("rwlock"), Pointee, Member("raw")],
+    &[Member("raw"), Pointee],
+])];
+
+/// DashMap's guards are these too. Its waiters tell which kind of lock it is.
+pub(super) const TYPES: Types = &[
+    (
+        Names(&["lock_api::mutex::*MutexGuard"]),
+        Layout::Handle(Handle::guard(Role::of(Primitive::ParkingLotMutex), RAW)),
+    ),
+    (
+        Names(&["lock_api::*ReadGuard"]),
+        Layout::Handle(Handle::guard(Role::to(Primitive::ParkingLotRwLock, Access::Read), RAW)),
+    ),
+    (
+        Names(&["lock_api::*WriteGuard"]),
+        Layout::Handle(Handle::guard(Role::to(Primitive::ParkingLotRwLock, Access::Write), RAW)),
+    ),
 ];
 
 /// The lock that a thread waits for, if `parking_lot_core` has parked it on `word`.

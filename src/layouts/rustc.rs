@@ -30,6 +30,24 @@ pub(crate) fn is_coroutine(type_name: &str) -> bool {
     type_name.rsplit("::").next().is_some_and(|last| last.starts_with("{async_") && last.contains("_env#"))
 }
 
+pub(crate) fn is_async_fn(coroutine: &str) -> bool {
+    coroutine.rsplit("::").next().is_some_and(|last| last.starts_with("{async_fn_env#"))
+}
+
+/// Whether a member is that of a tuple, or a variable that the source does not name.
+pub(crate) fn is_unnamed(member: &str) -> bool {
+    member.strip_prefix("__").is_some_and(|number| number.bytes().all(|digit| digit.is_ascii_digit()))
+}
+
+/// Whether this variable of a coroutine tells if another one is still to be dropped.
+pub(crate) fn is_drop_flag(member: &str, type_name: &str) -> bool {
+    type_name == "bool" && is_unnamed(member)
+}
+
+pub(crate) fn is_dyn(type_name: &str) -> bool {
+    type_name.trim_start_matches('(').starts_with("dyn ")
+}
+
 /// The body of `{async_fn_env#0}<T>` is the function `{async_fn#0}<T>`.
 pub(crate) fn body_of(coroutine: &str) -> String {
     coroutine.replacen("_env#", "#", 1)
@@ -50,6 +68,8 @@ pub(crate) const RECEIVER: &str = "self";
 pub(crate) const DYN_POINTER: [&str; 2] = ["pointer", "vtable"];
 /// The offsets in that table of the drop function, the size, and the first method.
 pub(crate) const DYN_TABLE: [u64; 3] = [0, 8, 24];
+/// The offset in that table of the alignment.
+pub(crate) const DYN_ALIGNMENT: u64 = 16;
 /// The member of a pointer to a slice that has its address, and the way to its length.
 pub(crate) const SLICE_POINTER: (&str, Route) = ("data_ptr", &[Member("length")]);
 

@@ -1,11 +1,12 @@
-//! Rust's standard library, and the hashbrown inside it.
+//! Rust's standard library.
 
 use super::Names;
-use super::types::Route;
-use super::types::Step::{self, Member, OfType};
+use super::collections::{Collection, Collections};
+use super::types::Step::{self, Member, OfType, Pointee};
+use super::types::{Handle, Layout, Role, Route, Types};
 use super::waits::LockAddress::WordAt;
 use super::waits::{Meaning, Waits, lock, once};
-use crate::model::Primitive;
+use crate::model::{Access, Primitive};
 
 pub(crate) const CRATES: [&str; 7] =
     ["std", "core", "alloc", "__rustc", "compiler_builtins", "panic_unwind", "std_detect"];
@@ -35,7 +36,11 @@ pub(super) const WAITS: Waits = &[
 
 pub(crate) const ARC: Names = Names(&["std::Arc"]);
 /// What an `Arc` points to, and the way past its counts.
-pub(crate) const ARC_INNER: (Names, Route) = (Names(&["std::ArcInner"]), &[Member("data")]);
+pub(crate) const ARC_INNER: (Names, Route) =
+    (Names(&["std::ArcInner", "std::RcInner"]), &[Step::AnyOf(&[&[Member("data")], &[Member("value")]])]);
+pub(crate) const COUNTED: Names = Names(&["std::Arc", "std::Rc"]);
+/// The two counts come first, that of the owners and that of the weak pointers.
+pub(crate) const COUNTS_BYTES: u64 = 16;
 pub(crate) const BOX: Names = Names(&["std::Box"]);
 pub(crate) const PIN: Names = Names(&["std::Pin"]);
 /// A vector's first pointer is to its items. This is the way to their number.
@@ -48,3 +53,45 @@ pub(crate) const WAKER: [Route; 2] = [&[Member("vtable")], &[Member("data")]];
 
 pub(super) const SECONDS: Route = &[OfType(Names(&["std::Instant"])), Member("tv_sec")];
 pub(super) const NANOSECONDS: Route = &[OfType(Names(&["std::Instant"])), Member("tv_nsec")];
+
+pub(super) const RING: Collection =
+    Collection::Ring { first: Some(&[Member("head")]), length: &[Member("len")], capacity: &[Member("cap")] };
+
+pub(super) const COLLECTION_TYPES: Collections = &[
+    (VEC.0, Collection::Ring { first: None, length: VEC.1, capacity: &[Member("cap")] }),
+    (Names(&["std::VecDeque"]), RING),
+    (
+        Names(&["std::BTreeMap"]),
+        Collection::Tree {
+            root: &[Member("root"), Member("node"), Pointee],
+            height: &[Member("root"), Member("height")],
+            length: &[Member("len")],
+            keys: &[Member("keys")],
+            values: &[Member("vals")],
+        },
+    ),
+];
+
+/// The words that threads sleep on.
+pub(super) const LOCKS: Names = Names(&["std::sys::Mutex", "std::sys::RwLock"]);
+
+pub(super) const TYPES: Types = &[
+    (
+        Names(&["std::MutexGuard"]),
+        Layout::Handle(Handle::guard(Role::of(Primitive::StdMutex), &[Pointee, OfType(LOCKS)])),
+    ),
+    (
+        Names(&["std::RwLockReadGuard"]),
+        Layout::Handle(Handle::guard(
+            Role::to(Primitive::StdRwLock, Access::Read),
+            &[Member("inner_lock"), Pointee],
+        )),
+    ),
+    (
+        Names(&["std::RwLockWriteGuard"]),
+        Layout::Handle(Handle::guard(
+            Role::to(Primitive::StdRwLock, Access::Write),
+            &[Pointee, OfType(LOCKS)],
+        )),
+    ),
+];

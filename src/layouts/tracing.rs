@@ -9,3 +9,5 @@ pub(crate) const SPAN_ID: Route = &[Member("inner"), Member("id")];
 
 /// Futures that only wrap their first generic argument.
 pub(crate) const WRAPPERS: Names = Names(&["tracing*::Instrumented", "tracing*::WithDispatch"]);
+
+pub(crate) const ANY: Names = Names(&["tracing::*"]);

@@ -1,6 +1,7 @@
 //! Where the members of a known type are, and what they mean.
 
-use super::{Names, futures, tokio};
+use super::collections::Collection;
+use super::{Names, Path, bb8, deadpool, flume, futures, h2, parking_lot, sqlx, stdlib, tokio};
 use crate::model::{Access, Primitive};
 
 /// The way from a value to one of its parts.
@@ -50,9 +51,104 @@ impl Role {
     }
 }
 
+/// A question about a value.
+#[derive(Clone, Copy)]
+pub(crate) enum When {
+    Never,
+    Always,
+    /// The route leads to std's `RawWaker`.
+    HasWaker(Route),
+    Reaches(Route),
+    /// The bits of the number that are in the mask equal the last value.
+    BitsAre(Route, u64, u64),
+    BitsAreNot(Route, u64, u64),
+}
+
+/// A figure of a lock, a pool or a channel.
+#[derive(Clone, Copy)]
+pub(crate) enum Amount {
+    Unknown,
+    Is(u64),
+    At(Route),
+    /// The bits of the number that are in this mask.
+    InBits(Route, u64),
+    /// The second number less the first.
+    Between(Route, Route),
+}
+
+/// Which words change when a lock, pool or channel serves somebody.
+#[derive(Clone, Copy)]
+pub(crate) enum Progress {
+    /// How far the receiver has read.
+    Position(Route),
+    /// The pointers to the two ends of a queue of waiters.
+    Waiters { oldest: Route, newest: Route },
+    /// Words that change with most steps, but may come back to the same value.
+    Hints(&'static [Route]),
+}
+
+/// What the ends of a channel, or the guards of a lock, point to. The routes begin there.
+pub(crate) struct Shared {
+    /// To the part whose address the waiters know it by.
+    pub(crate) identity: Route,
+    /// How many messages are queued.
+    pub(crate) length: Amount,
+    pub(crate) capacity: Amount,
+    pub(crate) progress: Progress,
+}
+
+impl Shared {
+    pub(super) const PLAIN: Self = Self {
+        identity: &[],
+        length: Amount::Unknown,
+        capacity: Amount::Unknown,
+        progress: Progress::Hints(&[]),
+    };
+}
+
+/// What else belongs to whoever has a [`Handle`].
+#[derive(Clone, Copy)]
+pub(crate) enum Contents {
+    Nothing,
+    /// This part of the handle itself.
+    Own(Route),
+    /// What the lock protects. The route begins at the [`Shared`] part.
+    Guarded(Route),
+    /// The queued messages. The route to their collection begins at the [`Shared`] part.
+    Messages(Route, Collection),
+}
+
+/// A guard, an object of a pool, an end of a channel, or a future that waits for one of those.
+#[derive(Clone, Copy)]
+pub(crate) struct Handle {
+    pub(crate) role: Role,
+    /// The route to the part that `shared` describes.
+    pub(crate) to_shared: Route,
+    pub(crate) shared: &'static Shared,
+    /// When its owner holds the lock, the object or that end of the channel.
+    pub(crate) holds: When,
+    /// When a task that awaits it is waiting.
+    pub(crate) waits: When,
+    pub(crate) contents: Contents,
+}
+
+impl Handle {
+    /// It always holds.
+    pub(super) const fn guard(role: Role, to_shared: Route) -> Self {
+        let (holds, waits, contents) = (When::Always, When::Never, Contents::Nothing);
+        Self { role, to_shared, shared: &Shared::PLAIN, holds, waits, contents }
+    }
+
+    /// It holds nothing.
+    pub(super) const fn future(role: Role, to_shared: Route, shared: &'static Shared, waits: When) -> Self {
+        Self { role, to_shared, shared, holds: When::Never, waits, contents: Contents::Nothing }
+    }
+}
+
 /// What a known type is. Each `waker` leads to std's `RawWaker`, and each `semaphore` to tokio's own.
 #[derive(Clone, Copy)]
 pub(crate) enum Layout {
+    Handle(Handle),
     /// It waits if it has a waker. The `address` is that of its channel.
     Waiter {
         role: Role,
@@ -70,10 +166,13 @@ pub(crate) enum Layout {
         is_queued: Route,
         wanted: Route,
         lacking: Route,
+        waker: Route,
     },
     Guard {
         role: Role,
         semaphore: Route,
+        /// To what the lock protects, where nobody else can use that.
+        guarded: Option<Route>,
     },
     /// It ends at this time on the monotonic clock.
     Timer {
@@ -82,15 +181,10 @@ pub(crate) enum Layout {
         nanoseconds: Route,
     },
     Socket {
+        /// To what the runtime keeps of the socket. Its address tells sockets apart.
+        shared: Route,
         read_waker: Route,
         write_waker: Route,
-    },
-    /// It waits if the bits of `state` that are in `mask` equal `waiting`.
-    Reply {
-        channel: Route,
-        state: Route,
-        mask: u64,
-        waiting: u64,
     },
     /// It always waits.
     Signal,
@@ -109,27 +203,59 @@ pub(crate) enum Layout {
 
 impl Layout {
     pub(crate) fn of(type_name: &str) -> Option<&'static Self> {
-        let mut all = [tokio::TYPES, futures::TYPES].into_iter().flatten();
+        let mut all = LIBRARIES.into_iter().flatten();
         all.find(|(names, _)| names.has_type(type_name)).map(|(_, layout)| layout)
+    }
+
+    /// Whether it tells what a task waits for, or whether that is moving. The others are looked for only once
+    /// something is known to be stuck.
+    pub(crate) fn is_read_in_every_task(&self) -> bool {
+        let Self::Handle(Handle { role, .. }) = self else { return true };
+        !self.is_never_awaited() || role.to == Some(Access::Receive) || role.kind.is_acquired_by_tasks()
+    }
+
+    pub(crate) fn is_never_awaited(&self) -> bool {
+        matches!(self, Self::Guard { .. } | Self::Handle(Handle { waits: When::Never, .. }))
+    }
+
+    pub(crate) fn is_guard_for_threads(&self) -> bool {
+        matches!(self, Self::Handle(Handle { role, .. }) if role.kind.is_lock() && !role.kind.is_acquired_by_tasks())
+    }
+
+    /// Whether its owner may hold something by it.
+    pub(crate) fn can_hold(&self) -> bool {
+        matches!(self, Self::Guard { .. } | Self::Acquire { .. } | Self::Handle(_))
     }
 
     /// Every route that a reader takes from a value of this type.
     pub(crate) fn routes(&self) -> Vec<Vec<Step>> {
         let then = |first: Route, rest: &[Route]| rest.iter().map(|rest| [first, rest].concat()).collect();
-        let of_waker = |waker| then(waker, &super::stdlib::WAKER);
+        let of_waker = |waker| then(waker, &stdlib::WAKER);
         let of_semaphore =
             |semaphore| then(semaphore, &[tokio::PERMITS, tokio::NEWEST_WAITER, tokio::OLDEST_WAITER]);
         let all = |routes: &[Route]| then(&[], routes);
         let groups: [Vec<Vec<Step>>; 2] = match *self {
             Self::Waiter { waker, address, .. } => [of_waker(waker), all(address.as_slice())],
             Self::Notified { waker, notify } => [of_waker(waker), all(&[notify])],
-            Self::Acquire { semaphore, is_queued, wanted, lacking } => {
-                [of_semaphore(semaphore), all(&[is_queued, wanted, lacking])]
+            Self::Acquire { semaphore, is_queued, wanted, lacking, waker } => {
+                [of_semaphore(semaphore), all(&[is_queued, wanted, lacking, waker])]
             }
             Self::Guard { semaphore, .. } => [of_semaphore(semaphore), Vec::new()],
             Self::Timer { waker, seconds, nanoseconds } => [of_waker(waker), all(&[seconds, nanoseconds])],
-            Self::Socket { read_waker, write_waker } => [of_waker(read_waker), of_waker(write_waker)],
-            Self::Reply { channel, state, .. } => [then(channel, &[state]), Vec::new()],
+            Self::Socket { read_waker, write_waker, .. } => [of_waker(read_waker), of_waker(write_waker)],
+            Self::Handle(Handle { to_shared, shared, holds, waits, .. }) => {
+                let signs = match &shared.progress {
+                    Progress::Position(route) => &[*route][..],
+                    Progress::Waiters { oldest, newest } => &[*oldest, *newest],
+                    Progress::Hints(routes) => routes,
+                };
+                let asked = [holds, waits].into_iter().filter_map(|when| match when {
+                    When::Never | When::Always => None,
+                    When::HasWaker(route) | When::Reaches(route) => Some(route.to_vec()),
+                    When::BitsAre(route, ..) | When::BitsAreNot(route, ..) => Some(route.to_vec()),
+                });
+                [then(to_shared, &[&[shared.identity], signs].concat()), asked.collect()]
+            }
             Self::Signal => Default::default(),
             Self::JoinHandle { task } => [all(&[task]), Vec::new()],
             Self::List { waker, first, next, future } => {
@@ -142,3 +268,22 @@ impl Layout {
 
 /// One library's types.
 pub(super) type Types = &'static [(Names, Layout)];
+
+const LIBRARIES: [Types; 9] = [
+    tokio::TYPES,
+    futures::TYPES,
+    stdlib::TYPES,
+    parking_lot::TYPES,
+    deadpool::TYPES,
+    bb8::TYPES,
+    sqlx::TYPES,
+    flume::TYPES,
+    h2::TYPES,
+];
+
+/// Locks, pools and channels are built on a semaphore or a `Notify`, and only the `async` function round the
+/// wait tells which it is.
+pub(crate) fn role_in(function: &Path<'_>) -> Option<Role> {
+    let mut all = tokio::ROLES.into_iter().chain([deadpool::ROLE, bb8::ROLE, sqlx::ROLE]);
+    all.find(|(names, _)| names.has(function)).map(|(_, role)| role)
+}

@@ -101,3 +101,37 @@ pub(crate) fn runtime_of(function: &Path<'_>) -> Option<&'static str> {
 pub(crate) fn is_c_library(module: &str) -> bool {
     glibc::FILES.iter().chain(musl::FILES).any(|start| module.starts_with(start))
 }
+
+/// Whether a function, named as in debug information, may be the one by which a thread asks for a lock. Its last
+/// generic argument is then what the lock protects.
+pub(crate) fn takes_a_lock(function: &str) -> bool {
+    function
+        .split_once('<')
+        .is_some_and(|(name, _)| ["lock", "read", "write", "upgradable_read"].contains(&name))
+}
+
+/// The same for sending to a channel, with the type of its messages.
+pub(crate) fn sends(function: &str) -> bool {
+    function.starts_with("send<")
+}
+
+/// A thread that sleeps in one of these waits for room in a channel.
+pub(crate) const SENDS: Names =
+    Names(&["std::mpmc::send", "std::mpsc::send", "crossbeam_channel::send", "flume::send"]);
+pub(crate) const RECEIVERS: Names =
+    Names(&["std::mpsc::Receiver", "crossbeam_channel::channel::Receiver", "flume::Receiver"]);
+/// A thread that sleeps in one of these has let go of its guard meanwhile.
+pub(crate) const CONDITION: Names = Names(&["std::condvar::*", "parking_lot::*condvar::*"]);
+/// A thread that sleeps in one of these waits for the next request.
+pub(crate) const RECEIVES_DATAGRAM: Names = Names(&["std::UdpSocket::recv*", "std::UnixDatagram::recv*"]);
+/// What idle workers may share under a lock, to wait on it by turns.
+pub(crate) const BRINGS_WORK: Names =
+    Names(&["*::*Receiver", "*::*Listener", "*::*Socket", "std::OwnedFd", "*::Condvar"]);
+
+/// Whether threads wait for this kind of lock only until its value has been made.
+pub(crate) fn is_once(kind: Primitive) -> bool {
+    LIBRARIES
+        .into_iter()
+        .flatten()
+        .any(|(_, meaning)| matches!(meaning, Meaning::Once(once) if once.name == kind))
+}

@@ -80,3 +80,11 @@ pub(crate) struct DescriptorGroup {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) state: Option<DescriptorState>,
 }
+
+impl Descriptors {
+    /// How many it has that are like those of `group`.
+    pub(crate) fn count_like(&self, group: &DescriptorGroup) -> u64 {
+        let is_like = |own: &&DescriptorGroup| DescriptorGroup { count: own.count, ..group.clone() } == **own;
+        self.groups.iter().find(is_like).map_or(0, |own| own.count)
+    }
+}

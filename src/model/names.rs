@@ -44,7 +44,6 @@ impl Names {
     }
 
     /// The symbols that were found for `frame`, if any.
-    #[cfg(all(test, native))]
     pub(crate) fn found(&self, frame: Frame) -> &[Symbol] {
         self.known.get(&frame).map_or(&[], |symbols| symbols)
     }

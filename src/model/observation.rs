@@ -1,14 +1,12 @@
 //! All that was seen of a process in one look. Findings are a pure function of it.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use super::crash::LoadedModule;
 
 use super::snapshot::{MemoryFigures, ProcessFigures, Thread, Throttling};
 use super::tasks::Tasks;
-use super::{Address, Descriptors, Finding, Note, OwnCode};
+use super::{Descriptors, Finding, Note, OwnCode, Panic};
 
 /// A snapshot, a crash report, the end of a profile and a diagnosis each make one, and store it whole.
 /// Any part may be missing. The fields' names here are the file's.
@@ -25,9 +23,9 @@ pub(crate) struct Observation {
     /// Why threads, tasks or names are missing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) notes: Vec<Note>,
-    /// The async locks whose first waiter was still the same at a second look.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) stuck_locks: BTreeSet<Address>,
+    /// The latest panics that the process has outlived, the newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) panics: Vec<Panic>,
     /// Without it, throttling is judged over the life of the cgroup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) throttling_before: Option<EarlierThrottling>,
@@ -71,7 +69,11 @@ impl Observation {
     /// Whether something could not be read, so that a fault may have gone unseen. A note says what.
     #[cfg(any(feature = "cli", feature = "http"))]
     pub(crate) fn is_partial(&self) -> bool {
-        !self.notes.is_empty() || self.tasks.as_ref().is_some_and(|tasks| !tasks.complete)
+        use super::note::TaskNote;
+        let lacks_types = |note: &Note| matches!(note, Note::Tasks(TaskNote::NoNames | TaskNote::NoAwaits));
+        let hides_waits =
+            |tasks: &Tasks| !tasks.complete || tasks.total > 0 && tasks.notes.iter().any(lacks_types);
+        !self.notes.is_empty() || self.tasks.as_ref().is_some_and(hides_waits)
     }
 }
 

@@ -30,6 +30,20 @@ pub(crate) struct RawEvidence {
     pub(crate) in_code: BTreeSet<u64>,
     /// The locks whose slow path one of its own functions can call, for that lock or another of its kind.
     pub(crate) takes_alike: BTreeSet<u64>,
+    /// What the types at all of its frames tell. It is not stored.
+    pub(crate) types: TypesAtFrame,
+}
+
+/// Each number stands for a type: that which a lock protects, or that of a channel's messages.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TypesAtFrame {
+    /// The lock that is asked for there, and whether what it protects is plain data, on which nobody can wait for work.
+    pub(crate) locks: Option<(u32, bool)>,
+    /// The channel that is sent to.
+    pub(crate) sends: Option<u32>,
+    /// The guards and the receivers that are in scope.
+    pub(crate) guards: BTreeSet<u32>,
+    pub(crate) receivers: BTreeSet<u32>,
 }
 
 /// What is looked for in the code of the threads' functions.
@@ -102,6 +116,7 @@ impl From<Stored> for RawEvidence {
             writer,
             on_stack: read(on_stack).into_iter().collect(),
             frames: Arc::default(),
+            types: TypesAtFrame::default(),
             takes_alike: read(takes_alike).into_iter().collect(),
             in_code: read(in_code).into_iter().collect(),
         }

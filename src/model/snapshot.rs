@@ -162,6 +162,15 @@ pub(crate) struct Thread {
     /// The locks that record no owner, and of which it is among the likeliest holders.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_hold: Vec<WaitedLock>,
+    /// Its `lock` is known to protect no receiver or socket, so its holder is no idle worker.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) lock_has_plain_data: bool,
+    /// The full channel that it waits to send to, by a number that stands for the type of its messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sends_to: Option<u32>,
+    /// Those of such channels of which it has a receiver in scope.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) may_receive: Vec<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
     /// In a raw crash report: the earlier thread whose stack it has too.
@@ -178,6 +187,10 @@ impl Thread {
     /// Whether it runs or is ready to.
     pub(crate) fn is_running(&self) -> bool {
         self.state == ThreadState::Running
+    }
+
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = &Symbol> + Clone {
+        self.stack.iter().flat_map(NamedStack::symbols)
     }
 
     /// Zero where that is not known.

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::note::Unread;
+use super::progress::Signs;
 use super::snapshot::NamedStack;
+use super::stuck::Stuck;
 use super::{Access, Address, Note, Primitive, Tid, WaitKind};
-
-/// A lock whose oldest waiter has stayed for this long is taken to be stuck.
-pub(crate) const STUCK_AFTER: std::time::Duration = std::time::Duration::from_millis(200);
 
 /// Every tokio task at about one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,9 +24,12 @@ pub(crate) struct Tasks {
     pub(crate) others: Vec<TaskGroup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) notes: Vec<Note>,
-    /// Where a lock of this program points to its oldest waiter. It is known if some task waits for a lock.
+    /// What stood still at a second look, with who waits for it and who holds it.
+    #[serde(skip_serializing_if = "Stuck::is_empty")]
+    pub(crate) stuck: Stuck,
+    /// Where the second look is left to the caller: what to look at.
     #[serde(skip)]
-    pub(crate) oldest_waiter_offset: Option<u64>,
+    pub(crate) signs: Signs,
 }
 
 impl Tasks {
@@ -38,7 +40,8 @@ impl Tasks {
     /// Adds those of another copy of tokio in the same process.
     pub(crate) fn append(&mut self, other: Self) {
         self.total += other.total;
-        self.oldest_waiter_offset = self.oldest_waiter_offset.or(other.oldest_waiter_offset);
+        self.stuck.append(other.stuck);
+        self.signs.append(other.signs);
         self.complete &= other.complete;
         self.groups.extend(other.groups);
         self.others.extend(other.others);
@@ -75,6 +78,9 @@ pub(crate) struct TaskGroup {
     #[serde(skip_serializing_if = "TaskKind::is_task")]
     pub(crate) kind: TaskKind,
     pub(crate) state: TaskState,
+    /// Nothing can wake them, and they do not await `pending()`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_no_waker: bool,
     /// The future that was spawned.
     pub(crate) future: String,
     /// tokio's ids of the first few.
@@ -155,10 +161,7 @@ pub(crate) struct Awaited {
 
 impl Awaited {
     pub(crate) fn is_lock(&self) -> bool {
-        matches!(
-            self.kind.known(),
-            Some(Primitive::TokioMutex | Primitive::TokioRwLock | Primitive::Semaphore)
-        )
+        self.kind.is(Primitive::is_acquired_by_tasks)
     }
 }
 

@@ -10,10 +10,11 @@ pub(crate) fn of_panic(place: &str, message: &str) -> String {
     format!("{PANIC}{place}{BEFORE_MESSAGE}{message}")
 }
 
+pub(crate) fn is_panic(trigger: &str) -> bool {
+    trigger.starts_with(PANIC)
+}
+
 /// Any trigger, as it may be shown outside its file.
 pub(crate) fn public_part(trigger: &str) -> &str {
-    trigger
-        .split_once(BEFORE_MESSAGE)
-        .filter(|_| trigger.starts_with(PANIC))
-        .map_or(trigger, |(start, _)| start)
+    trigger.split_once(BEFORE_MESSAGE).filter(|_| is_panic(trigger)).map_or(trigger, |(start, _)| start)
 }

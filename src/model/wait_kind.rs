@@ -44,6 +44,16 @@ primitives! {
     Oneshot = "tokio::sync::oneshot",
     Broadcast = "tokio::sync::broadcast",
     Watch = "tokio::sync::watch",
+    FuturesMutex = "futures::lock::Mutex",
+    FuturesMpsc = "futures::channel::mpsc",
+    FuturesOneshot = "futures::channel::oneshot",
+    Flume = "flume",
+    BlockingChannel = "blocking",
+    Http2 = "h2",
+    Deadpool = "deadpool",
+    Bb8 = "bb8",
+    SqlxPool = "sqlx::Pool",
+    BlockingPool = "spawn_blocking",
     Timer = "timer",
     Socket = "socket",
     Task = "task",
@@ -53,7 +63,44 @@ primitives! {
 impl Primitive {
     /// Whether only one thread or task can hold it at a time.
     pub(crate) fn is_mutex(self) -> bool {
-        matches!(self, Self::StdMutex | Self::ParkingLotMutex | Self::PthreadMutex | Self::TokioMutex)
+        matches!(
+            self,
+            Self::StdMutex
+                | Self::ParkingLotMutex
+                | Self::PthreadMutex
+                | Self::TokioMutex
+                | Self::FuturesMutex
+        )
+    }
+
+    /// For a thing that can be held: whether it is a lock, and no pool, semaphore or channel.
+    pub(crate) fn is_lock(self) -> bool {
+        !self.is_counted() && !self.is_queue() && !self.is_reply()
+    }
+
+    pub(crate) fn is_pool(self) -> bool {
+        matches!(self, Self::Deadpool | Self::Bb8 | Self::SqlxPool)
+    }
+
+    /// Whether it has several places, so that any one holder can end a wait for it.
+    pub(crate) fn is_counted(self) -> bool {
+        self.is_pool() || matches!(self, Self::Semaphore | Self::BlockingPool)
+    }
+
+    /// Whether it is an async lock, a semaphore or a pool.
+    pub(crate) fn is_acquired_by_tasks(self) -> bool {
+        self.is_pool()
+            || matches!(self, Self::TokioMutex | Self::TokioRwLock | Self::FuturesMutex | Self::Semaphore)
+    }
+
+    /// Whether it is a channel in which each message waits for one receiver.
+    pub(crate) fn is_queue(self) -> bool {
+        matches!(self, Self::Mpsc | Self::FuturesMpsc | Self::Flume | Self::BlockingChannel)
+    }
+
+    /// Whether it brings one answer to one question.
+    pub(crate) fn is_reply(self) -> bool {
+        matches!(self, Self::Oneshot | Self::FuturesOneshot | Self::Http2)
     }
 }
 
@@ -72,6 +119,11 @@ impl WaitKind {
             Self::Known(primitive) => primitive.name(),
             Self::Other(name) => name,
         }
+    }
+
+    /// False for a kind that is not known.
+    pub(crate) fn is(&self, question: fn(Primitive) -> bool) -> bool {
+        self.known().is_some_and(question)
     }
 
     pub(crate) fn known(&self) -> Option<Primitive> {

@@ -1,7 +1,8 @@
 //! A diagnosis on one screen, the likeliest answer first. Nothing here is escaped.
 
 use super::snapshot_text::figures;
-use crate::analyze::diagnosis::{Diagnosis, Grown, Growth};
+use crate::analyze::diagnosis::{Diagnosis, Grown, Growth, TaskWait};
+use crate::analyze::own::short_name;
 use crate::model::{Finding, OwnCode, text};
 
 /// How many findings and how many functions of a profile have a line. The screen is small.
@@ -51,6 +52,24 @@ impl serde::Serialize for Growth {
     }
 }
 
+impl TaskWait {
+    fn in_words(&self) -> String {
+        let kind = self.kind.as_ref().map(|kind| format!(", for a {}", short_name(kind.name())));
+        let awaited = self.peer.as_ref().map(|peer| format!(", for {peer}")).or(kind).unwrap_or_default();
+        let still = match self.stood_still {
+            0 => String::new(),
+            count if count == self.tasks => "; all stood still".to_owned(),
+            count => format!("; {} stood still", text::count(count)),
+        };
+        format!(
+            "{:>9} {:7}  {}{awaited}{still}",
+            text::count(self.tasks),
+            if self.tasks == 1 { "task" } else { "tasks" },
+            self.place
+        )
+    }
+}
+
 impl Diagnosis {
     /// `process` is the service's name and pid.
     pub(crate) fn describe(&self, process: &str, own: &OwnCode) -> Vec<String> {
@@ -65,6 +84,8 @@ impl Diagnosis {
             count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),
         }
         lines.extend(self.growth.iter().map(|growth| format!("growing: {}", growth.in_words().1)));
+        lines.extend((!self.task_waits.is_empty()).then(|| "where tasks wait:".to_owned()));
+        lines.extend(self.task_waits.iter().take(FUNCTIONS + 1).map(TaskWait::in_words));
         if let Some(cpu) = &self.cpu {
             lines.push(format!("hottest code, of {} cpu:", cpu.shown_type().show(cpu.total())));
             lines.extend(cpu.hottest(own, FUNCTIONS));

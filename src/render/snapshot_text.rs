@@ -10,8 +10,10 @@ use crate::model::{Finding, Observation, OwnCode, text};
 const STATE_BYTES: usize = 300;
 /// Descriptors that are alike are worth a line from this many on.
 const MANY_DESCRIPTORS: u64 = 100;
+/// So many of the latest panics have a line.
+const PANICS: usize = 3;
 
-pub(super) const NONE_IN_PART: &str = "no findings, but not all could be read; see the notes";
+pub(super) const NONE_IN_PART: &str = "cannot tell: not all could be read, and the notes say why";
 
 impl Snapshot {
     /// Blocks of lines: what it is, the findings, the figures, the tasks, the threads and the state.
@@ -64,7 +66,7 @@ pub(crate) fn describe_findings(findings: &[Finding]) -> Vec<Vec<String>> {
     }
 }
 
-/// A line each for time, memory and descriptors, as far as they were measured.
+/// A line each for time, memory and descriptors, as far as they were measured, and for the latest panics.
 pub(super) fn figures(seen: &Observation) -> Vec<String> {
     let Observation { process, memory, .. } = seen;
     let span = |seconds: Option<f64>| Some(text::duration(Duration::try_from_secs_f64(seconds?).ok()?));
@@ -88,5 +90,9 @@ pub(super) fn figures(seen: &Observation) -> Vec<String> {
         (!sizes.is_empty()).then(|| format!("memory: {}", sizes.join(", "))),
         descriptors.or(process.open_fds.map(|open| format!("{} descriptors are open", text::count(open)))),
     ];
-    lines.into_iter().flatten().collect()
+    lines
+        .into_iter()
+        .flatten()
+        .chain(seen.panics.iter().take(PANICS).map(|panic| format!("panic: {panic}")))
+        .collect()
 }

@@ -121,7 +121,7 @@ fn in_words(awaited: &Awaited) -> String {
         (Some(Primitive::Socket), Some(Access::Read)) => "to read from a socket".to_owned(),
         (Some(Primitive::Socket), Some(_)) => "to write to a socket".to_owned(),
         (Some(Primitive::TokioRwLock), Some(to)) => format!("to {} a {name}{at}", to.name()),
-        (Some(Primitive::Mpsc), Some(Access::Send)) if !at.is_empty() => {
+        (_, Some(Access::Send)) if !at.is_empty() => {
             format!("to send to a full {name} channel{at}")
         }
         (_, Some(Access::Receive)) => format!("to receive from a {name} channel{at}"),

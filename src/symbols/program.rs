@@ -51,6 +51,12 @@ impl Program {
         file.and_then(|file| self.reading.optional(table::search(file, mangled))).unwrap_or_default()
     }
 
+    /// For each of these addresses in the file, the name of the static that it lies in.
+    pub(crate) fn statics_at(&self, addresses: &[u64]) -> Vec<Option<String>> {
+        let file = self.files.all().find(|file| file.has(".symtab"));
+        file.and_then(|file| self.reading.optional(table::statics_at(file, addresses))).unwrap_or_default()
+    }
+
     /// Calls `work` with the debug information, if there is any. After `deadline`, no more of it is
     /// searched.
     pub(crate) fn with_types<T>(

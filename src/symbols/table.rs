@@ -150,3 +150,18 @@ pub(super) fn search(file: &Elf, mangled: &str) -> Result<Vec<(u64, String)>> {
     }
     Ok(found)
 }
+
+/// For each of a few addresses, the name of the static that it lies in.
+pub(super) fn statics_at(file: &Elf, addresses: &[u64]) -> Result<Vec<Option<String>>> {
+    let mut names = vec![None; addresses.len()];
+    let Some((mut entries, texts)) = file.symbol_table(".symtab")? else { return Ok(names) };
+    while entries.len() >= size_of::<TableEntry>() {
+        let entry: TableEntry = entries.record()?;
+        let (start, size) = (entry.st_value.get(ENDIAN), entry.st_size.get(ENDIAN));
+        let all = addresses.iter().zip(&mut names).take_while(|_| entry.st_type() == elf::STT_OBJECT);
+        for (_, name) in all.filter(|(address, _)| address.wrapping_sub(start) < size) {
+            *name = Some(demangle(&texts.skipping(entry.st_name.get(ENDIAN) as usize)?.text()?));
+        }
+    }
+    Ok(names)
+}

@@ -108,7 +108,7 @@ pub(crate) fn hurry(on: bool) {
     IS_SHUTTING_DOWN.store(on, Relaxed);
 }
 
-pub(super) fn is_hurried() -> bool {
+pub(crate) fn is_hurried() -> bool {
     IS_SHUTTING_DOWN.load(Relaxed) || IS_ENDING.get().is_some_and(|is_ending| is_ending())
 }
 

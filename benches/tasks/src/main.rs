@@ -10,15 +10,23 @@ use sigdump_benches::{mebibytes, median, number, own_switches, reset_peak, secon
 use tokio::runtime::Runtime;
 use tokio::sync::{Mutex, mpsc};
 
-static LEDGER: Mutex<u64> = Mutex::const_new(0);
+/// So many tasks wait for each lock.
+const WAITERS: usize = 10;
+/// How long a snapshot watches a lock that does not move, in seconds. It sleeps for nearly all of that.
+const WATCHED: f64 = 2.0;
 
-async fn charge() {
-    *LEDGER.lock().await += 1;
+async fn charge(ledger: &Mutex<u64>) {
+    *ledger.lock().await += 1;
+}
+
+async fn audit(ledger: &Mutex<u64>) {
+    let _guard = black_box(Box::new(ledger.lock().await));
+    std::future::pending().await
 }
 
 /// Like a connection: a boxed handler that waits for a lock, beside a channel and a timeout.
-async fn serve(mut stop: mpsc::Receiver<()>) {
-    let handler: Pin<Box<dyn Future<Output = ()> + Send>> = black_box(Box::pin(charge()));
+async fn serve(ledger: &'static Mutex<u64>, mut stop: mpsc::Receiver<()>) {
+    let handler: Pin<Box<dyn Future<Output = ()> + Send>> = black_box(Box::pin(charge(ledger)));
     tokio::select! {
         () = handler => {}
         _ = stop.recv() => {}
@@ -66,10 +74,13 @@ fn churn_during(runtime: &Runtime, work: impl FnOnce()) -> f64 {
 fn main() {
     let (count, directory) = (number(1), tempfile::tempdir().unwrap());
     let dumper = sigdump::Dumper::builder().root_dir(&directory).start().unwrap();
-    let (runtime, _held) = (Runtime::new().unwrap(), LEDGER.try_lock().unwrap());
-    let spawn = |_| {
+    let runtime = Runtime::new().unwrap();
+    let ledgers = Vec::from_iter((0..count / WAITERS).map(|_| Mutex::new(0))).leak();
+    ledgers.iter().for_each(|ledger| drop(runtime.spawn(audit(ledger))));
+    sleep(1.0);
+    let spawn = |number: usize| {
         let (stop, stopped) = mpsc::channel(1);
-        runtime.spawn(serve(stopped));
+        runtime.spawn(serve(&ledgers[number / WAITERS], stopped));
         stop
     };
     let _stops = Vec::from_iter((0..count).map(spawn));
@@ -83,17 +94,15 @@ fn main() {
         let mut file = Default::default();
         let time = seconds(|| file = dumper.snapshot().unwrap().files.remove(0));
         let tasks = &serde_json::from_slice::<Value>(&std::fs::read(&file).unwrap()).unwrap()["tasks"];
-        let served = tasks["groups"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|group| group["future"] == "tasks::serve")
-            .unwrap();
+        let groups =
+            tasks["groups"].as_array().unwrap().iter().filter(|group| group["future"] == "tasks::serve");
+        let served: u64 = groups.map(|group| group["count"].as_u64().unwrap()).sum();
         assert!(
-            tasks["complete"] == true && served["count"] == count && served["awaits"][2].is_object(),
-            "{tasks}"
+            tasks["complete"] == true && served == count as u64 && tasks["stuck"]["complete"] == true,
+            "{}",
+            tasks["notes"]
         );
-        time * 1e3
+        (time - WATCHED) * 1e3
     };
     let before = reset_peak();
     let ms = median([dump(), dump(), dump()]);

@@ -18,6 +18,7 @@ use crate::model::Address;
 use crate::model::crash::{Crash, Recursion};
 use crate::model::error::{Context, Result};
 use crate::model::note::Missing;
+use crate::model::progress::SecondLook;
 use crate::model::snapshot::{Header, Thread};
 use crate::model::{Note, Observation, Verdict, text};
 use crate::probe::crash::{self, RawReport};
@@ -84,7 +85,11 @@ fn finish(core: &Arc<Core>, raw: &RawReport) -> Option<()> {
         .recent
         .map(|_| resident::spawn_on_worker_thread(move || own.recent_past().write_for_crash(&name)));
     drop(report.write(true, || {
-        let mut seen = core.observer().complete(report.figures.clone(), core.observer().raw_threads(true));
+        let mut seen = core.observer().complete(
+            report.figures.clone(),
+            core.observer().raw_threads(true),
+            SecondLook::Later,
+        );
         let is_late = crash::time_left().is_some_and(|left| left < NO_MORE_NAMES);
         let hosts = |threads: &[Thread]| threads.iter().filter(|thread| !thread.own).count();
         let has_lost_some = hosts(seen.threads()) < hosts(early.as_deref().unwrap_or_default());

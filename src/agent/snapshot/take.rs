@@ -7,8 +7,9 @@ use crate::agent::snapshot::{self, Document, Sections};
 use crate::agent::{Core, Delivery, log_findings, logged, logger};
 use crate::analyze::findings;
 use crate::model::error::{Context, Error, Result};
+use crate::model::progress::SecondLook;
 use crate::model::snapshot::Header;
-use crate::model::trigger::public_part;
+use crate::model::trigger::{is_panic, public_part};
 use crate::model::{Dump, Observation, text};
 use crate::store::Name;
 use crate::sys::resident;
@@ -76,7 +77,9 @@ impl Snapshots<'_> {
         let asked = begun.map(|(name, document)| (name, ask(&document), document));
         let threads = observer.raw_threads(stacks);
         let answered = asked.map(|(name, asked, document)| (name, asked.wait(), document));
-        let verdict = findings::judge(observer.complete(figures, threads));
+        // A thread that panics waits for its snapshot.
+        let second_look = if is_panic(trigger) { SecondLook::Later } else { SecondLook::Now };
+        let verdict = findings::judge(observer.complete(figures, threads, second_look));
         // Also when the directory takes no file: the log is then all that the operator gets.
         log_findings(&verdict.findings);
         verdict.seen.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
@@ -106,7 +109,11 @@ impl Snapshots<'_> {
         let asked = self.0.providers.ask(None, settings.state);
         let threads = observer.raw_threads(settings.stacks);
         let sections = asked.wait();
-        Document::in_memory(&header, &sections, findings::judge(observer.complete(figures, threads)))
-            .context("make the snapshot")
+        Document::in_memory(
+            &header,
+            &sections,
+            findings::judge(observer.complete(figures, threads, SecondLook::Now)),
+        )
+        .context("make the snapshot")
     }
 }

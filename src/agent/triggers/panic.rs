@@ -49,6 +49,8 @@ fn install_hook() {
                     info.to_string().replace('\n', " ")
                 ));
             }
+            #[cfg(native)]
+            crate::collect::panics::remember(info.location().map(ToString::to_string).unwrap_or_default());
             on_panic(info);
             thread::run_host_code(|| hosts(info));
         }));

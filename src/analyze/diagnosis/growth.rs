@@ -54,7 +54,8 @@ pub(super) fn of(watch: &Watch, own: &OwnCode) -> Vec<Growth> {
     all
 }
 
-fn gain([before, after]: [u64; 2]) -> Option<u64> {
+/// How much a count has grown, if that is more than requests that come and go explain.
+pub(in crate::analyze) fn gain([before, after]: [u64; 2]) -> Option<u64> {
     after.checked_sub(before).filter(|gain| *gain >= LEAST_COUNT.max(before / 20))
 }
 
@@ -84,13 +85,7 @@ fn descriptors(looks: [&Look; 2], span: Duration) -> Option<Growth> {
     let [before, after] = looks.map(|look| look.seen.descriptors.as_ref());
     let (before, after) = (before?, after?);
     let amount = gain([before.open, after.open])?;
-    let gained = |group: &&DescriptorGroup| {
-        let earlier = before
-            .groups
-            .iter()
-            .find(|old| DescriptorGroup { count: old.count, ..(*group).clone() } == **old);
-        group.count.saturating_sub(earlier.map_or(0, |old| old.count))
-    };
+    let gained = |group: &&DescriptorGroup| group.count.saturating_sub(before.count_like(group));
     let most = after.groups.iter().max_by_key(gained).cloned();
     Some(Growth { of: Grown::Descriptors(most), gain: amount, now: after.open, span })
 }

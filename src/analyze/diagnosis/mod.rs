@@ -1,10 +1,12 @@
 //! From some seconds of watching a process to what is wrong with it, wherever the data came from.
 
-mod growth;
+pub(super) mod growth;
+mod task_waits;
 
 use std::time::Duration;
 
 pub(crate) use growth::{Grown, Growth};
+pub(crate) use task_waits::TaskWait;
 
 use super::findings;
 use super::own::hot::Lead;
@@ -57,6 +59,7 @@ pub(crate) struct Diagnosis {
     pub(crate) cpu: Option<Profile>,
     /// The waits that are not an idle worker's.
     pub(crate) waits: Option<Profile>,
+    pub(crate) task_waits: Vec<TaskWait>,
     pub(crate) heap: Option<Profile>,
     pub(crate) notes: Vec<Note>,
 }
@@ -95,16 +98,22 @@ impl Watch {
     fn findings(&self, own: &OwnCode) -> Vec<Finding> {
         let judge = |look: &Look| findings::all_in(&look.seen, own);
         let (last, earlier) = self.looks.split_last().unzip();
-        let mut all = last.map(judge).unwrap_or_default();
+        let mut all = Vec::new();
+        if let [first, .., last] = &self.looks[..] {
+            all = findings::all_in_growth(&first.seen, &last.seen, own);
+        }
+        all.extend(last.into_iter().flat_map(judge));
         for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Wall, &self.wall)] {
             all.extend(profile.iter().flat_map(|profile| findings::all_in_samples(mode, profile, own)));
         }
+        // A lock that changes hands is load, and shows where threads wait.
+        all.retain(|finding| !matches!(finding.facts, Facts::LockContended(_)));
         // What only the first look shows may come and go, and so counts too. But its throttling is from
-        // before the watch.
+        // before the watch, and a lock that was held only then has been let go since.
         let earlier = earlier.into_iter().flatten().flat_map(judge);
-        all.extend(earlier.filter(|finding| !matches!(finding.facts, Facts::CpuThrottled(_))));
-        // A look may fall just as a lock changes hands, while the other look or the profile saw its holder.
-        all.sort_by_key(|finding| matches!(&finding.facts, Facts::HeldLock(lock) if lock.holders.is_empty()));
+        all.extend(
+            earlier.filter(|finding| !matches!(finding.facts, Facts::CpuThrottled(_) | Facts::HeldLock(_))),
+        );
         for (mode, profile) in
             [(Mode::Cpu, self.cpu.as_ref()), (Mode::Heap, last.and_then(|look| look.heap.as_ref()))]
         {
@@ -140,6 +149,7 @@ impl Watch {
             }
         }
         Diagnosis {
+            task_waits: latest.tasks.as_ref().map(|tasks| task_waits::of(tasks, own)).unwrap_or_default(),
             latest,
             span,
             findings,

@@ -6,18 +6,32 @@ use std::time::Duration;
 use super::describe;
 use super::waiting_stacks::WaitingStack;
 use crate::analyze::activity;
-use crate::layouts::{Path, glibc};
+use crate::layouts::{Path, glibc, tokio};
 use crate::model::finding::{Blocking, Certainty, Facts};
 use crate::model::snapshot::Thread;
-use crate::model::{Finding, OwnCode, Symbol};
+use crate::model::tasks::TaskState;
+use crate::model::{Finding, Observation, OwnCode, Symbol};
 
 /// Any task may wait a moment for a log line to be written, or a page to be read.
 const LONG_IO: Duration = Duration::from_millis(50);
 /// And for a lock, such as the allocator's, whose holder has lost its core.
 const LONG_FUTEX: Duration = Duration::from_millis(500);
 
-pub(super) fn find(threads: &[Thread], own: &OwnCode) -> Vec<Finding> {
+pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
+    // The future of a `block_on` may block for as long as no task needs its thread.
+    let runs_tasks = |thread: &&Thread| thread.symbols().any(|symbol| tokio::SCHEDULER.has_symbol(symbol));
+    let is_only_worker = || seen.threads().iter().filter(runs_tasks).count() == 1;
+    let (threads, groups) = (seen.threads(), || seen.tasks.iter().flat_map(|tasks| &tasks.groups));
+    let mut timers =
+        groups().flat_map(|group| &group.awaits).filter_map(|branch| branch.waits_on.as_ref()?.ends_in_ms);
+    let is_overdue = timers.any(|ends_in_ms| ends_in_ms < -(LONG_FUTEX.as_millis() as i64));
+    let starves_tasks =
+        is_overdue || groups().any(|group| group.state == TaskState::Ready) && is_only_worker();
+    // The signal that asks for a dump goes to the main thread, which has then not waited at all.
+    let holds_up_tasks =
+        |thread: &Thread| activity::in_main_future(&Vec::from_iter(thread.symbols())).is_some();
     let is_blocked = |thread: &&Thread| match thread.waits_in.as_deref() {
+        Some(_) if is_overdue && holds_up_tasks(thread) => true,
         Some("futex") => thread.waited() >= LONG_FUTEX,
         Some(call) => describe::is_sleep(call) || thread.waited() >= LONG_IO,
         None => false,
@@ -30,7 +44,8 @@ pub(super) fn find(threads: &[Thread], own: &OwnCode) -> Vec<Finding> {
     let mut by_place: BTreeMap<_, (Vec<&Symbol>, Vec<&Thread>)> = BTreeMap::new();
     for workers in by_stack.into_values() {
         let stack = Vec::from_iter(workers[0].stack.iter().flat_map(|stack| stack.symbols()));
-        let Some(inside) = activity::in_task(&stack) else { continue };
+        let in_main = || activity::in_main_future(&stack).filter(|_| starves_tasks);
+        let Some(inside) = activity::in_task(&stack).or_else(in_main) else { continue };
         let leading = describe::leading(inside.iter().copied(), own);
         let key = (workers[0].lock.is_some(), leading.first().map(|symbol| symbol.place()));
         by_place.entry(key).or_insert((leading, Vec::new())).1.extend(workers);

@@ -1,142 +1,118 @@
 //! `deadlock`: threads or tasks that wait for each other.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use super::describe;
-use super::wait_graph::{LockQueue, Node};
-use crate::model::finding::{Certainty, Deadlock, Facts, WaitStep};
-use crate::model::snapshot::Thread;
-use crate::model::tasks::{TaskState, Tasks};
-use crate::model::{Address, Finding, Observation, OwnCode, Primitive, Tid};
+use super::wait_graph::{Node, Queue, Step};
+use crate::model::finding::{Behind, Certainty, Deadlock, Facts, WaitStep};
+use crate::model::stuck::Keeper;
+use crate::model::{Finding, OwnCode, Primitive};
 
-/// Where holders are only suspected, all in a circle must have waited so long. Busy threads that share
+/// Where holders are only suspected, all threads in a circle must have waited so long. Busy threads that share
 /// two locks have the addresses of both.
 const SUSPECTED_AFTER: Duration = Duration::from_secs(1);
-/// Circles are looked for from so many parties.
+/// Circles are looked for from so many resources.
 const MOST_STARTS: usize = 200;
 
-/// One party waits for another.
-#[derive(Clone, Copy)]
-struct Step<'a> {
-    waiter: Node<'a>,
-    /// `None` where it awaits the other's end, or is run by it.
-    lock: Option<&'a LockQueue<'a>>,
-    other: Node<'a>,
-}
+/// Each is the index of a queue, and the step by which its holder waits in the next.
+pub(super) type Circle<'a> = Vec<(usize, Step<'a>)>;
 
-/// The findings, and the addresses of the locks that they explain.
-pub(super) fn find<'a>(
-    seen: &'a Observation,
-    locks: &'a [LockQueue<'a>],
-    own: &OwnCode,
-) -> (Vec<Finding>, BTreeSet<Option<Address>>) {
-    let steps = steps(seen, locks);
-    let mut from: HashMap<usize, Vec<Step<'a>>> = HashMap::new();
-    steps.iter().for_each(|step| from.entry(step.waiter.id()).or_default().push(*step));
-    let (mut findings, mut explained) = (Vec::new(), BTreeSet::new());
-    // Only a party that someone waits for can be in a circle.
-    let awaited = BTreeSet::from_iter(steps.iter().map(|step| step.other.id()));
-    for start in steps
-        .iter()
-        .filter(|step| step.lock.is_some() && awaited.contains(&step.waiter.id()))
-        .take(MOST_STARTS)
-    {
-        let Some(circle) = shortest_circle(*start, &from) else { continue };
-        let addresses = || circle.iter().filter_map(|step| Some(step.lock?.address));
-        if addresses().all(|address| !explained.contains(&address)) {
-            explained.extend(addresses());
-            findings.push(finding(&circle, own));
-        }
-    }
-    (findings, explained)
-}
-
-fn steps<'a>(seen: &'a Observation, locks: &'a [LockQueue<'a>]) -> Vec<Step<'a>> {
-    let waiting = BTreeSet::from_iter(locks.iter().flat_map(|lock| &lock.waiters).map(|waiter| waiter.id()));
-    let mut steps = Vec::new();
-    // Tasks are not read at one moment, so a circle of them counts only if its locks stand still.
-    for lock in locks.iter().filter(|lock| !lock.is_async() || !lock.waited.is_zero()) {
-        // Any one permit that comes back ends the wait for a semaphore.
-        if *lock.kind == Primitive::Semaphore
-            && !lock.holders.iter().all(|holder| waiting.contains(&holder.id()))
-        {
-            continue;
-        }
-        let has_waited = |party: &&Node<'_>| {
-            lock.is_exact || party.thread().is_none_or(|thread| thread.waited() >= SUSPECTED_AFTER)
+/// No two have a queue in common.
+pub(super) fn circles<'a>(queues: &[Queue<'a>], is_stuck: &[bool]) -> Vec<Circle<'a>> {
+    let counts = |step: &&Step<'a>| match step.waiter {
+        Node::Thread(thread) => queues[step.to].is_exact() || thread.waited() >= SUSPECTED_AFTER,
+        Node::Tasks(..) => is_stuck[step.to],
+    };
+    let steps_from = |queue: &Queue<'a>| {
+        let steps = Vec::from_iter(queue.steps.iter().filter(counts).copied());
+        // Any one place that comes back ends the wait for a pool.
+        let all_wait = (0..queue.holders.len()).all(|holder| steps.iter().any(|step| step.holder == holder));
+        if all_wait || !queue.resource.kind.is(Primitive::is_counted) { steps } else { Vec::new() }
+    };
+    let (mut steps, mut circles) = (Vec::from_iter(queues.iter().map(steps_from)), Vec::new());
+    let starts =
+        Vec::from_iter((0..queues.len()).filter(|start| !steps[*start].is_empty()).take(MOST_STARTS));
+    for start in starts {
+        let Some(circle) = shortest_circle(start, &steps) else { continue };
+        circle.iter().for_each(|(queue, _)| steps[*queue].clear());
+        // A reply that is awaited beside other things is often a signal to shut down, which nobody is about to send.
+        let is_beside_others = |(_, step): &(usize, Step<'_>)| {
+            queues[step.to].is_only_a_link()
+                && matches!(step.waiter, Node::Tasks(actor, _) if actor.waits.len() > 1)
         };
-        for &waiter in lock.waiters.iter().filter(has_waited) {
-            steps.extend(lock.holders.iter().map(|&other| Step { waiter, lock: Some(lock), other }));
-        }
+        let has_real_queue = circle.iter().any(|(queue, _)| !queues[*queue].is_only_a_link());
+        circles.extend((has_real_queue || !circle.iter().any(is_beside_others)).then_some(circle));
     }
-    let groups = || seen.tasks.iter().flat_map(Tasks::all).filter(|_| !locks.is_empty());
-    let by_id =
-        HashMap::<u64, _>::from_iter(groups().flat_map(|group| group.ids.iter().map(move |id| (*id, group))));
-    for group in groups().filter(|group| group.count == 1) {
-        for branch in group.awaits.iter().filter(|_| group.state == TaskState::Waiting) {
-            let joined = branch.waits_on.as_ref().and_then(|awaited| by_id.get(&awaited.task?));
-            let (waiter, other) =
-                (Node::Tasks(group, Some(branch)), joined.map(|other| Node::Tasks(other, None)));
-            steps.extend(other.map(|other| Step { waiter, lock: None, other }));
-        }
-        let is_blocked_runner = |thread: &&_| runs(thread, &group.threads);
-        let runner =
-            seen.threads().iter().filter(|_| group.state == TaskState::Running).find(is_blocked_runner);
-        let waiter = Node::Tasks(group, group.awaits.first());
-        steps.extend(runner.map(|thread| Step { waiter, lock: None, other: Node::Thread(thread) }));
-    }
-    steps
+    circles
 }
 
-fn runs(thread: &Thread, runners: &[Tid]) -> bool {
-    runners.contains(&thread.tid) && thread.waited() >= SUSPECTED_AFTER
-}
-
-/// The fewest steps that lead from `start` back to its waiter.
-fn shortest_circle<'a>(start: Step<'a>, from: &HashMap<usize, Vec<Step<'a>>>) -> Option<Vec<Step<'a>>> {
-    let (mut reached_by, mut queue) = (HashMap::new(), VecDeque::from([start]));
-    while let Some(step) = queue.pop_front() {
-        if reached_by.contains_key(&step.other.id()) {
-            continue;
+fn shortest_circle<'a>(start: usize, steps: &[Vec<Step<'a>>]) -> Option<Circle<'a>> {
+    let (mut reached_by, mut unread) = (HashMap::new(), VecDeque::from([start]));
+    while let Some(from) = unread.pop_front() {
+        for step in &steps[from] {
+            if step.to == start {
+                let before = |(queue, _): &(usize, Step<'a>)| reached_by.get(queue).copied();
+                let mut circle = Vec::from_iter(std::iter::successors(Some((from, *step)), before));
+                circle.reverse();
+                return Some(circle);
+            }
+            reached_by.entry(step.to).or_insert_with(|| {
+                unread.push_back(step.to);
+                (from, *step)
+            });
         }
-        reached_by.insert(step.other.id(), step);
-        if step.other.id() == start.waiter.id() {
-            let before = |step: &Step<'a>| {
-                reached_by.get(&step.waiter.id()).copied().filter(|_| step.waiter.id() != start.waiter.id())
-            };
-            let mut circle = Vec::from_iter(std::iter::successors(Some(step), before));
-            circle.reverse();
-            return Some(circle);
-        }
-        queue.extend(from.get(&step.other.id()).into_iter().flatten());
     }
     None
 }
 
-/// Whether the step is a fact, and nothing else in the waiter's own code can end its wait.
-fn is_certain(step: &Step<'_>, own: &OwnCode) -> bool {
-    let has_other_way = match step.waiter {
-        Node::Tasks(group, Some(branch)) => {
-            group.awaits.iter().any(|other| other != branch && own.innermost(other.stack.symbols()).is_some())
+/// Whether the holders of `queue` are known, and nothing in their own code but `step` can let them go on.
+fn is_certain(queue: &Queue<'_>, step: &Step<'_>, own: &OwnCode) -> bool {
+    let has_other_way = match (step.waiter, queue.holders[step.holder].hold) {
+        (Node::Tasks(actor, Some(wait)), Some(hold)) => {
+            let mut others = hold.waits.iter().filter_map(|at| actor.waits.get(*at));
+            others.any(|other| {
+                other.resource != wait.resource && own.innermost(other.stack.symbols()).is_some()
+            })
         }
         _ => false,
     };
-    // Anyone can add permits to a semaphore.
-    !has_other_way && step.lock.is_none_or(|lock| lock.is_exact && *lock.kind != Primitive::Semaphore)
+    let has_unseen_holders =
+        queue.resource.kind.is(Primitive::is_pool) && Some(queue.holding()) < queue.resource.capacity;
+    !has_other_way && !has_unseen_holders && queue.are_all_exact()
 }
 
-fn finding(steps: &[Step<'_>], own: &OwnCode) -> Finding {
-    let circle = Vec::from_iter(steps.iter().map(|step| WaitStep {
-        waiter: step.waiter.party(own),
-        lock: step.lock.map(LockQueue::lock),
-        other: step.other.party(own),
+pub(super) fn finding(
+    circle: &Circle<'_>,
+    queues: &[Queue<'_>],
+    behind: Vec<Behind>,
+    own: &OwnCode,
+) -> Finding {
+    // The waiter of each step waits for the holder of the next.
+    let pairs = circle.iter().zip(circle.iter().cycle().skip(1));
+    let steps = Vec::from_iter(pairs.map(|((_, step), (awaited, next))| {
+        let (queue, holder) = (&queues[*awaited], &queues[*awaited].holders[next.holder]);
+        let is_unpolled = matches!(holder.keeper(), Keeper::NotPolled | Keeper::GivenButNotPolled);
+        WaitStep {
+            waiter: step.waiter.party(own),
+            lock: (queue.resource.kind != Primitive::Task).then(|| queue.lock()),
+            other: holder.node.party(own),
+            unpolled_in: is_unpolled.then(|| holder.held_in(own)),
+        }
     }));
-    let mut places = Vec::from_iter(circle.iter().map(|step| describe::subject(&step.waiter.place)));
+    let mut places = Vec::from_iter(steps.iter().map(|step| describe::subject(&step.waiter.place)));
     places.dedup();
     places.sort();
-    let others_waiting = steps.iter().filter_map(|step| Some(step.lock?.waiting().saturating_sub(1)));
-    let facts = Deadlock { circle, behind: others_waiting.fold(0, u64::saturating_add) };
-    let certainty = Certainty::certain_if(steps.iter().all(|step| is_certain(step, own)));
+    let others = circle.iter().map(|(_, step)| queues[step.to].waiting().saturating_sub(step.waiter.count()));
+    let waited =
+        circle.iter().map(|(_, step)| step.waiter.thread().map_or(queues[step.to].waited, |it| it.waited()));
+    let facts = Deadlock {
+        circle: steps,
+        more_waiting: others.fold(0, u64::saturating_add),
+        behind,
+        waited: waited.min().unwrap_or_default(),
+    };
+    let certainty =
+        Certainty::certain_if(circle.iter().all(|(queue, step)| is_certain(&queues[*queue], step, own)));
     Finding::new(Facts::Deadlock(facts), certainty, places.join(", "))
 }

@@ -4,7 +4,7 @@ use crate::analyze::activity;
 use crate::analyze::own::short_name;
 use crate::layouts::rustc;
 use crate::model::finding::{Doing, Place, Who};
-use crate::model::snapshot::Thread;
+use crate::model::snapshot::{NamedStack, Thread};
 use crate::model::{OwnCode, Symbol};
 
 /// The functions of `stack` that a reader is pointed to, the innermost first: all own ones, or
@@ -21,6 +21,14 @@ pub(super) fn place(leading: &[&Symbol]) -> Place {
     let innermost = names.next();
     let caller = names.find(|name| Some(name) != innermost.as_ref());
     Place { symbol: leading.first().copied().cloned(), caller: caller.filter(|name| !rustc::is_main(name)) }
+}
+
+/// Where a task is. Without a stack, that is the future that was spawned.
+pub(super) fn place_of_task(future: &str, stack: Option<&NamedStack>, own: &OwnCode) -> Place {
+    match leading(stack.into_iter().flat_map(NamedStack::symbols), own) {
+        leading if leading.is_empty() => Place { symbol: Some(Symbol::bare(future)), caller: None },
+        leading => place(&leading),
+    }
 }
 
 /// What tells one place from another, as a finding's subject.

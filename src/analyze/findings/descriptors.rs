@@ -1,4 +1,4 @@
-//! `descriptors`: nearly all that the limit allows are open, or many that no healthy service keeps.
+//! `descriptors`: nearly all that the limit allows are open, or ever more of a kind that healthy services keep few of.
 
 use crate::model::Finding;
 use crate::model::descriptors::{
@@ -12,10 +12,13 @@ const MANY_USELESS: u64 = 200;
 /// Of pipes, timers and the like. Files and connections can be many for good reasons.
 const MANY_OTHERS: u64 = 1000;
 
-pub(super) fn find(descriptors: &Descriptors) -> Option<Finding> {
+pub(super) fn find(descriptors: &Descriptors, earlier: Option<&Descriptors>) -> Option<Finding> {
     let Descriptors { open, limit, groups, .. } = descriptors;
     let is_near_limit = limit.is_some_and(|limit| *open as f64 >= NEAR_LIMIT * limit as f64);
-    let leak = groups.iter().position(|group| looks_leaked(group, descriptors));
+    let has_grown = |group: &DescriptorGroup| {
+        earlier.is_some_and(|earlier| earlier.open < *open && earlier.count_like(group) < group.count)
+    };
+    let leak = groups.iter().position(|group| has_grown(group) && looks_leaked(group, descriptors));
     let main = if is_near_limit { Some(0) } else { Some(leak?) };
     let facts =
         ManyDescriptors { descriptors: descriptors.clone(), is_near_limit, main, looks_leaked: leak == main };

@@ -1,74 +1,89 @@
-//! `lock-held`: threads or tasks wait for a lock that is not let go.
+//! `lock-held`, `stalled` and `task-died`: a chain of waits ends at a holder that does something else, or at none.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::describe;
-use super::wait_graph::{LockQueue, Node};
-use super::waiting_stacks::WaitingStack;
+use super::wait_graph::{Holder, Node, Queue};
 use crate::analyze::activity::Activity;
-use crate::model::finding::{Certainty, Facts, HeldLock, LockContended, Place};
-use crate::model::profile::Profile;
+use crate::layouts::Path;
+use crate::layouts::waits::{Meaning, meaning_of};
+use crate::model::finding::{Behind, Certainty, Facts, HeldLock, Place};
+use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::Thread;
+use crate::model::stuck::Keeper;
 use crate::model::tasks::TaskState;
-use crate::model::{Finding, OwnCode, Primitive, WaitKind};
+use crate::model::{Finding, Observation, OwnCode, Panic, Primitive, ThreadState, WaitKind};
 
-/// A holder that has only lost its core is back well within this time.
-const LONG: Duration = Duration::from_secs(1);
-/// Enough where the holder is seen to sleep or to wait for I/O.
-const LONG_BEHIND_IO: Duration = Duration::from_millis(100);
-const SLOW_IO: Duration = Duration::from_millis(20);
-/// So many tasks in one queue are a finding even while it moves.
-const LONG_QUEUE: u64 = 100;
+/// How long a thread must have waited for a lock. A holder that has only lost its core is back well within this time.
+pub(super) const LONG: Duration = Duration::from_secs(1);
+/// A thread that has waited this long is kept from its work, even if others get the lock meanwhile.
+const STARVED: Duration = Duration::from_secs(10);
 
 /// A finding keeps so many holders, and so many waiters.
 const NAMED: usize = 3;
 
-pub(super) fn find(threads: &[Thread], lock: &LockQueue<'_>, own: &OwnCode) -> Option<Finding> {
-    let is_held = if lock.is_async() {
-        is_async_lock_held(lock)
-    } else {
-        is_held(lock) && !is_pool(threads, lock, own)
-    };
-    is_held.then(|| finding(threads, lock, own))
-}
-
-fn is_held(lock: &LockQueue<'_>) -> bool {
-    let is_in_io = |holder: &Node<'_>| match holder {
-        Node::Thread(thread) => {
-            // A thread that waits for a client is idle, and only a guess makes it a holder.
-            let is_io = |call: &String| call != "futex" && (lock.is_exact || !call.starts_with("accept"));
-            thread.waited() >= SLOW_IO && thread.waits_in.as_ref().is_some_and(is_io)
+/// Whether the queue's waiters are kept from going on, as far as the queue alone tells.
+pub(super) fn is_held(queue: &Queue<'_>, seen: &Observation, own: &OwnCode) -> bool {
+    match queue.waiters.first() {
+        None => queue.resource.kind == Primitive::BlockingPool,
+        Some(Node::Thread(thread)) if thread.state == ThreadState::Stopped => false,
+        // A long queue of senders may move. It does not if the receiver has not run either.
+        Some(Node::Thread(_)) if queue.resource.kind == Primitive::BlockingChannel => {
+            let has_slept =
+                |holder: &Holder<'_>| holder.node.thread().is_some_and(|it| it.waited() >= STUCK_AFTER);
+            queue.waited >= STUCK_AFTER && !queue.holders.is_empty() && queue.holders.iter().all(has_slept)
         }
-        Node::Tasks(group, _) => group.state == TaskState::Waiting,
-    };
-    lock.waited >= LONG
-        || lock.waited >= LONG_BEHIND_IO && !lock.holders.is_empty() && lock.holders.iter().all(is_in_io)
+        Some(Node::Thread(thread)) => {
+            let is_idle = !thread.lock_has_plain_data && is_pool(seen.threads(), queue, own);
+            has_waited_long(queue) && !is_idle && !is_being_filled(queue, seen.threads())
+        }
+        // The second look has seen that it does not move. That is no fault of the holders if they only lack a
+        // worker, or take turns at waiting for the next job.
+        Some(Node::Tasks(..)) => {
+            let is_blameless = |holder: &Holder<'_>| {
+                let is_ready =
+                    matches!(holder.node, Node::Tasks(actor, _) if actor.state == TaskState::Ready);
+                is_ready || holder.keeper() == Keeper::UsesWhatIsGuarded
+            };
+            queue.holders.is_empty() || !queue.holders.iter().all(is_blameless)
+        }
+    }
 }
 
-fn is_async_lock_held(lock: &LockQueue<'_>) -> bool {
-    let is_stuck = !lock.waited.is_zero();
-    if *lock.kind == Primitive::Semaphore {
-        // To wait for a permit is what a limit on concurrency is for, unless none can ever come back.
-        let never_ends = |holder: &Node<'_>| {
-            matches!(holder, Node::Tasks(group, _) if !group.awaits.is_empty() && group.awaits.iter().all(|branch| {
-                branch.waits_on.as_ref().is_some_and(|awaited| awaited.kind.name().contains("Pending"))
-            }))
-        };
-        return is_stuck && !lock.holders.is_empty() && lock.holders.iter().all(never_ends);
-    }
-    let awaits =
-        |holder: &Node<'_>| matches!(holder, Node::Tasks(group, _) if group.state == TaskState::Waiting);
-    is_stuck || lock.waiting() >= LONG_QUEUE && lock.holders.iter().any(awaits)
+/// Whether it is a `Once`, such as that of a `LazyLock`, whose initializer computes or sleeps, and so is on its way.
+fn is_being_filled(queue: &Queue<'_>, threads: &[Thread]) -> bool {
+    let fills = |thread: &Thread| {
+        let is_once = |symbol| matches!(meaning_of(&Path::of_symbol(symbol)), Some(Meaning::Once(it)) if queue.resource.kind == it.name);
+        let goes_on = thread.is_running() || thread.waits_in.as_deref().is_some_and(describe::is_sleep);
+        goes_on && thread.symbols().any(is_once)
+    };
+    threads.iter().any(fills)
+}
+
+/// A lock that changes hands can leave one thread waiting. But then its holder has run lately, and so has the one
+/// before, which now waits again.
+fn has_waited_long(lock: &Queue<'_>) -> bool {
+    let has_waited =
+        |node: Node<'_>, least: Duration| node.thread().is_none_or(|thread| thread.waited() >= least);
+    let has_stood_still = lock.holders.is_empty()
+        || lock.holders.iter().any(|holder| has_waited(holder.node, LONG))
+        || lock.waiters.iter().all(|waiter| has_waited(*waiter, STUCK_AFTER));
+    lock.waited >= LONG && has_stood_still || lock.waited >= STARVED
 }
 
 /// The idle workers of many pools queue for a mutex, under which one of them waits for the next job
 /// or connection. That one may also have just been woken, and be on its way out of the channel or the lock.
-fn is_pool(threads: &[Thread], lock: &LockQueue<'_>, own: &OwnCode) -> bool {
+fn is_pool(threads: &[Thread], lock: &Queue<'_>, own: &OwnCode) -> bool {
     let activity = |thread: &'_ Thread| {
         thread.stack.as_ref().map(|stack| Activity::of(stack.symbols(), own)).map(|activity| {
             let site = activity.site().map(|site| site.function.clone());
-            (site, activity.in_task.is_some(), activity.is_in_channel, activity.lock.is_some())
+            (
+                site,
+                activity.in_task.is_some(),
+                activity.is_in_channel || activity.awaits_datagram,
+                activity.lock.is_some(),
+            )
         })
     };
     let Some((site, false, ..)) = lock.waiters.first().and_then(|waiter| activity(waiter.thread()?)) else {
@@ -84,101 +99,70 @@ fn is_pool(threads: &[Thread], lock: &LockQueue<'_>, own: &OwnCode) -> bool {
     })
 }
 
-fn finding(threads: &[Thread], lock: &LockQueue<'_>, own: &OwnCode) -> Finding {
-    let parties = |nodes: &[Node<'_>]| Vec::from_iter(nodes.iter().take(NAMED).map(|node| node.party(own)));
-    let is_anyones = lock.holders.is_empty() && !lock.is_async();
+/// For a channel or replies that no task serves any more, the panic that has ended the one that did.
+pub(super) fn died<'a>(queue: &Queue<'_>, seen: &'a Observation) -> Option<&'a Panic> {
+    let resource = &queue.resource;
+    let is_served_by_a_task = resource.kind.is(Primitive::is_queue) || resource.kind.is(Primitive::is_reply);
+    (is_served_by_a_task && queue.holders.is_empty() && resource.kept_in.is_some()).then_some(())?;
+    let groups = || seen.tasks.iter().flat_map(|tasks| &tasks.groups);
+    let is_gone =
+        |panic: &&Panic| panic.task.as_ref().is_some_and(|task| groups().all(|group| group.future != *task));
+    let used_it = seen.panics.iter().find(|panic| Some(&panic.location) == resource.used_at_panic.as_ref());
+    used_it.or_else(|| seen.panics.iter().find(is_gone))
+}
+
+pub(super) fn find(
+    queue: &Queue<'_>,
+    behind: Vec<Behind>,
+    seen: &Observation,
+    own: &OwnCode,
+) -> Option<Finding> {
+    let panic = died(queue, seen);
+    (panic.is_some() || !queue.is_only_a_link()).then_some(())?;
+    let is_anyones = queue.holders.is_empty();
     let could_hold = |thread: &&Thread| {
         let in_own_code = || thread.stack.as_ref().and_then(|stack| own.innermost(stack.symbols())).is_some();
-        is_anyones && thread.lock.is_none() && thread.waits_in.as_deref() != Some("futex") && in_own_code()
+        is_anyones
+            && queue.resource.kept_in.is_none()
+            && thread.lock.is_none()
+            && thread.waits_in.as_deref() != Some("futex")
+            && own.idle_in(thread.symbols()).is_none()
+            && in_own_code()
+    };
+    // A holder that waits for the same resource only follows from the others.
+    let mut holders = Vec::from_iter(queue.holders.iter().enumerate());
+    holders.sort_by_key(|(index, _)| queue.steps.iter().any(|step| step.holder == *index));
+    let first = holders.first().map(|(_, holder)| *holder);
+    let place_of = |panic: &Panic| {
+        describe::place(&describe::leading(panic.stack.iter().flat_map(|it| it.symbols()), own))
     };
     let facts = HeldLock {
-        lock: lock.lock(),
-        holders: parties(&lock.holders),
-        held_in: lock.holders.first().map(|holder| held_in(*holder, lock, own)).unwrap_or_default(),
-        owner: lock.waiters.iter().find_map(|waiter| waiter.thread()?.lock.as_ref()?.owner),
-        waiters: parties(&lock.waiters),
-        waiting: lock.waiting(),
-        is_async: lock.is_async(),
-        waited: lock.waited,
-        bystanders: threads.iter().filter(could_hold).map(|thread| Node::Thread(thread).party(own)).collect(),
+        lock: queue.lock(),
+        holders: holders.iter().take(NAMED).map(|(_, holder)| holder.node.party(own)).collect(),
+        held_in: first.map(|holder| holder.held_in(own)).unwrap_or_default(),
+        keeper: first.map_or(Keeper::Polled, Holder::keeper),
+        holding: queue.holding(),
+        owner: queue.waiters.iter().find_map(|waiter| waiter.thread()?.lock.as_ref()?.owner),
+        waiters: queue.waiters.iter().take(NAMED).map(|waiter| waiter.party(own)).collect(),
+        waiting: queue.waiting(),
+        is_async: queue.is_async(),
+        waited: queue.waited,
+        bystanders: seen
+            .threads()
+            .iter()
+            .filter(could_hold)
+            .map(|thread| Node::Thread(thread).party(own))
+            .collect(),
+        is_search_complete: seen.tasks.as_ref().is_some_and(|tasks| tasks.complete && tasks.stuck.complete),
+        died: panic.map(|panic| (panic.clone(), place_of(panic))),
+        behind,
     };
-    let subject = subject(lock.kind, &facts.waiters[0].place);
-    let certainty = Certainty::certain_if(lock.is_exact || facts.owner.is_some());
-    Finding::new(Facts::HeldLock(Box::new(facts)), certainty, subject)
+    let subject =
+        subject(&queue.resource.kind, facts.waiters.first().map_or(&facts.held_in, |waiter| &waiter.place));
+    let certainty = Certainty::certain_if(queue.is_exact() || facts.owner.is_some());
+    Some(Finding::new(Facts::HeldLock(Box::new(facts)), certainty, subject))
 }
 
-fn subject(kind: &WaitKind, place: &Place) -> String {
+pub(super) fn subject(kind: &WaitKind, place: &Place) -> String {
     format!("{kind} in {}", describe::subject(place))
-}
-
-/// A task is known to have its guard in one function, which need not be its innermost.
-fn held_in(holder: Node<'_>, lock: &LockQueue<'_>, own: &OwnCode) -> Place {
-    let Node::Tasks(group, _) = holder else { return holder.place(own) };
-    let guard = group.holds.iter().find(|guard| guard.address == lock.address);
-    let function = guard.and_then(|guard| guard.function.as_ref());
-    let frame = holder.leading(own).into_iter().find(|symbol| Some(&symbol.function) == function);
-    Place { symbol: frame.cloned().or_else(|| holder.place(own).symbol), caller: None }
-}
-
-/// Waits that are each too short for a snapshot to mind, but never end as a whole: nearly always some
-/// thread waits for a lock in a function, and most of the time another sleeps or does I/O in it.
-pub(super) fn find_in_profile(stacks: &[WaitingStack<'_>], profile: &Profile) -> Vec<Finding> {
-    let duration = profile.duration;
-    let mut by_function: BTreeMap<_, (Duration, &WaitingStack<'_>)> = BTreeMap::new();
-    for stack in stacks {
-        let (Some(kind), Some(site)) = (stack.activity.lock, stack.activity.site()) else { continue };
-        by_function.entry((kind, &site.function)).or_insert((Duration::ZERO, stack)).0 += stack.time;
-    }
-    let finding =
-        |((kind, function), (waited, waiter)): ((Primitive, &String), (Duration, &WaitingStack<'_>))| {
-            let time_in = |wanted: &dyn Fn(&&WaitingStack<'_>) -> bool| -> Duration {
-                stacks.iter().filter(wanted).map(|stack| stack.time).sum()
-            };
-            // See `is_pool`.
-            let takes_turns = |stack: &&WaitingStack<'_>| {
-                let is_here = stack.activity.site().is_some_and(|site| site.function == *function);
-                is_here && (stack.activity.is_in_channel || stack.call.contains("accept"))
-            };
-            (time_in(&takes_turns) < duration / 10).then_some(())?;
-            let is_in_io = |stack: &&WaitingStack<'_>| {
-                let activity = &stack.activity;
-                activity.lock.is_none()
-                    && !activity.is_idle
-                    && activity.leading.iter().any(|symbol| symbol.function == *function)
-            };
-            let held = time_in(&is_in_io);
-            let holder = stacks
-                .iter()
-                .find(is_in_io)
-                .filter(|_| waited >= duration.mul_f64(0.8).max(LONG / 2) && held >= duration / 2)?;
-            // Only one can hold a mutex, so where several sleep at once, they sleep outside it.
-            (held <= duration.mul_f64(1.2) || !kind.is_mutex()).then_some(())?;
-            // Where threads are short of cores, a holder that has lost its own explains the waits.
-            (running_in(profile, function) < duration / 2).then_some(())?;
-            let facts = LockContended {
-                kind: kind.into(),
-                held_in: describe::place(&holder.activity.leading),
-                holder_does: holder.doing(),
-                held,
-                waited_in: describe::place(&waiter.activity.leading),
-                waited,
-                profiled: duration,
-            };
-            let subject = subject(&facts.kind, &facts.waited_in);
-            Some(Finding::new(Facts::LockContended(Box::new(facts)), Certainty::Inferred, subject))
-        };
-    by_function.into_iter().filter_map(finding).collect()
-}
-
-/// For how long threads ran in a function, and those that come there were ready to run, all added up.
-fn running_in(profile: &Profile, function: &str) -> Duration {
-    let names = |sample| profile.functions_of(sample).map(|at| profile.functions[at].name.as_str());
-    let is_inside = |sample| names(sample).any(|name| name == function);
-    let inside = profile.samples.iter().filter(|sample| is_inside(sample));
-    let visitors = HashSet::<_>::from_iter(inside.map(|sample| sample.labels.thread()));
-    let is_ready =
-        |sample| names(sample).next() == Some("[ready]") && visitors.contains(&sample.labels.thread());
-    let running = profile.samples.iter().filter(|sample| names(sample).next_back() == Some("[running]"));
-    let wanted = running.filter(|sample| is_inside(sample) || is_ready(sample));
-    Duration::from_nanos(wanted.map(|sample| sample.values[profile.shown].unsigned_abs()).sum())
 }

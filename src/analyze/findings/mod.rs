@@ -1,35 +1,32 @@
 //! Finding what is wrong. Each code has a file, which holds its thresholds and their reasons.
 
 mod blocking_in_async;
+mod chains;
 mod cpu_spike;
 mod cpu_throttled;
 mod deadlock;
 mod describe;
 mod descriptors;
+mod lock_contended;
 mod lock_held;
 mod long_poll;
 mod memory_near_limit;
 mod memory_outside_heap;
+mod no_waker;
+mod peer_silent;
+#[cfg(feature = "cli")]
 mod task_pileup;
 mod wait_graph;
 mod waiting_stacks;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use crate::model::finding::{Facts, Hottest};
 use crate::model::profile::Profile;
-use crate::model::tasks::Tasks;
-use crate::model::{Address, Finding, Mode, Observation, OwnCode, Verdict};
+use crate::model::{Finding, Mode, Observation, OwnCode, Verdict};
 
 /// No screen has room for more findings with one code.
 const MOST_OF_A_CODE: usize = 3;
-/// So many locks are judged, those with the longest waits.
-const MOST_LOCKS: usize = 64;
-
-/// The addresses of the async locks that are waited for.
-pub(crate) fn async_locks(tasks: &Tasks) -> BTreeSet<Address> {
-    wait_graph::async_waits(tasks).map(|(.., address)| address).take(MOST_LOCKS).collect()
-}
 
 pub(crate) fn judge(seen: Observation) -> Verdict {
     Verdict { findings: of_observation(&seen, &seen.own_crates), seen }
@@ -51,16 +48,28 @@ pub(crate) fn of_profile(mode: Mode, profile: &Profile, own: &OwnCode) -> Vec<Fi
 
 #[inline(never)]
 pub(super) fn all_in(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
-    let locks = wait_graph::locks(seen);
-    let (mut all, deadlocked) = deadlock::find(seen, &locks, own);
-    let others = locks.iter().filter(|lock| !deadlocked.contains(&lock.address)).take(MOST_LOCKS);
-    all.extend(others.filter_map(|lock| lock_held::find(seen.threads(), lock, own)));
-    all.extend(blocking_in_async::find(seen.threads(), own));
-    all.extend(task_pileup::find(seen, own));
-    all.extend(seen.descriptors.as_ref().and_then(descriptors::find));
+    let mut all = chains::find(seen, own);
+    all.extend(no_waker::find(seen, own));
+    all.extend(blocking_in_async::find(seen, own));
+    // A service that calls itself gets no answer because of whatever else is stuck in it.
+    let only_follows = |it: &Finding| matches!(&it.facts, Facts::SilentPeer(it) if it.peer.is_itself && it.behind.is_empty());
+    if !all.iter().all(only_follows) {
+        all.retain(|finding| !only_follows(finding));
+    }
+    all.extend(seen.descriptors.as_ref().and_then(|open| descriptors::find(open, None)));
     all.extend(memory_near_limit::find(&seen.memory));
     all.extend(memory_outside_heap::find(seen));
     all.extend(cpu_throttled::find(seen));
+    all
+}
+
+/// The findings that need growth from an `earlier` look.
+#[cfg(feature = "cli")]
+pub(super) fn all_in_growth(earlier: &Observation, seen: &Observation, own: &OwnCode) -> Vec<Finding> {
+    let mut all = task_pileup::find(earlier, seen, own);
+    all.extend(
+        seen.descriptors.as_ref().and_then(|open| descriptors::find(open, earlier.descriptors.as_ref())),
+    );
     all
 }
 
@@ -72,7 +81,7 @@ pub(super) fn all_in_samples(mode: Mode, profile: &Profile, own: &OwnCode) -> Ve
     if mode == Mode::Wall && !profile.duration.is_zero() {
         let stacks = waiting_stacks::of(profile);
         let stacks = waiting_stacks::judge(&stacks, own);
-        all.extend(lock_held::find_in_profile(&stacks, profile));
+        all.extend(lock_contended::find(&stacks, profile));
         all.extend(blocking_in_async::find_in_profile(&stacks, profile.duration, own));
     }
     all

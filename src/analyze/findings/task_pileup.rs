@@ -1,28 +1,31 @@
-//! `task-pileup`: very many tasks wait at one line, and open connections do not explain them.
+//! `task-pileup`: very many tasks wait at one line, they are getting more, and open connections do not explain them.
 
 use std::collections::BTreeMap;
 
 use super::describe;
-use super::wait_graph::Node;
+use crate::analyze::diagnosis::growth;
 use crate::model::descriptors::{DescriptorKind as Kind, DescriptorState as State};
 use crate::model::finding::{Certainty, Facts, Place, TaskPileup};
-use crate::model::tasks::{Awaited, TaskGroup, TaskState};
+use crate::model::tasks::{Awaited, TaskGroup, TaskState, Tasks};
 use crate::model::{Descriptors, Finding, Observation, OwnCode, Primitive};
 
 /// Fewer could be a pool of workers, and take little memory.
 const MANY: u64 = 500;
 
-pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
+pub(super) fn find(earlier: &Observation, seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     let Some(tasks) = seen.tasks.as_ref().filter(|tasks| tasks.total >= MANY) else { return Vec::new() };
-    let mut by_place: BTreeMap<String, Vec<&TaskGroup>> = BTreeMap::new();
-    for group in tasks.groups.iter().filter(|group| group.state == TaskState::Waiting) {
-        by_place.entry(describe::subject(&place(group, own))).or_default().push(group);
-    }
+    // A count that was cut short is no base to grow from.
+    let Some(before) = earlier.tasks.as_ref().filter(|before| before.complete) else { return Vec::new() };
+    let (by_place, before) = (by_place(tasks, own), by_place(before, own));
     let connections = seen.descriptors.as_ref().map(connections);
     let count = |groups: &[&TaskGroup]| groups.iter().map(|group| group.count).sum::<u64>();
-    let mut piles = Vec::from_iter(
-        by_place.into_iter().filter(|(_, groups)| is_pile(groups[0], count(groups), connections)),
-    );
+    let gain = |place: &str, groups: &[&TaskGroup]| {
+        growth::gain([before.get(place).map_or(0, |it| count(it)), count(groups)])
+    };
+    let mut piles = Vec::from_iter(by_place);
+    piles.retain(|(place, groups)| {
+        gain(place, groups).is_some() && is_pile(groups[0], count(groups), connections)
+    });
     piles.sort_by_key(|(_, groups)| std::cmp::Reverse(count(groups)));
     let finding = |(subject, groups): (String, Vec<&TaskGroup>)| {
         let facts = TaskPileup {
@@ -32,6 +35,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
             awaited: awaited(groups[0]).map(|awaited| awaited.kind.clone()),
             future: groups[0].future.clone(),
             sockets: connections,
+            gain: gain(&subject, &groups).unwrap_or_default(),
             has_awaits: !groups[0].awaits.is_empty(),
         };
         Finding::new(Facts::TaskPileup(Box::new(facts)), Certainty::Inferred, subject)
@@ -39,8 +43,16 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     piles.into_iter().map(finding).collect()
 }
 
+fn by_place<'a>(tasks: &'a Tasks, own: &OwnCode) -> BTreeMap<String, Vec<&'a TaskGroup>> {
+    let mut by_place: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for group in tasks.groups.iter().filter(|group| group.state == TaskState::Waiting) {
+        by_place.entry(describe::subject(&place(group, own))).or_default().push(group);
+    }
+    by_place
+}
+
 fn place(group: &TaskGroup, own: &OwnCode) -> Place {
-    Node::Tasks(group, group.awaits.first()).place(own)
+    describe::place_of_task(&group.future, group.awaits.first().map(|branch| &branch.stack), own)
 }
 
 fn awaited(group: &TaskGroup) -> Option<&Awaited> {

@@ -1,110 +1,288 @@
-//! Who waits for which lock, and who holds it: threads and tasks alike.
+//! Who waits for what, who holds that, and what the holders wait for in turn: threads and tasks alike.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::describe;
-use crate::model::finding::{Doing, Lock, Party, Place, Who};
+use crate::layouts::{Names, Path, glibc, tokio};
+use crate::model::finding::{Behind, Doing, Lock, Party, Place, Who};
 use crate::model::snapshot::Thread;
-use crate::model::tasks::{Await, STUCK_AFTER, TaskGroup, TaskState, Tasks};
-use crate::model::{Address, Observation, OwnCode, Symbol, WaitKind};
+use crate::model::stuck::{Actor, Belief, Hold, Keeper, Resource, Stuck, Wait};
+use crate::model::tasks::TaskState;
+use crate::model::{Observation, OwnCode, Primitive, Symbol, Tid};
 
 /// One thread, or tasks that are alike.
 #[derive(Clone, Copy)]
 pub(super) enum Node<'a> {
     Thread(&'a Thread),
-    /// With the await that matters here.
-    Tasks(&'a TaskGroup, Option<&'a Await>),
+    /// With the wait that matters here.
+    Tasks(&'a Actor, Option<&'a Wait>),
 }
 
-/// A lock that is waited for.
-pub(super) struct LockQueue<'a> {
-    pub(super) kind: &'a WaitKind,
-    pub(super) address: Option<Address>,
-    /// Who has waited longest comes first.
+#[derive(Clone, Copy)]
+pub(super) struct Holder<'a> {
+    pub(super) node: Node<'a>,
+    /// Only a task has one.
+    pub(super) hold: Option<&'a Hold>,
+    belief: Belief,
+}
+
+/// One of a resource's holders waits for another resource.
+#[derive(Clone, Copy)]
+pub(super) struct Step<'a> {
+    /// Its index among the holders.
+    pub(super) holder: usize,
+    /// The holder in that wait, or the thread that runs it.
+    pub(super) waiter: Node<'a>,
+    /// The index of the other resource's queue.
+    pub(super) to: usize,
+}
+
+/// A resource, and who has to do with it.
+pub(super) struct Queue<'a> {
+    pub(super) resource: Resource,
+    /// Who has waited longest comes first, or else the largest group in the user's code.
     pub(super) waiters: Vec<Node<'a>>,
-    pub(super) holders: Vec<Node<'a>>,
-    /// The holders are known, and not only suspected.
-    pub(super) is_exact: bool,
+    pub(super) holders: Vec<Holder<'a>>,
+    pub(super) steps: Vec<Step<'a>>,
     /// The longest that a waiter is known to have waited.
     pub(super) waited: Duration,
 }
 
-/// The locks that are waited for, the longest wait first.
-pub(super) fn locks(seen: &Observation) -> Vec<LockQueue<'_>> {
-    let of_threads = seen.threads().iter().filter_map(|thread| {
-        let lock = thread.lock.as_ref()?;
-        Some((&lock.kind, lock.address, Node::Thread(thread), thread.waited()))
-    });
-    let of_tasks = seen.tasks.iter().flat_map(async_waits).map(|(group, branch, kind, address)| {
-        let waited = if seen.stuck_locks.contains(&address) { STUCK_AFTER } else { Duration::ZERO };
-        (kind, Some(address), Node::Tasks(group, Some(branch)), waited)
-    });
-    let mut waits = Vec::from_iter(of_threads.chain(of_tasks));
-    waits.sort_by_key(|(.., waited)| Reverse(*waited));
-
-    let (mut locks, mut indices) = (Vec::new(), BTreeMap::new());
-    for (kind, address, node, waited) in waits {
-        // Locks without an address are told apart by their kind alone.
-        let index = *indices.entry(address.ok_or(kind)).or_insert_with(|| {
-            let (waiters, holders) = Default::default();
-            locks.push(LockQueue { kind, address, waiters, holders, is_exact: false, waited });
-            locks.len() - 1
+/// A queue for each resource that is waited for.
+pub(super) fn queues<'a>(seen: &'a Observation, own: &OwnCode) -> Vec<Queue<'a>> {
+    let stuck = seen.tasks.as_ref().map(|tasks| &tasks.stuck);
+    let mut queues = stuck.map(|stuck| of_tasks(stuck, own)).unwrap_or_default();
+    let waits_at = add_threads(&mut queues, seen.threads());
+    for (index, queue) in queues.iter_mut().enumerate() {
+        queue.holders.iter_mut().for_each(|holder| holder.follow_to_thread(seen.threads()));
+        queue.keep_likeliest_holders(index);
+        let steps = queue.holders.iter().enumerate().flat_map(|(holder, it)| {
+            it.waits(&waits_at).into_iter().map(move |(waiter, to)| Step { holder, waiter, to })
         });
-        locks[index].waiters.push(node);
+        queue.steps = steps.collect();
     }
-
-    let by_tasks = seen.tasks.iter().flat_map(Tasks::all).flat_map(|group| {
-        let node = Node::Tasks(group, group.awaits.first());
-        group.holds.iter().map(move |guard| (guard.address, node, !guard.maybe))
-    });
-    let by_threads = [true, false].into_iter().flat_map(|is_exact| {
-        seen.threads().iter().flat_map(move |thread| {
-            let held = if is_exact { &thread.holds } else { &thread.may_hold };
-            held.iter().map(move |lock| (lock.address, Node::Thread(thread), is_exact))
-        })
-    });
-    for (address, node, is_exact) in by_tasks.chain(by_threads) {
-        let Some(&index) = address.and_then(|address| indices.get(&Ok(address))) else { continue };
-        let lock = &mut locks[index];
-        if is_exact && !lock.is_exact {
-            lock.holders.clear();
-        }
-        if is_exact || !lock.is_exact {
-            lock.holders.push(node);
-            lock.is_exact = is_exact;
-        }
-    }
-    // A thread that runs says least, and one that has waited longest most.
-    for lock in &mut locks {
-        lock.holders.sort_by_key(|holder| Reverse(holder.thread().map(Thread::waited)));
-    }
-    locks
+    // Someone may have edited the file.
+    let count = queues.len();
+    queues.iter_mut().for_each(|queue| queue.steps.retain(|step| step.to < count));
+    queues
 }
 
-/// Each await of an async lock, with the lock's kind and address.
-pub(super) fn async_waits(tasks: &Tasks) -> impl Iterator<Item = (&TaskGroup, &Await, &WaitKind, Address)> {
-    tasks.all().filter(|group| group.state == TaskState::Waiting).flat_map(|group| {
-        group.awaits.iter().filter_map(move |branch| {
-            let lock = branch.waits_on.as_ref().filter(|awaited| awaited.is_lock())?;
-            Some((group, branch, &lock.kind, lock.address?))
-        })
-    })
+fn of_tasks<'a>(stuck: &'a Stuck, own: &OwnCode) -> Vec<Queue<'a>> {
+    let waited = Duration::try_from_secs_f64(stuck.watched_seconds).unwrap_or_default();
+    let mut queues =
+        Vec::from_iter(stuck.resources.iter().map(|resource| Queue::new(resource.clone(), waited)));
+    for actor in &stuck.actors {
+        // One that is ready has been woken, perhaps by the very thing that it waited for.
+        for (at, wait) in actor.waits.iter().enumerate().filter(|_| actor.state == TaskState::Waiting) {
+            let is_first = actor.waits[..at].iter().all(|earlier| earlier.resource != wait.resource);
+            let queue = wait.resource.filter(|_| is_first).and_then(|index| queues.get_mut(index));
+            queue.into_iter().for_each(|queue| queue.waiters.push(Node::Tasks(actor, Some(wait))));
+        }
+        for hold in &actor.holds {
+            let waits = hold.waits.iter().filter_map(|at| actor.waits.get(*at));
+            let telling = waits.min_by_key(|wait| (wait.rank(own), wait.resource.is_none()));
+            let node = Node::Tasks(
+                actor,
+                telling.or(actor.waits.last().filter(|_| actor.state == TaskState::Running)),
+            );
+            let holder = Holder { node, hold: Some(hold), belief: hold.belief };
+            queues.get_mut(hold.resource).into_iter().for_each(|queue| queue.holders.push(holder));
+        }
+    }
+    queues
+        .iter_mut()
+        .for_each(|queue| queue.waiters.sort_by_cached_key(|waiter| !waiter.is_in_own_code(own)));
+    queues
 }
 
-impl LockQueue<'_> {
+/// Returns the index of the queue that each thread waits in.
+fn add_threads<'a>(queues: &mut Vec<Queue<'a>>, threads: &'a [Thread]) -> HashMap<Tid, usize> {
+    let known =
+        queues.iter().enumerate().filter_map(|(index, queue)| Some((Ok(queue.resource.address?), index)));
+    let (mut indices, mut waits_at) = (BTreeMap::from_iter(known), HashMap::new());
+    let mut waiters =
+        Vec::from_iter(threads.iter().filter_map(|thread| Some((thread, thread.lock.as_ref()?))));
+    waiters.sort_by_key(|(thread, _)| Reverse(thread.waited()));
+    for (thread, lock) in waiters {
+        // Locks without an address are told apart by their kind alone.
+        let index = *indices.entry(lock.address.ok_or(&lock.kind)).or_insert_with(|| {
+            queues
+                .push(Queue::new(Resource { address: lock.address, ..Resource::default() }, Duration::ZERO));
+            queues.len() - 1
+        });
+        let queue = &mut queues[index];
+        if queue.waiters.is_empty() {
+            (queue.resource.kind, queue.waited) = (lock.kind.clone(), thread.waited());
+        }
+        queue.waiters.push(Node::Thread(thread));
+        waits_at.insert(thread.tid, index);
+    }
+    for thread in threads {
+        let (known, suspected) = (thread.holds.iter(), thread.may_hold.iter());
+        for (lock, belief) in
+            known.map(|lock| (lock, Belief::Certain)).chain(suspected.map(|lock| (lock, Belief::Doubtful)))
+        {
+            let queue = lock.address.and_then(|address| indices.get(&Ok(address)));
+            queue.inspect(|index| {
+                queues[**index].holders.push(Holder { node: Node::Thread(thread), hold: None, belief })
+            });
+        }
+    }
+    add_channels(queues, threads, &mut waits_at);
+    for queue in queues.iter_mut().filter(|queue| queue.resource.kind == Primitive::BlockingPool) {
+        let busy = threads.iter().filter(|thread| runs_a_blocking_job(thread));
+        queue.holders.extend(busy.map(|thread| Holder {
+            node: Node::Thread(thread),
+            hold: None,
+            belief: Belief::Certain,
+        }));
+    }
+    waits_at
+}
+
+/// The channels that threads wait to send to are told apart by the type of their messages alone.
+fn add_channels<'a>(queues: &mut Vec<Queue<'a>>, threads: &'a [Thread], waits_at: &mut HashMap<Tid, usize>) {
+    for channel in BTreeSet::from_iter(threads.iter().filter_map(|thread| thread.sends_to)) {
+        let senders = || threads.iter().filter(|thread| thread.sends_to == Some(channel));
+        let resource = Resource { kind: Primitive::BlockingChannel.into(), ..Resource::default() };
+        let mut queue = Queue::new(resource, senders().map(Thread::waited).max().unwrap_or_default());
+        queue.waiters.extend(senders().map(Node::Thread));
+        waits_at.extend(senders().map(|thread| (thread.tid, queues.len())));
+        // The main thread has made most channels, and still has the variables that it has moved their ends out of.
+        let is_main =
+            |thread: &&Thread| thread.symbols().any(|symbol| glibc::ENTRY.has(&Path::of(&symbol.function)));
+        let (main, others): (Vec<_>, Vec<_>) =
+            threads.iter().filter(|it| it.may_receive.contains(&channel)).partition(is_main);
+        let receivers = if others.is_empty() { main } else { others };
+        queue.holders.extend(receivers.into_iter().map(|it| Holder {
+            node: Node::Thread(it),
+            hold: None,
+            belief: Belief::Doubtful,
+        }));
+        queues.push(queue);
+    }
+}
+
+fn runs_a_blocking_job(thread: &Thread) -> bool {
+    let is_in = |names: Names| thread.symbols().any(|it| names.has_symbol(it));
+    is_in(tokio::BLOCKING_POOL) && is_in(tokio::HARNESS) && !is_in(tokio::WORKER_LOOP)
+}
+
+impl Wait {
+    /// Lower for a wait that tells more. Timeouts and waits for a shutdown stand beside most others.
+    fn rank(&self, own: &OwnCode) -> impl Ord + use<> {
+        let is_beside = |kind| matches!(kind, Primitive::Timer | Primitive::Watch | Primitive::Signal);
+        let depth = self.stack.symbols().filter(|symbol| own.innermost([*symbol]).is_some()).count();
+        (Reverse(depth), self.kind.as_ref().is_some_and(|kind| kind.is(is_beside)))
+    }
+}
+
+impl<'a> Queue<'a> {
+    fn new(resource: Resource, waited: Duration) -> Self {
+        Self { resource, waiters: Vec::new(), holders: Vec::new(), steps: Vec::new(), waited }
+    }
+
+    /// `index` is its own.
+    fn keep_likeliest_holders(&mut self, index: usize) {
+        // Of several that seem to have one mutex, one that waits for it has most likely let go of it before.
+        let waits_for_it = |holder: &Holder<'_>| matches!(holder.node, Node::Tasks(actor, _) if actor.waits.iter().any(|wait| wait.resource == Some(index)));
+        // A channel that has given its room to a future which is not polled is not stuck on its receiver.
+        let is_channel = self.resource.kind.is(Primitive::is_queue);
+        let has_the_room = |holder: &Holder<'_>| is_channel && holder.keeper() == Keeper::GivenButNotPolled;
+        let is_mutex = self.resource.kind.is(Primitive::is_mutex);
+        let rank =
+            |holder: &Holder<'_>| (!has_the_room(holder), holder.belief, is_mutex && waits_for_it(holder));
+        // The places of a pool are taken, whether or not a dropped variable lies beside them.
+        if !self.resource.kind.is(Primitive::is_counted) {
+            let best = self.holders.iter().map(rank).min();
+            self.holders.retain(|holder| Some(rank(holder)) == best);
+        }
+        // A thread that runs says least, and one that has waited longest most.
+        self.holders.sort_by_key(|holder| (holder.belief, Reverse(holder.node.thread().map(Thread::waited))));
+    }
+
+    /// Whether its holders are known, and not only suspected.
+    pub(super) fn is_exact(&self) -> bool {
+        self.holders.first().is_some_and(|holder| holder.belief == Belief::Certain)
+    }
+
+    pub(super) fn are_all_exact(&self) -> bool {
+        self.holders.iter().all(|holder| holder.belief == Belief::Certain)
+    }
+
     pub(super) fn lock(&self) -> Lock {
-        Lock { kind: self.kind.clone(), address: self.address, has_known_holders: self.is_exact }
+        Lock { resource: self.resource.clone(), has_known_holders: self.is_exact() }
     }
 
     pub(super) fn waiting(&self) -> u64 {
-        let count = |waiter: &Node<'_>| if let Node::Tasks(group, _) = waiter { group.count } else { 1 };
-        self.waiters.iter().map(count).fold(0, u64::saturating_add)
+        self.waiters.iter().map(|waiter| waiter.count()).fold(0, u64::saturating_add)
+    }
+
+    pub(super) fn holding(&self) -> u64 {
+        self.holders.iter().map(|holder| holder.node.count()).fold(0, u64::saturating_add)
     }
 
     pub(super) fn is_async(&self) -> bool {
         self.waiters.iter().all(|waiter| waiter.thread().is_none())
+    }
+
+    /// Whether it is a task's end, or a reply. Healthy services wait for those for good, so they are only ever
+    /// the way to something else that is stuck.
+    pub(super) fn is_only_a_link(&self) -> bool {
+        self.resource.address.is_none()
+            && self.resource.peer.is_none()
+            && self.is_async()
+            && self.resource.kind != Primitive::BlockingPool
+    }
+
+    /// What a finding about another resource keeps of it.
+    pub(super) fn behind(&self, own: &OwnCode) -> Option<Behind> {
+        let held_in = self.holders.first().map(|holder| holder.held_in(own)).unwrap_or_default();
+        let (first, count) = (self.waiters.first()?.party(own), self.waiting());
+        Some(Behind { lock: self.lock(), first, count, held_in, holders: self.holding() })
+    }
+}
+
+impl<'a> Holder<'a> {
+    /// What a task does while it runs is told by its thread.
+    fn follow_to_thread(&mut self, threads: &'a [Thread]) {
+        if let Node::Tasks(Actor { state: TaskState::Running, thread: Some(tid), .. }, _) = self.node
+            && let Some(thread) = threads.iter().find(|thread| thread.tid == *tid)
+        {
+            (self.node, self.hold) = (Node::Thread(thread), None);
+        }
+    }
+
+    /// Each wait that keeps it from letting go, with the index of the queue.
+    fn waits(&self, waits_at: &HashMap<Tid, usize>) -> Vec<(Node<'a>, usize)> {
+        let of_thread = |thread: &'a Thread| Some((Node::Thread(thread), *waits_at.get(&thread.tid)?));
+        match (self.node, self.hold) {
+            (Node::Tasks(actor, _), Some(hold)) if actor.state == TaskState::Waiting => {
+                let waits = hold.waits.iter().filter_map(|at| actor.waits.get(*at));
+                waits.filter_map(|wait| Some((Node::Tasks(actor, Some(wait)), wait.resource?))).collect()
+            }
+            (Node::Tasks(..), _) => Vec::new(),
+            (Node::Thread(thread), _) => Vec::from_iter(of_thread(thread)),
+        }
+    }
+
+    pub(super) fn keeper(&self) -> Keeper {
+        self.hold.map_or(Keeper::Polled, |hold| hold.keeper)
+    }
+
+    /// A task is known to have its guard in one function, which need not be its innermost.
+    pub(super) fn held_in(&self, own: &OwnCode) -> Place {
+        let is_at_its_await =
+            !matches!(self.node, Node::Tasks(actor, _) if actor.state == TaskState::Running);
+        let of_guard =
+            self.hold.filter(|_| is_at_its_await).and_then(|hold| own.innermost(hold.stack.symbols()));
+        match (self.node, of_guard) {
+            (_, Some(symbol)) => Place { symbol: Some(symbol.clone()), caller: None },
+            (Node::Tasks(..), None) => Place { caller: None, ..self.node.place(own) },
+            (Node::Thread(_), None) => self.node.place(own),
+        }
     }
 }
 
@@ -113,28 +291,28 @@ impl<'a> Node<'a> {
         if let Self::Thread(thread) = self { Some(thread) } else { None }
     }
 
-    /// The same for the same thread or group.
-    pub(super) fn id(self) -> usize {
-        match self {
-            Self::Thread(thread) => std::ptr::from_ref(thread).addr(),
-            Self::Tasks(group, _) => std::ptr::from_ref(group).addr(),
-        }
+    pub(super) fn count(self) -> u64 {
+        if let Self::Tasks(actor, _) = self { actor.count } else { 1 }
     }
 
     pub(super) fn leading(self, own: &OwnCode) -> Vec<&'a Symbol> {
         let stack = match self {
             Self::Thread(thread) => thread.stack.as_ref(),
-            Self::Tasks(_, branch) => branch.map(|branch| &branch.stack),
+            Self::Tasks(_, wait) => wait.map(|wait| &wait.stack),
         };
         describe::leading(stack.into_iter().flat_map(|stack| stack.symbols()), own)
     }
 
+    pub(super) fn is_in_own_code(self, own: &OwnCode) -> bool {
+        own.innermost(self.leading(own)).is_some()
+    }
+
     pub(super) fn place(self, own: &OwnCode) -> Place {
-        match (self, self.leading(own)) {
-            (Self::Tasks(group, _), leading) if leading.is_empty() => {
-                Place { symbol: Some(Symbol::bare(&group.future)), caller: None }
+        match self {
+            Self::Tasks(actor, wait) => {
+                describe::place_of_task(&actor.future, wait.map(|wait| &wait.stack), own)
             }
-            (_, leading) => describe::place(&leading),
+            Self::Thread(_) => describe::place(&self.leading(own)),
         }
     }
 
@@ -142,15 +320,12 @@ impl<'a> Node<'a> {
     pub(super) fn party(self, own: &OwnCode) -> Party {
         let (who, doing, waited) = match self {
             Self::Thread(thread) => (describe::who(thread), describe::doing(thread), thread.waited()),
-            Self::Tasks(group, branch) => {
-                let doing = match group.state {
+            Self::Tasks(Actor { count, ids, future, state, .. }, wait) => {
+                let doing = match state {
                     TaskState::Running => Doing::Runs,
                     TaskState::Ready => Doing::WaitsForWorker,
-                    TaskState::Waiting => {
-                        Doing::Awaits(branch.and_then(|branch| Some(branch.waits_on.as_ref()?.kind.clone())))
-                    }
+                    TaskState::Waiting => Doing::Awaits(wait.and_then(|wait| wait.kind.clone())),
                 };
-                let TaskGroup { count, ids, future, .. } = group;
                 (
                     Who::Tasks { count: *count, ids: ids.clone(), future: future.clone() },
                     doing,

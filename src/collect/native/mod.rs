@@ -1,6 +1,5 @@
 //! Our own samplers of running and waiting threads.
 
-mod async_waits;
 mod cpu_thread;
 mod cpu_timers;
 mod engine;
@@ -21,7 +20,6 @@ mod watched_thread;
 
 use std::time::Duration;
 
-pub(super) use async_waits::find_stuck_locks;
 pub(super) use engine::Subscription;
 #[cfg(feature = "itimer")]
 pub(super) use engine::has_cpu_timers;

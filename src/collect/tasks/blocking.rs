@@ -7,14 +7,14 @@
 use std::io;
 
 use super::groups::Task;
-use super::memory::Memory;
-use super::reader::Reader;
+use super::reader::{Queued, Reader};
 use super::search::search;
 use super::task_types::TaskType;
 use crate::layouts::tokio::cell::ALIGNMENT;
 use crate::model::note::TaskNote;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::target::RegionKind;
+use crate::values::Memory;
 
 impl Reader<'_, '_> {
     /// Returns why some may be missing.
@@ -40,12 +40,18 @@ impl Reader<'_, '_> {
             }
             unsure > 0
         })?;
+        let mut oldest = None;
         for (work, _) in queued.iter().zip(is_real).filter(|(_, is_real)| *is_real) {
             let TaskType { name, full_name, .. } = &*work.of_type;
+            self.roots.queued.insert(work.after_cell);
+            oldest = oldest.filter(|oldest: &&Queued| oldest.id < work.id).or(Some(work));
             self.groups.add(Task {
                 id: Some(work.id),
                 ..Task::new(TaskKind::SpawnBlocking, TaskState::Ready, name, full_name)
             });
+        }
+        if let Some(Queued { after_cell, of_type, .. }) = oldest {
+            self.signs.add_oldest_job(after_cell - 1, of_type.table.id_offset, memory);
         }
         let is_cut = is_full || unsure > 0 && coverage.gaps().next().is_some();
         Ok(Vec::from_iter(is_cut.then_some(TaskNote::QueuedWorkCut)))

@@ -14,7 +14,7 @@ use crate::model::{Labels, Tid};
 use crate::probe::labels::LabelSet;
 
 /// A group names so many of its tasks.
-const MAX_IDS: usize = 8;
+pub(super) const MAX_IDS: usize = 8;
 /// Past so many groups, or locks in one task, tasks are no longer told apart by their locks.
 const MAX_GROUPS_BY_LOCK: usize = 2048;
 const MAX_LOCKS_A_TASK: usize = 64;
@@ -35,6 +35,7 @@ pub(super) struct Task {
     /// Where its thread is, while it runs.
     pub(super) running_at: Option<NamedStack>,
     pub(super) labels: LabelSet,
+    pub(super) has_no_waker: bool,
     pub(super) sights: Vec<(Chain, WaitOrGuard)>,
 }
 
@@ -49,6 +50,7 @@ impl Task {
             thread: None,
             running_at: None,
             labels: LabelSet::default(),
+            has_no_waker: false,
             sights: Vec::new(),
         }
     }
@@ -61,6 +63,7 @@ struct Key {
     state: TaskState,
     future: (Rc<str>, Rc<str>),
     running_at: Option<NamedStack>,
+    has_no_waker: bool,
     labels: Labels,
     items: Vec<Item>,
 }
@@ -118,8 +121,16 @@ impl Groups {
 
     pub(super) fn add(&mut self, task: Task) {
         let (items, mut details) = self.items(task.sights).into_iter().unzip();
-        let Task { kind, state, future, running_at, .. } = task;
-        let mut key = Key { kind, state, future, running_at, labels: self.labels.admit(task.labels), items };
+        let Task { kind, state, future, running_at, has_no_waker, .. } = task;
+        let mut key = Key {
+            kind,
+            state,
+            future,
+            running_at,
+            has_no_waker,
+            labels: self.labels.admit(task.labels),
+            items,
+        };
         if !self.groups.contains_key(&key) {
             let bytes = GROUP_BYTES + key.items.len() * ITEM_BYTES;
             match self.bytes_left.checked_sub(bytes) {
@@ -147,9 +158,9 @@ impl Groups {
     /// A task's waits and guards in a fixed order, those that are alike as one.
     fn items(&mut self, sights: Vec<(Chain, WaitOrGuard)>) -> Vec<(Item, Details)> {
         let (mut items, mut held, mut locks) = (Vec::with_capacity(sights.len()), Vec::new(), Vec::new());
-        for (chain, WaitOrGuard { subject, is_held, address, task, ends, lock }) in sights {
+        for (chain, WaitOrGuard { subject, is_held, address, task, ends, lock, .. }) in sights {
             // A guard that was moved is found both where it was and where it is.
-            if is_held && held.contains(&address) {
+            if is_held && (lock.is_none() || held.contains(&address)) {
                 continue;
             }
             held.extend((is_held && held.len() < MAX_LOCKS_A_TASK).then_some(address));
@@ -183,6 +194,7 @@ impl Groups {
                 count: members.count,
                 kind: key.kind,
                 state: key.state,
+                has_no_waker: key.has_no_waker,
                 future: key.future.0.to_string(),
                 ids: members.ids,
                 threads: members.threads,

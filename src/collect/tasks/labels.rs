@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::values::{Value, Values};
 use crate::layouts::types::Route;
 use crate::layouts::{sigdump, tracing};
 use crate::model::{Label, Labels};
 use crate::probe::labels::LabelSet;
 use crate::symbols::types::{Type, TypeId, Types};
+use crate::values::{Value, Values};
 
 /// Labels split the groups of tasks, so past these, new values and new sets are `[other]`.
 const MAX_VALUES: usize = 64;

@@ -5,11 +5,11 @@
 
 use std::rc::Rc;
 
-use super::values::{Value, Values};
 use crate::layouts::tokio;
 use crate::layouts::tokio::cell::Table;
-use crate::layouts::types::{Layout, Role};
+use crate::layouts::types::{Handle, Layout, Role, Shared};
 use crate::model::{Access, Primitive};
+use crate::values::{Value, Values};
 
 /// What a branch waits for, or what a guard is of.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,6 +29,17 @@ pub(super) struct WaitOrGuard {
     /// In milliseconds on the monotonic clock.
     pub(super) ends: Option<i64>,
     pub(super) lock: Option<Permits>,
+    /// The address that tells what is waited for or held from all else: that of the lock or channel, of the
+    /// runtime's record of a socket, of a timer, or of a task's cell.
+    pub(super) key: Option<u64>,
+    /// Where its figures and its signs of progress are.
+    pub(super) shared: Option<(Value, &'static Shared)>,
+    /// The address of a word that differs from one use of a timer to the next.
+    pub(super) deadline_at: Option<u64>,
+    /// The index of the walk's frame that it lies in.
+    pub(super) frame: usize,
+    /// Its function has moved or dropped a variable, which may be this one.
+    pub(super) is_doubtful: bool,
 }
 
 /// What was seen of a lock's permits.
@@ -43,11 +54,32 @@ pub(super) struct Permits {
 
 impl WaitOrGuard {
     pub(super) fn of(subject: Subject) -> Self {
-        Self { subject, is_held: false, address: None, task: None, ends: None, lock: None }
+        Self {
+            subject,
+            is_held: false,
+            address: None,
+            task: None,
+            ends: None,
+            lock: None,
+            key: None,
+            shared: None,
+            deadline_at: None,
+            frame: 0,
+            is_doubtful: false,
+        }
     }
 
     fn at(role: Role, address: Option<u64>) -> Self {
-        Self { address, ..Self::of(Subject::Known(role)) }
+        Self { address, ..Self::known_by(role, address) }
+    }
+
+    /// Its address is of no use to a reader.
+    fn known_by(role: Role, key: Option<u64>) -> Self {
+        Self { key, ..Self::of(Subject::Known(role)) }
+    }
+
+    pub(super) fn role(&self) -> Option<Role> {
+        if let Subject::Known(role) = self.subject { Some(role) } else { None }
     }
 }
 
@@ -55,8 +87,10 @@ impl WaitOrGuard {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Setting {
     pub(super) role: Option<Role>,
-    /// The address of the `watch` channel that it belongs to.
-    pub(super) channel: Option<u64>,
+    /// The channel that it belongs to.
+    pub(super) channel: Option<Value>,
+    /// If not, it is only a variable, and may be left over from a move. Then no pointer is followed.
+    pub(super) is_awaited: bool,
     /// Only a waker for this task shows that the task waits.
     pub(super) required_waker: Option<u64>,
 }
@@ -65,18 +99,24 @@ impl Values<'_, '_, '_> {
     /// `None` where nothing is waited for or held.
     pub(super) fn look_at(&mut self, layout: &Layout, value: Value, setting: Setting) -> Option<WaitOrGuard> {
         match *layout {
-            Layout::Acquire { semaphore, is_queued, wanted, lacking } => {
+            Layout::Acquire { semaphore, is_queued, wanted, lacking, waker } => {
                 self.number(value, is_queued).filter(|is_queued| *is_queued == 1)?;
                 let role = setting.role.unwrap_or(Role::of(Primitive::Semaphore));
                 let (semaphore, lacking) = (self.reach(value, semaphore)?, self.number(value, lacking)?);
                 if role.kind == Primitive::Mpsc {
-                    return (lacking > 0).then(|| WaitOrGuard::at(role, Some(semaphore.address)));
+                    let channel = setting.channel.map(|channel| (channel, &tokio::CHANNEL));
+                    let shared = channel.or(Some((semaphore, &tokio::QUEUE_OF_WAITERS)));
+                    return (lacking > 0)
+                        .then(|| WaitOrGuard { shared, ..WaitOrGuard::at(role, Some(semaphore.address)) });
                 }
+                // Whoever gives it the last permit takes its waker.
+                (lacking > 0 || self.waker(value, waker).is_none()).then_some(())?;
                 let claimed = self.number(value, wanted)?.checked_sub(lacking)?;
                 // One that lacks nothing has been given the lock, and keeps it even if it is never polled.
                 Some(WaitOrGuard { is_held: lacking == 0, ..self.permits(semaphore, role, Some(claimed))? })
             }
-            Layout::Guard { role, semaphore } => {
+            Layout::Handle(handle) => self.look_at_handle(&handle, value, setting.is_awaited),
+            Layout::Guard { role, semaphore, .. } => {
                 let semaphore = self.reach(value, semaphore)?;
                 let claimed = (role != tokio::WRITE).then_some(1);
                 Some(WaitOrGuard { is_held: true, ..self.permits(semaphore, role, claimed)? })
@@ -84,41 +124,41 @@ impl Values<'_, '_, '_> {
             Layout::Waiter { role, waker, address } => {
                 self.waker(value, waker)?;
                 let channel = address.and_then(|route| self.reach(value, route));
-                Some(WaitOrGuard::at(role, channel.map(|channel| channel.address)))
+                let make =
+                    if role.kind == Primitive::Socket { WaitOrGuard::known_by } else { WaitOrGuard::at };
+                Some(make(role, channel.map(|channel| channel.address)))
             }
             Layout::Notified { waker, notify } => {
                 self.waker(value, waker)?;
-                Some(match setting.role {
-                    Some(role) => WaitOrGuard::at(role, setting.channel),
-                    None => {
-                        WaitOrGuard::at(Role::of(Primitive::Notify), Some(self.reach(value, notify)?.address))
-                    }
-                })
+                let role = setting.role.unwrap_or(Role::of(Primitive::Notify));
+                if role.kind == Primitive::Watch || role.kind == Primitive::Mpsc {
+                    let channel = setting.channel.filter(|_| role.kind == Primitive::Watch);
+                    return Some(WaitOrGuard::at(role, channel.map(|channel| channel.address)));
+                }
+                let notify = self.reach(value, notify)?;
+                let shared = Some((notify, &tokio::QUEUE_OF_WAITERS));
+                Some(WaitOrGuard { shared, ..WaitOrGuard::at(role, Some(notify.address)) })
             }
             Layout::Timer { waker, seconds, nanoseconds } => {
                 self.waker(value, waker)?;
+                let deadline_at = self.reach(value, nanoseconds).map(|number| number.address);
                 let (seconds, nanoseconds) = (self.number(value, seconds)?, self.number(value, nanoseconds)?);
                 let ends = seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000);
                 Some(WaitOrGuard {
                     ends: ends.try_into().ok(),
-                    ..WaitOrGuard::at(Role::of(Primitive::Timer), None)
+                    deadline_at,
+                    ..WaitOrGuard::known_by(Role::of(Primitive::Timer), Some(value.address))
                 })
             }
-            Layout::Socket { read_waker, write_waker } => {
+            Layout::Socket { shared, read_waker, write_waker } => {
                 [(write_waker, Access::Write), (read_waker, Access::Read)].into_iter().find_map(
                     |(waker, to)| {
                         let woken = self.waker(value, waker)?;
                         let is_ours = setting.required_waker.is_none_or(|task| task == woken);
-                        is_ours.then(|| WaitOrGuard::at(Role::to(Primitive::Socket, to), None))
+                        let key = self.reach(value, shared).map(|shared| shared.address);
+                        is_ours.then(|| WaitOrGuard::known_by(Role::to(Primitive::Socket, to), key))
                     },
                 )
-            }
-            Layout::Reply { channel, state, mask, waiting } => {
-                let channel = self.reach(value, channel)?;
-                let waits = self.number(channel, state)? & mask == waiting;
-                waits.then(|| {
-                    WaitOrGuard::at(Role::to(Primitive::Oneshot, Access::Receive), Some(channel.address))
-                })
             }
             Layout::Signal => Some(WaitOrGuard::at(Role::of(Primitive::Signal), None)),
             Layout::JoinHandle { task } => {
@@ -126,11 +166,23 @@ impl Values<'_, '_, '_> {
                 let header = self.memory.header(cell).filter(|header| header.is_awaited())?;
                 let task = Table::id_offset(header.table, |address| self.memory.word(address))
                     .and_then(|offset| self.memory.word(cell.wrapping_add(offset)));
-                Some(WaitOrGuard { task, ..WaitOrGuard::at(Role::of(Primitive::Task), None) })
+                Some(WaitOrGuard { task, ..WaitOrGuard::known_by(Role::of(Primitive::Task), Some(cell)) })
             }
             // The walk looks at each of its futures.
             Layout::List { .. } => None,
         }
+    }
+
+    fn look_at_handle(&mut self, handle: &Handle, value: Value, is_awaited: bool) -> Option<WaitOrGuard> {
+        let waits = is_awaited && self.is_so(value, handle.waits);
+        (waits || self.is_so(value, handle.holds)).then_some(())?;
+        let shared = self.reach(value, handle.to_shared)?;
+        let address = self.reach(shared, handle.shared.identity)?.address;
+        Some(WaitOrGuard {
+            is_held: !waits,
+            shared: Some((shared, handle.shared)),
+            ..WaitOrGuard::at(handle.role, Some(address))
+        })
     }
 
     /// `None` if the lock is free. A guard's bytes stay in its task after it has been dropped. `claimed` is
@@ -153,6 +205,7 @@ impl Values<'_, '_, '_> {
         let has_waiters = self.reach(semaphore, tokio::NEWEST_WAITER).is_some();
         Some(WaitOrGuard {
             lock: Some(Permits { claimed, given_out, has_waiters }),
+            shared: Some((semaphore, &tokio::QUEUE_OF_WAITERS)),
             ..WaitOrGuard::at(role, Some(semaphore.address))
         })
     }

@@ -10,17 +10,16 @@ mod blocking;
 mod groups;
 mod labels;
 mod leaves;
-mod memory;
 mod reader;
 mod roots;
 mod running;
 mod search;
 mod shapes;
+mod stuck;
 mod task_types;
 #[cfg(test)]
 mod tests;
 mod thread_at;
-mod values;
 mod walk;
 
 use std::io;
@@ -28,14 +27,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::model::note::TaskNote;
+use crate::model::progress::SecondLook;
+use crate::model::stuck::Stuck;
 use crate::model::tasks::{NoTasks, Tasks};
 use crate::model::{Budget, Module};
 use crate::symbols::Program;
 use crate::symbols::types::Types;
 use crate::target::Live;
+use crate::values::Memory;
 use groups::Groups;
-use memory::Memory;
 use reader::{Queued, Reader};
+pub(crate) use stuck::look_again;
+use stuck::{Gatherer, Roots};
 use task_types::{Level, TaskTypes};
 pub(crate) use thread_at::ThreadAt;
 use walk::Walker;
@@ -48,7 +51,7 @@ pub(crate) fn read(
     target: &Arc<dyn Live>,
     threads: &[ThreadAt],
     budget: Budget,
-    limit: Duration,
+    (limit, second_look): (Duration, &SecondLook),
 ) -> Result<Tasks, NoTasks> {
     let limit = crate::sys::pace::stretched(limit);
     let (began, code) = (Instant::now(), target.code());
@@ -69,8 +72,9 @@ pub(crate) fn read(
         let Some(task_types) = TaskTypes::of(&program, &module) else { continue };
         // Half of the time is kept for counting, however slow the debug information is.
         let mut tasks = program.with_types(began + limit / 2, |types| {
-            read_module(target, threads, (&module, task_types), types, budget, began + limit)
+            read_module(target, threads, (&module, task_types), types, budget, (began + limit, second_look))
         });
+        stuck::name_statics(&mut tasks.stuck, &program, module.bias);
         match program.close() {
             Ok(problems) => {
                 tasks.complete &= problems.is_empty();
@@ -95,13 +99,15 @@ fn read_module<'r>(
     (module, task_types): (&Module, TaskTypes<'r>),
     types: Option<&'r mut Types<'_>>,
     budget: Budget,
-    deadline: Instant,
+    (deadline, second_look): (Instant, &SecondLook),
 ) -> Tasks {
     let mut reader = Reader {
         task_types,
         types,
         walker: Walker::new(module.bias, budget.tasks() / 8 / 64),
         groups: Groups::new(budget.tasks() / 2),
+        signs: Gatherer::new(budget.tasks() / 2),
+        roots: Roots::new(budget.tasks() / 8),
         running: Vec::new(),
         queued: Vec::new(),
         max_queued: budget.tasks() / 8 / size_of::<Queued>(),
@@ -109,7 +115,7 @@ fn read_module<'r>(
         cut: 0,
         deadline,
     };
-    let mut notes = Vec::new();
+    let (mut notes, mut stuck, mut signs) = (Vec::new(), Stuck::default(), Default::default());
     let read = Memory::new(&**target).and_then(|mut memory| {
         let mut gaps = reader.search(&mut memory)?;
         reader.add_running(&mut memory, &**target, threads);
@@ -117,6 +123,11 @@ fn read_module<'r>(
             notes = reader.add_roots(&mut memory, target, threads);
         }
         gaps.extend(reader.add_queued(&mut memory)?);
+        signs = std::mem::take(&mut reader.signs).finish(&mut reader.roots);
+        if let Some(still) = stuck::second_look(&mut signs, second_look, &**target, &mut reader.deadline) {
+            stuck =
+                reader.read_stuck(&mut memory, &**target, threads, &still, (module.bias, budget.tasks()))?;
+        }
         Ok(gaps)
     });
     let mut gaps = read.unwrap_or_else(|error| vec![unreadable(&error)]);
@@ -145,7 +156,7 @@ fn read_module<'r>(
         reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());
     let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).map(Into::into).collect();
-    Tasks { total, complete, groups, others, notes, oldest_waiter_offset: reader.walker.oldest_waiter_offset }
+    Tasks { total, complete, groups, others, notes, stuck, signs }
 }
 
 fn unreadable(error: &io::Error) -> TaskNote {

@@ -6,15 +6,16 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::groups::{Groups, Task};
-use super::memory::Memory;
 use super::search::search;
+use super::stuck::{Gatherer, Roots};
 use super::task_types::{Level, TaskType, TaskTypes};
-use super::values::{Value, Values};
 use super::walk::{Walked, Walker};
 use crate::layouts::tokio::cell::{ALIGNMENT, FUTURE, Header};
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::Types;
 use crate::target::RegionKind;
+use crate::values::Memory;
+use crate::values::{Value, Values};
 
 /// A task that changed while it was read is read again this often.
 const RETRIES: usize = 3;
@@ -26,6 +27,8 @@ pub(super) struct Reader<'r, 't> {
     pub(super) types: Option<&'r mut Types<'t>>,
     pub(super) walker: Walker,
     pub(super) groups: Groups,
+    pub(super) signs: Gatherer,
+    pub(super) roots: Roots,
     /// The tasks that were running, with their cells. They are not yet in a group.
     pub(super) running: Vec<(u64, Task)>,
     /// What looks like queued `spawn_blocking` work. See [`super::blocking`].
@@ -65,16 +68,20 @@ impl Reader<'_, '_> {
         Ok(coverage.gaps().collect())
     }
 
-    fn read_window(&mut self, memory: &mut Memory<'_>) {
+    /// The addresses in the window at which a task may lie.
+    pub(super) fn cells_in_window(&self, memory: &Memory<'_>) -> Vec<u64> {
         let ((start, bytes), tables) = (memory.window(), self.task_types.tables());
         let word = |cell: &[u8], index: usize| u64::from_ne_bytes(cell.as_chunks().0[index]);
         let cells = bytes.chunks_exact(ALIGNMENT as usize).enumerate().filter(|(_, cell)| {
             tables.contains(&word(cell, 2))
                 && Header::of(std::array::from_fn(|index| word(cell, index))).is_some()
         });
-        let places = Vec::from_iter(cells.map(|(place, _)| place as u64));
-        let mut read: Vec<Unchecked> = Vec::new();
-        for cell in places.into_iter().map(|place| start + place * ALIGNMENT) {
+        cells.map(|(place, _)| start + place as u64 * ALIGNMENT).collect()
+    }
+
+    fn read_window(&mut self, memory: &mut Memory<'_>) {
+        let (start, mut read) = (memory.window().0, Vec::<Unchecked>::new());
+        for cell in self.cells_in_window(memory) {
             // A future's unused bytes may hold a copy of anything.
             if read.last().is_none_or(|last| last.bytes.end <= cell) {
                 read.extend(self.read_task(memory, cell, true));
@@ -90,6 +97,7 @@ impl Reader<'_, '_> {
             read.extend(changed.into_iter().filter_map(|it| self.read_again(memory, it.bytes)));
         }
         for Unchecked { bytes, task, is_cut } in read {
+            self.roots.add_cell(bytes.start);
             self.cut += u64::from(is_cut && task.state != TaskState::Running);
             if task.state == TaskState::Running && self.running.len() < MAX_RUNNING {
                 self.running.push((bytes.start, task));
@@ -137,18 +145,24 @@ impl Reader<'_, '_> {
                 Some(future) if with_awaits => walked = self.walker.walk(values, future, Some(cell)),
                 _ => {}
             }
+            self.signs.add_task(id);
+            if state != TaskState::Running {
+                self.signs.add(&walked, Some((cell, cell + of_type.table.id_offset)), &self.walker, values);
+            }
         }
         if state == TaskState::Running {
             // It has left the await that its memory still tells of.
             walked.sights.retain(|(_, sight)| sight.is_held);
         }
         self.level = self.level.min(of_type.level);
+        let has_no_waker = header.can_never_wake() && walked.ends_in_futures_that_should_wake();
         let name = walked.function.unwrap_or_else(|| Rc::clone(&of_type.name));
         // Where there are awaits, they tell types apart.
         let full_name = if of_type.stage.is_some() { &name } else { &of_type.full_name };
         let task = Task {
             id: Some(id),
             labels: walked.labels.set(),
+            has_no_waker,
             sights: walked.sights,
             ..Task::new(TaskKind::Task, state, &name, full_name)
         };

@@ -9,10 +9,8 @@ use std::time::Instant;
 
 use super::groups::Task;
 use super::leaves::Subject;
-use super::memory::Memory;
 use super::reader::Reader;
 use super::thread_at::{ThreadAt, inside, is_in_any, stood_still};
-use super::values::{Value, Values};
 use super::walk::{Walked, Walker};
 use crate::layouts::{Path, rustc, stdlib, tokio};
 use crate::model::Symbol;
@@ -23,6 +21,8 @@ use crate::symbols::types::{Location, TypeId};
 use crate::sys::native::Registers;
 use crate::target::Live;
 use crate::unwind::WaitingWalker;
+use crate::values::Memory;
+use crate::values::{Value, Values};
 
 /// A thread that runs while it is read is tried again this often.
 const RETRIES: usize = 20;
@@ -52,8 +52,14 @@ impl Reader<'_, '_> {
                 ),
             };
             match read {
-                Ok(Walked { function, sights, .. }) => {
+                Ok(Walked { function, sights, root, .. }) => {
                     let name = function.unwrap_or_else(|| "[a future]".into());
+                    if let Some((future, types)) = root.zip(self.types.as_deref_mut()) {
+                        let values = &mut Values { memory, types };
+                        let walked = self.walker.walk(values, future, None);
+                        self.signs.add(&walked, None, &self.walker, values);
+                        self.roots.block_ons.push((future, thread.tid));
+                    }
                     self.groups.add(Task {
                         thread: Some(thread.tid),
                         running_at: runs.then(|| NamedStack(frames.into())),

@@ -1,12 +1,12 @@
 //! A running task's memory still tells of its last await, so its place is taken from its thread.
 
-use super::memory::Memory;
 use super::reader::Reader;
 use super::thread_at::{ThreadAt, stood_still, task_frames};
 use crate::layouts::path;
 use crate::layouts::tokio::cell::ALIGNMENT;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::TaskState;
+use crate::values::Memory;
 
 /// A stack is searched this far for the task that its thread runs.
 const SEARCHED_STACK_BYTES: u64 = 64 << 10;
@@ -58,6 +58,9 @@ impl Reader<'_, '_> {
                 task.id = task.id.filter(|_| is_sure);
             }
         }
-        running.into_iter().for_each(|(_, task)| self.groups.add(task));
+        for (cell, task) in running {
+            self.roots.running.extend(task.thread.zip(task.running_at.clone()).map(|at| (cell, at)));
+            self.groups.add(task);
+        }
     }
 }

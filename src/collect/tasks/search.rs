@@ -3,11 +3,11 @@
 use std::io;
 use std::time::Instant;
 
-use super::memory::Memory;
 use crate::model::note::TaskNote;
 use crate::sys::native::memory::PAGE;
 use crate::sys::pace;
 use crate::target::{RegionKind, Residence};
+use crate::values::Memory;
 
 /// The kernel is asked about this much at a time.
 const STRIDE: u64 = 32 << 20;

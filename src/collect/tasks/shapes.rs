@@ -90,14 +90,10 @@ impl Shapes {
     fn way_through(&mut self, of_type: &Rc<Type>, types: &mut Types<'_>, depth: usize) -> (Way, MayContain) {
         let name = of_type.name.as_str();
         let nothing = (Way::Parts(Vec::new()), MayContain::Nothing);
-        if let Some(layout) = Layout::of(name) {
+        if let Some(layout) = Layout::of(name).filter(|layout| layout.is_read_in_every_task()) {
             return (
                 Way::Known(layout),
-                if matches!(layout, Layout::Guard { .. }) {
-                    MayContain::PointerOrGuard
-                } else {
-                    MayContain::Future
-                },
+                if layout.is_never_awaited() { MayContain::PointerOrGuard } else { MayContain::Future },
             );
         }
         let is_unique = name.starts_with("&mut ") || stdlib::BOX.has_type(name);

@@ -4,8 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::memory::Memory;
-use super::values::Values;
 use crate::layouts::path::{self, first_generic};
 use crate::layouts::tokio::cell::{self, Table, UnknownLayout};
 use crate::layouts::{Names, Path, sigdump, stdlib, tracing};
@@ -14,6 +12,8 @@ use crate::model::note::TaskNote;
 use crate::symbols::Program;
 use crate::symbols::types::{Function, TypeId, Types};
 use crate::target::{Image, RegionKind};
+use crate::values::Memory;
+use crate::values::Values;
 
 /// Futures that are named after the one that they wrap.
 const WRAPPERS: [Names; 5] =

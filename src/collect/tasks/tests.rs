@@ -89,18 +89,85 @@ async fn wait_in_many_ways(lock: Arc<tokio::sync::Mutex<()>>) {
     }
 }
 
-/// In a process of its own, where no other test has scattered the heap.
-#[test]
-fn damage_and_limits_give_notes_and_never_an_invented_task() {
+/// Runs `check` in a process of its own, where no other test has scattered the heap.
+fn alone(test: &str, check: fn()) {
     const IS_ALONE: &str = "TEST_IS_ALONE";
     if std::env::var_os(IS_ALONE).is_some() {
-        read_damaged_copies();
+        check();
     } else {
         let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
-        let ran = alone.arg("damage_and_limits_give_notes").env(IS_ALONE, "1").output().unwrap();
+        let ran = alone.arg(test).env(IS_ALONE, "1").output().unwrap();
         let said = String::from_utf8_lossy(&ran.stdout);
         assert!(ran.status.success() && said.contains("1 passed"), "{said}");
     }
+}
+
+#[test]
+fn damage_and_limits_give_notes_and_never_an_invented_task() {
+    alone("damage_and_limits_give_notes", read_damaged_copies);
+}
+
+#[test]
+fn damage_never_gives_an_invented_holder() {
+    alone("damage_never_gives_an_invented_holder", search_damaged_copies);
+}
+
+type Read<'a> = dyn FnMut(Damage, Budget, Instant, &SecondLook) -> Tasks + 'a;
+
+/// Calls `check` with a reader of copies of the memory round `near`.
+fn with_copies(near: u64, check: impl FnOnce(&mut Read<'_>, Instant)) {
+    let real = this_process();
+    let memory = copy_memory(&*real, near);
+    let module = Arc::clone(real.frame_table().modules.iter().find(|module| module.is_executable).unwrap());
+    let (program, later) =
+        (Program::open(&*real, &module, 256 << 20), Instant::now() + Duration::from_secs(600));
+    let task_types = TaskTypes::of(&program, &module).unwrap();
+    program.with_types(later, |mut types| {
+        let mut read = |damage: Damage, budget: Budget, deadline: Instant, second_look: &SecondLook| {
+            let (target, types) = (damaged(&*real, &memory, damage), types.as_deref_mut());
+            read_module(&target, &[], (&module, task_types.clone()), types, budget, (deadline, second_look))
+        };
+        check(&mut read, later);
+    });
+}
+
+async fn keep_deep_inside(guard: tokio::sync::OwnedMutexGuard<()>) {
+    let sorted = BTreeMap::from([(1, std::collections::VecDeque::from([Box::new(guard) as Box<dyn Send>]))]);
+    let _kept = std::collections::HashMap::<_, _>::from([(1, vec![sorted])]);
+    std::future::pending().await
+}
+
+fn search_damaged_copies() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let lock = Arc::new(tokio::sync::Mutex::new(()));
+    let holder =
+        runtime.spawn(keep_deep_inside(Arc::clone(&lock).try_lock_owned().unwrap())).id().to_string();
+    (0..TASKS).for_each(|_| drop(runtime.spawn(wait_in_many_ways(Arc::clone(&lock)))));
+    (0..10).for_each(|_| runtime.block_on(tokio::task::yield_now()));
+
+    with_copies(Arc::as_ptr(&lock).addr() as u64, |read, later| {
+        let signs = read(Damage::None, Budget::of(None), later, &SecondLook::Later).signs;
+        let watched =
+            SecondLook::Done(crate::model::progress::Signs { watched: Duration::from_secs(2), ..signs });
+        let mut holders = |damage: Damage| {
+            let actors = read(damage, Budget::of(None), later, &watched).stuck.actors;
+            Vec::from_iter(actors.into_iter().filter(|actor| !actor.holds.is_empty()))
+        };
+        assert_eq!(
+            Vec::from_iter(holders(Damage::None).iter().map(|actor| actor.ids[0].to_string())),
+            [holder]
+        );
+        let mut found = 0;
+        for seed in 0..100 {
+            let holders = holders(Damage::Words { seed, one_in: [30, 100, 1000][seed as usize % 3] });
+            assert!(
+                holders.iter().all(|actor| actor.future.ends_with("keep_deep_inside")),
+                "seed {seed}: {holders:?}"
+            );
+            found += holders.len();
+        }
+        assert!((20..100).contains(&found), "{found}");
+    });
 }
 
 fn read_damaged_copies() {
@@ -114,17 +181,8 @@ fn read_damaged_copies() {
     // A `FuturesUnordered` wakes its task once more after it has polled all its futures.
     (0..10).for_each(|_| runtime.block_on(tokio::task::yield_now()));
 
-    let real = this_process();
-    let memory = copy_memory(&*real, Arc::as_ptr(&lock).addr() as u64);
-    let module = Arc::clone(real.frame_table().modules.iter().find(|module| module.is_executable).unwrap());
-    let (program, later) =
-        (Program::open(&*real, &module, 256 << 20), Instant::now() + Duration::from_secs(600));
-    let task_types = TaskTypes::of(&program, &module).unwrap();
-    program.with_types(later, |mut types| {
-        let mut read = |damage: Damage, budget: Budget, deadline: Instant| {
-            let target = damaged(&*real, &memory, damage);
-            read_module(&target, &[], (&module, task_types.clone()), types.as_deref_mut(), budget, deadline)
-        };
+    with_copies(Arc::as_ptr(&lock).addr() as u64, |read, later| {
+        let mut read = |damage, budget, deadline| read(damage, budget, deadline, &SecondLook::Later);
         let plenty = Budget::of(None);
         let whole = read(Damage::None, plenty, later);
         assert_eq!(

@@ -1,11 +1,15 @@
 //! What a thread's stack tells of the future that it polls.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::layouts::{Names, Path, tokio};
 use crate::model::snapshot::{NamedStack, Thread, seconds};
 use crate::model::{Symbol, Tid};
 use crate::target::Live;
+
+/// No finding is about a shorter wait for a lock.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// Where a thread was, shortly before the tasks are read.
 pub(crate) struct ThreadAt {
@@ -13,6 +17,8 @@ pub(crate) struct ThreadAt {
     pub(super) is_running: bool,
     pub(super) cpu_seconds: Option<f64>,
     pub(super) stack: NamedStack,
+    /// The address of a lock that it has waited for long enough to look for the holder among the tasks.
+    pub(super) stuck_on: Option<u64>,
 }
 
 impl ThreadAt {
@@ -20,7 +26,15 @@ impl ThreadAt {
     pub(crate) fn all(threads: &[Thread]) -> Vec<Self> {
         let at = |thread: &Thread| {
             let Thread { tid, cpu_seconds, .. } = *thread;
-            Some(Self { tid, is_running: thread.is_running(), cpu_seconds, stack: thread.stack.clone()? })
+            let lock =
+                thread.lock.as_ref().filter(|_| thread.waited() >= LONG_WAIT).and_then(|lock| lock.address);
+            Some(Self {
+                tid,
+                is_running: thread.is_running(),
+                cpu_seconds,
+                stack: thread.stack.clone()?,
+                stuck_on: lock.map(|address| address.0),
+            })
         };
         threads.iter().filter_map(at).collect()
     }

@@ -9,14 +9,14 @@ use foldhash::{HashMap, HashSet};
 use super::labels::{Nested, Shared};
 use super::leaves::{Setting, Subject, WaitOrGuard};
 use super::shapes::{MayContain, Shape, Shapes, Way};
-use super::values::{Value, Values};
 use crate::layouts::types::Step::{Member, Pointee};
-use crate::layouts::types::{Layout, Role, Route};
-use crate::layouts::{Path, rustc, tokio};
+use crate::layouts::types::{Layout, Role, Route, role_in};
+use crate::layouts::{Path, futures, rustc, tokio};
 use crate::model::note::TaskNote;
 use crate::model::snapshot::NamedStack;
 use crate::model::{Interner, Symbol};
 use crate::symbols::types::{Type, TypeId, Variant};
+use crate::values::{Value, Values};
 
 /// One task is followed through no more parts, futures in a list, or nested functions than these.
 const MAX_STEPS: usize = 1 << 19;
@@ -33,8 +33,20 @@ pub(super) struct Walked {
     /// The outermost function that was passed.
     pub(super) function: Option<Rc<str>>,
     pub(super) labels: Shared,
+    /// The future that the walk began at.
+    pub(super) root: Option<Value>,
     /// A limit was reached, or the memory did not fit the types.
     pub(super) is_cut: bool,
+}
+
+impl Walked {
+    /// Whether each of its waits is in a future of an unknown kind, and none is `pending()`.
+    pub(super) fn ends_in_futures_that_should_wake(&self) -> bool {
+        let mut waits = self.sights.iter().filter(|(_, sight)| !sight.is_held).peekable();
+        let should_wake =
+            |subject: &Subject| matches!(subject, Subject::Other(name) if !futures::PENDING.has_type(name));
+        !self.is_cut && waits.peek().is_some() && waits.all(|(_, sight)| should_wake(&sight.subject))
+    }
 }
 
 /// A coroutine at one of its awaits.
@@ -52,15 +64,24 @@ struct Step {
     value: Value,
     /// The index of the frame that it belongs to.
     frame: usize,
-    /// If not, it is only a variable, and may be left over from a move. Then no pointer is followed.
-    is_awaited: bool,
     /// The task whose waker it is polled with, if that is known.
     task: Option<u64>,
     setting: Setting,
     labels: Nested,
 }
 
+/// A coroutine, by its address and its size. Its type has another id in each unit of the debug information.
+pub(super) type FrameId = (u64, u64);
+
+#[derive(Default)]
 struct Frame {
+    id: FrameId,
+    /// The index of the frame round it.
+    outer: usize,
+    is_awaited: bool,
+    /// The address of the byte that tells at which await it is.
+    tag_at: Option<u64>,
+    has_moved_a_variable: bool,
     chain: Chain,
     depth: usize,
     /// It is awaited, and so far nothing below it is known to be.
@@ -82,8 +103,7 @@ pub(super) struct Walker {
     max_chains: usize,
     /// A note for each known type that lacks a member.
     pub(super) unrecognised: BTreeSet<TaskNote>,
-    pub(super) oldest_waiter_offset: Option<u64>,
-    // The rest is for one walk, and is kept only for its memory.
+    // The rest is for the latest walk.
     steps: Vec<Step>,
     frames: Vec<Frame>,
     visited: HashSet<Value>,
@@ -102,7 +122,6 @@ impl Walker {
             chains,
             max_chains,
             unrecognised,
-            oldest_waiter_offset: None,
             steps,
             frames,
             visited,
@@ -123,25 +142,25 @@ impl Walker {
         future: Value,
         task: Option<u64>,
     ) -> Walked {
-        let mut walked = Walked::default();
-        self.frames.push(Frame { chain: None, depth: 0, is_innermost: true, awaits: None });
+        let mut walked = Walked { root: Some(future), ..Walked::default() };
+        self.frames.clear();
+        self.frames.push(Frame { is_innermost: true, is_awaited: true, ..Frame::default() });
         self.steps.push(Step {
             value: future,
             frame: 0,
-            is_awaited: true,
             task,
-            setting: Setting::default(),
+            setting: Setting { is_awaited: true, ..Setting::default() },
             labels: Nested::default(),
         });
         for _ in 0..MAX_STEPS {
             let Some(step) = self.steps.pop() else { break };
-            walked.is_cut |= self.take(step, values, &mut walked).is_none() && step.is_awaited;
+            walked.is_cut |= self.take(step, values, &mut walked).is_none() && step.setting.is_awaited;
         }
         walked.is_cut |= !self.steps.is_empty();
-        for frame in self.frames.drain(..).filter(|frame| frame.is_innermost) {
-            let subject = frame.awaits.map_or(Subject::Unknown, Subject::Other);
+        for (index, frame) in self.frames.iter_mut().enumerate().filter(|(_, frame)| frame.is_innermost) {
+            let subject = frame.awaits.take().map_or(Subject::Unknown, Subject::Other);
             if frame.chain.is_some() || subject != Subject::Unknown {
-                walked.sights.push((frame.chain, WaitOrGuard::of(subject)));
+                walked.sights.push((frame.chain, WaitOrGuard { frame: index, ..WaitOrGuard::of(subject) }));
             }
         }
         self.steps.clear();
@@ -156,14 +175,14 @@ impl Walker {
         let (value, shape) = (step.value, self.shapes.get(step.value.of_type, values.types));
         let is_recognised = *shape.is_recognised.get_or_init(|| self.recognises(&shape, value, values));
         let frame = &mut self.frames[step.frame];
-        if step.is_awaited && frame.awaits.is_none() {
+        if step.setting.is_awaited && frame.awaits.is_none() {
             frame.awaits = if is_recognised {
                 shape.name.clone()
             } else {
                 Some(values.types.get(value.of_type).name.as_str().into())
             };
         }
-        if let Some(source) = shape.labels.filter(|_| step.is_awaited) {
+        if let Some(source) = shape.labels.filter(|_| step.setting.is_awaited) {
             step.labels = walked.labels.enter(step.labels, source.read(value, values));
         }
         if shape.may_contain == MayContain::Nothing || !is_recognised && matches!(shape.way, Way::Known(_)) {
@@ -182,23 +201,24 @@ impl Walker {
             Way::Coroutine(of_type) if self.visited.insert(value) => {
                 self.enter(step, of_type, values, walked)?
             }
-            Way::Known(Layout::List { waker, first, next, future }) if step.is_awaited => {
+            Way::Known(Layout::List { waker, first, next, future }) if step.setting.is_awaited => {
                 if waker.is_none_or(|waker| values.waker(value, waker).is_some()) {
                     let first = values.reach(value, first);
                     self.push_list(Step { task: None, ..step }, first, [next, future], values)?;
                 }
             }
-            Way::Known(layout)
-                if step.is_awaited || matches!(layout, Layout::Guard { .. } | Layout::Acquire { .. }) =>
-            {
+            Way::Known(layout) if step.setting.is_awaited || layout.can_hold() => {
                 let sight =
                     self.visited.insert(value).then(|| values.look_at(layout, value, step.setting)).flatten();
-                if let Some(sight) = sight.filter(|sight| step.is_awaited || sight.is_held) {
+                if let Some(sight) = sight.filter(|sight| step.setting.is_awaited || sight.is_held) {
                     frame.is_innermost &= sight.is_held;
-                    walked.sights.push((frame.chain, sight));
+                    let is_doubtful = frame.has_moved_a_variable && !step.setting.is_awaited;
+                    walked
+                        .sights
+                        .push((frame.chain, WaitOrGuard { frame: step.frame, is_doubtful, ..sight }));
                 }
             }
-            _ if !step.is_awaited || !self.visited.insert(value) => {}
+            _ if !step.setting.is_awaited || !self.visited.insert(value) => {}
             Way::Pointer(of_type) => {
                 self.steps.push(to(Value { address: values.memory.word(value.address)?, of_type: *of_type }))
             }
@@ -232,10 +252,6 @@ impl Walker {
             Way::SharedSocket => vec![vec![Pointee]],
             _ => Vec::new(),
         };
-        if let Way::Known(Layout::Acquire { semaphore, .. }) = shape.way {
-            let oldest_waiter = values.check(value.of_type, &[semaphore, tokio::OLDEST_WAITER].concat());
-            self.oldest_waiter_offset = oldest_waiter.ok().map(|pointer| pointer.address);
-        }
         let labels = shape.labels.map(|source| source.place(value));
         let mut is_recognised = true;
         for (start, route) in routes.iter().map(|route| (value, &route[..])).chain(labels) {
@@ -247,7 +263,7 @@ impl Walker {
         is_recognised
     }
 
-    fn note_lack(&mut self, name: &str, member: &str) {
+    pub(super) fn note_lack(&mut self, name: &str, member: &str) {
         self.unrecognised
             .insert(TaskNote::NotRecognised { name: name.to_owned(), member: member.to_owned() });
     }
@@ -288,18 +304,15 @@ impl Walker {
         if let Some(known) = self.dynamic.get(&table) {
             return *known;
         }
-        let [drop, size, poll] =
-            rustc::DYN_TABLE.map(|offset| values.memory.word(table.wrapping_add(offset)));
+        let [_, size, poll] = rustc::DYN_TABLE.map(|offset| values.memory.word(table.wrapping_add(offset)));
         let types = &mut *values.types;
         let polled = types
             .function_at(poll?.wrapping_sub(self.bias))?
             .first_parameter
             .and_then(|pin| values.pointer(Value { address: 0, of_type: pin }).map(|(_, future)| future));
         let types = &mut *values.types;
-        let found = polled.filter(|future| Some(types.get(*future).size) == size).or_else(|| {
-            let dropped = *types.function_at(drop?.wrapping_sub(self.bias))?.generics.first()?;
-            (Some(types.get(dropped).size) == size).then_some(dropped)
-        });
+        let found = polled.filter(|future| Some(types.get(*future).size) == size);
+        let found = found.or_else(|| values.dropped_by(table, self.bias));
         self.dynamic.insert(table, found);
         found
     }
@@ -317,42 +330,97 @@ impl Walker {
         if tag < rustc::FIRST_AWAIT && (tag != 0 || step.frame != 0 || self.frames[0].awaits.is_some()) {
             return Some(());
         }
-        let stop = match self.stops.get(&(step.value.of_type, tag)) {
-            Some(stop) => Rc::clone(stop),
-            None => {
-                let stop = Rc::new(self.stop_at(step.value.of_type, of_type, variant, values));
-                Rc::clone(self.stops.entry((step.value.of_type, tag)).or_insert(stop))
-            }
-        };
-        let outer = &mut self.frames[step.frame];
-        let link = (outer.chain, stop.place);
-        let has_room = outer.depth < MAX_FRAMES && self.chains.values().len() < self.max_chains;
-        let chain = Some(self.chains.find(&link).or_else(|| has_room.then(|| self.chains.add(&link)))?);
-        outer.is_innermost &= !step.is_awaited;
-        let depth = outer.depth + 1;
-        self.frames.push(Frame { chain, depth, is_innermost: step.is_awaited, awaits: None });
+        let stop = self.stop(step.value.of_type, of_type, variant, values);
+        let (outer_chain, depth) = (self.frames[step.frame].chain, self.frames[step.frame].depth + 1);
+        let chain = Some(self.link(outer_chain, stop.place).filter(|_| depth <= MAX_FRAMES)?);
+        let (is_awaited, variables) = (step.setting.is_awaited, step.value.part(0, variant.contents.of_type));
+        self.frames[step.frame].is_innermost &= !is_awaited;
+        self.frames.push(Frame {
+            id: (step.value.address, of_type.size),
+            outer: step.frame,
+            is_awaited,
+            tag_at: of_type.tag().map(|(offset, _)| step.value.address.wrapping_add(offset)),
+            has_moved_a_variable: !stop.others.is_empty() && values.has_moved_one(variables),
+            chain,
+            depth,
+            is_innermost: is_awaited,
+            awaits: None,
+        });
         walked.function.get_or_insert_with(|| Rc::clone(&stop.function));
 
-        let mut setting = Setting { role: stop.role, ..step.setting };
-        if stop.role.is_some_and(|role| role.kind == crate::model::Primitive::Watch) {
-            let variables = step.value.part(0, variant.contents.of_type);
-            let has_channel = values.types.get(variables.of_type).member(tokio::WATCHED).is_some();
-            setting.channel = has_channel
-                .then(|| values.reach(variables, &[Member(tokio::WATCHED), Pointee]))
-                .flatten()
-                .map(|shared| shared.address);
+        // A pool's function calls that of the semaphore which the pool is built on.
+        let of_pool = step.setting.role.filter(|role| role.kind.is_pool() && stop.role.is_some());
+        let mut setting = Setting { role: of_pool.or(stop.role), ..step.setting };
+        if let Some((variable, route)) = stop.role.and_then(|role| tokio::channel_in(role.kind)) {
+            let variable = values
+                .types
+                .get(variables.of_type)
+                .member(variable)
+                .map(|it| variables.part(it.offset, it.of_type));
+            setting.channel = variable.and_then(|variable| values.reach(variable, route));
         }
         let inner = |(offset, id): &(u64, TypeId), is_awaited: bool| Step {
             value: step.value.part(*offset, *id),
             frame: self.frames.len() - 1,
-            is_awaited,
-            setting,
+            setting: Setting { is_awaited, ..setting },
             ..step
         };
         // The last comes off first, so a future that is both awaited and a variable counts as awaited.
         self.steps.extend(stop.others.iter().map(|part| inner(part, false)));
-        self.steps.extend(stop.awaited.iter().map(|part| inner(part, step.is_awaited)));
+        self.steps.extend(stop.awaited.iter().map(|part| inner(part, step.setting.is_awaited)));
         Some(())
+    }
+
+    /// The chain with one more await inside it. `None` if there is no room for it.
+    fn link(&mut self, outer: Chain, place: u32) -> Option<u32> {
+        let has_room = self.chains.values().len() < self.max_chains;
+        self.chains.find(&(outer, place)).or_else(|| has_room.then(|| self.chains.add(&(outer, place))))
+    }
+
+    /// The chain of these coroutines, of which the outermost comes first.
+    pub(super) fn chain_of(
+        &mut self,
+        frames: impl Iterator<Item = Value>,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Chain {
+        frames.take(MAX_FRAMES).fold(None, |chain, frame| {
+            let of_type = values.types.get(frame.of_type);
+            let stop = values
+                .variant(frame.address, &of_type)
+                .map(|it| self.stop(frame.of_type, &of_type, it, values));
+            stop.and_then(|stop| self.link(chain, stop.place)).or(chain)
+        })
+    }
+
+    /// Whether the latest walk has come to this coroutine by awaits alone.
+    pub(super) fn is_polled(&self, id: FrameId) -> bool {
+        self.frames.iter().any(|frame| frame.id == id && frame.is_awaited)
+    }
+
+    /// The frame of the latest walk that has this index, and those round it.
+    pub(super) fn frames_round(&self, index: usize) -> impl Iterator<Item = FrameId> + '_ {
+        let outwards = std::iter::successors(Some(index), |index| Some(self.frames.get(*index)?.outer));
+        outwards.take_while(|index| *index > 0).filter_map(|index| Some(self.frames.get(index)?.id))
+    }
+
+    /// The address of the byte that tells at which await that frame is.
+    pub(super) fn tag_at(&self, index: usize) -> Option<u64> {
+        self.frames.get(index)?.tag_at
+    }
+
+    fn stop(
+        &mut self,
+        id: TypeId,
+        of_type: &Type,
+        variant: &Variant,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Rc<Stop> {
+        let key = (id, variant.chosen_by.unwrap_or_default());
+        if let Some(stop) = self.stops.get(&key) {
+            return Rc::clone(stop);
+        }
+        let stop = Rc::new(self.stop_at(id, of_type, variant, values));
+        Rc::clone(self.stops.entry(key).or_insert(stop))
     }
 
     fn stop_at(
@@ -364,7 +432,8 @@ impl Walker {
     ) -> Stop {
         let place = values.types.await_place(id, variant);
         let (mut awaited, mut others) = (None, Vec::new());
-        for member in values.types.get(variant.contents.of_type).members() {
+        let count = values.count_of_variables(of_type, variant);
+        for member in values.types.get(variant.contents.of_type).members().iter().take(count) {
             if &*member.name == rustc::AWAITED {
                 awaited = Some((member.offset, member.of_type));
             } else if self.shapes.get(member.of_type, values.types).may_contain > MayContain::Nothing {
@@ -378,7 +447,7 @@ impl Walker {
         Stop {
             place: self.places.add(&Arc::new(place)),
             function,
-            role: tokio::role_in(&Path::of(&of_type.name)),
+            role: role_in(&Path::of(&of_type.name)),
             awaited,
             others,
         }

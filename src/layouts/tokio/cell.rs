@@ -45,8 +45,12 @@ pub(crate) fn polled_by(function: &str) -> Option<String> {
 }
 
 const RUNNING: u64 = 1;
-const COMPLETE: u64 = 1 << 1;
+pub(crate) const COMPLETE: u64 = 1 << 1;
 const NOTIFIED: u64 = 1 << 2;
+/// The bits of the state of which one is set once queued work has got a thread.
+pub(crate) const HAS_BEGUN: u64 = RUNNING | COMPLETE;
+/// The task's `JoinHandle` has not been dropped.
+const JOIN_INTEREST: u64 = 1 << 3;
 /// Someone awaits the task's `JoinHandle`.
 const JOIN_WAKER: u64 = 1 << 4;
 /// The count of references takes the bits from here on.
@@ -84,6 +88,12 @@ impl Header {
             (0, _) => TaskState::Ready,
             _ => TaskState::Running,
         }
+    }
+
+    /// Whether it waits, and nothing refers to it but its list and its `JoinHandle`. Each waker would count too.
+    pub(crate) fn can_never_wake(self) -> bool {
+        let known = 1 + u64::from(self.state & JOIN_INTEREST != 0);
+        self.state() == TaskState::Waiting && self.state >> REFERENCES_SHIFT == known
     }
 
     pub(crate) fn is_awaited(self) -> bool {

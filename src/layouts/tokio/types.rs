@@ -1,9 +1,10 @@
 //! tokio's futures and guards. See <https://github.com/tokio-rs/tokio/tree/master/tokio/src/sync>.
 
+use crate::layouts::Names;
+use crate::layouts::collections::Collection;
 use crate::layouts::stdlib::{NANOSECONDS, RAW_WAKER, SECONDS};
 use crate::layouts::types::Step::{self, AnyOf, Member, OfType, Pointee};
-use crate::layouts::types::{Layout, Role, Route, Types};
-use crate::layouts::{Names, Path};
+use crate::layouts::types::{Amount, Contents, Handle, Layout, Progress, Role, Route, Shared, Types, When};
 use crate::model::{Access, Primitive};
 
 const MUTEX: Role = Role::of(Primitive::TokioMutex);
@@ -12,14 +13,54 @@ pub(crate) const WRITE: Role = Role::to(Primitive::TokioRwLock, Access::Write);
 const PERMIT: Role = Role::of(Primitive::Semaphore);
 
 /// The semaphore that its locks and bounded channels are built on.
-const SEMAPHORE: Step = OfType(Names(&["tokio::batch_semaphore::Semaphore"]));
+pub(in crate::layouts) const SEMAPHORE: Step = OfType(Names(&["tokio::batch_semaphore::Semaphore"]));
 const GUARDED: Route = &[AnyOf(&[&[Member("lock")], &[Member("s")], &[Member("sem")]]), Pointee, SEMAPHORE];
+const DATA: Route = &[AnyOf(&[&[Member("data"), Pointee], &[Member("lock"), Pointee, Member("c")]])];
+
+pub(in crate::layouts) const LOCKS: Names = Names(&["tokio::batch_semaphore::Semaphore", "tokio::Notify"]);
+
+/// A semaphore or a `Notify`.
+pub(crate) const QUEUE_OF_WAITERS: Shared = Shared {
+    progress: Progress::Waiters { oldest: OLDEST_WAITER, newest: &[Member("waiters"), Member("head")] },
+    ..Shared::PLAIN
+};
+
+const RECEIVED: Route = &[Member("rx_fields"), Member("index")];
+const SENT: Route = &[Member("tx"), Member("tail_position")];
+pub(crate) const CHANNEL: Shared = Shared {
+    // Senders wait at its semaphore. An unbounded channel has only a counter there.
+    identity: &[Member("semaphore"), AnyOf(&[&[SEMAPHORE], &[]])],
+    length: Amount::Between(RECEIVED, SENT),
+    capacity: Amount::At(&[Member("semaphore"), Member("bound")]),
+    progress: Progress::Position(RECEIVED),
+};
+const MESSAGES: Collection = Collection::Blocks {
+    first: &[Member("rx_fields"), Member("head"), Pointee],
+    from: RECEIVED,
+    to: SENT,
+    next: &[Member("next"), Pointee],
+    start: &[Member("start_index")],
+    slots: &[Member("values"), Member("__0")],
+};
+
+const REPLY: Shared = Shared { progress: Progress::Hints(&[&[Member("state")]]), ..Shared::PLAIN };
+/// The receiver has left a waker, no value was sent, and the channel is not closed.
+const IS_UNANSWERED: When = When::BitsAre(&[Member("inner"), Pointee, Member("state")], 0b111, 0b001);
 
 pub(in crate::layouts) const TYPES: Types = &[
-    (Names(&["tokio::sync::*MutexGuard"]), Layout::Guard { role: MUTEX, semaphore: GUARDED }),
-    (Names(&["tokio::sync::*ReadGuard"]), Layout::Guard { role: READ, semaphore: GUARDED }),
-    (Names(&["tokio::sync::*WriteGuard"]), Layout::Guard { role: WRITE, semaphore: GUARDED }),
-    (Names(&["tokio::sync::*SemaphorePermit"]), Layout::Guard { role: PERMIT, semaphore: GUARDED }),
+    (
+        Names(&["tokio::sync::*MutexGuard"]),
+        Layout::Guard { role: MUTEX, semaphore: GUARDED, guarded: Some(DATA) },
+    ),
+    (Names(&["tokio::sync::*ReadGuard"]), Layout::Guard { role: READ, semaphore: GUARDED, guarded: None }),
+    (
+        Names(&["tokio::sync::*WriteGuard"]),
+        Layout::Guard { role: WRITE, semaphore: GUARDED, guarded: Some(DATA) },
+    ),
+    (
+        Names(&["tokio::sync::*SemaphorePermit"]),
+        Layout::Guard { role: PERMIT, semaphore: GUARDED, guarded: None },
+    ),
     (
         Names(&["tokio::Acquire"]),
         Layout::Acquire {
@@ -27,6 +68,7 @@ pub(in crate::layouts) const TYPES: Types = &[
             is_queued: &[Member("queued")],
             wanted: &[Member("num_permits")],
             lacking: &[Member("node"), Member("state")],
+            waker: &[Member("node"), RAW_WAKER],
         },
     ),
     (
@@ -45,22 +87,32 @@ pub(in crate::layouts) const TYPES: Types = &[
     (
         Names(&["tokio::io::Registration"]),
         Layout::Socket {
+            shared: &[Member("shared"), Pointee],
             read_waker: &[Member("shared"), Pointee, Member("waiters"), Member("reader"), RAW_WAKER],
             write_waker: &[Member("shared"), Pointee, Member("waiters"), Member("writer"), RAW_WAKER],
         },
     ),
     (
         Names(&["tokio::Readiness"]),
-        Layout::Waiter { role: Role::of(Primitive::Socket), waker: &[RAW_WAKER], address: None },
+        Layout::Waiter { role: Role::of(Primitive::Socket), waker: &[RAW_WAKER], address: Some(&[Pointee]) },
     ),
     (
         Names(&["tokio::mpsc::chan::Rx"]),
-        Layout::Waiter {
+        Layout::Handle(Handle {
             role: Role::to(Primitive::Mpsc, Access::Receive),
-            waker: &[Pointee, Member("rx_waker"), RAW_WAKER],
-            // Senders know the channel by its semaphore. An unbounded channel has only a counter there.
-            address: Some(&[Pointee, Member("semaphore"), AnyOf(&[&[SEMAPHORE], &[]])]),
-        },
+            to_shared: &[Pointee],
+            shared: &CHANNEL,
+            holds: When::Always,
+            waits: When::HasWaker(&[Pointee, Member("rx_waker"), RAW_WAKER]),
+            contents: Contents::Messages(&[], MESSAGES),
+        }),
+    ),
+    (
+        SENDER,
+        Layout::Handle(Handle {
+            shared: &CHANNEL,
+            ..Handle::guard(Role::to(Primitive::Mpsc, Access::Send), &[Pointee])
+        }),
     ),
     (
         Names(&["tokio::broadcast::Recv"]),
@@ -72,13 +124,19 @@ pub(in crate::layouts) const TYPES: Types = &[
     ),
     (
         Names(&["tokio::oneshot::Receiver"]),
-        // The receiver has left a waker, no value was sent, and the channel is not closed.
-        Layout::Reply {
-            channel: &[Member("inner"), Pointee],
-            state: &[Member("state")],
-            mask: 0b111,
-            waiting: 0b001,
-        },
+        Layout::Handle(Handle::future(
+            Role::to(Primitive::Oneshot, Access::Receive),
+            &[Member("inner"), Pointee],
+            &REPLY,
+            IS_UNANSWERED,
+        )),
+    ),
+    (
+        Names(&["tokio::oneshot::Sender"]),
+        Layout::Handle(Handle::guard(
+            Role::to(Primitive::Oneshot, Access::Send),
+            &[Member("inner"), Pointee],
+        )),
     ),
     (Names(&["tokio::signal::RxFuture"]), Layout::Signal),
     (Names(&["tokio::task::JoinHandle"]), Layout::JoinHandle { task: &[Member("raw"), Pointee] }),
@@ -114,19 +172,31 @@ pub(crate) fn max_readers(end_of_semaphore: u64, read: impl FnOnce(u64, u64) -> 
     read(end_of_semaphore, 4).filter(|limit| (1..=u64::from(u32::MAX >> 3)).contains(limit))
 }
 
-/// Locks and channels are built on a semaphore or a `Notify`, and only the `async` function around the
-/// wait tells which it is.
-pub(crate) fn role_in(function: &Path<'_>) -> Option<Role> {
-    const ROLES: [(Names, Role); 6] = [
-        (Names(&["tokio::mutex::*"]), MUTEX),
-        (Names(&["tokio::rwlock::*write*"]), WRITE),
-        (Names(&["tokio::rwlock::*"]), READ),
-        (Names(&["tokio::semaphore::*"]), PERMIT),
-        (Names(&["tokio::mpsc::*"]), Role::to(Primitive::Mpsc, Access::Send)),
-        (Names(&["tokio::watch::*"]), Role::of(Primitive::Watch)),
-    ];
-    ROLES.into_iter().find(|(names, _)| names.has(function)).map(|(_, role)| role)
+/// See [`role_in`](crate::layouts::types::role_in).
+pub(in crate::layouts) const ROLES: [(Names, Role); 6] = [
+    (Names(&["tokio::mutex::*"]), MUTEX),
+    (Names(&["tokio::rwlock::*write*"]), WRITE),
+    (Names(&["tokio::rwlock::*"]), READ),
+    (Names(&["tokio::semaphore::*"]), PERMIT),
+    (Names(&["tokio::mpsc::*"]), Role::to(Primitive::Mpsc, Access::Send)),
+    (Names(&["tokio::watch::*"]), Role::of(Primitive::Watch)),
+];
+
+/// For the `async` functions of a kind of channel: the variable that leads to the channel, where a function has
+/// it, and the route from there.
+pub(crate) fn channel_in(kind: Primitive) -> Option<(&'static str, Route)> {
+    match kind {
+        Primitive::Watch => Some(("shared", &[Pointee])),
+        Primitive::Mpsc => Some(("self", &[Pointee, OfType(SENDER), Pointee])),
+        _ => None,
+    }
 }
 
-/// The variable that points to the channel, in those functions of `watch` that have it.
-pub(crate) const WATCHED: &str = "shared";
+const SENDER: Names = Names(&["tokio::mpsc::chan::Tx"]);
+
+/// A socket or a pipe, the route to its descriptor, and the route to its `Registration`.
+pub(in crate::layouts) const DESCRIPTOR: (Names, Route, Route) = (
+    Names(&["tokio::PollEvented"]),
+    &[Member("io"), OfType(Names(&["std::OwnedFd"]))],
+    &[Member("registration")],
+);

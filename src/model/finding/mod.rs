@@ -10,11 +10,12 @@ pub(crate) use figures::{
     OutsideCause,
 };
 pub(crate) use waits::{
-    Blocking, Deadlock, Doing, HeldLock, Lock, LockContended, LongPoll, Party, Place, TaskPileup, WaitStep,
-    Who,
+    Behind, Blocking, Deadlock, Doing, HeldLock, Lock, LockContended, LongPoll, NoWaker, Party, Place,
+    SilentPeer, TaskPileup, WaitStep, Who,
 };
 
-use super::Symbol;
+use super::stuck::Keeper;
+use super::{Primitive, Symbol};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Finding {
@@ -31,9 +32,13 @@ pub(crate) struct Finding {
 pub(crate) enum Facts {
     Deadlock(Deadlock),
     HeldLock(Box<HeldLock>),
+    SilentPeer(Box<SilentPeer>),
+    NoWaker(NoWaker),
     LockContended(Box<LockContended>),
     Blocking(Box<Blocking>),
     LongPoll(Box<LongPoll>),
+    /// Only the command compares two looks.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     TaskPileup(Box<TaskPileup>),
     Descriptors(Box<ManyDescriptors>),
     MemoryNearLimit(MemoryNearLimit),
@@ -60,7 +65,10 @@ pub(crate) enum Certainty {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Code {
     Deadlock,
+    TaskDied,
+    PeerSilent,
     LockHeld,
+    Stalled,
     BlockingInAsync,
     LongPoll,
     TaskPileup,
@@ -73,9 +81,12 @@ pub(crate) enum Code {
     Unknown,
 }
 
-const CODES: [(Code, &str); 10] = [
+const CODES: [(Code, &str); 13] = [
     (Code::Deadlock, "deadlock"),
+    (Code::TaskDied, "task-died"),
+    (Code::PeerSilent, "peer-silent"),
     (Code::LockHeld, "lock-held"),
+    (Code::Stalled, "stalled"),
     (Code::BlockingInAsync, "blocking-in-async"),
     (Code::LongPoll, "long-poll"),
     (Code::TaskPileup, "task-pileup"),
@@ -149,6 +160,11 @@ impl Finding {
     pub(crate) fn code(&self) -> Code {
         match &self.facts {
             Facts::Deadlock(_) => Code::Deadlock,
+            Facts::HeldLock(held) if held.died.is_some() => Code::TaskDied,
+            Facts::HeldLock(held) if held.keeper == Keeper::GivenButNotPolled => Code::Deadlock,
+            Facts::HeldLock(held) if !held.lock.resource.kind.is(Primitive::is_lock) => Code::Stalled,
+            Facts::NoWaker(_) => Code::Stalled,
+            Facts::SilentPeer(_) => Code::PeerSilent,
             Facts::HeldLock(_) | Facts::LockContended(_) => Code::LockHeld,
             Facts::Blocking(_) => Code::BlockingInAsync,
             Facts::LongPoll(_) => Code::LongPoll,

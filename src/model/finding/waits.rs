@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::model::{Address, PollSpan, Symbol, Tid, WaitKind};
+use crate::model::stuck::{Keeper, Resource};
+use crate::model::{Panic, PollSpan, Symbol, Tid, WaitKind};
 
 /// Where in the code a reader is pointed to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,12 +52,23 @@ pub(crate) enum Doing {
     Awaits(Option<WaitKind>),
 }
 
+/// A lock, or anything else that is waited for.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Lock {
-    pub(crate) kind: WaitKind,
-    pub(crate) address: Option<Address>,
+    pub(crate) resource: Resource,
     /// Its holders are known, and not only suspected.
     pub(crate) has_known_holders: bool,
+}
+
+/// Those who wait for one resource, which is stuck only because another is.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Behind {
+    pub(crate) lock: Lock,
+    pub(crate) first: Party,
+    pub(crate) count: u64,
+    /// Where its first holder has it, and how many hold it.
+    pub(crate) held_in: Place,
+    pub(crate) holders: u64,
 }
 
 impl Party {
@@ -74,7 +86,10 @@ impl Party {
 pub(crate) struct Deadlock {
     pub(crate) circle: Vec<WaitStep>,
     /// How many more wait for the locks of the circle.
-    pub(crate) behind: u64,
+    pub(crate) more_waiting: u64,
+    pub(crate) behind: Vec<Behind>,
+    /// For how long the circle is known to have stood still.
+    pub(crate) waited: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,9 +98,11 @@ pub(crate) struct WaitStep {
     /// `None` where the waiter awaits the other's end, or is run by it.
     pub(crate) lock: Option<Lock>,
     pub(crate) other: Party,
+    /// Where the other has the lock, if that is in a future which its task no longer polls.
+    pub(crate) unpolled_in: Option<Place>,
 }
 
-/// A lock that is not let go, seen at one moment.
+/// A lock that is not let go, or a pool or channel that serves nobody.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct HeldLock {
     pub(crate) lock: Lock,
@@ -93,6 +110,9 @@ pub(crate) struct HeldLock {
     pub(crate) holders: Vec<Party>,
     /// Where the first holder keeps its guard.
     pub(crate) held_in: Place,
+    pub(crate) keeper: Keeper,
+    /// How many hold it in all.
+    pub(crate) holding: u64,
     /// The thread that the lock records as its owner, if it records one.
     pub(crate) owner: Option<Tid>,
     /// The first few, the longest waiter first.
@@ -104,6 +124,23 @@ pub(crate) struct HeldLock {
     pub(crate) waited: Duration,
     /// Where no holder is suspected: the threads that are in the user's code, and so could hold it.
     pub(crate) bystanders: Vec<Party>,
+    /// Where no holder is seen: whether all that tasks own was searched.
+    pub(crate) is_search_complete: bool,
+    /// The panic that has ended the task which served it.
+    pub(crate) died: Option<(Panic, Place)>,
+    pub(crate) behind: Vec<Behind>,
+}
+
+/// A peer that sends nothing or takes nothing, while tasks wait for it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SilentPeer {
+    pub(crate) peer: crate::model::stuck::Peer,
+    /// The nearest waiter that is in the user's code.
+    pub(crate) caller: Party,
+    /// How many wait for the peer itself, or for a reply that it owes.
+    pub(crate) callers: u64,
+    pub(crate) behind: Vec<Behind>,
+    pub(crate) waited: Duration,
 }
 
 /// A lock that was nearly always waited for during a profile, while another thread slept or did I/O.
@@ -149,6 +186,17 @@ pub(crate) struct TaskPileup {
     pub(crate) awaited: Option<WaitKind>,
     pub(crate) future: String,
     pub(crate) sockets: Option<u64>,
+    /// How many more they are than at an earlier look.
+    pub(crate) gain: u64,
     /// The build tells where tasks wait.
     pub(crate) has_awaits: bool,
+}
+
+/// Tasks that nothing can wake.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct NoWaker {
+    pub(crate) place: Place,
+    /// The type of the future that they await.
+    pub(crate) future: String,
+    pub(crate) count: u64,
 }

@@ -1,5 +1,6 @@
 //! A finding in words, and in JSON. Nothing here is escaped.
 
+mod chains;
 mod figures;
 mod phrases;
 mod waits;
@@ -14,8 +15,10 @@ impl Finding {
     pub(crate) fn in_words(&self) -> StoredFinding {
         let is_certain = self.certainty == Certainty::Certain;
         let mut words = match &self.facts {
-            Facts::Deadlock(facts) => waits::deadlock(facts, is_certain),
-            Facts::HeldLock(facts) => waits::held_lock(facts),
+            Facts::Deadlock(facts) => chains::deadlock(facts, is_certain),
+            Facts::HeldLock(facts) => chains::held_lock(facts),
+            Facts::SilentPeer(facts) => chains::silent_peer(facts),
+            Facts::NoWaker(facts) => waits::no_waker(facts),
             Facts::LockContended(facts) => waits::lock_contended(facts),
             Facts::Blocking(facts) => waits::blocking(facts, is_certain),
             Facts::LongPoll(facts) => waits::long_poll(facts, is_certain),

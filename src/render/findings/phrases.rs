@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::analyze::own::short_name;
-use crate::model::finding::{Doing, Lock, Party, Place, StoredPlace, Who};
-use crate::model::text;
+use crate::analyze::own::{short_file, short_name};
+use crate::model::finding::{Behind, Doing, Lock, Party, Place, StoredPlace, Who};
+use crate::model::stuck::Resource;
+use crate::model::{Panic, Primitive, text};
 
 /// `shop::charge at src/pay.rs:4`.
 impl Display for Place {
@@ -42,15 +43,110 @@ impl Display for Doing {
     }
 }
 
-/// `the std::sync::Mutex at 0x55d0`.
+/// `the std::sync::Mutex at 0x55d0`, `App.pool (deadpool, 8 of 8 in use)`.
 impl Display for Lock {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "the {}", self.kind)?;
-        self.address.iter().try_for_each(|address| write!(f, " at {address}"))
+        let Resource { kind, address, name, length, capacity, .. } = &self.resource;
+        let figures = match (length.map(text::count), capacity.map(text::count)) {
+            (_, Some(all)) if kind.is(Primitive::is_pool) => Some(format!("{all} of {all} in use")),
+            (Some(length), Some(all)) => Some(format!("{length} queued, with room for {all}")),
+            (length, _) => length.map(|length| format!("{length} queued")),
+        };
+        if let Some(name) = name {
+            return write!(
+                f,
+                "{name} ({kind}{})",
+                figures.map(|figures| format!(", {figures}")).unwrap_or_default()
+            );
+        }
+        match address {
+            Some(address) => write!(f, "the {} at {address}", self.noun())?,
+            None if kind == &Primitive::Task => f.write_str("the end of a task")?,
+            None if self.is_reply() => f.write_str("a reply")?,
+            None => write!(f, "the {}", self.noun())?,
+        }
+        figures.iter().try_for_each(|figures| write!(f, " ({figures})"))
     }
 }
 
+/// `mailer panicked at src/mail.rs:9:5, 34s ago`.
+impl Display for Panic {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (&self.task, &self.thread) {
+            (Some(task), _) => write!(f, "a task of {}", short_name(task))?,
+            (_, thread) => write!(f, "the thread {}", thread.as_deref().unwrap_or("?"))?,
+        }
+        write!(f, " panicked at {}, {}", short_file(&self.location), self.ago())?;
+        if self.count > 1 {
+            write!(f, "; that line has panicked {} times", text::count(self.count))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Panic {
+    pub(super) fn ago(&self) -> String {
+        format!("{} ago", text::duration(Duration::from_secs(self.seconds_ago as u64)))
+    }
+}
+
+/// `60 tasks wait in shop::order at src/api.rs:35 for App.pool (…), which 8 hold in shop::refund at src/api.rs:42`.
+impl Display for Behind {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {} for {}", wait(self.count, self.first.noun()), self.first.place, self.lock)?;
+        match (self.holders, self.lock.has_known_holders) {
+            (0, _) => Ok(()),
+            _ if self.lock.is_reply() || self.lock.resource.kind == Primitive::Task => {
+                write!(f, " from {}", self.held_in)
+            }
+            (1, _) => write!(f, ", which {} {}", self.held_in, self.lock.holds()),
+            (count, true) => write!(f, ", which {} hold in {}", text::count(count), self.held_in),
+            (count, false) => write!(f, ", which {} may hold in {}", text::count(count), self.held_in),
+        }
+    }
+}
+
+/// `1 task waits`, `3 threads wait`.
+pub(super) fn wait(count: u64, noun: &str) -> String {
+    format!("{} wait{}", text::counted(count, noun), if count == 1 { "s" } else { "" })
+}
+
 impl Lock {
+    /// A channel without an address stands for the answers that come through it.
+    pub(super) fn is_reply(&self) -> bool {
+        let Resource { kind, address, .. } = &self.resource;
+        kind.is(Primitive::is_reply)
+            || kind.is(Primitive::is_queue) && address.is_none() && *kind != Primitive::BlockingChannel
+    }
+
+    fn noun(&self) -> String {
+        match &self.resource.kind {
+            kind if kind == &Primitive::BlockingPool => "pool of spawn_blocking".to_owned(),
+            kind if kind.is(Primitive::is_queue) => format!("{kind} channel"),
+            kind if kind == &Primitive::Deadpool || kind == &Primitive::Bb8 => format!("{kind} pool"),
+            kind => kind.to_string(),
+        }
+    }
+
+    /// `a tokio::sync::Mutex (App.ledger)`.
+    pub(super) fn one(&self) -> String {
+        let name = self.resource.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        if self.is_reply() { "a reply".to_owned() } else { format!("a {}{name}", self.noun()) }
+    }
+
+    /// What a holder has of it.
+    pub(super) fn held_part(&self) -> String {
+        match &self.resource.kind {
+            kind if kind == &Primitive::BlockingPool => "a thread of the pool of spawn_blocking".to_owned(),
+            kind if kind == &Primitive::Semaphore => format!("a permit of {}", self.one()),
+            kind if kind.is(Primitive::is_pool) => format!("an object of {}", self.one()),
+            _ if self.is_reply() => "the sender of a reply".to_owned(),
+            kind if kind.is(Primitive::is_queue) => format!("the receiver of {}", self.one()),
+            _ => self.one(),
+        }
+    }
+
     pub(super) fn holds(&self) -> &'static str {
         if self.has_known_holders { "holds" } else { "may hold" }
     }

@@ -1,114 +1,15 @@
-//! The words of the findings about threads and tasks.
+//! The words of the findings about threads and tasks that end no chain of waits.
 
 use std::time::Duration;
 
-use super::phrases::{figures, lasting, percent, places, seconds, some_of};
+use super::phrases::{figures, lasting, percent, places, seconds, some_of, wait};
 use crate::model::finding::{
-    Blocking, Deadlock, Doing, HeldLock, LockContended, LongPoll, Party, StoredFinding, TaskPileup, WaitStep,
-    Who,
+    Blocking, Doing, LockContended, LongPoll, NoWaker, StoredFinding, TaskPileup, Who,
 };
 use crate::model::{Labels, Proof, text};
 
-const DROP_BEFORE_IO: &str = "drop the guard before slow work: copy out what is needed, then do the I/O";
-const DROP_BEFORE_AWAIT: &str = "drop the guard before the await, or put a timeout on what is awaited";
-
-pub(super) fn deadlock(Deadlock { circle, behind }: &Deadlock, is_certain: bool) -> StoredFinding {
-    let waiters = || circle.iter().map(|step| &step.waiter);
-    let mut sites = Vec::from_iter(waiters().map(|waiter| waiter.place.to_string()));
-    sites.dedup();
-    let sites = sites.join(" and ");
-    let threads = waiters().filter(|waiter| waiter.is_thread());
-    let waited = threads.map(|thread| thread.waited).min().unwrap_or_default();
-    let noun = waiters().next().map_or("thread", Party::noun);
-
-    let summary = if let [only] = &circle[..] {
-        let waits = if is_certain { "waits" } else { "may wait" };
-        let kind = only.lock.as_ref().map_or("lock", |lock| lock.kind.name());
-        let since = lasting(", and has not run", waited);
-        format!("a {noun} {waits} in {sites} for a {kind} that it holds itself{since}")
-    } else {
-        let who = match waiters().all(|waiter| waiter.noun() == noun) {
-            true => text::counted(circle.len() as u64, noun),
-            false => "threads and tasks".to_owned(),
-        };
-        let wait = if is_certain { "wait" } else { "may wait" };
-        format!("{who} {wait} for each other in {sites}{}", lasting(", and none has run", waited))
-    };
-    let line = |WaitStep { waiter, lock, other }: &WaitStep| {
-        let (who, place, other) = (waiter.name(), &waiter.place, other.name());
-        match lock {
-            Some(lock) => format!("{who} waits in {place} for {lock}, which {other} {}", lock.holds()),
-            None => format!("{who} waits in {place} for {other}"),
-        }
-    };
-    let more = (*behind > 0).then(|| format!("{} more wait for the same locks", text::count(*behind)));
-    StoredFinding {
-        summary,
-        evidence: circle.iter().map(line).chain(more).collect(),
-        advice: "take locks in one order everywhere, and drop a guard before waiting; until then, restart the service"
-            .to_owned(),
-        places: places(waiters().map(|waiter| ("waits", &waiter.place))),
-        figures: figures(&[
-            ("in_circle", circle.len().into()),
-            ("behind", (*behind).into()),
-            ("waited_seconds", seconds(waited)),
-        ]),
-        ..StoredFinding::default()
-    }
-}
-
-pub(super) fn held_lock(facts: &HeldLock) -> StoredFinding {
-    let HeldLock { lock, holders, held_in, waiters, waiting, bystanders, .. } = facts;
-    let Some(first) = waiters.first() else { return StoredFinding::default() };
-    let (kind, holds, place) = (&lock.kind, lock.holds(), &first.place);
-    let wait =
-        format!("{} wait{}", text::counted(*waiting, first.noun()), if *waiting == 1 { "s" } else { "" });
-    let lead = match (facts.is_async, waiting) {
-        (true, _) => ", and the queue did not move",
-        (false, 1) => ", so far",
-        (false, _) => ", the first so far",
-    };
-    let longest = lasting(lead, facts.waited);
-    let summary = match holders.first() {
-        Some(holder) => format!(
-            "{} {holds} a {kind} while it {}; {wait} for it in {place}{longest}",
-            held_in.with_caller(),
-            holder.doing
-        ),
-        None => format!("{wait} for a {kind} in {place}{longest}; {}", no_holder(facts)),
-    };
-
-    let holder = |holder: &Party| {
-        let Party { doing, place, waited, .. } = holder;
-        format!("{} {holds} {lock}, and {doing} in {place}{}", holder.name(), lasting("", *waited))
-    };
-    let mut evidence = Vec::from_iter(holders.iter().map(holder));
-    let names = some_of(waiters.iter().flat_map(|waiter| waiter.who.names()), *waiting);
-    evidence.push(format!("waiting for {lock}: {names}"));
-    if !bystanders.is_empty() {
-        let each = bystanders.iter().map(|thread| format!("{} in {}", thread.name(), thread.place));
-        evidence.push(format!("in own code meanwhile: {}", some_of(each, bystanders.len() as u64)));
-    }
-    let is_by_task = facts.is_async || holders.iter().any(|holder| !holder.is_thread());
-    StoredFinding {
-        summary,
-        evidence,
-        advice: if is_by_task { DROP_BEFORE_AWAIT } else { DROP_BEFORE_IO }.to_owned(),
-        places: places([("holds", held_in), ("waits", place)]),
-        figures: figures(&[("waiting", (*waiting).into()), ("waited_seconds", seconds(facts.waited))]),
-        ..StoredFinding::default()
-    }
-}
-
-fn no_holder(facts: &HeldLock) -> String {
-    match facts.owner {
-        Some(owner) => format!("its owner, thread {owner}, has ended or is in another process"),
-        None if facts.is_async => {
-            "no task is seen to hold it, so a thread or a struct may have its guard".to_owned()
-        }
-        None => "no other thread shows a sign of holding it, so a waiter or a task may".to_owned(),
-    }
-}
+pub(super) const DROP_BEFORE_IO: &str =
+    "drop the guard before slow work: copy out what is needed, then do the I/O";
 
 pub(super) fn lock_contended(facts: &LockContended) -> StoredFinding {
     let LockContended { kind, held_in, holder_does, held, waited_in, waited, profiled } = facts;
@@ -208,7 +109,7 @@ pub(super) fn long_poll(
 }
 
 pub(super) fn task_pileup(facts: &TaskPileup) -> StoredFinding {
-    let TaskPileup { place, count, all_tasks, awaited, future, sockets, has_awaits } = facts;
+    let TaskPileup { place, count, all_tasks, awaited, future, sockets, gain, has_awaits } = facts;
     let each = awaited.as_ref().map(|_| format!(", where each {}", Doing::Awaits(awaited.clone())));
     let open = sockets.map(|count| format!(", and the service has {}", text::counted(count, "open socket")));
     let share = percent(*count, *all_tasks);
@@ -221,21 +122,32 @@ pub(super) fn task_pileup(facts: &TaskPileup) -> StoredFinding {
     );
     StoredFinding {
         summary: format!(
-            "{} tasks wait in {place}{}, and may be piling up",
+            "{} tasks wait in {place}{}, and may be piling up: they grew by {} during the watch",
             text::count(*count),
-            each.unwrap_or_default()
+            each.unwrap_or_default(),
+            text::count(*gain)
         ),
         evidence,
-        advice:
-            "if a later dump has more, see what should wake them; give the wait a timeout, or limit how many \
-                 are spawned"
-                .to_owned(),
+        advice: "see what should wake them; give the wait a timeout, or limit how many are spawned"
+            .to_owned(),
         places: places([("waits", place)]),
         figures: figures(&[
             ("tasks", (*count).into()),
+            ("gain", (*gain).into()),
             ("all_tasks", (*all_tasks).into()),
             ("sockets", (*sockets).into()),
         ]),
+        ..StoredFinding::default()
+    }
+}
+
+pub(super) fn no_waker(NoWaker { place, future, count }: &NoWaker) -> StoredFinding {
+    StoredFinding {
+        summary: format!("{} in {place} for a {future} that has kept no waker, so nothing can end the wait", wait(*count, "task")),
+        evidence: vec!["tokio counts a task's wakers, and there is none".to_owned()],
+        advice: "whenever poll returns Pending, it must keep a clone of the waker, and one for each task that waits".to_owned(),
+        places: places([("waits", place)]),
+        figures: figures(&[("waiting", (*count).into())]),
         ..StoredFinding::default()
     }
 }

@@ -43,7 +43,7 @@ fn a_finding_has_its_places_and_figures_and_its_file_gives_it_again() {
     let findings = snapshot.as_object_mut().unwrap().remove("findings").unwrap();
     let [finding] = &findings.as_array().unwrap()[..] else { panic!("{findings:#}") };
     assert_eq!([&finding["code"], &finding["certainty"]], ["lock-held", "certain"]);
-    assert_eq!(finding["figures"], serde_json::json!({ "waiting": 7, "waited_seconds": 0.2 }));
+    assert_eq!(finding["figures"], serde_json::json!({ "waiting": 7, "waited_seconds": 2.0 }));
     for (place, role, function) in [(0, "holds", "faults::charge_card"), (1, "waits", "faults::show_balance")]
     {
         let place = &finding["places"][place];

@@ -45,12 +45,12 @@ fn run(arguments: &[&str]) -> Ran {
 
 /// The standard output of a run that succeeds.
 #[track_caller]
-fn ok(arguments: &[&str]) -> String {
+pub(crate) fn ok(arguments: &[&str]) -> String {
     crate::common::output(&mut sigdump(arguments).command)
 }
 
 #[track_caller]
-fn json(arguments: &[&str]) -> Value {
+pub(crate) fn json(arguments: &[&str]) -> Value {
     serde_json::from_str(&ok(&[&["--json"], arguments].concat())).unwrap()
 }
 

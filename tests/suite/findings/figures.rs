@@ -37,18 +37,26 @@ fn descriptors_at_their_limit() {
 }
 
 #[test]
-fn leaks_of_files_and_of_closed_connections_far_from_the_limit() {
-    let (_, summary) = finding_now(&mut started(plain(), &["open /dev/zero 300"]), "descriptors");
-    assert_has(summary, &["mostly 300 files at /dev/zero, which may have leaked"]);
+#[cfg(feature = "cli")]
+fn far_from_the_limit_files_and_closed_connections_leak_only_if_they_get_more() {
+    let summary =
+        |diagnosis: Value| with_code(&diagnosis, "descriptors").map(|finding| finding["summary"].clone());
+    let mut child = started(plain().set("MAX_DURATION", "2s"), &["open /dev/zero 300"]);
+    assert_eq!(child.snapshot()["findings"], json!([]));
+    let leak = summary(diagnosis_round(&mut child, "open /dev/zero 50")).unwrap();
+    assert_has(leak, &["mostly 350 files at /dev/zero, which may have leaked"]);
 
-    let mut server = plain().start();
+    let mut server = plain().set("MAX_DURATION", "2s").start();
     let port = server.ask("listen");
     for _ in 0..3 {
         started(plain(), &[&format!("connect {port} 100")]).finish();
     }
-    let expected =
-        format!("300 tcp sockets from 127.0.0.1 on port {port} (close_wait), which may have leaked");
-    assert_has(wait_for_finding(&mut server, "descriptors").1, &[&expected]);
+    assert_eq!(server.snapshot()["findings"], json!([]));
+    let leak = summary(diagnosis_round(&mut server, &format!("visit {port} 50"))).unwrap();
+    assert_has(
+        leak,
+        &[&format!("350 tcp sockets from 127.0.0.1 on port {port} (close_wait), which may have leaked")],
+    );
 }
 
 #[test]

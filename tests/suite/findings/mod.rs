@@ -1,5 +1,7 @@
 //! Each finding is provoked in a real service, and healthy services get none.
 
+#[cfg(feature = "cli")]
+mod chains;
 mod figures;
 mod healthy;
 mod tasks;
@@ -56,6 +58,20 @@ fn finding_now(child: &mut Child, code: &str) -> (Value, String) {
     (snapshot, summary)
 }
 
+/// The JSON of a `diagnose`, between whose two looks the service obeys `command`.
+#[cfg(feature = "cli")]
+fn diagnosis_round(child: &mut Child, command: &str) -> Value {
+    let pid = child.pid().to_string();
+    std::thread::scope(|scope| {
+        let diagnosis = scope.spawn(|| crate::cli::json(&["diagnose", &pid]));
+        // The sampling begins once the first look has been taken.
+        let timers = || std::fs::read_to_string(format!("/proc/{pid}/timers")).unwrap();
+        eventually("the sampling", || (!timers().is_empty()).then_some(()));
+        child.ask(command);
+        diagnosis.join().unwrap()
+    })
+}
+
 /// The `.meta.json` of a new profile.
 #[track_caller]
 fn profile_meta(child: &mut Child, mode: &str, seconds: f64) -> Value {
@@ -66,7 +82,15 @@ fn profile_meta(child: &mut Child, mode: &str, seconds: f64) -> Value {
 /// `faults.rs:N`, for the first line that has `text` from where `function` begins.
 #[track_caller]
 fn line_of(function: &str, text: &str) -> String {
-    let lines = include_str!("../../hosts/src/bin/counted_tokio/faults.rs").lines().zip(1..);
-    let mut from_function = lines.skip_while(|(line, _)| !line.contains(&format!("fn {function}(")));
-    format!("faults.rs:{}", from_function.find(|(line, _)| line.contains(text)).unwrap().1)
+    format!(
+        "faults.rs:{}",
+        line_in(include_str!("../../hosts/src/bin/counted_tokio/faults.rs"), function, text)
+    )
+}
+
+#[track_caller]
+fn line_in(source: &str, function: &str, text: &str) -> u64 {
+    let mut from_function =
+        source.lines().zip(1..).skip_while(|(line, _)| !line.contains(&format!("fn {function}(")));
+    from_function.find(|(line, _)| line.contains(text)).unwrap().1
 }

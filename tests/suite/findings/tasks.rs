@@ -41,13 +41,18 @@ fn a_deadlock_of_tasks_is_certain() {
 }
 
 #[test]
-fn tasks_that_pile_up_are_counted_at_their_line() {
-    let mut child = started(with_lines(), &["async pileup"]);
-    let (snapshot, summary) = wait_for_finding(&mut child, "task-pileup");
-    assert!(summary.starts_with("3,000"), "{summary}");
+#[cfg(feature = "cli")]
+fn tasks_pile_up_only_if_they_get_more() {
+    let mut child = started(with_lines().set("MAX_DURATION", "2s"), &["async pileup"]);
+    assert_eq!(child.snapshot()["findings"], serde_json::json!([]));
+    let diagnosis = diagnosis_round(&mut child, "async pileup");
+    assert_eq!(codes(&diagnosis), ["task-pileup"]);
     assert_has(
-        summary,
-        &["tasks wait in counted_tokio::faults::forward_news", &line_of("forward_news", "notified")],
+        &diagnosis["findings"][0]["summary"],
+        &[
+            "6,000 tasks wait in counted_tokio::faults::forward_news",
+            &line_of("forward_news", "notified"),
+            "grew by 3,000",
+        ],
     );
-    assert_eq!(codes(&snapshot), ["task-pileup"]);
 }

@@ -4,7 +4,7 @@ mod builds;
 mod layouts;
 #[cfg(all(feature = "cli", feature = "http", feature = "pyroscope"))]
 mod outputs;
-mod slow;
+pub(crate) mod slow;
 
 use serde_json::{Value, json};
 

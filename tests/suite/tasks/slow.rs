@@ -35,7 +35,7 @@ fn with_sigdump(program: &Path) -> Host {
 }
 
 /// `manifest` follows the heading of the dependencies.
-fn program(package: &str, name: &str, source: &str, manifest: &str) -> Host {
+pub(crate) fn program(package: &str, name: &str, source: &str, manifest: &str) -> Host {
     let directory = builds().join(package);
     let head = format!("[package]\nname = \"{package}\"\nedition = \"2024\"\n[workspace]");
     let manifest =

@@ -12,7 +12,7 @@ pub(crate) struct Type {
     /// `shop::{impl#1}::pay::{async_fn_env#0}`.
     pub(crate) name: String,
     /// Tells apart the types of one path, such as two closures, or one for two generic arguments.
-    pub(super) full_name_hash: u64,
+    pub(crate) full_name_hash: u64,
     pub(crate) size: u64,
     pub(crate) generics: Vec<TypeId>,
     pub(crate) form: Form,
@@ -52,6 +52,18 @@ impl Type {
     pub(crate) fn members(&self) -> &[Member] {
         match &self.form {
             Form::Struct(members) => members,
+            _ => &[],
+        }
+    }
+
+    /// The offset and size of an enum's tag.
+    pub(crate) fn tag(&self) -> Option<(u64, u64)> {
+        if let Form::Enum { tag, .. } = self.form { tag } else { None }
+    }
+
+    pub(crate) fn variants(&self) -> &[Variant] {
+        match &self.form {
+            Form::Enum { variants, .. } => variants,
             _ => &[],
         }
     }

@@ -13,6 +13,9 @@ const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::X86_64::RSP, gimli
 #[cfg(target_arch = "aarch64")]
 const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::AArch64::SP, gimli::AArch64::X29);
 
+const SCOPES_AND_VARIABLES: [gimli::DwTag; 3] =
+    [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine, gimli::DW_TAG_variable];
+
 #[derive(Clone, Copy)]
 pub(crate) enum Location {
     At(u64),
@@ -44,6 +47,32 @@ impl Types<'_> {
         calls.into_iter().rev().map(|call| self.read_function(call)).collect()
     }
 
+    /// The types of all variables and parameters that are in scope at `address` in the file, wherever they are stored.
+    pub(crate) fn types_in_scope(&mut self, address: u64) -> Vec<TypeId> {
+        let found = self.read_types_in_scope(address);
+        self.reading.optional(found).unwrap_or_default()
+    }
+
+    fn read_types_in_scope(&mut self, address: u64) -> Result<Vec<TypeId>> {
+        let Some((_, function)) = self.catalog.function_around(address)? else { return Ok(Vec::new()) };
+        let (unit, mut found) = (self.catalog.unit(function.unit)?, Vec::new());
+        let [block, call, variable] = SCOPES_AND_VARIABLES;
+        unit.descend(
+            function.offset,
+            &[block, call, variable, gimli::DW_TAG_formal_parameter],
+            |_, entry| {
+                if [block, call].contains(&entry.tag) {
+                    return holds(&unit, &entry, address);
+                }
+                if let Some(declared) = self.catalog.with_origins(entry.at)?.pop() {
+                    found.extend(self.type_of(&declared)?);
+                }
+                Ok(false)
+            },
+        )?;
+        Ok(found)
+    }
+
     /// The variables in scope in a frame for whose name and source file `is_wanted` holds, the last
     /// declared first. The frame's `pc` is an address in the file.
     pub(crate) fn variables(
@@ -60,8 +89,6 @@ impl Types<'_> {
         frame: Registers,
         is_wanted: fn(&str, &str) -> bool,
     ) -> Result<Vec<(TypeId, Location)>> {
-        const PARTS: [gimli::DwTag; 3] =
-            [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine, gimli::DW_TAG_variable];
         let Some((_, function)) = self.catalog.function_around(frame.pc)? else { return Ok(Vec::new()) };
         let unit = self.catalog.unit(function.unit)?;
         let base = match unit.entry(function.offset)?.frame_base {
@@ -74,7 +101,7 @@ impl Types<'_> {
             _ => None,
         };
         let mut found = Vec::new();
-        unit.descend(function.offset, &PARTS, |depth, entry| {
+        unit.descend(function.offset, &SCOPES_AND_VARIABLES, |depth, entry| {
             if entry.tag != gimli::DW_TAG_variable {
                 return holds(&unit, &entry, frame.pc);
             }

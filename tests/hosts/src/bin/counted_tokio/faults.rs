@@ -34,6 +34,7 @@ pub fn main() {
             "axum" => return start_axum(&runtime),
             "load" => (0..number(2)).for_each(|_| load(number(1) as u16)),
             "connect" => keep(number(2), || TcpStream::connect(("127.0.0.1", number(1) as u16)).unwrap()),
+            "visit" => (0..number(2)).for_each(|_| drop(TcpStream::connect(("127.0.0.1", number(1) as u16)))),
             "listen" => return listen_and_keep(),
             "open" => keep(number(2), || std::fs::File::open(words[1]).unwrap()),
             "create" => {

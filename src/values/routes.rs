@@ -3,19 +3,20 @@
 use std::rc::Rc;
 
 use super::memory::Memory;
-use crate::layouts::stdlib;
-use crate::layouts::types::{Route, Step};
+use crate::layouts::types::{Amount, Route, Step, When};
+use crate::layouts::{rustc, stdlib};
 use crate::symbols::types::{Form, Sought, Type, TypeId, Types, Variant};
 use crate::target::RegionKind;
 
+/// A place in memory, and the type of what lies there.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Value {
-    pub(super) address: u64,
-    pub(super) of_type: TypeId,
+pub(crate) struct Value {
+    pub(crate) address: u64,
+    pub(crate) of_type: TypeId,
 }
 
 impl Value {
-    pub(super) fn part(self, offset: u64, of_type: TypeId) -> Self {
+    pub(crate) fn part(self, offset: u64, of_type: TypeId) -> Self {
         Self { address: self.address.wrapping_add(offset), of_type }
     }
 }
@@ -28,14 +29,14 @@ enum Through {
     Types,
 }
 
-pub(super) struct Values<'v, 'm, 't> {
-    pub(super) memory: &'v mut Memory<'m>,
-    pub(super) types: &'v mut Types<'t>,
+pub(crate) struct Values<'v, 'm, 't> {
+    pub(crate) memory: &'v mut Memory<'m>,
+    pub(crate) types: &'v mut Types<'t>,
 }
 
 impl Values<'_, '_, '_> {
     /// The variant that an enum at `address` has. `None` if its tag cannot be read, or fits none.
-    pub(super) fn variant<'a>(&mut self, address: u64, of_type: &'a Type) -> Option<&'a Variant> {
+    pub(crate) fn variant<'a>(&mut self, address: u64, of_type: &'a Type) -> Option<&'a Variant> {
         let Form::Enum { tag, variants } = &of_type.form else { return None };
         let Some((offset, size)) = *tag else { return variants.first().filter(|_| variants.len() == 1) };
         let tag = self.memory.number(address.wrapping_add(offset), size)?;
@@ -49,32 +50,74 @@ impl Values<'_, '_, '_> {
     }
 
     /// `None` where the route meets a null pointer, or an enum that has another variant just now.
-    pub(super) fn reach(&mut self, value: Value, route: &[Step]) -> Option<Value> {
+    pub(crate) fn reach(&mut self, value: Value, route: &[Step]) -> Option<Value> {
         self.follow(value, route, Through::Memory).ok()
     }
 
     /// Where the route leads in any value of this type, with the offset as its address. An error has what
     /// the type lacks.
-    pub(super) fn check(&mut self, of_type: TypeId, route: &[Step]) -> Result<Value, &'static str> {
+    pub(crate) fn check(&mut self, of_type: TypeId, route: &[Step]) -> Result<Value, &'static str> {
         self.follow(Value { address: 0, of_type }, route, Through::Types).map_err(Step::sought)
     }
 
     /// The number at the end of a route, which may be atomic or wrapped otherwise.
-    pub(super) fn number(&mut self, value: Value, route: &[Step]) -> Option<u64> {
+    pub(crate) fn number(&mut self, value: Value, route: &[Step]) -> Option<u64> {
         let number = self.reach(value, route)?;
         self.memory.number(number.address, self.types.get(number.of_type).size)
     }
 
     /// If there is a waker at the end of the route, whom that would wake. A future that has one has been polled.
-    pub(super) fn waker(&mut self, value: Value, route: Route) -> Option<u64> {
+    pub(crate) fn waker(&mut self, value: Value, route: Route) -> Option<u64> {
         let (waker, [table, woken]) = (self.reach(value, route)?, stdlib::WAKER);
         // Its table of functions is a constant.
         self.number(waker, table).filter(|table| self.memory.kind_at(*table) == Some(RegionKind::File))?;
         self.number(waker, woken)
     }
 
+    pub(crate) fn is_so(&mut self, value: Value, when: When) -> bool {
+        match when {
+            When::Never => false,
+            When::Always => true,
+            When::HasWaker(route) => self.waker(value, route).is_some(),
+            When::Reaches(route) => self.reach(value, route).is_some(),
+            When::BitsAre(route, mask, bits) => self.number(value, route).is_some_and(|it| it & mask == bits),
+            When::BitsAreNot(route, mask, bits) => {
+                self.number(value, route).is_some_and(|it| it & mask != bits)
+            }
+        }
+    }
+
+    pub(crate) fn amount(&mut self, value: Value, amount: Amount) -> Option<u64> {
+        match amount {
+            Amount::Unknown => None,
+            Amount::Is(number) => Some(number),
+            Amount::At(route) => self.number(value, route),
+            Amount::InBits(route, mask) => Some(self.number(value, route)? & mask),
+            Amount::Between(from, to) => self.number(value, to)?.checked_sub(self.number(value, from)?),
+        }
+    }
+
+    /// How many members of a coroutine's variant are its variables. The arguments of an `async` function follow them,
+    /// but it has moved those into variables as it began.
+    pub(crate) fn count_of_variables(&mut self, coroutine: &Type, variant: &Variant) -> usize {
+        let mut members = |variant: &Variant| self.types.get(variant.contents.of_type).members().len();
+        let has_moved_them = variant.chosen_by != Some(0) && rustc::is_async_fn(&coroutine.name);
+        let arguments = coroutine.variants().first().filter(|_| has_moved_them).map_or(0, &mut members);
+        members(variant).saturating_sub(arguments)
+    }
+
+    /// Whether an `async` function or block has moved or dropped one of its `variables`, as far as it keeps track.
+    /// The variable's bytes stay where they were, and nothing tells which one it is.
+    pub(crate) fn has_moved_one(&mut self, variables: Value) -> bool {
+        let of_type = self.types.get(variables.of_type);
+        of_type.members().iter().any(|member| {
+            rustc::is_drop_flag(&member.name, &self.types.get(member.of_type).name)
+                && self.memory.number(variables.address.wrapping_add(member.offset), 1) == Some(0)
+        })
+    }
+
     /// The address of the first pointer in `value`, and the type that it points to.
-    pub(super) fn pointer(&mut self, value: Value) -> Option<(u64, TypeId)> {
+    pub(crate) fn pointer(&mut self, value: Value) -> Option<(u64, TypeId)> {
         self.first_pointer(value, Through::Memory)
     }
 

@@ -9,17 +9,17 @@ use crate::sys::process;
 use crate::target::{Image, Region, RegionKind, Residence};
 
 /// The most that is copied at once. It should fit in a core's cache.
-pub(super) const WINDOW_BYTES: usize = 256 << 10;
+const WINDOW_BYTES: usize = 256 << 10;
 /// How many pages outside the window are kept.
 const KEPT_PAGES: usize = 128;
 /// Copies begin this far into their buffers. A copied task then lacks the alignment of a real one,
 /// and so is never found by this search or by another.
 const SHIFT: usize = 64;
 
-pub(super) struct Memory<'a> {
-    pub(super) target: &'a dyn Image,
-    pub(super) regions: Vec<Region>,
-    pub(super) has_swapped: bool,
+pub(crate) struct Memory<'a> {
+    pub(crate) target: &'a dyn Image,
+    pub(crate) regions: Vec<Region>,
+    pub(crate) has_swapped: bool,
     window: Range<u64>,
     copy: Pages,
     second_copy: Pages,
@@ -29,7 +29,7 @@ pub(super) struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    pub(super) fn new(target: &'a dyn Image) -> io::Result<Self> {
+    pub(crate) fn new(target: &'a dyn Image) -> io::Result<Self> {
         Ok(Self {
             target,
             regions: target.regions()?,
@@ -43,7 +43,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Forgets all earlier copies, and copies the start of `range`. Returns how many bytes it got.
-    pub(super) fn load(&mut self, range: Range<u64>) -> io::Result<u64> {
+    pub(crate) fn load(&mut self, range: Range<u64>) -> io::Result<u64> {
         self.forget();
         let into =
             &mut self.copy.bytes_mut()[SHIFT..][..WINDOW_BYTES.min((range.end - range.start) as usize)];
@@ -52,18 +52,18 @@ impl<'a> Memory<'a> {
         Ok(length)
     }
 
-    pub(super) fn forget(&mut self) {
+    pub(crate) fn forget(&mut self) {
         self.kept.fill(0);
         self.window = 0..0;
     }
 
     /// The address and the bytes of what was last loaded.
-    pub(super) fn window(&self) -> (u64, &[u8]) {
+    pub(crate) fn window(&self) -> (u64, &[u8]) {
         (self.window.start, &self.copy.bytes()[SHIFT..][..(self.window.end - self.window.start) as usize])
     }
 
     /// Copies the window again. The answer tells whether the part of a range that is in it is unchanged.
-    pub(super) fn compare(&mut self) -> impl Fn(Range<u64>) -> bool + '_ {
+    pub(crate) fn compare(&mut self) -> impl Fn(Range<u64>) -> bool + '_ {
         let again =
             &mut self.second_copy.bytes_mut()[SHIFT..][..(self.window.end - self.window.start) as usize];
         let length = self.target.read(self.window.start, again).unwrap_or(0);
@@ -75,22 +75,22 @@ impl<'a> Memory<'a> {
         }
     }
 
-    pub(super) fn kind_at(&self, address: u64) -> Option<RegionKind> {
+    pub(crate) fn kind_at(&self, address: u64) -> Option<RegionKind> {
         let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address))?;
         region.range.contains(&address).then_some(region.kind)
     }
 
-    pub(super) fn word(&mut self, address: u64) -> Option<u64> {
+    pub(crate) fn word(&mut self, address: u64) -> Option<u64> {
         self.number(address, 8)
     }
 
     /// `None` unless a live task could lie at `cell`.
-    pub(super) fn header(&mut self, cell: u64) -> Option<Header> {
+    pub(crate) fn header(&mut self, cell: u64) -> Option<Header> {
         Header::read(cell, |address| self.word(address))
     }
 
     /// An unsigned number of up to eight bytes, which must not span two pages.
-    pub(super) fn number(&mut self, address: u64, size: u64) -> Option<u64> {
+    pub(crate) fn number(&mut self, address: u64, size: u64) -> Option<u64> {
         let bytes = if self.window.contains(&address) {
             &self.window().1[(address - self.window.start) as usize..]
         } else {

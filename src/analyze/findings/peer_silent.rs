@@ -1,0 +1,31 @@
+//! `peer-silent`: tasks wait for a peer that sends nothing, or takes nothing.
+
+use std::time::Duration;
+
+use super::wait_graph::Queue;
+use super::{chains, describe};
+use crate::model::finding::{Certainty, Facts, SilentPeer};
+use crate::model::{Finding, OwnCode, Primitive};
+
+/// A long poll looks just like a call that hangs. A service may have so many, with nobody waiting behind them.
+const FEW_CALLERS: u64 = 5;
+
+/// `others` lead to the peer's `queue`, the nearest first.
+pub(super) fn find(queue: &Queue<'_>, others: &[&Queue<'_>], own: &OwnCode) -> Option<Finding> {
+    let peer = queue.resource.peer.clone()?;
+    let (links, stuck): (Vec<&Queue<'_>>, Vec<_>) = others.iter().partition(|other| other.is_only_a_link());
+    let for_answers = [queue].into_iter().chain(links).filter(|it| it.resource.kind != Primitive::Task);
+    let waiters = Vec::from_iter(for_answers.flat_map(|it| it.waiters.iter().copied()));
+    let in_own_code = Vec::from_iter(waiters.iter().filter(|waiter| waiter.is_in_own_code(own)));
+    let callers = in_own_code.iter().map(|caller| caller.count()).fold(0, u64::saturating_add);
+    let behind = chains::describe(&stuck, own);
+    // A client may pause a download, but a server that the service has called must read.
+    (!behind.is_empty() || callers > FEW_CALLERS || peer.takes_nothing && peer.is_called).then_some(())?;
+    let caller = in_own_code.first().copied().or(waiters.first())?.party(own);
+    let silent = Duration::try_from_secs_f64(peer.silent_seconds).unwrap_or_default();
+    let subject = format!("{} in {}", peer.address, describe::subject(&caller.place));
+    let certainty = Certainty::certain_if(stuck.iter().all(|queue| queue.is_exact()));
+    let facts =
+        SilentPeer { peer, caller, callers: callers.max(1), behind, waited: silent.max(queue.waited) };
+    Some(Finding::new(Facts::SilentPeer(Box::new(facts)), certainty, subject))
+}

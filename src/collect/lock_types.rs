@@ -1,0 +1,99 @@
+//! What the types on the threads' stacks tell of the locks and channels that they use.
+//!
+//! An optimised build seldom says where a thread's variable is, but it does say which variables are in scope. A guard
+//! and its lock have the same generic argument, and so have the two ends of a channel. A variable stays in scope
+//! after it was dropped, so this is evidence and no proof.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
+
+use crate::layouts::types::Layout;
+use crate::layouts::{rustc, waits};
+use crate::model::{Budget, Frame, Module, TypesAtFrame};
+use crate::symbols::Program;
+use crate::symbols::types::{Form, Type, TypeId, Types};
+use crate::target::Live;
+
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(2);
+/// So many types are looked at inside one variable, or inside what one lock protects.
+const MAX_TYPES: usize = 200;
+
+/// Only the executable's frames have an answer, and none has if there are no types.
+pub(crate) fn read(target: &dyn Live, frames: &[Frame], budget: Budget) -> BTreeMap<Frame, TypesAtFrame> {
+    let (table, deadline) = (target.frame_table(), Instant::now() + TIME_LIMIT);
+    let Some((number, module)) = (1..).zip(&table.modules).find(|(_, module)| module.is_executable) else {
+        return BTreeMap::new();
+    };
+    let program = Program::open(target, &Arc::new(Module::clone(module)), budget.symbols());
+    let found = program.with_types(deadline, |types| {
+        let Some(types) = types else { return BTreeMap::new() };
+        let in_time =
+            frames.iter().filter(|frame| frame.module() == number).take_while(|_| Instant::now() < deadline);
+        in_time.map(|frame| (*frame, at(frame.address(), types))).collect()
+    });
+    if program.close().is_ok() { found } else { BTreeMap::new() }
+}
+
+fn at(address: u64, types: &mut Types<'_>) -> TypesAtFrame {
+    let (mut found, calls) = (TypesAtFrame::default(), types.calls_at(address));
+    let last_generic = |is_it: fn(&str) -> bool| {
+        calls.iter().filter(|call| is_it(&call.name)).find_map(|call| call.generics.last())
+    };
+    if let Some(guarded) = last_generic(waits::takes_a_lock).copied() {
+        let may_bring_work = |it: &Type| waits::BRINGS_WORK.has_type(&it.name) || rustc::is_dyn(&it.name);
+        let is_plain =
+            types.get(guarded).size > 0 && !inside(guarded, true, types).iter().any(|it| may_bring_work(it));
+        found.locks = Some((number_of(&types.get(guarded)), is_plain));
+    }
+    found.sends = last_generic(waits::sends).map(|message| number_of(&types.get(*message)));
+    for variable in types.types_in_scope(address) {
+        // A receiver is often passed by reference.
+        let referred_to =
+            if let Form::Pointer(to) = types.get(variable).form { Some(types.get(to)) } else { None };
+        let own = inside(variable, false, types);
+        for (of_type, is_own) in
+            own.iter().map(|it| (it, true)).chain(referred_to.iter().map(|it| (it, false)))
+        {
+            let Some(argument) = of_type.generics.last().map(|id| number_of(&types.get(*id))) else {
+                continue;
+            };
+            if waits::RECEIVERS.has_type(&of_type.name) {
+                found.receivers.insert(argument);
+            } else if is_own && Layout::of(&of_type.name).is_some_and(Layout::is_guard_for_threads) {
+                found.guards.insert(argument);
+            }
+        }
+    }
+    found
+}
+
+/// The type and those of its parts.
+fn inside(root: TypeId, follows_pointers: bool, types: &mut Types<'_>) -> Vec<std::rc::Rc<Type>> {
+    let (mut unread, mut seen, mut all) =
+        (std::collections::VecDeque::from([root]), HashSet::default(), Vec::new());
+    while let Some(id) = unread.pop_front().filter(|_| all.len() < MAX_TYPES) {
+        let of_type = types.get(id);
+        // A future that is polled has its own variables in scope.
+        if seen.insert(id) && !rustc::is_coroutine(&of_type.name) {
+            let parts =
+                of_type.members().iter().chain(of_type.variants().iter().map(|variant| &variant.contents));
+            let pointee = if let Form::Pointer(to) = of_type.form { Some(to) } else { None };
+            let behind_pointers =
+                pointee.into_iter().chain(of_type.generics.iter().copied()).filter(|_| follows_pointers);
+            unread.extend(parts.map(|part| part.of_type).chain(behind_pointers));
+            all.push(of_type);
+        }
+    }
+    all
+}
+
+/// The same for the same type, in whichever unit it is described.
+fn number_of(of_type: &Type) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (&of_type.name, of_type.full_name_hash).hash(&mut hasher);
+    hasher.finish() as u32
+}

@@ -1,0 +1,224 @@
+//! What one task waits for and holds, of the resources that stand still.
+
+use foldhash::HashSet;
+
+use super::graph::{ActorKey, Graph, HoldKey, Key, WaitKey};
+use super::holders::{Claim, Holders, SocketWait, is_holding};
+use super::signs::is_service;
+use super::{BLOCKING_POOL, Root, Roots};
+use crate::collect::tasks::leaves::{Subject, WaitOrGuard};
+use crate::collect::tasks::walk::{Walked, Walker};
+use crate::layouts::types::Role;
+use crate::model::stuck::Keeper;
+use crate::model::tasks::TaskState;
+use crate::model::{Access, Primitive};
+
+/// So many different waits of one task are kept, and so many of the tasks that it awaits are followed.
+const MAX_WAITS: usize = 64;
+/// So many tasks are followed in all only because a holder awaits them.
+const MAX_JOINED: usize = 4096;
+
+pub(super) struct Actors<'h> {
+    holders: &'h Holders,
+    /// The cells of the tasks that a holder awaits.
+    joined: HashSet<u64>,
+    pub(super) graph: Graph,
+}
+
+/// One wait, before those that are alike are made one.
+struct Branch {
+    key: WaitKey,
+    /// The index of its frame in the walk. `None` for a socket that the walk did not come to.
+    frame: Option<usize>,
+    address: Option<u64>,
+}
+
+impl<'h> Actors<'h> {
+    pub(super) fn new(holders: &'h Holders, bytes: usize) -> Self {
+        Self { holders, joined: HashSet::default(), graph: Graph::new(bytes) }
+    }
+
+    /// The roots that hold something.
+    pub(super) fn owners(&self) -> Vec<u64> {
+        self.holders.held_by.keys().copied().collect()
+    }
+
+    /// Takes note of the tasks that a holder awaits, and returns the cells of those that are new.
+    pub(super) fn add_joined(&mut self, walked: &Walked) -> Vec<u64> {
+        let joins = walked.sights.iter().filter(|(_, sight)| sight.role() == Some(Role::of(Primitive::Task)));
+        let cells = joins.filter_map(|(_, sight)| sight.key).take(MAX_WAITS);
+        cells.filter(|cell| self.joined.len() < MAX_JOINED && self.joined.insert(*cell)).collect()
+    }
+
+    /// `walked` must be the walker's latest walk.
+    pub(super) fn add(&mut self, root: &Root, walked: &Walked, walker: &Walker, roots: &Roots) {
+        let claims = self.claims_of(root.address);
+        let is_awaited = self.joined.contains(&root.address);
+        let is_needed = is_awaited || !claims.is_empty();
+        let branches = match root.state {
+            // It has left the await that its memory still tells of.
+            TaskState::Running => Vec::new(),
+            _ => self.branches(root, walked, &claims, is_needed, roots),
+        };
+        if !is_needed && branches.iter().all(|branch| branch.key.resource.is_none()) {
+            return;
+        }
+        let mut waits = Vec::from_iter(branches.iter().map(|branch| branch.key.clone()));
+        waits.sort_by_key(|wait| (wait.resource.is_none(), wait.clone()));
+        waits.dedup();
+        waits.truncate(MAX_WAITS);
+
+        let is_understood = root.state == TaskState::Waiting
+            && !walked.is_cut
+            && branches.iter().all(|branch| matches!(branch.key.subject, Subject::Known(_)));
+        let mut holds = Vec::new();
+        for (address, claim) in claims {
+            let is_polled = !is_understood || claim.frame.is_none_or(|frame| walker.is_polled(frame));
+            let is_inside = |branch: &&Branch| {
+                branch
+                    .frame
+                    .zip(claim.frame)
+                    .is_none_or(|(at, holder)| walker.frames_round(at).any(|it| it == holder))
+            };
+            let mut inside = Vec::from_iter(branches.iter().filter(is_inside));
+            if inside.iter().all(|branch| branch.frame.is_none()) {
+                inside = branches.iter().collect();
+            }
+            let is_guarded = |branch: &&Branch| {
+                branch.key.resource.is_none()
+                    && branch.address.is_some_and(|it| self.holders.guarded.contains(&(address, it)))
+            };
+            let keeper = match is_polled {
+                true if inside.iter().any(is_guarded) => Keeper::UsesWhatIsGuarded,
+                true => Keeper::Polled,
+                false if claim.is_given => Keeper::GivenButNotPolled,
+                false => Keeper::NotPolled,
+            };
+            let is_reply = claim.role.kind.is_reply() || !is_holding(claim.role);
+            let key = if is_reply { Key::Replies(root.address, claim.frame) } else { Key::At(address) };
+            holds.push(HoldKey {
+                resource: self.graph.resource(key, claim.role.kind),
+                chain: claim.chain,
+                belief: self.holders.belief(
+                    address,
+                    claim,
+                    claim.frame.is_some_and(|frame| walker.is_polled(frame)),
+                ),
+                keeper,
+                waits: (0..waits.len())
+                    .filter(|at| inside.iter().any(|branch| branch.key == waits[*at]))
+                    .collect(),
+            });
+        }
+        if is_awaited {
+            let resource = self.graph.resource(Key::End(root.address), Primitive::Task);
+            holds.push(HoldKey::of_whole_task(resource, waits.len()));
+        }
+        holds.sort();
+        holds.dedup();
+        let name = walked.function.clone().unwrap_or_else(|| root.name.clone());
+        let running_at = root.thread.and(roots.running.get(&root.address)).map(|(_, stack)| stack.clone());
+        let (kind, state, thread) = (root.kind, root.state, root.thread);
+        self.graph.add_actor(ActorKey { kind, state, name, thread, running_at, waits, holds }, root.id);
+    }
+
+    fn claims_of(&self, root: u64) -> Vec<(u64, &'h Claim)> {
+        let holders = self.holders;
+        let mut resources = holders.held_by.get(&root).cloned().unwrap_or_default();
+        resources.sort_unstable();
+        resources.dedup();
+        let matters = |(address, claim): &(u64, &Claim)| match is_holding(claim.role) {
+            // A reply that lies in a queue is that queue's matter.
+            true => {
+                holders.still.contains(address) && !(claim.role.kind.is_reply() && claim.in_channel.is_some())
+            }
+            false => self.sole_feeder(*address).is_some(),
+        };
+        let all = resources
+            .into_iter()
+            .flat_map(|address| holders.claims(address).iter().map(move |claim| (address, claim)));
+        all.filter(|(_, claim)| claim.owner == Some(root)).filter(matters).collect()
+    }
+
+    /// The sender of a channel, if one task has all of its senders and waits for a silent peer. Clients such as
+    /// tokio-postgres pass an answer from the task of the connection to the caller in this way.
+    fn sole_feeder(&self, channel: u64) -> Option<&'h Claim> {
+        let mut senders = self.holders.claims(channel).iter().filter(|claim| !is_holding(claim.role));
+        let first = senders.next()?;
+        (self.holders.sockets.contains_key(&first.owner?) && senders.all(|other| other.owner == first.owner))
+            .then_some(first)
+    }
+
+    fn branches(
+        &mut self,
+        root: &Root,
+        walked: &Walked,
+        claims: &[(u64, &Claim)],
+        is_needed: bool,
+        roots: &Roots,
+    ) -> Vec<Branch> {
+        let mut branches = Vec::new();
+        for (chain, sight) in walked.sights.iter().filter(|(_, sight)| !sight.is_held) {
+            let resource =
+                self.key_of(sight, is_needed, roots).map(|(key, kind)| self.graph.resource(key, kind));
+            let key = WaitKey { resource, subject: sight.subject.clone(), chain: *chain };
+            branches.push(Branch { key, frame: Some(sight.frame), address: sight.key });
+        }
+        for socket in self.holders.sockets.get(&root.address).into_iter().flatten() {
+            let Some(resource) = self.peer_of(socket, claims) else { continue };
+            let subject = Subject::Known(Role::to(Primitive::Socket, socket.to));
+            let is_it = |branch: &Branch| branch.address == Some(socket.key);
+            // A future that is not understood, in a task whose socket is waited for, is the one that waits.
+            let is_unknown = |branch: &Branch| !matches!(branch.key.subject, Subject::Known(_));
+            match branches.iter().position(is_it).or_else(|| branches.iter().position(is_unknown)) {
+                Some(at) => (branches[at].key.resource, branches[at].key.subject) = (Some(resource), subject),
+                None => {
+                    let key = WaitKey { resource: Some(resource), subject, chain: None };
+                    branches.push(Branch { key, frame: None, address: Some(socket.key) });
+                }
+            }
+        }
+        branches
+    }
+
+    /// `is_needed` says that somebody waits for the task that has this wait.
+    fn key_of(&self, wait: &WaitOrGuard, is_needed: bool, roots: &Roots) -> Option<(Key, Primitive)> {
+        let (role, address, still) = (wait.role()?, wait.key?, &self.holders.still);
+        if role.kind == Primitive::Task && roots.queued.contains(&address.wrapping_add(1)) {
+            return still
+                .contains(&BLOCKING_POOL)
+                .then_some((Key::At(BLOCKING_POOL), Primitive::BlockingPool));
+        } else if role.kind == Primitive::Task {
+            return (is_needed && self.joined.contains(&address)).then_some((Key::End(address), role.kind));
+        } else if !is_service(role) {
+            let sender = self.sole_feeder(address).filter(|_| is_needed)?;
+            return Some((Key::Replies(sender.owner?, sender.frame), role.kind));
+        }
+        still.contains(&address).then_some(())?;
+        if !role.kind.is_reply() {
+            return Some((Key::At(address), role.kind));
+        }
+        let senders = self.holders.claims(address).iter();
+        let sender = senders
+            .min_by_key(|claim| (claim.in_channel.is_none(), self.holders.belief(address, claim, true)))?;
+        match (sender.in_channel, sender.owner) {
+            (Some(channel), _) => {
+                let receiver = self.holders.claims(channel).first().filter(|_| still.contains(&channel))?;
+                Some((Key::At(channel), receiver.role.kind))
+            }
+            (None, Some(owner)) => Some((Key::Replies(owner, sender.frame), role.kind)),
+            (None, None) => Some((Key::RepliesIn(sender.field.clone()?), role.kind)),
+        }
+    }
+
+    /// An answer is due on a connection that the service has made, if it has sent last or somebody awaits a reply.
+    /// `claims` are those of the task that waits for the socket.
+    fn peer_of(&mut self, socket: &SocketWait, claims: &[(u64, &Claim)]) -> Option<usize> {
+        let silent = self.holders.silent.get(&socket.descriptor)?;
+        let is_due = silent.has_sent_last
+            || claims.iter().any(|(_, claim)| claim.role.kind.is_reply() || silent.may_have_sent_last);
+        let is_write = socket.to == Access::Write;
+        let is_waited_for = if is_write { silent.takes_nothing } else { silent.says_nothing && is_due };
+        is_waited_for.then(|| self.graph.peer(silent, is_write))
+    }
+}

@@ -1,0 +1,186 @@
+//! Choosing the words by which each awaited lock, pool or channel is seen to move.
+
+use foldhash::{HashMap, HashSet};
+
+use super::{BLOCKING_POOL, Roots};
+use crate::collect::tasks::leaves::WaitOrGuard;
+use crate::collect::tasks::walk::{Walked, Walker};
+use crate::layouts::tokio::cell;
+use crate::layouts::types::{Progress, Role, Shared};
+use crate::model::Access;
+use crate::model::progress::{MovesWith, Signs, SignsOf, Word};
+use crate::values::{Memory, Value, Values};
+
+/// What one resource takes here, with the words of a holder.
+const RESOURCE_BYTES: usize = 320;
+/// No more words of one resource's holders are watched.
+const MAX_HOLDER_WORDS: usize = 256;
+
+#[derive(Default)]
+pub(in crate::collect::tasks) struct Gatherer {
+    by_address: HashMap<u64, Candidate>,
+    /// Replies are many, and may take only a part of the room.
+    replies: usize,
+    most: usize,
+    /// The channels that a task waits to receive from.
+    listened_to: HashSet<u64>,
+    newest_task: u64,
+}
+
+#[derive(Default)]
+struct Candidate {
+    signs: SignsOf,
+    /// Its words tell for sure whether it has served anybody.
+    is_exact: bool,
+    /// Several wait, each at an address of its own, so the oldest is another one after each turn.
+    has_queue: bool,
+    /// The places in it that the watched holders have, and those that are taken in all.
+    claimed: u64,
+    taken: Option<u64>,
+}
+
+/// Whether a task that waits in this role waits to be served. Any other waits for work, and may do so for good.
+pub(super) fn is_service(Role { kind, to }: Role) -> bool {
+    kind.is_acquired_by_tasks() || kind.is_reply() || kind.is_queue() && to == Some(Access::Send)
+}
+
+impl Gatherer {
+    pub(in crate::collect::tasks) fn new(bytes: usize) -> Self {
+        Self { most: bytes / RESOURCE_BYTES, ..Self::default() }
+    }
+
+    pub(in crate::collect::tasks) fn add_task(&mut self, id: u64) {
+        self.newest_task = self.newest_task.max(id);
+    }
+
+    /// `walked` must be the walker's latest walk. `task` has the addresses of its task's cell and id.
+    pub(in crate::collect::tasks) fn add(
+        &mut self,
+        walked: &Walked,
+        task: Option<(u64, u64)>,
+        walker: &Walker,
+        values: &mut Values<'_, '_, '_>,
+    ) {
+        for (_, sight) in &walked.sights {
+            let (Some(role), Some(address), Some(shared)) = (sight.role(), sight.key, sight.shared) else {
+                continue;
+            };
+            let is_receiver = role.kind.is_queue() && role.to == Some(Access::Receive);
+            if is_receiver && !sight.is_held && self.listened_to.len() < self.most {
+                self.listened_to.insert(address);
+            }
+            let matters = match sight.is_held {
+                true if is_receiver => {
+                    values.amount(shared.0, shared.1.length).is_some_and(|length| length > 0)
+                }
+                true => role.kind.is_acquired_by_tasks() && sight.lock.is_none_or(|lock| lock.has_waiters),
+                false => is_service(role),
+            };
+            let Some(candidate) = matters.then(|| self.candidate(address, role)).flatten() else { continue };
+            candidate.signs.is_awaited |= !sight.is_held;
+            candidate.read_own_words(shared, values);
+            let of_task = task.into_iter().flat_map(|(cell, id)| [(cell, cell::COMPLETE), (id, u64::MAX)]);
+            if role.kind.is_reply() && candidate.signs.queue.len() < MAX_HOLDER_WORDS {
+                candidate.signs.queue.extend(words(of_task, values.memory));
+            } else if sight.is_held
+                && !is_receiver
+                && !sight.is_doubtful
+                && candidate.signs.holders.len() < MAX_HOLDER_WORDS
+            {
+                let of_future = places_of_holder(sight, walked, walker);
+                candidate.signs.holders.extend(words(of_task.chain(of_future), values.memory));
+                candidate.claimed += sight.lock.map_or(1, |lock| lock.claimed);
+                let taken = sight
+                    .lock
+                    .map_or_else(|| values.amount(shared.0, shared.1.capacity), |lock| lock.given_out);
+                candidate.taken = taken.or(candidate.taken);
+            }
+        }
+    }
+
+    /// The queue of `spawn_blocking` moves when its oldest job gets a thread.
+    pub(in crate::collect::tasks) fn add_oldest_job(
+        &mut self,
+        cell: u64,
+        id_offset: u64,
+        memory: &mut Memory<'_>,
+    ) {
+        let queue = words([(cell, cell::HAS_BEGUN), (cell + id_offset, u64::MAX)].into_iter(), memory);
+        let signs = SignsOf { address: BLOCKING_POOL, is_awaited: true, queue, ..SignsOf::default() };
+        self.by_address.insert(BLOCKING_POOL, Candidate { signs, is_exact: true, ..Candidate::default() });
+    }
+
+    pub(in crate::collect::tasks) fn finish(self, roots: &mut Roots) -> Signs {
+        roots.listened_to = self.listened_to;
+        let of = self.by_address.into_values().map(Candidate::finish).filter(|signs| !signs.queue.is_empty());
+        Signs { of: of.collect(), newest_task: self.newest_task, ..Signs::default() }
+    }
+
+    fn candidate(&mut self, address: u64, role: Role) -> Option<&mut Candidate> {
+        if !self.by_address.contains_key(&address) {
+            self.replies += usize::from(role.kind.is_reply());
+            let has_room =
+                self.by_address.len() < self.most && (!role.kind.is_reply() || self.replies < self.most / 4);
+            has_room.then_some(())?;
+        }
+        let new = || Candidate { signs: SignsOf { address, ..SignsOf::default() }, ..Candidate::default() };
+        Some(self.by_address.entry(address).or_insert_with(new))
+    }
+}
+
+impl Candidate {
+    fn read_own_words(&mut self, (value, shared): (Value, &Shared), values: &mut Values<'_, '_, '_>) {
+        let is_exact = matches!(shared.progress, Progress::Position(_));
+        if !self.signs.queue.is_empty() && (self.is_exact || !is_exact) {
+            return;
+        }
+        let routes = match &shared.progress {
+            Progress::Position(route) => std::slice::from_ref(route),
+            Progress::Waiters { oldest, newest } => {
+                self.has_queue = values.number(value, oldest) != values.number(value, newest);
+                std::slice::from_ref(oldest)
+            }
+            Progress::Hints(routes) => routes,
+        };
+        let place = |route: &&[_]| {
+            let number = values.reach(value, route)?;
+            let bits = 8 * values.types.get(number.of_type).size.clamp(1, 8);
+            Some((number.address, u64::MAX >> (64 - bits)))
+        };
+        let places = Vec::from_iter(routes.iter().filter_map(place));
+        (self.signs.queue, self.is_exact) = (words(places.into_iter(), values.memory), is_exact);
+    }
+
+    fn finish(self) -> SignsOf {
+        let moves_with = match (self.has_queue, self.taken == Some(self.claimed)) {
+            _ if self.is_exact || self.signs.holders.is_empty() => MovesWith::Queue,
+            (true, true) => MovesWith::Both,
+            (true, false) => MovesWith::Queue,
+            (false, true) => MovesWith::Holders,
+            (false, false) => MovesWith::Either,
+        };
+        let holders = if moves_with == MovesWith::Queue { Vec::new() } else { self.signs.holders };
+        SignsOf { moves_with, holders, ..self.signs }
+    }
+}
+
+/// What changes when the function that has a guard goes on: its await, or the timers that it waits for.
+fn places_of_holder(guard: &WaitOrGuard, walked: &Walked, walker: &Walker) -> Vec<(u64, u64)> {
+    let holder = walker.frames_round(guard.frame).next();
+    let is_inside = |wait: &&WaitOrGuard| walker.frames_round(wait.frame).any(|frame| Some(frame) == holder);
+    let timers = walked.sights.iter().map(|(_, sight)| sight).filter(|sight| sight.deadline_at.is_some());
+    let deadlines = timers
+        .take(MAX_HOLDER_WORDS)
+        .filter(is_inside)
+        .filter_map(|timer| Some((timer.deadline_at?, u32::MAX.into())));
+    walker.tag_at(guard.frame).map(|tag| (tag, u8::MAX.into())).into_iter().chain(deadlines).collect()
+}
+
+/// Each place is an address and the bits that count of the number there.
+fn words(places: impl Iterator<Item = (u64, u64)>, memory: &mut Memory<'_>) -> Vec<Word> {
+    let word = |(address, mask): (u64, u64)| {
+        let (address, mask) = (address & !7, mask << (8 * (address & 7)));
+        Some(Word { address, mask, flipped: !memory.word(address)? })
+    };
+    places.filter_map(word).collect()
+}

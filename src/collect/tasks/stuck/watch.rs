@@ -1,0 +1,69 @@
+//! The second look: reading the signs again until they change.
+
+use std::time::{Duration, Instant};
+
+use crate::model::progress::{MovesWith, STUCK_AFTER, SecondLook, Signs, SignsOf, Word};
+use crate::sys::pace;
+use crate::target::Image;
+
+/// The pauses between readings grow from the first of these to the second. Most queues move at once.
+const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(70)];
+/// A pause is also this many times as long as the reading before it took.
+const REST: u32 = 10;
+
+/// Reads the signs once more, and drops those of the resources that have moved.
+pub(crate) fn look_again(signs: &mut Signs, memory: &dyn Image) {
+    signs.of.retain_mut(|resource| !has_moved(resource, memory));
+}
+
+/// What has stood still, unless nobody has looked twice. `deadline` is put off by the time that this waits.
+pub(in crate::collect::tasks) fn second_look(
+    signs: &mut Signs,
+    how: &SecondLook,
+    memory: &dyn Image,
+    deadline: &mut Instant,
+) -> Option<Signs> {
+    let mut still = match how {
+        SecondLook::Later => return None,
+        SecondLook::Now => std::mem::take(signs),
+        SecondLook::Done(earlier) => earlier.clone(),
+    };
+    let mut pause = PAUSES[0];
+    // Pauses are added up, and no clock is read: while the whole process is held up, nothing can move.
+    while still.watched < STUCK_AFTER && still.is_any_awaited() {
+        let pause_now = pause.min(STUCK_AFTER - still.watched);
+        std::thread::sleep(pause_now);
+        still.watched += pause_now;
+        *deadline += pause_now;
+        let began = Instant::now();
+        look_again(&mut still, memory);
+        pause = (pause + pause / 2).min(PAUSES[1]).max(began.elapsed() * REST);
+        // A crash or an exit cannot wait for this.
+        if pace::is_hurried() {
+            return None;
+        }
+    }
+    look_again(&mut still, memory);
+    if still.watched < STUCK_AFTER {
+        still.of.clear();
+    }
+    Some(Signs { watched: still.watched.max(STUCK_AFTER), ..still })
+}
+
+fn has_moved(resource: &mut SignsOf, memory: &dyn Image) -> bool {
+    pace::rest();
+    // Memory that is gone has changed too.
+    let has_changed = |word: &Word| {
+        memory
+            .array(word.address)
+            .is_none_or(|now| (u64::from_le_bytes(now) ^ !word.flipped) & word.mask != 0)
+    };
+    resource.has_queue_moved = resource.has_queue_moved || resource.queue.iter().any(has_changed);
+    let have_holders_moved = || resource.holders.iter().any(has_changed);
+    match resource.moves_with {
+        MovesWith::Queue => resource.has_queue_moved,
+        MovesWith::Either => resource.has_queue_moved || have_holders_moved(),
+        MovesWith::Both => resource.has_queue_moved && have_holders_moved(),
+        MovesWith::Holders => have_holders_moved(),
+    }
+}

@@ -1,0 +1,16 @@
+//! Reading typed values from a process's memory: their members, and all that they own.
+//!
+//! This folder knows the shapes that debug information describes, and asks `layouts` about the rest. The process
+//! runs on meanwhile, so every word is untrusted and every loop has a bound. No value is ever kept: only
+//! addresses, lengths and the names of types and fields.
+
+mod collections;
+mod memory;
+mod owned;
+mod plans;
+mod routes;
+
+pub(crate) use memory::Memory;
+pub(crate) use owned::{Owned, Part};
+pub(crate) use plans::Known;
+pub(crate) use routes::{Value, Values};

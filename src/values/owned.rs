@@ -1,0 +1,269 @@
+//! A walk through all that a value owns: members, the active variant, boxes, collections, and `dyn` by its table.
+//!
+//! References own nothing, and raw pointers are followed only by a layout. What lies behind an `Arc` that
+//! several roots have is put off, since it belongs to none of them. [`Owned::begin_shared`] then visits it once.
+
+use foldhash::{HashMap, HashSet};
+
+use super::plans::{Known, Plan, Plans};
+use super::{Value, Values};
+use crate::layouts::collections::Collection;
+use crate::layouts::types::Step::{Member, Pointee};
+use crate::layouts::{owners, rustc, stdlib};
+use crate::symbols::types::{Type, TypeId};
+
+/// What a part takes while it waits for its turn, with its share of all else that a walk keeps.
+const PART_BYTES: usize = 1024;
+/// One root is followed through so many times as many parts as may wait at once.
+const STEPS_A_PART: usize = 16;
+/// A count of owners above this is what an allocator has written into a freed block.
+const MAX_OWNERS: u64 = 1 << 32;
+
+/// A value, and how the walk came to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub(crate) value: Value,
+    /// The innermost `async` function or block round it that has begun, by its place in [`Owned::frames`].
+    pub(crate) frame: Option<u32>,
+    /// The innermost struct on the way that is no library's plumbing, and the index of its member.
+    pub(crate) field: Option<(TypeId, u32)>,
+    /// It may be what a move or a drop has left behind in its frame.
+    pub(crate) is_doubtful: bool,
+    /// The same for the frame itself, or one round it. A frame that is being polled is no leftover.
+    pub(crate) is_frame_doubtful: bool,
+    /// The address of the lock that protects it, if the walk came through that lock's guard.
+    pub(crate) under_lock: Option<u64>,
+    /// The address of the channel in which it is a message.
+    pub(crate) in_channel: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Owned {
+    /// What is added to an address in the module's file.
+    bias: u64,
+    /// So many parts may wait for their turn, and so many values behind shared `Arc`s are visited.
+    most_parts: usize,
+    plans: Plans,
+    /// The type behind each table of functions of a `dyn`.
+    dynamic: HashMap<u64, Option<TypeId>>,
+    shared: Vec<Part>,
+    /// Each is visited again if the first way to it gave no field to call it by.
+    ever_shared: HashSet<(u64, bool)>,
+    /// A limit was reached, so that something may not have been seen.
+    pub(crate) is_cut: bool,
+    // The rest is for one root.
+    pending: Vec<Part>,
+    steps_left: usize,
+    /// Each with the frame round it.
+    frames: Vec<(Value, Option<u32>)>,
+    followed: HashSet<Value>,
+    /// How many pointers to each `Arc` it has.
+    pointers_to: HashMap<u64, u64>,
+}
+
+impl Owned {
+    pub(crate) fn new(bias: u64, bytes: usize) -> Self {
+        Self { bias, most_parts: bytes / PART_BYTES, ..Self::default() }
+    }
+
+    pub(crate) fn begin(&mut self, value: Value) {
+        self.begin_at(Part {
+            value,
+            frame: None,
+            field: None,
+            is_doubtful: false,
+            is_frame_doubtful: false,
+            under_lock: None,
+            in_channel: None,
+        });
+    }
+
+    /// Begins at the next value that has several owners. Returns false if none is left.
+    pub(crate) fn begin_shared(&mut self) -> bool {
+        self.shared
+            .pop()
+            .map(|part| {
+                self.begin_at(Part { frame: None, is_doubtful: false, is_frame_doubtful: false, ..part })
+            })
+            .is_some()
+    }
+
+    fn begin_at(&mut self, root: Part) {
+        self.pending.clear();
+        self.frames.clear();
+        self.followed.clear();
+        // Clearing takes time in step with its room, which one large root must not leave to all others.
+        self.followed.shrink_to(64);
+        self.pointers_to.clear();
+        self.pointers_to.shrink_to(64);
+        self.steps_left = STEPS_A_PART * self.most_parts;
+        self.pending.push(root);
+    }
+
+    /// The next part that `layouts` knows. The caller decides whether the walk goes on inside it.
+    pub(crate) fn next(&mut self, values: &mut Values<'_, '_, '_>) -> Option<(Part, Known)> {
+        while let Some(part) = self.pending.pop() {
+            let Some(left) = self.steps_left.checked_sub(1) else {
+                self.is_cut = true;
+                return None;
+            };
+            self.steps_left = left;
+            match self.plans.get(part.value.of_type, values.types) {
+                Some((Plan::Known(known), _)) => return Some((part, known)),
+                // Memory that does not fit its type is a leftover, or has just changed.
+                Some((plan, of_type)) => _ = self.open(part, &plan, &of_type, values),
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// Has the walk visit `part`, unless it has been there.
+    pub(crate) fn follow(&mut self, part: Part) {
+        if self.followed.insert(part.value) {
+            self.push(part);
+        }
+    }
+
+    /// Has the walk visit the items of the collection that `part` is.
+    pub(crate) fn follow_items(&mut self, part: Part, layout: &Collection, values: &mut Values<'_, '_, '_>) {
+        if self.followed.insert(part.value) {
+            let (room, mut items) = (self.most_parts.saturating_sub(self.pending.len()), Vec::new());
+            self.is_cut |=
+                values.items(part.value, layout, room, &mut items).is_none() && items.len() == room;
+            self.pending.extend(items.into_iter().map(|value| Part { value, ..part }));
+        }
+    }
+
+    /// The `async` functions and blocks round a part of the present root, the innermost first.
+    pub(crate) fn frames(&self, part: &Part) -> impl Iterator<Item = Value> + '_ {
+        let frame = |index: Option<u32>| self.frames.get(index? as usize);
+        std::iter::successors(frame(part.frame), move |(_, outer)| frame(*outer)).map(|(value, _)| *value)
+    }
+
+    fn push(&mut self, part: Part) {
+        if self.pending.len() < self.most_parts { self.pending.push(part) } else { self.is_cut = true }
+    }
+
+    fn open(
+        &mut self,
+        part: Part,
+        plan: &Plan,
+        of_type: &Type,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Option<()> {
+        let (value, to) = (part.value, |value: Value| Part { value, ..part });
+        match *plan {
+            Plan::Nothing | Plan::Known(_) => {}
+            Plan::Struct => {
+                let is_named = !owners::is_plumbing(&of_type.name);
+                for (index, member) in (0..).zip(of_type.members()) {
+                    let is_field = is_named && !rustc::is_unnamed(&member.name);
+                    let field = is_field.then_some((value.of_type, index)).or(part.field);
+                    self.push(Part { field, ..to(value.part(member.offset, member.of_type)) });
+                }
+            }
+            Plan::Enum => {
+                let contents = &values.variant(value.address, of_type)?.contents;
+                self.push(to(value.part(contents.offset, contents.of_type)));
+            }
+            Plan::Coroutine => self.open_coroutine(part, of_type, values)?,
+            Plan::Array(element, count) => self.push_each(to(value.part(0, element)), count, values),
+            Plan::Boxed(of_type) => {
+                self.follow(to(Value { address: values.memory.word(value.address)?, of_type }))
+            }
+            Plan::BoxedSlice(of_type) => {
+                let address = values.number(value, &[Member(rustc::SLICE_POINTER.0)])?;
+                let (first, count) =
+                    (Value { address, of_type }, values.number(value, rustc::SLICE_POINTER.1)?);
+                self.followed.insert(first).then(|| self.push_each(to(first), count, values));
+            }
+            Plan::BoxedDyn => {
+                let (address, of_type, _) = self.behind_dyn(value, values)?;
+                self.follow(to(Value { address, of_type }));
+            }
+            Plan::Counted(_) => {
+                let counts = values.pointer(value).and_then(|(pointer, _)| values.memory.word(pointer))?;
+                self.follow_counted(counts, to(values.reach(value, &[Pointee])?), values)?;
+            }
+            Plan::CountedDyn => {
+                let (counts, of_type, alignment) = self.behind_dyn(value, values)?;
+                let address = counts.wrapping_add(stdlib::COUNTS_BYTES.max(alignment));
+                self.follow_counted(counts, to(Value { address, of_type }), values)?;
+            }
+            Plan::Collection(layout) => self.follow_items(part, layout, values),
+        }
+        Some(())
+    }
+
+    fn open_coroutine(
+        &mut self,
+        mut part: Part,
+        of_type: &Type,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Option<()> {
+        let variant = values.variant(part.value.address, of_type)?;
+        let has_begun = Some(variant.chosen_by?).filter(|tag| *tag == 0 || *tag >= rustc::FIRST_AWAIT)? != 0;
+        let variables = part.value.part(0, variant.contents.of_type);
+        if has_begun {
+            self.frames.push((part.value, part.frame));
+            part.frame = Some(self.frames.len() as u32 - 1);
+            part.is_frame_doubtful |= std::mem::take(&mut part.is_doubtful);
+        }
+        let (has_moved_one, all) =
+            (has_begun && values.has_moved_one(variables), values.types.get(variables.of_type));
+        for member in all.members().iter().take(values.count_of_variables(of_type, variant)) {
+            let is_doubtful = part.is_doubtful || has_moved_one && &*member.name != rustc::AWAITED;
+            self.push(Part { value: variables.part(member.offset, member.of_type), is_doubtful, ..part });
+        }
+        Some(())
+    }
+
+    fn push_each(&mut self, first: Part, count: u64, values: &mut Values<'_, '_, '_>) {
+        let each =
+            values.each(first.value.address, first.value.of_type, count.min(self.most_parts as u64 + 1));
+        each.for_each(|value| self.push(Part { value, ..first }));
+    }
+
+    /// `counts` is the address of the `Arc`'s count of owners.
+    fn follow_counted(&mut self, counts: u64, part: Part, values: &mut Values<'_, '_, '_>) -> Option<()> {
+        let met = *self.pointers_to.entry(counts).and_modify(|met| *met += 1).or_insert(1);
+        match values.memory.word(counts).filter(|owners| (1..MAX_OWNERS).contains(owners))? {
+            owners if owners == met => self.follow(part),
+            _ if self.ever_shared.len() < self.most_parts => {
+                self.shared.extend(self.ever_shared.insert((counts, part.field.is_some())).then_some(part));
+            }
+            _ => self.is_cut = true,
+        }
+        Some(())
+    }
+
+    /// The address that a pointer to a `dyn` has, and the type and alignment of the value. A type is found by its
+    /// drop function. One that has none owns nothing.
+    fn behind_dyn(&mut self, pointer: Value, values: &mut Values<'_, '_, '_>) -> Option<(u64, TypeId, u64)> {
+        let table = values.number(pointer, &[Member(rustc::DYN_POINTER[1])])?;
+        let address = values.pointer(pointer).and_then(|(at, _)| values.memory.word(at))?;
+        values.memory.kind_at(table).filter(|kind| *kind == crate::target::RegionKind::File)?;
+        let of_type = *self.dynamic.entry(table).or_insert_with(|| values.dropped_by(table, self.bias));
+        Some((address, of_type?, values.memory.word(table.wrapping_add(rustc::DYN_ALIGNMENT))?))
+    }
+}
+
+impl Part {
+    /// `App.pool`: the struct and the member that it is kept in.
+    pub(crate) fn field(&self, values: &mut Values<'_, '_, '_>) -> Option<String> {
+        let (of_type, index) = self.field?;
+        let of_type = values.types.get(of_type);
+        Some(format!("{}.{}", of_type.name.rsplit("::").next()?, of_type.members().get(index as usize)?.name))
+    }
+}
+
+impl Values<'_, '_, '_> {
+    /// The type that the drop function in this table of a `dyn` is for. `bias` is that of the module.
+    pub(crate) fn dropped_by(&mut self, table: u64, bias: u64) -> Option<TypeId> {
+        let [drop, size, _] = rustc::DYN_TABLE.map(|offset| self.memory.word(table.wrapping_add(offset)));
+        let dropped =
+            *self.types.function_at(drop.filter(|drop| *drop != 0)?.wrapping_sub(bias))?.generics.first()?;
+        (Some(self.types.get(dropped).size) == size).then_some(dropped)
+    }
+}

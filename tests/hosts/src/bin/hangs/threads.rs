@@ -1,0 +1,128 @@
+//! Hangs of threads, and healthy threads that look like them.
+
+use std::hint::black_box;
+use std::io::Read;
+use std::net::UdpSocket;
+use std::sync::{Barrier, LazyLock, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use super::{leak, nap, spawn};
+
+static TABLE: parking_lot::RwLock<u32> = parking_lot::RwLock::new(0);
+static SETTINGS: LazyLock<u32> = LazyLock::new(|| (doze(), 1).1);
+
+pub async fn plant(name: &str) -> bool {
+    let total = leak(Mutex::new(0));
+    match name {
+        "read-again" => {
+            let has_read = leak(Barrier::new(2));
+            thread::spawn(doze);
+            thread::spawn(|| read_twice(has_read));
+            thread::spawn(|| (has_read.wait(), *TABLE.write() += 1));
+        }
+        "send-under-lock" => {
+            let (sender, receiver) = mpsc::sync_channel(4);
+            start(4, move || {
+                loop {
+                    publish(total, &sender)
+                }
+            });
+            thread::spawn(move || {
+                loop {
+                    consume(total, &receiver)
+                }
+            });
+        }
+        "reply-under-lock" => start(4, || call_backend(total)),
+        "blocking-channel" => {
+            let (sender, receiver) = mpsc::sync_channel(1);
+            start(3, move || while sender.send(0_u16).is_ok() {});
+            thread::spawn(move || archive(receiver));
+        }
+        "main-blocks" => {
+            spawn(5, || async {
+                loop {
+                    nap(300).await
+                }
+            })
+            .await;
+            println!("ready");
+            read_forever();
+        }
+        "idle-threads" => {
+            let (sender, jobs) = mpsc::channel::<u8>();
+            let (_, jobs) = (leak(sender), leak(Mutex::new(jobs)));
+            start(3, || take_job(jobs));
+            let socket = leak(Mutex::new(UdpSocket::bind("127.0.0.1:0").unwrap()));
+            start(3, || take_datagram(socket));
+            start(3, || _ = black_box(*SETTINGS));
+        }
+        _ => return false,
+    }
+    true
+}
+
+fn start(count: usize, work: impl Fn() + Clone + Send + 'static) {
+    (0..count).for_each(|_| drop(thread::spawn(work.clone())));
+}
+
+#[inline(never)]
+fn doze() {
+    thread::sleep(Duration::from_secs(3600));
+    black_box(());
+}
+
+#[inline(never)]
+fn read_twice(has_read: &Barrier) {
+    let first = TABLE.read();
+    has_read.wait();
+    while TABLE.try_read().is_some() {
+        thread::yield_now();
+    }
+    black_box(*first + *TABLE.read());
+}
+
+#[inline(never)]
+fn publish(total: &Mutex<u64>, events: &mpsc::SyncSender<u64>) {
+    let mut total = total.lock().unwrap();
+    *total += 1;
+    events.send(*total).unwrap();
+}
+
+#[inline(never)]
+fn consume(total: &Mutex<u64>, events: &mpsc::Receiver<u64>) {
+    events.recv().unwrap();
+    thread::sleep(Duration::from_millis(20));
+    *total.lock().unwrap() += 1;
+}
+
+#[inline(never)]
+fn call_backend(total: &Mutex<u64>) {
+    let mut total = total.lock().unwrap();
+    let (_lost, reply) = mpsc::channel::<u64>();
+    *total += reply.recv().unwrap();
+}
+
+#[inline(never)]
+fn archive(records: mpsc::Receiver<u16>) {
+    while records.recv().is_ok() {
+        thread::sleep(Duration::from_secs(3600));
+    }
+}
+
+#[inline(never)]
+fn read_forever() {
+    let (_other_end, mut line) = std::os::unix::net::UnixStream::pair().unwrap();
+    line.read_exact(&mut [0]).unwrap();
+}
+
+#[inline(never)]
+fn take_job(jobs: &Mutex<mpsc::Receiver<u8>>) {
+    black_box(jobs.lock().unwrap().recv().unwrap());
+}
+
+#[inline(never)]
+fn take_datagram(socket: &Mutex<UdpSocket>) {
+    black_box(socket.lock().unwrap().recv_from(&mut [0; 8]).unwrap());
+}
