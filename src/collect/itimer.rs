@@ -227,6 +227,11 @@ impl Drop for ItimerSampler {
                 profiler.running = None;
                 // That is where the crate keeps all the debug information that it has parsed.
                 backtrace::clear_symbol_cache();
+                drop(profiler);
+                // The crate has just replaced its table. A snapshot that follows at once would take the
+                // freed one for memory that the host has leaked.
+                #[cfg(native)]
+                crate::sys::native::leftovers::give_back();
             }
         }));
     }

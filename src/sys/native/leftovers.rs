@@ -37,7 +37,7 @@ pub(crate) fn are_likely() -> bool {
     cfg!(target_env = "gnu") && touched_bytes() >= LEAST_BYTES
 }
 
-/// To be called on a thread of ours that has finished its work, and runs on its own stack.
+/// To be called on a thread of ours that has finished its work.
 pub(crate) fn give_back() {
     if !are_likely() || pace::is_hurried() {
         return;
