@@ -166,6 +166,7 @@ fn a_host_that_handles_sigterm_decides_for_itself() {
 
 #[test]
 fn an_exit_runs_no_code_of_the_hosts_and_does_not_wait_for_a_silent_server() {
+    run_alone();
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut child =
         host(&["logger"]).set("PYROSCOPE_URL", format!("http://{}", silent.local_addr().unwrap())).start();

@@ -70,6 +70,7 @@ fn each_verb_that_reads_takes_a_label() {
 
 #[test]
 fn labels_reach_waits_and_threads_and_stay_text() {
+    run_alone();
     let mut child = start();
     child.ask(r"stick <b>\e[2J\n;");
     child.wait_until_asleep("stuck", 1);

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::labels::{by, pprof, start};
 use super::{json, ok, refused};
-use crate::common::{Child, Host, assert_has, eventually, near, read_json};
+use crate::common::{Child, Host, assert_has, eventually, near, read_json, run_alone};
 
 /// Seconds since 1970, as `--from` takes them.
 fn time(seconds: f64) -> String {
@@ -70,6 +70,7 @@ fn each_mode_keeps_when_its_samples_fell() {
 
 #[test]
 fn a_long_wait_is_spread_over_its_time_and_bad_times_are_refused() {
+    run_alone();
     let mut child = start();
     child.ask("start lock 60");
     child.ask("sleep 600");
@@ -100,6 +101,7 @@ fn a_recorded_run_keeps_its_time_across_slices() {
 
 #[test]
 fn recent_names_a_spike_unasked_and_none_before_it() {
+    run_alone();
     let mut child = Host::new("labelled").set("RECENT", "60s").start();
     child.ask("steady");
     child.ask("sleep 3000");
@@ -131,6 +133,7 @@ fn long_poll(child: &mut Child, mode: &str, work: &str) -> (Value, f64) {
 
 #[test]
 fn with_labels_or_spans_one_blocked_worker_of_two_is_an_exact_long_poll() {
+    run_alone();
     let mut child = start();
     for (mode, work, function) in [
         ("cpu", "hog labelled 600", "hog_the_worker"),
@@ -150,6 +153,7 @@ fn with_labels_or_spans_one_blocked_worker_of_two_is_an_exact_long_poll() {
 
 #[test]
 fn without_labels_a_long_poll_is_a_may() {
+    run_alone();
     let mut child = start();
     for (work, function) in [("hog bare 1500", "hog_the_worker"), ("block bare 1000", "block_the_worker")] {
         assert_has(&long_poll(&mut child, "cpu", work).0["summary"], &[function, "may have kept a worker"]);
