@@ -26,7 +26,7 @@ pub use child::Child;
 pub use host::{Host, scratch_dir, test_uid};
 pub use measure::{for_longer_if_noisy, near};
 pub use seccomp::listed_calls;
-pub use stacks::Stacks;
+pub use stacks::{Stacks, is_wrongly_cut};
 pub use turns::run_alone;
 
 /// No wait lasts longer. It is long because the machine may be busy.

@@ -10,6 +10,21 @@ pub struct Stacks {
     pub dump: Value,
 }
 
+/// Whether a stack is cut anywhere but in the C library's start files. Every program runs these as it starts and
+/// ends, and they have no unwind tables, so a sample that falls in them is rightly marked as cut.
+pub fn is_wrongly_cut(stack: &str) -> bool {
+    const START_FILES: [&str; 6] = [
+        "_init",
+        "_fini",
+        "frame_dummy",
+        "register_tm_clones",
+        "deregister_tm_clones",
+        "__do_global_dtors_aux",
+    ];
+    let mut from_cut = stack.split(';').skip_while(|frame| *frame != "[truncated]");
+    from_cut.next().is_some() && !from_cut.next().is_some_and(|frame| START_FILES.contains(&frame))
+}
+
 impl Stacks {
     #[track_caller]
     pub fn of(dump: Value) -> Self {

@@ -55,7 +55,7 @@ fn libraries_that_take_turns_at_one_address_each_get_their_own_time() {
     let [long, short] =
         ["use_long;use;run;plug_a", "use_short;use;run;plug_b"].map(|path| stacks.under(path));
     assert_eq!([long, short], ["plug_a", "plug_b"].map(|name| stacks.under(name)), "{stacks:#?}");
-    assert_eq!(stacks.under("[unknown]") + stacks.under("[truncated]"), 0.0, "{stacks:#?}");
+    assert_eq!(stacks.under("[unknown]") + stacks.sum(is_wrongly_cut), 0.0, "{stacks:#?}");
     near("the longer one's share", 100.0 * long / (long + short), 75.0, 5.0).unwrap();
 }
 

@@ -36,7 +36,7 @@ fn every_kind_of_program_is_in_one_graph_and_none_twice() {
                 .unwrap_or_else(|error| panic!("{way:?}: {error} in {stacks:#?}"));
         }
         assert_eq!(
-            stacks.sum(|stack| stack.contains("[truncated]") && stack.contains("_c (pid")),
+            stacks.sum(|stack| is_wrongly_cut(stack) && stack.contains("_c (pid")),
             0.0,
             "{stacks:#?}"
         );
