@@ -9,7 +9,8 @@ use sigdump::{Builder, Format, Mode};
 use sigdump_benches::*;
 
 /// The functions that do nothing but work for the findings. None is ever inlined.
-const JUDGING: [&str; 4] = ["findings::of_moment", "mark_holders", "waits::add_clues", "log_findings"];
+const JUDGING: [&str; 5] =
+    ["analyze::findings::", "waits::add_clues", "lock_types::", "thread_types::", "log_findings"];
 /// Those that read how long threads have waited, and the descriptors.
 const READING: [&str; 3] = ["waits::add_waits", "core_clocks::", "collect::descriptors::"];
 
