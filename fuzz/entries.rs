@@ -16,8 +16,10 @@ use std::time::Duration;
 use crate::agent::settings::Settings;
 use crate::analyze::renaming::CodeFiles;
 use crate::analyze::{Merger, findings};
+use crate::collect::tasks::copies;
 use crate::model::crash::LoadedModule;
 use crate::model::profile::Profile;
+use crate::model::progress::{STUCK_AFTER, SecondLook, Signs};
 use crate::model::snapshot::Snapshot;
 use crate::model::{Budget, Format, Frame, FrameTable, Mode, Module, OwnCode, Symbol};
 use crate::render::About;
@@ -186,17 +188,38 @@ pub fn control(bytes: &[u8]) {
     }
 }
 
-/// Reads this process's tasks. Returns how many have a known await.
-pub fn tasks() -> u64 {
-    let Ok(tasks) = crate::collect::tasks::read(&this_process(), &[], budget(), Duration::from_secs(20))
-    else {
-        panic!("tokio was not found")
+/// Reads the tasks whose memory all lies in `arena`, and searches for who holds what they wait for. Returns how many
+/// have a known await, and how many findings there are. The types are read once, by a thread that stays.
+pub fn tasks(arena: std::ops::Range<u64>) -> (u64, usize) {
+    use std::sync::{Mutex, OnceLock, mpsc};
+    type Reader = (mpsc::Sender<()>, mpsc::Receiver<(u64, usize)>);
+    static READER: OnceLock<Mutex<Reader>> = OnceLock::new();
+    let start = || {
+        let ((order, orders), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+        std::thread::spawn(move || {
+            let mut copy = Arc::new(copies::copy_of(arena.clone()));
+            copies::with_reader(|read| {
+                for () in orders {
+                    let heap = Arc::get_mut(&mut copy).unwrap().memory.range_mut(arena.clone());
+                    heap.for_each(|(start, bytes)| _ = this_process().read(*start, bytes).unwrap());
+                    answer.send(judge_tasks(&(copy.clone() as _), read)).unwrap();
+                }
+            })
+        });
+        Mutex::new((order, answers))
     };
-    let mut snapshot = Snapshot::parse(r#"{"format": 1, "state": {}}"#).unwrap();
+    let reader = READER.get_or_init(start).lock().unwrap();
+    reader.0.send(()).ok().and_then(|()| reader.1.recv().ok()).expect("the reader has ended")
+}
+
+fn judge_tasks(copy: &Arc<dyn crate::target::Live>, read: &mut copies::Read<'_>) -> (u64, usize) {
+    let (limit, own) = (Duration::from_secs(20), OwnCode::default());
+    let signs = read(copy, budget(), limit, &SecondLook::Later).signs;
+    let tasks = read(copy, budget(), limit, &SecondLook::Done(Signs { watched: STUCK_AFTER, ..signs }));
     let known = tasks.groups.iter().filter(|group| !group.awaits.is_empty()).map(|group| group.count).sum();
-    let own = OwnCode::default();
+    let mut snapshot = Snapshot::parse(r#"{"format": 1, "state": {}}"#).unwrap();
     snapshot.seen.tasks = Some(tasks);
     snapshot.findings = findings::of_observation(&snapshot.seen, &own);
     snapshot.describe(&own, false);
-    known
+    (known, snapshot.findings.len())
 }

@@ -49,7 +49,8 @@ unsafe impl GlobalAlloc for Allocator {
 }
 
 async fn hold(lock: Arc<Mutex<u8>>, table: Arc<RwLock<u8>>) {
-    let _guards = (lock.lock().await, table.write().await);
+    let guards = vec![Box::new(lock.lock_owned().await) as Box<dyn Send>];
+    let _guards = (std::collections::HashMap::<u8, _>::from([(1, guards)]), table.write().await);
     pending::<()>().await;
 }
 
@@ -78,13 +79,19 @@ async fn spawn_tasks() {
     tokio::task::yield_now().await;
 }
 
+fn read_tasks() -> (u64, usize) {
+    let arena = ARENA.0.as_ptr_range();
+    sigdump::fuzzing::tasks(arena.start as u64..arena.end as u64)
+}
+
 /// The arena as it is when sound, and the places of its words that are not zero.
 static SOUND: LazyLock<(Vec<u64>, Vec<usize>)> = LazyLock::new(|| {
     IS_FILLING.store(true, Relaxed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     Box::leak(Box::new(runtime)).block_on(spawn_tasks());
     IS_FILLING.store(false, Relaxed);
-    assert_eq!(sigdump::fuzzing::tasks(), TASKS, "the sound tasks are not all understood");
+    let (tasks, findings) = read_tasks();
+    assert!(tasks == TASKS && findings > 0, "the sound tasks are not all understood: {tasks}, {findings}");
     // Inverted, so that the reader does not find the copy.
     let words = Vec::from_iter(ARENA.0.iter().map(|word| !word.load(Relaxed)));
     let places = (0..WORDS).filter(|at| words[*at] != !0).collect();
@@ -106,6 +113,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         };
         ARENA.0[at].store(word, Relaxed);
     }
-    sigdump::fuzzing::tasks();
+    read_tasks();
     ARENA.0.iter().zip(sound).for_each(|(word, sound)| word.store(!sound, Relaxed));
 });

@@ -25,6 +25,10 @@ const THREADS_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often that wait checks whether the process is exiting, and a few steps are all that is left.
 const STEP: Duration = Duration::from_millis(200);
 
+/// A reading that has not run for this long waits for a disk, and not for a core.
+#[cfg(native)]
+const LONGEST_WITHOUT_A_CORE: Duration = Duration::from_secs(2);
+
 /// One reading of symbols at a time: each takes most of a budget, and one that hangs on a dead
 /// disk must not be joined by more.
 static READING: PerProcess<Gate> = PerProcess::new();
@@ -172,8 +176,8 @@ impl Namer {
     }
 }
 
-/// Runs a reading of the program's files on another thread, and gives up on it after `timeout`, which a
-/// CPU quota makes longer.
+/// Runs a reading of the program's files on another thread, and gives up on it after `timeout`. That is made
+/// longer by a CPU quota, and for a reading that goes on but gets little of a core.
 #[cfg(native)]
 pub(super) fn read_files<T: Send + 'static>(
     what: Reading,
@@ -183,15 +187,23 @@ pub(super) fn read_files<T: Send + 'static>(
     if what == Reading::Tasks && !budget().has_room_for_tasks() {
         return Err(Unread { what, why: WhyUnread::ShortOfMemory });
     }
+    let latest = Instant::now() + timeout * crate::sys::time_limit::MOST_STRETCH;
     let timeout = crate::sys::descriptors::on_private_thread(|| crate::sys::pace::stretched(timeout));
-    let deadline = Instant::now() + timeout;
+    let mut deadline = Instant::now() + timeout;
     let too_slow = Unread { what, why: WhyUnread::TimedOut(timeout) };
+    let (has_begun, reader) = std::sync::mpsc::channel();
     // A crash or an exit is held back for only a few seconds.
     let reading = resident::spawn_on_reader_thread(exit::time_left().is_some(), move || {
         let _pass = READING.get().enter(deadline).filter(|_| Instant::now() < deadline)?;
+        _ = has_begun.send(ReaderClock::of_this_thread());
         Some(read())
     });
+    let mut clock = None;
     loop {
+        clock = clock.or_else(|| reader.try_recv().ok().flatten());
+        if clock.as_mut().is_some_and(|clock| clock.goes_on_within(timeout)) {
+            deadline = deadline.max(latest.min(Instant::now() + LONGEST_WITHOUT_A_CORE));
+        }
         if reading.is_done_by(Instant::now() + STEP) {
             return reading.join(None).ok_or(Unread { what, why: WhyUnread::Failed })?.ok_or(too_slow);
         } else if Instant::now() >= deadline {
@@ -199,5 +211,28 @@ pub(super) fn read_files<T: Send + 'static>(
         } else if exit::time_left().is_some_and(|left| left < 4 * STEP) {
             return Err(Unread { what, why: WhyUnread::Exited });
         }
+    }
+}
+
+/// The CPU clock of the thread that does a reading.
+#[cfg(native)]
+struct ReaderClock {
+    tid: crate::model::Tid,
+    at_start: Duration,
+    last_seen: Duration,
+}
+
+#[cfg(native)]
+impl ReaderClock {
+    fn of_this_thread() -> Option<Self> {
+        let tid = crate::sys::thread::current_id()?;
+        let at_start = crate::sys::native::task::cpu_time(tid)?;
+        Some(Self { tid, at_start, last_seen: at_start })
+    }
+
+    /// Whether it has run since the last call, and has not yet had `limit` of CPU time.
+    fn goes_on_within(&mut self, limit: Duration) -> bool {
+        let now = crate::sys::native::task::cpu_time(self.tid).unwrap_or(self.last_seen);
+        std::mem::replace(&mut self.last_seen, now) != now && now.saturating_sub(self.at_start) < limit
     }
 }

@@ -66,7 +66,8 @@ impl Observer<'_> {
     /// The threads alone, with their stacks whatever the setting for snapshots says.
     pub(crate) fn threads(self) -> Result<Verdict> {
         let mut seen = Observation { own_crates: self.0.own.clone(), ..Observation::default() };
-        self.name_threads(&mut seen, self.raw_threads(true)?);
+        let names = self.name_threads(&mut seen, self.raw_threads(true)?);
+        self.answer_open_questions(&mut seen, &names);
         Ok(findings::judge(seen))
     }
 
@@ -106,15 +107,15 @@ impl Observer<'_> {
         second_look: SecondLook,
     ) -> (Observation, Option<NoTasks>) {
         seen.descriptors = collect::descriptors::read(self.0.subject.process());
-        match threads {
-            Ok(threads) => self.name_threads(&mut seen, threads),
-            Err(error) => seen.notes.push(Missing::Threads { cause: error.to_string() }.into()),
-        }
+        let names = threads
+            .map(|threads| self.name_threads(&mut seen, threads))
+            .map_err(|error| seen.notes.push(Missing::Threads { cause: error.to_string() }.into()));
         #[cfg(native)]
         self.add_panics(&mut seen);
         let tasks = tasks::read(self.0, seen.threads(), second_look);
         let no_tasks = tasks.map(|tasks| seen.tasks = Some(tasks)).err();
         no_tasks.iter().for_each(|why| seen.note_missed_tasks(why));
+        names.iter().for_each(|names| self.answer_open_questions(&mut seen, names));
         (seen, no_tasks)
     }
 
@@ -144,20 +145,38 @@ impl Observer<'_> {
 
     /// Without them, holders are told by the other signs alone. A crash report has no time for them.
     #[cfg(native)]
-    fn add_types(self, threads: &mut [crate::model::snapshot::Thread], names: &Names) {
+    fn add_types(self, threads: &mut [crate::model::snapshot::Thread], names: &Names) -> Option<Missing> {
         use collect::lock_types::{TIME_LIMIT, read};
         let frames = analyze::thread_types::wanted_frames(threads, names, &self.0.own);
-        if !frames.is_empty() && !crate::sys::pace::is_hurried() {
-            let (target, budget) = (self.0.subject.target(), on_private_thread(super::session::budget));
-            let read = move || read(&*target, &frames, budget);
-            let found = super::namer::read_files(crate::model::note::Reading::Symbols, 2 * TIME_LIMIT, read);
-            analyze::thread_types::add(threads, &found.unwrap_or_default());
+        if frames.is_empty() || crate::sys::pace::is_hurried() {
+            return None;
         }
+        let (target, budget) = (self.0.subject.target(), on_private_thread(super::session::budget));
+        let read = move || read(&*target, &frames, budget);
+        let found = super::namer::read_files(crate::model::note::Reading::Symbols, 2 * TIME_LIMIT, read);
+        let Ok(Some(found)) = found else { return Some(Missing::ThreadsVariables) };
+        analyze::thread_types::add(threads, &found);
+        None
     }
 
-    fn name_threads(self, seen: &mut Observation, (raw, table): RawThreads) {
+    /// Looks among the threads' variables for what neither their locks nor the tasks explain.
+    fn answer_open_questions(self, seen: &mut Observation, names: &Names) {
+        #[cfg(native)]
+        if analyze::thread_types::has_open_question(seen) {
+            let threads = seen.threads.as_deref_mut().unwrap_or_default();
+            if !analyze::thread_types::has_waiter(threads) {
+                seen.notes.extend(self.add_types(threads, names).map(Into::into));
+            }
+            analyze::thread_types::answer_open_questions(seen);
+        }
+        #[cfg(not(native))]
+        let _ = (seen, names);
+    }
+
+    fn name_threads(self, seen: &mut Observation, (raw, table): RawThreads) -> Names {
         let names = Namer::of(&self.0.subject).names(&table, raw.iter().flat_map(RawThread::frames));
         self.add_threads(seen, raw, &names);
+        names
     }
 
     /// Adds the threads with these names, and works out who holds their locks.
@@ -166,7 +185,9 @@ impl Observer<'_> {
         let Observation { threads, modules, notes, .. } = analyze::threads::name(raw, names);
         let mut threads = threads.unwrap_or_default();
         #[cfg(native)]
-        self.add_types(&mut threads, names);
+        if analyze::thread_types::has_waiter(&threads) {
+            seen.notes.extend(self.add_types(&mut threads, names).map(Into::into));
+        }
         let locks = holders::waited_for(&threads);
         // Once names are added, any wait that is not understood now may turn out to be for a lock.
         let unknown = threads.iter().filter_map(|thread| thread.evidence.futex);
@@ -176,6 +197,10 @@ impl Observer<'_> {
             let sought = holders::sought_in_code(&threads, words, names, &self.0.own);
             on_private_thread(|| collect::locks::find_in_code(&self.0.subject, &mut threads, &sought));
             holders::mark(&mut threads, &locks, &self.0.own);
+        }
+        #[cfg(native)]
+        if self.0.tasks {
+            on_private_thread(|| collect::peers::add_to_threads(&*self.0.subject.target(), &mut threads));
         }
         (seen.threads, seen.modules) = (Some(threads), modules);
         seen.notes.extend(notes);

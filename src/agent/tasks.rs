@@ -63,7 +63,9 @@ fn read_of(
     let second_look = if is_stopped { SecondLook::Later } else { second_look };
     let (threads, budget) = (ThreadAt::all(threads), super::session::budget());
     let target = subject.target();
-    let read = move || collect::tasks::read(&target, &threads, budget, (TIME_LIMIT, &second_look));
+    let own_code = own.clone();
+    let is_own = move |name: &str, file: &str| own_code.has(&format!("{name}::main"), file);
+    let read = move || collect::tasks::read(&target, &threads, budget, &second_look, &is_own);
     // The reader keeps to its limit by itself. The longer one here is for a disk that does not answer.
     let mut tasks =
         super::namer::read_files(Reading::Tasks, 2 * TIME_LIMIT, read).map_err(NoTasks::Unread)??;

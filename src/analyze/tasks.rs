@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use crate::layouts::tokio;
 use crate::model::note::TaskNote;
+use crate::model::stuck::{Actor, Stuck, Wait};
 use crate::model::tasks::{Await, NoTasks, TaskGroup, TaskState, Tasks};
 use crate::model::{
     Access, Capture, Event, EventKind, Mode, Observation, OwnCode, Primitive, Symbol, Weight,
@@ -23,11 +24,12 @@ pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
         groups.sort_by_cached_key(|group| {
             let waits_for_lock = group.awaits.iter().any(|branch| urgency(branch) == 0);
             let holds_lock =
-                group.holds.iter().any(|guard| guard.kind != Primitive::Semaphore && !guard.maybe);
+                group.holds.iter().any(|guard| guard.kind.is(Primitive::is_lock) && !guard.maybe);
             let is_own = group.own_place(own).is_some();
             let is_running = group.state == TaskState::Running;
             (
                 !is_own,
+                Reverse(part_in_stall(group, &tasks.stuck)),
                 !holds_lock,
                 !waits_for_lock,
                 !is_running,
@@ -36,6 +38,23 @@ pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
             )
         });
     }
+}
+
+/// 2 for a group with tasks that hold what stood still, 1 for one with tasks that wait for it, and else 0.
+fn part_in_stall(group: &TaskGroup, stuck: &Stuck) -> u8 {
+    let is_in_group = |actor: &&Actor| {
+        let has_wait = |wait: &Wait| group.awaits.iter().any(|branch| branch.stack == wait.stack);
+        // Both have only the first few ids, so those of a larger group may all be others.
+        let may_be_hidden = group.count > group.ids.len() as u64 && actor.future == group.future;
+        actor.ids.iter().any(|id| group.ids.contains(id)) || may_be_hidden && actor.waits.iter().all(has_wait)
+    };
+    stuck
+        .actors
+        .iter()
+        .filter(is_in_group)
+        .map(|actor| 1 + u8::from(!actor.holds.is_empty()))
+        .max()
+        .unwrap_or(0)
 }
 
 /// Most idle tasks wait for one of these beside their work, to be told to stop.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::waits::Wait;
+use crate::layouts::waits;
 use crate::model::crash::LoadedModule;
 use crate::model::snapshot::{NamedStack, Thread, WaitedLock, seconds};
-use crate::model::{Address, Frame, Names, Observation, Primitive, RawEvidence, RawThread, Symbol};
+use crate::model::{Address, CallFor, Frame, Names, Observation, Primitive, RawEvidence, RawThread, Symbol};
 
 /// An observation of the threads alone, with their modules and the notes on their names.
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
@@ -44,7 +45,13 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
         let lock = waited_lock(wait, &evidence);
         // It is kept only where names may yet tell more.
         evidence.futex.take_if(|_| !matches!(wait, Wait::Unnamed | Wait::Unknown));
+        let is_join = || stack.iter().flat_map(NamedStack::symbols).any(|it| waits::JOINS.has_symbol(it));
         Thread {
+            joins: if let Some(CallFor::Thread(tid)) = evidence.call_for {
+                is_join().then_some(tid)
+            } else {
+                None
+            },
             tid: raw.tid,
             name: raw.name,
             state: raw.state,

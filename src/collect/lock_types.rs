@@ -7,35 +7,41 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashSet;
 
-use crate::layouts::types::Layout;
-use crate::layouts::{rustc, waits};
-use crate::model::{Budget, Frame, Module, TypesAtFrame};
+use crate::layouts::types::{Handle, Layout, When};
+use crate::layouts::{Names, rustc, stdlib, waits};
+use crate::model::{Access, Budget, Frame, Module, Primitive, TypesAtFrame};
 use crate::symbols::Program;
 use crate::symbols::types::{Form, Type, TypeId, Types};
+use crate::sys::time_limit::TimeLimit;
 use crate::target::Live;
 
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(2);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if cfg!(debug_assertions) { 20 } else { 4 });
 /// So many types are looked at inside one variable, or inside what one lock protects.
 const MAX_TYPES: usize = 200;
 
-/// Only the executable's frames have an answer, and none has if there are no types.
-pub(crate) fn read(target: &dyn Live, frames: &[Frame], budget: Budget) -> BTreeMap<Frame, TypesAtFrame> {
-    let (table, deadline) = (target.frame_table(), Instant::now() + TIME_LIMIT);
+/// Only the executable's frames have an answer, and none has if there are no types. `None` if time ran out.
+pub(crate) fn read(
+    target: &dyn Live,
+    frames: &[Frame],
+    budget: Budget,
+) -> Option<BTreeMap<Frame, TypesAtFrame>> {
+    let (table, deadline) = (target.frame_table(), TimeLimit::of(TIME_LIMIT));
     let Some((number, module)) = (1..).zip(&table.modules).find(|(_, module)| module.is_executable) else {
-        return BTreeMap::new();
+        return Some(BTreeMap::new());
     };
     let program = Program::open(target, &Arc::new(Module::clone(module)), budget.symbols());
     let found = program.with_types(deadline, |types| {
-        let Some(types) = types else { return BTreeMap::new() };
-        let in_time =
-            frames.iter().filter(|frame| frame.module() == number).take_while(|_| Instant::now() < deadline);
-        in_time.map(|frame| (*frame, at(frame.address(), types))).collect()
+        let Some(types) = types else { return Some(BTreeMap::new()) };
+        let in_time = |frame: &Frame| (!deadline.is_over()).then(|| (*frame, at(frame.address(), types)));
+        let found =
+            frames.iter().filter(|frame| frame.module() == number).map(in_time).collect::<Option<_>>();
+        found.filter(|_| !types.ran_out_of_time())
     });
-    if program.close().is_ok() { found } else { BTreeMap::new() }
+    if program.close().is_ok() { found } else { Some(BTreeMap::new()) }
 }
 
 fn at(address: u64, types: &mut Types<'_>) -> TypesAtFrame {
@@ -51,10 +57,14 @@ fn at(address: u64, types: &mut Types<'_>) -> TypesAtFrame {
     }
     found.sends = last_generic(waits::sends).map(|message| number_of(&types.get(*message)));
     for variable in types.types_in_scope(address) {
+        found.has_variables = true;
         // A receiver is often passed by reference.
         let referred_to =
             if let Form::Pointer(to) = types.get(variable).form { Some(types.get(to)) } else { None };
         let own = inside(variable, false, types);
+        found.of_async.extend(own.iter().filter_map(|it| held_for_tasks(it, types)));
+        let has = |names: Names| own.iter().any(|it| names.has_type(&it.name));
+        found.has_childs_output |= has(stdlib::CHILDS_OUTPUT) && !has(stdlib::CHILD);
         for (of_type, is_own) in
             own.iter().map(|it| (it, true)).chain(referred_to.iter().map(|it| (it, false)))
         {
@@ -69,6 +79,21 @@ fn at(address: u64, types: &mut Types<'_>) -> TypesAtFrame {
         }
     }
     found
+}
+
+/// What tasks can wait for that the owner of such a value has.
+fn held_for_tasks(of_type: &Type, types: &mut Types<'_>) -> Option<(Primitive, Option<u32>)> {
+    match Layout::of(&of_type.name)? {
+        Layout::Guard { role, .. } | Layout::Handle(Handle { role, waits: When::Never, .. })
+            if role.kind.is_acquired_by_tasks() =>
+        {
+            Some((role.kind, None))
+        }
+        Layout::Handle(Handle { role, .. }) if role.kind.is_queue() && role.to == Some(Access::Receive) => {
+            Some((role.kind, Some(number_of(&types.get(*of_type.generics.first()?)))))
+        }
+        _ => None,
+    }
 }
 
 /// The type and those of its parts.
@@ -92,7 +117,7 @@ fn inside(root: TypeId, follows_pointers: bool, types: &mut Types<'_>) -> Vec<st
 }
 
 /// The same for the same type, in whichever unit it is described.
-fn number_of(of_type: &Type) -> u32 {
+pub(super) fn number_of(of_type: &Type) -> u32 {
     let mut hasher = DefaultHasher::new();
     (&of_type.name, of_type.full_name_hash).hash(&mut hasher);
     hasher.finish() as u32

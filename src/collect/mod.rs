@@ -17,7 +17,7 @@ mod native;
 #[cfg(native)]
 pub(crate) mod panics;
 #[cfg(native)]
-mod peers;
+pub(crate) mod peers;
 mod subject;
 #[cfg(native)]
 pub(crate) mod tasks;

@@ -1,12 +1,14 @@
 //! Where a collection has its items. Their type is its first generic argument.
 
-use super::types::Route;
-use super::{Names, hashbrown, stdlib};
+use super::types::{Route, When};
+use super::{Names, hashbrown, stdlib, tokio};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Collection {
     /// An array behind its first pointer. The items begin at the index `first`, and wrap round at its capacity.
     Ring { first: Option<Route>, length: Route, capacity: Route },
+    /// Room for one item, which is set once.
+    Cell { is_set: When, slot: Route },
     /// See [`hashbrown`].
     HashTable,
     /// A B-tree, whose values have the second generic argument as their type. The last three routes begin at a node.
@@ -23,7 +25,8 @@ pub(super) type Collections = &'static [(Names, Collection)];
 
 impl Collection {
     pub(crate) fn of(type_name: &str) -> Option<&'static Self> {
-        let mut all = [stdlib::COLLECTION_TYPES, hashbrown::COLLECTIONS].into_iter().flatten();
+        let mut all =
+            [stdlib::COLLECTION_TYPES, hashbrown::COLLECTIONS, tokio::COLLECTIONS].into_iter().flatten();
         all.find(|(names, _)| names.has_type(type_name)).map(|(_, layout)| layout)
     }
 

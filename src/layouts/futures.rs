@@ -47,6 +47,13 @@ pub(super) const TYPES: Types = &[
         },
     ),
     (
+        Names(&["futures_util::shared::Shared"]),
+        Layout::SharedFuture {
+            is_awaited: When::BitsAreNot(&[Member("waker_key")], u64::MAX, u64::MAX),
+            future: &[Member("inner"), Pointee, Member("future_or_output"), Member("Future")],
+        },
+    ),
+    (
         Names(&["futures_util::lock::*MutexLockFuture"]),
         Layout::Handle(Handle::future(
             LOCK,

@@ -31,7 +31,7 @@ pub(crate) mod parking_lot;
 pub(crate) mod path;
 #[cfg(feature = "itimer")]
 pub(crate) mod pprof;
-mod rayon;
+pub(crate) mod rayon;
 pub(crate) mod rustc;
 pub(crate) mod sigdump;
 mod smol;

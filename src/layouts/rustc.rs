@@ -78,3 +78,10 @@ pub(crate) fn is_polled_dyn(type_name: &str) -> bool {
     let of_trait = type_name.trim_start_matches('(').strip_prefix("dyn ");
     of_trait.is_some_and(|name| stdlib::FUTURE.has_type(name) || futures::STREAM.has_type(name))
 }
+
+/// The crate and its first source file, from a unit's name such as `src/main.rs/@/shop.3f2a-cgu.0`. In an
+/// incremental build the last part is only a hash.
+pub(crate) fn crate_of_unit(name: &str) -> Option<(&str, &str)> {
+    let (file, unit) = name.split_once("/@/")?;
+    Some((unit.split_once('.').map_or("main", |(name, _)| name), file))
+}

@@ -3,7 +3,7 @@
 use super::Names;
 use super::collections::{Collection, Collections};
 use super::types::Step::{self, Member, OfType, Pointee};
-use super::types::{Handle, Layout, Role, Route, Types};
+use super::types::{Handle, Layout, Role, Route, Types, When};
 use super::waits::LockAddress::WordAt;
 use super::waits::{Meaning, Waits, lock, once};
 use crate::model::{Access, Primitive};
@@ -41,6 +41,9 @@ pub(crate) const ARC_INNER: (Names, Route) =
 pub(crate) const COUNTED: Names = Names(&["std::Arc", "std::Rc"]);
 /// The two counts come first, that of the owners and that of the weak pointers.
 pub(crate) const COUNTS_BYTES: u64 = 16;
+/// The pipes from a child, and the handle that has them until they are taken out.
+pub(crate) const CHILDS_OUTPUT: Names = Names(&["std::ChildStdout", "std::ChildStderr"]);
+pub(crate) const CHILD: Names = Names(&["std::process::Child"]);
 pub(crate) const BOX: Names = Names(&["std::Box"]);
 pub(crate) const PIN: Names = Names(&["std::Pin"]);
 /// A vector's first pointer is to its items. This is the way to their number.
@@ -57,9 +60,14 @@ pub(super) const NANOSECONDS: Route = &[OfType(Names(&["std::Instant"])), Member
 pub(super) const RING: Collection =
     Collection::Ring { first: Some(&[Member("head")]), length: &[Member("len")], capacity: &[Member("cap")] };
 
+/// The state of a `Once` is zero when it has run.
+const HAS_RUN: When = When::BitsAre(&[Member("once")], 0b11, 0);
+
 pub(super) const COLLECTION_TYPES: Collections = &[
     (VEC.0, Collection::Ring { first: None, length: VEC.1, capacity: &[Member("cap")] }),
     (Names(&["std::VecDeque"]), RING),
+    (Names(&["std::OnceLock"]), Collection::Cell { is_set: HAS_RUN, slot: &[Member("value")] }),
+    (Names(&["std::LazyLock"]), Collection::Cell { is_set: HAS_RUN, slot: &[Member("data")] }),
     (
         Names(&["std::BTreeMap"]),
         Collection::Tree {

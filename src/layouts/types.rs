@@ -64,6 +64,16 @@ pub(crate) enum When {
     BitsAreNot(Route, u64, u64),
 }
 
+impl When {
+    fn route(self) -> Option<Route> {
+        match self {
+            Self::Never | Self::Always => None,
+            Self::HasWaker(route) | Self::Reaches(route) => Some(route),
+            Self::BitsAre(route, ..) | Self::BitsAreNot(route, ..) => Some(route),
+        }
+    }
+}
+
 /// A figure of a lock, a pool or a channel.
 #[derive(Clone, Copy)]
 pub(crate) enum Amount {
@@ -199,6 +209,11 @@ pub(crate) enum Layout {
         next: Route,
         future: Route,
     },
+    /// One of several handles of a `future`, which any task that awaits its handle polls.
+    SharedFuture {
+        is_awaited: When,
+        future: Route,
+    },
 }
 
 impl Layout {
@@ -249,13 +264,10 @@ impl Layout {
                     Progress::Waiters { oldest, newest } => &[*oldest, *newest],
                     Progress::Hints(routes) => routes,
                 };
-                let asked = [holds, waits].into_iter().filter_map(|when| match when {
-                    When::Never | When::Always => None,
-                    When::HasWaker(route) | When::Reaches(route) => Some(route.to_vec()),
-                    When::BitsAre(route, ..) | When::BitsAreNot(route, ..) => Some(route.to_vec()),
-                });
+                let asked = [holds, waits].into_iter().filter_map(When::route).map(<[_]>::to_vec);
                 [then(to_shared, &[&[shared.identity], signs].concat()), asked.collect()]
             }
+            Self::SharedFuture { is_awaited, future } => [all(&[future]), all(is_awaited.route().as_slice())],
             Self::Signal => Default::default(),
             Self::JoinHandle { task } => [all(&[task]), Vec::new()],
             Self::List { waker, first, next, future } => {

@@ -120,6 +120,8 @@ pub(crate) const SENDS: Names =
     Names(&["std::mpmc::send", "std::mpsc::send", "crossbeam_channel::send", "flume::send"]);
 pub(crate) const RECEIVERS: Names =
     Names(&["std::mpsc::Receiver", "crossbeam_channel::channel::Receiver", "flume::Receiver"]);
+/// A thread that sleeps in one of these waits for another's end, on a word that has the other's id.
+pub(crate) const JOINS: Names = Names(&["*pthread_*join*", "std::thread::join"]);
 /// A thread that sleeps in one of these has let go of its guard meanwhile.
 pub(crate) const CONDITION: Names = Names(&["std::condvar::*", "parking_lot::*condvar::*"]);
 /// A thread that sleeps in one of these waits for the next request.

@@ -57,7 +57,7 @@ pub(crate) use observation::{EarlierThrottling, Observation, Verdict};
 pub(crate) use own_code::OwnCode;
 pub(crate) use panic::Panic;
 pub(crate) use poll_span::{NamedPollSpan, PollSpan, Proof};
-pub(crate) use raw_evidence::{NEAR_BYTES, RawEvidence, SoughtInCode, TypesAtFrame};
+pub(crate) use raw_evidence::{CallFor, NEAR_BYTES, RawEvidence, SoughtInCode, TypesAtFrame};
 pub(crate) use thread::{RawThread, ThreadName, ThreadState, Tid};
 
 pub(crate) use wait_kind::{Access, Primitive, WaitKind};

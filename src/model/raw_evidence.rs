@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, Tid, parse_address};
+use super::{Access, Frame, Primitive, Tid, parse_address};
 
 /// An address this far before a lock may be that of the `Arc` or struct that the lock is in.
 pub(crate) const NEAR_BYTES: u64 = 256;
@@ -32,6 +32,19 @@ pub(crate) struct RawEvidence {
     pub(crate) takes_alike: BTreeSet<u64>,
     /// What the types at all of its frames tell. It is not stored.
     pub(crate) types: TypesAtFrame,
+    /// Nor is this.
+    pub(crate) call_for: Option<CallFor>,
+}
+
+/// What the arguments of a thread's system call say that it waits for.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(native), allow(dead_code))]
+pub(crate) enum CallFor {
+    Descriptor(u64, Access),
+    /// By the pid that the process knows it by.
+    Child(i32),
+    /// The end of this thread, if its stack shows a join.
+    Thread(Tid),
 }
 
 /// Each number stands for a type: that which a lock protects, or that of a channel's messages.
@@ -44,6 +57,12 @@ pub(crate) struct TypesAtFrame {
     /// The guards and the receivers that are in scope.
     pub(crate) guards: BTreeSet<u32>,
     pub(crate) receivers: BTreeSet<u32>,
+    /// The guards, permits, objects and receivers in scope that tasks can wait for. A receiver has its type of message.
+    pub(crate) of_async: BTreeSet<(Primitive, Option<u32>)>,
+    /// A child's output is in scope, apart from the child's handle.
+    pub(crate) has_childs_output: bool,
+    /// The build tells of variables at all.
+    pub(crate) has_variables: bool,
 }
 
 /// What is looked for in the code of the threads' functions.
@@ -117,6 +136,7 @@ impl From<Stored> for RawEvidence {
             on_stack: read(on_stack).into_iter().collect(),
             frames: Arc::default(),
             types: TypesAtFrame::default(),
+            call_for: None,
             takes_alike: read(takes_alike).into_iter().collect(),
             in_code: read(in_code).into_iter().collect(),
         }

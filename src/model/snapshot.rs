@@ -171,6 +171,12 @@ pub(crate) struct Thread {
     /// Those of such channels of which it has a receiver in scope.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_receive: Vec<u32>,
+    /// The thread whose end it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) joins: Option<Tid>,
+    /// The silent peer or child that it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) peer: Option<Box<super::stuck::Peer>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
     /// In a raw crash report: the earlier thread whose stack it has too.
@@ -187,6 +193,11 @@ impl Thread {
     /// Whether it runs or is ready to.
     pub(crate) fn is_running(&self) -> bool {
         self.state == ThreadState::Running
+    }
+
+    /// Whether it holds or may hold something that others wait for.
+    pub(crate) fn is_holder(&self) -> bool {
+        !self.holds.is_empty() || !self.may_hold.is_empty()
     }
 
     pub(crate) fn symbols(&self) -> impl Iterator<Item = &Symbol> + Clone {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::snapshot::NamedStack;
 use super::tasks::{TaskKind, TaskState};
-use super::{Access, Address, Tid, WaitKind};
+use super::{Access, Address, Primitive, Tid, WaitKind};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,24 +40,84 @@ pub(crate) struct Resource {
     pub(crate) used_at_panic: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) peer: Option<Peer>,
+    /// For a channel, the number that stands for the type of its messages in [`TypesAtFrame`](super::TypesAtFrame).
+    #[serde(skip)]
+    pub(crate) messages: Option<u32>,
 }
 
-/// The connections to one address on which nothing has come, or nothing could be sent.
+impl Resource {
+    pub(crate) fn of(kind: Primitive) -> Self {
+        Self { kind: kind.into(), ..Self::default() }
+    }
+}
+
+/// The connections to one address, or the pipes to one child, on which nothing has come or nothing could be sent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Peer {
+    /// For a child, its name and pid.
     pub(crate) address: String,
     pub(crate) connections: u64,
     /// The service has made them.
     pub(crate) is_called: bool,
     /// The service itself listens at that address.
     pub(crate) is_itself: bool,
-    /// The tasks wait to write.
+    /// Its waiters wait to write.
     pub(crate) takes_nothing: bool,
     /// The longest time for which one of them has neither sent nor received.
     pub(crate) silent_seconds: f64,
     /// What the peer has not acknowledged.
     pub(crate) queued_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) child: Option<ChildProcess>,
+}
+
+impl Peer {
+    /// Whether waits for the two are one queue.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (&self.address, self.takes_nothing) == (&other.address, other.takes_nothing)
+    }
+
+    /// Adds the figures of another connection to the same peer.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.connections = self.connections.saturating_add(other.connections);
+        self.queued_bytes = self.queued_bytes.saturating_add(other.queued_bytes);
+        self.silent_seconds = self.silent_seconds.max(other.silent_seconds);
+        self.child = self.child.max(other.child);
+    }
+
+    /// Whether it is a child that is blocked on a pipe which only its waiter could empty.
+    pub(crate) fn is_left_unread(&self) -> bool {
+        self.child.is_some_and(|child| child.is_left_unread)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ChildProcess {
+    /// The full pipe to the service that it waits to write to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) blocked_on: Option<Stream>,
+    /// Whoever waits for the child has that pipe, and does not read it meanwhile.
+    pub(crate) is_left_unread: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// A task that is polled again and again, and gets nowhere.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Busy {
+    pub(crate) watched_seconds: f64,
+    pub(crate) future: String,
+    pub(crate) id: u64,
+    /// The awaits that it comes back to.
+    pub(crate) waits: Vec<Wait>,
 }
 
 /// Tasks that wait for and hold the same things in the same places.

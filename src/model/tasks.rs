@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::note::Unread;
 use super::progress::Signs;
 use super::snapshot::NamedStack;
-use super::stuck::Stuck;
+use super::stuck::{Busy, Stuck};
 use super::{Access, Address, Note, Primitive, Tid, WaitKind};
 
 /// Every tokio task at about one moment.
@@ -27,6 +27,8 @@ pub(crate) struct Tasks {
     /// What stood still at a second look, with who waits for it and who holds it.
     #[serde(skip_serializing_if = "Stuck::is_empty")]
     pub(crate) stuck: Stuck,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) busy: Vec<Busy>,
     /// Where the second look is left to the caller: what to look at.
     #[serde(skip)]
     pub(crate) signs: Signs,
@@ -41,6 +43,7 @@ impl Tasks {
     pub(crate) fn append(&mut self, other: Self) {
         self.total += other.total;
         self.stuck.append(other.stuck);
+        self.busy.extend(other.busy);
         self.signs.append(other.signs);
         self.complete &= other.complete;
         self.groups.extend(other.groups);
@@ -157,6 +160,9 @@ pub(crate) struct Awaited {
     /// Until the first of the group's timers ends. Negative if it is overdue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ends_in_ms: Option<i64>,
+    /// The most messages in any of the channels that the group waits to send to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) queued: Option<u64>,
 }
 
 impl Awaited {
@@ -165,16 +171,19 @@ impl Awaited {
     }
 }
 
-/// A guard or permit that a task keeps across an await.
+/// A guard, a permit, or the receiver of a channel with messages in it, that a task keeps across an await.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Guard {
     pub(crate) kind: WaitKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<Address>,
-    /// Only for a read-write lock.
+    /// Only for a read-write lock or a receiver.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) to: Option<Access>,
+    /// For a receiver, the most messages in any of the group's channels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) queued: Option<u64>,
     /// The function whose variable it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) function: Option<String>,

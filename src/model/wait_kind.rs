@@ -54,6 +54,8 @@ primitives! {
     Bb8 = "bb8",
     SqlxPool = "sqlx::Pool",
     BlockingPool = "spawn_blocking",
+    Rayon = "rayon",
+    Thread = "thread",
     Timer = "timer",
     Socket = "socket",
     Task = "task",
@@ -84,7 +86,17 @@ impl Primitive {
 
     /// Whether it has several places, so that any one holder can end a wait for it.
     pub(crate) fn is_counted(self) -> bool {
-        self.is_pool() || matches!(self, Self::Semaphore | Self::BlockingPool)
+        self.is_pool() || self.has_workers() || self == Self::Semaphore
+    }
+
+    /// Whether it is a pool of threads that run jobs.
+    pub(crate) fn has_workers(self) -> bool {
+        matches!(self, Self::BlockingPool | Self::Rayon)
+    }
+
+    /// Whether it is the end of a task or a thread.
+    pub(crate) fn is_end(self) -> bool {
+        matches!(self, Self::Task | Self::Thread)
     }
 
     /// Whether it is an async lock, a semaphore or a pool.

@@ -3,6 +3,7 @@
 use super::snapshot_text::figures;
 use crate::analyze::diagnosis::{Diagnosis, Grown, Growth, TaskWait};
 use crate::analyze::own::short_name;
+use crate::model::finding::Code;
 use crate::model::{Finding, OwnCode, text};
 
 /// How many findings and how many functions of a profile have a line. The screen is small.
@@ -90,7 +91,8 @@ impl Diagnosis {
             lines.push(format!("hottest code, of {} cpu:", cpu.shown_type().show(cpu.total())));
             lines.extend(cpu.hottest(own, FUNCTIONS));
         }
-        let starved = self.ready_threads.filter(|threads| *threads >= STARVED_THREADS);
+        let is_a_finding = self.findings.iter().any(|finding| finding.code() == Code::CpuStarved);
+        let starved = self.ready_threads.filter(|threads| *threads >= STARVED_THREADS && !is_a_finding);
         lines
             .extend(starved.map(|threads| {
                 format!("on average, {threads:.1} threads were ready to run but had no core")

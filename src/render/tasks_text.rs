@@ -122,7 +122,7 @@ fn in_words(awaited: &Awaited) -> String {
         (Some(Primitive::Socket), Some(_)) => "to write to a socket".to_owned(),
         (Some(Primitive::TokioRwLock), Some(to)) => format!("to {} a {name}{at}", to.name()),
         (_, Some(Access::Send)) if !at.is_empty() => {
-            format!("to send to a full {name} channel{at}")
+            format!("to send to a full {name} channel{at}{}", with_queued(awaited.queued))
         }
         (_, Some(Access::Receive)) => format!("to receive from a {name} channel{at}"),
         (Some(Primitive::Mpsc | Primitive::Watch), _) => format!("for a {name} channel{at}"),
@@ -132,8 +132,17 @@ fn in_words(awaited: &Awaited) -> String {
 
 fn holding(guard: &Guard) -> String {
     let verb = if guard.maybe { "may hold" } else { "holds" };
-    let what = if guard.kind == Primitive::Semaphore { "a permit of a" } else { "a" };
-    let to = guard.to.map(|to| format!(" to {}", to.name())).unwrap_or_default();
+    let (kind, at) = (&guard.kind, at(guard.address));
     let function = guard.function.as_ref().map(|function| format!(", in {function}")).unwrap_or_default();
-    format!("{verb} {what} {}{}{to}{function}", guard.kind, at(guard.address))
+    let what = match guard.to {
+        Some(Access::Receive) => format!("the receiver of a {kind} channel{at}{}", with_queued(guard.queued)),
+        Some(to) => format!("a {kind}{at} to {}", to.name()),
+        None if *kind == Primitive::Semaphore => format!("a permit of a {kind}{at}"),
+        None => format!("a {kind}{at}"),
+    };
+    format!("{verb} {what}{function}")
+}
+
+fn with_queued(messages: Option<u64>) -> String {
+    messages.map(|messages| format!(" ({} queued)", text::count(messages))).unwrap_or_default()
 }

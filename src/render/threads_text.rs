@@ -66,7 +66,7 @@ pub(crate) fn describe(
     let (mut alike, mut idle) = (HashMap::<_, Group<'_>>::new(), BTreeMap::<_, Vec<&Thread>>::new());
     for &thread in &threads {
         let stack = &texts[&thread.stack.as_ref()];
-        let is_free = thread.state == ThreadState::Sleeping && thread.lock.is_none() && !is_holder(thread);
+        let is_free = thread.state == ThreadState::Sleeping && thread.lock.is_none() && !thread.is_holder();
         match stack.idle_in.filter(|_| is_free && !all_frames) {
             Some(runtime) => idle.entry((&stack.place, runtime)).or_default().push(thread),
             None => {
@@ -79,7 +79,7 @@ pub(crate) fn describe(
     let mut groups = Vec::from_iter(alike.into_values());
     groups.sort_by_key(|Group { threads, stack }| {
         let first = threads[0];
-        let rank = if first.lock.is_some() { 1 } else { 2 * u8::from(!is_holder(first)) };
+        let rank = if first.lock.is_some() { 1 } else { 2 * u8::from(!first.is_holder()) };
         (rank, &first.lock, stack.place.is_none(), !first.is_running(), Reverse(threads.len()), first.tid)
     });
     let count = |wanted: fn(&Thread) -> bool| threads.iter().filter(|thread| wanted(thread)).count();
@@ -105,10 +105,6 @@ pub(crate) fn describe(
     }));
     blocks.extend(Some(idle).filter(|lines| !lines.is_empty()));
     blocks
-}
-
-fn is_holder(thread: &Thread) -> bool {
-    !thread.holds.is_empty() || !thread.may_hold.is_empty()
 }
 
 fn lock_name(lock: &WaitedLock) -> String {

@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::dwarf::types::{self, Types};
 use super::locate::Files;
@@ -12,6 +11,7 @@ use super::reading::{Problem, Reading};
 use super::table;
 use crate::model::Module;
 use crate::model::note::{Note, TaskNote};
+use crate::sys::time_limit::TimeLimit;
 use crate::target::Image;
 
 pub(crate) struct Program {
@@ -61,7 +61,7 @@ impl Program {
     /// searched.
     pub(crate) fn with_types<T>(
         &self,
-        deadline: Instant,
+        deadline: TimeLimit,
         work: impl FnOnce(Option<&mut Types<'_>>) -> T,
     ) -> T {
         match self.files.all().find(|file| file.has(".debug_info")) {

@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod cgroup;
-
+#[cfg(native)]
+pub(crate) mod children;
 pub(crate) mod descriptors;
 pub(crate) mod doorbell;
 pub(crate) mod fork;
@@ -26,6 +27,8 @@ pub(crate) mod socket;
 pub(crate) mod stderr;
 pub(crate) mod sync;
 pub(crate) mod thread;
+#[cfg(native)]
+pub(crate) mod time_limit;
 
 use std::fs::File;
 use std::io;

@@ -27,8 +27,6 @@ const MEASUREMENT_AGE: Duration = Duration::from_millis(200);
 const QUOTA_AGE: Duration = Duration::from_secs(5);
 /// After so long without a rest, a new dump has begun, of which earlier measurements say nothing.
 const IDLE: Duration = Duration::from_secs(2);
-/// Under a quota, a time limit grows by this factor at most.
-const MOST_STRETCH: f64 = 4.0;
 
 /// Tells whether the process is crashing or exiting. It is then held back only briefly, so nothing rests.
 pub(crate) static IS_ENDING: OnceLock<fn() -> bool> = OnceLock::new();
@@ -100,7 +98,8 @@ pub(crate) fn stretched(limit: Duration) -> Duration {
         return limit;
     }
     let quota = PACER.get().lock().quota().and_then(Quota::throttling);
-    quota.map_or(limit, |group| limit.mul_f64((1.0 / (group.quota * LEAST_SHARE)).clamp(1.0, MOST_STRETCH)))
+    let most = f64::from(super::time_limit::MOST_STRETCH);
+    quota.map_or(limit, |group| limit.mul_f64((1.0 / (group.quota * LEAST_SHARE)).clamp(1.0, most)))
 }
 
 /// While `on`, shutdown waits for the dumps, so they do not rest.

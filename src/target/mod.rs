@@ -1,7 +1,7 @@
 //! The process that is looked at. Collectors and symbols see it only through [`Image`] and [`Live`].
 
 mod code_map;
-#[cfg(test)]
+#[cfg(any(test, sigdump_fuzz))]
 pub(crate) mod in_memory;
 #[cfg(outside)]
 mod other;

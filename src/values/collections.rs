@@ -31,6 +31,10 @@ impl Values<'_, '_, '_> {
                 (length <= capacity).then_some(())?;
                 (0..length).try_for_each(|index| add(at(start, first.wrapping_add(index) % capacity)))
             }
+            Collection::Cell { is_set, slot } => {
+                let slot = at(self.reach(of, slot)?.address, 0);
+                if self.is_so(of, is_set) { add(slot) } else { Some(()) }
+            }
             Collection::HashTable => {
                 let [control, mask, count] = hashbrown::TABLE.map(|route| self.number(of, route));
                 let (control, mask, mut left) = (control?, mask?, count?);

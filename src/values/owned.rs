@@ -88,6 +88,26 @@ impl Owned {
             .is_some()
     }
 
+    /// Leaves `part` to [`begin_shared`](Self::begin_shared).
+    pub(crate) fn put_off(&mut self, part: Part) {
+        if self.ever_shared.len() < self.most_parts {
+            self.shared
+                .extend(self.ever_shared.insert((part.value.address, part.field.is_some())).then_some(part));
+        } else {
+            self.is_cut = true;
+        }
+    }
+
+    /// Keeps a value that was put off from being visited after all.
+    pub(crate) fn take_back(&mut self, is_taken: impl Fn(Value) -> bool) {
+        self.shared.retain(|part| !is_taken(part.value));
+    }
+
+    /// The values of the present root that lie behind pointers.
+    pub(crate) fn followed(&self) -> impl Iterator<Item = Value> + '_ {
+        self.followed.iter().copied()
+    }
+
     fn begin_at(&mut self, root: Part) {
         self.pending.clear();
         self.frames.clear();
@@ -230,10 +250,7 @@ impl Owned {
         let met = *self.pointers_to.entry(counts).and_modify(|met| *met += 1).or_insert(1);
         match values.memory.word(counts).filter(|owners| (1..MAX_OWNERS).contains(owners))? {
             owners if owners == met => self.follow(part),
-            _ if self.ever_shared.len() < self.most_parts => {
-                self.shared.extend(self.ever_shared.insert((counts, part.field.is_some())).then_some(part));
-            }
-            _ => self.is_cut = true,
+            _ => self.put_off(part),
         }
         Some(())
     }

@@ -9,6 +9,7 @@ pub(crate) use growth::{Grown, Growth};
 pub(crate) use task_waits::TaskWait;
 
 use super::findings;
+use super::findings::cpu_starved::{READY, threads_in};
 use super::own::hot::Lead;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::finding::Facts;
@@ -23,9 +24,6 @@ const BUSY_CORES: f64 = 0.05;
 const LEAST_CORES: f64 = 0.005;
 /// A smaller heap is nobody's trouble.
 const LARGE_HEAP: i64 = 4 << 20;
-
-/// What a wall profile has in place of a stack for a thread that waits for a core.
-const READY: &str = "[ready]";
 
 /// One look at the process, and its live heap then.
 struct Look {
@@ -136,7 +134,7 @@ impl Watch {
         let cpu = self
             .cpu
             .filter(|cpu| cores >= Some(if cpu.lead(own) == Lead::Own { LEAST_CORES } else { BUSY_CORES }));
-        let ready_threads = self.wall.as_ref().map(ready_threads);
+        let ready_threads = self.wall.as_ref().map(|wall| threads_in(wall, READY));
         let waits = self.wall.map(|wall| waits_within_work(wall, own)).filter(|waits| waits.total() > 0);
         let heap = heap.filter(|heap| heap.total() >= LARGE_HEAP);
         let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
@@ -178,12 +176,6 @@ impl Profile {
         };
         self.functions_of(sample).map(symbol).collect()
     }
-}
-
-fn ready_threads(wall: &Profile) -> f64 {
-    let is_ready =
-        |sample: &&Sample| wall.functions_of(sample).any(|function| wall.functions[function].name == READY);
-    wall.samples.iter().filter(is_ready).map(|sample| wall.on_average(sample.values[wall.shown])).sum()
 }
 
 fn waits_within_work(mut wall: Profile, own: &OwnCode) -> Profile {

@@ -95,7 +95,7 @@ pub(super) fn finding(
         let is_unpolled = matches!(holder.keeper(), Keeper::NotPolled | Keeper::GivenButNotPolled);
         WaitStep {
             waiter: step.waiter.party(own),
-            lock: (queue.resource.kind != Primitive::Task).then(|| queue.lock()),
+            lock: (!queue.resource.kind.is(Primitive::is_end)).then(|| queue.lock()),
             other: holder.node.party(own),
             unpolled_in: is_unpolled.then(|| holder.held_in(own)),
         }

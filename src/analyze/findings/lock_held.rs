@@ -26,8 +26,17 @@ const NAMED: usize = 3;
 /// Whether the queue's waiters are kept from going on, as far as the queue alone tells.
 pub(super) fn is_held(queue: &Queue<'_>, seen: &Observation, own: &OwnCode) -> bool {
     match queue.waiters.first() {
-        None => queue.resource.kind == Primitive::BlockingPool,
+        None => queue.resource.kind.is(Primitive::has_workers),
         Some(Node::Thread(thread)) if thread.state == ThreadState::Stopped => false,
+        // These have a queue only if they stand still, or lead to another queue.
+        Some(Node::Thread(_))
+            if queue
+                .resource
+                .kind
+                .is(|kind| matches!(kind, Primitive::Socket | Primitive::Rayon | Primitive::Thread)) =>
+        {
+            true
+        }
         // A long queue of senders may move. It does not if the receiver has not run either.
         Some(Node::Thread(_)) if queue.resource.kind == Primitive::BlockingChannel => {
             let has_slept =
@@ -159,7 +168,8 @@ pub(super) fn find(
     };
     let subject =
         subject(&queue.resource.kind, facts.waiters.first().map_or(&facts.held_in, |waiter| &waiter.place));
-    let certainty = Certainty::certain_if(queue.is_exact() || facts.owner.is_some());
+    let is_in_the_way = queue.resource.kind != Primitive::Rayon || facts.waiting > 0;
+    let certainty = Certainty::certain_if(queue.is_exact() && is_in_the_way || facts.owner.is_some());
     Some(Finding::new(Facts::HeldLock(Box::new(facts)), certainty, subject))
 }
 

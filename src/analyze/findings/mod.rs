@@ -1,8 +1,10 @@
 //! Finding what is wrong. Each code has a file, which holds its thresholds and their reasons.
 
 mod blocking_in_async;
+mod busy_poll;
 mod chains;
 mod cpu_spike;
+pub(super) mod cpu_starved;
 mod cpu_throttled;
 mod deadlock;
 mod describe;
@@ -16,14 +18,15 @@ mod no_waker;
 mod peer_silent;
 #[cfg(feature = "cli")]
 mod task_pileup;
+mod thread_queues;
 mod wait_graph;
 mod waiting_stacks;
 
 use std::collections::HashSet;
 
-use crate::model::finding::{Facts, Hottest};
+use crate::model::finding::{Code, Facts, Hottest};
 use crate::model::profile::Profile;
-use crate::model::{Finding, Mode, Observation, OwnCode, Verdict};
+use crate::model::{Finding, Mode, Observation, OwnCode, Proof, Verdict};
 
 /// No screen has room for more findings with one code.
 const MOST_OF_A_CODE: usize = 3;
@@ -51,6 +54,7 @@ pub(super) fn all_in(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     let mut all = chains::find(seen, own);
     all.extend(no_waker::find(seen, own));
     all.extend(blocking_in_async::find(seen, own));
+    all.extend(busy_poll::find(seen, own));
     // A service that calls itself gets no answer because of whatever else is stuck in it.
     let only_follows = |it: &Finding| matches!(&it.facts, Facts::SilentPeer(it) if it.peer.is_itself && it.behind.is_empty());
     if !all.iter().all(only_follows) {
@@ -81,6 +85,7 @@ pub(super) fn all_in_samples(mode: Mode, profile: &Profile, own: &OwnCode) -> Ve
     if mode == Mode::Wall && !profile.duration.is_zero() {
         let stacks = waiting_stacks::of(profile);
         let stacks = waiting_stacks::judge(&stacks, own);
+        all.extend(cpu_starved::find(profile));
         all.extend(lock_contended::find(&stacks, profile));
         all.extend(blocking_in_async::find_in_profile(&stacks, profile.duration, own));
     }
@@ -92,6 +97,8 @@ pub(super) fn add_hottest(findings: &mut [Finding], mode: Mode, profile: &Profil
     for finding in findings {
         let hottest = match (mode, &mut finding.facts) {
             (Mode::Cpu | Mode::Itimer, Facts::CpuThrottled(facts)) => &mut facts.hottest,
+            (Mode::Cpu, Facts::CpuStarved(facts)) => &mut facts.hottest,
+            (Mode::Cpu, Facts::BusyPoll(facts)) => &mut facts.hottest,
             (Mode::Heap, Facts::MemoryNearLimit(facts)) => &mut facts.hottest,
             _ => continue,
         };
@@ -107,6 +114,14 @@ pub(super) fn add_hottest(findings: &mut [Finding], mode: Mode, profile: &Profil
 pub(super) fn ranked(mut all: Vec<Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     all.retain(|finding| seen.insert((finding.code_name().to_owned(), finding.subject.clone())));
+    // A quota keeps threads from the cores too, and a task that spins is on its worker at every look.
+    let [is_throttled, is_spinning] =
+        [Code::CpuThrottled, Code::BusyPoll].map(|code| all.iter().any(|it| it.code() == code));
+    all.retain(|finding| match &finding.facts {
+        Facts::CpuStarved(_) => !is_throttled,
+        Facts::LongPoll(poll) => !is_spinning || poll.span.proof != Proof::Task,
+        _ => true,
+    });
     all.sort_by_key(Finding::code);
     let mut kept = Vec::new();
     for alike in all.chunk_by(|one, other| one.code_name() == other.code_name()) {

@@ -1,4 +1,4 @@
-//! `peer-silent`: tasks wait for a peer that sends nothing, or takes nothing.
+//! `peer-silent`: tasks or threads wait for a peer or a child that sends nothing, or takes nothing.
 
 use std::time::Duration;
 
@@ -14,13 +14,14 @@ const FEW_CALLERS: u64 = 5;
 pub(super) fn find(queue: &Queue<'_>, others: &[&Queue<'_>], own: &OwnCode) -> Option<Finding> {
     let peer = queue.resource.peer.clone()?;
     let (links, stuck): (Vec<&Queue<'_>>, Vec<_>) = others.iter().partition(|other| other.is_only_a_link());
-    let for_answers = [queue].into_iter().chain(links).filter(|it| it.resource.kind != Primitive::Task);
+    let for_answers = [queue].into_iter().chain(links).filter(|it| !it.resource.kind.is(Primitive::is_end));
     let waiters = Vec::from_iter(for_answers.flat_map(|it| it.waiters.iter().copied()));
     let in_own_code = Vec::from_iter(waiters.iter().filter(|waiter| waiter.is_in_own_code(own)));
     let callers = in_own_code.iter().map(|caller| caller.count()).fold(0, u64::saturating_add);
     let behind = chains::describe(&stuck, own);
     // A client may pause a download, but a server that the service has called must read.
-    (!behind.is_empty() || callers > FEW_CALLERS || peer.takes_nothing && peer.is_called).then_some(())?;
+    let must_answer = peer.takes_nothing && peer.is_called || peer.is_left_unread();
+    (!behind.is_empty() || callers > FEW_CALLERS || must_answer).then_some(())?;
     let caller = in_own_code.first().copied().or(waiters.first())?.party(own);
     let silent = Duration::try_from_secs_f64(peer.silent_seconds).unwrap_or_default();
     let subject = format!("{} in {}", peer.address, describe::subject(&caller.place));

@@ -1,11 +1,10 @@
 //! Who waits for what, who holds that, and what the holders wait for in turn: threads and tasks alike.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
-use super::describe;
-use crate::layouts::{Names, Path, glibc, tokio};
+use super::{describe, thread_queues};
 use crate::model::finding::{Behind, Doing, Lock, Party, Place, Who};
 use crate::model::snapshot::Thread;
 use crate::model::stuck::{Actor, Belief, Hold, Keeper, Resource, Stuck, Wait};
@@ -25,7 +24,7 @@ pub(super) struct Holder<'a> {
     pub(super) node: Node<'a>,
     /// Only a task has one.
     pub(super) hold: Option<&'a Hold>,
-    belief: Belief,
+    pub(super) belief: Belief,
 }
 
 /// One of a resource's holders waits for another resource.
@@ -54,7 +53,7 @@ pub(super) struct Queue<'a> {
 pub(super) fn queues<'a>(seen: &'a Observation, own: &OwnCode) -> Vec<Queue<'a>> {
     let stuck = seen.tasks.as_ref().map(|tasks| &tasks.stuck);
     let mut queues = stuck.map(|stuck| of_tasks(stuck, own)).unwrap_or_default();
-    let waits_at = add_threads(&mut queues, seen.threads());
+    let waits_at = thread_queues::add(&mut queues, seen.threads());
     for (index, queue) in queues.iter_mut().enumerate() {
         queue.holders.iter_mut().for_each(|holder| holder.follow_to_thread(seen.threads()));
         queue.keep_likeliest_holders(index);
@@ -97,82 +96,9 @@ fn of_tasks<'a>(stuck: &'a Stuck, own: &OwnCode) -> Vec<Queue<'a>> {
     queues
 }
 
-/// Returns the index of the queue that each thread waits in.
-fn add_threads<'a>(queues: &mut Vec<Queue<'a>>, threads: &'a [Thread]) -> HashMap<Tid, usize> {
-    let known =
-        queues.iter().enumerate().filter_map(|(index, queue)| Some((Ok(queue.resource.address?), index)));
-    let (mut indices, mut waits_at) = (BTreeMap::from_iter(known), HashMap::new());
-    let mut waiters =
-        Vec::from_iter(threads.iter().filter_map(|thread| Some((thread, thread.lock.as_ref()?))));
-    waiters.sort_by_key(|(thread, _)| Reverse(thread.waited()));
-    for (thread, lock) in waiters {
-        // Locks without an address are told apart by their kind alone.
-        let index = *indices.entry(lock.address.ok_or(&lock.kind)).or_insert_with(|| {
-            queues
-                .push(Queue::new(Resource { address: lock.address, ..Resource::default() }, Duration::ZERO));
-            queues.len() - 1
-        });
-        let queue = &mut queues[index];
-        if queue.waiters.is_empty() {
-            (queue.resource.kind, queue.waited) = (lock.kind.clone(), thread.waited());
-        }
-        queue.waiters.push(Node::Thread(thread));
-        waits_at.insert(thread.tid, index);
-    }
-    for thread in threads {
-        let (known, suspected) = (thread.holds.iter(), thread.may_hold.iter());
-        for (lock, belief) in
-            known.map(|lock| (lock, Belief::Certain)).chain(suspected.map(|lock| (lock, Belief::Doubtful)))
-        {
-            let queue = lock.address.and_then(|address| indices.get(&Ok(address)));
-            queue.inspect(|index| {
-                queues[**index].holders.push(Holder { node: Node::Thread(thread), hold: None, belief })
-            });
-        }
-    }
-    add_channels(queues, threads, &mut waits_at);
-    for queue in queues.iter_mut().filter(|queue| queue.resource.kind == Primitive::BlockingPool) {
-        let busy = threads.iter().filter(|thread| runs_a_blocking_job(thread));
-        queue.holders.extend(busy.map(|thread| Holder {
-            node: Node::Thread(thread),
-            hold: None,
-            belief: Belief::Certain,
-        }));
-    }
-    waits_at
-}
-
-/// The channels that threads wait to send to are told apart by the type of their messages alone.
-fn add_channels<'a>(queues: &mut Vec<Queue<'a>>, threads: &'a [Thread], waits_at: &mut HashMap<Tid, usize>) {
-    for channel in BTreeSet::from_iter(threads.iter().filter_map(|thread| thread.sends_to)) {
-        let senders = || threads.iter().filter(|thread| thread.sends_to == Some(channel));
-        let resource = Resource { kind: Primitive::BlockingChannel.into(), ..Resource::default() };
-        let mut queue = Queue::new(resource, senders().map(Thread::waited).max().unwrap_or_default());
-        queue.waiters.extend(senders().map(Node::Thread));
-        waits_at.extend(senders().map(|thread| (thread.tid, queues.len())));
-        // The main thread has made most channels, and still has the variables that it has moved their ends out of.
-        let is_main =
-            |thread: &&Thread| thread.symbols().any(|symbol| glibc::ENTRY.has(&Path::of(&symbol.function)));
-        let (main, others): (Vec<_>, Vec<_>) =
-            threads.iter().filter(|it| it.may_receive.contains(&channel)).partition(is_main);
-        let receivers = if others.is_empty() { main } else { others };
-        queue.holders.extend(receivers.into_iter().map(|it| Holder {
-            node: Node::Thread(it),
-            hold: None,
-            belief: Belief::Doubtful,
-        }));
-        queues.push(queue);
-    }
-}
-
-fn runs_a_blocking_job(thread: &Thread) -> bool {
-    let is_in = |names: Names| thread.symbols().any(|it| names.has_symbol(it));
-    is_in(tokio::BLOCKING_POOL) && is_in(tokio::HARNESS) && !is_in(tokio::WORKER_LOOP)
-}
-
 impl Wait {
     /// Lower for a wait that tells more. Timeouts and waits for a shutdown stand beside most others.
-    fn rank(&self, own: &OwnCode) -> impl Ord + use<> {
+    pub(super) fn rank(&self, own: &OwnCode) -> impl Ord + use<> {
         let is_beside = |kind| matches!(kind, Primitive::Timer | Primitive::Watch | Primitive::Signal);
         let depth = self.stack.symbols().filter(|symbol| own.innermost([*symbol]).is_some()).count();
         (Reverse(depth), self.kind.as_ref().is_some_and(|kind| kind.is(is_beside)))
@@ -180,7 +106,7 @@ impl Wait {
 }
 
 impl<'a> Queue<'a> {
-    fn new(resource: Resource, waited: Duration) -> Self {
+    pub(super) fn new(resource: Resource, waited: Duration) -> Self {
         Self { resource, waiters: Vec::new(), holders: Vec::new(), steps: Vec::new(), waited }
     }
 
@@ -228,13 +154,12 @@ impl<'a> Queue<'a> {
         self.waiters.iter().all(|waiter| waiter.thread().is_none())
     }
 
-    /// Whether it is a task's end, or a reply. Healthy services wait for those for good, so they are only ever
+    /// Whether it is the end of a task or a thread, or a reply. Healthy services wait for those for good, so they are only ever
     /// the way to something else that is stuck.
     pub(super) fn is_only_a_link(&self) -> bool {
-        self.resource.address.is_none()
-            && self.resource.peer.is_none()
-            && self.is_async()
-            && self.resource.kind != Primitive::BlockingPool
+        let Resource { kind, address, peer, .. } = &self.resource;
+        kind.is(Primitive::is_end)
+            || address.is_none() && peer.is_none() && self.is_async() && !kind.is(Primitive::has_workers)
     }
 
     /// What a finding about another resource keeps of it.

@@ -14,7 +14,7 @@ use super::waits::{self, FirstLook};
 use crate::collect::Options;
 use crate::layouts::parking_lot;
 use crate::model::error::{Context, Result};
-use crate::model::{RawThread, ThreadState};
+use crate::model::{Access, CallFor, RawThread, ThreadState};
 use crate::probe::labels;
 use crate::sys::fork::PerProcess;
 use crate::sys::native::task;
@@ -123,6 +123,7 @@ impl Reader {
                 thread.waits_in = at.call_name();
                 thread.futex =
                     at.futex().map(|word| (word, parking_lot::parked_on(word, |at| self.target.array(at))));
+                thread.evidence.call_for = call_for(&at, &*self.target);
                 if thread.state == ThreadState::Running {
                     thread.state = ThreadState::Sleeping;
                 }
@@ -133,6 +134,17 @@ impl Reader {
         };
         unreadable
     }
+}
+
+fn call_for(at: &task::Blocked, target: &dyn Live) -> Option<CallFor> {
+    let descriptor = at.descriptor(|address| target.array(address));
+    let thread = || target.thread_known_as(at.futex_value().filter(|tid| *tid > 0)?);
+    descriptor
+        .map(|(number, is_write)| {
+            CallFor::Descriptor(number, if is_write { Access::Write } else { Access::Read })
+        })
+        .or_else(|| at.child().map(CallFor::Child))
+        .or_else(|| thread().map(CallFor::Thread))
 }
 
 /// The [`Probe`] of this process.

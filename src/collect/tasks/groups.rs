@@ -84,6 +84,7 @@ struct Details {
     address: Option<u64>,
     task: Option<u64>,
     ends: Option<i64>,
+    queued: Option<u64>,
 }
 
 impl Details {
@@ -91,6 +92,7 @@ impl Details {
         self.count += other.count;
         self.address = self.address.filter(|_| self.address == other.address);
         self.task = self.task.filter(|_| self.task == other.task);
+        self.queued = self.queued.max(other.queued);
         self.ends = self.ends.into_iter().chain(other.ends).min();
     }
 }
@@ -158,9 +160,12 @@ impl Groups {
     /// A task's waits and guards in a fixed order, those that are alike as one.
     fn items(&mut self, sights: Vec<(Chain, WaitOrGuard)>) -> Vec<(Item, Details)> {
         let (mut items, mut held, mut locks) = (Vec::with_capacity(sights.len()), Vec::new(), Vec::new());
-        for (chain, WaitOrGuard { subject, is_held, address, task, ends, lock, .. }) in sights {
+        for (chain, WaitOrGuard { subject, is_held, address, task, ends, lock, queued, is_doubtful, .. }) in
+            sights
+        {
+            let has_backlog = queued > Some(0) && !is_doubtful;
             // A guard that was moved is found both where it was and where it is.
-            if is_held && (lock.is_none() || held.contains(&address)) {
+            if is_held && (lock.is_none() && !has_backlog || held.contains(&address)) {
                 continue;
             }
             held.extend((is_held && held.len() < MAX_LOCKS_A_TASK).then_some(address));
@@ -179,7 +184,10 @@ impl Groups {
                 lock = lock.filter(|_| locks.len() < MAX_LOCKS_A_TASK);
                 locks.extend(lock.map(Some));
             }
-            items.push((Item { is_held, chain, subject, lock }, Details { count: 1, address, task, ends }));
+            items.push((
+                Item { is_held, chain, subject, lock },
+                Details { count: 1, address, task, ends, queued },
+            ));
         }
         items.sort_by(|one, other| one.0.cmp(&other.0));
         items.dedup_by(|later, first| (later.0 == first.0).then(|| first.1.add(later.1)).is_some());
@@ -209,18 +217,17 @@ impl Groups {
             for (item, details) in key.items.into_iter().zip(members.details) {
                 let (stack, address) = (walker.stack(item.chain), details.address.map(crate::model::Address));
                 let (kind, to) = match item.subject {
-                    Subject::Known(role) => (Some(role.kind.into()), role.to),
-                    Subject::Other(name) if key.state == TaskState::Waiting => {
-                        (Some(crate::model::WaitKind::Other(name.to_string())), None)
-                    }
-                    _ => (None, None),
+                    Subject::Other(_) if key.state != TaskState::Waiting => (None, None),
+                    subject => subject.in_dump(),
                 };
+                let queued = details.queued;
                 if item.is_held {
                     let permits = details.address.and_then(|address| self.permits.get(&address));
                     group.holds.push(Guard {
                         kind: kind.unwrap_or_default(),
                         address,
                         to,
+                        queued,
                         function: stack
                             .symbols()
                             .find(|symbol| !tokio::ANY.has_symbol(symbol))
@@ -229,8 +236,14 @@ impl Groups {
                     });
                 } else {
                     let ends_in_ms = details.ends.map(|ends| ends.saturating_sub(now));
-                    let waits_on =
-                        kind.map(|kind| Awaited { kind, address, to, task: details.task, ends_in_ms });
+                    let waits_on = kind.map(|kind| Awaited {
+                        kind,
+                        address,
+                        to,
+                        task: details.task,
+                        ends_in_ms,
+                        queued,
+                    });
                     group.awaits.push(Await {
                         stack,
                         waits_on,

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use crate::layouts::tokio;
 use crate::layouts::tokio::cell::Table;
 use crate::layouts::types::{Handle, Layout, Role, Shared};
-use crate::model::{Access, Primitive};
+use crate::model::{Access, Primitive, WaitKind};
 use crate::values::{Value, Values};
 
 /// What a branch waits for, or what a guard is of.
@@ -20,6 +20,16 @@ pub(super) enum Subject {
     Unknown,
 }
 
+impl Subject {
+    pub(super) fn in_dump(&self) -> (Option<WaitKind>, Option<Access>) {
+        match self {
+            Self::Known(role) => (Some(role.kind.into()), role.to),
+            Self::Other(name) => (Some(WaitKind::Other(name.to_string())), None),
+            Self::Unknown => (None, None),
+        }
+    }
+}
+
 /// One wait or guard.
 pub(super) struct WaitOrGuard {
     pub(super) subject: Subject,
@@ -29,6 +39,8 @@ pub(super) struct WaitOrGuard {
     /// In milliseconds on the monotonic clock.
     pub(super) ends: Option<i64>,
     pub(super) lock: Option<Permits>,
+    /// How many messages are in the channel that it waits to send to, or has the receiver of.
+    pub(super) queued: Option<u64>,
     /// The address that tells what is waited for or held from all else: that of the lock or channel, of the
     /// runtime's record of a socket, of a timer, or of a task's cell.
     pub(super) key: Option<u64>,
@@ -61,6 +73,7 @@ impl WaitOrGuard {
             task: None,
             ends: None,
             lock: None,
+            queued: None,
             key: None,
             shared: None,
             deadline_at: None,
@@ -98,6 +111,15 @@ pub(super) struct Setting {
 impl Values<'_, '_, '_> {
     /// `None` where nothing is waited for or held.
     pub(super) fn look_at(&mut self, layout: &Layout, value: Value, setting: Setting) -> Option<WaitOrGuard> {
+        let mut sight = self.look_at_layout(layout, value, setting)?;
+        let has_messages =
+            |role: Role| role.kind.is_queue() && sight.is_held == (role.to == Some(Access::Receive));
+        let channel = sight.shared.filter(|_| sight.role().is_some_and(has_messages));
+        sight.queued = channel.and_then(|(value, shared)| self.amount(value, shared.length));
+        Some(sight)
+    }
+
+    fn look_at_layout(&mut self, layout: &Layout, value: Value, setting: Setting) -> Option<WaitOrGuard> {
         match *layout {
             Layout::Acquire { semaphore, is_queued, wanted, lacking, waker } => {
                 self.number(value, is_queued).filter(|is_queued| *is_queued == 1)?;
@@ -169,7 +191,7 @@ impl Values<'_, '_, '_> {
                 Some(WaitOrGuard { task, ..WaitOrGuard::known_by(Role::of(Primitive::Task), Some(cell)) })
             }
             // The walk looks at each of its futures.
-            Layout::List { .. } => None,
+            Layout::List { .. } | Layout::SharedFuture { .. } => None,
         }
     }
 

@@ -6,7 +6,8 @@
 //! loop has a bound, and a task counts as read only if its cell was the same before and after.
 
 mod blocking;
-
+#[cfg(any(test, sigdump_fuzz))]
+pub(crate) mod copies;
 mod groups;
 mod labels;
 mod leaves;
@@ -24,7 +25,7 @@ mod walk;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::model::note::TaskNote;
 use crate::model::progress::SecondLook;
@@ -33,6 +34,7 @@ use crate::model::tasks::{NoTasks, Tasks};
 use crate::model::{Budget, Module};
 use crate::symbols::Program;
 use crate::symbols::types::Types;
+use crate::sys::time_limit::TimeLimit;
 use crate::target::Live;
 use crate::values::Memory;
 use groups::Groups;
@@ -46,15 +48,27 @@ use walk::Walker;
 /// How long a reading may take. In a debug build this code is over ten times as slow.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if cfg!(debug_assertions) { 40 } else { 8 });
 
-/// `threads` tell where running tasks are. Past `limit`, or the budget, the answer is not complete.
+/// Tells by a crate's name and a source file of it whether it is the user's.
+pub(crate) type IsOwn<'a> = &'a dyn Fn(&str, &str) -> bool;
+
+struct Request<'a> {
+    threads: &'a [ThreadAt],
+    budget: Budget,
+    deadline: TimeLimit,
+    second_look: &'a SecondLook,
+    own: IsOwn<'a>,
+}
+
+/// `threads` tell where running tasks are. Past the time limit or the budget, the answer is not complete.
 pub(crate) fn read(
     target: &Arc<dyn Live>,
     threads: &[ThreadAt],
     budget: Budget,
-    (limit, second_look): (Duration, &SecondLook),
+    second_look: &SecondLook,
+    own: IsOwn<'_>,
 ) -> Result<Tasks, NoTasks> {
-    let limit = crate::sys::pace::stretched(limit);
-    let (began, code) = (Instant::now(), target.code());
+    // Half of the time is kept for counting, however slow the debug information is.
+    let ([for_types, deadline], code) = ([TIME_LIMIT / 2, TIME_LIMIT].map(TimeLimit::of), target.code());
     let (mut all, mut of_executable, mut stripped_libraries) = (None::<Tasks>, NoTasks::NoTokio, Vec::new());
     for (number, module) in (1..).zip(&target.frame_table().modules) {
         let Some(loaded) = code.numbered(number) else { continue };
@@ -70,9 +84,9 @@ pub(crate) fn read(
             _ => {}
         }
         let Some(task_types) = TaskTypes::of(&program, &module) else { continue };
-        // Half of the time is kept for counting, however slow the debug information is.
-        let mut tasks = program.with_types(began + limit / 2, |types| {
-            read_module(target, threads, (&module, task_types), types, budget, (began + limit, second_look))
+        let mut tasks = program.with_types(for_types, |types| {
+            let request = Request { threads, budget, deadline, second_look, own };
+            read_module(target, (&module, task_types), types, &request)
         });
         stuck::name_statics(&mut tasks.stuck, &program, module.bias);
         match program.close() {
@@ -95,12 +109,11 @@ pub(crate) fn read(
 
 fn read_module<'r>(
     target: &Arc<dyn Live>,
-    threads: &[ThreadAt],
     (module, task_types): (&Module, TaskTypes<'r>),
     types: Option<&'r mut Types<'_>>,
-    budget: Budget,
-    (deadline, second_look): (Instant, &SecondLook),
+    request: &Request<'_>,
 ) -> Tasks {
+    let Request { threads, budget, deadline, second_look, .. } = *request;
     let mut reader = Reader {
         task_types,
         types,
@@ -116,6 +129,7 @@ fn read_module<'r>(
         deadline,
     };
     let (mut notes, mut stuck, mut signs) = (Vec::new(), Stuck::default(), Default::default());
+    let mut busy = Vec::new();
     let read = Memory::new(&**target).and_then(|mut memory| {
         let mut gaps = reader.search(&mut memory)?;
         reader.add_running(&mut memory, &**target, threads);
@@ -125,12 +139,15 @@ fn read_module<'r>(
         gaps.extend(reader.add_queued(&mut memory)?);
         signs = std::mem::take(&mut reader.signs).finish(&mut reader.roots);
         if let Some(still) = stuck::second_look(&mut signs, second_look, &**target, &mut reader.deadline) {
-            stuck =
-                reader.read_stuck(&mut memory, &**target, threads, &still, (module.bias, budget.tasks()))?;
+            stuck = reader.read_stuck(&mut memory, &**target, &still, module.bias, request)?;
+            busy = reader.read_busy(&mut memory, module.bias, budget.tasks());
         }
         Ok(gaps)
     });
     let mut gaps = read.unwrap_or_else(|error| vec![unreadable(&error)]);
+    gaps.extend(
+        (stuck.watched_seconds > 0.0 && reader.deadline.is_over()).then_some(TaskNote::HoldersTimedOut),
+    );
     gaps.extend(reader.task_types.gaps);
     // A type that could not be read lacks all members, and has a note of its own.
     if reader.types.as_ref().is_some_and(|types| types.all_were_read()) {
@@ -156,7 +173,7 @@ fn read_module<'r>(
         reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());
     let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).map(Into::into).collect();
-    Tasks { total, complete, groups, others, notes, stuck, signs }
+    Tasks { total, complete, groups, others, notes, stuck, busy, signs }
 }
 
 fn unreadable(error: &io::Error) -> TaskNote {

@@ -3,7 +3,6 @@
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
 
 use super::groups::{Groups, Task};
 use super::search::search;
@@ -13,6 +12,7 @@ use super::walk::{Walked, Walker};
 use crate::layouts::tokio::cell::{ALIGNMENT, FUTURE, Header};
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::Types;
+use crate::sys::time_limit::TimeLimit;
 use crate::target::RegionKind;
 use crate::values::Memory;
 use crate::values::{Value, Values};
@@ -38,7 +38,7 @@ pub(super) struct Reader<'r, 't> {
     pub(super) level: Level,
     /// How many tasks could not be followed to their ends.
     pub(super) cut: u64,
-    pub(super) deadline: Instant,
+    pub(super) deadline: TimeLimit,
 }
 
 pub(super) struct Queued {
@@ -98,6 +98,9 @@ impl Reader<'_, '_> {
         }
         for Unchecked { bytes, task, is_cut } in read {
             self.roots.add_cell(bytes.start);
+            if task.state != TaskState::Waiting {
+                self.roots.add_active(bytes.start, task.state);
+            }
             self.cut += u64::from(is_cut && task.state != TaskState::Running);
             if task.state == TaskState::Running && self.running.len() < MAX_RUNNING {
                 self.running.push((bytes.start, task));
@@ -141,7 +144,7 @@ impl Reader<'_, '_> {
             match values.reach(Value { address: cell.wrapping_add(offset), of_type: stage }, FUTURE) {
                 // It has just ended, or this is what an earlier task left behind.
                 None if state != TaskState::Running => return None,
-                Some(_) if with_awaits && Instant::now() > self.deadline => walked.is_cut = true,
+                Some(_) if with_awaits && self.deadline.is_over() => walked.is_cut = true,
                 Some(future) if with_awaits => walked = self.walker.walk(values, future, Some(cell)),
                 _ => {}
             }

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::groups::Task;
 use super::leaves::Subject;
@@ -19,6 +18,7 @@ use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::{Location, TypeId};
 use crate::sys::native::Registers;
+use crate::sys::time_limit::TimeLimit;
 use crate::target::Live;
 use crate::unwind::WaitingWalker;
 use crate::values::Memory;
@@ -86,7 +86,7 @@ impl Reader<'_, '_> {
         thread: &ThreadAt,
     ) -> Result<Walked, &'static str> {
         let deadline = self.deadline;
-        let read = (0..RETRIES).take_while(|_| Instant::now() < deadline).find_map(|_| {
+        let read = (0..RETRIES).take_while(|_| !deadline.is_over()).find_map(|_| {
             let clock = target.cpu_time(thread.tid)?;
             let frames = stacks.registers(&target.blocked(thread.tid).ok()??).ok()?;
             let walked = self.root_in(memory, &frames);
@@ -133,12 +133,12 @@ fn anywhere_in(
     of_type: TypeId,
     walker: &mut Walker,
     values: &mut Values<'_, '_, '_>,
-    deadline: Instant,
+    deadline: TimeLimit,
 ) -> Option<Walked> {
     let (mut best, mut is_alone) = (Walked::default(), false);
     let last = stack.end.checked_sub(values.types.get(of_type).size)?;
     for address in (stack.start..=last).step_by(8) {
-        (Instant::now() < deadline).then_some(())?;
+        (!deadline.is_over()).then_some(())?;
         let walked = walker.walk(values, Value { address, of_type }, None);
         if evidence(&walked) > evidence(&best) {
             (best, is_alone) = (walked, true);

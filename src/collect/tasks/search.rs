@@ -1,11 +1,11 @@
 //! Going through all of the heap that is in memory, a window at a time.
 
 use std::io;
-use std::time::Instant;
 
 use crate::model::note::TaskNote;
 use crate::sys::native::memory::PAGE;
 use crate::sys::pace;
+use crate::sys::time_limit::TimeLimit;
 use crate::target::{RegionKind, Residence};
 use crate::values::Memory;
 
@@ -45,7 +45,7 @@ impl Coverage {
 pub(super) fn search(
     memory: &mut Memory<'_>,
     kinds: &[RegionKind],
-    deadline: Instant,
+    deadline: TimeLimit,
     mut each: impl FnMut(&mut Memory<'_>) -> bool,
 ) -> io::Result<Coverage> {
     let regions = memory.regions.iter().filter(|region| kinds.contains(&region.kind));
@@ -61,7 +61,7 @@ pub(super) fn search(
         .flat_map(|all| all.clone().step_by(STRIDE as usize).map(move |at| at..all.end.min(at + STRIDE)));
     for stride in strides {
         pace::rest();
-        if Instant::now() > deadline {
+        if deadline.is_over() {
             return Ok(Coverage { not_reached: left, ..coverage });
         }
         for (mut range, residence) in memory.target.residence(stride.clone())? {
@@ -71,7 +71,7 @@ pub(super) fn search(
             }
             while range.start < range.end {
                 pace::rest();
-                if Instant::now() > deadline {
+                if deadline.is_over() {
                     return Ok(Coverage { not_reached: left - (range.start - stride.start), ..coverage });
                 }
                 let length = memory.load(range.clone())?;

@@ -79,7 +79,12 @@ impl Shapes {
         let is_named = !is_pin
             && !sigdump::ANY.has_type(&of_type.name)
             && !of_type.name.is_empty()
-            && matches!(way, Way::Parts(_) | Way::Enum(_) | Way::Known(Layout::List { waker: None, .. }));
+            && matches!(
+                way,
+                Way::Parts(_)
+                    | Way::Enum(_)
+                    | Way::Known(Layout::List { waker: None, .. } | Layout::SharedFuture { .. })
+            );
         let may_contain =
             if is_pin && may_contain > MayContain::Nothing { MayContain::Future } else { may_contain };
         let (labels, name) = (Source::of(&of_type, types), is_named.then(|| of_type.name.as_str().into()));

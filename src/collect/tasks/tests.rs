@@ -6,7 +6,6 @@ use futures_util::StreamExt;
 
 use super::*;
 use crate::target::in_memory::InMemory;
-use crate::target::{RegionKind, this_process};
 
 const TASKS: usize = 8;
 
@@ -23,28 +22,13 @@ enum Damage {
     Swapped,
 }
 
-/// The constants and statics, and the heap round `near`.
-fn copy_memory(target: &dyn Live, near: u64) -> BTreeMap<u64, (Vec<u8>, RegionKind)> {
-    let (near, code) = (near & !4095, target.code());
-    let copy = |region: crate::target::Region| {
-        let range = match region.kind {
-            RegionKind::File => Some(region.range)
-                .filter(|range| code.find(range.end - 4096).is_none() && range.end - range.start < 4 << 20)?,
-            _ => region.range.start.max(near - (256 << 10))..region.range.end.min(near + (256 << 10)),
-        };
-        let mut bytes = vec![0; range.end.checked_sub(range.start)? as usize];
-        target.read(range.start, &mut bytes).ok().map(|_| (range.start, (bytes, region.kind)))
-    };
-    target.regions().unwrap().into_iter().filter_map(copy).collect()
-}
-
-fn damaged(real: &dyn Live, memory: &BTreeMap<u64, (Vec<u8>, RegionKind)>, damage: Damage) -> Arc<dyn Live> {
-    let mut copy = InMemory::with_code_of(real);
-    copy.is_swapped = matches!(damage, Damage::Swapped);
-    for (&start, (bytes, kind)) in memory {
+fn damaged(sound: &InMemory, damage: Damage) -> Arc<dyn Live> {
+    let mut copy = InMemory::with_code_of(sound);
+    (copy.is_swapped, copy.files) = (matches!(damage, Damage::Swapped), sound.files.clone());
+    for (&start, bytes) in &sound.memory {
         let mut bytes = bytes.clone();
         let words = bytes.as_chunks_mut().0.iter_mut().zip((start..).step_by(8));
-        match (damage, *kind == RegionKind::File) {
+        match (damage, sound.files.contains(&start)) {
             (Damage::Offsets, true) => words
                 .filter(|(word, _)| **word == 32_u64.to_ne_bytes())
                 .for_each(|(word, _)| *word = 8_u64.to_ne_bytes()),
@@ -69,7 +53,6 @@ fn damaged(real: &dyn Live, memory: &BTreeMap<u64, (Vec<u8>, RegionKind)>, damag
             }
             _ => {}
         }
-        copy.files.extend((*kind == RegionKind::File).then_some(start));
         copy.memory.insert(start, bytes);
     }
     Arc::new(copy)
@@ -112,23 +95,17 @@ fn damage_never_gives_an_invented_holder() {
     alone("damage_never_gives_an_invented_holder", search_damaged_copies);
 }
 
-type Read<'a> = dyn FnMut(Damage, Budget, Instant, &SecondLook) -> Tasks + 'a;
+type Read<'a> = dyn FnMut(Damage, Budget, Duration, &SecondLook) -> Tasks + 'a;
 
-/// Calls `check` with a reader of copies of the memory round `near`.
-fn with_copies(near: u64, check: impl FnOnce(&mut Read<'_>, Instant)) {
-    let real = this_process();
-    let memory = copy_memory(&*real, near);
-    let module = Arc::clone(real.frame_table().modules.iter().find(|module| module.is_executable).unwrap());
-    let (program, later) =
-        (Program::open(&*real, &module, 256 << 20), Instant::now() + Duration::from_secs(600));
-    let task_types = TaskTypes::of(&program, &module).unwrap();
-    program.with_types(later, |mut types| {
-        let mut read = |damage: Damage, budget: Budget, deadline: Instant, second_look: &SecondLook| {
-            let (target, types) = (damaged(&*real, &memory, damage), types.as_deref_mut());
-            read_module(&target, &[], (&module, task_types.clone()), types, budget, (deadline, second_look))
-        };
-        check(&mut read, later);
+/// Calls `check` with a reader of copies of the memory round `near`, and a time limit that is never reached.
+fn with_copies(near: u64, check: impl FnOnce(&mut Read<'_>, Duration)) {
+    let near = near & !4095;
+    let sound = copies::copy_of(near - (256 << 10)..near + (256 << 10));
+    let checked = copies::with_reader(|read| {
+        let mut read = |damage, budget, limit, look: &_| read(&damaged(&sound, damage), budget, limit, look);
+        check(&mut read, Duration::from_secs(600));
     });
+    checked.unwrap();
 }
 
 async fn keep_deep_inside(guard: tokio::sync::OwnedMutexGuard<()>) {
@@ -209,11 +186,10 @@ fn read_damaged_copies() {
         }
         assert!(noted > 10, "{noted}");
 
-        let late = Instant::now() - Duration::from_secs(1);
         for (tasks, total, note) in [
             (read(Damage::Offsets, plenty, later), 0, "tokio's layout is not recognised"),
             (read(Damage::Swapped, plenty, later), 0, "is swapped out and was left there"),
-            (read(Damage::None, plenty, late), 0, "time ran out after 0 B"),
+            (read(Damage::None, plenty, Duration::ZERO), 0, "time ran out after 0 B"),
             (
                 read(Damage::None, Budget::exactly(24 << 10), later),
                 TASKS,

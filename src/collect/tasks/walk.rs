@@ -207,6 +207,11 @@ impl Walker {
                     self.push_list(Step { task: None, ..step }, first, [next, future], values)?;
                 }
             }
+            Way::Known(Layout::SharedFuture { is_awaited, future }) => {
+                let is_awaited = step.setting.is_awaited && values.is_so(value, *is_awaited);
+                let future = values.reach(value, future).filter(|_| is_awaited);
+                self.steps.extend(future.map(|value| Step { value, task: None, ..step }));
+            }
             Way::Known(layout) if step.setting.is_awaited || layout.can_hold() => {
                 let sight =
                     self.visited.insert(value).then(|| values.look_at(layout, value, step.setting)).flatten();

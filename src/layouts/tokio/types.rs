@@ -1,7 +1,7 @@
 //! tokio's futures and guards. See <https://github.com/tokio-rs/tokio/tree/master/tokio/src/sync>.
 
 use crate::layouts::Names;
-use crate::layouts::collections::Collection;
+use crate::layouts::collections::{Collection, Collections};
 use crate::layouts::stdlib::{NANOSECONDS, RAW_WAKER, SECONDS};
 use crate::layouts::types::Step::{self, AnyOf, Member, OfType, Pointee};
 use crate::layouts::types::{Amount, Contents, Handle, Layout, Progress, Role, Route, Shared, Types, When};
@@ -151,6 +151,11 @@ pub(in crate::layouts) const TYPES: Types = &[
         },
     ),
 ];
+
+pub(in crate::layouts) const COLLECTIONS: Collections = &[(
+    Names(&["tokio::OnceCell"]),
+    Collection::Cell { is_set: When::BitsAre(&[Member("value_set")], 1, 1), slot: &[Member("value")] },
+)];
 
 /// Sockets and their halves. Several tasks may share one through a reference or an `Arc`.
 pub(crate) const SOCKETS: Names = Names(&["tokio::net::*"]);

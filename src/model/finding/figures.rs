@@ -85,3 +85,13 @@ pub(crate) struct CpuSpike {
     /// The labels that most of the function's time had.
     pub(crate) labels: Labels,
 }
+
+/// Both figures are averages over the time that was watched.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CpuStarved {
+    /// How many threads were ready to run and had no core, and how many had one.
+    pub(crate) ready_threads: f64,
+    pub(crate) running_threads: f64,
+    pub(crate) watched: Duration,
+    pub(crate) hottest: Option<Hottest>,
+}

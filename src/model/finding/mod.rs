@@ -6,12 +6,12 @@ mod waits;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use figures::{
-    CpuSpike, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit, MemoryOutsideHeap,
-    OutsideCause,
+    CpuSpike, CpuStarved, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit,
+    MemoryOutsideHeap, OutsideCause,
 };
 pub(crate) use waits::{
-    Behind, Blocking, Deadlock, Doing, HeldLock, Lock, LockContended, LongPoll, NoWaker, Party, Place,
-    SilentPeer, TaskPileup, WaitStep, Who,
+    Behind, Blocking, BusyPoll, Deadlock, Doing, HeldLock, Lock, LockContended, LongPoll, NoWaker, Party,
+    Place, SilentPeer, TaskPileup, WaitStep, Who,
 };
 
 use super::stuck::Keeper;
@@ -36,6 +36,7 @@ pub(crate) enum Facts {
     NoWaker(NoWaker),
     LockContended(Box<LockContended>),
     Blocking(Box<Blocking>),
+    BusyPoll(Box<BusyPoll>),
     LongPoll(Box<LongPoll>),
     /// Only the command compares two looks.
     #[cfg_attr(not(feature = "cli"), allow(dead_code))]
@@ -45,6 +46,7 @@ pub(crate) enum Facts {
     MemoryOutsideHeap(MemoryOutsideHeap),
     CpuThrottled(CpuThrottled),
     CpuSpike(Box<CpuSpike>),
+    CpuStarved(CpuStarved),
     /// A finding that was read from JSON. Judging the dump's observation again gives the facts.
     Stored(Box<StoredFinding>),
 }
@@ -70,6 +72,7 @@ pub(crate) enum Code {
     LockHeld,
     Stalled,
     BlockingInAsync,
+    BusyPoll,
     LongPoll,
     TaskPileup,
     Descriptors,
@@ -77,17 +80,19 @@ pub(crate) enum Code {
     MemoryOutsideHeap,
     CpuThrottled,
     CpuSpike,
+    CpuStarved,
     /// One that only a later version knows.
     Unknown,
 }
 
-const CODES: [(Code, &str); 13] = [
+const CODES: [(Code, &str); 15] = [
     (Code::Deadlock, "deadlock"),
     (Code::TaskDied, "task-died"),
     (Code::PeerSilent, "peer-silent"),
     (Code::LockHeld, "lock-held"),
     (Code::Stalled, "stalled"),
     (Code::BlockingInAsync, "blocking-in-async"),
+    (Code::BusyPoll, "busy-poll"),
     (Code::LongPoll, "long-poll"),
     (Code::TaskPileup, "task-pileup"),
     (Code::Descriptors, "descriptors"),
@@ -95,6 +100,7 @@ const CODES: [(Code, &str); 13] = [
     (Code::MemoryOutsideHeap, "memory-outside-heap"),
     (Code::CpuThrottled, "cpu-throttled"),
     (Code::CpuSpike, "cpu-spike"),
+    (Code::CpuStarved, "cpu-starved"),
 ];
 
 /// A finding as JSON holds it. None of its text is escaped.
@@ -167,6 +173,8 @@ impl Finding {
             Facts::SilentPeer(_) => Code::PeerSilent,
             Facts::HeldLock(_) | Facts::LockContended(_) => Code::LockHeld,
             Facts::Blocking(_) => Code::BlockingInAsync,
+            Facts::BusyPoll(_) => Code::BusyPoll,
+            Facts::CpuStarved(_) => Code::CpuStarved,
             Facts::LongPoll(_) => Code::LongPoll,
             Facts::TaskPileup(_) => Code::TaskPileup,
             Facts::Descriptors(_) => Code::Descriptors,

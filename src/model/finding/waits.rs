@@ -200,3 +200,11 @@ pub(crate) struct NoWaker {
     pub(crate) future: String,
     pub(crate) count: u64,
 }
+
+/// Tasks that are polled again and again at one place, and get nowhere.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BusyPoll {
+    pub(crate) tasks: Party,
+    pub(crate) watched: Duration,
+    pub(crate) hottest: Option<super::Hottest>,
+}

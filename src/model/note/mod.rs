@@ -41,6 +41,8 @@ pub(crate) enum Missing {
         listed: u64,
         threads: u64,
     },
+    /// The debug information could not be read in time.
+    ThreadsVariables,
     /// The process died while its crash report was being completed.
     OtherThreadsOfCrash,
     TasksAndStateOfCrash,

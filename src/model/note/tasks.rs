@@ -37,6 +37,7 @@ pub(crate) enum TaskNote {
     },
     QueuedWorkCut,
     TypesTimedOut,
+    HoldersTimedOut,
     TypesShortOfMemory,
     FileChanged {
         path: String,

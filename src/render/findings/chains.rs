@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::phrases::{figures, lasting, places, seconds, some_of, wait};
 use super::waits::DROP_BEFORE_IO;
-use crate::model::finding::{Behind, Deadlock, HeldLock, Party, Place, SilentPeer, StoredFinding, WaitStep};
+use crate::model::finding::{Behind, Deadlock, HeldLock, Party, Place, StoredFinding, WaitStep};
 use crate::model::stuck::{Keeper, Resource};
 use crate::model::{Panic, Primitive, text};
 
@@ -14,12 +14,12 @@ const QUEUES: usize = 3;
 const KEEP_POLLING: &str =
     "keep polling that future or drop it before awaiting anything else, or spawn it as a task of its own";
 
-fn count_of(behind: &[Behind]) -> u64 {
+pub(super) fn count_of(behind: &[Behind]) -> u64 {
     behind.iter().map(|queue| queue.count).fold(0, u64::saturating_add)
 }
 
 /// `, and 68 more are stuck behind it`.
-fn and_behind(count: u64, what: &str) -> String {
+pub(super) fn and_behind(count: u64, what: &str) -> String {
     match count {
         0 => String::new(),
         1 => format!(", and 1 more is stuck behind {what}"),
@@ -27,7 +27,7 @@ fn and_behind(count: u64, what: &str) -> String {
     }
 }
 
-fn lines_of(behind: &[Behind]) -> impl Iterator<Item = String> {
+pub(super) fn lines_of(behind: &[Behind]) -> impl Iterator<Item = String> {
     let rest = behind.get(QUEUES..).filter(|rest| !rest.is_empty());
     let rest =
         rest.map(|rest| format!("{} wait for {} further things", text::count(count_of(rest)), rest.len()));
@@ -35,7 +35,7 @@ fn lines_of(behind: &[Behind]) -> impl Iterator<Item = String> {
 }
 
 /// As [`lasting`], for a time that is only how long sigdump has looked.
-fn for_at_least(lead: &str, time: Duration) -> String {
+pub(super) fn for_at_least(lead: &str, time: Duration) -> String {
     let span = text::duration(Duration::from_secs(time.as_secs()));
     if time.as_secs() == 0 { String::new() } else { format!("{lead} for at least {span}") }
 }
@@ -137,7 +137,15 @@ pub(super) fn held_lock(facts: &HeldLock) -> StoredFinding {
     };
     let those_waiting = |what: &str| match waiters.first() {
         Some(first) => format!("{} for {what} in {place}{longest}", wait(*waiting, first.noun())),
-        None => format!("{} for {what}{longest}", wait(lock.resource.length.unwrap_or(0), "job")),
+        None => match lock.resource.length {
+            Some(jobs) => format!("{} for {what}{longest}", wait(jobs, "job")),
+            None => {
+                format!(
+                    "all of its threads have been blocked{}, so other jobs may wait",
+                    lasting("", facts.waited)
+                )
+            }
+        },
     };
     let summary = match (&facts.died, holders.first()) {
         (Some((panic, at)), _) => {
@@ -170,6 +178,7 @@ pub(super) fn held_lock(facts: &HeldLock) -> StoredFinding {
     let holder = |holder: &Party| {
         let Party { doing, place, waited, .. } = holder;
         let each = if holder.count() > 1 { "each of " } else { "" };
+        let holds = if lock.resource.kind.is(Primitive::has_workers) { "is a thread of" } else { holds };
         format!("{each}{} {holds} {lock}, and {doing} in {place}{}", holder.name(), lasting("", *waited))
     };
     let mut evidence =
@@ -213,11 +222,14 @@ fn advice_on(HeldLock { lock, holders, keeper, is_async, died, .. }: &HeldLock) 
         () if kind == &Primitive::BlockingPool => {
             "give work that lasts a thread of its own, or raise max_blocking_threads"
         }
+        () if kind == &Primitive::Rayon => {
+            "do not block in a job of rayon: wait for other jobs with join or scope, and do I/O on other threads"
+        }
         () if kind.is(Primitive::is_queue) && holders.is_empty() => {
             "see what should receive from the channel, and why it has ended or never began"
         }
         () if kind.is(Primitive::is_queue) => {
-            "put a timeout on what the receiver awaits, or move that work into a task of its own"
+            "put a timeout on what the receiver waits for, or move that work to a task or thread of its own"
         }
         () if kind.is(Primitive::is_counted) && holders.is_empty() => {
             "look for a permit or an object that is forgotten, or stored and never taken out"
@@ -225,7 +237,7 @@ fn advice_on(HeldLock { lock, holders, keeper, is_async, died, .. }: &HeldLock) 
         () if kind.is(Primitive::is_counted) => {
             "give it back before the long wait, or put a timeout on that wait"
         }
-        () if *is_async || holders.iter().any(|holder| !holder.is_thread()) => {
+        () if holders.first().map_or(*is_async, |holder| !holder.is_thread()) => {
             "drop the guard before the await, or put a timeout on what is awaited"
         }
         () => DROP_BEFORE_IO,
@@ -252,62 +264,12 @@ fn no_holder(facts: &HeldLock) -> String {
             "who holds it cannot be told, as not all that tasks own could be read".to_owned()
         }
         _ if kind.is(Primitive::is_queue) => {
-            "no task has its receiver, so a thread or a static may, or it was forgotten".to_owned()
+            "nobody is seen to have its receiver, so it may have been forgotten".to_owned()
         }
         _ if kind.is(Primitive::is_counted) => {
-            "no task has any of it, so it may have been forgotten, or a thread may have it".to_owned()
+            "nobody is seen to have any of it, so it may have been forgotten".to_owned()
         }
-        _ => "no task is seen to hold it, so a thread, a static or a task that runs may have its guard"
+        _ => "nobody is seen to hold it, so its guard may have been forgotten, or be with a task that runs"
             .to_owned(),
-    }
-}
-
-pub(super) fn silent_peer(
-    SilentPeer { peer, caller, callers, behind, waited }: &SilentPeer,
-) -> StoredFinding {
-    let (address, connections) = (&peer.address, text::counted(peer.connections, "connection"));
-    let (what, direction, advice) = match peer.takes_nothing {
-        true => (
-            "has not been able to send to",
-            "write to",
-            "see why the peer does not read; put a timeout on the write",
-        ),
-        false => {
-            ("has had no answer from", "read from", "see what the peer is doing; put a timeout on the call")
-        }
-    };
-    let stuck = count_of(behind).saturating_add(callers.saturating_sub(1));
-    let queued = if peer.queued_bytes > 0 {
-        format!(", with {} queued", text::bytes(peer.queued_bytes))
-    } else {
-        String::new()
-    };
-    let waiting =
-        format!("{} to {direction} {address}, on {connections}{queued}", wait(*callers, caller.noun()));
-    StoredFinding {
-        summary: format!(
-            "{} {what} {address}{}{}",
-            caller.place.with_caller(),
-            for_at_least("", *waited),
-            and_behind(stuck, "it")
-        ),
-        evidence: lines_of(behind).chain([waiting]).collect(),
-        advice: format!(
-            "{advice}{}",
-            if behind.is_empty() { "" } else { ", and hold nothing that others need meanwhile" }
-        ),
-        places: places(
-            [("waits", &caller.place)]
-                .into_iter()
-                .chain(behind.iter().take(1).map(|it| ("holds", &it.held_in))),
-        ),
-        figures: figures(&[
-            ("callers", (*callers).into()),
-            ("behind", count_of(behind).into()),
-            ("connections", peer.connections.into()),
-            ("queued_bytes", peer.queued_bytes.into()),
-            ("waited_seconds", seconds(*waited)),
-        ]),
-        ..StoredFinding::default()
     }
 }

@@ -3,8 +3,8 @@
 use super::phrases::{figures, lasting, percent, places, seconds};
 use crate::model::descriptors::DescriptorState;
 use crate::model::finding::{
-    CpuSpike, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit, MemoryOutsideHeap,
-    OutsideCause, Place, StoredFinding,
+    CpuSpike, CpuStarved, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit,
+    MemoryOutsideHeap, OutsideCause, Place, StoredFinding,
 };
 use crate::model::text::{self, bytes, count};
 
@@ -51,7 +51,7 @@ pub(super) fn descriptors(facts: &ManyDescriptors) -> StoredFinding {
 }
 
 /// The end of a summary. Figures alone name no function, but a profile of `what` does.
-fn goes_to(hottest: Option<&Hottest>, what: &str) -> String {
+pub(super) fn goes_to(hottest: Option<&Hottest>, what: &str) -> String {
     let clause = |Hottest { function, amount, total }: &Hottest| {
         format!("; {} of {what} goes to {function}", percent(*amount, *total))
     };
@@ -191,6 +191,30 @@ pub(super) fn cpu_spike(spike: &CpuSpike) -> StoredFinding {
             ("usual_cores", ((usual_cores * 1e3).round() / 1e3).into()),
             ("lasted_seconds", seconds(length)),
             ("cpu_seconds", seconds(cpu)),
+        ]),
+        ..StoredFinding::default()
+    }
+}
+
+pub(super) fn cpu_starved(facts: &CpuStarved) -> StoredFinding {
+    let CpuStarved { ready_threads, running_threads, watched, ref hottest } = *facts;
+    StoredFinding {
+        summary: format!(
+            "on average, {ready_threads:.1} threads were ready to run but had no core, while {running_threads:.1} ran{}",
+            goes_to(hottest.as_ref(), "the CPU time")
+        ),
+        evidence: vec![format!(
+            "in {}, work took {:.1} times as long as it would with a free core",
+            text::duration(watched),
+            1.0 + ready_threads / running_threads.max(0.01)
+        )],
+        advice:
+            "see with top what else uses the cores; if it is this service, start fewer threads or add cores"
+                .to_owned(),
+        figures: figures(&[
+            ("ready_threads", ((ready_threads * 100.0).round() / 100.0).into()),
+            ("running_threads", ((running_threads * 100.0).round() / 100.0).into()),
+            ("watched_seconds", seconds(watched)),
         ]),
         ..StoredFinding::default()
     }

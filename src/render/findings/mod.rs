@@ -2,6 +2,7 @@
 
 mod chains;
 mod figures;
+mod peers;
 mod phrases;
 mod waits;
 
@@ -17,7 +18,8 @@ impl Finding {
         let mut words = match &self.facts {
             Facts::Deadlock(facts) => chains::deadlock(facts, is_certain),
             Facts::HeldLock(facts) => chains::held_lock(facts),
-            Facts::SilentPeer(facts) => chains::silent_peer(facts),
+            Facts::SilentPeer(facts) => peers::silent_peer(facts),
+            Facts::BusyPoll(facts) => waits::busy_poll(facts),
             Facts::NoWaker(facts) => waits::no_waker(facts),
             Facts::LockContended(facts) => waits::lock_contended(facts),
             Facts::Blocking(facts) => waits::blocking(facts, is_certain),
@@ -27,6 +29,7 @@ impl Finding {
             Facts::MemoryNearLimit(facts) => figures::memory_near_limit(facts),
             Facts::MemoryOutsideHeap(facts) => figures::memory_outside_heap(facts),
             Facts::CpuThrottled(facts) => figures::cpu_throttled(facts),
+            Facts::CpuStarved(facts) => figures::cpu_starved(facts),
             Facts::CpuSpike(facts) => figures::cpu_spike(facts),
             Facts::Stored(stored) => StoredFinding::clone(stored),
         };

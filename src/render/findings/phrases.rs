@@ -61,7 +61,7 @@ impl Display for Lock {
         }
         match address {
             Some(address) => write!(f, "the {} at {address}", self.noun())?,
-            None if kind == &Primitive::Task => f.write_str("the end of a task")?,
+            None if kind.is(Primitive::is_end) => write!(f, "the end of a {kind}")?,
             None if self.is_reply() => f.write_str("a reply")?,
             None => write!(f, "the {}", self.noun())?,
         }
@@ -97,7 +97,7 @@ impl Display for Behind {
         write!(f, "{} in {} for {}", wait(self.count, self.first.noun()), self.first.place, self.lock)?;
         match (self.holders, self.lock.has_known_holders) {
             (0, _) => Ok(()),
-            _ if self.lock.is_reply() || self.lock.resource.kind == Primitive::Task => {
+            _ if self.lock.is_reply() || self.lock.resource.kind.is(Primitive::is_end) => {
                 write!(f, " from {}", self.held_in)
             }
             (1, _) => write!(f, ", which {} {}", self.held_in, self.lock.holds()),
@@ -122,7 +122,7 @@ impl Lock {
 
     fn noun(&self) -> String {
         match &self.resource.kind {
-            kind if kind == &Primitive::BlockingPool => "pool of spawn_blocking".to_owned(),
+            kind if kind.is(Primitive::has_workers) => format!("pool of {kind}"),
             kind if kind.is(Primitive::is_queue) => format!("{kind} channel"),
             kind if kind == &Primitive::Deadpool || kind == &Primitive::Bb8 => format!("{kind} pool"),
             kind => kind.to_string(),
@@ -138,7 +138,7 @@ impl Lock {
     /// What a holder has of it.
     pub(super) fn held_part(&self) -> String {
         match &self.resource.kind {
-            kind if kind == &Primitive::BlockingPool => "a thread of the pool of spawn_blocking".to_owned(),
+            kind if kind.is(Primitive::has_workers) => format!("a thread of the pool of {kind}"),
             kind if kind == &Primitive::Semaphore => format!("a permit of {}", self.one()),
             kind if kind.is(Primitive::is_pool) => format!("an object of {}", self.one()),
             _ if self.is_reply() => "the sender of a reply".to_owned(),

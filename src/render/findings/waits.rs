@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::phrases::{figures, lasting, percent, places, seconds, some_of, wait};
+use crate::analyze::own::short_name;
 use crate::model::finding::{
-    Blocking, Doing, LockContended, LongPoll, NoWaker, StoredFinding, TaskPileup, Who,
+    Blocking, BusyPoll, Doing, LockContended, LongPoll, NoWaker, Party, StoredFinding, TaskPileup, Who,
 };
 use crate::model::{Labels, Proof, text};
 
@@ -148,6 +149,38 @@ pub(super) fn no_waker(NoWaker { place, future, count }: &NoWaker) -> StoredFind
         advice: "whenever poll returns Pending, it must keep a clone of the waker, and one for each task that waits".to_owned(),
         places: places([("waits", place)]),
         figures: figures(&[("waiting", (*count).into())]),
+        ..StoredFinding::default()
+    }
+}
+
+pub(super) fn busy_poll(BusyPoll { tasks, watched, hottest }: &BusyPoll) -> StoredFinding {
+    let Party { place, doing, .. } = tasks;
+    let (count, is_one) = (text::counted(tasks.count(), "task"), tasks.count() == 1);
+    let (who, each) =
+        if is_one { (format!("{count} is polled"), "") } else { (format!("{count} are polled"), "each of ") };
+    let awaited = if let Doing::Awaits(Some(kind)) = doing {
+        Some(format!(" for a {}", short_name(kind.name())))
+    } else {
+        None
+    };
+    StoredFinding {
+        summary: format!(
+            "{} may be spinning: {who} there{} again and again, and nothing comes of it{}",
+            place.with_caller(),
+            awaited.unwrap_or_default(),
+            super::figures::goes_to(hottest.as_ref(), "the CPU time")
+        ),
+        evidence: vec![format!(
+            "{each}{} was polled again and again{}, and neither its variables nor its channels moved",
+            tasks.name(),
+            lasting("", *watched)
+        )],
+        advice:
+            "look for a future that wakes itself while it cannot go on, or a loop that ignores the end of a \
+                 channel or stream; wait for an event instead"
+                .to_owned(),
+        places: places([("runs", place)]),
+        figures: figures(&[("tasks", tasks.count().into()), ("watched_seconds", seconds(*watched))]),
         ..StoredFinding::default()
     }
 }

@@ -40,6 +40,11 @@ impl Display for Missing {
                 crate::model::text::count(*listed),
                 crate::model::text::count(*threads)
             ),
+            Self::ThreadsVariables => {
+                "time ran out while the threads' variables were looked up, so a hang of \
+                                       threads may go unnamed, and a holder may be a wrong guess"
+                    .to_owned()
+            }
             Self::OtherThreadsOfCrash => died("the other threads"),
             Self::TasksAndStateOfCrash => died("tasks and state"),
             Self::SomeThreadsOfCrash => died("the threads that took no signal"),

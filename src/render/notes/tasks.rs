@@ -70,6 +70,9 @@ Self::TypesTimedOut => {
                 "tasks have no names in this build; debug = \"line-tables-only\" in Cargo's profile gives them, \
                  and debug = true also where each waits",
             ),
+            Self::HoldersTimedOut => {
+                f.write_str("time ran out in the search for who holds what stood still, so a hang may go unnamed")
+            }
             Self::NoAwaits => f.write_str("to see where each task waits, build with debug = true in Cargo's profile"),
             Self::CannotBeAddedLater => f.write_str(
                 "tokio's tasks, and findings about them, cannot be added later: they are read from the running \

@@ -101,21 +101,29 @@ pub(crate) struct Status {
     pub(crate) core: Option<usize>,
 }
 
+impl Status {
+    /// From the file `stat`.
+    pub(in crate::sys) fn parse(stat: &[u8]) -> Option<Self> {
+        let open = stat.iter().position(|byte| *byte == b'(')?;
+        let close = stat.iter().rposition(|byte| *byte == b')')?;
+        let state = stat.get(close + 2).copied().unwrap_or_default();
+        let core = stat[close..].split(|byte| *byte == b' ').nth(37);
+        let core = core.and_then(|field| str::from_utf8(field).ok()?.parse().ok());
+        Some(Self { name: stat.get(open + 1..close).unwrap_or_default().to_vec(), state, core })
+    }
+}
+
 pub(crate) fn status(process: Process, tid: Tid) -> io::Result<Status> {
-    let mut buffer = [0; 1024];
-    let stat = read(process, tid, "stat", &mut buffer)?;
-    let open = stat.iter().position(|byte| *byte == b'(').ok_or(io::ErrorKind::InvalidData)?;
-    let close = stat.iter().rposition(|byte| *byte == b')').ok_or(io::ErrorKind::InvalidData)?;
-    let state = stat.get(close + 2).copied().unwrap_or_default();
-    let core = stat[close..].split(|byte| *byte == b' ').nth(37);
-    let core = core.and_then(|field| str::from_utf8(field).ok()?.parse().ok());
-    Ok(Status { name: stat.get(open + 1..close).unwrap_or_default().to_vec(), state, core })
+    Ok(Status::parse(read(process, tid, "stat", &mut [0; 1024])?).ok_or(io::ErrorKind::InvalidData)?)
 }
 
 /// When a thread last ran, by the [clock of its core](super::core_clocks).
 pub(crate) fn last_ran(process: Process, tid: Tid) -> Option<Duration> {
-    let mut buffer = [0; 256];
-    let text = String::from_utf8_lossy(read(process, tid, "sched", &mut buffer).ok()?);
+    last_ran_in(&String::from_utf8_lossy(read(process, tid, "sched", &mut [0; 256]).ok()?))
+}
+
+/// The same, from the text of the file `sched`.
+pub(in crate::sys) fn last_ran_in(text: &str) -> Option<Duration> {
     let (_, milliseconds) = text.split_once("\nse.exec_start ")?.1.split_once('\n')?.0.split_once(':')?;
     Duration::try_from_secs_f64(milliseconds.trim().parse::<f64>().ok()? / 1e3).ok()
 }
@@ -153,7 +161,7 @@ pub(crate) fn blocked(process: Process, tid: Tid) -> io::Result<Option<Blocked>>
 
 impl Blocked {
     /// `NUMBER ARG1 … ARG6 SP PC`, or `-1 SP PC`.
-    fn parse(line: &str) -> Option<Self> {
+    pub(in crate::sys) fn parse(line: &str) -> Option<Self> {
         let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
         let mut fields = line.split(' ');
         let (pc, sp) = (hex(fields.next_back()?)?, hex(fields.next_back()?)?);
@@ -165,6 +173,42 @@ impl Blocked {
     /// The word that the thread sleeps on, if it is in `futex`.
     pub(crate) fn futex(&self) -> Option<u64> {
         self.call.filter(|(number, _)| *number == libc::SYS_futex).map(|(_, [address, ..])| address)
+    }
+
+    /// The value that the word of a `futex` had. For a join, that is the other thread's id.
+    pub(crate) fn futex_value(&self) -> Option<Tid> {
+        self.call.filter(|(number, _)| *number == libc::SYS_futex).map(|(_, [_, _, value, ..])| value as Tid)
+    }
+
+    /// The descriptor that it waits for, and whether to write. `read` gives the memory of a `poll`'s list.
+    pub(crate) fn descriptor(&self, read: impl FnOnce(u64) -> Option<[u8; 8]>) -> Option<(u64, bool)> {
+        #[cfg(target_arch = "x86_64")]
+        const POLLS: [i64; 2] = [libc::SYS_poll, libc::SYS_ppoll];
+        #[cfg(not(target_arch = "x86_64"))]
+        const POLLS: [i64; 1] = [libc::SYS_ppoll];
+        match self.call? {
+            (libc::SYS_read | libc::SYS_readv | libc::SYS_recvfrom | libc::SYS_recvmsg, [number, ..]) => {
+                Some((number, false))
+            }
+            (libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg, [number, ..]) => {
+                Some((number, true))
+            }
+            // A child's two outputs are read together. A longer list is that of an event loop.
+            (call, [list, 1 | 2, ..]) if POLLS.contains(&call) => {
+                let [number @ .., low, high, _, _] = read(list)?;
+                Some((
+                    u32::from_ne_bytes(number).into(),
+                    i16::from_ne_bytes([low, high]) & libc::POLLOUT != 0,
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    /// The child whose end it waits for, by its pid in the waiter's own namespace.
+    pub(crate) fn child(&self) -> Option<i32> {
+        let (number, [pid, ..]) = self.call?;
+        Some(pid as i32).filter(|pid| number == libc::SYS_wait4 && *pid > 0)
     }
 
     pub(crate) fn call_name(&self) -> Option<String> {

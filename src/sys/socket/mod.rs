@@ -1,6 +1,8 @@
 //! The socket calls that std lacks.
 #![allow(unsafe_code)]
 
+#[cfg(any(native, feature = "http"))]
+mod sock_diag;
 #[cfg(native)]
 pub(crate) mod tcp_info;
 #[cfg(feature = "http")]

@@ -1,20 +1,18 @@
 //! When data last came and went on each TCP connection of our network namespace.
 //!
-//! `sock_diag` lists them, as it does for `ss`. See <https://man7.org/linux/man-pages/man7/sock_diag.7.html>,
-//! and `struct tcp_info` in `linux/tcp.h`.
+//! See `struct tcp_info` in `linux/tcp.h`.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::net::RecvFlags;
 
+use super::sock_diag::{BY_FAMILY, LISTEN, Request};
 use crate::sys::{pace, read_clock};
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const INET_DIAG_INFO: u16 = 2;
 const ESTABLISHED: u8 = 1;
-const LISTEN: u8 = 10;
 /// The sizes of `nlmsghdr`, and of `inet_diag_msg`, which follows it.
 const HEADER_BYTES: usize = 16;
 const MESSAGE_BYTES: usize = 72;
@@ -41,25 +39,9 @@ pub(crate) struct Connection {
 pub(crate) fn list(most: Duration, each: &mut dyn FnMut(Connection)) -> io::Result<()> {
     let spent = || read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
     let (limit, mut buffer) = (spent() + most, vec![0; 32 << 10]);
-    let socket = rustix::net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::DGRAM,
-        SocketFlags::CLOEXEC,
-        Some(netlink::SOCK_DIAG),
-    )?;
+    let (extensions, states) = (1 << (INET_DIAG_INFO - 1), 1 << ESTABLISHED | 1 << LISTEN);
     for family in [libc::AF_INET, libc::AF_INET6] {
-        let request = [
-            // `nlmsghdr`: the length, type and flags; no sequence number or port.
-            &72_u32.to_ne_bytes()[..],
-            &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
-            &((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes(),
-            &[0; 8],
-            // `inet_diag_req_v2`: the extensions and the states that are wanted, and no one socket.
-            &[family as u8, libc::IPPROTO_TCP as u8, 1 << (INET_DIAG_INFO - 1), 0],
-            &(1_u32 << ESTABLISHED | 1 << LISTEN).to_ne_bytes(),
-            &[0; 48],
-        ];
-        rustix::net::send(&socket, &request.concat(), SendFlags::DONTWAIT)?;
+        let socket = Request { family, extensions, states, socket: None }.send()?;
         // The kernel makes each part of the answer during the call that reads the one before.
         'parts: loop {
             pace::rest();
@@ -69,7 +51,7 @@ pub(crate) fn list(most: Duration, each: &mut dyn FnMut(Connection)) -> io::Resu
                 return Err(io::ErrorKind::TimedOut.into());
             }
             while let Some(length) = field(rest, 0).map(u32::from_ne_bytes).map(|length| length as usize) {
-                if field(rest, 4) != Some(SOCK_DIAG_BY_FAMILY.to_ne_bytes()) || length < HEADER_BYTES {
+                if field(rest, 4) != Some(BY_FAMILY.to_ne_bytes()) || length < HEADER_BYTES {
                     break 'parts;
                 }
                 rest.get(HEADER_BYTES..length).and_then(parse).into_iter().for_each(&mut *each);

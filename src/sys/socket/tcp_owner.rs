@@ -9,15 +9,14 @@ use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::net::RecvFlags;
 
+use super::sock_diag::{BY_FAMILY, LISTEN, Request};
 use crate::sys::{process, read_clock};
 
 /// The CPU time that a search of `/proc` may take for one connection.
 const SEARCH_LIMIT: Duration = Duration::from_millis(250);
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const TCP_LISTEN: u8 = 10;
 /// The loopback interface has this index in every network namespace.
 const LOOPBACK: u32 = 1;
 
@@ -44,34 +43,24 @@ fn ask_kernel(client: SocketAddr, server: SocketAddr) -> io::Result<Entry> {
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
     let family = if client.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
-    let request = [
-        // `nlmsghdr`: the length, type and flags; no sequence number or port.
-        &72_u32.to_ne_bytes()[..],
-        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
-        &(libc::NLM_F_REQUEST as u16).to_ne_bytes(),
-        &[0; 8],
-        // `inet_diag_req_v2`: no extensions, and all states.
-        &[family as u8, libc::IPPROTO_TCP as u8, 0, 0],
-        &u32::MAX.to_ne_bytes(),
-        // `inet_diag_sockid`, which ends with `INET_DIAG_NOCOOKIE`.
-        &client.port().to_be_bytes(),
+    // `inet_diag_sockid`, which ends with `INET_DIAG_NOCOOKIE`.
+    let id = [
+        &client.port().to_be_bytes()[..],
         &server.port().to_be_bytes(),
         &padded(client),
         &padded(server),
         &LOOPBACK.to_ne_bytes(),
         &[0xff; 8],
     ];
-    let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
-    let socket = rustix::net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?;
-    rustix::net::send(&socket, &request.concat(), SendFlags::DONTWAIT)?;
-    // The kernel has answered by the time that `send` returns. This holds `nlmsghdr` and `inet_diag_msg`.
+    let socket = Request { family, extensions: 0, states: u32::MAX, socket: Some(&id.concat()) }.send()?;
+    // This holds `nlmsghdr` and `inet_diag_msg`.
     let mut reply = [0; 88];
     let (length, _) = rustix::net::recv(&socket, &mut reply, RecvFlags::DONTWAIT)?;
     let [_, _, _, _, type_0, type_1, _, _, _, _, _, _, _, _, _, _, _, state, ..] = reply;
     let [.., uid_0, uid_1, uid_2, uid_3, inode_0, inode_1, inode_2, inode_3] = reply;
-    let is_entry = length == reply.len() && u16::from_ne_bytes([type_0, type_1]) == SOCK_DIAG_BY_FAMILY;
+    let is_entry = length == reply.len() && u16::from_ne_bytes([type_0, type_1]) == BY_FAMILY;
     // Without such a connection, the kernel gives any socket that listens on the client's port.
-    if !is_entry || state == TCP_LISTEN {
+    if !is_entry || state == LISTEN {
         return Err(io::ErrorKind::NotFound.into());
     }
     Ok(Entry {

@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::{json, ok, refused, run, sigdump};
-use crate::common::{Child, Host, assert_has, eventually, section};
+use crate::common::{Child, Host, assert_has, eventually, run_alone, section};
 
 /// Each incident, and what one of the first 15 lines must hold. `{NAME}` is a line of that function.
 const INCIDENTS: [(&str, &[&str]); 9] = [
@@ -67,6 +67,8 @@ fn the_first_lines_hold_the_fault_of_each_incident() {
 
 #[test]
 fn a_healthy_service_gets_no_finding_and_no_growth_even_beside_another_profile() {
+    // Beside other tests it would truly be `cpu-starved`.
+    run_alone();
     let service = shop("healthy").set("USR1", "profile:5m").set("FORMATS", "svg").start();
     service.signal(libc::SIGUSR1);
     service.wait_for("profile started");

@@ -197,22 +197,32 @@ impl Child {
     /// Waits until all threads but sigdump's have slept for this long without waking.
     #[track_caller]
     pub fn wait_until_still_for(&self, time: Duration) {
-        let progress = || {
-            let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
-            let statuses = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
-            let hosts = statuses.filter(|status| !status.starts_with("Name:\tsigdump-")).collect::<String>();
-            let lines =
-                hosts.lines().filter(|line| line.starts_with("State:") || line.contains("ctxt_switches:"));
-            lines.collect::<String>()
-        };
-        let (mut last, mut since) = (String::new(), Instant::now());
-        eventually("the threads to stand still", || {
-            let now = progress();
-            if now != last || now.contains("(running)") {
-                (last, since) = (now, Instant::now());
-            }
-            (since.elapsed() >= time).then_some(())
-        });
+        wait_until_still(time, || threads_of(self.pid()));
+    }
+
+    /// The same for all processes that it has started.
+    #[track_caller]
+    pub fn wait_until_children_are_still_for(&self, time: Duration) {
+        fn below(threads: Vec<PathBuf>) -> Vec<PathBuf> {
+            let pids =
+                threads.iter().filter_map(|thread| std::fs::read_to_string(thread.join("children")).ok());
+            let children =
+                |pid: &str| [threads_of(pid.parse().unwrap()), below(threads_of(pid.parse().unwrap()))];
+            pids.collect::<String>().split_whitespace().flat_map(children).flatten().collect()
+        }
+        wait_until_still(time, || below(threads_of(self.pid())));
+    }
+
+    /// All of its threads, to the same core for every child.
+    pub fn move_to_one_core(&self) {
+        let mut cores: libc::cpu_set_t = unsafe { std::mem::zeroed() };
+        assert_eq!(unsafe { libc::sched_getaffinity(0, size_of_val(&cores), &mut cores) }, 0);
+        let first = (0..).find(|core| unsafe { libc::CPU_ISSET(*core, &cores) }).unwrap();
+        unsafe { (libc::CPU_ZERO(&mut cores), libc::CPU_SET(first, &mut cores)) };
+        for thread in threads_of(self.pid()) {
+            let tid = thread.file_name().unwrap().to_str().unwrap().parse().unwrap();
+            unsafe { libc::sched_setaffinity(tid, size_of_val(&cores), &cores) };
+        }
     }
 
     /// Waits until `count` threads whose names begin so are asleep in the kernel.
@@ -232,4 +242,34 @@ impl Child {
         };
         eventually("threads to sleep", || (asleep() >= count).then_some(()));
     }
+}
+
+/// Their directories in `/proc`.
+fn threads_of(pid: i32) -> Vec<PathBuf> {
+    std::fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|task| task.path())
+        .collect()
+}
+
+#[track_caller]
+fn wait_until_still(time: Duration, threads: impl Fn() -> Vec<PathBuf>) {
+    let progress = || {
+        let statuses =
+            threads().into_iter().filter_map(|task| std::fs::read_to_string(task.join("status")).ok());
+        let hosts = statuses.filter(|status| !status.starts_with("Name:\tsigdump-")).collect::<String>();
+        let lines =
+            hosts.lines().filter(|line| line.starts_with("State:") || line.contains("ctxt_switches:"));
+        lines.collect::<String>()
+    };
+    let (mut last, mut since) = (String::new(), Instant::now());
+    eventually("the threads to stand still", || {
+        let now = progress();
+        if now != last || now.contains("(running)") {
+            (last, since) = (now, Instant::now());
+        }
+        (since.elapsed() >= time).then_some(())
+    });
 }

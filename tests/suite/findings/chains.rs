@@ -4,7 +4,9 @@ use serde_json::json;
 
 use super::*;
 
-const SOURCES: [&str; 5] = [
+const SOURCES: [&str; 7] = [
+    include_str!("../../hosts/src/bin/hangs/children.rs"),
+    include_str!("../../hosts/src/bin/hangs/spinning.rs"),
     include_str!("../../hosts/src/bin/hangs/threads.rs"),
     include_str!("../../hosts/src/bin/hangs/locks.rs"),
     include_str!("../../hosts/src/bin/hangs/pools.rs"),
@@ -88,6 +90,25 @@ fn hangs_on_locks() {
             ("crowd", "deadlock", ("transfer", "to.lock()"), &["2 tasks wait for each other"]),
         ],
         snapshot,
+    );
+}
+
+#[test]
+fn holders_that_are_no_plain_task() {
+    let held = ("audit", "sleep");
+    check(
+        &[
+            ("static-guard", "lock-held", ("show_balance", "lock()"), &["kept in hangs::locks::PARKED"]),
+            ("shared-future", "lock-held", ("guilty", "// Its guard is a variable."), &["5 tasks wait"]),
+            ("guard-of-thread", "lock-held", held, &["may hold a tokio::sync::Mutex", "5 tasks wait"]),
+            (
+                "receiver-of-thread",
+                "stalled",
+                ("write_to_disk", "sleep"),
+                &["may hold the receiver", "4 queued"],
+            ),
+        ],
+        snapshot_at_rest,
     );
 }
 
@@ -249,6 +270,90 @@ fn hangs_on_peers() {
         ],
         snapshot_at_rest,
     );
+}
+
+#[test]
+fn threads_that_wait_for_a_peer_a_thread_or_rayon() {
+    check(
+        &[
+            ("peer-under-lock", "peer-silent", ("query", ".read("), &["from 127.0.0.1:", "3 threads wait"]),
+            ("rayon-waits-for-itself", "stalled", ("build_previews", "recv()"), &["rayon", "inferred"]),
+            ("rayon-blocked", "stalled", ("doze", "sleep"), &["pool of rayon", "3 threads wait", "certain"]),
+        ],
+        snapshot_at_rest,
+    );
+    let snapshot = snapshot_at_rest(&start("joins-under-lock"));
+    assert_eq!(codes(&snapshot), ["deadlock"]);
+    assert_has(&snapshot["findings"][0]["summary"], &["may wait", "threads::shut_down", "threads::flush"]);
+}
+
+/// The children's waits are dated too, and they may have begun later than the service's own.
+fn snapshot_with_children_at_rest(child: &Child) -> Value {
+    child.wait_until_children_are_still_for(Duration::from_millis(2200));
+    snapshot_at_rest(child)
+}
+
+#[test]
+fn hangs_on_children() {
+    let stderr = &["the child sh (", "full pipe of its stderr", "nothing reads that pipe"][..];
+    check(
+        &[
+            ("unread-stderr", "peer-silent", ("dump_database", "read_to_end"), stderr),
+            ("unread-by-thread", "peer-silent", ("compress", "read_to_end"), stderr),
+            ("unread-stdout", "peer-silent", ("convert", "wait()"), &["full pipe of its stdout"]),
+            (
+                "silent-child",
+                "peer-silent",
+                ("translate", "read_u8"),
+                &["no answer from the child", "3 tasks wait"],
+            ),
+        ],
+        snapshot_with_children_at_rest,
+    );
+    assert_eq!(snapshot_with_children_at_rest(&start("quiet-children"))["findings"], json!([]));
+}
+
+#[test]
+fn a_task_that_spins_is_told_from_those_that_work() {
+    // It takes many glimpses of a worker that runs.
+    run_alone();
+    for hang in [
+        (
+            "wakes-itself",
+            "busy-poll",
+            ("index_records", "NextRecord"),
+            &["for a hangs::spinning::NextRecord"][..],
+        ),
+        ("closed-channel", "busy-poll", ("forward_events", "select!"), &["again and again"]),
+    ] {
+        check(&[hang], snapshot);
+    }
+    for name in ["counts", "computes"] {
+        assert_eq!(snapshot(&start(name))["findings"], json!([]), "{name}");
+    }
+}
+
+#[test]
+fn threads_that_get_no_core_are_starved() {
+    run_alone();
+    let is_starved = |child: &Child| {
+        let diagnosis = crate::cli::json(&["diagnose", &child.pid().to_string()]);
+        codes(&diagnosis).contains(&"cpu-starved")
+    };
+    let service = start("computes");
+    assert!(!is_starved(&service));
+    let neighbours = [(); 5].map(|()| start("computes"));
+    neighbours.iter().chain([&service]).for_each(Child::move_to_one_core);
+    assert!(is_starved(&service));
+}
+
+#[test]
+fn tasks_puts_stuck_groups_first_and_tells_how_long_their_queues_are() {
+    let child = start("full-channel");
+    let text = crate::cli::ok(&["tasks", &child.pid().to_string()]);
+    let groups = Vec::from_iter(text.split("\n\n").skip(2));
+    assert_has(groups[0], &["1 task of hangs::channels::write_slowly", "holds the receiver", "(4 queued)"]);
+    assert_has(groups[1], &["4 tasks of hangs::channels::enqueue", "to send to a full", "(4 queued)"]);
 }
 
 #[test]

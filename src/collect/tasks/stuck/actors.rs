@@ -9,9 +9,9 @@ use super::{BLOCKING_POOL, Root, Roots};
 use crate::collect::tasks::leaves::{Subject, WaitOrGuard};
 use crate::collect::tasks::walk::{Walked, Walker};
 use crate::layouts::types::Role;
+use crate::model::Primitive;
 use crate::model::stuck::Keeper;
 use crate::model::tasks::TaskState;
-use crate::model::{Access, Primitive};
 
 /// So many different waits of one task are kept, and so many of the tasks that it awaits are followed.
 const MAX_WAITS: usize = 64;
@@ -161,11 +161,13 @@ impl<'h> Actors<'h> {
         for (chain, sight) in walked.sights.iter().filter(|(_, sight)| !sight.is_held) {
             let resource =
                 self.key_of(sight, is_needed, roots).map(|(key, kind)| self.graph.resource(key, kind));
+            let is_for_room = resource.is_some() && sight.queued.is_some();
+            self.graph.channels.extend(sight.key.zip(sight.shared).filter(|_| is_for_room));
             let key = WaitKey { resource, subject: sight.subject.clone(), chain: *chain };
             branches.push(Branch { key, frame: Some(sight.frame), address: sight.key });
         }
         for socket in self.holders.sockets.get(&root.address).into_iter().flatten() {
-            let Some(resource) = self.peer_of(socket, claims) else { continue };
+            let Some(resource) = self.peer_of(root, socket, claims) else { continue };
             let subject = Subject::Known(Role::to(Primitive::Socket, socket.to));
             let is_it = |branch: &Branch| branch.address == Some(socket.key);
             // A future that is not understood, in a task whose socket is waited for, is the one that waits.
@@ -213,12 +215,14 @@ impl<'h> Actors<'h> {
 
     /// An answer is due on a connection that the service has made, if it has sent last or somebody awaits a reply.
     /// `claims` are those of the task that waits for the socket.
-    fn peer_of(&mut self, socket: &SocketWait, claims: &[(u64, &Claim)]) -> Option<usize> {
+    fn peer_of(&mut self, root: &Root, socket: &SocketWait, claims: &[(u64, &Claim)]) -> Option<usize> {
         let silent = self.holders.silent.get(&socket.descriptor)?;
-        let is_due = silent.has_sent_last
-            || claims.iter().any(|(_, claim)| claim.role.kind.is_reply() || silent.may_have_sent_last);
-        let is_write = socket.to == Access::Write;
-        let is_waited_for = if is_write { silent.takes_nothing } else { silent.says_nothing && is_due };
-        is_waited_for.then(|| self.graph.peer(silent, is_write))
+        let is_needed =
+            claims.iter().any(|(_, claim)| claim.role.kind.is_reply() || silent.may_have_sent_last);
+        let mut peer = silent.keeping(socket.to, is_needed)?;
+        if let Some(child) = &mut peer.child {
+            child.is_left_unread = self.holders.full_pipes.contains(&(root.address, peer.address.clone()));
+        }
+        Some(self.graph.peer(peer))
     }
 }

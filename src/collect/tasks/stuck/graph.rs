@@ -1,22 +1,22 @@
 //! Numbering the resources and grouping the tasks, in bounded memory.
 
 use std::cmp::Reverse;
-use std::net::SocketAddr;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 
 use super::BLOCKING_POOL;
 use super::holders::{Holders, is_holding};
-use crate::collect::peers::Silent;
+use crate::collect::lock_types::number_of;
 use crate::collect::tasks::groups::MAX_IDS;
 use crate::collect::tasks::leaves::Subject;
 use crate::collect::tasks::walk::{Chain, FrameId, Walker};
-use crate::model::snapshot::{NamedStack, seconds};
+use crate::layouts::types::Shared;
+use crate::model::snapshot::NamedStack;
 use crate::model::stuck::{Actor, Belief, Hold, Keeper, Peer, Resource, Wait};
 use crate::model::tasks::{TaskKind, TaskState};
-use crate::model::{Address, Primitive, Tid, WaitKind};
-use crate::values::Values;
+use crate::model::{Address, Primitive, Tid};
+use crate::values::{Value, Values};
 
 /// What a group of tasks takes, with its waits and its share of the resources.
 const ACTOR_BYTES: usize = 512;
@@ -36,7 +36,7 @@ pub(super) enum Key {
     /// The end of the task with this cell.
     End(u64),
     /// With whether tasks wait to write to it.
-    Peer(SocketAddr, bool),
+    Peer(String, bool),
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -86,6 +86,8 @@ pub(super) struct Graph {
     resources: Vec<(Key, Primitive)>,
     /// By the number of the resource.
     peers: HashMap<usize, Peer>,
+    /// By address: the channels that senders wait for.
+    pub(super) channels: HashMap<u64, (Value, &'static Shared)>,
     /// Each with its count and its first ids.
     actors: HashMap<ActorKey, (u64, Vec<u64>)>,
 }
@@ -112,20 +114,9 @@ impl Graph {
         number
     }
 
-    pub(super) fn peer(&mut self, silent: &Silent, takes_nothing: bool) -> usize {
-        // Each connection of a client comes from another port.
-        let address = if silent.is_called { silent.peer } else { SocketAddr::new(silent.peer.ip(), 0) };
-        let number = self.resource(Key::Peer(address, takes_nothing), Primitive::Socket);
-        let peer = self.peers.entry(number).or_insert_with(|| Peer {
-            address: if silent.is_called { address.to_string() } else { address.ip().to_string() },
-            is_called: silent.is_called,
-            is_itself: silent.is_itself,
-            takes_nothing,
-            ..Peer::default()
-        });
-        peer.connections += 1;
-        peer.queued_bytes += silent.queued_bytes;
-        peer.silent_seconds = peer.silent_seconds.max(seconds(silent.quiet));
+    pub(super) fn peer(&mut self, peer: Peer) -> usize {
+        let number = self.resource(Key::Peer(peer.address.clone(), peer.takes_nothing), Primitive::Socket);
+        self.peers.entry(number).and_modify(|known| known.add(&peer)).or_insert(peer);
         number
     }
 
@@ -157,7 +148,10 @@ impl Graph {
                 Resource { kind: (*kind).into(), peer: self.peers.remove(number), ..Resource::default() };
             match key {
                 Key::At(BLOCKING_POOL) => Resource { length: Some(queued_jobs), ..bare },
-                Key::At(address) => describe(bare, *address, holders, values),
+                Key::At(address) => {
+                    let figures = holders.figures.get(address).or(self.channels.get(address));
+                    describe(bare, (*address, figures), holders, values)
+                }
                 Key::RepliesIn(field) => Resource { kept_in: Some(field.clone()), ..bare },
                 _ => bare,
             }
@@ -196,8 +190,15 @@ impl Graph {
     }
 }
 
-fn describe(bare: Resource, address: u64, holders: &Holders, values: &mut Values<'_, '_, '_>) -> Resource {
-    let figures = holders.figures.get(&address);
+fn describe(
+    bare: Resource,
+    (address, figures): (u64, Option<&(Value, &Shared)>),
+    holders: &Holders,
+    values: &mut Values<'_, '_, '_>,
+) -> Resource {
+    let of_channel = figures.filter(|_| bare.kind.is(Primitive::is_queue));
+    let messages =
+        of_channel.and_then(|(value, _)| values.types.get(value.of_type).generics.first().copied());
     let mut claims = holders.claims(address).iter().filter(|claim| is_holding(claim.role));
     Resource {
         address: Some(Address(address)),
@@ -205,6 +206,7 @@ fn describe(bare: Resource, address: u64, holders: &Holders, values: &mut Values
         length: figures.and_then(|(value, shared)| values.amount(*value, shared.length)),
         capacity: figures.and_then(|(value, shared)| values.amount(*value, shared.capacity)),
         kept_in: claims.find_map(|claim| claim.field.clone()),
+        messages: messages.map(|id| number_of(&values.types.get(id))),
         ..bare
     }
 }
@@ -221,11 +223,7 @@ fn actor(
         key.waits.iter().map(|wait| wait.resource).chain(key.holds.iter().map(|hold| Some(hold.resource)));
     all.find_map(stored)?;
     let waits = key.waits.into_iter().map(|WaitKey { resource, subject, chain }| {
-        let (kind, to) = match subject {
-            Subject::Known(role) => (Some(role.kind.into()), role.to),
-            Subject::Other(name) => (Some(WaitKind::Other(name.to_string())), None),
-            Subject::Unknown => (None, None),
-        };
+        let (kind, to) = subject.in_dump();
         Wait { stack: walker.stack(chain), kind, to, resource: stored(resource) }
     });
     let running_at = key.running_at.map(|stack| Wait { stack, kind: None, to: None, resource: None });

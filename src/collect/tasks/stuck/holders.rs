@@ -1,7 +1,5 @@
 //! Searching all that tasks own for whatever holds a resource that stands still.
 
-use std::time::Instant;
-
 use foldhash::{HashMap, HashSet};
 
 use super::{BLOCKING_POOL, Root};
@@ -14,6 +12,7 @@ use crate::layouts::types::{Contents, Layout, Role, Route, Shared, role_in};
 use crate::model::stuck::Belief;
 use crate::model::{Access, Primitive};
 use crate::symbols::types::TypeId;
+use crate::sys::time_limit::TimeLimit;
 use crate::values::{Known, Owned, Part, Value, Values};
 
 /// So many claims are kept for one resource.
@@ -72,6 +71,12 @@ pub(super) struct Holders {
     pub(super) sockets: HashMap<u64, Vec<SocketWait>>,
     /// Each is a lock, and a receiver, socket or timer that it protects.
     pub(super) guarded: HashSet<(u64, u64)>,
+    /// Each is a root, and the address of a child which is blocked on a pipe that the root has.
+    pub(super) full_pipes: HashSet<(u64, String)>,
+    /// The `Shared` futures that count as a task's own: the first task that awaits one has it.
+    taken_futures: HashSet<u64>,
+    /// The static that is being searched.
+    in_static: Option<String>,
 }
 
 impl Holders {
@@ -140,14 +145,28 @@ impl Holders {
         }
     }
 
+    pub(super) fn add_static(
+        &mut self,
+        (name, value): (String, Value),
+        walker: &mut Walker,
+        values: &mut Values<'_, '_, '_>,
+        deadline: TimeLimit,
+    ) {
+        self.in_static = Some(name);
+        self.owned.begin(value);
+        self.search(None, walker, values);
+        self.add_shared(walker, values, deadline);
+    }
+
     /// Searches what belongs to no one task.
     pub(super) fn add_shared(
         &mut self,
         walker: &mut Walker,
         values: &mut Values<'_, '_, '_>,
-        deadline: Instant,
+        deadline: TimeLimit,
     ) {
-        while Instant::now() < deadline && self.owned.begin_shared() {
+        self.owned.take_back(|value| self.taken_futures.contains(&value.address));
+        while !deadline.is_over() && self.owned.begin_shared() {
             crate::sys::pace::rest();
             self.search(None, walker, values);
         }
@@ -163,6 +182,15 @@ impl Holders {
                 Known::Layout(Layout::Timer { .. }) => self.add_guarded(&part, part.value.address),
                 Known::Layout(&Layout::List { first, next, future, .. }) => {
                     self.owned.follow_items(part, &Collection::List { first, next, item: future }, values);
+                }
+                Known::Layout(&Layout::SharedFuture { is_awaited, future }) => {
+                    let Some(future) = values.reach(part.value, future) else { continue };
+                    let is_awaited = owner.is_some() && values.is_so(part.value, is_awaited);
+                    if is_awaited && self.taken_futures.insert(future.address) {
+                        self.owned.follow(Part { value: future, ..part });
+                    } else if !self.taken_futures.contains(&future.address) {
+                        self.owned.put_off(Part { value: future, ..part });
+                    }
                 }
                 Known::Layout(layout)
                     if layout.can_hold() && self.recognises(layout, part.value, walker, values) =>
@@ -241,7 +269,7 @@ impl Holders {
             chain: walker.chain_of(frames.into_iter().rev(), values),
             is_given: matches!(layout, Layout::Acquire { .. }),
             in_channel: part.in_channel,
-            field: owner.is_none().then(|| part.field(values)).flatten(),
+            field: owner.is_none().then(|| part.field(values).or_else(|| self.in_static.clone())).flatten(),
             of_type: part.value.of_type,
             is_doubtful: part.is_doubtful,
             is_frame_doubtful: part.is_frame_doubtful,
@@ -330,6 +358,8 @@ impl Holders {
         self.add_guarded(part, key);
         let descriptor =
             values.number(part.value, descriptor).filter(|number| self.silent.contains_key(number))?;
+        let full_pipe = self.silent.get(&descriptor).filter(|silent| silent.is_full_pipe);
+        self.full_pipes.extend(owner.zip(full_pipe.map(|silent| silent.peer.address.clone())));
         for (waker, to) in [(write_waker, Access::Write), (read_waker, Access::Read)] {
             let Some(woken) = values.waker(socket, waker) else { continue };
             // A future in a `FuturesUnordered` or a `block_on` has a waker that is no task's.

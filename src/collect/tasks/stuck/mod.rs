@@ -5,9 +5,12 @@
 //! | Each awaited lock, pool or channel gets a few words that show its progress | `signs` | While the tasks are read |
 //! | Those words are read again, for up to two seconds | `watch` | If anything waits to be served |
 //! | All that each task owns is searched for guards, receivers, senders and sockets | `holders` | If anything stood still |
-//! | The tasks that wait for those things or hold them are read again, and grouped | `actors`, `graph` | The same |
+//! | So are the statics of the user's crates | `holders` | If nothing was found for one resource |
+//! | The tasks that wait for those things or hold them are read again, and grouped | `actors`, `graph` | If anything stood still |
+//! | The tasks that never wait are watched for progress | `busy` | If a task ran or was ready to |
 
 mod actors;
+mod busy;
 mod graph;
 mod holders;
 mod panics;
@@ -16,7 +19,6 @@ mod watch;
 
 use std::io;
 use std::rc::Rc;
-use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
@@ -24,9 +26,9 @@ pub(super) use signs::Gatherer;
 pub(crate) use watch::look_again;
 pub(super) use watch::second_look;
 
+use super::Request;
 use super::reader::Reader;
 use super::search::search;
-use super::thread_at::ThreadAt;
 use crate::collect::peers;
 use crate::layouts::tokio::cell::FUTURE;
 use crate::model::Tid;
@@ -55,6 +57,8 @@ pub(super) struct Roots {
     pub(super) block_ons: Vec<(Value, Tid)>,
     /// The cells of `spawn_blocking` work that waits for a thread.
     pub(super) queued: HashSet<u64>,
+    /// The cells of some tasks that ran or were ready to.
+    active: Vec<u64>,
     /// The channels that a task waits to receive from.
     listened_to: HashSet<u64>,
 }
@@ -88,21 +92,22 @@ impl Roots {
 }
 
 impl Reader<'_, '_> {
-    /// `still` has what did not move. `bias` is that of the module, and `bytes` the budget for what is gathered.
+    /// `still` has what did not move. `bias` is that of the module.
     pub(super) fn read_stuck(
         &mut self,
         memory: &mut Memory<'_>,
         target: &dyn Live,
-        threads: &[ThreadAt],
         still: &Signs,
-        (bias, bytes): (u64, usize),
+        bias: u64,
+        request: &Request<'_>,
     ) -> io::Result<Stuck> {
+        let (threads, bytes) = (request.threads, request.budget.tasks());
         if !self.task_types.has_types(self.types.as_deref_mut()) {
             return Ok(Stuck::default());
         }
         let of_threads = Vec::from_iter(threads.iter().filter_map(|thread| thread.stuck_on));
         let is_any_stuck = still.is_any_awaited() || !of_threads.is_empty();
-        let silent = peers::silent(target.process(), still.watched, is_any_stuck);
+        let silent = peers::silent(target, still.watched, is_any_stuck).by_descriptor;
         if !is_any_stuck && silent.is_empty() {
             return Ok(Stuck::default());
         }
@@ -115,13 +120,23 @@ impl Reader<'_, '_> {
         let mut is_complete = self.roots.cells.len() < self.roots.most_cells;
         is_complete &= self.add_holders(&roots, memory, &mut holders, still.newest_task);
         // What nobody seems to hold may have gone to a task that has begun since.
-        if still.of.iter().any(|resource| resource.is_awaited && holders.lacks_owner(resource.address)) {
+        let awaited =
+            || still.of.iter().filter(|resource| resource.is_awaited).map(|resource| resource.address);
+        if awaited().any(|resource| holders.lacks_owner(resource)) {
             let newer = self.cells_but(&roots, memory)?;
             is_complete &= self.add_holders(&newer, memory, &mut holders, still.newest_task);
             roots.extend(newer);
         }
         let Some(types) = self.types.as_deref_mut() else { return Ok(Stuck::default()) };
-        holders.add_shared(&mut self.walker, &mut Values { memory, types }, self.deadline);
+        let values = &mut Values { memory, types };
+        holders.add_shared(&mut self.walker, values, self.deadline);
+        // Finding the statics means reading all of the debug information of the user's crates.
+        if awaited().any(|resource| resource != BLOCKING_POOL && holders.claims(resource).is_empty()) {
+            for (name, address, of_type) in values.types.statics(request.own) {
+                let value = Value { address: address.wrapping_add(bias), of_type };
+                holders.add_static((name, value), &mut self.walker, values, self.deadline);
+            }
+        }
 
         let mut actors = Actors::new(&holders, bytes);
         self.add_actors(&roots, memory, &mut actors);
@@ -133,7 +148,7 @@ impl Reader<'_, '_> {
         if target.process().is_this() {
             panics::mark_users(&mut resources, &holders, &self.task_types, values.types);
         }
-        let complete = is_complete && !holders.is_cut() && Instant::now() < self.deadline;
+        let complete = is_complete && !holders.is_cut() && !self.deadline.is_over();
         Ok(Stuck { watched_seconds: seconds(still.watched), complete, resources, actors })
     }
 
@@ -147,7 +162,7 @@ impl Reader<'_, '_> {
     ) -> bool {
         for address in roots {
             pace::rest();
-            if Instant::now() > self.deadline {
+            if self.deadline.is_over() {
                 return false;
             }
             if let Some((root, types)) = self.root_at(*address, memory).zip(self.types.as_deref_mut()) {
@@ -161,7 +176,7 @@ impl Reader<'_, '_> {
     fn add_actors(&mut self, roots: &[u64], memory: &mut Memory<'_>, actors: &mut Actors<'_>) {
         // A task that a holder awaits keeps that holder waiting, and so on.
         let mut unread = actors.owners();
-        while let Some(address) = unread.pop().filter(|_| Instant::now() < self.deadline) {
+        while let Some(address) = unread.pop().filter(|_| !self.deadline.is_over()) {
             if let Some((root, types)) = self.root_at(address, memory).zip(self.types.as_deref_mut()) {
                 let walked =
                     self.walker.walk(&mut Values { memory, types }, root.future, root.id.map(|_| address));
@@ -170,7 +185,7 @@ impl Reader<'_, '_> {
         }
         for address in roots {
             pace::rest();
-            if Instant::now() > self.deadline {
+            if self.deadline.is_over() {
                 break;
             }
             if let Some((root, types)) = self.root_at(*address, memory).zip(self.types.as_deref_mut()) {

@@ -70,9 +70,7 @@ impl Gatherer {
                 self.listened_to.insert(address);
             }
             let matters = match sight.is_held {
-                true if is_receiver => {
-                    values.amount(shared.0, shared.1.length).is_some_and(|length| length > 0)
-                }
+                true if is_receiver => sight.queued > Some(0),
                 true => role.kind.is_acquired_by_tasks() && sight.lock.is_none_or(|lock| lock.has_waiters),
                 false => is_service(role),
             };

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::progress::{MovesWith, STUCK_AFTER, SecondLook, Signs, SignsOf, Word};
 use crate::sys::pace;
+use crate::sys::time_limit::TimeLimit;
 use crate::target::Image;
 
 /// The pauses between readings grow from the first of these to the second. Most queues move at once.
@@ -21,7 +22,7 @@ pub(in crate::collect::tasks) fn second_look(
     signs: &mut Signs,
     how: &SecondLook,
     memory: &dyn Image,
-    deadline: &mut Instant,
+    deadline: &mut TimeLimit,
 ) -> Option<Signs> {
     let mut still = match how {
         SecondLook::Later => return None,
@@ -34,7 +35,7 @@ pub(in crate::collect::tasks) fn second_look(
         let pause_now = pause.min(STUCK_AFTER - still.watched);
         std::thread::sleep(pause_now);
         still.watched += pause_now;
-        *deadline += pause_now;
+        deadline.put_off(pause_now);
         let began = Instant::now();
         look_again(&mut still, memory);
         pause = (pause + pause / 2).min(PAUSES[1]).max(began.elapsed() * REST);

@@ -3,7 +3,6 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
 
 use gimli::{DebugInfoOffset, Error, Result, Section};
 
@@ -12,6 +11,7 @@ use super::index::Index;
 use crate::symbols::dwarf::split::{self, SplitFiles};
 use crate::symbols::dwarf::unit::{self, Part, Units, Value};
 use crate::symbols::reading::{Lease, Problem};
+use crate::sys::time_limit::TimeLimit;
 
 /// A search for a name ends after units of this many bytes. What the compiler made for one crate
 /// lies together, so a name that is not near is almost surely nowhere.
@@ -50,7 +50,7 @@ pub(super) struct Catalog<'a> {
     /// For each unit, room for the file that has its other half.
     halves: &'a [OnceCell<Units>],
     floor: u64,
-    deadline: Instant,
+    deadline: TimeLimit,
     pub(super) ran_out_of_time: bool,
     lease: Lease,
 }
@@ -61,7 +61,7 @@ impl<'a> Catalog<'a> {
         split: &'a SplitFiles<'a>,
         halves: &'a [OnceCell<Units>],
         floor: u64,
-        deadline: Instant,
+        deadline: TimeLimit,
     ) -> Result<Self> {
         let main = spans.first().ok_or(Error::MissingUnitDie)?.units;
         let lease = main.reading.lease(spans.len() * size_of::<(Span<'_>, Units)>())?;
@@ -140,13 +140,34 @@ impl<'a> Catalog<'a> {
         let unit = self.unit(number)?;
         let index = match unit.index.get() {
             Some(index) => index,
-            None if Instant::now() > self.deadline => {
-                self.ran_out_of_time = true;
-                return Err(Error::Io);
+            None => {
+                self.check_time()?;
+                Index::read(&unit).map(|index| unit.index.get_or_init(|| index))?
             }
-            None => Index::read(&unit).map(|index| unit.index.get_or_init(|| index))?,
         };
         look(&unit, index)
+    }
+
+    /// To be called before a whole unit is read.
+    pub(super) fn check_time(&mut self) -> Result<()> {
+        self.ran_out_of_time |= self.deadline.is_over();
+        if self.ran_out_of_time { Err(Error::Io) } else { Ok(()) }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// The unit is not kept open, unless its name is in its other half.
+    pub(super) fn name_of_unit(&mut self, number: usize) -> Result<String> {
+        let Span { units, offsets } = &self.spans[number];
+        let unit = units.open(units.dwarf.debug_info.header_from_offset(DebugInfoOffset(offsets.start))?)?;
+        let unit = if unit.parsed.dwo_id.is_some() {
+            self.unit(number)?
+        } else {
+            Rc::new(OpenUnit::new(number, unit, None))
+        };
+        unit.text(&unit.unit.root.name)
     }
 
     /// Shows `look` the units, outwards from `first`, until it finds something.

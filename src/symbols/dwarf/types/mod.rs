@@ -9,12 +9,12 @@ mod entries;
 mod index;
 mod layout;
 mod search;
+mod statics;
 mod variables;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Instant;
 
 use gimli::Result;
 
@@ -23,6 +23,7 @@ use crate::model::Interner;
 use crate::symbols::elf::Elf;
 use crate::symbols::locate::Files;
 use crate::symbols::reading::{Lease, Reading};
+use crate::sys::time_limit::TimeLimit;
 use catalog::Catalog;
 use entries::Reference;
 pub(crate) use layout::{Form, Type, Variant};
@@ -67,7 +68,7 @@ pub(in crate::symbols) fn with<T>(
     file: &Elf,
     files: &Files,
     floor: u64,
-    deadline: Instant,
+    deadline: TimeLimit,
     work: impl FnOnce(Option<&mut Types<'_>>) -> T,
 ) -> T {
     let reading = &file.reading;

@@ -24,6 +24,13 @@ pub async fn plant(name: &str) -> bool {
             tokio::spawn(write_slowly(receiver));
             spawn(9, || enqueue(sender.clone())).await;
         }
+        "receiver-of-thread" => {
+            let (sender, receiver) = mpsc::channel(4);
+            std::thread::spawn(move || write_to_disk(receiver));
+            sender.send(0).await.unwrap();
+            drop(sender.reserve_many(4).await);
+            spawn(9, || enqueue(sender.clone())).await;
+        }
         "abandoned-sender" => {
             let ((sender, mut receiver), (go_on, may_go_on)) = (mpsc::channel(1), oneshot::channel());
             sender.send(0).await.unwrap();
@@ -180,4 +187,11 @@ impl Future for Flushed<'_> {
 
 async fn commit(flushed: &std::sync::Mutex<Option<Waker>>) {
     Flushed(flushed).await;
+}
+
+#[inline(never)]
+fn write_to_disk(mut jobs: mpsc::Receiver<u64>) {
+    while jobs.blocking_recv().is_some() {
+        std::thread::sleep(std::time::Duration::from_secs(3600));
+    }
 }

@@ -16,6 +16,8 @@ struct Shop {
     prices: DashMap<u64, u64>,
 }
 
+static PARKED: std::sync::OnceLock<Vec<OwnedMutexGuard<u64>>> = std::sync::OnceLock::new();
+
 pub async fn plant(name: &str) -> bool {
     let shop = Arc::new(Shop::default());
     match name {
@@ -31,6 +33,16 @@ pub async fn plant(name: &str) -> bool {
             }
         }
         "parked-guard" => *shop.parked.lock().unwrap() = shop.ledger.clone().try_lock_owned().ok(),
+        "static-guard" => _ = PARKED.set(vec![shop.ledger.clone().try_lock_owned().unwrap()]),
+        "shared-future" => {
+            let loading = futures_util::FutureExt::shared(guilty(shop.clone(), false));
+            leak(loading.clone());
+            spawn(3, || loading.clone()).await;
+        }
+        "guard-of-thread" => {
+            let guard = shop.ledger.clone().try_lock_owned().unwrap();
+            std::thread::spawn(move || audit(guard));
+        }
         "futurelock" => {
             let guard = shop.ledger.try_lock().unwrap();
             let go_on = leak(Notify::new());
@@ -181,4 +193,10 @@ async fn quote(shop: Arc<Shop>) {
 #[inline(never)]
 fn reprice(shop: &Shop) {
     black_box(shop.prices.insert(1, 2));
+}
+
+#[inline(never)]
+fn audit(ledger: OwnedMutexGuard<u64>) {
+    std::thread::sleep(std::time::Duration::from_secs(3600));
+    black_box(*ledger);
 }

@@ -1,10 +1,12 @@
 //! A service with one hang, or a healthy one that looks like it: `hangs NAME`.
 
 mod channels;
+mod children;
 mod healthy;
 mod locks;
 mod peers;
 mod pools;
+mod spinning;
 mod threads;
 
 use std::time::Duration;
@@ -18,6 +20,8 @@ async fn main() {
         || channels::plant(&name).await
         || peers::plant(&name).await
         || threads::plant(&name).await
+        || children::plant(&name).await
+        || spinning::plant(&name)
         || healthy::start(&name).await;
     assert!(is_known, "nothing is called {name}");
     settle().await;

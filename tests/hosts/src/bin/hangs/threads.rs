@@ -1,8 +1,8 @@
 //! Hangs of threads, and healthy threads that look like them.
 
 use std::hint::black_box;
-use std::io::Read;
-use std::net::UdpSocket;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::sync::{Barrier, LazyLock, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -40,6 +40,21 @@ pub async fn plant(name: &str) -> bool {
             start(3, move || while sender.send(0_u16).is_ok() {});
             thread::spawn(move || archive(receiver));
         }
+        "joins-under-lock" => drop(thread::spawn(|| shut_down(total))),
+        "peer-under-lock" => {
+            let peer = super::peers::deaf_peer();
+            start(4, move || query(total, peer));
+        }
+        "rayon-waits-for-itself" => {
+            let (pool, both_run) = (rayon_pool(), leak(Barrier::new(2)));
+            (0..2).for_each(|_| pool.spawn(|| build_previews(both_run)));
+        }
+        "rayon-blocked" => {
+            let (pool, all_run) = (rayon_pool(), leak(Barrier::new(3)));
+            (0..2).for_each(|_| pool.spawn(|| (all_run.wait(), doze()).1));
+            all_run.wait();
+            start(3, || pool.install(|| ()));
+        }
         "main-blocks" => {
             spawn(5, || async {
                 loop {
@@ -57,6 +72,9 @@ pub async fn plant(name: &str) -> bool {
             let socket = leak(Mutex::new(UdpSocket::bind("127.0.0.1:0").unwrap()));
             start(3, || take_datagram(socket));
             start(3, || _ = black_box(*SETTINGS));
+            rayon_pool().spawn(doze);
+            let peer = super::peers::deaf_peer();
+            start(2, move || query(leak(Mutex::new(0)), peer));
         }
         _ => return false,
     }
@@ -125,4 +143,36 @@ fn take_job(jobs: &Mutex<mpsc::Receiver<u8>>) {
 #[inline(never)]
 fn take_datagram(socket: &Mutex<UdpSocket>) {
     black_box(socket.lock().unwrap().recv_from(&mut [0; 8]).unwrap());
+}
+
+#[inline(never)]
+fn shut_down(total: &'static Mutex<u64>) {
+    let last = total.lock().unwrap();
+    thread::spawn(|| flush(total)).join().unwrap();
+    black_box(*last);
+}
+
+#[inline(never)]
+fn flush(total: &Mutex<u64>) {
+    *total.lock().unwrap() += 1;
+}
+
+#[inline(never)]
+fn query(total: &Mutex<u64>, database: SocketAddr) {
+    let mut total = total.lock().unwrap();
+    let mut connection = TcpStream::connect(database).unwrap();
+    connection.write_all(b"select").unwrap();
+    *total += connection.read(&mut [0]).unwrap() as u64;
+}
+
+fn rayon_pool() -> &'static rayon_core::ThreadPool {
+    leak(rayon_core::ThreadPoolBuilder::new().num_threads(2).build().unwrap())
+}
+
+#[inline(never)]
+fn build_previews(both_run: &Barrier) {
+    both_run.wait();
+    let (preview, built) = mpsc::channel();
+    rayon_core::spawn(move || preview.send(()).unwrap());
+    built.recv().unwrap();
 }

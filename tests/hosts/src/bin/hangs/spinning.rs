@@ -1,0 +1,72 @@
+//! Tasks that spin, and healthy ones that never wait either.
+
+use std::hint::black_box;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+use tokio::task::yield_now;
+
+use super::{for_good, leak};
+
+pub fn plant(name: &str) -> bool {
+    // They have a runtime of their own, since they would never let the main one settle.
+    let runtime =
+        || leak(tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap());
+    match name {
+        "wakes-itself" => drop(runtime().spawn(index_records())),
+        "closed-channel" => drop(runtime().spawn(forward_events(mpsc::channel(1).1))),
+        "counts" => drop(runtime().spawn(count())),
+        "computes" => {
+            let runtime = runtime();
+            (0..3).for_each(|_| drop(runtime.spawn(compute_in_slices())));
+        }
+        _ => return false,
+    }
+    true
+}
+
+struct NextRecord;
+
+impl Future for NextRecord {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+async fn index_records() {
+    NextRecord.await;
+}
+
+async fn forward_events(mut events: mpsc::Receiver<u8>) {
+    loop {
+        tokio::select! {
+            event = events.recv() => assert!(black_box(event).is_none()),
+            () = for_good() => {}
+        }
+    }
+}
+
+async fn count() {
+    for number in 0_u64.. {
+        black_box(number);
+        yield_now().await;
+    }
+}
+
+/// Nothing in its future changes.
+async fn compute_in_slices() {
+    loop {
+        compute_for(Duration::from_millis(2));
+        yield_now().await;
+    }
+}
+
+fn compute_for(time: Duration) {
+    let began = Instant::now();
+    while began.elapsed() < time {}
+}
