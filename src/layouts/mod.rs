@@ -22,6 +22,7 @@ pub(crate) mod futures;
 pub(crate) mod glibc;
 mod h2;
 pub(crate) mod hashbrown;
+pub(crate) mod hyper;
 pub(crate) mod merged;
 mod musl;
 mod names;

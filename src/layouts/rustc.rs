@@ -3,7 +3,7 @@
 
 use super::types::Route;
 use super::types::Step::Member;
-use super::{Names, Path, futures, stdlib};
+use super::{Names, Path, futures, hyper, stdlib};
 
 /// The compiler writes these into the crate that declares the global allocator.
 const ALLOCATOR_SHIMS: Names = Names(&["__rustc::__r*alloc*", "__rust_*alloc*", "__rg_*"]);
@@ -73,10 +73,11 @@ pub(crate) const DYN_ALIGNMENT: u64 = 16;
 /// The member of a pointer to a slice that has its address, and the way to its length.
 pub(crate) const SLICE_POINTER: (&str, Route) = ("data_ptr", &[Member("length")]);
 
-/// Whether this is a `dyn Future` or a `dyn Stream`, whose first method polls it.
+/// Whether this is a `dyn Future`, `dyn Stream` or `dyn Body`, whose first method polls it.
 pub(crate) fn is_polled_dyn(type_name: &str) -> bool {
     let of_trait = type_name.trim_start_matches('(').strip_prefix("dyn ");
-    of_trait.is_some_and(|name| stdlib::FUTURE.has_type(name) || futures::STREAM.has_type(name))
+    of_trait
+        .is_some_and(|name| [stdlib::FUTURE, futures::STREAM, hyper::BODY].iter().any(|it| it.has_type(name)))
 }
 
 /// The crate and its first source file, from a unit's name such as `src/main.rs/@/shop.3f2a-cgu.0`. In an

@@ -1,7 +1,7 @@
 //! Where the members of a known type are, and what they mean.
 
 use super::collections::Collection;
-use super::{Names, Path, bb8, deadpool, flume, futures, h2, parking_lot, sqlx, stdlib, tokio};
+use super::{Names, Path, bb8, deadpool, flume, futures, h2, hyper, parking_lot, sqlx, stdlib, tokio};
 use crate::model::{Access, Primitive};
 
 /// The way from a value to one of its parts.
@@ -281,7 +281,7 @@ impl Layout {
 /// One library's types.
 pub(super) type Types = &'static [(Names, Layout)];
 
-const LIBRARIES: [Types; 9] = [
+const LIBRARIES: [Types; 10] = [
     tokio::TYPES,
     futures::TYPES,
     stdlib::TYPES,
@@ -291,6 +291,7 @@ const LIBRARIES: [Types; 9] = [
     sqlx::TYPES,
     flume::TYPES,
     h2::TYPES,
+    hyper::TYPES,
 ];
 
 /// Locks, pools and channels are built on a semaphore or a `Notify`, and only the `async` function round the

@@ -64,6 +64,9 @@ pub(crate) struct Peer {
     pub(crate) is_itself: bool,
     /// Its waiters wait to write.
     pub(crate) takes_nothing: bool,
+    /// It has sent only a part of a message whose length it had announced.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_amid_message: bool,
     /// The longest time for which one of them has neither sent nor received.
     pub(crate) silent_seconds: f64,
     /// What the peer has not acknowledged.
@@ -83,6 +86,7 @@ impl Peer {
         self.connections = self.connections.saturating_add(other.connections);
         self.queued_bytes = self.queued_bytes.saturating_add(other.queued_bytes);
         self.silent_seconds = self.silent_seconds.max(other.silent_seconds);
+        self.is_amid_message |= other.is_amid_message;
         self.child = self.child.max(other.child);
     }
 

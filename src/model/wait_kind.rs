@@ -50,6 +50,7 @@ primitives! {
     Flume = "flume",
     BlockingChannel = "blocking",
     Http2 = "h2",
+    HttpBody = "hyper body",
     Deadpool = "deadpool",
     Bb8 = "bb8",
     SqlxPool = "sqlx::Pool",
@@ -107,7 +108,7 @@ impl Primitive {
 
     /// Whether it is a channel in which each message waits for one receiver.
     pub(crate) fn is_queue(self) -> bool {
-        matches!(self, Self::Mpsc | Self::FuturesMpsc | Self::Flume | Self::BlockingChannel)
+        matches!(self, Self::Mpsc | Self::FuturesMpsc | Self::Flume | Self::BlockingChannel | Self::HttpBody)
     }
 
     /// Whether it brings one answer to one question.

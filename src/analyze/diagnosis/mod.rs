@@ -8,6 +8,7 @@ use std::time::Duration;
 pub(crate) use growth::{Grown, Growth};
 pub(crate) use task_waits::TaskWait;
 
+use super::activity::Activity;
 use super::findings;
 use super::findings::cpu_starved::{READY, threads_in};
 use super::own::hot::Lead;
@@ -182,9 +183,15 @@ fn waits_within_work(mut wall: Profile, own: &OwnCode) -> Profile {
     let mut samples = std::mem::take(&mut wall.samples);
     samples.retain(|sample| {
         let stack = wall.symbols_of(sample);
+        // Link-time optimisation can leave nothing of a pool's loop but its wait for work.
+        let waits_for_work = || {
+            let activity = Activity::of(stack.iter(), own);
+            activity.is_idle && !activity.has_own_code && activity.in_task.is_none()
+        };
         stack.last().is_some_and(|root| root.function == "[waiting]")
             && stack[0].function != READY
             && own.idle_in(&stack).is_none()
+            && !waits_for_work()
     });
     Profile { samples, ..wall }
 }

@@ -58,13 +58,18 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     });
     let finding = |(end, mut others): (End, Vec<(usize, usize)>)| {
         others.sort_unstable();
+        let leads_here = |to: usize| End::At(to) == end || others.iter().any(|(_, other)| *other == to);
+        let backlog = queues.iter().find(|queue| {
+            let has_messages = queue.resource.kind.is(Primitive::is_queue) && queue.resource.length > Some(0);
+            has_messages && queue.waiters.is_empty() && queue.steps.iter().any(|step| leads_here(step.to))
+        });
         let others = Vec::from_iter(others.iter().map(|(_, other)| &queues[*other]));
         match end {
             End::Circle(number) => {
                 Some(deadlock::finding(&circles[number], &queues, describe(&others, own), own))
             }
             End::At(index) if queues[index].resource.peer.is_some() => {
-                peer_silent::find(&queues[index], &others, own)
+                peer_silent::find(&queues[index], &others, backlog, own)
             }
             End::At(index) => lock_held::find(&queues[index], describe(&others, own), seen, own),
         }

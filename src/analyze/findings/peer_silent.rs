@@ -10,8 +10,14 @@ use crate::model::{Finding, OwnCode, Primitive};
 /// A long poll looks just like a call that hangs. A service may have so many, with nobody waiting behind them.
 const FEW_CALLERS: u64 = 5;
 
-/// `others` lead to the peer's `queue`, the nearest first.
-pub(super) fn find(queue: &Queue<'_>, others: &[&Queue<'_>], own: &OwnCode) -> Option<Finding> {
+/// `others` lead to the peer's `queue`, the nearest first. `backlog` is a channel that does so too, in which only
+/// messages wait.
+pub(super) fn find(
+    queue: &Queue<'_>,
+    others: &[&Queue<'_>],
+    backlog: Option<&Queue<'_>>,
+    own: &OwnCode,
+) -> Option<Finding> {
     let peer = queue.resource.peer.clone()?;
     let (links, stuck): (Vec<&Queue<'_>>, Vec<_>) = others.iter().partition(|other| other.is_only_a_link());
     let for_answers = [queue].into_iter().chain(links).filter(|it| !it.resource.kind.is(Primitive::is_end));
@@ -20,13 +26,13 @@ pub(super) fn find(queue: &Queue<'_>, others: &[&Queue<'_>], own: &OwnCode) -> O
     let callers = in_own_code.iter().map(|caller| caller.count()).fold(0, u64::saturating_add);
     let behind = chains::describe(&stuck, own);
     // A client may pause a download, but a server that the service has called must read.
-    let must_answer = peer.takes_nothing && peer.is_called || peer.is_left_unread();
-    (!behind.is_empty() || callers > FEW_CALLERS || must_answer).then_some(())?;
+    let must_answer = peer.is_called && (peer.takes_nothing || peer.is_amid_message) || peer.is_left_unread();
+    (!behind.is_empty() || backlog.is_some() || callers > FEW_CALLERS || must_answer).then_some(())?;
     let caller = in_own_code.first().copied().or(waiters.first())?.party(own);
     let silent = Duration::try_from_secs_f64(peer.silent_seconds).unwrap_or_default();
     let subject = format!("{} in {}", peer.address, describe::subject(&caller.place));
     let certainty = Certainty::certain_if(stuck.iter().all(|queue| queue.is_exact()));
-    let facts =
-        SilentPeer { peer, caller, callers: callers.max(1), behind, waited: silent.max(queue.waited) };
+    let (backlog, waited) = (backlog.map(Queue::lock), silent.max(queue.waited));
+    let facts = SilentPeer { peer, caller, callers: callers.max(1), behind, backlog, waited };
     Some(Finding::new(Facts::SilentPeer(Box::new(facts)), certainty, subject))
 }

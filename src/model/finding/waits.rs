@@ -140,6 +140,8 @@ pub(crate) struct SilentPeer {
     /// How many wait for the peer itself, or for a reply that it owes.
     pub(crate) callers: u64,
     pub(crate) behind: Vec<Behind>,
+    /// A channel in which messages stand still, as its receiver waits for the peer.
+    pub(crate) backlog: Option<Lock>,
     pub(crate) waited: Duration,
 }
 

@@ -14,7 +14,7 @@ impl Peer {
 }
 
 pub(super) fn silent_peer(
-    SilentPeer { peer, caller, callers, behind, waited }: &SilentPeer,
+    SilentPeer { peer, caller, callers, behind, backlog, waited }: &SilentPeer,
 ) -> StoredFinding {
     let name = peer.name();
     let blocked_on = peer.child.and_then(|child| child.blocked_on);
@@ -22,7 +22,12 @@ pub(super) fn silent_peer(
         let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
         format!(", which is blocked on the full pipe of its {stream}")
     });
-    let what = if peer.takes_nothing { "has not been able to send to" } else { "has had no answer from" };
+    let what = match peer {
+        Peer { takes_nothing: true, .. } => "has not been able to send to",
+        Peer { is_amid_message: true, .. } => "has waited for the rest of an answer from",
+        _ => "has had no answer from",
+    };
+    let backlog = backlog.as_ref().map(|channel| format!("meanwhile, nothing is taken from {channel}"));
     let advice = match () {
         () if blocked.is_some() => {
             "read both of the child's outputs while you write to it or wait for it, or do not pipe them"
@@ -50,7 +55,7 @@ pub(super) fn silent_peer(
             Some(blocked) => format!("{place} has waited{since} for {name}{blocked}{stuck}"),
             None => format!("{place} {what} {name}{since}{stuck}"),
         },
-        evidence: lines_of(behind).chain([waiting]).collect(),
+        evidence: lines_of(behind).chain(backlog).chain([waiting]).collect(),
         advice: format!(
             "{advice}{}",
             if behind.is_empty() { "" } else { ", and hold nothing that others need meanwhile" }

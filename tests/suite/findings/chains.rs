@@ -379,6 +379,18 @@ fn a_panic_is_remembered_with_its_place_and_task_but_not_its_message() {
 }
 
 #[test]
+fn one_call_that_hangs_is_a_finding_if_messages_queue_behind_it() {
+    let child = Host::full_debug("hangs").args(["backlog"]).set("MAX_DURATION", "2s").start();
+    child.wait_until_still_for(Duration::from_millis(2200));
+    let diagnosis = crate::cli::json(&["diagnose", &child.pid().to_string()]);
+    assert_eq!(codes(&diagnosis), ["peer-silent"]);
+    assert_has(
+        &diagnosis["findings"][0],
+        &["call_payments", "charge_orders", "nothing is taken from", "7 queued"],
+    );
+}
+
+#[test]
 fn a_stopped_process_is_no_hang() {
     let child = start("moving");
     child.signal(libc::SIGSTOP);
@@ -427,6 +439,7 @@ tokio = { version = "1", features = ["full"] }"#;
         ("http1", "fetch"),
         ("http2", "fetch"),
         ("tls", "fetch"),
+        ("body", "fetch"),
     ];
     for (name, caller) in
         callers.map(|(name, caller)| (name, Some(caller))).into_iter().chain([("idle", None)])

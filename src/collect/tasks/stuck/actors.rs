@@ -10,7 +10,7 @@ use crate::collect::tasks::leaves::{Subject, WaitOrGuard};
 use crate::collect::tasks::walk::{Walked, Walker};
 use crate::layouts::types::Role;
 use crate::model::Primitive;
-use crate::model::stuck::Keeper;
+use crate::model::stuck::{Keeper, Peer};
 use crate::model::tasks::TaskState;
 
 /// So many different waits of one task are kept, and so many of the tasks that it awaits are followed.
@@ -167,7 +167,7 @@ impl<'h> Actors<'h> {
             branches.push(Branch { key, frame: Some(sight.frame), address: sight.key });
         }
         for socket in self.holders.sockets.get(&root.address).into_iter().flatten() {
-            let Some(resource) = self.peer_of(root, socket, claims) else { continue };
+            let Some(resource) = self.peer_of(root, socket, claims, roots) else { continue };
             let subject = Subject::Known(Role::to(Primitive::Socket, socket.to));
             let is_it = |branch: &Branch| branch.address == Some(socket.key);
             // A future that is not understood, in a task whose socket is waited for, is the one that waits.
@@ -193,7 +193,8 @@ impl<'h> Actors<'h> {
         } else if role.kind == Primitive::Task {
             return (is_needed && self.joined.contains(&address)).then_some((Key::End(address), role.kind));
         } else if !is_service(role) {
-            let sender = self.sole_feeder(address).filter(|_| is_needed)?;
+            let sender = self.sole_feeder(address)?;
+            (is_needed || roots.is_amid_message(sender.owner?)).then_some(())?;
             return Some((Key::Replies(sender.owner?, sender.frame), role.kind));
         }
         still.contains(&address).then_some(())?;
@@ -213,13 +214,21 @@ impl<'h> Actors<'h> {
         }
     }
 
-    /// An answer is due on a connection that the service has made, if it has sent last or somebody awaits a reply.
+    /// An answer is due on a connection that the service has made, if it has sent last, somebody awaits a reply, or
+    /// a message has broken off.
     /// `claims` are those of the task that waits for the socket.
-    fn peer_of(&mut self, root: &Root, socket: &SocketWait, claims: &[(u64, &Claim)]) -> Option<usize> {
+    fn peer_of(
+        &mut self,
+        root: &Root,
+        socket: &SocketWait,
+        claims: &[(u64, &Claim)],
+        roots: &Roots,
+    ) -> Option<usize> {
         let silent = self.holders.silent.get(&socket.descriptor)?;
         let is_needed =
             claims.iter().any(|(_, claim)| claim.role.kind.is_reply() || silent.may_have_sent_last);
-        let mut peer = silent.keeping(socket.to, is_needed)?;
+        let is_amid_message = roots.is_amid_message(root.address);
+        let mut peer = Peer { is_amid_message, ..silent.keeping(socket.to, is_needed || is_amid_message)? };
         if let Some(child) = &mut peer.child {
             child.is_left_unread = self.holders.full_pipes.contains(&(root.address, peer.address.clone()));
         }

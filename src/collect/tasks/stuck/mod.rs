@@ -57,6 +57,8 @@ pub(super) struct Roots {
     pub(super) block_ons: Vec<(Value, Tid)>,
     /// The cells of `spawn_blocking` work that waits for a thread.
     pub(super) queued: HashSet<u64>,
+    /// The cells of the tasks that have read only a part of a message whose length they know.
+    amid_message: HashSet<u64>,
     /// The cells of some tasks that ran or were ready to.
     active: Vec<u64>,
     /// The channels that a task waits to receive from.
@@ -85,6 +87,10 @@ impl Roots {
         self.cells.extend((self.cells.len() < self.most_cells).then_some(cell + 1));
     }
 
+    fn is_amid_message(&self, root: u64) -> bool {
+        self.amid_message.contains(&root.wrapping_add(1))
+    }
+
     fn addresses(&self) -> Vec<u64> {
         let cells = self.cells.iter().map(|after_cell| after_cell - 1);
         cells.chain(self.block_ons.iter().map(|(future, _)| future.address)).collect()
@@ -107,7 +113,8 @@ impl Reader<'_, '_> {
         }
         let of_threads = Vec::from_iter(threads.iter().filter_map(|thread| thread.stuck_on));
         let is_any_stuck = still.is_any_awaited() || !of_threads.is_empty();
-        let silent = peers::silent(target, still.watched, is_any_stuck).by_descriptor;
+        let is_wanted = is_any_stuck || !self.roots.amid_message.is_empty();
+        let silent = peers::silent(target, still.watched, is_wanted).by_descriptor;
         if !is_any_stuck && silent.is_empty() {
             return Ok(Stuck::default());
         }

@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::{BLOCKING_POOL, Roots};
 use crate::collect::tasks::leaves::WaitOrGuard;
 use crate::collect::tasks::walk::{Walked, Walker};
+use crate::layouts::hyper;
 use crate::layouts::tokio::cell;
 use crate::layouts::types::{Progress, Role, Shared};
 use crate::model::Access;
@@ -24,6 +25,8 @@ pub(in crate::collect::tasks) struct Gatherer {
     most: usize,
     /// The channels that a task waits to receive from.
     listened_to: HashSet<u64>,
+    /// As in [`Roots`].
+    amid_message: HashSet<u64>,
     newest_task: u64,
 }
 
@@ -65,6 +68,9 @@ impl Gatherer {
             let (Some(role), Some(address), Some(shared)) = (sight.role(), sight.key, sight.shared) else {
                 continue;
             };
+            if role == hyper::AMID_BODY && self.amid_message.len() < self.most {
+                self.amid_message.extend(task.map(|(cell, _)| cell + 1));
+            }
             let is_receiver = role.kind.is_queue() && role.to == Some(Access::Receive);
             if is_receiver && !sight.is_held && self.listened_to.len() < self.most {
                 self.listened_to.insert(address);
@@ -109,7 +115,7 @@ impl Gatherer {
     }
 
     pub(in crate::collect::tasks) fn finish(self, roots: &mut Roots) -> Signs {
-        roots.listened_to = self.listened_to;
+        (roots.listened_to, roots.amid_message) = (self.listened_to, self.amid_message);
         let of = self.by_address.into_values().map(Candidate::finish).filter(|signs| !signs.queue.is_empty());
         Signs { of: of.collect(), newest_task: self.newest_task, ..Signs::default() }
     }

@@ -25,7 +25,7 @@ async fn main() {
         cache: config.create_pool(Some(deadpool_redis::Runtime::Tokio1)).unwrap(),
         database: options.connect_lazy(&format!("postgres://shop@{}/shop?sslmode=disable", server(speak_postgres))).unwrap(),
     });
-    let (deaf, web) = (server(|_| ()), web_server().await);
+    let (deaf, flaky, web) = (server(|_| ()), server(break_off_a_body), web_server().await);
     let (plain, multiplexed) = (reqwest::Client::new(), reqwest::Client::builder().http2_prior_knowledge().build().unwrap());
     for _ in 0..12 {
         match &*name {
@@ -34,6 +34,7 @@ async fn main() {
             "http1" => drop(tokio::spawn(fetch(plain.clone(), format!("http://{deaf}/")))),
             "http2" => drop(tokio::spawn(fetch(multiplexed.clone(), format!("http://{web}/never")))),
             "tls" => drop(tokio::spawn(fetch(plain.clone(), format!("https://{deaf}/")))),
+            "body" => drop(tokio::spawn(fetch(plain.clone(), format!("http://{flaky}/")))),
             // These leave idle connections behind.
             _ => _ = tokio::join!(fetch(plain.clone(), format!("http://{web}/")), fetch(multiplexed.clone(), format!("http://{web}/"))),
         }
@@ -89,4 +90,9 @@ fn speak_redis(connection: &mut TcpStream) {
 fn speak_postgres(connection: &mut TcpStream) {
     assert!(connection.read(&mut [0; 1024]).unwrap() > 0);
     connection.write_all(b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I").unwrap();
+}
+
+fn break_off_a_body(connection: &mut TcpStream) {
+    assert!(connection.read(&mut [0; 1024]).unwrap() > 0);
+    connection.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\na part").unwrap();
 }

@@ -34,6 +34,12 @@ pub async fn plant(name: &str) -> bool {
             tokio::spawn(drive_connection(Box::new(reader), writer, to_send));
             spawn(12, || ask(requests.clone())).await;
         }
+        "backlog" => {
+            let (orders, to_charge) = mpsc::unbounded_channel();
+            (0..8).for_each(|_| orders.send(()).unwrap());
+            tokio::spawn(charge_orders(to_charge, deaf_peer()));
+            leak(orders);
+        }
         "deaf-peer" => spawn(1, || upload(deaf_peer())).await,
         _ => return false,
     }
@@ -73,5 +79,11 @@ async fn upload(address: SocketAddr) {
     let (mut connection, block) = (TcpStream::connect(address).await.unwrap(), vec![0; 1 << 20]);
     loop {
         connection.write_all(&block).await.unwrap();
+    }
+}
+
+async fn charge_orders(mut orders: mpsc::UnboundedReceiver<()>, payments: SocketAddr) {
+    while orders.recv().await.is_some() {
+        call_payments(payments).await;
     }
 }
