@@ -27,10 +27,11 @@ impl Names {
     }
 
     /// `name` is a type's, from debug information. This is asked many times for each task, so most names
-    /// are turned down by their last letter.
+    /// are turned down by their last letters.
     pub(crate) fn has_type(self, name: &str) -> bool {
         self.0.iter().any(|pattern| {
-            (pattern.as_bytes().last() == name.as_bytes().last() || pattern.ends_with('*'))
+            let last_letters = pattern.bytes().rev().take_while(|letter| !b":*".contains(letter));
+            last_letters.zip(name.bytes().rev()).all(|(wanted, found)| wanted == found)
                 && matches(pattern, segments(name))
         })
     }

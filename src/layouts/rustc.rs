@@ -31,7 +31,7 @@ pub(crate) fn is_coroutine(type_name: &str) -> bool {
 }
 
 pub(crate) fn is_async_fn(coroutine: &str) -> bool {
-    coroutine.rsplit("::").next().is_some_and(|last| last.starts_with("{async_fn_env#"))
+    coroutine.trim_end_matches(|it: char| it == '}' || it.is_ascii_digit()).ends_with("{async_fn_env#")
 }
 
 /// Whether a member is that of a tuple, or a variable that the source does not name.

@@ -38,7 +38,8 @@ impl TimeLimit {
     }
 }
 
-fn cpu_time() -> Duration {
+/// That of the calling thread.
+pub(crate) fn cpu_time() -> Duration {
     read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default()
 }
 

@@ -52,6 +52,22 @@ impl<'a> Memory<'a> {
         Ok(length)
     }
 
+    /// Before the first of these ascending addresses is read: copies it in one call with those that follow closely.
+    pub(crate) fn load_ahead(&mut self, addresses: &[u64]) {
+        let Some(&first) =
+            addresses.first().filter(|first| !self.has_swapped && !self.window.contains(first))
+        else {
+            return;
+        };
+        // No page is read that has none of them in it.
+        let is_close = |pair: &&[u64]| {
+            pair[1].wrapping_sub(pair[0]) <= PAGE && pair[1] - first < WINDOW_BYTES as u64 - PAGE
+        };
+        if let Some(&[_, last]) = addresses.windows(2).take_while(is_close).last() {
+            _ = self.load(first - first % PAGE..(last + 1).next_multiple_of(PAGE));
+        }
+    }
+
     pub(crate) fn forget(&mut self) {
         self.kept.fill(0);
         self.window = 0..0;

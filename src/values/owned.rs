@@ -9,7 +9,7 @@ use super::plans::{Known, Plan, Plans};
 use super::{Value, Values};
 use crate::layouts::collections::Collection;
 use crate::layouts::types::Step::{Member, Pointee};
-use crate::layouts::{owners, rustc, stdlib};
+use crate::layouts::{rustc, stdlib};
 use crate::symbols::types::{Type, TypeId};
 
 /// What a part takes while it waits for its turn, with its share of all else that a walk keeps.
@@ -175,12 +175,13 @@ impl Owned {
         let (value, to) = (part.value, |value: Value| Part { value, ..part });
         match *plan {
             Plan::Nothing | Plan::Known(_) => {}
-            Plan::Struct => {
-                let is_named = !owners::is_plumbing(&of_type.name);
+            Plan::Struct(is_named) => {
                 for (index, member) in (0..).zip(of_type.members()) {
                     let is_field = is_named && !rustc::is_unnamed(&member.name);
                     let field = is_field.then_some((value.of_type, index)).or(part.field);
-                    self.push(Part { field, ..to(value.part(member.offset, member.of_type)) });
+                    if self.plans.may_lead_somewhere(member.of_type) {
+                        self.push(Part { field, ..to(value.part(member.offset, member.of_type)) });
+                    }
                 }
             }
             Plan::Enum => {

@@ -24,7 +24,8 @@ pub(crate) enum Known {
 pub(super) enum Plan {
     Nothing,
     Known(Known),
-    Struct,
+    /// With whether its members are worth naming: it is no wrapper of a library.
+    Struct(bool),
     Enum,
     Coroutine,
     Array(TypeId, u64),
@@ -72,14 +73,14 @@ impl Plan {
                 Some(shared) if of_type.size == 8 => Self::Counted(*shared),
                 _ => Self::Nothing,
             },
-            Form::Struct(_) => Self::Struct,
+            Form::Struct(_) => Self::Struct(!owners::is_plumbing(name)),
         }
     }
 
     /// The types that a value with this plan can own directly.
     pub(super) fn owned_types(&self, of_type: &Type) -> Vec<TypeId> {
         match (self, &of_type.form) {
-            (Self::Struct, Form::Struct(members)) => members.iter().map(|member| member.of_type).collect(),
+            (Self::Struct(_), Form::Struct(members)) => members.iter().map(|member| member.of_type).collect(),
             (Self::Enum | Self::Coroutine, Form::Enum { variants, .. }) => {
                 variants.iter().map(|variant| variant.contents.of_type).collect()
             }
@@ -104,6 +105,10 @@ impl Plans {
             self.add(id, types);
         }
         self.0.get(&id)?.clone()
+    }
+
+    pub(super) fn may_lead_somewhere(&self, id: TypeId) -> bool {
+        self.0.get(&id).is_none_or(Option::is_some)
     }
 
     /// Types can own themselves, so all that `root` leads to are read before any is judged.

@@ -141,7 +141,7 @@ fn report() {
 
 fn tasks() {
     // Ten times the tasks, in ten times the heap.
-    let [few, many] = ["tasks 10000 102", "tasks 100000 1024"].map(run);
+    let [few, many, free] = ["tasks 10000 102 1", "tasks 100000 1024 1", "tasks 100000 1024 0"].map(run);
     heading(&["sigdump", "tokio's own dump"]);
     for (what, key) in [
         ("100,000 tasks in a 1 GiB heap, ms", "ms"),
@@ -152,6 +152,11 @@ fn tasks() {
         ("Tasks that came and went each second during three exact dumps", "churn"),
     ] {
         row(what, &[figure(&many, key), figure(&many, &format!("tokio_{key}"))]);
+    }
+    for (what, key) in
+        [("The same with nothing stuck, ms", "ms"), ("Its memory with nothing stuck, MiB", "mib")]
+    {
+        row(what, &[figure(&free, key), figure(&free, &format!("tokio_{key}"))]);
     }
     let factor = |key: &str| figure(&many, key) / figure(&few, key);
     row("10,000 to 100,000 tasks, factor of time", &[factor("ms"), factor("tokio_ms")]);

@@ -1,4 +1,4 @@
-//! What it costs to read async tasks: `tasks COUNT MEBIBYTES`. It prints one JSON object.
+//! What it costs to read async tasks: `tasks COUNT MEBIBYTES IS_STUCK`. It prints one JSON object.
 
 use std::hint::black_box;
 use std::pin::Pin;
@@ -8,15 +8,27 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use sigdump_benches::{mebibytes, median, number, own_switches, reset_peak, seconds, sleep};
 use tokio::runtime::Runtime;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, Notify, mpsc};
 
 /// So many tasks wait for each lock.
 const WAITERS: usize = 10;
 /// How long a snapshot watches a lock that does not move, in seconds. It sleeps for nearly all of that.
 const WATCHED: f64 = 2.0;
 
+static NEWS: Notify = Notify::const_new();
+
+fn is_stuck() -> bool {
+    static IS_STUCK: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| number(3) == 1);
+    *IS_STUCK
+}
+
 async fn charge(ledger: &Mutex<u64>) {
     *ledger.lock().await += 1;
+}
+
+/// What the tasks do instead where nothing is stuck.
+async fn idle(news: &Notify) {
+    news.notified().await;
 }
 
 async fn audit(ledger: &Mutex<u64>) {
@@ -26,7 +38,8 @@ async fn audit(ledger: &Mutex<u64>) {
 
 /// Like a connection: a boxed handler that waits for a lock, beside a channel and a timeout.
 async fn serve(ledger: &'static Mutex<u64>, mut stop: mpsc::Receiver<()>) {
-    let handler: Pin<Box<dyn Future<Output = ()> + Send>> = black_box(Box::pin(charge(ledger)));
+    let handler: Pin<Box<dyn Future<Output = ()> + Send>> =
+        black_box(if is_stuck() { Box::pin(charge(ledger)) } else { Box::pin(idle(&NEWS)) });
     tokio::select! {
         () = handler => {}
         _ = stop.recv() => {}
@@ -90,29 +103,33 @@ fn main() {
         filling.extend((0..4096).map(|_| black_box(vec![7_u8; 1000])));
     }
     // Each returns how long it took.
+    let files = std::cell::RefCell::new(Vec::new());
     let dump = || {
-        let mut file = Default::default();
-        let time = seconds(|| file = dumper.snapshot().unwrap().files.remove(0));
-        let tasks = &serde_json::from_slice::<Value>(&std::fs::read(&file).unwrap()).unwrap()["tasks"];
-        let groups =
-            tasks["groups"].as_array().unwrap().iter().filter(|group| group["future"] == "tasks::serve");
-        let served: u64 = groups.map(|group| group["count"].as_u64().unwrap()).sum();
-        assert!(
-            tasks["complete"] == true && served == count as u64 && tasks["stuck"]["complete"] == true,
-            "{}",
-            tasks["notes"]
-        );
-        (time - WATCHED) * 1e3
+        let time = seconds(|| files.borrow_mut().extend(dumper.snapshot().unwrap().files));
+        (time - if is_stuck() { WATCHED } else { 0.0 }) * 1e3
+    };
+    // Parsing a snapshot takes more memory than making it, so that is done only after the measurement.
+    let check = || {
+        for file in files.take() {
+            let tasks = &serde_json::from_slice::<Value>(&std::fs::read(&file).unwrap()).unwrap()["tasks"];
+            let groups =
+                tasks["groups"].as_array().unwrap().iter().filter(|it| it["future"] == "tasks::serve");
+            let served: u64 = groups.map(|group| group["count"].as_u64().unwrap()).sum();
+            assert!(tasks["complete"] == true && served == count as u64, "{}", tasks["notes"]);
+            assert_eq!(tasks["stuck"]["complete"] == true, is_stuck());
+        }
     };
     let before = reset_peak();
     let ms = median([dump(), dump(), dump()]);
     let mut result = json!({ "ms": ms, "mib": mebibytes("VmHWM:") - before });
+    check();
     sleep(0.5);
     let switches = own_switches();
     result["quiet_p99_ms"] = p99_during(&runtime, || sleep(2.0)).into();
     result["wakeups"] = (own_switches() - switches).into();
     result["p99_ms"] = p99_during(&runtime, || _ = dump()).into();
     result["churn"] = churn_during(&runtime, || _ = [dump(), dump(), dump()]).into();
+    check();
     #[cfg(feature = "taskdump")]
     {
         let (before, mut time) = (reset_peak(), 0.0);

@@ -60,6 +60,7 @@ pub(super) struct Holders {
     /// By descriptor.
     pub(super) silent: HashMap<u64, Silent>,
     recognised: HashMap<TypeId, bool>,
+    roles: HashMap<TypeId, Option<Role>>,
     /// How many more claims may be kept.
     room: usize,
     /// The rest is what was found. These are by the address of a resource.
@@ -209,9 +210,15 @@ impl Holders {
     }
 
     /// Which kind of lock a waiter at a semaphore is for. Room in a channel counts as a permit here.
-    fn role_of_waiter(&self, layout: &Layout, part: &Part, values: &mut Values<'_, '_, '_>) -> Option<Role> {
+    fn role_of_waiter(
+        &mut self,
+        layout: &Layout,
+        part: &Part,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Option<Role> {
         let frame = self.owned.frames(part).next().filter(|_| matches!(layout, Layout::Acquire { .. }))?;
-        role_in(&Path::of(&values.types.get(frame.of_type).name)).filter(|role| !role.kind.is_queue())
+        let role = || role_in(&Path::of(&values.types.get(frame.of_type).name));
+        self.roles.entry(frame.of_type).or_insert_with(role).filter(|role| !role.kind.is_queue())
     }
 
     fn recognises(
@@ -278,7 +285,7 @@ impl Holders {
         };
         // A waiter's own words say that it has its turn, and a drop would have given that up.
         claim.is_doubtful &= !claim.is_given;
-        let claims = self.claims.entry(resource).or_default();
+        let claims = self.claims.entry(resource).or_insert_with(|| Vec::with_capacity(1));
         // What was moved is found both where it was and where it is. A receiver is also found behind its lock's guard.
         let is_same = |other: &&mut Claim| {
             is_sole

@@ -167,8 +167,9 @@ impl Reader<'_, '_> {
         holders: &mut Holders,
         newest_task: u64,
     ) -> bool {
-        for address in roots {
+        for (at, address) in roots.iter().enumerate() {
             pace::rest();
+            memory.load_ahead(&roots[at..]);
             if self.deadline.is_over() {
                 return false;
             }
@@ -190,8 +191,9 @@ impl Reader<'_, '_> {
                 unread.extend(actors.add_joined(&walked));
             }
         }
-        for address in roots {
+        for (at, address) in roots.iter().enumerate() {
             pace::rest();
+            memory.load_ahead(&roots[at..]);
             if self.deadline.is_over() {
                 break;
             }

@@ -1,10 +1,10 @@
 //! The second look: reading the signs again until they change.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::model::progress::{MovesWith, STUCK_AFTER, SecondLook, Signs, SignsOf, Word};
 use crate::sys::pace;
-use crate::sys::time_limit::TimeLimit;
+use crate::sys::time_limit::{TimeLimit, cpu_time};
 use crate::target::Image;
 
 /// The pauses between readings grow from the first of these to the second. Most queues move at once.
@@ -30,15 +30,17 @@ pub(in crate::collect::tasks) fn second_look(
         SecondLook::Done(earlier) => earlier.clone(),
     };
     let mut pause = PAUSES[0];
-    // Pauses are added up, and no clock is read: while the whole process is held up, nothing can move.
+    // Pauses and readings are added up, and real time is not read: while the whole process is held up, nothing can move.
     while still.watched < STUCK_AFTER && still.is_any_awaited() {
         let pause_now = pause.min(STUCK_AFTER - still.watched);
         std::thread::sleep(pause_now);
         still.watched += pause_now;
         deadline.put_off(pause_now);
-        let began = Instant::now();
+        let began = cpu_time();
         look_again(&mut still, memory);
-        pause = (pause + pause / 2).min(PAUSES[1]).max(began.elapsed() * REST);
+        let reading = cpu_time().saturating_sub(began);
+        still.watched += reading;
+        pause = (pause + pause / 2).min(PAUSES[1]).max(reading * REST);
         // A crash or an exit cannot wait for this.
         if pace::is_hurried() {
             return None;
