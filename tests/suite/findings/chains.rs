@@ -94,6 +94,12 @@ fn hangs_on_locks() {
 }
 
 #[test]
+fn among_more_stuck_locks_than_are_stored_the_longest_chain_is_whole() {
+    let snapshot = snapshot(&start("many-stuck"));
+    assert_has(&snapshot["findings"][0]["summary"], &["guilty", "6 tasks wait", "20 more are stuck behind"]);
+}
+
+#[test]
 fn holders_that_are_no_plain_task() {
     let held = ("audit", "sleep");
     check(

@@ -43,6 +43,12 @@ impl<'h> Actors<'h> {
         self.holders.held_by.keys().copied().collect()
     }
 
+    pub(super) fn is_more_than_a_waiter(&self, root: u64) -> bool {
+        self.holders.held_by.contains_key(&root)
+            || self.holders.sockets.contains_key(&root)
+            || self.joined.contains(&root)
+    }
+
     /// Takes note of the tasks that a holder awaits, and returns the cells of those that are new.
     pub(super) fn add_joined(&mut self, walked: &Walked) -> Vec<u64> {
         let joins = walked.sights.iter().filter(|(_, sight)| sight.role() == Some(Role::of(Primitive::Task)));

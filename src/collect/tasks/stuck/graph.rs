@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::BLOCKING_POOL;
 use super::holders::{Holders, is_holding};
@@ -21,7 +21,7 @@ use crate::values::{Value, Values};
 /// What a group of tasks takes, with its waits and its share of the resources.
 const ACTOR_BYTES: usize = 512;
 /// The resources with the most waiters are stored, so many of them, with all that their holders wait for.
-const MOST_STORED: usize = 128;
+pub(super) const MOST_STORED: usize = 128;
 /// But no more than this in all.
 const MAX_STORED: usize = 1024;
 
@@ -161,6 +161,14 @@ impl Graph {
         );
         actors.sort_by_key(|actor| (Reverse(actor.count), actor.ids.first().copied()));
         (resources, actors)
+    }
+
+    /// The addresses of the locks, pools and channels that would be stored now.
+    pub(super) fn stored_addresses(&self) -> HashSet<u64> {
+        let address = |number: usize| {
+            if let Key::At(address) = self.resources[number].0 { Some(address) } else { None }
+        };
+        self.stored().into_iter().filter_map(address).collect()
     }
 
     /// The numbers of the resources that are worth storing.

@@ -14,14 +14,16 @@ mod busy;
 mod graph;
 mod holders;
 mod panics;
+mod roots;
 mod signs;
 mod watch;
 
 use std::io;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
+pub(super) use roots::Roots;
 pub(super) use signs::Gatherer;
 pub(crate) use watch::look_again;
 pub(super) use watch::second_look;
@@ -31,9 +33,8 @@ use super::reader::Reader;
 use super::search::search;
 use crate::collect::peers;
 use crate::layouts::tokio::cell::FUTURE;
-use crate::model::Tid;
 use crate::model::progress::Signs;
-use crate::model::snapshot::{NamedStack, seconds};
+use crate::model::snapshot::seconds;
 use crate::model::stuck::Stuck;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::Program;
@@ -42,60 +43,10 @@ use crate::target::{Live, RegionKind};
 use crate::values::{Memory, Value, Values};
 use actors::Actors;
 use holders::Holders;
+use roots::Root;
 
 /// Stands for the address of the pool that runs `spawn_blocking` work.
 const BLOCKING_POOL: u64 = 1;
-
-/// Where the futures are that the first look has found. Cells are stored as address + 1, so that our search of
-/// the heap does not take them for pointers to the tasks.
-#[derive(Default)]
-pub(super) struct Roots {
-    cells: Vec<u64>,
-    most_cells: usize,
-    /// By cell: the thread that runs a task, and where.
-    pub(super) running: HashMap<u64, (Tid, NamedStack)>,
-    pub(super) block_ons: Vec<(Value, Tid)>,
-    /// The cells of `spawn_blocking` work that waits for a thread.
-    pub(super) queued: HashSet<u64>,
-    /// The cells of the tasks that have read only a part of a message whose length they know.
-    amid_message: HashSet<u64>,
-    /// The cells of some tasks that ran or were ready to.
-    active: Vec<u64>,
-    /// The channels that a task waits to receive from.
-    listened_to: HashSet<u64>,
-}
-
-/// A task or a `block_on`, as it is now.
-struct Root {
-    /// The address of its cell, or else of its future.
-    address: u64,
-    future: Value,
-    id: Option<u64>,
-    kind: TaskKind,
-    state: TaskState,
-    /// What it is called if its future does not tell.
-    name: Rc<str>,
-    thread: Option<Tid>,
-}
-
-impl Roots {
-    pub(super) fn new(bytes: usize) -> Self {
-        Self { most_cells: bytes / size_of::<u64>(), ..Self::default() }
-    }
-
-    pub(super) fn add_cell(&mut self, cell: u64) {
-        self.cells.extend((self.cells.len() < self.most_cells).then_some(cell + 1));
-    }
-
-    fn is_amid_message(&self, root: u64) -> bool {
-        self.amid_message.contains(&root.wrapping_add(1))
-    }
-
-    fn addresses(&self) -> Vec<u64> {
-        let cells = self.cells.iter().map(|after_cell| after_cell - 1);
-        cells.chain(self.block_ons.iter().map(|(future, _)| future.address)).collect()
-    }
-}
 
 impl Reader<'_, '_> {
     /// `still` has what did not move. `bias` is that of the module.
@@ -146,7 +97,16 @@ impl Reader<'_, '_> {
         }
 
         let mut actors = Actors::new(&holders, bytes);
+        self.add_joined(memory, &mut actors);
+        // Of thousands of stuck locks only some are stored, so the waiters of the others need not be read again.
+        let mut minor = self.roots.take_minor_waits(&holders.still);
+        minor.retain(|(after_cell, _)| !actors.is_more_than_a_waiter(after_cell - 1));
+        roots.retain(|root| minor.binary_search_by_key(&root.wrapping_add(1), |(cell, _)| *cell).is_err());
         self.add_actors(&roots, memory, &mut actors);
+        let stored = if minor.is_empty() { HashSet::default() } else { actors.graph.stored_addresses() };
+        let needed =
+            minor.iter().filter(|(_, lock)| stored.contains(lock)).map(|(after_cell, _)| after_cell - 1);
+        self.add_actors(&Vec::from_iter(needed), memory, &mut actors);
         is_complete &= !actors.graph.is_full();
         let Some(types) = self.types.as_deref_mut() else { return Ok(Stuck::default()) };
         let values = &mut Values { memory, types };
@@ -181,8 +141,8 @@ impl Reader<'_, '_> {
         true
     }
 
-    fn add_actors(&mut self, roots: &[u64], memory: &mut Memory<'_>, actors: &mut Actors<'_>) {
-        // A task that a holder awaits keeps that holder waiting, and so on.
+    /// A task that a holder awaits keeps that holder waiting, and so on.
+    fn add_joined(&mut self, memory: &mut Memory<'_>, actors: &mut Actors<'_>) {
         let mut unread = actors.owners();
         while let Some(address) = unread.pop().filter(|_| !self.deadline.is_over()) {
             if let Some((root, types)) = self.root_at(address, memory).zip(self.types.as_deref_mut()) {
@@ -191,6 +151,9 @@ impl Reader<'_, '_> {
                 unread.extend(actors.add_joined(&walked));
             }
         }
+    }
+
+    fn add_actors(&mut self, roots: &[u64], memory: &mut Memory<'_>, actors: &mut Actors<'_>) {
         for (at, address) in roots.iter().enumerate() {
             pace::rest();
             memory.load_ahead(&roots[at..]);

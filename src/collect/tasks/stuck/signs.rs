@@ -27,6 +27,7 @@ pub(in crate::collect::tasks) struct Gatherer {
     listened_to: HashSet<u64>,
     /// As in [`Roots`].
     amid_message: HashSet<u64>,
+    sole_waits: Vec<(u64, u64)>,
     newest_task: u64,
 }
 
@@ -64,6 +65,14 @@ impl Gatherer {
         walker: &Walker,
         values: &mut Values<'_, '_, '_>,
     ) {
+        let mut waits =
+            walked.sights.iter().filter(|(_, it)| !it.is_held && it.role().is_some_and(is_service));
+        if let (Some((_, wait)), None, Some((cell, _))) = (waits.next(), waits.next(), task)
+            && wait.role().is_some_and(|role| role.kind.is_acquired_by_tasks())
+            && self.sole_waits.len() < self.most * RESOURCE_BYTES / size_of::<[u64; 4]>()
+        {
+            self.sole_waits.extend(wait.key.map(|lock| (cell + 1, lock)));
+        }
         for (_, sight) in &walked.sights {
             let (Some(role), Some(address), Some(shared)) = (sight.role(), sight.key, sight.shared) else {
                 continue;
@@ -116,6 +125,7 @@ impl Gatherer {
 
     pub(in crate::collect::tasks) fn finish(self, roots: &mut Roots) -> Signs {
         (roots.listened_to, roots.amid_message) = (self.listened_to, self.amid_message);
+        roots.sole_waits = self.sole_waits;
         let of = self.by_address.into_values().map(Candidate::finish).filter(|signs| !signs.queue.is_empty());
         Signs { of: of.collect(), newest_task: self.newest_task, ..Signs::default() }
     }

@@ -65,6 +65,23 @@ pub async fn plant(name: &str) -> bool {
             _ = [(0, 1), (1, 0)].map(|(from, to)| tokio::spawn(transfer(&locks[from], &locks[to], both)));
             return true;
         }
+        "many-stuck" => {
+            // Each of these has more waiters than the ledger, which only the first leads to.
+            spawn(1, || guilty(shop.clone(), false)).await;
+            for (index, lock) in (0..200).map(|index| (index, leak(Mutex::new(0)))) {
+                let (guard, shop) = (lock.try_lock().unwrap(), shop.clone());
+                let waiters = if index == 0 { 20 } else { 10 };
+                (0..waiters).for_each(|_| drop(tokio::spawn(async { *lock.lock().await += 1 })));
+                tokio::spawn(async move {
+                    if index == 0 {
+                        show_balance(shop).await
+                    } else {
+                        for_good().await
+                    }
+                    drop(guard);
+                });
+            }
+        }
         "futures-mutex" => {
             let (locks, both) = (leak([0, 0].map(futures_util::lock::Mutex::new)), leak(Barrier::new(2)));
             _ = [(0, 1), (1, 0)].map(|(from, to)| tokio::spawn(swap(&locks[from], &locks[to], both)));
