@@ -185,6 +185,8 @@ pub(crate) enum Belief {
 pub(crate) enum Keeper {
     /// It waits for the very thing that the lock protects, such as a shared receiver.
     UsesWhatIsGuarded,
+    /// It waits for its turn at another lock, pool or channel, which was seen to serve others.
+    InMovingQueue,
     /// It lies in a variable of its task, and the task awaits something else.
     NotPolled,
     /// The same, and it was given its turn while it lay there.

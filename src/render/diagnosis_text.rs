@@ -1,6 +1,6 @@
 //! A diagnosis on one screen, the likeliest answer first. Nothing here is escaped.
 
-use super::snapshot_text::figures;
+use super::snapshot_text::{figures, panics};
 use crate::analyze::diagnosis::{Diagnosis, Grown, Growth, TaskWait};
 use crate::analyze::own::short_name;
 use crate::model::finding::Code;
@@ -85,6 +85,8 @@ impl Diagnosis {
             count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),
         }
         lines.extend(self.growth.iter().map(|growth| format!("growing: {}", growth.in_words().1)));
+        // A task that has died may be what the others wait for.
+        lines.extend(panics(&self.latest));
         lines.extend((!self.task_waits.is_empty()).then(|| "where tasks wait:".to_owned()));
         lines.extend(self.task_waits.iter().take(FUNCTIONS + 1).map(TaskWait::in_words));
         if let Some(cpu) = &self.cpu {

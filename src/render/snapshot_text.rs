@@ -33,7 +33,7 @@ impl Snapshot {
         } else {
             blocks.extend(describe_findings(findings));
         }
-        blocks.push(figures(seen));
+        blocks.push(figures(seen).into_iter().chain(panics(seen)).collect());
         blocks.extend(seen.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames)));
         blocks.extend(self.describe_threads(own, all_frames));
         let sections = state.iter().map(|(name, json)| {
@@ -66,7 +66,7 @@ pub(crate) fn describe_findings(findings: &[Finding]) -> Vec<Vec<String>> {
     }
 }
 
-/// A line each for time, memory and descriptors, as far as they were measured, and for the latest panics.
+/// A line each for time, memory and descriptors, as far as they were measured.
 pub(super) fn figures(seen: &Observation) -> Vec<String> {
     let Observation { process, memory, .. } = seen;
     let span = |seconds: Option<f64>| Some(text::duration(Duration::try_from_secs_f64(seconds?).ok()?));
@@ -90,9 +90,10 @@ pub(super) fn figures(seen: &Observation) -> Vec<String> {
         (!sizes.is_empty()).then(|| format!("memory: {}", sizes.join(", "))),
         descriptors.or(process.open_fds.map(|open| format!("{} descriptors are open", text::count(open)))),
     ];
-    lines
-        .into_iter()
-        .flatten()
-        .chain(seen.panics.iter().take(PANICS).map(|panic| format!("panic: {panic}")))
-        .collect()
+    lines.into_iter().flatten().collect()
+}
+
+/// A line for each of the latest panics.
+pub(super) fn panics(seen: &Observation) -> impl Iterator<Item = String> {
+    seen.panics.iter().take(PANICS).map(|panic| format!("panic: {panic}"))
 }

@@ -21,14 +21,21 @@ pub(super) type Circle<'a> = Vec<(usize, Step<'a>)>;
 /// No two have a queue in common.
 pub(super) fn circles<'a>(queues: &[Queue<'a>], is_stuck: &[bool]) -> Vec<Circle<'a>> {
     let counts = |step: &&Step<'a>| match step.waiter {
+        // A sender can wait for long in a queue that moves.
+        Node::Thread(_) if queues[step.to].resource.kind == Primitive::BlockingChannel => is_stuck[step.to],
         Node::Thread(thread) => queues[step.to].is_exact() || thread.waited() >= SUSPECTED_AFTER,
         Node::Tasks(..) => is_stuck[step.to],
     };
     let steps_from = |queue: &Queue<'a>| {
         let steps = Vec::from_iter(queue.steps.iter().filter(counts).copied());
-        // Any one place that comes back ends the wait for a pool.
+        // Any one place that comes back ends the wait for a pool, and any one receiver that for a channel.
         let all_wait = (0..queue.holders.len()).all(|holder| steps.iter().any(|step| step.holder == holder));
-        if all_wait || !queue.resource.kind.is(Primitive::is_counted) { steps } else { Vec::new() }
+        if all_wait || !queue.resource.kind.is(|kind| kind.is_counted() || kind == Primitive::BlockingChannel)
+        {
+            steps
+        } else {
+            Vec::new()
+        }
     };
     let (mut steps, mut circles) = (Vec::from_iter(queues.iter().map(steps_from)), Vec::new());
     let starts =

@@ -48,12 +48,12 @@ pub(super) fn is_held(queue: &Queue<'_>, seen: &Observation, own: &OwnCode) -> b
             has_waited_long(queue) && !is_idle && !is_being_filled(queue, seen.threads())
         }
         // The second look has seen that it does not move. That is no fault of the holders if they only lack a
-        // worker, or take turns at waiting for the next job.
+        // worker, take turns at waiting for the next job, or are in a queue that moves.
         Some(Node::Tasks(..)) => {
             let is_blameless = |holder: &Holder<'_>| {
                 let is_ready =
                     matches!(holder.node, Node::Tasks(actor, _) if actor.state == TaskState::Ready);
-                is_ready || holder.keeper() == Keeper::UsesWhatIsGuarded
+                is_ready || matches!(holder.keeper(), Keeper::UsesWhatIsGuarded | Keeper::InMovingQueue)
             };
             queue.holders.is_empty() || !queue.holders.iter().all(is_blameless)
         }

@@ -30,7 +30,9 @@ pub(super) fn find(
     (!behind.is_empty() || backlog.is_some() || callers > FEW_CALLERS || must_answer).then_some(())?;
     let caller = in_own_code.first().copied().or(waiters.first())?.party(own);
     let silent = Duration::try_from_secs_f64(peer.silent_seconds).unwrap_or_default();
-    let subject = format!("{} in {}", peer.address, describe::subject(&caller.place));
+    // Each call starts a child of its own.
+    let whom = if peer.child.is_some() { "a child" } else { &peer.address };
+    let subject = format!("{whom} in {}", describe::subject(&caller.place));
     let certainty = Certainty::certain_if(stuck.iter().all(|queue| queue.is_exact()));
     let (backlog, waited) = (backlog.map(Queue::lock), silent.max(queue.waited));
     let facts = SilentPeer { peer, caller, callers: callers.max(1), behind, backlog, waited };

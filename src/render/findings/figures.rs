@@ -51,7 +51,7 @@ pub(super) fn descriptors(facts: &ManyDescriptors) -> StoredFinding {
 }
 
 /// The end of a summary. Figures alone name no function, but a profile of `what` does.
-pub(super) fn goes_to(hottest: Option<&Hottest>, what: &str) -> String {
+fn goes_to(hottest: Option<&Hottest>, what: &str) -> String {
     let clause = |Hottest { function, amount, total }: &Hottest| {
         format!("; {} of {what} goes to {function}", percent(*amount, *total))
     };

@@ -168,7 +168,10 @@ pub(super) fn busy_poll(BusyPoll { tasks, watched, hottest }: &BusyPoll) -> Stor
             "{} may be spinning: {who} there{} again and again, and nothing comes of it{}",
             place.with_caller(),
             awaited.unwrap_or_default(),
-            super::figures::goes_to(hottest.as_ref(), "the CPU time")
+            hottest
+                .as_ref()
+                .map(|it| format!("; the hottest function is {}", it.function))
+                .unwrap_or_default()
         ),
         evidence: vec![format!(
             "{each}{} was polled again and again{}, and neither its variables nor its channels moved",

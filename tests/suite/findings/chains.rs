@@ -376,12 +376,31 @@ fn healthy_services_that_look_the_same_get_no_finding() {
 }
 
 #[test]
+fn threads_that_wait_long_for_a_channel_that_moves_get_no_finding() {
+    let child = start("moving-threads");
+    let is_long =
+        |thread: &Value| thread["sends_to"].is_u64() && thread["waited_seconds"].as_f64() > Some(2.5);
+    let snapshot = eventually("a long wait", || {
+        std::thread::sleep(Duration::from_secs(1));
+        Some(snapshot(&child)).filter(|it| it["threads"].as_array().unwrap().iter().any(is_long))
+    });
+    assert_eq!(snapshot["findings"], json!([]));
+}
+
+#[test]
 fn a_panic_is_remembered_with_its_place_and_task_but_not_its_message() {
     let snapshot = snapshot(&start("supervised"));
     let [panic] = &snapshot["panics"].as_array().unwrap()[..] else { panic!("{:#}", snapshot["panics"]) };
     assert_has(&panic["location"], &["hangs/healthy.rs:"]);
     assert_eq!([&panic["task"], &panic["count"]], [&json!("hangs::healthy::supervised::consume"), &json!(1)]);
     assert!(!snapshot.to_string().contains("secret"));
+
+    let child = Host::full_debug("hangs").args(["supervised"]).set("MAX_DURATION", "1s").start();
+    let text = crate::cli::ok(&["diagnose", &child.pid().to_string()]);
+    assert!(
+        text.lines().nth(2).unwrap().starts_with("panic: a task of hangs::healthy::supervised"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -94,8 +94,15 @@ impl<'h> Actors<'h> {
                 branch.key.resource.is_none()
                     && branch.address.is_some_and(|it| self.holders.guarded.contains(&(address, it)))
             };
+            let is_queued = |branch: &&Branch| {
+                matches!(branch.key.subject, Subject::Known(role) if is_service(role) && !role.kind.is_reply())
+                    && branch.address.is_some()
+            };
+            let is_in_moving_queue =
+                inside.iter().any(is_queued) && inside.iter().all(|branch| branch.key.resource.is_none());
             let keeper = match is_polled {
                 true if inside.iter().any(is_guarded) => Keeper::UsesWhatIsGuarded,
+                true if is_in_moving_queue => Keeper::InMovingQueue,
                 true => Keeper::Polled,
                 false if claim.is_given => Keeper::GivenButNotPolled,
                 false => Keeper::NotPolled,

@@ -105,6 +105,14 @@ async fn moving() {
         }
     });
 
+    // Each of these is held for long, but its holder's turn at the other lock comes nearer.
+    let database = leak(Mutex::new(0));
+    for entry in (0..40).map(|_| leak(Mutex::new(0))) {
+        (0..2).for_each(|_| {
+            drop(tokio::spawn(async { (entry.lock().await, database.lock().await, nap(500).await).2 }))
+        });
+    }
+
     let app = pools::app().await;
     spawn(600, || query(app.clone())).await;
 

@@ -65,6 +65,13 @@ pub async fn plant(name: &str) -> bool {
             println!("ready");
             read_forever();
         }
+        "moving-threads" => {
+            // Both channels have one type of message, and each sender waits for seconds.
+            let ((pages, to_parse), (links, to_fetch)) = (flume::bounded(1), flume::bounded(1));
+            thread::spawn(move || while links.send(0).is_ok() {});
+            start(16, move || pass_on(&to_fetch, &pages));
+            thread::spawn(move || parse(&to_parse));
+        }
         "idle-threads" => {
             let (sender, jobs) = mpsc::channel::<u8>();
             let (_, jobs) = (leak(sender), leak(Mutex::new(jobs)));
@@ -175,4 +182,16 @@ fn build_previews(both_run: &Barrier) {
     let (preview, built) = mpsc::channel();
     rayon_core::spawn(move || preview.send(()).unwrap());
     built.recv().unwrap();
+}
+
+#[inline(never)]
+fn pass_on(from: &flume::Receiver<u32>, to: &flume::Sender<u32>) {
+    while to.send(from.recv().unwrap()).is_ok() {}
+}
+
+#[inline(never)]
+fn parse(pages: &flume::Receiver<u32>) {
+    while pages.recv().is_ok() {
+        thread::sleep(Duration::from_millis(300));
+    }
 }
