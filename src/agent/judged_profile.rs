@@ -16,6 +16,7 @@ pub(super) fn judged_profile(core: &Core, mut capture: Capture, beginning: Optio
 
     let mut seen = observer.plain_figures();
     seen.throttling_before = beginning.and_then(Beginning::throttling);
+    seen.cores_used = beginning.and_then(|it| it.cores_used(settings.subject.process()));
     if seen.throttling_before.is_none() {
         seen.process.throttling = None;
     }

@@ -13,6 +13,7 @@ use crate::model::snapshot::{MemoryFigures, ProcessFigures, Throttling};
 use crate::model::tasks::NoTasks;
 use crate::model::{EarlierThrottling, FrameTable, Names, Observation, RawThread, Verdict};
 use crate::sys::descriptors::on_private_thread;
+use crate::sys::process::Process;
 use crate::sys::resident;
 
 /// Threads as they are captured, and what their frames stand for.
@@ -22,19 +23,34 @@ pub(crate) type RawThreads = (Vec<RawThread>, FrameTable);
 #[derive(Clone, Copy)]
 pub(crate) struct Observer<'a>(pub(super) &'a Settings);
 
-/// The start of a time over which throttling is judged.
+/// The start of a time over which throttling and the use of the cores are judged.
 #[derive(Clone, Copy)]
-pub(super) struct Beginning(Instant, Option<Throttling>);
+pub(super) struct Beginning {
+    at: Instant,
+    throttling: Option<Throttling>,
+    cpu_time: Option<Duration>,
+}
 
 impl Beginning {
     pub(super) fn throttling(self) -> Option<EarlierThrottling> {
-        Some(EarlierThrottling { reading: self.1?, seconds_earlier: self.0.elapsed().as_secs_f64() })
+        Some(EarlierThrottling {
+            reading: self.throttling?,
+            seconds_earlier: self.at.elapsed().as_secs_f64(),
+        })
+    }
+
+    /// How many cores the host's threads have used since, on average.
+    pub(super) fn cores_used(self, of: Process) -> Option<f64> {
+        let used = of.host_cpu_time()?.saturating_sub(self.cpu_time?);
+        Some((used.div_duration_f64(self.at.elapsed()) * 1e3).round() / 1e3).filter(|cores| cores.is_finite())
     }
 }
 
 impl Observer<'_> {
     pub(super) fn begin(self) -> Beginning {
-        Beginning(Instant::now(), on_private_thread(|| Throttling::read(self.0.subject.process())))
+        let (of, at) = (self.0.subject.process(), Instant::now());
+        let (throttling, cpu_time) = on_private_thread(|| (Throttling::read(of), of.host_cpu_time()));
+        Beginning { at, throttling, cpu_time }
     }
 
     pub(crate) fn memory(self) -> MemoryFigures {

@@ -64,7 +64,8 @@ fn read_of(
     let (threads, budget) = (ThreadAt::all(threads), super::session::budget());
     let target = subject.target();
     let own_code = own.clone();
-    let is_own = move |name: &str, file: &str| own_code.has(&format!("{name}::main"), file);
+    // Any function of the crate will do for asking whose the crate is.
+    let is_own = move |name: &str, file: &str| own_code.has(&[name, "function"].join("::"), file);
     let read = move || collect::tasks::read(&target, &threads, budget, &second_look, &is_own);
     // The reader keeps to its limit by itself. The longer one here is for a disk that does not answer.
     let mut tasks =

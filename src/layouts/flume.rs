@@ -18,6 +18,7 @@ const CHANNEL: Shared = Shared {
         &[Member("chan"), Member("queue"), Member("head")],
         &[Member("chan"), Member("sending"), Member("head")],
     ]),
+    is_closed: When::BitsAre(&[Member("disconnected")], 1, 1),
 };
 /// A future owns its end of the channel, or borrows it.
 const THROUGH_END: Step = AnyOf(&[&[Variant("Owned"), Pointee], &[Variant("Ref"), Pointee, Pointee]]);

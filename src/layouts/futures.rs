@@ -25,6 +25,7 @@ const CHANNEL: Shared = Shared {
     length: Amount::InBits(&[Member("state")], u64::MAX >> 1),
     capacity: Amount::At(&[Member("buffer")]),
     progress: Progress::Position(&[Member("message_queue"), Member("tail")]),
+    is_closed: When::BitsAre(&[Member("state")], 1 << 63, 0),
 };
 const MESSAGES: Collection = Collection::List {
     first: &[Member("message_queue"), Member("tail"), Pointee],

@@ -105,6 +105,8 @@ pub(crate) struct Shared {
     pub(crate) length: Amount,
     pub(crate) capacity: Amount,
     pub(crate) progress: Progress,
+    /// When a channel has no sender any more.
+    pub(crate) is_closed: When,
 }
 
 impl Shared {
@@ -113,6 +115,7 @@ impl Shared {
         length: Amount::Unknown,
         capacity: Amount::Unknown,
         progress: Progress::Hints(&[]),
+        is_closed: When::Never,
     };
 }
 

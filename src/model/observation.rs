@@ -29,6 +29,9 @@ pub(crate) struct Observation {
     /// Without it, throttling is judged over the life of the cgroup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) throttling_before: Option<EarlierThrottling>,
+    /// At the end of a profile: how many cores the host's threads have used during it, on average.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cores_used: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) descriptors: Option<Descriptors>,
     /// The modules that the threads' stacks lie in.

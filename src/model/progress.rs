@@ -28,6 +28,8 @@ pub(crate) struct SignsOf {
     /// Words of the tasks that hold it, which change when they go on.
     pub(crate) holders: Vec<Word>,
     pub(crate) moves_with: MovesWith,
+    /// If all of its holders wait for their turn elsewhere, the addresses of those queues. It moves if they all do.
+    pub(crate) behind: Vec<u64>,
 }
 
 /// What must change for a resource to have served somebody.

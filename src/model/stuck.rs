@@ -120,6 +120,8 @@ pub(crate) struct Busy {
     pub(crate) watched_seconds: f64,
     pub(crate) future: String,
     pub(crate) id: u64,
+    /// It has the receiver of a channel without senders.
+    pub(crate) has_closed_channel: bool,
     /// The awaits that it comes back to.
     pub(crate) waits: Vec<Wait>,
 }

@@ -10,7 +10,7 @@ pub(crate) use task_waits::TaskWait;
 
 use super::activity::Activity;
 use super::findings;
-use super::findings::cpu_starved::{READY, threads_in};
+use super::findings::cpu_starved;
 use super::own::hot::Lead;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::finding::Facts;
@@ -25,6 +25,9 @@ const BUSY_CORES: f64 = 0.05;
 const LEAST_CORES: f64 = 0.005;
 /// A smaller heap is nobody's trouble.
 const LARGE_HEAP: i64 = 4 << 20;
+
+/// What a wall profile has in place of a stack for a thread that runs only briefly, while it waits for a core.
+const READY: &str = "[ready]";
 
 /// One look at the process, and its live heap then.
 struct Look {
@@ -94,6 +97,10 @@ impl Watch {
         Some(&self.looks.first()?.seen.own_crates)
     }
 
+    fn cores(&self) -> Option<f64> {
+        self.cpu.as_ref().map(|cpu| cpu.on_average(cpu.total()))
+    }
+
     fn findings(&self, own: &OwnCode) -> Vec<Finding> {
         let judge = |look: &Look| findings::all_in(&look.seen, own);
         let (last, earlier) = self.looks.split_last().unzip();
@@ -105,6 +112,9 @@ impl Watch {
         for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Wall, &self.wall)] {
             all.extend(profile.iter().flat_map(|profile| findings::all_in_samples(mode, profile, own)));
         }
+        all.extend(
+            self.wall.as_ref().zip(self.cores()).and_then(|(wall, cores)| cpu_starved::find(wall, cores)),
+        );
         // A lock that changes hands is load, and shows where threads wait.
         all.retain(|finding| !matches!(finding.facts, Facts::LockContended(_)));
         // What only the first look shows may come and go, and so counts too. But its throttling is from
@@ -131,11 +141,12 @@ impl Watch {
         let span = self.looks.last().map(|look| look.at).max(last_reading).unwrap_or_default();
         let (latest, heap) = self.looks.pop().map(|look| (look.seen, look.heap)).unwrap_or_default();
 
-        let cores = self.cpu.as_ref().map(|cpu| cpu.on_average(cpu.total()));
+        let cores = self.cores();
         let cpu = self
             .cpu
             .filter(|cpu| cores >= Some(if cpu.lead(own) == Lead::Own { LEAST_CORES } else { BUSY_CORES }));
-        let ready_threads = self.wall.as_ref().map(|wall| threads_in(wall, READY));
+        let ready_threads =
+            self.wall.as_ref().zip(cores).map(|(wall, cores)| cpu_starved::ready_threads(wall, cores));
         let waits = self.wall.map(|wall| waits_within_work(wall, own)).filter(|waits| waits.total() > 0);
         let heap = heap.filter(|heap| heap.total() >= LARGE_HEAP);
         let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);

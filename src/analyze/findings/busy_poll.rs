@@ -10,7 +10,9 @@ use crate::model::{Finding, Observation, OwnCode};
 
 pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     let mut by_place = BTreeMap::<String, BusyPoll>::new();
-    for Busy { watched_seconds, future, id, waits } in seen.tasks.iter().flat_map(|tasks| &tasks.busy) {
+    for Busy { watched_seconds, future, id, waits, has_closed_channel } in
+        seen.tasks.iter().flat_map(|tasks| &tasks.busy)
+    {
         let wait = waits.iter().min_by_key(|wait| wait.rank(own));
         let place = describe::place_of_task(future, wait.map(|wait| &wait.stack), own);
         // Of several waits, it is not known which one wakes it.
@@ -23,6 +25,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
                 waited: Duration::ZERO,
             },
             watched: Duration::try_from_secs_f64(*watched_seconds).unwrap_or_default(),
+            has_closed_channel: *has_closed_channel,
             hottest: None,
         });
         if let Who::Tasks { count, ids, .. } = &mut facts.tasks.who {

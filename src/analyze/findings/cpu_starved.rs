@@ -14,23 +14,21 @@ const LEAST_THREADS: f64 = 0.5;
 /// as long as they run.
 const WAITING_TO_RUNNING: f64 = 2.0;
 
-/// What a wall profile has in place of a stack for a thread that waits for a core.
-pub(in crate::analyze) const READY: &str = "[ready]";
-
-/// How many of the host's threads had this function on their stack in a `wall` profile, on average.
-pub(in crate::analyze) fn threads_in(wall: &Profile, function: &str) -> f64 {
+/// How many of the host's threads waited for a core, on average. A `wall` profile counts them as running, so they
+/// are those that it has beyond the `cores` that were used meanwhile.
+pub(in crate::analyze) fn ready_threads(wall: &Profile, cores: f64) -> f64 {
     let of_host = wall.samples.iter().filter(|sample| !sample.labels.is_on_our_thread());
-    let samples =
-        of_host.filter(|sample| wall.functions_of(sample).any(|at| wall.functions[at].name == function));
-    samples.map(|sample| sample.values[wall.shown] as f64).sum::<f64>()
-        / wall.duration.as_nanos().max(1) as f64
+    let running = of_host.filter(|sample| {
+        wall.functions_of(sample).next_back().is_some_and(|at| wall.functions[at].name == "[running]")
+    });
+    let nanoseconds: f64 = running.map(|sample| sample.values[wall.shown] as f64).sum();
+    (nanoseconds / wall.duration.as_nanos().max(1) as f64 - cores).max(0.0)
 }
 
-pub(super) fn find(wall: &Profile) -> Option<Finding> {
+pub(in crate::analyze) fn find(wall: &Profile, cores: f64) -> Option<Finding> {
     (wall.duration >= LEAST_WATCHED).then_some(())?;
-    let ready_threads = threads_in(wall, READY);
-    let running_threads = threads_in(wall, "[running]") - ready_threads;
-    let facts = CpuStarved { ready_threads, running_threads, watched: wall.duration, hottest: None };
-    (ready_threads >= LEAST_THREADS.max(WAITING_TO_RUNNING * running_threads))
+    let ready_threads = ready_threads(wall, cores);
+    let facts = CpuStarved { ready_threads, running_threads: cores, watched: wall.duration, hottest: None };
+    (ready_threads >= LEAST_THREADS.max(WAITING_TO_RUNNING * cores))
         .then(|| Finding::of_process(Facts::CpuStarved(facts)))
 }

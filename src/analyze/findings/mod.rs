@@ -44,6 +44,8 @@ pub(crate) fn of_observation(seen: &Observation, own: &OwnCode) -> Vec<Finding> 
 #[inline(never)]
 pub(crate) fn of_profile(mode: Mode, profile: &Profile, own: &OwnCode) -> Vec<Finding> {
     let mut all = profile.at_end.as_ref().map(|seen| all_in(seen, own)).unwrap_or_default();
+    let cores = profile.at_end.as_ref().and_then(|seen| seen.cores_used).filter(|_| mode == Mode::Wall);
+    all.extend(cores.and_then(|cores| cpu_starved::find(profile, cores)));
     add_hottest(&mut all, mode, profile, own);
     all.extend(all_in_samples(mode, profile, own));
     ranked(all)
@@ -85,7 +87,6 @@ pub(super) fn all_in_samples(mode: Mode, profile: &Profile, own: &OwnCode) -> Ve
     if mode == Mode::Wall && !profile.duration.is_zero() {
         let stacks = waiting_stacks::of(profile);
         let stacks = waiting_stacks::judge(&stacks, own);
-        all.extend(cpu_starved::find(profile));
         all.extend(lock_contended::find(&stacks, profile));
         all.extend(blocking_in_async::find_in_profile(&stacks, profile.duration, own));
     }

@@ -33,6 +33,7 @@ pub(crate) const CHANNEL: Shared = Shared {
     length: Amount::Between(RECEIVED, SENT),
     capacity: Amount::At(&[Member("semaphore"), Member("bound")]),
     progress: Progress::Position(RECEIVED),
+    is_closed: When::BitsAre(&[Member("tx_count")], u64::MAX, 0),
 };
 const MESSAGES: Collection = Collection::Blocks {
     first: &[Member("rx_fields"), Member("head"), Pointee],

@@ -208,5 +208,6 @@ pub(crate) struct NoWaker {
 pub(crate) struct BusyPoll {
     pub(crate) tasks: Party,
     pub(crate) watched: Duration,
+    pub(crate) has_closed_channel: bool,
     pub(crate) hottest: Option<super::Hottest>,
 }

@@ -153,7 +153,9 @@ pub(super) fn no_waker(NoWaker { place, future, count }: &NoWaker) -> StoredFind
     }
 }
 
-pub(super) fn busy_poll(BusyPoll { tasks, watched, hottest }: &BusyPoll) -> StoredFinding {
+pub(super) fn busy_poll(
+    BusyPoll { tasks, watched, has_closed_channel, hottest }: &BusyPoll,
+) -> StoredFinding {
     let Party { place, doing, .. } = tasks;
     let (count, is_one) = (text::counted(tasks.count(), "task"), tasks.count() == 1);
     let (who, each) =
@@ -163,6 +165,8 @@ pub(super) fn busy_poll(BusyPoll { tasks, watched, hottest }: &BusyPoll) -> Stor
     } else {
         None
     };
+    let closed =
+        has_closed_channel.then(|| "it has the receiver of a channel whose senders are all gone".to_owned());
     StoredFinding {
         summary: format!(
             "{} may be spinning: {who} there{} again and again, and nothing comes of it{}",
@@ -173,11 +177,14 @@ pub(super) fn busy_poll(BusyPoll { tasks, watched, hottest }: &BusyPoll) -> Stor
                 .map(|it| format!("; the hottest function is {}", it.function))
                 .unwrap_or_default()
         ),
-        evidence: vec![format!(
+        evidence: [format!(
             "{each}{} was polled again and again{}, and neither its variables nor its channels moved",
             tasks.name(),
             lasting("", *watched)
-        )],
+        )]
+        .into_iter()
+        .chain(closed)
+        .collect(),
         advice:
             "look for a future that wakes itself while it cannot go on, or a loop that ignores the end of a \
                  channel or stream; wait for an event instead"

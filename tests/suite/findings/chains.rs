@@ -330,7 +330,7 @@ fn a_task_that_spins_is_told_from_those_that_work() {
             ("index_records", "NextRecord"),
             &["for a hangs::spinning::NextRecord"][..],
         ),
-        ("closed-channel", "busy-poll", ("forward_events", "select!"), &["again and again"]),
+        ("closed-channel", "busy-poll", ("forward_events", "select!"), &["senders are all gone"]),
     ] {
         check(&[hang], snapshot);
     }

@@ -3,7 +3,8 @@
 //! Such a task differs from one that works in three ways, and all must be seen:
 //!
 //! - It never waits: it is always being polled, or queued to be.
-//! - Its polls are short, so that its worker is often seen between two of them.
+//! - Its polls are short, so that its worker is often seen between two of them. Or it is seen there at all, and has
+//!   the receiver of a closed channel, which a loop can ask again and again within one poll.
 //! - No word of its future, and no position of its channels, keeps taking new values. Timers do not count.
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::{Root, Roots};
 use crate::collect::tasks::reader::Reader;
 use crate::layouts::tokio::cell::Header;
 use crate::layouts::types::{Handle, Layout, Progress};
+use crate::model::Access;
 use crate::model::snapshot::seconds;
 use crate::model::stuck::{Busy, Wait};
 use crate::model::tasks::TaskState;
@@ -28,7 +30,8 @@ const MOST_WORDS: usize = 1024;
 const FIRST_ROUNDS: u32 = 20;
 const LATER_ROUNDS: u32 = 100;
 const PAUSE: Duration = Duration::from_millis(4);
-const READINGS_A_ROUND: u32 = 8;
+/// These are shared out among the tasks.
+const READINGS_A_ROUND: usize = 256;
 
 /// A worker takes about a microsecond from one poll to the next. If it is seen there once in so many readings,
 /// the polls are not much longer than so many microseconds.
@@ -41,6 +44,7 @@ struct Watched {
     after_cell: u64,
     was_running: bool,
     was_queued: bool,
+    has_closed_channel: bool,
     /// Each word's address, and the values that it has had, with their bits flipped.
     words: Option<Vec<(u64, Vec<u64>)>>,
 }
@@ -48,7 +52,7 @@ struct Watched {
 struct Watch {
     tasks: Vec<Watched>,
     /// For each reading of all tasks, how many were being polled.
-    running: Vec<usize>,
+    running: Vec<u8>,
 }
 
 impl Roots {
@@ -68,7 +72,13 @@ impl Reader<'_, '_> {
         bias: u64,
         bytes: usize,
     ) -> Vec<Busy> {
-        let new = |after_cell| Watched { after_cell, was_running: false, was_queued: false, words: None };
+        let new = |after_cell| Watched {
+            after_cell,
+            was_running: false,
+            was_queued: false,
+            has_closed_channel: false,
+            words: None,
+        };
         let mut watch = Watch { tasks: self.roots.active.drain(..).map(new).collect(), running: Vec::new() };
         if !self.task_types.has_types(self.types.as_deref_mut())
             || !self.watch(&mut watch, FIRST_ROUNDS, memory)
@@ -83,18 +93,21 @@ impl Reader<'_, '_> {
             else {
                 continue;
             };
-            let words = words_of(&root, &mut owned, &mut Values { memory, types });
+            let words =
+                words_of(&root, &mut task.has_closed_channel, &mut owned, &mut Values { memory, types });
             task.words = words.map(|words| words.into_iter().map(|address| (address, Vec::new())).collect());
         }
         watch.running.clear();
         if watch.tasks.iter().all(|task| task.words.is_none())
             || !self.watch(&mut watch, LATER_ROUNDS, memory)
-            || !watch.has_short_polls()
         {
             return Vec::new();
         }
-        let spinning = watch.tasks.iter().filter(|task| task.words.is_some() && task.was_running);
-        spinning.filter_map(|task| self.describe_busy(task.after_cell - 1, memory)).collect()
+        let has_short_polls = watch.has_short_polls();
+        let spinning = watch.tasks.iter().filter(|task| {
+            task.words.is_some() && task.was_running && (has_short_polls || task.has_closed_channel)
+        });
+        spinning.filter_map(|task| self.describe_busy(task, memory)).collect()
     }
 
     /// Returns false as soon as no task can be a busy one.
@@ -102,7 +115,7 @@ impl Reader<'_, '_> {
         let has_words = |watch: &Watch| watch.tasks.iter().any(|task| task.words.is_some());
         let had_words = has_words(watch);
         for _ in 0..rounds {
-            (0..READINGS_A_ROUND).for_each(|_| watch.read_states(memory.target));
+            (0..READINGS_A_ROUND / watch.tasks.len().max(1)).for_each(|_| watch.read_states(memory.target));
             memory.forget();
             watch.tasks.iter_mut().for_each(|task| task.read_words(memory));
             if watch.tasks.is_empty() || had_words && !has_words(watch) || pace::is_hurried() {
@@ -116,7 +129,8 @@ impl Reader<'_, '_> {
         watch.tasks.iter().any(|task| task.was_queued && task.was_running)
     }
 
-    fn describe_busy(&mut self, cell: u64, memory: &mut Memory<'_>) -> Option<Busy> {
+    fn describe_busy(&mut self, task: &Watched, memory: &mut Memory<'_>) -> Option<Busy> {
+        let cell = task.after_cell - 1;
         let root = self.root_at(cell, memory)?;
         let values = &mut Values { memory, types: self.types.as_deref_mut()? };
         let walked = self.walker.walk(values, root.future, Some(cell));
@@ -129,6 +143,7 @@ impl Reader<'_, '_> {
             waits: waits.take(MOST_SEARCHED).collect(),
             future: walked.function.unwrap_or(root.name).to_string(),
             id: root.id?,
+            has_closed_channel: task.has_closed_channel,
         })
     }
 }
@@ -142,7 +157,7 @@ impl Watch {
             let words =
                 words.map(|bytes| std::array::from_fn(|at| u64::from_ne_bytes(bytes.as_chunks().0[at])));
             let state = words.and_then(Header::of).map_or(TaskState::Waiting, Header::state);
-            running += usize::from(state == TaskState::Running);
+            running += u8::from(state == TaskState::Running);
             task.was_running |= state == TaskState::Running;
             task.was_queued |= state == TaskState::Ready;
             state != TaskState::Waiting
@@ -152,8 +167,8 @@ impl Watch {
 
     /// Tasks that share a worker are often queued however long their polls are. But one of them then always runs.
     fn has_short_polls(&self) -> bool {
-        let workers = self.running.iter().max().copied().unwrap_or(0);
-        let gaps: usize = self.running.iter().map(|running| workers - running).sum();
+        let workers = self.running.iter().max().copied().map_or(0, usize::from);
+        let gaps: usize = self.running.iter().map(|running| workers - usize::from(*running)).sum();
         workers > 0 && gaps * READINGS_A_GAP as usize >= workers * self.running.len()
     }
 }
@@ -172,20 +187,28 @@ impl Watched {
 }
 
 /// The addresses of the words in which the task would show progress. `None` if they are too many.
-fn words_of(root: &Root, owned: &mut Owned, values: &mut Values<'_, '_, '_>) -> Option<Vec<u64>> {
+fn words_of(
+    root: &Root,
+    has_closed_channel: &mut bool,
+    owned: &mut Owned,
+    values: &mut Values<'_, '_, '_>,
+) -> Option<Vec<u64>> {
     let (mut words, mut timers) = (Vec::new(), Vec::new());
     owned.begin(root.future);
     while let Some((part, known)) = owned.next(values) {
         let Known::Layout(layout) = known else { continue };
         match layout {
             Layout::Timer { .. } => timers.push(part.value),
-            Layout::Handle(Handle { to_shared, shared, .. }) => {
+            Layout::Handle(Handle { role, to_shared, shared, .. }) => {
                 let routes = match &shared.progress {
                     Progress::Position(route) => std::slice::from_ref(route),
                     Progress::Hints(routes) => routes,
                     Progress::Waiters { .. } => &[],
                 };
+                let is_closed = shared.is_closed;
                 let Some(shared) = values.reach(part.value, to_shared) else { continue };
+                *has_closed_channel |=
+                    role.to == Some(Access::Receive) && !part.is_doubtful && values.is_so(shared, is_closed);
                 words.extend(
                     routes.iter().filter_map(|route| Some(values.reach(shared, route)?.address & !7)),
                 );

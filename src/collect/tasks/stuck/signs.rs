@@ -41,6 +41,8 @@ struct Candidate {
     /// The places in it that the watched holders have, and those that are taken in all.
     claimed: u64,
     taken: Option<u64>,
+    /// One of its holders waits in no other queue.
+    has_free_holder: bool,
 }
 
 /// Whether a task that waits in this role waits to be served. Any other waits for work, and may do so for good.
@@ -92,6 +94,11 @@ impl Gatherer {
             let Some(candidate) = matters.then(|| self.candidate(address, role)).flatten() else { continue };
             candidate.signs.is_awaited |= !sight.is_held;
             candidate.read_own_words(shared, values);
+            if sight.is_held && candidate.signs.behind.len() < MAX_HOLDER_WORDS {
+                let queue = queue_of_holder(sight, walked, walker).filter(|queue| *queue != address);
+                candidate.has_free_holder |= queue.is_none();
+                candidate.signs.behind.extend(queue);
+            }
             let of_task = task.into_iter().flat_map(|(cell, id)| [(cell, cell::COMPLETE), (id, u64::MAX)]);
             if role.kind.is_reply() && candidate.signs.queue.len() < MAX_HOLDER_WORDS {
                 candidate.signs.queue.extend(words(of_task, values.memory));
@@ -127,7 +134,13 @@ impl Gatherer {
         (roots.listened_to, roots.amid_message) = (self.listened_to, self.amid_message);
         roots.sole_waits = self.sole_waits;
         let of = self.by_address.into_values().map(Candidate::finish).filter(|signs| !signs.queue.is_empty());
-        Signs { of: of.collect(), newest_task: self.newest_task, ..Signs::default() }
+        let mut of = Vec::from_iter(of);
+        // A queue that is not watched cannot be seen to move.
+        let watched = HashSet::from_iter(of.iter().map(|signs| signs.address));
+        of.iter_mut()
+            .filter(|it| !it.behind.iter().all(|it| watched.contains(it)))
+            .for_each(|it| it.behind.clear());
+        Signs { of, newest_task: self.newest_task, ..Signs::default() }
     }
 
     fn candidate(&mut self, address: u64, role: Role) -> Option<&mut Candidate> {
@@ -174,8 +187,19 @@ impl Candidate {
             (false, false) => MovesWith::Either,
         };
         let holders = if moves_with == MovesWith::Queue { Vec::new() } else { self.signs.holders };
-        SignsOf { moves_with, holders, ..self.signs }
+        let behind = if self.has_free_holder { Vec::new() } else { self.signs.behind };
+        SignsOf { moves_with, holders, behind, ..self.signs }
     }
+}
+
+/// The lock, pool or channel at which the function that has a guard waits for its turn.
+fn queue_of_holder(guard: &WaitOrGuard, walked: &Walked, walker: &Walker) -> Option<u64> {
+    let holder = walker.frames_round(guard.frame).next();
+    let is_queue = |wait: &&WaitOrGuard| {
+        let is_for_turn = wait.role().is_some_and(|role| is_service(role) && !role.kind.is_reply());
+        !wait.is_held && is_for_turn && walker.frames_round(wait.frame).any(|frame| Some(frame) == holder)
+    };
+    walked.sights.iter().map(|(_, sight)| sight).take(MAX_HOLDER_WORDS).find(is_queue)?.key
 }
 
 /// What changes when the function that has a guard goes on: its await, or the timers that it waits for.

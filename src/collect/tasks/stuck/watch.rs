@@ -11,10 +11,21 @@ use crate::target::Image;
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(70)];
 /// A pause is also this many times as long as the reading before it took.
 const REST: u32 = 10;
+/// A queue that moves is taken to move so many behind it.
+const LONGEST_CHAIN: usize = 16;
 
 /// Reads the signs once more, and drops those of the resources that have moved.
 pub(crate) fn look_again(signs: &mut Signs, memory: &dyn Image) {
+    let mut before = signs.of.len();
     signs.of.retain_mut(|resource| !has_moved(resource, memory));
+    for _ in 0..LONGEST_CHAIN {
+        if signs.of.len() == before {
+            break;
+        }
+        before = signs.of.len();
+        let still = foldhash::HashSet::from_iter(signs.of.iter().map(|resource| resource.address));
+        signs.of.retain(|it| it.behind.is_empty() || it.behind.iter().any(|queue| still.contains(queue)));
+    }
 }
 
 /// What has stood still, unless nobody has looked twice. `deadline` is put off by the time that this waits.
