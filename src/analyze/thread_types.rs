@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::layouts::{Names, glibc, path, waits};
+use crate::layouts::{Names, glibc, path, rayon, waits};
+use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::{Thread, WaitedLock};
 use crate::model::stuck::{Resource, Stuck};
 use crate::model::tasks::Tasks;
@@ -21,10 +22,19 @@ fn waits_for_room(thread: &Thread) -> bool {
     thread.lock.is_none() && thread.waited() >= LONG_WAIT && is_in(thread, waits::SENDS)
 }
 
-/// Whether a thread has waited long for a lock or a channel.
+pub(super) fn is_blocked_in_rayon(thread: &Thread) -> bool {
+    thread.waited() >= STUCK_AFTER
+        && is_in(thread, rayon::WORKER_LOOP)
+        && !is_in(thread, rayon::WAITS_FOR_JOB)
+}
+
+/// Whether a thread has waited long for a lock or a channel, or inside a job of rayon.
 pub(crate) fn has_waiter(threads: &[Thread]) -> bool {
-    let is_waiter =
-        |thread: &Thread| thread.lock.is_some() && thread.waited() >= LONG_WAIT || waits_for_room(thread);
+    let is_waiter = |thread: &Thread| {
+        thread.lock.is_some() && thread.waited() >= LONG_WAIT
+            || waits_for_room(thread)
+            || is_blocked_in_rayon(thread)
+    };
     threads.iter().any(is_waiter)
 }
 
@@ -63,7 +73,8 @@ pub(crate) fn answer_open_questions(seen: &mut Observation) {
         }
     }
     // A reader that is only slow leaves a child blocked for long too.
-    let may_read = |thread: &Thread| thread.evidence.types.has_childs_output && thread.peer.is_none();
+    let may_read =
+        |thread: &Thread| thread.evidence.types.has_childs_output && !waits_for_blocked_child(thread);
     if !threads.iter().any(may_read) {
         let waiters = threads
             .iter_mut()
@@ -95,6 +106,7 @@ pub(crate) fn add(threads: &mut [Thread], found: &BTreeMap<Frame, TypesAtFrame>)
             (all.locks, all.sends) = (all.locks.or(at_frame.locks), all.sends.or(at_frame.sends));
             all.guards.extend(&at_frame.guards);
             all.receivers.extend(&at_frame.receivers);
+            all.has_made_a_channel |= at_frame.has_made_a_channel;
             all.of_async.extend(&at_frame.of_async);
             all.has_childs_output |= at_frame.has_childs_output;
             all.has_variables |= at_frame.has_variables;
@@ -103,6 +115,7 @@ pub(crate) fn add(threads: &mut [Thread], found: &BTreeMap<Frame, TypesAtFrame>)
             all.guards.clear();
         }
         thread.lock_has_plain_data = thread.lock.is_some() && all.locks.is_some_and(|(_, is_plain)| is_plain);
+        thread.awaits_reply = all.has_made_a_channel && is_blocked_in_rayon(thread);
         thread.sends_to = all.sends.filter(|_| waits_for_room(thread));
         thread.evidence.types = all;
     }

@@ -56,6 +56,7 @@ fn at(address: u64, types: &mut Types<'_>) -> TypesAtFrame {
         found.locks = Some((number_of(&types.get(guarded)), is_plain));
     }
     found.sends = last_generic(waits::sends).map(|message| number_of(&types.get(*message)));
+    let mut senders = Vec::new();
     for variable in types.types_in_scope(address) {
         found.has_variables = true;
         // A receiver is often passed by reference.
@@ -73,11 +74,14 @@ fn at(address: u64, types: &mut Types<'_>) -> TypesAtFrame {
             };
             if waits::RECEIVERS.has_type(&of_type.name) {
                 found.receivers.insert(argument);
+            } else if is_own && waits::SENDERS.has_type(&of_type.name) {
+                senders.push(argument);
             } else if is_own && Layout::of(&of_type.name).is_some_and(Layout::is_guard_for_threads) {
                 found.guards.insert(argument);
             }
         }
     }
+    found.has_made_a_channel = senders.iter().any(|messages| found.receivers.contains(messages));
     found
 }
 

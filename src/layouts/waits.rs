@@ -118,6 +118,8 @@ pub(crate) fn sends(function: &str) -> bool {
 /// A thread that sleeps in one of these waits for room in a channel.
 pub(crate) const SENDS: Names =
     Names(&["std::mpmc::send", "std::mpsc::send", "crossbeam_channel::send", "flume::send"]);
+pub(crate) const SENDERS: Names =
+    Names(&["std::mpsc::*Sender", "crossbeam_channel::channel::Sender", "flume::Sender"]);
 pub(crate) const RECEIVERS: Names =
     Names(&["std::mpsc::Receiver", "crossbeam_channel::channel::Receiver", "flume::Receiver"]);
 /// A thread that sleeps in one of these waits for another's end, on a word that has the other's id.

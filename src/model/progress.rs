@@ -11,6 +11,8 @@ pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Signs {
     pub(crate) of: Vec<SignsOf>,
+    /// The addresses of all that were watched, whether or not they have moved since.
+    pub(crate) at_first: Vec<u64>,
     /// The highest id of a task at the first look. A holder with a higher one has got its turn since.
     pub(crate) newest_task: u64,
     /// For how long they have been watched.
@@ -67,6 +69,7 @@ pub(crate) enum SecondLook {
 impl Signs {
     pub(crate) fn append(&mut self, other: Self) {
         self.of.extend(other.of);
+        self.at_first.extend(other.at_first);
         self.newest_task = self.newest_task.max(other.newest_task);
     }
 

@@ -59,6 +59,8 @@ pub(crate) struct TypesAtFrame {
     pub(crate) receivers: BTreeSet<u32>,
     /// The guards, permits, objects and receivers in scope that tasks can wait for. A receiver has its type of message.
     pub(crate) of_async: BTreeSet<(Primitive, Option<u32>)>,
+    /// Both ends of one kind of channel are in scope, as where a reply is asked for.
+    pub(crate) has_made_a_channel: bool,
     /// A child's output is in scope, apart from the child's handle.
     pub(crate) has_childs_output: bool,
     /// The build tells of variables at all.

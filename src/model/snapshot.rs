@@ -171,6 +171,9 @@ pub(crate) struct Thread {
     /// Those of such channels of which it has a receiver in scope.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_receive: Vec<u32>,
+    /// It is blocked in a job of rayon that has made a channel, so it waits for a reply and not for work.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_reply: bool,
     /// The thread whose end it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) joins: Option<Tid>,

@@ -60,7 +60,8 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
         others.sort_unstable();
         let leads_here = |to: usize| End::At(to) == end || others.iter().any(|(_, other)| *other == to);
         let backlog = queues.iter().find(|queue| {
-            let has_messages = queue.resource.kind.is(Primitive::is_queue) && queue.resource.length > Some(0);
+            let has_messages = queue.resource.kind.is(Primitive::is_queue)
+                && queue.resource.length > Some(peer_silent::FEW_CALLERS);
             has_messages && queue.waiters.is_empty() && queue.steps.iter().any(|step| leads_here(step.to))
         });
         let others = Vec::from_iter(others.iter().map(|(_, other)| &queues[*other]));

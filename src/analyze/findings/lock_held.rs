@@ -168,7 +168,7 @@ pub(super) fn find(
     };
     let subject =
         subject(&queue.resource.kind, facts.waiters.first().map_or(&facts.held_in, |waiter| &waiter.place));
-    let is_in_the_way = queue.resource.kind != Primitive::Rayon || facts.waiting > 0;
+    let is_in_the_way = queue.resource.kind != Primitive::Rayon || facts.waiting > 1;
     let certainty = Certainty::certain_if(queue.is_exact() && is_in_the_way || facts.owner.is_some());
     Some(Finding::new(Facts::HeldLock(Box::new(facts)), certainty, subject))
 }

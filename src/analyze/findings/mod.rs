@@ -24,6 +24,7 @@ mod waiting_stacks;
 
 use std::collections::HashSet;
 
+use super::own::short_name;
 use crate::model::finding::{Code, Facts, Hottest};
 use crate::model::profile::Profile;
 use crate::model::{Finding, Mode, Observation, OwnCode, Proof, Verdict};
@@ -116,11 +117,18 @@ pub(super) fn ranked(mut all: Vec<Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     all.retain(|finding| seen.insert((finding.code_name().to_owned(), finding.subject.clone())));
     // A quota keeps threads from the cores too, and a task that spins is on its worker at every look.
-    let [is_throttled, is_spinning] =
-        [Code::CpuThrottled, Code::BusyPoll].map(|code| all.iter().any(|it| it.code() == code));
+    let is_throttled = all.iter().any(|finding| finding.code() == Code::CpuThrottled);
+    let spinning = Vec::from_iter(all.iter().filter_map(|finding| match &finding.facts {
+        Facts::BusyPoll(busy) => Some(short_name(&busy.tasks.place.symbol.as_ref()?.function)),
+        _ => None,
+    }));
     all.retain(|finding| match &finding.facts {
         Facts::CpuStarved(_) => !is_throttled,
-        Facts::LongPoll(poll) => !is_spinning || poll.span.proof != Proof::Task,
+        Facts::LongPoll(poll) => {
+            let place = poll.place.symbol.iter().map(|symbol| short_name(&symbol.function));
+            poll.span.proof != Proof::Task
+                || !place.chain(poll.place.caller.clone()).any(|it| spinning.contains(&it))
+        }
         _ => true,
     });
     all.sort_by_key(Finding::code);

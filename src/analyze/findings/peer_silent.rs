@@ -8,7 +8,7 @@ use crate::model::finding::{Certainty, Facts, SilentPeer};
 use crate::model::{Finding, OwnCode, Primitive};
 
 /// A long poll looks just like a call that hangs. A service may have so many, with nobody waiting behind them.
-const FEW_CALLERS: u64 = 5;
+pub(super) const FEW_CALLERS: u64 = 5;
 
 /// `others` lead to the peer's `queue`, the nearest first. `backlog` is a channel that does so too, in which only
 /// messages wait.
@@ -26,14 +26,19 @@ pub(super) fn find(
     let callers = in_own_code.iter().map(|caller| caller.count()).fold(0, u64::saturating_add);
     let behind = chains::describe(&stuck, own);
     // A client may pause a download, but a server that the service has called must read.
-    let must_answer = peer.is_called && (peer.takes_nothing || peer.is_amid_message) || peer.is_left_unread();
-    (!behind.is_empty() || backlog.is_some() || callers > FEW_CALLERS || must_answer).then_some(())?;
+    // A child that is blocked on its output takes nothing because of whoever should read that.
+    let is_blocked = peer.child.is_some_and(|child| child.blocked_on.is_some());
+    let must_answer = peer.is_called && !is_blocked && (peer.takes_nothing || peer.is_amid_message);
+    let is_seen = !behind.is_empty() || callers > FEW_CALLERS || must_answer;
+    (is_seen || backlog.is_some() || peer.is_left_unread()).then_some(())?;
     let caller = in_own_code.first().copied().or(waiters.first())?.party(own);
     let silent = Duration::try_from_secs_f64(peer.silent_seconds).unwrap_or_default();
     // Each call starts a child of its own.
     let whom = if peer.child.is_some() { "a child" } else { &peer.address };
     let subject = format!("{whom} in {}", describe::subject(&caller.place));
-    let certainty = Certainty::certain_if(stuck.iter().all(|queue| queue.is_exact()));
+    // Which variables a thread really has is not known, and messages may wait for a long poll to end.
+    let is_known = is_seen || peer.is_left_unread() && !caller.is_thread();
+    let certainty = Certainty::certain_if(is_known && stuck.iter().all(|queue| queue.is_exact()));
     let (backlog, waited) = (backlog.map(Queue::lock), silent.max(queue.waited));
     let facts = SilentPeer { peer, caller, callers: callers.max(1), behind, backlog, waited };
     Some(Finding::new(Facts::SilentPeer(Box::new(facts)), certainty, subject))

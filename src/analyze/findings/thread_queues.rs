@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::wait_graph::{Holder, Node, Queue};
+use crate::analyze::activity::Activity;
+use crate::analyze::thread_types::is_blocked_in_rayon;
 use crate::layouts::{Names, glibc, rayon, tokio};
 use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::Thread;
 use crate::model::stuck::{Belief, Resource};
-use crate::model::{Primitive, Tid};
+use crate::model::{OwnCode, Primitive, Tid};
 
 /// So many peers get a queue.
 const MOST_PEERS: usize = 128;
@@ -21,14 +23,18 @@ struct Builder<'q, 'a> {
 }
 
 /// Returns the index of the queue that each thread waits in.
-pub(super) fn add<'a>(queues: &mut Vec<Queue<'a>>, threads: &'a [Thread]) -> HashMap<Tid, usize> {
+pub(super) fn add<'a>(
+    queues: &mut Vec<Queue<'a>>,
+    threads: &'a [Thread],
+    own: &OwnCode,
+) -> HashMap<Tid, usize> {
     let mut builder = Builder { queues, threads, waits_at: HashMap::new() };
     builder.add_locks();
     builder.add_channels();
     builder.add_peers();
     builder.add_joins();
     builder.add_blocking_pool();
-    builder.add_rayon_pools();
+    builder.add_rayon_pools(own);
     builder.waits_at
 }
 
@@ -123,7 +129,9 @@ impl<'a> Builder<'_, 'a> {
     /// A join matters only if somebody waits for the thread that joins.
     fn add_joins(&mut self) {
         let threads = self.threads;
-        for thread in threads.iter().filter(|thread| thread.is_holder() || !thread.may_receive.is_empty()) {
+        // The main thread has most likely moved its receivers to the threads that it joins.
+        let receives = |thread: &Thread| !thread.may_receive.is_empty() && !is_in(thread, glibc::ENTRY);
+        for thread in threads.iter().filter(|thread| thread.is_holder() || receives(thread)) {
             let Some(joined) = threads.iter().find(|other| Some(other.tid) == thread.joins) else { continue };
             let index = self.add_queue(Resource::of(Primitive::Thread));
             self.add_waiter(index, thread);
@@ -144,10 +152,14 @@ impl<'a> Builder<'_, 'a> {
         }
     }
 
-    /// A pool stands still if each of its workers has been blocked inside a job. Its queue is not read, so it counts
-    /// only if a thread waits for it, or if all of its workers wait for other threads, which may be its own jobs.
-    fn add_rayon_pools(&mut self) {
+    /// A pool stands still if each of its workers has been blocked inside a job, and none waits for work from a channel.
+    /// Its queue is not read, and one thread that waits for the pool may only wait for its own slow job. So it counts
+    /// if several wait for it, or one that holds something; or if all workers wait for other threads, which may be
+    /// its own jobs.
+    fn add_rayon_pools(&mut self, own: &OwnCode) {
         let threads = self.threads;
+        let waits_for_work =
+            |worker: &Thread| Activity::of(worker.symbols(), own).is_in_channel && !worker.awaits_reply;
         let has_waited = |thread: &&Thread| thread.waited() >= STUCK_AFTER;
         // The workers of one pool have one name, but for a number.
         let mut pools = BTreeMap::<_, Vec<&Thread>>::new();
@@ -157,15 +169,15 @@ impl<'a> Builder<'_, 'a> {
         }
         let is_only_pool = pools.len() == 1;
         for workers in pools.into_values() {
-            if !workers.iter().all(|worker| has_waited(worker) && !is_in(worker, rayon::WAITS_FOR_JOB)) {
+            if !workers.iter().all(|worker| is_blocked_in_rayon(worker) && !waits_for_work(worker)) {
                 continue;
             }
             // With several pools, it is not known which one a thread waits for.
             let waiters =
                 threads.iter().filter(|thread| is_only_pool && is_in(thread, rayon::WAITS_FOR_POOL));
             let waiters = Vec::from_iter(waiters.filter(has_waited));
-            if waiters.is_empty() && workers.iter().any(|worker| worker.waits_in.as_deref() != Some("futex"))
-            {
+            let is_needed = waiters.len() > 1 || waiters.iter().any(|thread| thread.is_holder());
+            if !is_needed && workers.iter().any(|worker| worker.waits_in.as_deref() != Some("futex")) {
                 continue;
             }
             let index = self.add_queue(Resource::of(Primitive::Rayon));

@@ -53,7 +53,7 @@ pub(super) struct Queue<'a> {
 pub(super) fn queues<'a>(seen: &'a Observation, own: &OwnCode) -> Vec<Queue<'a>> {
     let stuck = seen.tasks.as_ref().map(|tasks| &tasks.stuck);
     let mut queues = stuck.map(|stuck| of_tasks(stuck, own)).unwrap_or_default();
-    let waits_at = thread_queues::add(&mut queues, seen.threads());
+    let waits_at = thread_queues::add(&mut queues, seen.threads(), own);
     for (index, queue) in queues.iter_mut().enumerate() {
         queue.holders.iter_mut().for_each(|holder| holder.follow_to_thread(seen.threads()));
         queue.keep_likeliest_holders(index);

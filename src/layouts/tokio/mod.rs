@@ -53,6 +53,9 @@ pub(crate) const WORKER_LOOP: Names = Names(&["tokio::multi_thread::worker::*"])
 pub(crate) const BLOCK_IN_PLACE: Names =
     Names(&["tokio::runtime_mt::*", "tokio::block_in_place", "tokio::block_in_place::*"]);
 
+/// A task that awaits one of these is woken at once.
+pub(crate) const YIELDS: Names = Names(&["tokio::yield_now", "tokio::consume_budget"]);
+
 pub(crate) const BLOCK_ON: Names = Names(&["tokio::runtime::*block_on*"]);
 pub(crate) const PARK: Names = Names(&["tokio::runtime::*park*"]);
 

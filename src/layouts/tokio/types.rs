@@ -206,3 +206,5 @@ pub(in crate::layouts) const DESCRIPTOR: (Names, Route, Route) = (
     &[Member("io"), OfType(Names(&["std::OwnedFd"]))],
     &[Member("registration")],
 );
+/// From a `Registration` to a word that counts the events of its socket.
+pub(crate) const EVENTS_OF_SOCKET: Route = &[Member("shared"), Pointee, Member("readiness")];

@@ -39,7 +39,9 @@ pub(super) fn silent_peer(
     let (who, direction) =
         (wait(*callers, caller.noun()), if peer.takes_nothing { "write to" } else { "read from" });
     let waiting = match peer.child {
-        Some(_) if peer.is_left_unread() => format!("{who} for it, and nothing reads that pipe meanwhile"),
+        Some(_) if peer.is_left_unread() => {
+            format!("{who} for it, and nothing is seen to read that pipe meanwhile")
+        }
         Some(_) if blocked.is_some() => format!("{who} for it"),
         Some(_) => format!("{who} for it, and none of its threads has run meanwhile"),
         None => {

@@ -178,7 +178,7 @@ pub(super) fn busy_poll(
                 .unwrap_or_default()
         ),
         evidence: [format!(
-            "{each}{} was polled again and again{}, and neither its variables nor its channels moved",
+            "{each}{} was polled again and again{}, and nothing in its future or its channels changed",
             tasks.name(),
             lasting("", *watched)
         )]

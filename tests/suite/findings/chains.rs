@@ -301,7 +301,7 @@ fn snapshot_with_children_at_rest(child: &Child) -> Value {
 
 #[test]
 fn hangs_on_children() {
-    let stderr = &["the child sh (", "full pipe of its stderr", "nothing reads that pipe"][..];
+    let stderr = &["the child sh (", "full pipe of its stderr", "nothing is seen to read that pipe"][..];
     check(
         &[
             ("unread-stderr", "peer-silent", ("dump_database", "read_to_end"), stderr),
@@ -331,10 +331,11 @@ fn a_task_that_spins_is_told_from_those_that_work() {
             &["for a hangs::spinning::NextRecord"][..],
         ),
         ("closed-channel", "busy-poll", ("forward_events", "select!"), &["senders are all gone"]),
+        ("yields", "busy-poll", ("await_leader", "yield_now"), &["again and again"]),
     ] {
         check(&[hang], snapshot);
     }
-    for name in ["counts", "computes"] {
+    for name in ["counts", "computes", "takes-turns"] {
         assert_eq!(snapshot(&start(name))["findings"], json!([]), "{name}");
     }
 }

@@ -8,10 +8,11 @@ use super::signs::is_service;
 use super::{BLOCKING_POOL, Root, Roots};
 use crate::collect::tasks::leaves::{Subject, WaitOrGuard};
 use crate::collect::tasks::walk::{Walked, Walker};
+use crate::layouts::hyper;
 use crate::layouts::types::Role;
-use crate::model::Primitive;
 use crate::model::stuck::{Keeper, Peer};
 use crate::model::tasks::TaskState;
+use crate::model::{Access, Primitive};
 
 /// So many different waits of one task are kept, and so many of the tasks that it awaits are followed.
 const MAX_WAITS: usize = 64;
@@ -22,6 +23,8 @@ pub(super) struct Actors<'h> {
     holders: &'h Holders,
     /// The cells of the tasks that a holder awaits.
     joined: HashSet<u64>,
+    /// The addresses of the resources that were seen to move, in order.
+    moved: Vec<u64>,
     pub(super) graph: Graph,
 }
 
@@ -34,8 +37,10 @@ struct Branch {
 }
 
 impl<'h> Actors<'h> {
-    pub(super) fn new(holders: &'h Holders, bytes: usize) -> Self {
-        Self { holders, joined: HashSet::default(), graph: Graph::new(bytes) }
+    pub(super) fn new(holders: &'h Holders, watched: &[u64], bytes: usize) -> Self {
+        let mut moved = Vec::from_iter(watched.iter().copied().filter(|it| !holders.still.contains(it)));
+        moved.sort_unstable();
+        Self { holders, moved, joined: HashSet::default(), graph: Graph::new(bytes) }
     }
 
     /// The roots that hold something.
@@ -96,7 +101,7 @@ impl<'h> Actors<'h> {
             };
             let is_queued = |branch: &&Branch| {
                 matches!(branch.key.subject, Subject::Known(role) if is_service(role) && !role.kind.is_reply())
-                    && branch.address.is_some()
+                    && branch.address.is_some_and(|queue| self.moved.binary_search(&queue).is_ok())
             };
             let is_in_moving_queue =
                 inside.iter().any(is_queued) && inside.iter().all(|branch| branch.key.resource.is_none());
@@ -180,7 +185,7 @@ impl<'h> Actors<'h> {
             branches.push(Branch { key, frame: Some(sight.frame), address: sight.key });
         }
         for socket in self.holders.sockets.get(&root.address).into_iter().flatten() {
-            let Some(resource) = self.peer_of(root, socket, claims, roots) else { continue };
+            let Some(resource) = self.peer_of(root, socket, claims, walked) else { continue };
             let subject = Subject::Known(Role::to(Primitive::Socket, socket.to));
             let is_it = |branch: &Branch| branch.address == Some(socket.key);
             // A future that is not understood, in a task whose socket is waited for, is the one that waits.
@@ -235,15 +240,28 @@ impl<'h> Actors<'h> {
         root: &Root,
         socket: &SocketWait,
         claims: &[(u64, &Claim)],
-        roots: &Roots,
+        walked: &Walked,
     ) -> Option<usize> {
         let silent = self.holders.silent.get(&socket.descriptor)?;
         let is_needed =
             claims.iter().any(|(_, claim)| claim.role.kind.is_reply() || silent.may_have_sent_last);
-        let is_amid_message = roots.is_amid_message(root.address);
+        let mut waits = walked.sights.iter().filter(|(_, sight)| !sight.is_held).map(|(_, sight)| sight);
+        let is_amid_message = waits.clone().any(|wait| wait.role() == Some(hyper::AMID_BODY));
         let mut peer = Peer { is_amid_message, ..silent.keeping(socket.to, is_needed || is_amid_message)? };
         if let Some(child) = &mut peer.child {
-            child.is_left_unread = self.holders.full_pipes.contains(&(root.address, peer.address.clone()));
+            // A task that cannot pass on what it has read leaves the child blocked too.
+            let sockets = self.holders.sockets.get(&root.address).map_or(&[][..], Vec::as_slice);
+            let is_for_child = |key: u64| {
+                let mut own = sockets.iter().filter(|socket| socket.key == key);
+                own.any(|it| {
+                    self.holders.silent.get(&it.descriptor).is_some_and(|it| it.peer.child.is_some())
+                })
+            };
+            let is_backed_up = waits.any(|wait| {
+                let passes_on = |role: Role| is_service(role) || role.to == Some(Access::Write);
+                wait.role().is_some_and(passes_on) && !wait.key.is_some_and(is_for_child)
+            });
+            child.is_left_unread = !is_backed_up && self.holders.has_full_pipe(root.address, &peer.address);
         }
         Some(self.graph.peer(peer))
     }

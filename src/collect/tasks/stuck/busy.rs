@@ -1,28 +1,29 @@
 //! Finding the tasks that are polled again and again, and get nowhere.
 //!
-//! Such a task differs from one that works in three ways, and all must be seen:
+//! Such a task differs from one that works in two ways:
 //!
-//! - It never waits: it is always being polled, or queued to be.
-//! - Its polls are short, so that its worker is often seen between two of them. Or it is seen there at all, and has
-//!   the receiver of a closed channel, which a loop can ask again and again within one poll.
-//! - No word of its future, and no position of its channels, keeps taking new values. Timers do not count.
+//! - No word of its future, and no position of its channels and sockets, keeps taking new values. Timers do not count.
+//! - It wakes itself or yields, and is seen to be polled several times within a fraction of a millisecond. Or it
+//!   mostly runs, and has the receiver of a closed channel, which a loop can ask many times within one poll.
+//!
+//! A task that yields reads as waiting for a moment, as tokio wakes it only after it has looked for other work.
 
 use std::time::Duration;
 
 use super::{Root, Roots};
 use crate::collect::tasks::reader::Reader;
-use crate::layouts::tokio::cell::Header;
+use crate::layouts::tokio::{self, cell::Header};
 use crate::layouts::types::{Handle, Layout, Progress};
-use crate::model::Access;
 use crate::model::snapshot::seconds;
 use crate::model::stuck::{Busy, Wait};
 use crate::model::tasks::TaskState;
+use crate::model::{Access, Primitive};
 use crate::sys::pace;
 use crate::target::Image;
 use crate::values::{Known, Memory, Owned, Values};
 
 /// So many tasks are watched, and the memory of so many of them.
-const MOST_TASKS: usize = 64;
+const MOST_TASKS: usize = 32;
 const MOST_SEARCHED: usize = 8;
 const MOST_WORDS: usize = 1024;
 
@@ -30,29 +31,30 @@ const MOST_WORDS: usize = 1024;
 const FIRST_ROUNDS: u32 = 20;
 const LATER_ROUNDS: u32 = 100;
 const PAUSE: Duration = Duration::from_millis(4);
-/// These are shared out among the tasks.
-const READINGS_A_ROUND: usize = 256;
+/// In each round a task's state is read many times in a row, which takes about a microsecond each time. The readings
+/// are shared out among the tasks.
+const READINGS_A_ROUND: usize = 512;
 
-/// A worker takes about a microsecond from one poll to the next. If it is seen there once in so many readings,
-/// the polls are not much longer than so many microseconds.
-const READINGS_A_GAP: u32 = 50;
+/// Polls are short if the state has changed so often within one round, in so many rounds. A task that works takes
+/// few turns in that time, even if we lose our core meanwhile.
+const MANY_CHANGES: usize = 8;
+const MANY_ROUNDS: usize = 3;
 /// A poll may set a word to several values and back. A counter has more.
 const MOST_VALUES: usize = 4;
 
+#[derive(Default)]
 struct Watched {
     /// The address of its cell plus one, as in [`Roots`].
     after_cell: u64,
-    was_running: bool,
-    was_queued: bool,
+    /// How often it was seen in each state.
+    running: u64,
+    ready: u64,
+    waiting: u64,
+    has_waited_a_round: bool,
+    rounds_of_short_polls: usize,
     has_closed_channel: bool,
     /// Each word's address, and the values that it has had, with their bits flipped.
     words: Option<Vec<(u64, Vec<u64>)>>,
-}
-
-struct Watch {
-    tasks: Vec<Watched>,
-    /// For each reading of all tasks, how many were being polled.
-    running: Vec<u8>,
 }
 
 impl Roots {
@@ -72,63 +74,49 @@ impl Reader<'_, '_> {
         bias: u64,
         bytes: usize,
     ) -> Vec<Busy> {
-        let new = |after_cell| Watched {
-            after_cell,
-            was_running: false,
-            was_queued: false,
-            has_closed_channel: false,
-            words: None,
-        };
-        let mut watch = Watch { tasks: self.roots.active.drain(..).map(new).collect(), running: Vec::new() };
-        if !self.task_types.has_types(self.types.as_deref_mut())
-            || !self.watch(&mut watch, FIRST_ROUNDS, memory)
-        {
+        let new = |after_cell| Watched { after_cell, ..Watched::default() };
+        let mut tasks = Vec::from_iter(self.roots.active.drain(..).map(new));
+        if !self.task_types.has_types(self.types.as_deref_mut()) {
             return Vec::new();
         }
+        self.watch(&mut tasks, FIRST_ROUNDS, memory);
+        tasks.retain(|task| task.has_short_polls() || task.mostly_runs());
+        tasks.truncate(MOST_SEARCHED);
         let mut owned = Owned::new(bias, bytes / 8);
-        watch.tasks.sort_by_key(|task| !task.was_running);
-        for task in watch.tasks.iter_mut().filter(|task| task.was_queued).take(MOST_SEARCHED) {
-            let Some((root, types)) =
+        for task in &mut tasks {
+            if let Some((root, types)) =
                 self.root_at(task.after_cell - 1, memory).zip(self.types.as_deref_mut())
-            else {
-                continue;
-            };
-            let words =
-                words_of(&root, &mut task.has_closed_channel, &mut owned, &mut Values { memory, types });
-            task.words = words.map(|words| words.into_iter().map(|address| (address, Vec::new())).collect());
+            {
+                let words =
+                    words_of(&root, &mut task.has_closed_channel, &mut owned, &mut Values { memory, types });
+                task.words =
+                    words.map(|words| words.into_iter().map(|address| (address, Vec::new())).collect());
+            }
         }
-        watch.running.clear();
-        if watch.tasks.iter().all(|task| task.words.is_none())
-            || !self.watch(&mut watch, LATER_ROUNDS, memory)
-        {
-            return Vec::new();
-        }
-        let has_short_polls = watch.has_short_polls();
-        let spinning = watch.tasks.iter().filter(|task| {
-            task.words.is_some() && task.was_running && (has_short_polls || task.has_closed_channel)
-        });
-        spinning.filter_map(|task| self.describe_busy(task, memory)).collect()
+        tasks.retain(|task| task.words.is_some() && (task.has_short_polls() || task.has_closed_channel));
+        self.watch(&mut tasks, LATER_ROUNDS, memory);
+        tasks.iter().filter_map(|task| self.describe_busy(task, memory)).collect()
     }
 
-    /// Returns false as soon as no task can be a busy one.
-    fn watch(&mut self, watch: &mut Watch, rounds: u32, memory: &mut Memory<'_>) -> bool {
-        let has_words = |watch: &Watch| watch.tasks.iter().any(|task| task.words.is_some());
-        let had_words = has_words(watch);
+    /// Drops the tasks that rest, end or move.
+    fn watch(&mut self, tasks: &mut Vec<Watched>, rounds: u32, memory: &mut Memory<'_>) {
         for _ in 0..rounds {
-            (0..READINGS_A_ROUND / watch.tasks.len().max(1)).for_each(|_| watch.read_states(memory.target));
+            let readings = READINGS_A_ROUND / tasks.len().max(1);
             memory.forget();
-            watch.tasks.iter_mut().for_each(|task| task.read_words(memory));
-            if watch.tasks.is_empty() || had_words && !has_words(watch) || pace::is_hurried() {
-                return false;
+            // A crash or an exit cannot wait for this.
+            tasks.retain_mut(|task| {
+                !pace::is_hurried() && task.is_active(readings, memory.target) && !task.has_moved(memory)
+            });
+            if tasks.is_empty() {
+                return;
             }
             pace::rest();
             std::thread::sleep(PAUSE);
             self.deadline.put_off(PAUSE);
         }
-        // Tasks that are queued behind a blocked worker never run.
-        watch.tasks.iter().any(|task| task.was_queued && task.was_running)
     }
 
+    /// `None` if others may be what wakes it so often.
     fn describe_busy(&mut self, task: &Watched, memory: &mut Memory<'_>) -> Option<Busy> {
         let cell = task.after_cell - 1;
         let root = self.root_at(cell, memory)?;
@@ -138,51 +126,58 @@ impl Reader<'_, '_> {
             let (kind, to) = sight.subject.in_dump();
             Wait { stack: self.walker.stack(*chain), kind, to, resource: None }
         });
-        Some(Busy {
+        let waits = Vec::from_iter(waits.take(MOST_SEARCHED));
+        let is_yield = |wait: &Wait| wait.stack.symbols().any(|symbol| tokio::YIELDS.has_symbol(symbol));
+        let is_timer = |wait: &Wait| wait.kind == Some(Primitive::Timer.into());
+        let yields = waits.iter().any(is_yield) && waits.iter().all(|wait| is_yield(wait) || is_timer(wait));
+        let spins = task.has_short_polls() && (task.waiting == 0 || yields);
+        (spins || task.has_closed_channel && task.mostly_runs()).then_some(Busy {
             watched_seconds: seconds(PAUSE * LATER_ROUNDS),
-            waits: waits.take(MOST_SEARCHED).collect(),
             future: walked.function.unwrap_or(root.name).to_string(),
             id: root.id?,
             has_closed_channel: task.has_closed_channel,
+            waits,
         })
     }
 }
 
-impl Watch {
-    /// Drops the tasks that wait or have ended.
-    fn read_states(&mut self, memory: &dyn Image) {
-        let mut running = 0;
-        self.tasks.retain_mut(|task| {
-            let words = memory.array::<32>(task.after_cell - 1);
+impl Watched {
+    fn has_short_polls(&self) -> bool {
+        self.rounds_of_short_polls >= MANY_ROUNDS
+    }
+
+    /// One that is never seen between two polls is in one long poll.
+    fn mostly_runs(&self) -> bool {
+        (1..self.running / 2).contains(&(self.ready + self.waiting))
+    }
+
+    /// Reads its state so many times. Returns false if it has ended, or has waited throughout two rounds in a row.
+    fn is_active(&mut self, readings: usize, memory: &dyn Image) -> bool {
+        let (mut last, mut changes) = (None, 0);
+        for _ in 0..readings {
+            let words = memory.array::<32>(self.after_cell - 1);
             let words =
                 words.map(|bytes| std::array::from_fn(|at| u64::from_ne_bytes(bytes.as_chunks().0[at])));
-            let state = words.and_then(Header::of).map_or(TaskState::Waiting, Header::state);
-            running += u8::from(state == TaskState::Running);
-            task.was_running |= state == TaskState::Running;
-            task.was_queued |= state == TaskState::Ready;
-            state != TaskState::Waiting
-        });
-        self.running.push(running);
+            let Some(state) = words.and_then(Header::of).map(Header::state) else { return false };
+            *match state {
+                TaskState::Running => &mut self.running,
+                TaskState::Ready => &mut self.ready,
+                TaskState::Waiting => &mut self.waiting,
+            } += 1;
+            changes += usize::from(last.replace(state).is_some_and(|last| last != state));
+        }
+        self.rounds_of_short_polls += usize::from(changes >= MANY_CHANGES);
+        let has_waited = changes == 0 && last == Some(TaskState::Waiting);
+        !(std::mem::replace(&mut self.has_waited_a_round, has_waited) && has_waited)
     }
 
-    /// Tasks that share a worker are often queued however long their polls are. But one of them then always runs.
-    fn has_short_polls(&self) -> bool {
-        let workers = self.running.iter().max().copied().map_or(0, usize::from);
-        let gaps: usize = self.running.iter().map(|running| workers - usize::from(*running)).sum();
-        workers > 0 && gaps * READINGS_A_GAP as usize >= workers * self.running.len()
-    }
-}
-
-impl Watched {
-    /// Forgets its words once one of them shows progress.
-    fn read_words(&mut self, memory: &mut Memory<'_>) {
-        self.words.take_if(|words| {
-            words.iter_mut().any(|(address, values)| {
-                let Some(flipped) = memory.word(*address).map(|word| !word) else { return true };
-                values.extend((!values.contains(&flipped)).then_some(flipped));
-                values.len() > MOST_VALUES
-            })
-        });
+    /// Reads its words once more, and tells whether one of them shows progress.
+    fn has_moved(&mut self, memory: &mut Memory<'_>) -> bool {
+        self.words.iter_mut().flatten().any(|(address, values)| {
+            let Some(flipped) = memory.word(*address).map(|word| !word) else { return true };
+            values.extend((!values.contains(&flipped)).then_some(flipped));
+            values.len() > MOST_VALUES
+        })
     }
 }
 
@@ -196,6 +191,11 @@ fn words_of(
     let (mut words, mut timers) = (Vec::new(), Vec::new());
     owned.begin(root.future);
     while let Some((part, known)) = owned.next(values) {
+        if let Known::Descriptor(_, socket) = known {
+            let events =
+                values.reach(part.value, socket).and_then(|it| values.reach(it, tokio::EVENTS_OF_SOCKET));
+            words.extend(events.map(|events| events.address));
+        }
         let Known::Layout(layout) = known else { continue };
         match layout {
             Layout::Timer { .. } => timers.push(part.value),

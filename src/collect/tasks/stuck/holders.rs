@@ -72,8 +72,8 @@ pub(super) struct Holders {
     pub(super) sockets: HashMap<u64, Vec<SocketWait>>,
     /// Each is a lock, and a receiver, socket or timer that it protects.
     pub(super) guarded: HashSet<(u64, u64)>,
-    /// Each is a root, and the address of a child which is blocked on a pipe that the root has.
-    pub(super) full_pipes: HashSet<(u64, String)>,
+    /// For each child that is blocked on a pipe: whether a root's having that pipe is in doubt, and the root.
+    full_pipes: HashMap<String, Vec<(bool, Option<u64>)>>,
     /// The `Shared` futures that count as a task's own: the first task that awaits one has it.
     taken_futures: HashSet<u64>,
     /// The static that is being searched.
@@ -105,6 +105,14 @@ impl Holders {
 
     pub(super) fn lacks_owner(&self, resource: u64) -> bool {
         resource != BLOCKING_POOL && self.claims(resource).iter().all(|claim| claim.is_doubtful)
+    }
+
+    /// Whether this root alone has the pipe that the child is blocked on. A pipe that was moved is found twice.
+    pub(super) fn has_full_pipe(&self, root: u64, child: &str) -> bool {
+        self.full_pipes.get(child).is_some_and(|owners| {
+            let is_any_sure = owners.iter().any(|(is_doubtful, _)| !is_doubtful);
+            owners.iter().all(|(is_doubtful, owner)| *owner == Some(root) || *is_doubtful && is_any_sure)
+        })
     }
 
     pub(super) fn is_cut(&self) -> bool {
@@ -365,8 +373,10 @@ impl Holders {
         self.add_guarded(part, key);
         let descriptor =
             values.number(part.value, descriptor).filter(|number| self.silent.contains_key(number))?;
-        let full_pipe = self.silent.get(&descriptor).filter(|silent| silent.is_full_pipe);
-        self.full_pipes.extend(owner.zip(full_pipe.map(|silent| silent.peer.address.clone())));
+        if let Some(silent) = self.silent.get(&descriptor).filter(|silent| silent.is_full_pipe) {
+            let owners = self.full_pipes.entry(silent.peer.address.clone()).or_default();
+            owners.extend((owners.len() < MAX_CLAIMS_OF_ONE).then_some((part.is_doubtful, owner)));
+        }
         for (waker, to) in [(write_waker, Access::Write), (read_waker, Access::Read)] {
             let Some(woken) = values.waker(socket, waker) else { continue };
             // A future in a `FuturesUnordered` or a `block_on` has a waker that is no task's.

@@ -90,13 +90,16 @@ impl Reader<'_, '_> {
         holders.add_shared(&mut self.walker, values, self.deadline);
         // Finding the statics means reading all of the debug information of the user's crates.
         if awaited().any(|resource| resource != BLOCKING_POOL && holders.claims(resource).is_empty()) {
-            for (name, address, of_type) in values.types.statics(request.own) {
+            let deadline = self.deadline;
+            for (name, address, of_type) in
+                values.types.statics(request.own).into_iter().take_while(|_| !deadline.is_over())
+            {
                 let value = Value { address: address.wrapping_add(bias), of_type };
                 holders.add_static((name, value), &mut self.walker, values, self.deadline);
             }
         }
 
-        let mut actors = Actors::new(&holders, bytes);
+        let mut actors = Actors::new(&holders, &still.at_first, bytes);
         self.add_joined(memory, &mut actors);
         // Of thousands of stuck locks only some are stored, so the waiters of the others need not be read again.
         let mut minor = self.roots.take_minor_waits(&holders.still);

@@ -140,7 +140,12 @@ impl Gatherer {
         of.iter_mut()
             .filter(|it| !it.behind.iter().all(|it| watched.contains(it)))
             .for_each(|it| it.behind.clear());
-        Signs { of, newest_task: self.newest_task, ..Signs::default() }
+        Signs {
+            of,
+            at_first: watched.into_iter().collect(),
+            newest_task: self.newest_task,
+            ..Signs::default()
+        }
     }
 
     fn candidate(&mut self, address: u64, role: Role) -> Option<&mut Candidate> {

@@ -14,6 +14,10 @@ impl Types<'_> {
     pub(crate) fn statics(&mut self, is_wanted: &dyn Fn(&str, &str) -> bool) -> Vec<(String, u64, TypeId)> {
         let mut found = Vec::new();
         for number in 0..self.catalog.count() {
+            crate::sys::pace::rest();
+            if self.catalog.check_time().is_err() {
+                break;
+            }
             // A library that was built elsewhere may lack its half of the debug information.
             let Ok(name) = self.catalog.name_of_unit(number) else { continue };
             if rustc::crate_of_unit(&name).is_some_and(|(name, file)| is_wanted(name, file)) {
@@ -25,7 +29,6 @@ impl Types<'_> {
     }
 
     fn add_statics(&mut self, number: usize, found: &mut Vec<(String, u64, TypeId)>) -> Result<()> {
-        self.catalog.check_time()?;
         let unit = self.catalog.unit(number)?;
         let root = unit.unit.parsed.header.root_offset().0;
         unit.descend(root, &[gimli::DW_TAG_namespace, gimli::DW_TAG_variable], |_, entry| {

@@ -34,6 +34,7 @@ pub async fn plant(name: &str) -> bool {
                     nap(3_600_000).await;
                 }
             });
+            spawn(1, stream_to_paused_client).await;
             let mut child = command(CHATTY).spawn().unwrap();
             let output = child.stdout.take().unwrap();
             std::thread::spawn(move || child.wait());
@@ -81,4 +82,11 @@ fn read_slowly(output: std::process::ChildStdout) {
     for _ in BufReader::new(output).lines() {
         std::thread::sleep(Duration::from_secs(3600));
     }
+}
+
+async fn stream_to_paused_client() {
+    let (mut child, (client, _paused)) = (start(CHATTY), tokio::sync::mpsc::channel(1));
+    let mut output = child.stdout.take().unwrap();
+    let stream = async { while client.send(output.read_u8().await).await.is_ok() {} };
+    _ = tokio::join!(child.wait(), stream);
 }

@@ -2,10 +2,11 @@
 
 use std::hint::black_box;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::yield_now;
 
 use super::{for_good, leak};
@@ -17,6 +18,12 @@ pub fn plant(name: &str) -> bool {
     match name {
         "wakes-itself" => drop(runtime().spawn(index_records())),
         "closed-channel" => drop(runtime().spawn(forward_events(mpsc::channel(1).1))),
+        "yields" => drop(runtime().spawn(await_leader(leak(AtomicBool::new(false))))),
+        "takes-turns" => {
+            let (runtime, turn) = (runtime(), leak(Semaphore::new(0)));
+            (0..2).for_each(|_| drop(runtime.spawn(take_turns(turn))));
+            turn.add_permits(1);
+        }
         "counts" => drop(runtime().spawn(count())),
         "computes" => {
             let runtime = runtime();
@@ -48,6 +55,19 @@ async fn forward_events(mut events: mpsc::Receiver<u8>) {
             event = events.recv() => assert!(black_box(event).is_none()),
             () = for_good() => {}
         }
+    }
+}
+
+async fn await_leader(is_elected: &AtomicBool) {
+    while !is_elected.load(Ordering::Relaxed) {
+        yield_now().await;
+    }
+}
+
+/// Nothing in its future changes, but another task wakes it.
+async fn take_turns(turn: &Semaphore) {
+    loop {
+        drop(turn.acquire().await);
     }
 }
 

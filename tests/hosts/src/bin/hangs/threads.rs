@@ -79,7 +79,9 @@ pub async fn plant(name: &str) -> bool {
             let socket = leak(Mutex::new(UdpSocket::bind("127.0.0.1:0").unwrap()));
             start(3, || take_datagram(socket));
             start(3, || _ = black_box(*SETTINGS));
-            rayon_pool().spawn(doze);
+            let (consumers, (sender, events)) = (rayon_pool(), flume::unbounded::<u8>());
+            let (_, events) = (leak(sender), leak(events));
+            (0..2).for_each(|_| consumers.spawn(|| while events.recv().is_ok() {}));
             let peer = super::peers::deaf_peer();
             start(2, move || query(leak(Mutex::new(0)), peer));
         }
