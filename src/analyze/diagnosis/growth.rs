@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Look, Watch};
 use crate::model::descriptors::DescriptorGroup;
 use crate::model::snapshot::MemoryFigures;
-use crate::model::tasks::TaskGroup;
+use crate::model::tasks::{TaskGroup, Tasks};
 use crate::model::{OwnCode, text};
 
 /// A count must gain this many, and a twentieth, to stand out from the coming and going of requests.
@@ -59,6 +59,12 @@ pub(in crate::analyze) fn gain([before, after]: [u64; 2]) -> Option<u64> {
     after.checked_sub(before).filter(|gain| *gain >= LEAST_COUNT.max(before / 20))
 }
 
+/// Tasks that only go from one await to the next are no growth. A count that was cut short is no base to grow from.
+pub(in crate::analyze) fn has_more_tasks(before: &Tasks, after: &Tasks) -> bool {
+    let count = |tasks: &Tasks| tasks.all().map(|group| group.count).fold(0, u64::saturating_add);
+    before.complete && count(after).saturating_sub(count(before)) >= LEAST_COUNT
+}
+
 fn tasks(looks: [&Look; 2], span: Duration, own: &OwnCode) -> Vec<Growth> {
     let [Some(before), Some(after)] = looks.map(|look| look.seen.tasks.as_ref()) else {
         return Vec::new();
@@ -71,8 +77,8 @@ fn tasks(looks: [&Look; 2], span: Duration, own: &OwnCode) -> Vec<Growth> {
     for (side, tasks) in [before, after].into_iter().enumerate() {
         tasks.all().for_each(|group| by_place.entry(place(group)).or_default()[side] += group.count);
     }
-    // A count that was cut short is no base to grow from.
-    let grown = by_place.into_iter().filter(|_| before.complete).filter_map(|(place, both)| {
+    let has_more = has_more_tasks(before, after);
+    let grown = by_place.into_iter().filter(|_| has_more).filter_map(|(place, both)| {
         Some(Growth { of: Grown::Tasks { place }, gain: gain(both)?, now: both[1], span })
     });
     let mut grown = Vec::from_iter(grown);

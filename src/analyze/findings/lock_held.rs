@@ -145,7 +145,14 @@ pub(super) fn find(
     let place_of = |panic: &Panic| {
         describe::place(&describe::leading(panic.stack.iter().flat_map(|it| it.symbols()), own))
     };
+    // The guard of `lock().unwrap().retain(…)` is no variable, and the thread that has it may have come back for more.
+    let depth = |waiter: &&Node<'_>| waiter.leading(own).len();
+    let deepest =
+        queue.waiters.iter().filter(|waiter| is_anyones && waiter.thread().is_some()).max_by_key(depth);
     let facts = HeldLock {
+        deepest_waiter: deepest
+            .filter(|it| Some(depth(it)) > queue.waiters.iter().map(|it| depth(&it)).min())
+            .map(|it| it.place(own)),
         lock: queue.lock(),
         holders: holders.iter().take(NAMED).map(|(_, holder)| holder.node.party(own)).collect(),
         held_in: first.map(|holder| holder.held_in(own)).unwrap_or_default(),

@@ -14,8 +14,9 @@ const MANY: u64 = 500;
 
 pub(super) fn find(earlier: &Observation, seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     let Some(tasks) = seen.tasks.as_ref().filter(|tasks| tasks.total >= MANY) else { return Vec::new() };
-    // A count that was cut short is no base to grow from.
-    let Some(before) = earlier.tasks.as_ref().filter(|before| before.complete) else { return Vec::new() };
+    let Some(before) = earlier.tasks.as_ref().filter(|before| growth::has_more_tasks(before, tasks)) else {
+        return Vec::new();
+    };
     let (by_place, before) = (by_place(tasks, own), by_place(before, own));
     let connections = seen.descriptors.as_ref().map(connections);
     let count = |groups: &[&TaskGroup]| groups.iter().map(|group| group.count).sum::<u64>();

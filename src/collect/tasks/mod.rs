@@ -139,8 +139,8 @@ fn read_module<'r>(
         gaps.extend(reader.add_queued(&mut memory)?);
         signs = std::mem::take(&mut reader.signs).finish(&mut reader.roots);
         if let Some(still) = stuck::second_look(&mut signs, second_look, &**target, &mut reader.deadline) {
-            stuck = reader.read_stuck(&mut memory, &**target, &still, module.bias, request)?;
             busy = reader.read_busy(&mut memory, module.bias, budget.tasks());
+            stuck = reader.read_stuck(&mut memory, &**target, &still, module.bias, request)?;
         }
         Ok(gaps)
     });

@@ -53,6 +53,8 @@ struct Unchecked {
     bytes: Range<u64>,
     task: Task,
     is_cut: bool,
+    /// It does not wait, or may only have yielded.
+    may_be_active: bool,
 }
 
 impl Reader<'_, '_> {
@@ -96,9 +98,9 @@ impl Reader<'_, '_> {
             read = same;
             read.extend(changed.into_iter().filter_map(|it| self.read_again(memory, it.bytes)));
         }
-        for Unchecked { bytes, task, is_cut } in read {
+        for Unchecked { bytes, task, is_cut, may_be_active } in read {
             self.roots.add_cell(bytes.start);
-            if task.state != TaskState::Waiting {
+            if may_be_active {
                 self.roots.add_active(bytes.start, task.state);
             }
             self.cut += u64::from(is_cut && task.state != TaskState::Running);
@@ -149,19 +151,22 @@ impl Reader<'_, '_> {
                 _ => {}
             }
             self.signs.add_task(id);
-            if state != TaskState::Running {
+            if state == TaskState::Running {
+                // It has left the await that its memory still tells of.
+                walked.sights.retain(|(_, sight)| sight.is_held);
+                self.signs.add_receivers(&walked, values);
+            } else {
                 self.signs.add(&walked, Some((cell, cell + of_type.table.id_offset)), &self.walker, values);
             }
         }
-        if state == TaskState::Running {
-            // It has left the await that its memory still tells of.
-            walked.sights.retain(|(_, sight)| sight.is_held);
-        }
+        let awaits_nothing_known = walked.ends_in_futures_that_should_wake();
         self.level = self.level.min(of_type.level);
-        let has_no_waker = header.can_never_wake() && walked.ends_in_futures_that_should_wake();
+        let has_no_waker = header.can_never_wake() && awaits_nothing_known;
         let name = walked.function.unwrap_or_else(|| Rc::clone(&of_type.name));
         // Where there are awaits, they tell types apart.
         let full_name = if of_type.stage.is_some() { &name } else { &of_type.full_name };
+        // One that never holds still is read without its awaits.
+        let awaits_nothing_known = awaits_nothing_known || !with_awaits;
         let task = Task {
             id: Some(id),
             labels: walked.labels.set(),
@@ -169,6 +174,12 @@ impl Reader<'_, '_> {
             sights: walked.sights,
             ..Task::new(TaskKind::Task, state, &name, full_name)
         };
-        Some(Unchecked { bytes: cell..cell + of_type.table.trailer_offset, task, is_cut: walked.is_cut })
+        let may_be_active = state != TaskState::Waiting || awaits_nothing_known && !has_no_waker;
+        Some(Unchecked {
+            bytes: cell..cell + of_type.table.trailer_offset,
+            task,
+            is_cut: walked.is_cut,
+            may_be_active,
+        })
     }
 }

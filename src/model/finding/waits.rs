@@ -124,6 +124,8 @@ pub(crate) struct HeldLock {
     pub(crate) waited: Duration,
     /// Where no holder is suspected: the threads that are in the user's code, and so could hold it.
     pub(crate) bystanders: Vec<Party>,
+    /// Also there: the waiter with most functions of the user on its stack, if that has more than another.
+    pub(crate) deepest_waiter: Option<Place>,
     /// Where no holder is seen: whether all that tasks own was searched.
     pub(crate) is_search_complete: bool,
     /// The panic that has ended the task which served it.

@@ -258,7 +258,14 @@ fn no_holder(facts: &HeldLock) -> String {
             format!("its {part} is kept in {field}, where no task is seen to use it")
         }
         _ if !facts.is_async => {
-            "no other thread shows a sign of holding it, so a waiter or a task may".to_owned()
+            let deepest = facts
+                .deepest_waiter
+                .as_ref()
+                .map(|place| format!(", such as the one in {}", place.with_caller()));
+            format!(
+                "no other thread shows a sign of holding it, so a task or a waiter may{}",
+                deepest.unwrap_or_default()
+            )
         }
         _ if !facts.is_search_complete => {
             "who holds it cannot be told, as not all that tasks own could be read".to_owned()

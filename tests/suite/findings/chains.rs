@@ -252,6 +252,11 @@ fn hangs_of_threads() {
     );
     // Nothing but the types says who holds the lock.
     assert!(!snapshot["findings"][0]["advice"].to_string().contains("restart"));
+    let snapshot = snapshot_at_rest(&start("locks-again"));
+    assert_has(
+        &snapshot["findings"][0]["summary"],
+        &["such as the one in hangs::threads::release", "threads::evict"],
+    );
 }
 
 #[test]
@@ -332,6 +337,7 @@ fn a_task_that_spins_is_told_from_those_that_work() {
         ),
         ("closed-channel", "busy-poll", ("forward_events", "select!"), &["senders are all gone"]),
         ("yields", "busy-poll", ("await_leader", "yield_now"), &["again and again"]),
+        ("spins-on-a-message", "stalled", ("ship", "poll_fn(until"), &["while it runs"]),
     ] {
         check(&[hang], snapshot);
     }

@@ -67,7 +67,8 @@ impl<'h> Actors<'h> {
         let is_awaited = self.joined.contains(&root.address);
         let is_needed = is_awaited || !claims.is_empty();
         let branches = match root.state {
-            // It has left the await that its memory still tells of.
+            // It has left the await that its memory still tells of. That is still the best place for one that
+            // comes back to it all the time.
             TaskState::Running => Vec::new(),
             _ => self.branches(root, walked, &claims, is_needed, roots),
         };
@@ -135,8 +136,12 @@ impl<'h> Actors<'h> {
         holds.sort();
         holds.dedup();
         let name = walked.function.clone().unwrap_or_else(|| root.name.clone());
-        let running_at = root.thread.and(roots.running.get(&root.address)).map(|(_, stack)| stack.clone());
-        let (kind, state, thread) = (root.kind, root.state, root.thread);
+        let is_restless = roots.restless.contains(&root.address.wrapping_add(1));
+        let (kind, state, thread) = (root.kind, root.state, root.thread.filter(|_| !is_restless));
+        let last_awaits = walked.sights.iter().filter(|(_, sight)| is_restless && !sight.is_held);
+        let last_await = last_awaits.map(|(chain, _)| walker.stack(*chain)).max_by_key(|stack| stack.0.len());
+        let running_at =
+            thread.and(roots.running.get(&root.address)).map(|(_, stack)| stack.clone()).or(last_await);
         self.graph.add_actor(ActorKey { kind, state, name, thread, running_at, waits, holds }, root.id);
     }
 

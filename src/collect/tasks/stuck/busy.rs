@@ -8,6 +8,7 @@
 //!
 //! A task that yields reads as waiting for a moment, as tokio wakes it only after it has looked for other work.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Root, Roots};
@@ -41,6 +42,8 @@ const MANY_CHANGES: usize = 8;
 const MANY_ROUNDS: usize = 3;
 /// A poll may set a word to several values and back. A counter has more.
 const MOST_VALUES: usize = 4;
+/// A busy task's awaits are read so often, and the deepest count.
+const WALKS: usize = 32;
 
 #[derive(Default)]
 struct Watched {
@@ -58,10 +61,14 @@ struct Watched {
 }
 
 impl Roots {
-    /// Takes note of a task that does not wait.
+    /// Takes note of a task that may never rest. Those that run are likeliest, so some room is kept for them.
     pub(in crate::collect::tasks) fn add_active(&mut self, cell: u64, state: TaskState) {
-        let has_room =
-            self.active.len() < if state == TaskState::Running { MOST_TASKS } else { MOST_TASKS / 2 };
+        let most = match state {
+            TaskState::Running => MOST_TASKS,
+            TaskState::Ready => MOST_TASKS / 2,
+            TaskState::Waiting => MOST_TASKS / 4,
+        };
+        let has_room = self.active.len() < most;
         self.active.extend(has_room.then_some(cell + 1));
     }
 }
@@ -81,6 +88,7 @@ impl Reader<'_, '_> {
         }
         self.watch(&mut tasks, FIRST_ROUNDS, memory);
         tasks.retain(|task| task.has_short_polls() || task.mostly_runs());
+        self.roots.restless = tasks.iter().map(|task| task.after_cell).collect();
         tasks.truncate(MOST_SEARCHED);
         let mut owned = Owned::new(bias, bytes / 8);
         for task in &mut tasks {
@@ -118,26 +126,34 @@ impl Reader<'_, '_> {
 
     /// `None` if others may be what wakes it so often.
     fn describe_busy(&mut self, task: &Watched, memory: &mut Memory<'_>) -> Option<Busy> {
-        let cell = task.after_cell - 1;
-        let root = self.root_at(cell, memory)?;
-        let values = &mut Values { memory, types: self.types.as_deref_mut()? };
-        let walked = self.walker.walk(values, root.future, Some(cell));
-        let waits = walked.sights.iter().filter(|(_, sight)| !sight.is_held).map(|(chain, sight)| {
-            let (kind, to) = sight.subject.in_dump();
-            Wait { stack: self.walker.stack(*chain), kind, to, resource: None }
-        });
-        let waits = Vec::from_iter(waits.take(MOST_SEARCHED));
         let is_yield = |wait: &Wait| wait.stack.symbols().any(|symbol| tokio::YIELDS.has_symbol(symbol));
         let is_timer = |wait: &Wait| wait.kind == Some(Primitive::Timer.into());
+        let root = self.root_at(task.after_cell - 1, memory)?;
+        // In the middle of a poll, the inner futures are being made or dropped.
+        let readings = (0..WALKS).filter_map(|_| self.read_awaits(&root, memory));
+        let (function, waits) =
+            readings.max_by_key(|(_, waits)| waits.iter().map(|it| it.stack.0.len()).max())?;
         let yields = waits.iter().any(is_yield) && waits.iter().all(|wait| is_yield(wait) || is_timer(wait));
         let spins = task.has_short_polls() && (task.waiting == 0 || yields);
         (spins || task.has_closed_channel && task.mostly_runs()).then_some(Busy {
             watched_seconds: seconds(PAUSE * LATER_ROUNDS),
-            future: walked.function.unwrap_or(root.name).to_string(),
+            future: function.unwrap_or(root.name).to_string(),
             id: root.id?,
             has_closed_channel: task.has_closed_channel,
             waits,
         })
+    }
+
+    /// Its outermost function, and its awaits.
+    fn read_awaits(&mut self, root: &Root, memory: &mut Memory<'_>) -> Option<(Option<Rc<str>>, Vec<Wait>)> {
+        memory.forget();
+        let values = &mut Values { memory, types: self.types.as_deref_mut()? };
+        let walked = self.walker.walk(values, root.future, Some(root.address));
+        let waits = walked.sights.iter().filter(|(_, sight)| !sight.is_held).map(|(chain, sight)| {
+            let (kind, to) = sight.subject.in_dump();
+            Wait { stack: self.walker.stack(*chain), kind, to, resource: None }
+        });
+        Some((walked.function.clone(), waits.take(MOST_SEARCHED).collect()))
     }
 }
 

@@ -4,10 +4,10 @@
 //! |---|---|---|
 //! | Each awaited lock, pool or channel gets a few words that show its progress | `signs` | While the tasks are read |
 //! | Those words are read again, for up to two seconds | `watch` | If anything waits to be served |
+//! | The tasks that never rest are watched for progress | `busy` | If a task ran or was ready to |
 //! | All that each task owns is searched for guards, receivers, senders and sockets | `holders` | If anything stood still |
 //! | So are the statics of the user's crates | `holders` | If nothing was found for one resource |
 //! | The tasks that wait for those things or hold them are read again, and grouped | `actors`, `graph` | If anything stood still |
-//! | The tasks that never wait are watched for progress | `busy` | If a task ran or was ready to |
 
 mod actors;
 mod busy;
@@ -198,7 +198,10 @@ impl Reader<'_, '_> {
         let (id, (offset, stage)) = (memory.word(address + of_type.table.id_offset)?, of_type.stage?);
         let values = &mut Values { memory, types: self.types.as_deref_mut()? };
         let future = values.reach(Value { address: address.wrapping_add(offset), of_type: stage }, FUTURE)?;
-        let (name, state) = (Rc::clone(&of_type.name), header.state());
+        // A task that is polled all the time does not lack a worker, even if it is between two polls just now.
+        let is_restless = self.roots.restless.contains(&address.wrapping_add(1));
+        let (name, state) =
+            (Rc::clone(&of_type.name), if is_restless { TaskState::Running } else { header.state() });
         let thread =
             self.roots.running.get(&address).filter(|_| state == TaskState::Running).map(|(tid, _)| *tid);
         Some(Root { address, future, id: Some(id), kind: TaskKind::Task, state, name, thread })

@@ -27,6 +27,8 @@ pub(in crate::collect::tasks) struct Roots {
     pub(super) sole_waits: Vec<(u64, u64)>,
     /// The cells of some tasks that ran or were ready to.
     pub(super) active: Vec<u64>,
+    /// Those of them that were seen to be polled all the time.
+    pub(super) restless: Vec<u64>,
     /// The channels that a task waits to receive from.
     pub(super) listened_to: HashSet<u64>,
 }

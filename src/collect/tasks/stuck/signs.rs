@@ -118,6 +118,21 @@ impl Gatherer {
         }
     }
 
+    /// For a task that runs, only the channels that it receives from are watched.
+    pub(in crate::collect::tasks) fn add_receivers(
+        &mut self,
+        walked: &Walked,
+        values: &mut Values<'_, '_, '_>,
+    ) {
+        for (_, sight) in walked.sights.iter().filter(|(_, sight)| sight.is_held && sight.queued > Some(0)) {
+            if let (Some(role), Some(address), Some(shared)) = (sight.role(), sight.key, sight.shared)
+                && let Some(candidate) = self.candidate(address, role)
+            {
+                candidate.read_own_words(shared, values);
+            }
+        }
+    }
+
     /// The queue of `spawn_blocking` moves when its oldest job gets a thread.
     pub(in crate::collect::tasks) fn add_oldest_job(
         &mut self,

@@ -19,6 +19,11 @@ pub fn plant(name: &str) -> bool {
         "wakes-itself" => drop(runtime().spawn(index_records())),
         "closed-channel" => drop(runtime().spawn(forward_events(mpsc::channel(1).1))),
         "yields" => drop(runtime().spawn(await_leader(leak(AtomicBool::new(false))))),
+        "spins-on-a-message" => {
+            let (runtime, (jobs, queued)) = (runtime(), mpsc::channel(1));
+            runtime.spawn(ship(queued));
+            runtime.spawn(async move { while jobs.send(()).await.is_ok() {} });
+        }
         "takes-turns" => {
             let (runtime, turn) = (runtime(), leak(Semaphore::new(0)));
             (0..2).for_each(|_| drop(runtime.spawn(take_turns(turn))));
@@ -69,6 +74,17 @@ async fn take_turns(turn: &Semaphore) {
     loop {
         drop(turn.acquire().await);
     }
+}
+
+/// Its count of tries looks like progress.
+async fn ship(mut jobs: mpsc::Receiver<()>) {
+    jobs.recv().await;
+    let mut tries = 0_u64;
+    let until_credit = |context: &mut Context<'_>| {
+        tries = black_box(tries + 1);
+        Pin::new(&mut NextRecord).poll(context)
+    };
+    std::future::poll_fn(until_credit).await;
 }
 
 async fn count() {

@@ -40,6 +40,12 @@ pub async fn plant(name: &str) -> bool {
             start(3, move || while sender.send(0_u16).is_ok() {});
             thread::spawn(move || archive(receiver));
         }
+        "locks-again" => {
+            let has_locked = leak(Barrier::new(2));
+            thread::spawn(|| evict(total, has_locked));
+            has_locked.wait();
+            start(2, || flush(total));
+        }
         "joins-under-lock" => drop(thread::spawn(|| shut_down(total))),
         "peer-under-lock" => {
             let peer = super::peers::deaf_peer();
@@ -196,4 +202,17 @@ fn parse(pages: &flume::Receiver<u32>) {
     while pages.recv().is_ok() {
         thread::sleep(Duration::from_millis(300));
     }
+}
+
+/// Its guard is no variable.
+#[inline(never)]
+fn evict(total: &Mutex<u64>, has_locked: &Barrier) {
+    black_box(&*total.lock().unwrap()).checked_add(release(total, has_locked)).unwrap();
+}
+
+#[inline(never)]
+fn release(total: &Mutex<u64>, has_locked: &Barrier) -> u64 {
+    has_locked.wait();
+    thread::sleep(Duration::from_millis(200));
+    black_box(*total.lock().unwrap())
 }
