@@ -85,8 +85,7 @@ fn read_slowly(output: std::process::ChildStdout) {
 }
 
 async fn stream_to_paused_client() {
-    let (mut child, (client, _paused)) = (start(CHATTY), tokio::sync::mpsc::channel(1));
+    let (mut child, (mut client, _paused)) = (start(CHATTY), tokio::net::UnixStream::pair().unwrap());
     let mut output = child.stdout.take().unwrap();
-    let stream = async { while client.send(output.read_u8().await).await.is_ok() {} };
-    _ = tokio::join!(child.wait(), stream);
+    _ = tokio::join!(child.wait(), tokio::io::copy(&mut output, &mut client));
 }
