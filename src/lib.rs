@@ -33,7 +33,7 @@
 //!
 //! [`Labelled`] and [`with_labels`] say for whom the work is done, such as a tenant or a route.
 //!
-//! Heap statistics and profiles need the [`Allocator`]. Log lines go to the `log` crate under the
+//! Heap statistics and profiles need the [`Allocator`], and [`track_malloc!`] adds C's blocks. Log lines go to the `log` crate under the
 //! target `sigdump`, or to stderr where the host has no logger.
 
 // Much of what the native samplers share with the rest has no other user.
@@ -77,6 +77,10 @@ pub use api::{Builder, Dumper, Labelled, LabelledFuture, RunningProfile, with_la
 pub use api::{SpanLabels, span_labels};
 pub use model::{Dump, Error, Format, Kind, Mode, Status};
 pub use probe::alloc::Allocator;
+// Public only so that `track_malloc!` can call it; no part of the API.
+#[cfg(native)]
+#[doc(hidden)]
+pub use probe::alloc::malloc as malloc_hooks;
 #[cfg(feature = "http")]
 pub use serve::http::{HttpBody, HttpRoutes};
 

@@ -95,7 +95,7 @@ impl Client<'_> {
             }
             Request::Threads {} => self.send(&Reply::Threads(Box::new(core.observer().threads()?))),
             Request::Tasks {} => self.send(&Reply::Tasks(Box::new(core.observer().tasks()?))),
-            Request::Memory {} => self.send(&Reply::Memory(Box::new(core.observer().memory()))),
+            Request::Memory {} => self.send(&Reply::Memory(Box::new(core.observer().memory_report()))),
             Request::Diagnose {} => {
                 diagnosis::watch(core, &mut |part| self.send_part(part))?;
                 self.send(&Reply::Done {})

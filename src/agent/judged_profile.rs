@@ -25,6 +25,9 @@ pub(super) fn judged_profile(core: &Core, mut capture: Capture, beginning: Optio
     table.into_iter().for_each(|table| capture.frame_table.modules = table.modules);
     seen.descriptors = beginning.and_then(|_| collect::descriptors::read(settings.subject.process()));
     seen.tasks = capture.tasks.take();
+    if let Some(report) = capture.memory.take() {
+        (seen.keepers, seen.resident) = (report.keepers, report.resident);
+    }
 
     let frames = raw.iter().flatten().flat_map(RawThread::frames);
     let (mut named, names) = Namer::of(&settings.subject).profile_and(capture, frames);

@@ -9,6 +9,7 @@ mod delivery;
 pub(crate) mod diagnosis;
 mod judged_profile;
 pub(crate) mod logger;
+mod memory;
 mod namer;
 mod observer;
 #[cfg(outside)]

@@ -184,7 +184,7 @@ pub(super) fn read_files<T: Send + 'static>(
     timeout: Duration,
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Unread> {
-    if what == Reading::Tasks && !budget().has_room_for_tasks() {
+    if what != Reading::Symbols && !budget().has_room_for_tasks() {
         return Err(Unread { what, why: WhyUnread::ShortOfMemory });
     }
     let latest = Instant::now() + timeout * crate::sys::time_limit::MOST_STRETCH;

@@ -3,15 +3,16 @@
 use std::time::{Duration, Instant};
 
 use super::settings::Settings;
-use super::{Namer, tasks};
+use super::{Namer, memory, tasks};
 use crate::analyze::{self, findings, holders};
 use crate::collect::{self, figures::Extras};
 use crate::model::error::{Error, Result};
+use crate::model::keepers::NOTABLE_BYTES;
 use crate::model::note::Missing;
 use crate::model::progress::SecondLook;
 use crate::model::snapshot::{MemoryFigures, ProcessFigures, Throttling};
 use crate::model::tasks::NoTasks;
-use crate::model::{EarlierThrottling, FrameTable, Names, Observation, RawThread, Verdict};
+use crate::model::{EarlierThrottling, FrameTable, MemoryReport, Names, Observation, RawThread, Verdict};
 use crate::sys::descriptors::on_private_thread;
 use crate::sys::process::Process;
 use crate::sys::resident;
@@ -55,6 +56,11 @@ impl Observer<'_> {
 
     pub(crate) fn memory(self) -> MemoryFigures {
         on_private_thread(|| MemoryFigures::read(self.0.subject.process(), self.0.extras))
+    }
+
+    /// The figures, the keepers, and what the resident memory is made of.
+    pub(crate) fn memory_report(self) -> MemoryReport {
+        resident::on_worker_thread(Duration::ZERO, || memory::report(self.0))
     }
 
     /// An observation that has only the figures, with the extras that the settings ask for.
@@ -101,8 +107,24 @@ impl Observer<'_> {
     /// All that a snapshot holds but the state. It has stacks, whatever the setting says.
     pub(super) fn look_on_worker_thread(self, second_look: SecondLook) -> Observation {
         resident::on_worker_thread(Duration::ZERO, || {
-            self.complete(self.plain_figures(), self.raw_threads(true), second_look)
+            let (mut seen, no_tasks) =
+                self.look_at(self.plain_figures(), self.raw_threads(true), second_look);
+            memory::add_to(&mut seen, self.0, no_tasks.as_ref());
+            seen
         })
+    }
+
+    /// As [`complete`](Self::complete), with the keepers of a process that has enough memory for them to matter.
+    pub(crate) fn complete_with_keepers(
+        self,
+        figures: Observation,
+        threads: Result<RawThreads>,
+    ) -> Observation {
+        let (mut seen, no_tasks) = self.look_at(figures, threads, SecondLook::Now);
+        if seen.memory.private_bytes() >= Some(2 * NOTABLE_BYTES) && !crate::sys::pace::is_hurried() {
+            memory::add_to(&mut seen, self.0, no_tasks.as_ref());
+        }
+        seen
     }
 
     /// Adds the threads, the descriptors and the tasks to `figures`. To be called on a private thread.

@@ -121,9 +121,9 @@ impl Profiler<'_> {
         })
     }
 
-    /// `None` for a heap profile, to which a look at the process would add much time.
+    /// `None` for a profile of memory, to which a look at the process would add much time.
     fn beginning(self, mode: Mode) -> Option<Beginning> {
-        (mode != Mode::Heap).then(|| self.0.observer().begin())
+        (!matches!(mode, Mode::Heap | Mode::Retained)).then(|| self.0.observer().begin())
     }
 
     /// How long a profile that is asked for samples, unless it is refused.

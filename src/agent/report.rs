@@ -146,7 +146,9 @@ impl<'a> Report<'a> {
         // Also when the disk is full: the log is then all that the operator gets.
         profile.notes.iter().for_each(logger::warn);
         let hottest = profile.hottest(&about.own, 5);
-        if !hottest.is_empty() {
+        if let Some(keepers) = profile.describe_keepers() {
+            logger::block(&keepers);
+        } else if !hottest.is_empty() {
             let kind = profile.shown_type();
             let heading = format!("hottest functions, of {} {}:", kind.show(profile.total()), kind.name);
             logger::block(&[heading].into_iter().chain(hottest).collect::<Vec<_>>());

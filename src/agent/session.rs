@@ -49,10 +49,12 @@ impl Session {
     }
 
     pub(crate) fn start(settings: &Settings, mode: Mode, pace: Pace) -> Result<Self> {
-        if mode == Mode::Tasks {
+        if matches!(mode, Mode::Tasks | Mode::Retained) {
             budget().admit_profile(0, 0)?;
+            let recording =
+                if mode == Mode::Tasks { super::tasks::recording } else { super::memory::recording };
             return Ok(Self {
-                recording: super::tasks::recording(settings)?,
+                recording: recording(settings)?,
                 usage: None,
                 proc_cache: None,
                 subject: settings.subject.clone(),

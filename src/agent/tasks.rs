@@ -10,7 +10,7 @@ use crate::model::error::{Error, Result};
 use crate::model::progress::SecondLook;
 use crate::model::snapshot::Thread;
 use crate::model::tasks::{NoTasks, Tasks};
-use crate::model::{Mode, OwnCode, RawThread};
+use crate::model::{Mode, Observation, OwnCode, RawThread};
 
 /// `threads` tell where running tasks are.
 pub(super) fn read(
@@ -31,24 +31,31 @@ pub(super) fn recording(settings: &Settings) -> Result<Recording> {
     if !settings.tasks {
         return Err(Error::Unsupported(NoTasks::TurnedOff.to_string()));
     }
-    #[cfg(outside)]
-    if let Subject::Other(other) = &settings.subject {
-        other.check_memory().map_err(Error::Failed)?;
-    }
+    settings.subject.check_memory()?;
     let (subject, options, own) = (settings.subject.clone(), settings.sampling, settings.own.clone());
     Ok(Recording::of_moments(subject.clone(), move || {
-        let (now, (raw, table)) =
-            (SystemTime::now(), collect::threads::capture(&subject, true, options).unwrap_or_default());
-        let names = Namer::of(&subject).names(&table, raw.iter().flat_map(RawThread::frames));
-        analyze::tasks::to_capture(
-            read_of(&subject, analyze::threads::name(raw, &names).threads(), &own, SecondLook::Now),
-            now,
-        )
+        let (now, seen) = (SystemTime::now(), named_threads(&subject, options));
+        analyze::tasks::to_capture(read_of(&subject, seen.threads(), &own, SecondLook::Now), now)
     }))
 }
 
+/// An observation of the threads alone. It has none if they cannot be listed.
+pub(super) fn named_threads(subject: &Subject, options: collect::Options) -> Observation {
+    let (raw, table) = collect::threads::capture(subject, true, options).unwrap_or_default();
+    let names = Namer::of(subject).names(&table, raw.iter().flat_map(RawThread::frames));
+    analyze::threads::name(raw, &names)
+}
+
+/// Tells by a crate's name and a source file of it whether it is the user's.
 #[cfg(native)]
-fn read_of(
+pub(super) fn crate_is_own(own: &OwnCode) -> impl Fn(&str, &str) -> bool + use<> {
+    let own = own.clone();
+    // Any function of the crate will do for asking whose the crate is.
+    move |name, file| own.has(&[name, "function"].join("::"), file)
+}
+
+#[cfg(native)]
+pub(super) fn read_of(
     subject: &Subject,
     threads: &[Thread],
     own: &OwnCode,
@@ -62,10 +69,7 @@ fn read_of(
     let is_stopped = threads.iter().any(|thread| thread.state == crate::model::ThreadState::Stopped);
     let second_look = if is_stopped { SecondLook::Later } else { second_look };
     let (threads, budget) = (ThreadAt::all(threads), super::session::budget());
-    let target = subject.target();
-    let own_code = own.clone();
-    // Any function of the crate will do for asking whose the crate is.
-    let is_own = move |name: &str, file: &str| own_code.has(&[name, "function"].join("::"), file);
+    let (target, is_own) = (subject.target(), crate_is_own(own));
     let read = move || collect::tasks::read(&target, &threads, budget, &second_look, &is_own);
     // The reader keeps to its limit by itself. The longer one here is for a disk that does not answer.
     let mut tasks =
@@ -75,6 +79,6 @@ fn read_of(
 }
 
 #[cfg(not(native))]
-fn read_of(_: &Subject, _: &[Thread], _: &OwnCode, _: SecondLook) -> Result<Tasks, NoTasks> {
+pub(super) fn read_of(_: &Subject, _: &[Thread], _: &OwnCode, _: SecondLook) -> Result<Tasks, NoTasks> {
     Err(NoTasks::Unsupported)
 }

@@ -56,10 +56,13 @@ pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<
 pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol> + Clone) -> Shown {
     let symbols = || symbols.clone();
     match mode {
-        Mode::Cpu | Mode::Itimer | Mode::Wall | Mode::Tasks => Shown::From(0),
+        Mode::Cpu | Mode::Itimer | Mode::Wall | Mode::Tasks | Mode::Retained => Shown::From(0),
         Mode::Alloc | Mode::Heap => {
-            let is_entry =
-                |symbol: &Symbol| rustc::is_allocator_shim(&symbol.function) || sigdump::is_allocator(symbol);
+            let is_entry = |symbol: &Symbol| {
+                rustc::is_allocator_shim(&symbol.function)
+                    || sigdump::is_allocator(symbol)
+                    || sigdump::is_malloc(symbol)
+            };
             let entry = symbols().enumerate().take(24).filter(|(_, symbol)| is_entry(symbol)).last();
             let from = entry.map_or(0, |(at, _)| at + 1);
             if is_our_allocation(symbols().skip(from)) {

@@ -7,6 +7,7 @@ mod compare;
 pub(crate) mod diagnosis;
 pub(crate) mod findings;
 pub(crate) mod holders;
+pub(crate) mod keepers;
 mod leaf;
 
 #[cfg(feature = "cli")]
@@ -20,6 +21,7 @@ pub(crate) mod own;
 pub(crate) mod panics;
 #[cfg(feature = "cli")]
 pub(crate) mod renaming;
+mod resident;
 #[cfg(feature = "cli")]
 mod select;
 mod stacks;

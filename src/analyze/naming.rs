@@ -101,6 +101,7 @@ fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<Remark> {
             Mode::Cpu | Mode::Itimer => Remark::NoSamples { cpu },
             Mode::Lock => Remark::NoLockWait,
             Mode::Tasks => Remark::NoTask,
+            Mode::Retained => Remark::NothingKept,
             Mode::Wall => Remark::TooShort,
             Mode::Alloc | Mode::Heap => Remark::NoAllocation { interval_bytes: capture.period },
         }];
@@ -134,6 +135,7 @@ fn value_types(mode: Mode) -> (Vec<ValueType>, ValueType) {
     match mode {
         Mode::Cpu | Mode::Itimer => (vec![count("samples"), time("cpu")], time("cpu")),
         Mode::Tasks => (vec![count("tasks")], count("tasks")),
+        Mode::Retained => (vec![count("retained_items"), bytes("retained_space")], count("retained_items")),
         Mode::Wall => (vec![time("wall")], time("wall")),
         Mode::Lock => (vec![count("contentions"), time("delay")], count("contentions")),
         Mode::Alloc => (vec![count("alloc_objects"), bytes("alloc_space")], bytes("space")),

@@ -41,7 +41,7 @@ impl Dumper {
 
     /// Starts a profile, as `SIGUSR1` does, and returns once it is sampling.
     ///
-    /// One runs at a time; a second gets [`Error::Busy`]. [`Mode::Heap`] and [`Mode::Tasks`] are
+    /// One runs at a time; a second gets [`Error::Busy`]. [`Mode::Heap`], [`Mode::Tasks`] and [`Mode::Retained`] are
     /// immediate, so each ignores `duration` and is never refused as busy.
     pub fn profile(&self, mode: Mode, duration: Duration) -> Result<RunningProfile, Error> {
         let run = self.core.profiler().start(mode, duration, TRIGGER, WithoutDisk::Fail)?;

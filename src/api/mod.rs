@@ -9,6 +9,7 @@ mod lifecycle;
 mod push;
 #[cfg(feature = "tracing")]
 mod span_labels;
+mod track_malloc;
 
 pub use builder::Builder;
 pub use handle::{Dumper, RunningProfile};

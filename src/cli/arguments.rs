@@ -99,7 +99,7 @@ pub(super) enum Verb {
         #[command(flatten)]
         outside: OutsideOption,
     },
-    /// Print the memory figures
+    /// Print which fields keep the memory, what is resident, and the figures
     #[command(after_help = "Examples:\n  sigdump memory 4242\n  sigdump memory 4242 --json | jq .rss_bytes")]
     Memory {
         #[command(flatten)]

@@ -36,6 +36,7 @@ pub(super) fn diagnose(service: &str, is_outside: bool, json: bool) -> CommandRe
         "cores": diagnosis.cores, "ready_threads": diagnosis.ready_threads,
         "cpu": table(&diagnosis.cpu), "waits": table(&diagnosis.waits), "heap": table(&diagnosis.heap),
         "task_waits": diagnosis.task_waits, "panics": diagnosis.latest.panics,
-        "memory": diagnosis.latest.memory, "descriptors": diagnosis.latest.descriptors, "notes": diagnosis.notes,
+        "memory": diagnosis.latest.memory, "keepers": diagnosis.latest.keepers, "resident": diagnosis.latest.resident,
+        "descriptors": diagnosis.latest.descriptors, "notes": diagnosis.notes,
     }))
 }

@@ -7,6 +7,7 @@ mod diff;
 mod files;
 mod labels;
 mod listing;
+mod memory;
 mod output;
 mod processes;
 mod progress;
@@ -67,7 +68,7 @@ pub fn main() -> ExitCode {
             source::open(&source.service_or_file, outside.outside)
                 .and_then(|source| tasks::tasks(source, &labels, frames.all, json))
         }
-        Verb::Memory { service, outside } => requests::memory(&service.pid_or_name, outside.outside, json),
+        Verb::Memory { service, outside } => memory::memory(&service.pid_or_name, outside.outside, json),
         Verb::Profile { service, mode, duration, output, outside } => {
             requests::profile(&service.pid_or_name, outside.outside, mode, duration, &output, json)
         }

@@ -12,7 +12,7 @@ use super::labels::LabelFilter;
 use super::progress::TerminalProgress;
 use super::source::{self, Fetched, Need, ProfileOrder, Source, Work};
 use super::{CommandResult, files, output, show, top};
-use crate::model::{Finding, Format, Mode, Status, text};
+use crate::model::{Finding, Format, Mode, Status};
 use crate::render::read;
 use crate::wire::control::{Entry, Hello};
 
@@ -78,33 +78,6 @@ pub(super) fn threads(
     } else {
         show::blocks(&verdict.describe_threads(&own, all_frames))
     }
-}
-
-pub(super) fn memory(service: &str, is_outside: bool, json: bool) -> CommandResult {
-    let memory = source::running(service, Need::of(Work::Figures, is_outside))?.memory()?;
-    if json {
-        return output::json(&memory);
-    }
-    let memory: serde_json::Map<String, Value> = serde_json::from_value(json!(memory))?;
-    let row = |group: &str, name: &str, value: &Value| {
-        let (number, size) = (value.as_u64()?, name.strip_suffix("_bytes"));
-        Some([
-            format!("{group}{}", size.unwrap_or(name)),
-            if size.is_some() { text::bytes(number) } else { text::count(number) },
-        ])
-    };
-    let mut rows: Vec<_> = memory.iter().filter_map(|(name, value)| row("", name, value)).collect();
-    rows.sort_by_key(|[name, _]| (name != "rss", name != "peak_rss"));
-    for (group, figures) in &memory {
-        rows.extend(
-            figures
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter_map(|(name, value)| row(&format!("{group}."), name, value)),
-        );
-    }
-    output::table(["FIGURE", ">VALUE"], rows)
 }
 
 /// Which files of a profile are fetched, and what is made of them.

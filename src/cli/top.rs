@@ -38,7 +38,9 @@ pub(super) fn describe_own(profile: &Profile, own: &OwnCode) -> Value {
 
 /// The closing lines of a profile that was just taken.
 pub(super) fn hottest(loaded: &LoadedProfile) -> Vec<String> {
-    if loaded.profile.samples.is_empty() { Vec::new() } else { hottest_of(loaded, 5, false) }
+    let of_functions =
+        || if loaded.profile.samples.is_empty() { Vec::new() } else { hottest_of(loaded, 5, false) };
+    loaded.profile.describe_keepers().unwrap_or_else(of_functions)
 }
 
 pub(super) fn hottest_of(

@@ -13,6 +13,8 @@ mod itimer;
 pub(crate) mod lock_types;
 pub(crate) mod locks;
 #[cfg(native)]
+pub(crate) mod memory;
+#[cfg(native)]
 mod native;
 #[cfg(native)]
 pub(crate) mod panics;
@@ -131,7 +133,7 @@ pub(crate) fn check_for(subject: &Subject, mode: Mode) -> Result<()> {
     match mode {
         Mode::Alloc | Mode::Heap | Mode::Itimer if !subject.process().is_this() => {
             Err(Error::Unsupported(format!(
-                "the {mode} mode needs the library in the process; from outside there are cpu, wall, lock and tasks"
+                "the {mode} mode needs the library in the process; from outside there are cpu, wall, lock, tasks and retained"
             )))
         }
         _ => check(mode),
@@ -145,7 +147,7 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
         Mode::Cpu | Mode::Itimer if cfg!(feature = "itimer") => Ok(()),
         Mode::Cpu | Mode::Itimer => Err(no_itimer()),
         _ if !cfg!(native) => Err(unsupported(&format!("the {mode} mode"))),
-        Mode::Wall | Mode::Lock | Mode::Tasks => Ok(()),
+        Mode::Wall | Mode::Lock | Mode::Tasks | Mode::Retained => Ok(()),
         Mode::Alloc | Mode::Heap if alloc::stats().is_some() => Ok(()),
         Mode::Alloc | Mode::Heap => Err(Error::Unsupported(format!(
             "the {mode} mode needs sigdump's allocator; add this line to the program: \

@@ -34,6 +34,15 @@ impl Subject {
         }
     }
 
+    /// Refuses, with the fix, if its memory may not be read.
+    pub(crate) fn check_memory(&self) -> crate::model::error::Result<()> {
+        match self {
+            Self::This => Ok(()),
+            #[cfg(outside)]
+            Self::Other(other) => other.check_memory().map_err(crate::model::Error::Failed),
+        }
+    }
+
     /// Whether it has exited or called `exec`.
     pub(crate) fn has_ended(&self) -> bool {
         match self {

@@ -1,6 +1,6 @@
 //! Where a collection has its items. Their type is its first generic argument.
 
-use super::types::{Route, When};
+use super::types::{Amount, Route, When};
 use super::{Names, hashbrown, stdlib, tokio};
 
 #[derive(Clone, Copy)]
@@ -13,11 +13,33 @@ pub(crate) enum Collection {
     HashTable,
     /// A B-tree, whose values have the second generic argument as their type. The last three routes begin at a node.
     Tree { root: Route, height: Route, length: Route, keys: Route, values: Route },
-    /// The routes `next` and `item` begin at an entry.
-    List { first: Route, next: Route, item: Route },
-    /// A list of arrays, which has the items with the numbers `from..to`. The last three routes begin at a block, and
-    /// `start` is the number of its first slot.
-    Blocks { first: Route, from: Route, to: Route, next: Route, start: Route, slots: Route },
+    /// The routes `next` and `item` begin at an entry. `length` also counts the entries of the list that begins at
+    /// `others`, whose items own nothing.
+    List { first: Route, next: Route, item: Route, length: Amount, others: Option<Route> },
+    /// A list of arrays, which has the items with the numbers `from..to`. `next` and `slots` begin at a block, and
+    /// `in_slot` leads from a slot to its item.
+    Blocks {
+        first: Route,
+        from: Route,
+        to: Route,
+        next: Route,
+        numbering: Numbering,
+        slots: Route,
+        in_slot: Route,
+    },
+    /// A ring in a boxed slice. Above its index, each end counts its laps. If it `can_close`, a bit for that comes first.
+    Stamped { can_close: bool, head: Route, tail: Route, slots: Route, in_slot: Route },
+    /// Its generic argument is an array. Up to that length, `capacity` is the number of items, and they are `inline`.
+    Small { capacity: Route, inline: Route, pointer: Route, length: Route },
+}
+
+/// How the items of [`Collection::Blocks`] are numbered.
+#[derive(Clone, Copy)]
+pub(crate) enum Numbering {
+    /// The route leads from a block to the number of its first slot.
+    FromStart(Route),
+    /// The lowest bit is a flag, and one number is skipped at the end of each block.
+    InLaps,
 }
 
 /// One library's collections.

@@ -1,5 +1,6 @@
 //! flume 0.11 and 0.12, as tasks use it.
 
+use super::keeping::{Keeping, Keepings};
 use super::types::Step::{AnyOf, Member, Pointee, Variant};
 use super::types::{Amount, Contents, Handle, Layout, Progress, Role, Route, Shared, Step, Types, When};
 use super::{Names, stdlib};
@@ -50,4 +51,9 @@ pub(super) const TYPES: Types = &[
             ..Handle::guard(RECEIVE, &[Pointee])
         }),
     ),
+];
+
+pub(super) const KEEPING: Keepings = &[
+    (Names(&["flume::Sender"]), Keeping::Borrower),
+    (Names(&["flume::Shared"]), Keeping::Length(CHANNEL.length)),
 ];

@@ -2,6 +2,7 @@
 
 use super::Names;
 use super::collections::Collection;
+use super::keeping::{Keeping, Keepings};
 use super::stdlib::RAW_WAKER;
 use super::types::Step::{Member, Pointee};
 use super::types::{Amount, Contents, Handle, Layout, Progress, Role, Route, Shared, Types, When};
@@ -31,6 +32,8 @@ const MESSAGES: Collection = Collection::List {
     first: &[Member("message_queue"), Member("tail"), Pointee],
     next: &[Member("next"), Pointee],
     item: &[Member("value")],
+    length: CHANNEL.length,
+    others: None,
 };
 const SENDER: Handle =
     Handle { shared: &CHANNEL, ..Handle::guard(Role::to(Primitive::FuturesMpsc, Access::Send), TO_CHANNEL) };
@@ -106,3 +109,19 @@ pub(super) const TYPES: Types = &[
 
 /// The futures and streams, of any crate, that are meant never to end.
 pub(crate) const PENDING: Names = Names(&["*::Pending"]);
+
+pub(super) const KEEPING: Keepings = &[
+    (Names(&["futures_channel::BoundedInner", "futures_channel::UnboundedInner"]), Keeping::Items(MESSAGES)),
+    (Names(&["futures_channel::*Receiver"]), Keeping::Receiver),
+    (Names(&["futures_channel::*Sender"]), Keeping::Borrower),
+    (
+        Names(&["futures_util::FuturesUnordered"]),
+        Keeping::Items(Collection::List {
+            first: &[Member("head_all"), Pointee],
+            next: &[Member("next_all"), Pointee],
+            item: &[Member("future")],
+            length: Amount::At(&[Member("head_all"), Pointee, Member("len_all")]),
+            others: None,
+        }),
+    ),
+];

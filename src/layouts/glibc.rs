@@ -5,10 +5,9 @@ use super::waits::{LockAddress, Meaning, Waits, lock};
 use crate::model::{Primitive, Tid};
 
 /// How the names of its files begin.
-pub(super) const FILES: &[&str] = &["libc.so", "libc-", "libpthread"];
+pub(crate) const FILES: &[&str] = &["libc.so", "libc-", "libpthread"];
 
 /// How the name of its dynamic loader's file begins, and of musl's.
-#[cfg(outside)]
 pub(crate) const LOADER_FILE: &str = "ld-";
 
 /// A function has several names, such as `__GI___pthread_mutex_lock`. musl's are among these.
@@ -56,4 +55,24 @@ pub(super) fn rw_lock_around(word: u64) -> Option<u64> {
 pub(crate) fn owners(word: u64, read: impl FnOnce(u64) -> Option<[u8; 20]>) -> Option<[Option<Tid>; 2]> {
     let bytes = read(word & !7).filter(|_| cfg!(target_env = "gnu"))?;
     Some([8, 16].map(|at| Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)))
+}
+
+/// The heads of its lists of threads are among the variables of the files whose names begin so.
+pub(crate) const FILES_WITH_THREADS: [&str; 2] = [LOADER_FILE, "libpthread"];
+/// From a link of such a list to the id of its thread. See `struct pthread` in `nptl/descr.h`.
+pub(crate) const THREAD_ID_AFTER_LINK: u64 = 16;
+
+/// Where the executable's thread-locals begin for the thread of this link. A word at the thread pointer leads to the
+/// thread's table of such blocks, whose second entry is the executable's.
+pub(crate) fn thread_locals_of(link: u64, mut word_at: impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+    let mut block_by = |pointer: u64| word_at(pointer).and_then(|table| word_at(table.checked_add(16)?));
+    if cfg!(target_arch = "x86_64") {
+        // The thread pointer is the start of the struct, and the thread-locals lie below it.
+        let start = link.checked_sub(704)?;
+        block_by(start + 8).filter(|block| start.wrapping_sub(*block) < 1 << 30)
+    } else {
+        // It is the end of the struct, whose size varies, and the thread-locals follow.
+        let follows = |at: u64| block_by(at).filter(|block| (16..=256).contains(&block.wrapping_sub(at)));
+        (link..link.checked_add(4096)?).step_by(16).find_map(follows)
+    }
 }

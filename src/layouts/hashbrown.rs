@@ -12,6 +12,7 @@ pub(super) const COLLECTIONS: Collections = &[(Names(&["hashbrown::RawTable"]), 
 /// The address of the control bytes, the number of buckets less one, and the number of items.
 pub(crate) const TABLE: [Route; 3] = [&[Member("ctrl")], &[Member("bucket_mask")], &[Member("items")]];
 
-pub(crate) fn is_full(control_byte: u64) -> bool {
-    control_byte & 0x80 == 0
+/// Of eight control bytes, the highest bit of each whose bucket is full.
+pub(crate) fn full_among(control_bytes: u64) -> u64 {
+    !control_bytes & 0x8080_8080_8080_8080
 }

@@ -8,14 +8,18 @@
 //! - [`waits`] says what it means that a thread sleeps in a function.
 //! - [`types`] says where the members of a known type are. A reader checks them all against the debug
 //!   information first. If one is missing, the type is *not recognised*, and the dump says so.
-//!   [`collections`] and [`owners`] say what a value owns.
+//!   [`collections`] and [`owners`] say what a value owns, and [`keeping`] what memory it keeps.
 //!
 //! To support another library, add a file with its `WAITS` or `TYPES`, and list them in [`waits`] or
 //! [`types`]. Use each new type in the program that `tests/suite/tasks` reads, which checks its members.
+//! A container gets a table `KEEPING`, and a case in `tests/hosts/src/bin/keepers`, which checks its bytes.
 
+pub(crate) mod allocators;
 mod bb8;
+pub(crate) mod bytes;
 mod channels;
 pub(crate) mod collections;
+mod containers;
 mod deadpool;
 mod flume;
 pub(crate) mod futures;
@@ -23,7 +27,9 @@ pub(crate) mod glibc;
 mod h2;
 pub(crate) mod hashbrown;
 pub(crate) mod hyper;
+pub(crate) mod keeping;
 pub(crate) mod merged;
+mod moka;
 mod musl;
 mod names;
 mod once_cell;

@@ -48,6 +48,19 @@ pub(crate) fn is_dyn(type_name: &str) -> bool {
     type_name.trim_start_matches('(').starts_with("dyn ")
 }
 
+pub(crate) fn is_closure(type_name: &str) -> bool {
+    type_name.rsplit("::").next().is_some_and(|last| last.starts_with("{closure_env#"))
+}
+
+pub(crate) fn is_reference(type_name: &str) -> bool {
+    type_name.starts_with('&')
+}
+
+/// `self.items` for the member by which a closure or an `async` block has captured that.
+pub(crate) fn captured(member: &str) -> String {
+    member.trim_start_matches("_ref__").replace("__", ".")
+}
+
 /// The body of `{async_fn_env#0}<T>` is the function `{async_fn#0}<T>`.
 pub(crate) fn body_of(coroutine: &str) -> String {
     coroutine.replacen("_env#", "#", 1)

@@ -5,6 +5,7 @@ use super::types::Route;
 use super::types::Step::Member;
 use crate::model::Symbol;
 
+pub(crate) const CRATE: &str = "sigdump";
 pub(crate) const ANY: Names = Names(&["sigdump::*"]);
 /// These run the host's code under labels, or pass a signal on to its handler.
 pub(crate) const AROUND_HOST_CODE: Names =
@@ -24,4 +25,12 @@ pub(crate) fn is_allocator(symbol: &Symbol) -> bool {
         ["probe/alloc/allocator.rs", "sample/alloc/allocator.rs"].iter().any(|end| file.ends_with(end))
     };
     Names(&["sigdump::alloc::*"]).has_symbol(symbol) || symbol.file.as_deref().is_some_and(is_its_file)
+}
+
+/// Whether it is one of the functions that `track_malloc!` defines, or one that they call.
+pub(crate) fn is_malloc(symbol: &Symbol) -> bool {
+    const NAMES: [&str; 8] =
+        ["malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign", "valloc", "pvalloc"];
+    NAMES.contains(&&*symbol.function)
+        || symbol.file.as_deref().is_some_and(|file| file.ends_with("probe/alloc/malloc.rs"))
 }

@@ -2,8 +2,9 @@
 
 use super::Names;
 use super::collections::{Collection, Collections};
+use super::keeping::{Keeping, Keepings};
 use super::types::Step::{self, Member, OfType, Pointee};
-use super::types::{Handle, Layout, Role, Route, Types, When};
+use super::types::{Amount, Handle, Layout, Role, Route, Types, When};
 use super::waits::LockAddress::WordAt;
 use super::waits::{Meaning, Waits, lock, once};
 use crate::model::{Access, Primitive};
@@ -80,6 +81,10 @@ pub(super) const COLLECTION_TYPES: Collections = &[
     ),
 ];
 
+/// From a `BTreeMap` to the number of its items, and what an inner node takes more than a leaf.
+pub(crate) const TREE_LENGTH: Route = &[Member("length")];
+pub(crate) const TREE_EDGES_BYTES: u64 = 12 * 8;
+
 /// The words that threads sleep on.
 pub(super) const LOCKS: Names = Names(&["std::sys::Mutex", "std::sys::RwLock"]);
 
@@ -103,3 +108,32 @@ pub(super) const TYPES: Types = &[
         )),
     ),
 ];
+
+pub(super) const KEEPING: Keepings = &[
+    (Names(&["std::Weak"]), Keeping::Weak),
+    (
+        Names(&["std::LinkedList"]),
+        Keeping::Items(Collection::List {
+            first: &[Member("head"), Pointee],
+            next: &[Member("next"), Pointee],
+            item: &[Member("element")],
+            length: Amount::At(&[Member("len")]),
+            others: None,
+        }),
+    ),
+    (
+        // A thread-local that is made at its first use.
+        Names(&["std::thread_local::lazy::Storage"]),
+        Keeping::Items(Collection::Cell {
+            is_set: When::Reaches(&[Member("state"), Member("Alive")]),
+            slot: &[Member("value")],
+        }),
+    ),
+];
+
+/// `shop::CACHE`, from the name of the static that `thread_local!` or `lazy_static!` has made for it.
+pub(crate) fn name_of_static(symbol: &str) -> String {
+    let name = super::path::plain(symbol);
+    let endings = ["::__RUST_STD_INTERNAL_VAL", "::VAL", super::containers::LAZY_STATIC];
+    endings.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name).to_owned()
+}

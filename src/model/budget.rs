@@ -131,6 +131,12 @@ impl Budget {
         (self.bytes() / 4).min(16 << 20)
     }
 
+    /// The bytes for the search for the keepers of memory, which follows the reading of the tasks.
+    #[cfg(native)]
+    pub(crate) fn keepers(self) -> usize {
+        self.tasks()
+    }
+
     /// The bytes for reading symbols and debug information. They are freed before rendering begins.
     pub(crate) fn symbols(self) -> usize {
         self.bytes() / 4 * 3

@@ -33,6 +33,8 @@ pub(crate) struct Capture {
     pub(crate) stays: Vec<PollSpan>,
     /// In the `tasks` mode, the tasks that the events were made from.
     pub(crate) tasks: Option<super::tasks::Tasks>,
+    /// In the `retained` mode, the keepers that they were made from.
+    pub(crate) memory: Option<Box<super::MemoryReport>>,
     rows: Rows,
     /// `None` where time is not kept.
     moments: Option<Moments>,
@@ -52,6 +54,7 @@ impl Capture {
             usage: Vec::new(),
             stays: Vec::new(),
             tasks: None,
+            memory: None,
             rows: Rows::default(),
             moments: None,
         }

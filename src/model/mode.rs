@@ -25,15 +25,25 @@ pub enum Mode {
     Itimer,
     /// Where does each tokio task wait now? Immediate. Await stacks need `debug = true` in Cargo's profile.
     Tasks,
+    /// Which field keeps the memory now? Immediate. Needs `debug = true` in Cargo's profile.
+    Retained,
 }
 
 impl Mode {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Cpu, Self::Wall, Self::Lock, Self::Alloc, Self::Heap, Self::Itimer, Self::Tasks];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Cpu,
+        Self::Wall,
+        Self::Lock,
+        Self::Alloc,
+        Self::Heap,
+        Self::Itimer,
+        Self::Tasks,
+        Self::Retained,
+    ];
 
     /// It tells of one moment, so it takes no time and may run beside another profile.
     pub(crate) fn is_immediate(self) -> bool {
-        matches!(self, Self::Heap | Self::Tasks)
+        matches!(self, Self::Heap | Self::Tasks | Self::Retained)
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -45,6 +55,7 @@ impl Mode {
             Self::Heap => "heap",
             Self::Itimer => "itimer",
             Self::Tasks => "tasks",
+            Self::Retained => "retained",
         }
     }
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::crash::LoadedModule;
-
+use super::keepers::Keepers;
+use super::resident::Resident;
 use super::snapshot::{MemoryFigures, ProcessFigures, Thread, Throttling};
 use super::tasks::Tasks;
 use super::{Descriptors, Finding, Note, OwnCode, Panic};
@@ -32,6 +33,11 @@ pub(crate) struct Observation {
     /// At the end of a profile: how many cores the host's threads have used during it, on average.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cores_used: Option<f64>,
+    /// These two are left out of a snapshot of a process that has little memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) keepers: Option<Keepers>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) resident: Option<Resident>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) descriptors: Option<Descriptors>,
     /// The modules that the threads' stacks lie in.
@@ -53,6 +59,17 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub(crate) struct EarlierThrottling {
     pub(crate) reading: Throttling,
     pub(crate) seconds_earlier: f64,
+}
+
+/// The answer to `sigdump memory`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct MemoryReport {
+    #[serde(flatten)]
+    pub(crate) figures: MemoryFigures,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) keepers: Option<Keepers>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) resident: Option<Resident>,
 }
 
 /// An observation, and what it shows to be wrong, the gravest first.

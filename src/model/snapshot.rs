@@ -133,6 +133,18 @@ figures! {
     MallocFigures { in_use_bytes, free_bytes, system_bytes }
 }
 
+impl MemoryFigures {
+    /// What only this process can give back: its resident memory that is of no file, and what is swapped out.
+    pub(crate) fn private_bytes(&self) -> Option<u64> {
+        Some(self.anon_bytes?.saturating_add(self.swap_bytes.unwrap_or(0)))
+    }
+
+    /// What is live in Rust's heap, where our allocator counts it.
+    pub(crate) fn live_bytes(&self) -> Option<u64> {
+        self.heap.as_ref()?.live_bytes
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Thread {

@@ -32,6 +32,9 @@ pub(crate) struct Tasks {
     /// Where the second look is left to the caller: what to look at.
     #[serde(skip)]
     pub(crate) signs: Signs,
+    /// For the search for the keepers of memory.
+    #[serde(skip)]
+    pub(crate) places: super::keepers::TaskPlaces,
 }
 
 impl Tasks {

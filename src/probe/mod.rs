@@ -7,7 +7,7 @@
 //! | Entered by | File | Writes | Who reads | When there is no room |
 //! |---|---|---|---|---|
 //! | `SIGURG` | `sample_signal`, `lanes`, `buffers`, `own_stack`, `known_stacks`, `last_stacks`, `failed_calls` | A record in a lane; the registers of a call that it has cut short | The sampling thread | Counted as lost |
-//! | The allocator | `alloc`, `own_stack` | Counters, sites, live blocks | A heap session | `[overflow]` |
+//! | The allocator, `malloc` | `alloc`, `own_stack` | Counters, sites, live blocks | A heap session | `[overflow]` |
 //! | A labelled future, closure or span | `labels` | The thread's slot; new sets | All of these | `[other]` |
 //! | A dump's signal | `dump_signals` | A flag, and the doorbell | The signal thread | Signals coalesce |
 //! | A fatal signal under `record` | `fatal_signals` | A flag | The recording thread | |

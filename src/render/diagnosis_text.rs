@@ -3,8 +3,8 @@
 use super::snapshot_text::{figures, panics};
 use crate::analyze::diagnosis::{Diagnosis, Grown, Growth, TaskWait};
 use crate::analyze::own::short_name;
-use crate::model::finding::Code;
-use crate::model::{Finding, OwnCode, text};
+use crate::model::finding::{Code, Facts};
+use crate::model::{Finding, Observation, OwnCode, text};
 
 /// How many findings and how many functions of a profile have a line. The screen is small.
 const FINDINGS: usize = 5;
@@ -26,6 +26,14 @@ impl Growth {
                 ("descriptors", format!("open descriptors {counts}{most}"))
             }
             Grown::Threads => ("threads", format!("threads {counts}")),
+            Grown::Kept(keeper) => {
+                let limit = if keeper.bounded { "; it has a limit" } else { "" };
+                let (size, items) = (keeper.size_in_words(), keeper.items_in_words());
+                (
+                    "keeper",
+                    format!("{} gained {gain} in {span}, and keeps {size}{items}{limit}", keeper.field),
+                )
+            }
             Grown::Heap { function } => {
                 let now = text::bytes(self.now);
                 (
@@ -39,9 +47,7 @@ impl Growth {
                     "memory outside Rust's heap grew by {gain} in {span}; that may be C code's malloc, or a mapping"
                 ),
             ),
-            Grown::Memory => {
-                ("memory", format!("memory grew by {gain} in {span}; sigdump::Allocator would show where"))
-            }
+            Grown::Memory => ("memory", format!("memory grew by {gain} in {span}")),
         }
     }
 }
@@ -84,7 +90,8 @@ impl Diagnosis {
             1..=FINDINGS => {}
             count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),
         }
-        lines.extend(self.growth.iter().map(|growth| format!("growing: {}", growth.in_words().1)));
+        let growth = self.growth.iter().filter(|growth| !self.has_said(growth));
+        lines.extend(growth.map(|growth| format!("growing: {}", growth.in_words().1)));
         // A task that has died may be what the others wait for.
         lines.extend(panics(&self.latest));
         lines.extend((!self.task_waits.is_empty()).then(|| "where tasks wait:".to_owned()));
@@ -102,6 +109,10 @@ impl Diagnosis {
         let waits = self.waits(own);
         lines.extend((!waits.is_empty()).then(|| "where threads wait, on average:".to_owned()));
         lines.extend(waits);
+        let Observation { keepers, resident, .. } = &self.latest;
+        lines.extend(
+            keepers.iter().flat_map(|keepers| keepers.describe_if_large(FUNCTIONS, resident.as_ref())),
+        );
         if let Some(heap) = &self.heap {
             lines.push(format!("who allocated the heap's {}:", heap.shown_type().show(heap.total())));
             lines.extend(heap.hottest(own, FUNCTIONS));
@@ -113,6 +124,18 @@ impl Diagnosis {
             lines.extend(gravest.lines().into_iter().skip(1));
         }
         lines
+    }
+
+    /// Whether a finding has already told of this growth.
+    fn has_said(&self, growth: &Growth) -> bool {
+        self.findings.iter().any(|finding| match (&growth.of, &finding.facts) {
+            (Grown::Kept(keeper), Facts::MemoryRetained(facts)) => {
+                facts.gain.is_some() && finding.subject == keeper.subject
+            }
+            (Grown::Memory, Facts::MemoryRetained(facts)) => facts.gain.is_some(),
+            (Grown::Memory | Grown::OutsideHeap, Facts::MemoryWithoutKeeper(_)) => true,
+            _ => false,
+        })
     }
 
     fn title(&self, process: &str) -> String {

@@ -10,6 +10,7 @@ mod findings;
 mod folded;
 mod html;
 pub(crate) mod json_layout;
+mod keepers_text;
 mod memory_text;
 mod notes;
 mod pprof;

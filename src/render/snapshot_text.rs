@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::threads_text;
+use crate::model::resident::Resident;
 use crate::model::snapshot::{Header, Snapshot};
 use crate::model::{Finding, Observation, OwnCode, text};
 
@@ -12,6 +13,8 @@ const STATE_BYTES: usize = 300;
 const MANY_DESCRIPTORS: u64 = 100;
 /// So many of the latest panics have a line.
 const PANICS: usize = 3;
+/// And so many keepers of memory.
+const KEEPERS: usize = 5;
 
 pub(super) const NONE_IN_PART: &str = "cannot tell: not all could be read, and the notes say why";
 
@@ -34,6 +37,9 @@ impl Snapshot {
             blocks.extend(describe_findings(findings));
         }
         blocks.push(figures(seen).into_iter().chain(panics(seen)).collect());
+        let keepers =
+            seen.keepers.iter().map(|keepers| keepers.describe_if_large(KEEPERS, seen.resident.as_ref()));
+        blocks.extend(keepers.chain(seen.resident.iter().map(Resident::describe)));
         blocks.extend(seen.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames)));
         blocks.extend(self.describe_threads(own, all_frames));
         let sections = state.iter().map(|(name, json)| {
@@ -73,7 +79,7 @@ pub(super) fn figures(seen: &Observation) -> Vec<String> {
     let time = span(process.uptime_seconds).zip(span(process.cpu_seconds));
     let sizes = [
         (memory.rss_bytes, "resident"),
-        (memory.heap.as_ref().and_then(|heap| heap.live_bytes), "live in Rust's heap"),
+        (memory.live_bytes(), "live in Rust's heap"),
         (memory.swap_bytes.filter(|bytes| *bytes > 0), "swapped out"),
         (memory.peak_rss_bytes, "at the peak"),
         (memory.cgroup.as_ref().and_then(|cgroup| cgroup.limit_bytes), "allowed"),

@@ -57,6 +57,12 @@ impl Program {
         file.and_then(|file| self.reading.optional(table::statics_at(file, addresses))).unwrap_or_default()
     }
 
+    /// Each thread-local's name, and where it lies among those of the module.
+    pub(crate) fn thread_locals(&self) -> Vec<(String, std::ops::Range<u64>)> {
+        let file = self.files.all().find(|file| file.has(".symtab"));
+        file.and_then(|file| self.reading.optional(table::thread_locals(file))).unwrap_or_default()
+    }
+
     /// Calls `work` with the debug information, if there is any. After `deadline`, no more of it is
     /// searched.
     pub(crate) fn with_types<T>(

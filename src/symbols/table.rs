@@ -165,3 +165,19 @@ pub(super) fn statics_at(file: &Elf, addresses: &[u64]) -> Result<Vec<Option<Str
     }
     Ok(names)
 }
+
+/// Each thread-local's name, and where it lies among those of the module.
+pub(super) fn thread_locals(file: &Elf) -> Result<Vec<(String, std::ops::Range<u64>)>> {
+    let Some((mut entries, texts)) = file.symbol_table(".symtab")? else { return Ok(Vec::new()) };
+    let (mut found, mut lease) = (Vec::new(), file.reading.lease(0)?);
+    while entries.len() >= size_of::<TableEntry>() {
+        let entry: TableEntry = entries.record()?;
+        if entry.st_type() == elf::STT_TLS {
+            let name = demangle(&texts.skipping(entry.st_name.get(ENDIAN) as usize)?.text()?);
+            lease.grow(2 * size_of::<(String, u64, u64)>() + name.len() + MALLOC_OVERHEAD)?;
+            let start = entry.st_value.get(ENDIAN);
+            found.push((name, start..start.saturating_add(entry.st_size.get(ENDIAN))));
+        }
+    }
+    Ok(found)
+}

@@ -68,6 +68,14 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// Also takes note of mappings that have grown or are new.
+    pub(crate) fn refresh(&mut self) {
+        if let Ok(regions) = self.target.regions() {
+            self.regions = regions;
+        }
+        self.forget();
+    }
+
     pub(crate) fn forget(&mut self) {
         self.kept.fill(0);
         self.window = 0..0;
@@ -94,6 +102,30 @@ impl<'a> Memory<'a> {
     pub(crate) fn kind_at(&self, address: u64) -> Option<RegionKind> {
         let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address))?;
         region.range.contains(&address).then_some(region.kind)
+    }
+
+    /// Whether all of `range` is private memory of no file, as any block of the heap is.
+    pub(crate) fn may_be_heap(&self, range: &Range<u64>) -> bool {
+        let mut covered = range.start;
+        for region in &self.regions[self.regions.partition_point(|region| region.range.end <= range.start)..]
+        {
+            if region.range.start > covered || region.kind == RegionKind::File {
+                break;
+            } else if region.range.end >= range.end {
+                return true;
+            }
+            covered = region.range.end;
+        }
+        false
+    }
+
+    /// So many words, if all can be read.
+    pub(crate) fn words<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
+        let mut words = [0; N];
+        for (word, index) in words.iter_mut().zip(0..) {
+            *word = self.word(address.checked_add(8 * index)?)?;
+        }
+        Some(words)
     }
 
     pub(crate) fn word(&mut self, address: u64) -> Option<u64> {

@@ -5,12 +5,16 @@
 //! addresses, lengths and the names of types and fields.
 
 mod collections;
+mod dynamic;
+pub(crate) mod kept;
 mod memory;
 mod owned;
 mod plans;
+mod resident_pages;
 mod routes;
 
 pub(crate) use memory::Memory;
 pub(crate) use owned::{Owned, Part};
 pub(crate) use plans::Known;
+pub(crate) use resident_pages::ResidentPages;
 pub(crate) use routes::{Value, Values};

@@ -5,10 +5,11 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::dynamic::DynTypes;
 use super::plans::{Known, Plan, Plans};
 use super::{Value, Values};
 use crate::layouts::collections::Collection;
-use crate::layouts::types::Step::{Member, Pointee};
+use crate::layouts::types::Step::Pointee;
 use crate::layouts::{rustc, stdlib};
 use crate::symbols::types::{Type, TypeId};
 
@@ -17,7 +18,7 @@ const PART_BYTES: usize = 1024;
 /// One root is followed through so many times as many parts as may wait at once.
 const STEPS_A_PART: usize = 16;
 /// A count of owners above this is what an allocator has written into a freed block.
-const MAX_OWNERS: u64 = 1 << 32;
+pub(super) const MAX_OWNERS: u64 = 1 << 32;
 
 /// A value, and how the walk came to it.
 #[derive(Clone, Copy)]
@@ -39,13 +40,10 @@ pub(crate) struct Part {
 
 #[derive(Default)]
 pub(crate) struct Owned {
-    /// What is added to an address in the module's file.
-    bias: u64,
     /// So many parts may wait for their turn, and so many values behind shared `Arc`s are visited.
     most_parts: usize,
     plans: Plans,
-    /// The type behind each table of functions of a `dyn`.
-    dynamic: HashMap<u64, Option<TypeId>>,
+    dynamic: DynTypes,
     shared: Vec<Part>,
     /// Each is visited again if the first way to it gave no field to call it by.
     ever_shared: HashSet<(u64, bool)>,
@@ -63,7 +61,7 @@ pub(crate) struct Owned {
 
 impl Owned {
     pub(crate) fn new(bias: u64, bytes: usize) -> Self {
-        Self { bias, most_parts: bytes / PART_BYTES, ..Self::default() }
+        Self { dynamic: DynTypes::new(bias), most_parts: bytes / PART_BYTES, ..Self::default() }
     }
 
     pub(crate) fn begin(&mut self, value: Value) {
@@ -148,10 +146,11 @@ impl Owned {
     /// Has the walk visit the items of the collection that `part` is.
     pub(crate) fn follow_items(&mut self, part: Part, layout: &Collection, values: &mut Values<'_, '_, '_>) {
         if self.followed.insert(part.value) {
-            let (room, mut items) = (self.most_parts.saturating_sub(self.pending.len()), Vec::new());
-            self.is_cut |=
-                values.items(part.value, layout, room, &mut items).is_none() && items.len() == room;
-            self.pending.extend(items.into_iter().map(|value| Part { value, ..part }));
+            let room = self.most_parts.saturating_sub(self.pending.len()) / layout.item_types();
+            let Some(contents) = values.contents(part.value, layout, room as u64) else { return };
+            self.is_cut |= contents.count > room as u64;
+            self.pending
+                .extend(contents.items.into_iter().flatten().flatten().map(|value| Part { value, ..part }));
         }
     }
 
@@ -194,13 +193,11 @@ impl Owned {
                 self.follow(to(Value { address: values.memory.word(value.address)?, of_type }))
             }
             Plan::BoxedSlice(of_type) => {
-                let address = values.number(value, &[Member(rustc::SLICE_POINTER.0)])?;
-                let (first, count) =
-                    (Value { address, of_type }, values.number(value, rustc::SLICE_POINTER.1)?);
+                let (first, count) = values.behind_slice_pointer(value, of_type)?;
                 self.followed.insert(first).then(|| self.push_each(to(first), count, values));
             }
             Plan::BoxedDyn => {
-                let (address, of_type, _) = self.behind_dyn(value, values)?;
+                let (address, of_type, _) = self.dynamic.behind(value, values)?;
                 self.follow(to(Value { address, of_type }));
             }
             Plan::Counted(_) => {
@@ -208,7 +205,7 @@ impl Owned {
                 self.follow_counted(counts, to(values.reach(value, &[Pointee])?), values)?;
             }
             Plan::CountedDyn => {
-                let (counts, of_type, alignment) = self.behind_dyn(value, values)?;
+                let (counts, of_type, alignment) = self.dynamic.behind(value, values)?;
                 let address = counts.wrapping_add(stdlib::COUNTS_BYTES.max(alignment));
                 self.follow_counted(counts, to(Value { address, of_type }), values)?;
             }
@@ -255,16 +252,6 @@ impl Owned {
         }
         Some(())
     }
-
-    /// The address that a pointer to a `dyn` has, and the type and alignment of the value. A type is found by its
-    /// drop function. One that has none owns nothing.
-    fn behind_dyn(&mut self, pointer: Value, values: &mut Values<'_, '_, '_>) -> Option<(u64, TypeId, u64)> {
-        let table = values.number(pointer, &[Member(rustc::DYN_POINTER[1])])?;
-        let address = values.pointer(pointer).and_then(|(at, _)| values.memory.word(at))?;
-        values.memory.kind_at(table).filter(|kind| *kind == crate::target::RegionKind::File)?;
-        let of_type = *self.dynamic.entry(table).or_insert_with(|| values.dropped_by(table, self.bias));
-        Some((address, of_type?, values.memory.word(table.wrapping_add(rustc::DYN_ALIGNMENT))?))
-    }
 }
 
 impl Part {
@@ -273,15 +260,5 @@ impl Part {
         let (of_type, index) = self.field?;
         let of_type = values.types.get(of_type);
         Some(format!("{}.{}", of_type.name.rsplit("::").next()?, of_type.members().get(index as usize)?.name))
-    }
-}
-
-impl Values<'_, '_, '_> {
-    /// The type that the drop function in this table of a `dyn` is for. `bias` is that of the module.
-    pub(crate) fn dropped_by(&mut self, table: u64, bias: u64) -> Option<TypeId> {
-        let [drop, size, _] = rustc::DYN_TABLE.map(|offset| self.memory.word(table.wrapping_add(offset)));
-        let dropped =
-            *self.types.function_at(drop.filter(|drop| *drop != 0)?.wrapping_sub(bias))?.generics.first()?;
-        (Some(self.types.get(dropped).size) == size).then_some(dropped)
     }
 }

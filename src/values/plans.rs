@@ -48,13 +48,20 @@ impl Plan {
             return Self::Known(known);
         } else if owners::is_runtimes_own(name) {
             return Self::Nothing;
-        } else if let Some(collection) = Collection::of(name) {
+        }
+        Self::by_form(of_type, types)
+    }
+
+    /// The plan for a type that has no meaning beyond what it owns.
+    pub(super) fn by_form(of_type: &Type, types: &mut Types<'_>) -> Self {
+        let name = of_type.name.as_str();
+        if let Some(collection) = Collection::of(name) {
             return Self::Collection(collection);
         }
         let is_box = stdlib::BOX.has_type(name);
         match &of_type.form {
             Form::Pointer(to) if is_box => Self::Boxed(*to),
-            Form::Plain | Form::Pointer(_) => Self::Nothing,
+            Form::Plain | Form::Union(_) | Form::Pointer(_) => Self::Nothing,
             Form::Array(element, count) => Self::Array(*element, *count),
             Form::Enum { .. } if rustc::is_coroutine(name) => Self::Coroutine,
             Form::Enum { .. } => Self::Enum,

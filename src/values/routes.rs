@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::memory::Memory;
 use crate::layouts::types::{Amount, Route, Step, When};
 use crate::layouts::{rustc, stdlib};
-use crate::symbols::types::{Form, Sought, Type, TypeId, Types, Variant};
+use crate::symbols::types::{Form, Location, Sought, Type, TypeId, Types, Variant};
 use crate::target::RegionKind;
 
 /// A place in memory, and the type of what lies there.
@@ -113,6 +113,19 @@ impl Values<'_, '_, '_> {
         of_type.members().iter().any(|member| {
             rustc::is_drop_flag(&member.name, &self.types.get(member.of_type).name)
                 && self.memory.number(variables.address.wrapping_add(member.offset), 1) == Some(0)
+        })
+    }
+
+    /// A thread's variable. For a pointer that is stored nowhere, what it points to.
+    pub(crate) fn at(&mut self, location: Location, of_type: TypeId) -> Option<Value> {
+        Some(match location {
+            Location::At(address) => Value { address, of_type },
+            Location::PointsTo(address) => {
+                Value { address, of_type: self.pointer(Value { address: 0, of_type })?.1 }
+            }
+            Location::Behind { pointer, offset } => {
+                Value { address: self.memory.word(pointer)?.wrapping_add(offset), of_type }
+            }
         })
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::snapshot::MemoryFigures;
-use crate::model::{Dump, Kind, Note, Observation, Status, Verdict, text};
+use crate::model::{Dump, Kind, MemoryReport, Note, Observation, Status, Verdict, text};
 
 pub(crate) const VERSION: u32 = 1;
 /// A socket is called `sigdump.<pid>.<random>`, with the pid as its process knows it.
@@ -56,7 +56,7 @@ pub(crate) enum Reply {
     Threads(Box<Verdict>),
     Tasks(Box<Verdict>),
     #[serde(rename = "json")]
-    Memory(Box<MemoryFigures>),
+    Memory(Box<MemoryReport>),
 
     // The parts of a diagnosis.
     Look {

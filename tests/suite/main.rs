@@ -17,6 +17,8 @@ mod handlers;
 mod heap;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "cli")]
+mod keepers;
 mod layers;
 mod leaves;
 mod names;

@@ -4,11 +4,13 @@ use std::process::Command;
 
 use serde_json::Value;
 
-const GROUPS: [(&str, fn()); 12] = [
+const GROUPS: [(&str, fn()); 14] = [
     ("peers", peers),
     ("allocator", allocator),
     ("service", service),
     ("tasks", tasks),
+    ("keepers", keepers),
+    ("published", published),
     ("labels", labels),
     ("crashes", crashes),
     ("report", report),
@@ -160,6 +162,37 @@ fn tasks() {
     }
     let factor = |key: &str| figure(&many, key) / figure(&few, key);
     row("10,000 to 100,000 tasks, factor of time", &[factor("ms"), factor("tokio_ms")]);
+}
+
+fn keepers() {
+    let both = ["keepers 410", "keepers 4096"].map(run);
+    heading(&["A heap of 410 MiB", "4 GiB"]);
+    for (what, key) in [
+        ("A `retained` profile, ms", "ms"),
+        ("Of that, the search of the heap for tasks, ms", "tasks_ms"),
+        ("Its memory, MiB", "mib"),
+        ("Reached, of the allocator's exact count, %", "percent"),
+        ("The longest delay of a thread that allocates meanwhile, ms", "gap_ms"),
+        ("The same between dumps, ms", "quiet_gap_ms"),
+        ("Wake-ups between dumps, in 2 s", "wakeups"),
+    ] {
+        row(what, &both.each_ref().map(|result| figure(result, key)));
+    }
+    heading(&["sigdump"]);
+    row(
+        "Added by `track_malloc!` to a 64-byte `malloc` and `free`, ns",
+        &[figure(&run("track_malloc"), "added_ns")],
+    );
+}
+
+fn published() {
+    heading(&["Live, MiB", "Reached, %", "The largest keeper", "Its share, %", "`sigdump memory`, ms"]);
+    for service in ["mini-redis", "rumqttd", "aquatic_udp"] {
+        let result = run(&format!("published {service}"));
+        let [live, reached, share, ms] =
+            ["live_mib", "percent", "keeper_percent", "ms"].map(|key| figure(&result, key));
+        println!("| {service} | {live:.0} | {reached:.1} | {} | {share:.1} | {ms:.0} |", result["keeper"]);
+    }
 }
 
 fn findings() {

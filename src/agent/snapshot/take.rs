@@ -14,6 +14,8 @@ use crate::model::{Dump, Observation, text};
 use crate::store::Name;
 use crate::sys::resident;
 
+const LOGGED_KEEPERS: usize = 3;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Snapshots<'a>(pub(in crate::agent) &'a Arc<Core>);
 
@@ -78,11 +80,17 @@ impl Snapshots<'_> {
         let threads = observer.raw_threads(stacks);
         let answered = asked.map(|(name, asked, document)| (name, asked.wait(), document));
         // A thread that panics waits for its snapshot.
-        let second_look = if is_panic(trigger) { SecondLook::Later } else { SecondLook::Now };
-        let verdict = findings::judge(observer.complete(figures, threads, second_look));
+        let verdict = findings::judge(match is_panic(trigger) {
+            true => observer.complete(figures, threads, SecondLook::Later),
+            false => observer.complete_with_keepers(figures, threads),
+        });
         // Also when the directory takes no file: the log is then all that the operator gets.
         log_findings(&verdict.findings);
         verdict.seen.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
+        let Observation { keepers, resident, .. } = &verdict.seen;
+        let keepers =
+            keepers.iter().map(|keepers| keepers.describe_if_large(LOGGED_KEEPERS, resident.as_ref()));
+        keepers.filter(|lines| !lines.is_empty()).for_each(|lines| logger::block(&lines));
 
         let (name, sections, document) = answered?;
         let draft = document.finish(&sections, verdict).context(core.store.writing())?;
@@ -112,7 +120,7 @@ impl Snapshots<'_> {
         Document::in_memory(
             &header,
             &sections,
-            findings::judge(observer.complete(figures, threads, SecondLook::Now)),
+            findings::judge(observer.complete_with_keepers(figures, threads)),
         )
         .context("make the snapshot")
     }

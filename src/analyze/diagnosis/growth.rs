@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use super::{Look, Watch};
 use crate::model::descriptors::DescriptorGroup;
+use crate::model::keepers::MemoryKeeper;
 use crate::model::snapshot::MemoryFigures;
 use crate::model::tasks::{TaskGroup, Tasks};
-use crate::model::{OwnCode, text};
+use crate::model::{Observation, OwnCode, text};
 
 /// A count must gain this many, and a twentieth, to stand out from the coming and going of requests.
 const LEAST_COUNT: u64 = 20;
 /// A function's share of the heap must gain some four samples.
 const LEAST_HEAP_BYTES: i64 = 2 << 20;
+/// A keeper must gain this much.
+const LEAST_KEPT_BYTES: u64 = 256 << 10;
 /// Memory must gain this much between every two readings.
 const LEAST_STEP_BYTES: u64 = 1 << 20;
 /// How many places of one kind are told of.
@@ -33,6 +36,7 @@ pub(crate) enum Grown {
     /// With the group that gained most.
     Descriptors(Option<DescriptorGroup>),
     Threads,
+    Kept(Box<MemoryKeeper>),
     Heap {
         function: String,
     },
@@ -46,6 +50,12 @@ pub(super) fn of(watch: &Watch, own: &OwnCode) -> Vec<Growth> {
     if let [first, .., last] = &watch.looks[..] {
         let (looks, span) = ([first, last], last.at.saturating_sub(first.at));
         all.extend(tasks(looks, span, own));
+        all.extend(of_keepers(&first.seen, &last.seen).into_iter().take(PLACES).map(|grown| Growth {
+            of: Grown::Kept(Box::new(grown.keeper.clone())),
+            gain: grown.bytes,
+            now: grown.keeper.field.bytes,
+            span,
+        }));
         all.extend(descriptors(looks, span));
         all.extend(threads(looks, span));
         all.extend(heap(looks, span, own));
@@ -101,6 +111,55 @@ fn threads(looks: [&Look; 2], span: Duration) -> Option<Growth> {
     Some(Growth { of: Grown::Threads, gain: gain([before?, after?])?, now: after?, span })
 }
 
+pub(in crate::analyze) struct KeeperGain<'a> {
+    pub(in crate::analyze) keeper: &'a MemoryKeeper,
+    pub(in crate::analyze) bytes: u64,
+    pub(in crate::analyze) items: u64,
+}
+
+/// The keepers that have gained more than the error of their estimates, the largest gain first.
+pub(in crate::analyze) fn of_keepers<'a>(
+    earlier: &Observation,
+    seen: &'a Observation,
+) -> Vec<KeeperGain<'a>> {
+    let (Some(before), Some(after)) = (&earlier.keepers, &seen.keepers) else { return Vec::new() };
+    // A collection that doubles its room has not gained that yet.
+    let used = |keeper: &MemoryKeeper| keeper.field.bytes.saturating_sub(keeper.unused_bytes);
+    let gain = |keeper: &'a MemoryKeeper| {
+        let Some(old) = before.largest.iter().find(|old| old.subject == keeper.subject) else {
+            // It was too small to be listed, or other keepers had its bytes then.
+            let at_most =
+                before.largest.last().filter(|_| before.other_bytes > 0).map_or(0, |last| last.field.bytes);
+            let bytes = used(keeper).saturating_sub(at_most).min(after.bytes.saturating_sub(before.bytes));
+            return before.complete.then_some(KeeperGain { keeper, bytes, items: keeper.field.items });
+        };
+        let error = [old, keeper].iter().filter_map(|it| it.error_bytes).fold(0, u64::saturating_add);
+        let items = keeper.field.items.saturating_sub(old.field.items);
+        // The number of items is exact, and so shows a gain that is too small for the estimates.
+        let by_items = (used(keeper) as f64 * items as f64 / keeper.field.items.max(1) as f64) as u64;
+        let measured = used(keeper).saturating_sub(used(old));
+        let bytes = match measured > error {
+            true if before.complete => measured,
+            // The earlier look may have missed a part of it.
+            true => by_items.min(measured),
+            false => by_items.min(error),
+        };
+        Some(KeeperGain { keeper, bytes, items })
+    };
+    let mut all =
+        Vec::from_iter(after.largest.iter().filter_map(gain).filter(|gain| gain.bytes >= LEAST_KEPT_BYTES));
+    all.sort_by_key(|gain| std::cmp::Reverse(gain.bytes));
+    all
+}
+
+/// The functions whose live blocks have grown, each with its line and its gain.
+pub(super) fn allocated(looks: [&Look; 2], own: &OwnCode) -> Vec<(String, u64)> {
+    let gain = |growth: Growth| {
+        if let Grown::Heap { function } = growth.of { Some((function, growth.gain)) } else { None }
+    };
+    heap(looks, Duration::ZERO, own).into_iter().filter_map(gain).collect()
+}
+
 fn heap(looks: [&Look; 2], span: Duration, own: &OwnCode) -> Vec<Growth> {
     let [Some(before), Some(after)] = looks.map(|look| look.heap.as_ref()) else { return Vec::new() };
     let grown = after.own_changes_from(before, own).into_iter().filter_map(|change| {
@@ -118,10 +177,9 @@ fn heap(looks: [&Look; 2], span: Duration, own: &OwnCode) -> Vec<Growth> {
 
 /// What grows steadily in the process, and that no heap profile shows.
 fn memory(readings: &[(Duration, MemoryFigures)]) -> Option<Growth> {
-    let live = |figures: &MemoryFigures| figures.heap.as_ref().and_then(|heap| heap.live_bytes);
+    let live = MemoryFigures::live_bytes;
     let outside = |figures: &MemoryFigures| {
-        let taken = figures.anon_bytes?.saturating_add(figures.swap_bytes.unwrap_or(0));
-        Some((i128::from(taken), i128::from(live(figures).unwrap_or(0))))
+        Some((i128::from(figures.private_bytes()?), i128::from(live(figures).unwrap_or(0))))
     };
     let steps = readings.windows(2).map(|pair| {
         let ((taken, heap), (taken_later, heap_later)) = (outside(&pair[0].1)?, outside(&pair[1].1)?);

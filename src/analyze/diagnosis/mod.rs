@@ -10,10 +10,11 @@ pub(crate) use task_waits::TaskWait;
 
 use super::activity::Activity;
 use super::findings;
-use super::findings::cpu_starved;
+use super::findings::{cpu_starved, memory_growth};
 use super::own::hot::Lead;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::finding::Facts;
+use crate::model::keepers::NOTABLE_BYTES;
 use crate::model::note::{Missing, Note, Remark};
 use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::MemoryFigures;
@@ -23,8 +24,6 @@ use crate::model::{Finding, Mode, Observation, OwnCode, Symbol};
 const BUSY_CORES: f64 = 0.05;
 /// Own code is shown from this much on: a hot loop on a crowded machine may get little more.
 const LEAST_CORES: f64 = 0.005;
-/// A smaller heap is nobody's trouble.
-const LARGE_HEAP: i64 = 4 << 20;
 
 /// What a wall profile has in place of a stack for a thread that runs only briefly, while it waits for a core.
 const READY: &str = "[ready]";
@@ -107,6 +106,12 @@ impl Watch {
         let mut all = Vec::new();
         if let [first, .., last] = &self.looks[..] {
             all = findings::all_in_growth(&first.seen, &last.seen, own);
+            all.extend(memory_growth::find(&memory_growth::Watched {
+                looks: [&first.seen, &last.seen],
+                span: last.at.saturating_sub(first.at),
+                readings: &self.memory,
+                allocated: &growth::allocated([first, last], own),
+            }));
         }
         all.extend(last.into_iter().flat_map(judge));
         for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Wall, &self.wall)] {
@@ -118,11 +123,11 @@ impl Watch {
         // A lock that changes hands is load, and shows where threads wait.
         all.retain(|finding| !matches!(finding.facts, Facts::LockContended(_)));
         // What only the first look shows may come and go, and so counts too. But its throttling is from
-        // before the watch, and a lock that was held only then has been let go since.
+        // before the watch, and a lock or free memory that was held only then has been let go since.
         let earlier = earlier.into_iter().flatten().flat_map(judge);
-        all.extend(
-            earlier.filter(|finding| !matches!(finding.facts, Facts::CpuThrottled(_) | Facts::HeldLock(_))),
-        );
+        all.extend(earlier.filter(|finding| {
+            !matches!(finding.facts, Facts::CpuThrottled(_) | Facts::HeldLock(_) | Facts::AllocatorRetains(_))
+        }));
         for (mode, profile) in
             [(Mode::Cpu, self.cpu.as_ref()), (Mode::Heap, last.and_then(|look| look.heap.as_ref()))]
         {
@@ -148,12 +153,16 @@ impl Watch {
         let ready_threads =
             self.wall.as_ref().zip(cores).map(|(wall, cores)| cpu_starved::ready_threads(wall, cores));
         let waits = self.wall.map(|wall| waits_within_work(wall, own)).filter(|waits| waits.total() > 0);
-        let heap = heap.filter(|heap| heap.total() >= LARGE_HEAP);
+        let heap = heap.filter(|heap| heap.total() >= NOTABLE_BYTES as i64);
         let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
         let of_tasks = latest.tasks.iter().flat_map(|tasks| &tasks.notes);
+        // Why keepers are missing matters only where memory does.
+        let is_about_memory = findings.iter().any(|finding| finding.code().is_about_memory())
+            || growth.iter().any(|it| matches!(it.of, Grown::Kept(_) | Grown::Heap { .. } | Grown::Memory));
+        let of_keepers = latest.keepers.iter().filter(|_| is_about_memory).flat_map(|keepers| &keepers.notes);
         let is_partial = !self.notes.is_empty() || latest.is_partial();
         let mut notes = self.notes;
-        for note in latest.notes.iter().chain(of_tasks).chain(of_profiles) {
+        for note in latest.notes.iter().chain(of_tasks).chain(of_keepers).chain(of_profiles) {
             if !notes.contains(note) {
                 notes.push(note.clone());
             }

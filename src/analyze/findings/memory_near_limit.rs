@@ -1,12 +1,21 @@
 //! `memory-near-limit`: the cgroup's limit, the machine's memory or `ulimit -v` is nearly reached.
 
-use crate::model::Finding;
+use super::memory_retained;
 use crate::model::finding::{Facts, MemoryLimit, MemoryNearLimit};
-use crate::model::snapshot::MemoryFigures;
+use crate::model::{Finding, Observation};
 
 const NEAR: f64 = 0.85;
 
-pub(super) fn find(memory: &MemoryFigures) -> Option<Finding> {
+/// With it come the findings about the keepers that have much of that memory.
+pub(super) fn find(seen: &Observation) -> Vec<Finding> {
+    let Some(facts) = facts(seen) else { return Vec::new() };
+    let mut all = memory_retained::near_limit(seen, facts.used_bytes);
+    all.push(Finding::of_process(Facts::MemoryNearLimit(facts)));
+    all
+}
+
+fn facts(seen: &Observation) -> Option<MemoryNearLimit> {
+    let memory = &seen.memory;
     let (cgroup, limit) = (memory.cgroup.as_ref(), memory.limit.as_ref());
     // The page cache fills any cgroup that reads files, and the kernel takes it back as needed.
     let of_cgroup = cgroup.and_then(|group| Some(group.usage_bytes?.saturating_sub(group.file_bytes?)));
@@ -19,13 +28,14 @@ pub(super) fn find(memory: &MemoryFigures) -> Option<Finding> {
         let (used, limit) = used.zip(limit)?;
         (used as f64 >= NEAR * limit as f64).then_some((kind, used, limit))
     })?;
-    Some(Finding::of_process(Facts::MemoryNearLimit(MemoryNearLimit {
+    Some(MemoryNearLimit {
         kind,
         used_bytes,
         limit_bytes,
         rss_bytes: memory.rss_bytes,
-        heap_bytes: memory.heap.as_ref().and_then(|heap| heap.live_bytes),
+        heap_bytes: memory.live_bytes(),
         oom_kills: cgroup.and_then(|group| group.oom_kills).unwrap_or(0),
+        resident: seen.resident.clone().map(Box::new),
         hottest: None,
-    })))
+    })
 }

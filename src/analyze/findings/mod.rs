@@ -1,5 +1,6 @@
 //! Finding what is wrong. Each code has a file, which holds its thresholds and their reasons.
 
+mod allocator_retains;
 mod blocking_in_async;
 mod busy_poll;
 mod chains;
@@ -12,8 +13,10 @@ mod descriptors;
 mod lock_contended;
 mod lock_held;
 mod long_poll;
+#[cfg(feature = "cli")]
+pub(super) mod memory_growth;
 mod memory_near_limit;
-mod memory_outside_heap;
+mod memory_retained;
 mod no_waker;
 mod peer_silent;
 #[cfg(feature = "cli")]
@@ -64,8 +67,8 @@ pub(super) fn all_in(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
         all.retain(|finding| !only_follows(finding));
     }
     all.extend(seen.descriptors.as_ref().and_then(|open| descriptors::find(open, None)));
-    all.extend(memory_near_limit::find(&seen.memory));
-    all.extend(memory_outside_heap::find(seen));
+    all.extend(memory_near_limit::find(seen));
+    all.extend(seen.resident.as_ref().and_then(allocator_retains::find));
     all.extend(cpu_throttled::find(seen));
     all
 }

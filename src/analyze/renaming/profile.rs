@@ -38,6 +38,7 @@ fn mode_of(profile: &Profile) -> Mode {
         "contentions" | "delay" => Mode::Lock,
         "alloc_objects" | "alloc_space" => Mode::Alloc,
         "inuse_objects" | "inuse_space" => Mode::Heap,
+        "retained_items" | "retained_space" => Mode::Retained,
         _ => Mode::Cpu,
     }
 }

@@ -18,7 +18,7 @@ use crate::model::{OwnCode, Symbol, text};
 /// A comparison takes a few times the size of its files.
 const MAX_BYTES: usize = 64 << 20;
 /// The order of the changes. The service's own state is what people look for.
-const FIRST_FIELDS: [&str; 6] = ["time", "state", "errors", "tasks", "memory", "process"];
+const FIRST_FIELDS: [&str; 7] = ["time", "state", "errors", "tasks", "keepers", "memory", "process"];
 
 /// The JSON of each of a snapshot's fields.
 type Document = BTreeMap<String, Box<RawValue>>;
@@ -88,12 +88,16 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Document,
     let own = files::own_code(snapshot.seen.own_crates.clone())?;
     // A stack that has moved is one change, and our own threads are none.
     let (threads, tasks) = (snapshot.seen.threads.take(), snapshot.seen.tasks.take());
+    let keepers = snapshot.seen.keepers.take();
     // Every start loads its code somewhere else.
     snapshot.seen.modules.clear();
     drop(text);
     let state = to_raw_value(&std::mem::take(&mut snapshot.state))?;
     let mut document: Document = serde_json::from_str(&serde_json::to_string(&snapshot)?)?;
     document.insert("state".to_owned(), state);
+    if let Some(keepers) = keepers {
+        document.insert("keepers".to_owned(), to_raw_value(&super::memory::comparable(&keepers))?);
+    }
     // Against a file that lacks these, each figure still gets a row of its own.
     for figures in ["memory", "process"] {
         document.entry(figures.to_owned()).or_insert(RawValue::from_string("{}".to_owned())?);

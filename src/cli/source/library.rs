@@ -6,9 +6,9 @@ use super::{Fetched, ProfileOrder, Progress, Running, Source, fetch_file};
 use crate::cli::CommandResult;
 use crate::cli::client::{GreetedService, WORK_TIMEOUT};
 use crate::cli::processes::OtherProcess;
+use crate::model::MemoryReport;
 use crate::model::Verdict;
 use crate::model::diagnosis::DiagnosisPart;
-use crate::model::snapshot::MemoryFigures;
 use crate::render::read::{self, Content};
 use crate::wire::control::{Entry, Hello, Reply, Request};
 
@@ -58,9 +58,9 @@ impl Running for GreetedService {
         &self.connection.process
     }
 
-    fn memory(mut self: Box<Self>) -> CommandResult<MemoryFigures> {
+    fn memory(mut self: Box<Self>) -> CommandResult<MemoryReport> {
         match self.connection.ask(&Request::Memory {})? {
-            Reply::Memory(figures) => Ok(*figures),
+            Reply::Memory(report) => Ok(*report),
             _ => self.connection.unexpected(),
         }
     }

@@ -13,8 +13,8 @@ use tempfile::SpooledTempFile;
 use super::client::{self, ConnectError, GreetedService, about_process};
 use super::processes::OtherProcess;
 use super::{CommandResult, show};
+use crate::model::MemoryReport;
 use crate::model::diagnosis::DiagnosisPart;
-use crate::model::snapshot::MemoryFigures;
 use crate::model::{Mode, Verdict};
 use crate::wire::control::{Entry, Hello, Profiling};
 
@@ -32,7 +32,7 @@ pub(super) trait Running: Source {
 
     fn process(&self) -> &OtherProcess;
 
-    fn memory(self: Box<Self>) -> CommandResult<MemoryFigures>;
+    fn memory(self: Box<Self>) -> CommandResult<MemoryReport>;
 
     fn snapshot(self: Box<Self>, fetch: Vec<String>) -> CommandResult<Fetched>;
 
@@ -90,8 +90,8 @@ pub(super) struct Need<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Work {
-    /// Figures need no right to the process, and cost its library nothing.
-    Figures,
+    /// The figures need no right to the process, so without one only the keepers are missing.
+    Memory,
     /// A profile checks for the rights that its mode needs.
     Profile(Option<Mode>),
     /// Its threads and its memory are read.
@@ -105,7 +105,7 @@ impl Need<'_> {
 
     /// Whether the command could do the work in place of a library that has no room for it.
     fn can_spare_the_host(self) -> bool {
-        !matches!(self.work, Work::Figures | Work::Profile(Some(Mode::Heap | Mode::Alloc | Mode::Itimer)))
+        !matches!(self.work, Work::Profile(Some(Mode::Heap | Mode::Alloc | Mode::Itimer)))
     }
 }
 

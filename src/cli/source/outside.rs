@@ -11,10 +11,10 @@ use crate::agent::{self, Core, Delivery, WithoutDisk, answer};
 use crate::cli::CommandResult;
 use crate::cli::client::about_process;
 use crate::cli::processes::OtherProcess;
+use crate::model::MemoryReport;
 use crate::model::Verdict;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::error::Result;
-use crate::model::snapshot::MemoryFigures;
 use crate::sys::native::other::pause;
 use crate::wire::control::{Entry, Hello};
 
@@ -95,8 +95,8 @@ impl Running for Outside {
         &self.process
     }
 
-    fn memory(self: Box<Self>) -> CommandResult<MemoryFigures> {
-        Ok(self.core.observer().memory())
+    fn memory(self: Box<Self>) -> CommandResult<MemoryReport> {
+        Ok(self.core.observer().memory_report())
     }
 
     fn snapshot(self: Box<Self>, fetch: Vec<String>) -> CommandResult<Fetched> {

@@ -44,6 +44,7 @@ impl Reader<'_, '_> {
         for (work, _) in queued.iter().zip(is_real).filter(|(_, is_real)| *is_real) {
             let TaskType { name, full_name, .. } = &*work.of_type;
             self.roots.queued.insert(work.after_cell);
+            self.places.cells.entry(work.table).or_default().add(work.after_cell - 1);
             oldest = oldest.filter(|oldest: &&Queued| oldest.id < work.id).or(Some(work));
             self.groups.add(Task {
                 id: Some(work.id),

@@ -19,7 +19,7 @@ mod shapes;
 mod stuck;
 mod task_types;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod thread_at;
 mod walk;
 
@@ -27,6 +27,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::model::keepers::TaskPlaces;
 use crate::model::note::TaskNote;
 use crate::model::progress::SecondLook;
 use crate::model::stuck::Stuck;
@@ -41,7 +42,8 @@ use groups::Groups;
 use reader::{Queued, Reader};
 pub(crate) use stuck::look_again;
 use stuck::{Gatherer, Roots};
-use task_types::{Level, TaskTypes};
+use task_types::Level;
+pub(super) use task_types::TaskTypes;
 pub(crate) use thread_at::ThreadAt;
 use walk::Walker;
 
@@ -122,6 +124,7 @@ fn read_module<'r>(
         signs: Gatherer::new(budget.tasks() / 2),
         roots: Roots::new(budget.tasks() / 8),
         running: Vec::new(),
+        places: TaskPlaces::default(),
         queued: Vec::new(),
         max_queued: budget.tasks() / 8 / size_of::<Queued>(),
         level: Level::Awaits,
@@ -173,7 +176,8 @@ fn read_module<'r>(
         reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());
     let notes = gaps.into_iter().chain(notes).chain(reader.task_types.notes).map(Into::into).collect();
-    Tasks { total, complete, groups, others, notes, stuck, busy, signs }
+    let places = if module.is_executable { reader.places } else { TaskPlaces::default() };
+    Tasks { total, complete, groups, others, notes, stuck, busy, signs, places }
 }
 
 fn unreadable(error: &io::Error) -> TaskNote {

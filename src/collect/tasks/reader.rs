@@ -10,6 +10,7 @@ use super::stuck::{Gatherer, Roots};
 use super::task_types::{Level, TaskType, TaskTypes};
 use super::walk::{Walked, Walker};
 use crate::layouts::tokio::cell::{ALIGNMENT, FUTURE, Header};
+use crate::model::keepers::TaskPlaces;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::Types;
 use crate::sys::time_limit::TimeLimit;
@@ -29,6 +30,7 @@ pub(super) struct Reader<'r, 't> {
     pub(super) groups: Groups,
     pub(super) signs: Gatherer,
     pub(super) roots: Roots,
+    pub(super) places: TaskPlaces,
     /// The tasks that were running, with their cells. They are not yet in a group.
     pub(super) running: Vec<(u64, Task)>,
     /// What looks like queued `spawn_blocking` work. See [`super::blocking`].
@@ -45,12 +47,14 @@ pub(super) struct Queued {
     /// Stored as address + 1, so that our search of the heap does not take this for a pointer to the task.
     pub(super) after_cell: u64,
     pub(super) id: u64,
+    pub(super) table: u64,
     pub(super) of_type: Rc<TaskType>,
 }
 
 /// A task that may have changed while it was read.
 struct Unchecked {
     bytes: Range<u64>,
+    table: u64,
     task: Task,
     is_cut: bool,
     /// It does not wait, or may only have yielded.
@@ -98,7 +102,8 @@ impl Reader<'_, '_> {
             read = same;
             read.extend(changed.into_iter().filter_map(|it| self.read_again(memory, it.bytes)));
         }
-        for Unchecked { bytes, task, is_cut, may_be_active } in read {
+        for Unchecked { bytes, table, task, is_cut, may_be_active } in read {
+            self.places.cells.entry(table).or_default().add(bytes.start);
             self.roots.add_cell(bytes.start);
             if may_be_active {
                 self.roots.add_active(bytes.start, task.state);
@@ -136,7 +141,7 @@ impl Reader<'_, '_> {
                 && memory.kind_at(cell) == Some(RegionKind::Heap)
                 && self.queued.len() < self.max_queued
             {
-                self.queued.push(Queued { after_cell: cell + 1, id, of_type });
+                self.queued.push(Queued { after_cell: cell + 1, id, table: header.table, of_type });
             }
             return None;
         }
@@ -177,6 +182,7 @@ impl Reader<'_, '_> {
         let may_be_active = state != TaskState::Waiting || awaits_nothing_known && !has_no_waker;
         Some(Unchecked {
             bytes: cell..cell + of_type.table.trailer_offset,
+            table: header.table,
             task,
             is_cut: walked.is_cut,
             may_be_active,

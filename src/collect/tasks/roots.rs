@@ -16,7 +16,7 @@ use crate::model::Symbol;
 use crate::model::note::TaskNote;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{TaskKind, TaskState};
-use crate::symbols::types::{Location, TypeId};
+use crate::symbols::types::TypeId;
 use crate::sys::native::Registers;
 use crate::sys::time_limit::TimeLimit;
 use crate::target::Live;
@@ -59,6 +59,11 @@ impl Reader<'_, '_> {
                         let walked = self.walker.walk(values, future, None);
                         self.signs.add(&walked, None, &self.walker, values);
                         self.roots.block_ons.push((future, thread.tid));
+                        self.places.block_ons.push((
+                            thread.tid,
+                            future.address,
+                            values.types.place_of(future.of_type),
+                        ));
                     }
                     self.groups.add(Task {
                         thread: Some(thread.tid),
@@ -116,12 +121,7 @@ impl Reader<'_, '_> {
 fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Registers) -> Option<Walked> {
     let variables = values.types.variables(frame, tokio::is_pinned_future);
     variables.into_iter().find_map(|(of_type, location)| {
-        let future = match location {
-            Location::At(address) => Value { address, of_type },
-            Location::PointsTo(address) => {
-                Value { address, of_type: values.pointer(Value { address: 0, of_type })?.1 }
-            }
-        };
+        let future = values.at(location, of_type)?;
         Some(walker.walk(values, future, None)).filter(|walked| evidence(walked) > 0)
     })
 }

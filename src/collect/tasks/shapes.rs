@@ -110,13 +110,15 @@ impl Shapes {
             };
         let is_socket = |id: &TypeId, types: &mut Types<'_>| tokio::SOCKETS.has_type(&types.get(*id).name);
         match &of_type.form {
-            Form::Pointer(to) if is_unique && !matches!(types.get(*to).form, Form::Plain) => {
+            Form::Pointer(to)
+                if is_unique && !matches!(types.get(*to).form, Form::Plain | Form::Union(_)) =>
+            {
                 (Way::Pointer(*to), MayContain::PointerOrGuard)
             }
             Form::Pointer(to) if name.starts_with('&') && is_socket(to, types) => {
                 (Way::SharedSocket, MayContain::PointerOrGuard)
             }
-            Form::Plain | Form::Pointer(_) => nothing,
+            Form::Plain | Form::Union(_) | Form::Pointer(_) => nothing,
             Form::Array(element, count) => (Way::Array(*element, *count), contents_of(*element, types)),
             Form::Enum { .. } if rustc::is_coroutine(name) => {
                 (Way::Coroutine(Rc::clone(of_type)), MayContain::Future)

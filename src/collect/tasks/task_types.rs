@@ -12,8 +12,8 @@ use crate::model::note::TaskNote;
 use crate::symbols::Program;
 use crate::symbols::types::{Function, TypeId, Types};
 use crate::target::{Image, RegionKind};
-use crate::values::Memory;
-use crate::values::Values;
+use crate::values::kept::TaskCell;
+use crate::values::{Memory, Values};
 
 /// Futures that are named after the one that they wrap.
 const WRAPPERS: [Names; 5] =
@@ -40,10 +40,12 @@ pub(super) struct TaskType {
     pub(super) is_blocking: bool,
     /// Where the future lies in the cell, inside an enum that may hold its result instead.
     pub(super) stage: Option<(u64, TypeId)>,
+    /// Zero where there is no `stage`.
+    cell_bytes: u64,
 }
 
 #[derive(Clone)]
-pub(super) struct TaskTypes<'a> {
+pub(in crate::collect) struct TaskTypes<'a> {
     module: &'a Module,
     /// The names that the symbol table has for each poll function, by its address in memory.
     polls: HashMap<u64, Vec<String>>,
@@ -55,7 +57,7 @@ pub(super) struct TaskTypes<'a> {
 
 impl<'a> TaskTypes<'a> {
     /// `None` if the module has no tokio.
-    pub(super) fn of(program: &Program, module: &'a Module) -> Option<Self> {
+    pub(in crate::collect) fn of(program: &Program, module: &'a Module) -> Option<Self> {
         let mut polls: HashMap<u64, Vec<String>> = HashMap::new();
         for (address, name) in program.symbols(cell::MANGLED_POLL) {
             if cell::is_poll(&name) {
@@ -107,6 +109,16 @@ impl<'a> TaskTypes<'a> {
         found
     }
 
+    /// The name and the cell of the tasks that have this table of functions.
+    pub(in crate::collect) fn cell(
+        &mut self,
+        table: u64,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Option<(Rc<str>, TaskCell)> {
+        let of_type = self.get(table, values.memory, Some(values.types))?;
+        Some((Rc::clone(&of_type.name), TaskCell { bytes: of_type.cell_bytes, stage: of_type.stage? }))
+    }
+
     /// Whether the debug information has types, and not only lines.
     pub(super) fn has_types(&self, types: Option<&mut Types<'_>>) -> bool {
         let is_typed =
@@ -155,6 +167,7 @@ impl<'a> TaskTypes<'a> {
             level: if future.is_some() { Level::Names } else { Level::Counts },
             is_blocking: layers().any(|future| cell::BLOCKING_TASK.has(&Path::of(future))),
             stage: None,
+            cell_bytes: 0,
         };
         let Some((function, types)) = described.filter(|(function, _)| !function.generics.is_empty()) else {
             return Some(found);
@@ -162,6 +175,7 @@ impl<'a> TaskTypes<'a> {
         found.level = Level::Awaits;
         match types.aligned_struct(&cell::polled_by(&function.name)?, &function) {
             Some(cell) => {
+                found.cell_bytes = types.get(cell).size;
                 let stage = stage_in(cell, table, &mut Values { memory, types });
                 found.stage = Some(stage.or_else(|| self.unknown_layout())?);
             }

@@ -10,7 +10,7 @@ use crate::target::in_memory::InMemory;
 const TASKS: usize = 8;
 
 #[derive(Clone, Copy)]
-enum Damage {
+pub(in crate::collect) enum Damage {
     None,
     /// One in so many words of the heap.
     Words {
@@ -22,7 +22,7 @@ enum Damage {
     Swapped,
 }
 
-fn damaged(sound: &InMemory, damage: Damage) -> Arc<dyn Live> {
+pub(in crate::collect) fn damaged(sound: &InMemory, damage: Damage) -> Arc<dyn Live> {
     let mut copy = InMemory::with_code_of(sound);
     (copy.is_swapped, copy.files) = (matches!(damage, Damage::Swapped), sound.files.clone());
     for (&start, bytes) in &sound.memory {
@@ -73,7 +73,7 @@ async fn wait_in_many_ways(lock: Arc<tokio::sync::Mutex<()>>) {
 }
 
 /// Runs `check` in a process of its own, where no other test has scattered the heap.
-fn alone(test: &str, check: fn()) {
+pub(in crate::collect) fn alone(test: &str, check: fn()) {
     const IS_ALONE: &str = "TEST_IS_ALONE";
     if std::env::var_os(IS_ALONE).is_some() {
         check();

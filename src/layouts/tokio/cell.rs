@@ -82,6 +82,11 @@ impl Header {
         Self::of([word(0)?, word(1)?, word(2)?, word(3)?])
     }
 
+    /// The table of functions of a task that has ended, but whose cell is still referred to.
+    pub(crate) fn table_if_finished([state, link, table, owner]: [u64; 4]) -> Option<u64> {
+        Self::of([state ^ COMPLETE, link, table, owner]).map(|header| header.table)
+    }
+
     pub(crate) fn state(self) -> TaskState {
         match (self.state & RUNNING, self.state & NOTIFIED) {
             (0, 0) => TaskState::Waiting,

@@ -1,7 +1,8 @@
 //! tokio's futures and guards. See <https://github.com/tokio-rs/tokio/tree/master/tokio/src/sync>.
 
 use crate::layouts::Names;
-use crate::layouts::collections::{Collection, Collections};
+use crate::layouts::collections::{Collection, Collections, Numbering};
+use crate::layouts::keeping::{Keeping, Keepings};
 use crate::layouts::stdlib::{NANOSECONDS, RAW_WAKER, SECONDS};
 use crate::layouts::types::Step::{self, AnyOf, Member, OfType, Pointee};
 use crate::layouts::types::{Amount, Contents, Handle, Layout, Progress, Role, Route, Shared, Types, When};
@@ -40,8 +41,9 @@ const MESSAGES: Collection = Collection::Blocks {
     from: RECEIVED,
     to: SENT,
     next: &[Member("next"), Pointee],
-    start: &[Member("start_index")],
+    numbering: Numbering::FromStart(&[Member("start_index")]),
     slots: &[Member("values"), Member("__0")],
+    in_slot: &[],
 };
 
 const REPLY: Shared = Shared { progress: Progress::Hints(&[&[Member("state")]]), ..Shared::PLAIN };
@@ -208,3 +210,26 @@ pub(in crate::layouts) const DESCRIPTOR: (Names, Route, Route) = (
 );
 /// From a `Registration` to a word that counts the events of its socket.
 pub(crate) const EVENTS_OF_SOCKET: Route = &[Member("shared"), Pointee, Member("readiness")];
+
+pub(in crate::layouts) const KEEPING: Keepings = &[
+    // A runtime's tasks are roots of their own.
+    (
+        Names(&["tokio::runtime::Handle", "tokio::Runtime", "tokio::task::local::Context"]),
+        Keeping::Parts(&[]),
+    ),
+    (Names(&["tokio::task::JoinHandle"]), Keeping::JoinHandle(&[Member("raw"), Pointee])),
+    (Names(&["tokio::mpsc::chan::Chan"]), Keeping::Items(MESSAGES)),
+    (Names(&["tokio::mpsc::chan::Rx", "tokio::oneshot::Receiver"]), Keeping::Receiver),
+    (Names(&["tokio::mpsc::chan::Tx", "tokio::mpsc::Weak*", "tokio::oneshot::Sender"]), Keeping::Borrower),
+    (
+        // The inside of a `JoinSet`. A task moves to the list `notified` when it finishes.
+        Names(&["tokio::IdleNotifiedSet"]),
+        Keeping::Items(Collection::List {
+            first: &[Member("lists"), Pointee, Member("notified"), Member("head"), Pointee],
+            next: &[Member("next"), Pointee],
+            item: &[Member("value")],
+            length: Amount::At(&[Member("length")]),
+            others: Some(&[Member("lists"), Pointee, Member("idle"), Member("head"), Pointee]),
+        }),
+    ),
+];

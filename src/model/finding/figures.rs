@@ -1,4 +1,4 @@
-//! The facts of the findings about descriptors, memory and CPU.
+//! The facts of the findings about descriptors and CPU.
 
 use std::time::{Duration, SystemTime};
 
@@ -21,42 +21,6 @@ pub(crate) struct Hottest {
     pub(crate) function: String,
     pub(crate) amount: u64,
     pub(crate) total: u64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct MemoryNearLimit {
-    pub(crate) kind: MemoryLimit,
-    pub(crate) used_bytes: u64,
-    pub(crate) limit_bytes: u64,
-    pub(crate) rss_bytes: Option<u64>,
-    pub(crate) heap_bytes: Option<u64>,
-    pub(crate) oom_kills: u64,
-    pub(crate) hottest: Option<Hottest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum MemoryLimit {
-    Cgroup,
-    Machine,
-    AddressSpace,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct MemoryOutsideHeap {
-    pub(crate) outside_bytes: u64,
-    pub(crate) private_bytes: u64,
-    pub(crate) heap_bytes: u64,
-    /// What `malloc` has in use, and what it keeps that was freed.
-    pub(crate) malloc_bytes: Option<(u64, u64)>,
-    pub(crate) cause: OutsideCause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum OutsideCause {
-    KeptByMalloc,
-    InUseByC,
-    NotMalloc,
-    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,13 +1,14 @@
 //! Something that is wrong with the service, as data. The sentences are in `render::findings`.
 
 mod figures;
+mod memory;
 mod waits;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use figures::{
-    CpuSpike, CpuStarved, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit,
-    MemoryOutsideHeap, OutsideCause,
+pub(crate) use figures::{CpuSpike, CpuStarved, CpuThrottled, Hottest, ManyDescriptors};
+pub(crate) use memory::{
+    AllocatorRetains, Gain, MemoryLimit, MemoryNearLimit, MemoryRetained, MemoryWithoutKeeper, Unkept,
 };
 pub(crate) use waits::{
     Behind, Blocking, BusyPoll, Deadlock, Doing, HeldLock, Lock, LockContended, LongPoll, NoWaker, Party,
@@ -43,7 +44,10 @@ pub(crate) enum Facts {
     TaskPileup(Box<TaskPileup>),
     Descriptors(Box<ManyDescriptors>),
     MemoryNearLimit(MemoryNearLimit),
-    MemoryOutsideHeap(MemoryOutsideHeap),
+    MemoryRetained(Box<MemoryRetained>),
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    MemoryWithoutKeeper(Box<MemoryWithoutKeeper>),
+    AllocatorRetains(AllocatorRetains),
     CpuThrottled(CpuThrottled),
     CpuSpike(Box<CpuSpike>),
     CpuStarved(CpuStarved),
@@ -76,8 +80,11 @@ pub(crate) enum Code {
     LongPoll,
     TaskPileup,
     Descriptors,
-    MemoryNearLimit,
+    MemoryRetained,
+    MemoryUnreachable,
     MemoryOutsideHeap,
+    AllocatorRetains,
+    MemoryNearLimit,
     CpuThrottled,
     CpuSpike,
     CpuStarved,
@@ -85,7 +92,14 @@ pub(crate) enum Code {
     Unknown,
 }
 
-const CODES: [(Code, &str); 15] = [
+impl Code {
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_about_memory(self) -> bool {
+        (Self::MemoryRetained..=Self::MemoryNearLimit).contains(&self)
+    }
+}
+
+const CODES: [(Code, &str); 18] = [
     (Code::Deadlock, "deadlock"),
     (Code::TaskDied, "task-died"),
     (Code::PeerSilent, "peer-silent"),
@@ -96,8 +110,11 @@ const CODES: [(Code, &str); 15] = [
     (Code::LongPoll, "long-poll"),
     (Code::TaskPileup, "task-pileup"),
     (Code::Descriptors, "descriptors"),
-    (Code::MemoryNearLimit, "memory-near-limit"),
+    (Code::MemoryRetained, "memory-retained"),
+    (Code::MemoryUnreachable, "memory-unreachable"),
     (Code::MemoryOutsideHeap, "memory-outside-heap"),
+    (Code::AllocatorRetains, "allocator-retains"),
+    (Code::MemoryNearLimit, "memory-near-limit"),
     (Code::CpuThrottled, "cpu-throttled"),
     (Code::CpuSpike, "cpu-spike"),
     (Code::CpuStarved, "cpu-starved"),
@@ -179,7 +196,12 @@ impl Finding {
             Facts::TaskPileup(_) => Code::TaskPileup,
             Facts::Descriptors(_) => Code::Descriptors,
             Facts::MemoryNearLimit(_) => Code::MemoryNearLimit,
-            Facts::MemoryOutsideHeap(_) => Code::MemoryOutsideHeap,
+            Facts::MemoryRetained(_) => Code::MemoryRetained,
+            Facts::MemoryWithoutKeeper(facts) => match facts.kind {
+                Unkept::InRustsHeap | Unkept::InUse => Code::MemoryUnreachable,
+                Unkept::OfC | Unkept::Elsewhere => Code::MemoryOutsideHeap,
+            },
+            Facts::AllocatorRetains(_) => Code::AllocatorRetains,
             Facts::CpuThrottled(_) => Code::CpuThrottled,
             Facts::CpuSpike(_) => Code::CpuSpike,
             Facts::Stored(stored) => {

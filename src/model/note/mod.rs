@@ -1,5 +1,6 @@
 //! What a reader must know about a dump so as not to be misled. The sentences are in `render::notes`.
 
+mod keepers;
 mod naming;
 mod remark;
 mod sampling;
@@ -8,6 +9,7 @@ mod view;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use keepers::KeeperNote;
 pub(crate) use naming::{FileProblem, NamingNote, Reading, Unread, WhyUnread};
 pub(crate) use remark::Remark;
 pub(crate) use sampling::{EarlyEnd, SamplingNote};
@@ -21,6 +23,7 @@ pub(crate) enum Note {
     Sampling(SamplingNote),
     Naming(NamingNote),
     Tasks(TaskNote),
+    Keepers(KeeperNote),
     Missing(Missing),
     Remark(Remark),
     View(ViewNote),
@@ -100,6 +103,7 @@ notes_from!(
     Sampling(SamplingNote),
     Naming(NamingNote),
     Tasks(TaskNote),
+    Keepers(KeeperNote),
     Missing(Missing),
     Remark(Remark),
     View(ViewNote)

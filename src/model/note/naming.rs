@@ -64,6 +64,7 @@ pub(crate) struct Unread {
 pub(crate) enum Reading {
     Symbols,
     Tasks,
+    Keepers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ pub(crate) enum Remark {
     },
     NoLockWait,
     NoTask,
+    NothingKept,
     TooShort,
     NoAllocation {
         interval_bytes: u64,

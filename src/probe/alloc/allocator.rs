@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
+use super::malloc::for_rust;
 use super::{counters, hook, live};
 
 /// Wraps any allocator to give exact heap statistics, and the [`Heap`](crate::Mode::Heap) and
@@ -13,8 +14,8 @@ use super::{counters, hook, live};
 /// static ALLOC: sigdump::Allocator = sigdump::Allocator::system();
 /// ```
 ///
-/// It sees what Rust code allocates, not what C libraries take from `malloc`. Use one in a program,
-/// as its global allocator: all instances share their figures.
+/// It sees what Rust code allocates, and [`track_malloc!`](crate::track_malloc) adds what C libraries take from
+/// `malloc`. Use one in a program, as its global allocator: all instances share their figures.
 #[derive(Debug, Default)]
 pub struct Allocator<A = System>(A);
 
@@ -51,7 +52,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[inline(never)]
     unsafe fn unusual_alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        allocated(unsafe { self.0.alloc(layout) }, layout.size())
+        allocated(for_rust(|| unsafe { self.0.alloc(layout) }), layout.size())
     }
 
     /// # Safety
@@ -79,13 +80,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let is_usual = counters::count_usual_allocation(layout.size());
         // SAFETY: the caller keeps the same contract.
-        unsafe { if is_usual { self.0.alloc(layout) } else { self.unusual_alloc(layout) } }
+        unsafe { if is_usual { for_rust(move || self.0.alloc(layout)) } else { self.unusual_alloc(layout) } }
     }
 
     #[inline(never)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        allocated(unsafe { self.0.alloc_zeroed(layout) }, layout.size())
+        allocated(for_rust(|| unsafe { self.0.alloc_zeroed(layout) }), layout.size())
     }
 
     #[inline(never)]
@@ -98,7 +99,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline(never)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        let realloc = move || unsafe { self.0.realloc(block, layout, size) };
+        let realloc = move || for_rust(|| unsafe { self.0.realloc(block, layout, size) });
         let moved =
             if live::may_be_sampled(block) { live::forget_if_moved(block, realloc) } else { realloc() };
         if !moved.is_null() {

@@ -58,7 +58,7 @@ thread_local! {
 }
 
 impl Counters {
-    const fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self {
             allocated: AtomicU64::new(0),
             allocations: AtomicU64::new(0),
@@ -70,6 +70,13 @@ impl Counters {
             owned: AtomicBool::new(false),
             side: AtomicU8::new(UNUSED),
         }
+    }
+
+    /// For a set that only counts down, and is in no table. Returns whether a sample is due.
+    #[cfg(native)]
+    #[inline(always)]
+    pub(super) fn count_bytes(&self, size: usize) -> bool {
+        bump(&self.allocated, size as u64) > self.sample_at.load(Relaxed)
     }
 
     /// Makes a sample due once more than `bytes` further bytes are allocated.

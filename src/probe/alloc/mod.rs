@@ -35,6 +35,8 @@ pub(crate) mod hook;
 #[cfg(native)]
 pub(crate) mod live;
 #[cfg(native)]
+pub mod malloc;
+#[cfg(native)]
 pub(crate) mod sites;
 
 pub use allocator::Allocator;
@@ -60,5 +62,12 @@ mod live {
 
     pub(super) fn forget_if_moved(_: *mut u8, realloc: impl FnOnce() -> *mut u8) -> *mut u8 {
         realloc()
+    }
+}
+
+#[cfg(not(native))]
+mod malloc {
+    pub(super) fn for_rust(call: impl FnOnce() -> *mut u8) -> *mut u8 {
+        call()
     }
 }

@@ -1,12 +1,11 @@
-//! The words of the findings about descriptors, memory and CPU.
+//! The words of the findings about descriptors and CPU.
 
 use super::phrases::{figures, lasting, percent, places, seconds};
 use crate::model::descriptors::DescriptorState;
 use crate::model::finding::{
-    CpuSpike, CpuStarved, CpuThrottled, Hottest, ManyDescriptors, MemoryLimit, MemoryNearLimit,
-    MemoryOutsideHeap, OutsideCause, Place, StoredFinding,
+    CpuSpike, CpuStarved, CpuThrottled, Hottest, ManyDescriptors, Place, StoredFinding,
 };
-use crate::model::text::{self, bytes, count};
+use crate::model::text::{self, count};
 
 pub(super) fn descriptors(facts: &ManyDescriptors) -> StoredFinding {
     let (all, open, limit) = (&facts.descriptors, facts.descriptors.open, facts.descriptors.limit);
@@ -51,90 +50,11 @@ pub(super) fn descriptors(facts: &ManyDescriptors) -> StoredFinding {
 }
 
 /// The end of a summary. Figures alone name no function, but a profile of `what` does.
-fn goes_to(hottest: Option<&Hottest>, what: &str) -> String {
+pub(super) fn goes_to(hottest: Option<&Hottest>, what: &str) -> String {
     let clause = |Hottest { function, amount, total }: &Hottest| {
         format!("; {} of {what} goes to {function}", percent(*amount, *total))
     };
     hottest.map(clause).unwrap_or_default()
-}
-
-pub(super) fn memory_near_limit(facts: &MemoryNearLimit) -> StoredFinding {
-    let MemoryNearLimit { used_bytes, limit_bytes, rss_bytes, heap_bytes, oom_kills, .. } = *facts;
-    let (who, what) = match facts.kind {
-        MemoryLimit::Cgroup => ("the cgroup uses", "its limit"),
-        MemoryLimit::Machine => ("the process uses", "the machine's memory"),
-        MemoryLimit::AddressSpace => ("the process has mapped", "its limit (ulimit -v)"),
-    };
-    let of_heap = heap_bytes.map(|heap| format!(", and {} on Rust's heap", bytes(heap))).unwrap_or_default();
-    let resident = rss_bytes.map(|rss| format!("this process has {} resident{of_heap}", bytes(rss)));
-    let kills = (oom_kills > 0).then(|| {
-        format!("the kernel has killed in this cgroup {} already", text::counted(oom_kills, "time"))
-    });
-    let advice = match heap_bytes {
-        Some(_) => "a heap profile shows what holds the memory (sigdump profile -m heap); or raise the limit",
-        None => "raise the limit; with sigdump::Allocator, a heap profile would show what holds the memory",
-    };
-    StoredFinding {
-        summary: format!(
-            "{who} {} of {}, which is {} of {what}{}",
-            bytes(used_bytes),
-            bytes(limit_bytes),
-            percent(used_bytes, limit_bytes),
-            goes_to(facts.hottest.as_ref(), "the heap")
-        ),
-        evidence: resident.into_iter().chain(kills).collect(),
-        advice: advice.to_owned(),
-        figures: figures(&[
-            ("used_bytes", used_bytes.into()),
-            ("limit_bytes", limit_bytes.into()),
-            ("rss_bytes", rss_bytes.into()),
-            ("heap_bytes", heap_bytes.into()),
-        ]),
-        ..StoredFinding::default()
-    }
-}
-
-pub(super) fn memory_outside_heap(facts: &MemoryOutsideHeap) -> StoredFinding {
-    let MemoryOutsideHeap { outside_bytes, private_bytes, heap_bytes, malloc_bytes, cause } = *facts;
-    let mut evidence =
-        vec![format!("Rust code holds {}, which is all that a heap profile can show", bytes(heap_bytes))];
-    evidence.extend(malloc_bytes.map(|(used, free)| {
-        format!("malloc has {} in use, and keeps {} that was freed", bytes(used), bytes(free))
-    }));
-    let (cause, advice) = match cause {
-        OutsideCause::KeptByMalloc => (
-            "malloc keeps most of it after it was freed",
-            "set MALLOC_ARENA_MAX=2, or use an allocator that gives memory back",
-        ),
-        OutsideCause::InUseByC => (
-            "C code may have leaked it through malloc",
-            "look at what the C libraries allocate, with heaptrack or the like",
-        ),
-        OutsideCause::NotMalloc => (
-            "it may be mapped directly, or kept by another allocator",
-            "look for the large mappings in /proc/PID/smaps",
-        ),
-        OutsideCause::Unknown => (
-            "C code may have leaked it, or the allocator may keep it",
-            "if it grows, suspect the C libraries; SIGDUMP_INCLUDE=mallinfo tells their memory from what was freed",
-        ),
-    };
-    StoredFinding {
-        summary: format!(
-            "{} of the process's {} ({}) is outside Rust's heap; {cause}",
-            bytes(outside_bytes),
-            bytes(private_bytes),
-            percent(outside_bytes, private_bytes)
-        ),
-        evidence,
-        advice: advice.to_owned(),
-        figures: figures(&[
-            ("outside_bytes", outside_bytes.into()),
-            ("private_bytes", private_bytes.into()),
-            ("heap_bytes", heap_bytes.into()),
-        ]),
-        ..StoredFinding::default()
-    }
 }
 
 pub(super) fn cpu_throttled(facts: &CpuThrottled) -> StoredFinding {

@@ -2,6 +2,7 @@
 
 mod chains;
 mod figures;
+mod memory;
 mod peers;
 mod phrases;
 mod waits;
@@ -26,8 +27,10 @@ impl Finding {
             Facts::LongPoll(facts) => waits::long_poll(facts, is_certain),
             Facts::TaskPileup(facts) => waits::task_pileup(facts),
             Facts::Descriptors(facts) => figures::descriptors(facts),
-            Facts::MemoryNearLimit(facts) => figures::memory_near_limit(facts),
-            Facts::MemoryOutsideHeap(facts) => figures::memory_outside_heap(facts),
+            Facts::MemoryNearLimit(facts) => memory::near_limit(facts),
+            Facts::MemoryRetained(facts) => memory::retained(facts),
+            Facts::MemoryWithoutKeeper(facts) => memory::without_keeper(facts),
+            Facts::AllocatorRetains(facts) => memory::allocator_retains(facts),
             Facts::CpuThrottled(facts) => figures::cpu_throttled(facts),
             Facts::CpuStarved(facts) => figures::cpu_starved(facts),
             Facts::CpuSpike(facts) => figures::cpu_spike(facts),

@@ -1,5 +1,6 @@
 //! The sentence of each note. Nothing here is escaped.
 
+mod keepers;
 mod naming;
 mod remark;
 mod sampling;
@@ -21,6 +22,7 @@ impl Display for Note {
             Self::Sampling(note) => note.fmt(f),
             Self::Naming(note) => note.fmt(f),
             Self::Tasks(note) => note.fmt(f),
+            Self::Keepers(note) => note.fmt(f),
             Self::Missing(note) => note.fmt(f),
             Self::Remark(note) => note.fmt(f),
             Self::View(note) => note.fmt(f),

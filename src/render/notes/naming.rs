@@ -79,12 +79,13 @@ impl Display for Unread {
         let what = match self.what {
             Reading::Symbols => "symbols",
             Reading::Tasks => "tasks",
+            Reading::Keepers => "the keepers of memory",
         };
         match self.why {
             WhyUnread::TimedOut(limit) => write!(f, "reading {what} took over {}", text::duration(limit)),
             WhyUnread::Failed => write!(f, "reading {what} failed"),
             WhyUnread::ShortOfMemory => write!(f, "memory is short, so {what} were not read"),
-            WhyUnread::Exited => write!(f, "the process exited before its {what} were read"),
+            WhyUnread::Exited => write!(f, "the process exited before {what} were read"),
         }
     }
 }

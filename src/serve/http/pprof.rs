@@ -22,10 +22,11 @@ use crate::sys::resident;
 const DEFAULT_LENGTH: Duration = Duration::from_secs(30);
 
 /// Each profile's name, the query of its link in the index, and what it shows.
-const PROFILES: [(&str, &str, &str); 8] = [
+const PROFILES: [(&str, &str, &str); 9] = [
     ("profile", "?seconds=30", "Where CPU time goes."),
     ("wall", "?seconds=30", "Where each thread spends its time, running or waiting."),
     ("heap", "?debug=1", "Who allocated what is live now."),
+    ("retained", "?debug=1", "Which field keeps the memory now."),
     ("allocs", "?debug=1", "Who has allocated since the start."),
     ("mutex", "?debug=1", "Who has waited for a lock since the first scrape."),
     ("block", "?debug=1", "The same as mutex."),
@@ -78,7 +79,8 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
             return Ok(HttpReply::lines(blocks.join(&String::new())));
         }
         "goroutine" => threads(call, change()?)?,
-        "tasks" => tasks(call)?,
+        "tasks" => moment(call, Mode::Tasks)?,
+        "retained" => moment(call, Mode::Retained)?,
         _ => {
             let names = PROFILES.map(|(name, ..)| name).join(", ");
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("unknown profile; there are {names}")));
@@ -172,9 +174,9 @@ fn columns(
     Ok(if is_change { scraped } else { as_of_now(scraped) })
 }
 
-fn tasks<'a>(call: &'a RouteCall<'_>) -> HttpResult<Sampled<'a>> {
-    let capture = record(call, Mode::Tasks, Duration::ZERO)?;
-    Ok(Box::new(|| Ok(as_of_now(describe(call, Mode::Tasks, call.shared.totals.namer()?.profile(capture))))))
+fn moment<'a>(call: &'a RouteCall<'_>, mode: Mode) -> HttpResult<Sampled<'a>> {
+    let capture = record(call, mode, Duration::ZERO)?;
+    Ok(Box::new(move || Ok(as_of_now(describe(call, mode, call.shared.totals.namer()?.profile(capture))))))
 }
 
 fn threads<'a>(call: &'a RouteCall<'_>, change: Option<Duration>) -> HttpResult<Sampled<'a>> {

@@ -76,6 +76,7 @@ fn series_name(mode: Mode) -> &'static str {
         Mode::Cpu | Mode::Itimer => "process_cpu",
         Mode::Wall => "wall",
         Mode::Tasks => "tasks",
+        Mode::Retained => "retained",
         Mode::Lock => "mutex",
         Mode::Alloc | Mode::Heap => "memory",
     }

@@ -132,7 +132,7 @@ pub fn main() -> Result<(), sigdump::Error> {
         }
         ["generated"] => json!(through_generated_code(called_from_generated_code)),
         ["nested", documents, seed] => json!(parse_nested(documents.parse().unwrap(), seed.parse().unwrap())),
-        _ => panic!("unknown command {words:?}"),
+        _ => crate::blocks::obey(words),
     });
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What the test programs share: workloads, and commands on standard input.
 
+pub mod blocks;
 pub mod heap;
 pub mod programs;
 

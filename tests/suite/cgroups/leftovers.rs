@@ -68,7 +68,7 @@ fn the_table_of_itimer_counts_as_ours() {
     let snapshot = child.snapshot();
     let figure = |name: &str| snapshot["memory"]["heap"][name].as_u64().unwrap();
     assert!(figure("live_bytes") < 2 * MIB && figure("dump_live_bytes") > 60 * MIB, "{}", snapshot["memory"]);
-    assert!(!snapshot["findings"].to_string().contains("memory-outside-heap"), "{}", snapshot["findings"]);
+    assert!(snapshot["resident"]["dump_bytes"].as_u64() > Some(60 * MIB), "{}", snapshot["resident"]);
 }
 
 #[test]

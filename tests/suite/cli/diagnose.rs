@@ -13,9 +13,9 @@ const INCIDENTS: [(&str, &[&str]); 9] = [
     ("slow-mutex", &["lock-held: ", "{update_stock}", "{ask_supplier}"]),
     ("deadlock", &["deadlock: ", "{move_money}"]),
     ("hot-loop", &["% ", "incidents::hash_rounds at examples/incidents.rs:"]),
-    ("heap-leak", &["the heap grew by about ", " MiB", "{remember_results}"]),
+    ("heap-leak", &["memory-retained: Shop.results", " MiB"]),
     ("descriptor-leak", &["descriptors grew by ", " files at /dev/null"]),
-    ("c-leak", &["memory outside Rust's heap grew by ", " MiB"]),
+    ("c-leak", &["memory-outside-heap: ", " MiB is in use by C code"]),
 ];
 
 pub(super) fn shop(incident: &str) -> Host {

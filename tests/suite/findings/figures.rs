@@ -60,17 +60,12 @@ fn far_from_the_limit_files_and_closed_connections_leak_only_if_they_get_more() 
 }
 
 #[test]
-fn memory_outside_the_heap_is_found_and_memory_inside_it_is_not() {
-    assert_eq!(started(plain(), &["hoard 100"]).snapshot()["findings"], json!([]));
-    for (include, cause) in
-        [("smaps", "C code may have leaked it, or"), ("mallinfo", "leaked it through malloc")]
-    {
-        let mut child = started(plain().set("INCLUDE", include), &["hoard 20", "leak-in-c 100"]);
-        let (_, summary) = finding_now(&mut child, "memory-outside-heap");
-        assert_has(&summary, &["is outside Rust's heap", cause]);
-        let mebibytes: f64 = summary.split_once(" MiB").unwrap().0.parse().unwrap();
-        assert!((100.0..110.0).contains(&mebibytes), "{summary}");
-    }
+fn memory_that_stands_still_is_a_row_and_no_finding() {
+    let snapshot = started(plain(), &["hoard 20", "leak-in-c 100"]).snapshot();
+    assert_eq!(snapshot["findings"], json!([]));
+    let mebibytes = |row: &str| snapshot["resident"][row].as_u64().unwrap() >> 20;
+    assert!((95..110).contains(&mebibytes("c_bytes")), "{:#}", snapshot["resident"]);
+    assert!((19..23).contains(&mebibytes("not_reached_bytes")), "{:#}", snapshot["resident"]);
 }
 
 #[test]

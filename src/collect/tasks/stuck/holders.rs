@@ -8,7 +8,7 @@ use crate::collect::tasks::leaves::{Setting, WaitOrGuard};
 use crate::collect::tasks::walk::{Chain, FrameId, Walker};
 use crate::layouts::Path;
 use crate::layouts::collections::Collection;
-use crate::layouts::types::{Contents, Layout, Role, Route, Shared, role_in};
+use crate::layouts::types::{Amount, Contents, Layout, Role, Route, Shared, role_in};
 use crate::model::stuck::Belief;
 use crate::model::{Access, Primitive};
 use crate::symbols::types::TypeId;
@@ -190,7 +190,9 @@ impl Holders {
                 }
                 Known::Layout(Layout::Timer { .. }) => self.add_guarded(&part, part.value.address),
                 Known::Layout(&Layout::List { first, next, future, .. }) => {
-                    self.owned.follow_items(part, &Collection::List { first, next, item: future }, values);
+                    let list =
+                        Collection::List { first, next, item: future, length: Amount::Unknown, others: None };
+                    self.owned.follow_items(part, &list, values);
                 }
                 Known::Layout(&Layout::SharedFuture { is_awaited, future }) => {
                     let Some(future) = values.reach(part.value, future) else { continue };

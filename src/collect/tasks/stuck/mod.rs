@@ -38,6 +38,7 @@ use crate::model::snapshot::seconds;
 use crate::model::stuck::Stuck;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::Program;
+use crate::symbols::types::Static;
 use crate::sys::pace;
 use crate::target::{Live, RegionKind};
 use crate::values::{Memory, Value, Values};
@@ -91,7 +92,7 @@ impl Reader<'_, '_> {
         // Finding the statics means reading all of the debug information of the user's crates.
         if awaited().any(|resource| resource != BLOCKING_POOL && holders.claims(resource).is_empty()) {
             let deadline = self.deadline;
-            for (name, address, of_type) in
+            for Static { name, address, of_type } in
                 values.types.statics(request.own).into_iter().take_while(|_| !deadline.is_over())
             {
                 let value = Value { address: address.wrapping_add(bias), of_type };

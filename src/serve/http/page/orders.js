@@ -7,8 +7,9 @@ const QUESTIONS = {
   HEAP: "Who allocated what is live now? This one is immediate.",
   ITIMER: "Where does CPU time go? Sampled by the pprof crate, at a higher cost than CPU.",
   TASKS: "Where do async tasks wait? This one is immediate.",
+  RETAINED: "Which field keeps the memory now? This one is immediate.",
 };
-const isImmediate = (mode) => mode === "HEAP" || mode === "TASKS";
+const isImmediate = (mode) => ["HEAP", "TASKS", "RETAINED"].includes(mode);
 
 // The last refusal, and how things stood just after it. It is shown until they change.
 let refusal = null;

@@ -44,7 +44,7 @@ pub(super) fn spans<'a>(main: &'a Units, shared: Option<&'a Units>) -> Result<Ve
 pub(super) struct Catalog<'a> {
     spans: Vec<Span<'a>>,
     open: Vec<Option<Rc<OpenUnit<'a>>>>,
-    /// Roughly the code of each unit, by its number.
+    /// Roughly the code and the statics of each unit, by its number.
     code: Vec<(Range<u64>, usize)>,
     split: &'a SplitFiles<'a>,
     /// For each unit, room for the file that has its other half.
@@ -187,6 +187,14 @@ impl<'a> Catalog<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// The units that have code or a static at one of these ascending addresses.
+    pub(super) fn units_at(&self, addresses: &[u64]) -> std::collections::BTreeSet<usize> {
+        let has_one = |range: &Range<u64>| {
+            addresses.get(addresses.partition_point(|at| *at < range.start)).is_some_and(|at| *at < range.end)
+        };
+        self.code.iter().filter(|(range, _)| has_one(range)).map(|(_, number)| *number).collect()
     }
 
     /// The start and the entry of the function that holds `address`.

@@ -20,9 +20,11 @@ pub(crate) struct Type {
 
 #[derive(Default)]
 pub(crate) enum Form {
-    /// A number, a union, or anything else that has no parts that can be known.
+    /// A number, or anything else that has no parts.
     #[default]
     Plain,
+    /// Nothing tells which member it has, so one is read only where a layout names it.
+    Union(Vec<Member>),
     Pointer(TypeId),
     Array(TypeId, u64),
     Struct(Vec<Member>),
@@ -69,7 +71,8 @@ impl Type {
     }
 
     pub(crate) fn member(&self, name: &str) -> Option<&Member> {
-        self.members().iter().find(|member| &*member.name == name)
+        let members = if let Form::Union(members) = &self.form { members } else { self.members() };
+        members.iter().find(|member| &*member.name == name)
     }
 }
 
@@ -85,6 +88,12 @@ impl Types<'_> {
             Type { name, full_name_hash: index::hash(&full_name), size: entry.size, ..Type::default() };
         match (entry.tag, self.type_of(&entry)?) {
             (gimli::DW_TAG_structure_type, _) => self.read_parts(at, &mut read)?,
+            (gimli::DW_TAG_union_type, _) => {
+                self.read_parts(at, &mut read)?;
+                if let Form::Struct(members) = std::mem::take(&mut read.form) {
+                    (read.form, read.generics) = (Form::Union(members), Vec::new());
+                }
+            }
             (gimli::DW_TAG_pointer_type, Some(pointee)) => {
                 (read.size, read.form) = (8, Form::Pointer(pointee))
             }

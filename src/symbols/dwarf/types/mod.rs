@@ -28,7 +28,8 @@ use catalog::Catalog;
 use entries::Reference;
 pub(crate) use layout::{Form, Type, Variant};
 pub(crate) use search::Sought;
-pub(crate) use variables::Location;
+pub(crate) use statics::Static;
+pub(crate) use variables::{Location, Variable};
 
 /// Numbered from zero, in the order in which they were met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -129,9 +130,32 @@ impl Types<'_> {
         self.reading.optional(found).flatten()
     }
 
+    /// Its name with all generic arguments, but without its own path.
+    pub(crate) fn full_name(&mut self, id: TypeId) -> String {
+        let at = self.ids.values()[id.index()];
+        let entry = self.catalog.unit(at.unit).and_then(|unit| unit.entry(at.offset));
+        let name = entry.and_then(|entry| self.catalog.name(&entry));
+        self.reading.optional(name).unwrap_or_default()
+    }
+
+    /// Where a type is described, which holds for any later reading of the same file.
+    pub(crate) fn place_of(&self, id: TypeId) -> [usize; 2] {
+        let Reference { unit, offset } = self.ids.values()[id.index()];
+        [unit, offset]
+    }
+
+    /// The reverse of [`place_of`](Self::place_of).
+    pub(crate) fn at_place(&mut self, [unit, offset]: [usize; 2]) -> Option<TypeId> {
+        (unit < self.catalog.count()).then(|| self.id(Reference { unit, offset }).ok())?
+    }
+
     /// Whether a search was given up for lack of time.
     pub(crate) fn ran_out_of_time(&self) -> bool {
         self.catalog.ran_out_of_time
+    }
+
+    pub(crate) fn has_read_any(&self) -> bool {
+        !self.read.is_empty()
     }
 
     /// False if a type was left unread, for lack of time or memory or because of damage.

@@ -1,0 +1,82 @@
+//! The items of linked lists. A list must be followed link by link, so a sample of a long one is from its first part.
+
+use super::{Contents, Storage, spread};
+use crate::layouts::collections::{Collection, Numbering};
+use crate::layouts::types::Route;
+use crate::symbols::types::{Form, TypeId};
+use crate::values::{Value, Values};
+
+/// So many links are followed for each item that is wanted.
+const LINKS_AN_ITEM: u64 = 8;
+/// A length above this is damage.
+const MAX_LENGTH: u64 = 1 << 36;
+
+impl Values<'_, '_, '_> {
+    pub(super) fn list(&mut self, of: Value, layout: &Collection, most: u64) -> Option<Contents> {
+        let Collection::List { first, next, item, length, others } = *layout else { return None };
+        let length = self.amount(of, length).filter(|length| *length < MAX_LENGTH);
+        // A queue may have one entry more than items.
+        let longest = length.map_or(most + 1, |length| (length + 1).min(LINKS_AN_ITEM * most.max(1)));
+        let entries = self.entries(of, first, next, longest);
+        let count = length.unwrap_or(entries.len() as u64);
+        let others = others.map(|first| self.entries(of, first, next, longest)).unwrap_or_default();
+        let Some(any) = entries.first().or(others.first()) else { return Some(Contents::default()) };
+        let storage =
+            Storage { blocks: count, ..Storage::one(any.address, self.types.get(any.of_type).size) };
+        let found = entries.len() as u64;
+        let items = spread(found, most).filter_map(|index| self.reach(entries[index as usize], item));
+        let contents = Contents::of(count, items, storage);
+        // With two lists, one that ends early has ended. With one, it may have changed as it was read.
+        let is_all = found <= most && found >= count || found < longest && !others.is_empty();
+        let represented = if is_all { found } else { count.saturating_sub(others.len() as u64) };
+        Some(Contents { represented, ..contents })
+    }
+
+    fn entries(&mut self, of: Value, first: Route, next: Route, most: u64) -> Vec<Value> {
+        let first = self.reach(of, first);
+        std::iter::successors(first, |entry| self.reach(*entry, next)).take(most as usize).collect()
+    }
+
+    pub(super) fn blocks(
+        &mut self,
+        of: Value,
+        item: TypeId,
+        layout: &Collection,
+        most: u64,
+    ) -> Option<Contents> {
+        let Collection::Blocks { first, from, to, next, numbering, slots, in_slot } = *layout else {
+            return None;
+        };
+        let Some(mut block) = self.reach(of, first) else { return Some(Contents::default()) };
+        let (from, to, array) =
+            (self.number(of, from)?, self.number(of, to)?, self.check(block.of_type, slots).ok()?);
+        let Form::Array(slot, room @ 1..MAX_LENGTH) = self.types.get(array.of_type).form else { return None };
+        let (passed, count) = match numbering {
+            Numbering::FromStart(start) => {
+                (from.saturating_sub(self.number(block, start)?), to.checked_sub(from)?)
+            }
+            Numbering::InLaps => {
+                let [from, to] = [from, to].map(|number| (number >> 1) - (number >> 1) / (room + 1));
+                (from % room, to.checked_sub(from)?)
+            }
+        };
+        (count < MAX_LENGTH).then_some(())?;
+        let blocks = (passed.min(room) + count).div_ceil(room).max(1);
+        let storage = Storage { blocks, ..Storage::one(block.address, self.types.get(block.of_type).size) };
+        let (slot_bytes, offset) = (self.types.get(slot).size, self.check(slot, in_slot).ok()?.address);
+
+        let (mut items, mut blocks_passed) = (Vec::new(), 0);
+        'items: for index in spread(count.min(most.saturating_mul(LINKS_AN_ITEM * room)), most) {
+            let number = passed.min(room) + index;
+            while blocks_passed < number / room {
+                // The receiver may have overtaken us.
+                let Some(following) = self.reach(block, next) else { break 'items };
+                (block, blocks_passed) = (following, blocks_passed + 1);
+            }
+            let in_block =
+                array.address.wrapping_add(offset).wrapping_add((number % room).wrapping_mul(slot_bytes));
+            items.push(block.part(in_block, item));
+        }
+        Some(Contents::of(count, items, storage))
+    }
+}
