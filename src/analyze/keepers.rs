@@ -104,8 +104,9 @@ impl<'a> Tree<'a> {
             let [bytes, unused, variance, sampled, _] = sums[at];
             let chain = std::iter::successors(largest_child[at], |inner| largest_child[*inner]);
             let chain = Vec::from_iter(chain.take_while(|inner| sums[*inner][0] > bytes / 2.0));
-            // What has the most items tells most. Without any, the innermost of the user's fields does.
-            let rank = |inner: &usize| (kept_in(*inner).items, self.frame(*inner).is_own);
+            // The outermost collection tells most. Without any, the innermost of the user's fields does.
+            let with_items = chain.iter().find(|inner| kept_in(**inner).items > 0);
+            let inner = with_items.or(chain.iter().max_by_key(|inner| self.frame(**inner).is_own));
             let mut through = Vec::from_iter(self.upwards(at).skip(1).map(|above| self.frame(above)));
             let root = through.pop().unwrap_or(self.frame(at));
             MemoryKeeper {
@@ -122,7 +123,7 @@ impl<'a> Tree<'a> {
                     .filter(|frame| frame.is_own)
                     .map(|frame| frame.name.clone())
                     .collect(),
-                mostly_in: chain.iter().copied().max_by_key(rank).map(kept_in),
+                mostly_in: inner.copied().map(kept_in),
             }
         };
         let mut all = Vec::from_iter(

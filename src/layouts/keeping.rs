@@ -117,6 +117,11 @@ pub(crate) fn short_type_name(full_name: &str) -> String {
     let is_in_path = |letter: char| letter.is_alphanumeric() || "_:{}#".contains(letter);
     let words = full_name.split_inclusive(|letter| !is_in_path(letter));
     let short = String::from_iter(words.map(|word| word.rsplit("::").next().unwrap_or(word)));
+    // The second argument of a `LazyLock` only repeats the first.
+    let short = match short.split_once(", fn() -> ") {
+        Some((first, _)) if first.starts_with("Lazy") => format!("{first}>"),
+        _ => short,
+    };
     DEFAULTS.iter().fold(short, |name, default| name.replace(default, ""))
 }
 

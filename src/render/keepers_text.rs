@@ -14,12 +14,7 @@ impl Display for KeptIn {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.kind {
             FrameKind::Tasks if self.items == 1 => write!(f, "the task {}", self.name)?,
-            FrameKind::Tasks => write!(
-                f,
-                "the task {}, of which there are {},",
-                self.name,
-                crate::model::text::count(self.items)
-            )?,
+            FrameKind::Tasks => write!(f, "a group of {} in {}", counted(self.items, "task"), self.name)?,
             FrameKind::Thread => write!(f, "the thread {}", self.name)?,
             FrameKind::ThreadLocal => write!(f, "the thread-local {}", self.name)?,
             FrameKind::Static | FrameKind::Field | FrameKind::Remark => f.write_str(&self.name)?,
@@ -73,7 +68,6 @@ impl MemoryKeeper {
     }
 
     fn line(&self) -> String {
-        let name = self.field.to_string();
         let details = [
             (self.field.items > 0 && self.field.kind != FrameKind::Tasks)
                 .then(|| counted(self.field.items, "item")),
@@ -83,7 +77,7 @@ impl MemoryKeeper {
             self.bounded.then(|| "has a limit".to_owned()),
         ];
         let details = Vec::from_iter(details.into_iter().flatten()).join("; ");
-        let (name, colon) = (name.trim_end_matches(','), if details.is_empty() { "" } else { ": " });
+        let (name, colon) = (&self.field, if details.is_empty() { "" } else { ": " });
         format!(
             "{:>10} {:4}  {name}{colon}{details}",
             bytes(self.field.bytes),

@@ -5,7 +5,8 @@ use super::cursor::{Cursor, FullFrame};
 use super::rules::{Offsets, Row, Rule};
 use super::{End, MAX_FRAMES, Modules, by_code, live_entry, signal_frame};
 use crate::model::Tid;
-use crate::sys::native::all_registers::Cpu;
+use crate::sys::native::Registers;
+use crate::sys::native::all_registers::{AllRegisters, Cpu, UNKNOWN};
 use crate::sys::native::loader::sightings::Sighting;
 use crate::target::sighted_address;
 
@@ -135,6 +136,28 @@ impl<'a> Stepper<'a> {
             let steps = Some(cursor.steps_since_full).filter(|steps| (1..=MAX_FRAMES).contains(steps))?;
             (0..=steps).try_fold(cursor.full, |frame, _| up(frame))
         })
+    }
+
+    /// The frames of an earlier walk, with the registers that the functions inside each have saved.
+    pub(super) fn with_saved_registers(
+        &mut self,
+        frames: &[Registers],
+        read: &mut dyn FnMut(u64) -> Option<u64>,
+    ) -> Vec<AllRegisters> {
+        let mut caller = None::<FullFrame>;
+        let each = |frame: &Registers| {
+            let mut registers = AllRegisters::from(Registers { lr: UNKNOWN, ..*frame });
+            let saved = caller
+                .filter(|caller| caller.registers.sp() == frame.sp)
+                .map(|caller| caller.registers.values);
+            for (value, saved) in registers.values.iter_mut().zip(saved.into_iter().flatten()) {
+                *value = if *value == UNKNOWN { saved } else { *value };
+            }
+            let whole = FullFrame { registers, is_at_call: false };
+            caller = self.row_at(frame.pc).ok().and_then(|row| row.caller(&whole, read));
+            registers
+        };
+        frames.iter().map(each).collect()
     }
 
     /// The address as it is recorded, and its rule.

@@ -6,10 +6,10 @@
 use std::io;
 use std::sync::Arc;
 
-use super::{Cache, Cursor, End, MAX_WORDS, Modules, recover, walk};
+use super::{Cache, Cursor, End, MAX_WORDS, Modules, Stepper, recover, walk};
 use crate::model::Frame;
 use crate::sys::native::Registers;
-use crate::sys::native::all_registers::UNKNOWN;
+use crate::sys::native::all_registers::{AllRegisters, UNKNOWN};
 use crate::sys::native::memory::PAGE;
 use crate::sys::native::task::Blocked;
 use crate::target::{CUT, Image, Interval};
@@ -144,6 +144,13 @@ impl WaitingWalker {
         let mut frames = Vec::from_iter(addresses.filter_map(|pc| tried.find(|frame| frame.pc == *pc)));
         frames.reverse();
         Ok(frames)
+    }
+
+    /// As [`registers`](Self::registers), with all registers that are known.
+    pub(crate) fn all_registers(&mut self, at: &Blocked) -> io::Result<Vec<AllRegisters>> {
+        let frames = self.registers(at)?;
+        let mut stepper = Stepper::new(&self.modules, &mut self.cache);
+        Ok(stepper.with_saved_registers(&frames, &mut |address| self.stack.read(address)))
     }
 
     fn run(&mut self, at: &Blocked, registers: Option<&mut Vec<Registers>>) -> io::Result<(usize, End)> {

@@ -16,6 +16,9 @@ const KEPT_PAGES: usize = 128;
 /// and so is never found by this search or by another.
 const SHIFT: usize = 64;
 
+/// The address of the first of the variables that have none of their own. No process has memory there.
+const LENT: u64 = 0xfff0 << 48;
+
 pub(crate) struct Memory<'a> {
     pub(crate) target: &'a dyn Image,
     pub(crate) regions: Vec<Region>,
@@ -26,6 +29,8 @@ pub(crate) struct Memory<'a> {
     /// The address of the page in each place of `pages`, plus one. Zero where there is none.
     kept: Vec<u64>,
     pages: Pages,
+    /// The bytes from `LENT` on.
+    lent: Vec<Option<u8>>,
 }
 
 impl<'a> Memory<'a> {
@@ -38,6 +43,7 @@ impl<'a> Memory<'a> {
             copy: Pages::new(SHIFT + WINDOW_BYTES)?,
             second_copy: Pages::new(SHIFT + WINDOW_BYTES)?,
             kept: vec![0; KEPT_PAGES],
+            lent: Vec::new(),
             pages: Pages::new(SHIFT + KEPT_PAGES * PAGE as usize)?,
         })
     }
@@ -119,6 +125,12 @@ impl<'a> Memory<'a> {
         false
     }
 
+    /// Gives an address to a variable that is in registers or in pieces, so that it can be read like any other.
+    pub(crate) fn lend_address(&mut self, bytes: &[Option<u8>]) -> u64 {
+        self.lent.extend(bytes);
+        LENT + (self.lent.len() - bytes.len()) as u64
+    }
+
     /// So many words, if all can be read.
     pub(crate) fn words<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
         let mut words = [0; N];
@@ -141,6 +153,9 @@ impl<'a> Memory<'a> {
     pub(crate) fn number(&mut self, address: u64, size: u64) -> Option<u64> {
         let bytes = if self.window.contains(&address) {
             &self.window().1[(address - self.window.start) as usize..]
+        } else if let Some(offset) = address.checked_sub(LENT) {
+            let bytes = self.lent.get(offset as usize..)?.get(..size.min(8) as usize)?;
+            return bytes.iter().rev().try_fold(0, |number, byte| Some(number << 8 | u64::from((*byte)?)));
         } else {
             &self.page(address - address % PAGE)?[(address % PAGE) as usize..]
         };

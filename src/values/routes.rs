@@ -123,9 +123,6 @@ impl Values<'_, '_, '_> {
             Location::PointsTo(address) => {
                 Value { address, of_type: self.pointer(Value { address: 0, of_type })?.1 }
             }
-            Location::Behind { pointer, offset } => {
-                Value { address: self.memory.word(pointer)?.wrapping_add(offset), of_type }
-            }
         })
     }
 

@@ -63,7 +63,7 @@ pub(super) fn read(
         });
         let mut tree = best_walk(&roots, &mut measure, values, (deadline, reading));
         tree.is_cut |= tree.lacks_frames
-            || roots.lacks_statics
+            || roots.lacks_some
             || values.types.ran_out_of_time()
             || !values.types.all_were_read();
         // Line tables are debug information too, but describe no type.

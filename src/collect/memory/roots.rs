@@ -22,6 +22,8 @@ use crate::values::{Memory, ResidentPages, Value, Values};
 const MAX_POINTERS: usize = 1 << 16;
 /// No more is searched of one segment, or of one thread-local.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
+/// What a variable takes with its names, on average.
+const VARIABLE_BYTES: usize = 320;
 
 #[derive(Default)]
 pub(super) struct Roots<'a> {
@@ -34,8 +36,8 @@ pub(super) struct Roots<'a> {
     thread_locals: Vec<(String, Value)>,
     /// The threads whose variables could not be read.
     pub(super) busy_threads: u64,
-    /// There were too many pointers among the statics to look them all up.
-    pub(super) lacks_statics: bool,
+    /// There were too many statics or variables to look them all up.
+    pub(super) lacks_some: bool,
 }
 
 /// What the roots are sought in.
@@ -75,7 +77,7 @@ impl<'a> Roots<'a> {
             let found = pointers_in(range, values.memory, source.pages).take(MAX_POINTERS - pointers.len());
             pointers.extend(found.map(|address| address.wrapping_sub(bias)));
         }
-        self.lacks_statics = pointers.len() == MAX_POINTERS;
+        self.lacks_some = pointers.len() == MAX_POINTERS;
         let mut statics = values.types.statics_at(&pointers, &|name, _| name != sigdump::CRATE);
         // A library's static, such as a logger, may lead to what is the user's.
         statics.sort_by_key(|found| !is_in_own_crate(&found.name, source.is_own));
@@ -125,20 +127,22 @@ impl<'a> Roots<'a> {
             );
         }
         let is_own = |function: &str| is_in_own_crate(function, source.is_own);
-        let mut finder =
-            variables::Finder { module: source.module, is_own: &is_own, without_any: Default::default() };
-        let tids = Vec::from_iter(request.threads.iter().map(|(tid, _)| *tid));
+        let mut finder = variables::Finder::new(source.target, source.module, &is_own);
+        let most_variables = request.budget.keepers() / 4 / VARIABLE_BYTES;
         // The first thread comes last, as it has often moved its values to the others.
-        for ((tid, name), frames) in request.threads.iter().zip(variables::frames(source.target, &tids)).rev()
-        {
+        for (tid, name) in request.threads.iter().rev() {
             pace::rest();
             let has_future = request.tasks.block_ons.iter().any(|(its, ..)| its == tid);
-            let Some(frames) = frames else {
+            if self.variables.len() >= most_variables {
+                self.lacks_some = true;
+                break;
+            }
+            let Some(frames) = finder.frames(*tid) else {
                 self.busy_threads += u64::from(!has_future);
                 continue;
             };
             if !has_future {
-                self.futures.extend(finder.future(&frames, values).map(|future| (&**name, future)));
+                self.futures.extend(variables::future(&frames, values).map(|future| (&**name, future)));
             }
             let found = finder.variables(&frames, values);
             self.variables.extend(found.into_iter().map(|(variable, value)| (&**name, variable, value)));

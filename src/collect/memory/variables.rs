@@ -1,4 +1,4 @@
-//! The variables on a waiting thread's stack, as far as debug information places them.
+//! The variables of a waiting thread, as far as debug information places them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,9 @@ use foldhash::HashSet;
 
 use crate::layouts::tokio;
 use crate::model::{Module, Tid};
-use crate::symbols::types::Variable;
+use crate::symbols::types::{Stored, Variable};
 use crate::sys::native::Registers;
+use crate::sys::native::all_registers::{AllRegisters, Cpu};
 use crate::target::Live;
 use crate::unwind::WaitingWalker;
 use crate::values::{Value, Values};
@@ -17,75 +18,89 @@ use crate::values::{Value, Values};
 const ROUNDS: usize = 100;
 const PAUSE: Duration = Duration::from_micros(700);
 
-/// The registers of each frame of each thread, the innermost first. `None` for a thread that never waited.
-pub(super) fn frames(target: &Arc<dyn Live>, threads: &[Tid]) -> Vec<Option<Vec<Registers>>> {
-    let mut all = vec![None; threads.len()];
-    let mut stacks = None;
-    for round in 0..ROUNDS {
-        if all.iter().all(Option::is_some) {
-            break;
-        } else if round > 0 {
-            std::thread::sleep(PAUSE);
-        }
-        for (tid, frames) in threads.iter().zip(&mut all).filter(|(_, frames)| frames.is_none()) {
-            crate::sys::pace::rest();
-            let (clock, stacks) =
-                (target.cpu_time(*tid), stacks.get_or_insert_with(|| WaitingWalker::new(target.clone())));
-            *frames = match target.blocked(*tid) {
-                // It has ended.
-                _ if clock.is_none() => Some(Vec::new()),
-                Ok(Some(at)) => stacks.registers(&at).ok().filter(|_| target.cpu_time(*tid) == clock),
-                _ => None,
-            };
+pub(super) struct Finder<'a> {
+    target: &'a Arc<dyn Live>,
+    module: &'a Module,
+    /// Tells by a function's name whether it is the user's.
+    is_own: &'a dyn Fn(&str) -> bool,
+    stacks: Option<WaitingWalker>,
+    /// The places in the code that have no such variables. Most are in every thread.
+    without_any: HashSet<u64>,
+    rounds_left: usize,
+}
+
+impl<'a> Finder<'a> {
+    pub(super) fn new(
+        target: &'a Arc<dyn Live>,
+        module: &'a Module,
+        is_own: &'a dyn Fn(&str) -> bool,
+    ) -> Self {
+        Self {
+            target,
+            module,
+            is_own,
+            stacks: None,
+            without_any: HashSet::default(),
+            rounds_left: 4 * ROUNDS,
         }
     }
-    all
-}
 
-pub(super) struct Finder<'a> {
-    pub(super) module: &'a Module,
-    /// Tells by a function's name whether it is the user's.
-    pub(super) is_own: &'a dyn Fn(&str) -> bool,
-    /// The places in the code that have no such variables. Most are in every thread.
-    pub(super) without_any: HashSet<u64>,
-}
-
-impl Finder<'_> {
-    /// The frames in the module, each with its address in the file.
-    fn in_file<'f>(&self, frames: &'f [Registers]) -> impl Iterator<Item = Registers> + use<'f> {
-        let (code, bias) = (self.module.code.clone(), self.module.bias);
-        let moved = frames.iter().map(move |frame| Registers { pc: frame.pc.wrapping_sub(bias), ..*frame });
-        moved.filter(move |frame| code.contains(&frame.pc))
+    /// The thread's frames in the module, the innermost first, each with its address in the file. `None` if it never waits.
+    pub(super) fn frames(&mut self, tid: Tid) -> Option<Vec<AllRegisters>> {
+        let (target, Module { code, bias, .. }) = (self.target, self.module);
+        let stacks = self.stacks.get_or_insert_with(|| WaitingWalker::new(target.clone()));
+        for _ in 0..ROUNDS {
+            // It has ended.
+            let Some(clock) = target.cpu_time(tid) else { return Some(Vec::new()) };
+            let frames = target.blocked(tid).ok().flatten().and_then(|at| stacks.all_registers(&at).ok());
+            if let Some(frames) = frames.filter(|_| target.cpu_time(tid) == Some(clock)) {
+                let moved = frames
+                    .into_iter()
+                    .map(|frame| AllRegisters { pc: frame.pc.wrapping_sub(*bias), ..frame });
+                return Some(moved.filter(|frame| code.contains(&frame.pc)).collect());
+            }
+            // Many busy threads share the time that a few would get.
+            self.rounds_left = self.rounds_left.checked_sub(1)?;
+            std::thread::sleep(PAUSE);
+        }
+        None
     }
 
     /// The innermost come first, as the outer ones may be what a move has left behind.
     pub(super) fn variables(
         &mut self,
-        frames: &[Registers],
+        frames: &[AllRegisters],
         values: &mut Values<'_, '_, '_>,
     ) -> Vec<(Variable, Value)> {
         let mut all = Vec::new();
-        for frame in self.in_file(frames) {
-            if !self.without_any.contains(&frame.pc) {
-                let found = values.types.variables_of(frame, self.is_own);
-                self.without_any.extend(found.is_empty().then_some(frame.pc));
-                all.extend(
-                    found
-                        .into_iter()
-                        .filter_map(|it| values.at(it.location, it.of_type).map(|value| (it, value))),
-                );
+        values.memory.forget();
+        for frame in frames {
+            if self.without_any.contains(&frame.pc) {
+                continue;
+            }
+            let found =
+                values.types.variables_of(frame, self.is_own, &mut |at, size| values.memory.number(at, size));
+            self.without_any.extend(found.is_none().then_some(frame.pc));
+            for variable in found.into_iter().flatten() {
+                let address = match &variable.stored {
+                    Stored::At(address) => *address,
+                    Stored::InPieces(bytes) => values.memory.lend_address(bytes),
+                };
+                let value = Value { address, of_type: variable.of_type };
+                all.push((variable, value));
             }
         }
         all
     }
+}
 
-    /// The future of a `block_on`, for a thread that was running when the tasks were read.
-    pub(super) fn future(&self, frames: &[Registers], values: &mut Values<'_, '_, '_>) -> Option<Value> {
-        self.in_file(frames).find_map(|frame| {
-            let calls = values.types.calls_at(frame.pc);
-            calls.iter().find(|call| tokio::is_block_on(&call.name))?;
-            let (of_type, location) = *values.types.variables(frame, tokio::is_pinned_future).first()?;
-            values.at(location, of_type)
-        })
-    }
+/// The future of a `block_on`, for a thread that was running when the tasks were read.
+pub(super) fn future(frames: &[AllRegisters], values: &mut Values<'_, '_, '_>) -> Option<Value> {
+    frames.iter().find_map(|frame| {
+        values.types.calls_at(frame.pc).iter().find(|call| tokio::is_block_on(&call.name))?;
+        let frame =
+            Registers { pc: frame.pc, sp: frame.sp(), fp: frame.values[Cpu::THIS.frame_pointer()], lr: 0 };
+        let (of_type, location) = *values.types.variables(frame, tokio::is_pinned_future).first()?;
+        values.at(location, of_type)
+    })
 }

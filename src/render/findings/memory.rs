@@ -55,12 +55,12 @@ pub(super) fn without_keeper(facts: &MemoryWithoutKeeper) -> StoredFinding {
     let (what, cause, advice) = match (kind, &gain.allocated_by) {
         (Unkept::InRustsHeap, _) => (
             "is live in Rust's heap but reached from no root",
-            "it may be a cycle of Arc or Rc, a forgotten value, or in a container that sigdump cannot read",
+            "it may be a cycle of Arc or Rc, a forgotten value, or in a container or variable that sigdump cannot read",
             "look for an Arc that points back to its owner, and for mem::forget, Box::leak and into_raw",
         ),
         (Unkept::InUse, _) => (
             "is in use but reached from no root",
-            "it may be a cycle of Arc or Rc, a forgotten value, C code's, or in a container that sigdump cannot read",
+            "it may be a cycle of Arc or Rc, a forgotten value, C code's, or in a container or variable that sigdump cannot read",
             "with sigdump::Allocator and sigdump::track_malloc!(), this would name the function that allocates it",
         ),
         (Unkept::OfC, Some(_)) => (

@@ -6,6 +6,7 @@
 mod catalog;
 mod coroutines;
 mod entries;
+mod frame_values;
 mod index;
 mod layout;
 mod search;
@@ -26,10 +27,11 @@ use crate::symbols::reading::{Lease, Reading};
 use crate::sys::time_limit::TimeLimit;
 use catalog::Catalog;
 use entries::Reference;
+pub(crate) use frame_values::{Stored, Variable};
 pub(crate) use layout::{Form, Type, Variant};
 pub(crate) use search::Sought;
 pub(crate) use statics::Static;
-pub(crate) use variables::{Location, Variable};
+pub(crate) use variables::Location;
 
 /// Numbered from zero, in the order in which they were met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,9 +2,8 @@
 
 use gimli::{Expression, Operation, Register, Result};
 
-use super::entries::{Described, OpenUnit, Reference};
+use super::entries::{Described, OpenUnit};
 use super::{Function, TypeId, Types};
-use crate::symbols::demangle::demangle;
 use crate::symbols::dwarf::unit::Value;
 use crate::symbols::elf::Cursor;
 use crate::sys::native::Registers;
@@ -14,7 +13,7 @@ const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::X86_64::RSP, gimli
 #[cfg(target_arch = "aarch64")]
 const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::AArch64::SP, gimli::AArch64::X29);
 
-const SCOPES_AND_VARIABLES: [gimli::DwTag; 3] =
+pub(super) const SCOPES_AND_VARIABLES: [gimli::DwTag; 3] =
     [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine, gimli::DW_TAG_variable];
 
 #[derive(Clone, Copy)]
@@ -22,19 +21,6 @@ pub(crate) enum Location {
     At(u64),
     /// The variable is stored nowhere, but is a pointer to this address.
     PointsTo(u64),
-    /// It lies so far behind the address that is stored at `pointer`, as one that a closure has captured does.
-    Behind {
-        pointer: u64,
-        offset: u64,
-    },
-}
-
-pub(crate) struct Variable {
-    /// The function that declares it, which may have been inlined.
-    pub(crate) function: String,
-    pub(crate) name: String,
-    pub(crate) of_type: TypeId,
-    pub(crate) location: Location,
 }
 
 impl Types<'_> {
@@ -105,7 +91,15 @@ impl Types<'_> {
     ) -> Result<Vec<(TypeId, Location)>> {
         let Some((_, function)) = self.catalog.function_around(frame.pc)? else { return Ok(Vec::new()) };
         let unit = self.catalog.unit(function.unit)?;
-        let base = frame_base(&unit, function, frame)?;
+        let base = match unit.entry(function.offset)?.frame_base {
+            Some(Value::Exprloc(Expression(mut code))) => {
+                match Operation::parse(&mut code, unit.unit.parsed.encoding())? {
+                    Operation::Register { register } => value_of(register, frame),
+                    _ => None,
+                }
+            }
+            _ => None,
+        };
         let mut found = Vec::new();
         unit.descend(function.offset, &SCOPES_AND_VARIABLES, |depth, entry| {
             if entry.tag != gimli::DW_TAG_variable {
@@ -124,70 +118,9 @@ impl Types<'_> {
         found.sort_by_key(|(depth, ..)| *depth);
         Ok(found.into_iter().rev().map(|(_, of_type, location)| (of_type, location)).collect())
     }
-
-    /// The variables and parameters in scope in a frame whose place is known, of the functions that are wanted. The last
-    /// declared come first. The frame's `pc` is an address in the file.
-    pub(crate) fn variables_of(
-        &mut self,
-        frame: Registers,
-        is_wanted: &dyn Fn(&str) -> bool,
-    ) -> Vec<Variable> {
-        let found = self.read_variables_of(frame, is_wanted);
-        self.reading.optional(found).unwrap_or_default()
-    }
-
-    fn read_variables_of(
-        &mut self,
-        frame: Registers,
-        is_wanted: &dyn Fn(&str) -> bool,
-    ) -> Result<Vec<Variable>> {
-        let Some((_, function)) = self.catalog.function_around(frame.pc)? else { return Ok(Vec::new()) };
-        let unit = self.catalog.unit(function.unit)?;
-        let (base, [block, call, variable]) = (frame_base(&unit, function, frame)?, SCOPES_AND_VARIABLES);
-        let (mut calls, mut found) = (vec![(0, function)], Vec::new());
-        unit.descend(
-            function.offset,
-            &[block, call, variable, gimli::DW_TAG_formal_parameter],
-            |depth, entry| {
-                calls.retain(|(outer, _)| *outer < depth);
-                if [block, call].contains(&entry.tag) {
-                    calls.extend((entry.tag == call).then_some((depth, entry.at)));
-                    return holds(&unit, &entry, frame.pc);
-                }
-                if let Some((location, (_, owner))) = locate(&unit, &entry, frame, base)?.zip(calls.last())
-                    && let Some(function) = self.symbol_of(*owner)?.filter(|function| is_wanted(function))
-                    && let Some(declared) = self.catalog.with_origins(entry.at)?.pop()
-                    && let Some(of_type) = self.type_of(&declared)?
-                {
-                    found.push(Variable { function, name: self.catalog.name(&declared)?, of_type, location });
-                }
-                Ok(false)
-            },
-        )?;
-        found.reverse();
-        Ok(found)
-    }
-
-    fn symbol_of(&mut self, function: Reference) -> Result<Option<String>> {
-        let named =
-            self.catalog.with_origins(function)?.into_iter().find(|it| it.common.linkage_name.is_some());
-        named
-            .map(|it| Ok(demangle(&self.catalog.unit(it.at.unit)?.text(&it.common.linkage_name)?)))
-            .transpose()
-    }
 }
 
-fn frame_base(unit: &OpenUnit<'_>, function: Reference, frame: Registers) -> Result<Option<u64>> {
-    let Some(Value::Exprloc(Expression(mut code))) = unit.entry(function.offset)?.frame_base else {
-        return Ok(None);
-    };
-    Ok(match Operation::parse(&mut code, unit.unit.parsed.encoding())? {
-        Operation::Register { register } => value_of(register, frame),
-        _ => None,
-    })
-}
-
-fn holds(unit: &OpenUnit<'_>, scope: &Described, address: u64) -> Result<bool> {
+pub(super) fn holds(unit: &OpenUnit<'_>, scope: &Described, address: u64) -> Result<bool> {
     let mut holds = false;
     unit.unit.code_of(&scope.common, |code| holds |= code.contains(&address)).map(|()| holds)
 }
@@ -197,7 +130,7 @@ fn value_of(register: Register, frame: Registers) -> Option<u64> {
     (register == stack).then_some(frame.sp).or((register == frame_pointer).then_some(frame.fp))
 }
 
-/// `None` unless the variable, or a pointer to it, is a fixed distance from the stack pointer or the frame pointer.
+/// `None` unless the variable is a fixed distance from the stack pointer or the frame pointer.
 fn locate(
     unit: &OpenUnit<'_>,
     variable: &Described,
@@ -213,24 +146,18 @@ fn locate(
         }
         _ => None,
     };
-    let mut location = address.map(Location::At);
-    while let Some((so_far, operation)) = location.zip(operations.next()?) {
-        location = match (so_far, operation) {
-            (Location::At(address), Operation::StackValue) => Some(Location::PointsTo(address)),
-            (Location::At(address), Operation::PlusConstant { value }) => {
-                Some(Location::At(address.wrapping_add(value)))
-            }
-            (Location::At(pointer), Operation::Deref { .. }) => Some(Location::Behind { pointer, offset: 0 }),
-            (Location::Behind { pointer, offset }, Operation::PlusConstant { value }) => {
-                Some(Location::Behind { pointer, offset: offset.wrapping_add(value) })
-            }
-            _ => None,
-        };
-    }
-    Ok(location)
+    Ok(match (operations.next()?, operations.next()?) {
+        (None, _) => address.map(Location::At),
+        (Some(Operation::StackValue), None) => address.map(Location::PointsTo),
+        _ => None,
+    })
 }
 
-fn expression_at(unit: &OpenUnit<'_>, variable: &Described, pc: u64) -> Result<Option<Expression<Cursor>>> {
+pub(super) fn expression_at(
+    unit: &OpenUnit<'_>,
+    variable: &Described,
+    pc: u64,
+) -> Result<Option<Expression<Cursor>>> {
     let list = match variable.location.clone() {
         Some(Value::Exprloc(expression)) => return Ok(Some(expression)),
         Some(list) => unit.unit.units.dwarf.attr_locations(&unit.unit.parsed, list)?,

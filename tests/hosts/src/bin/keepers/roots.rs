@@ -59,10 +59,12 @@ pub fn fill() {
 fn on_a_thread(is_ready: &mpsc::Sender<()>) {
     EAGER_LOCAL.set(measured("roots::EAGER_LOCAL", || events(ITEMS)));
     let mut on_stack = measured("on_a_thread.on_stack", || events(ITEMS));
+    // Its address is never taken, so an optimised build has it in a register.
+    let mut in_register = measured("on_a_thread.in_register", || Box::new(events(ITEMS)));
     is_ready.send(()).unwrap();
     loop {
-        std::thread::park();
-        black_box(&mut on_stack);
+        std::thread::sleep(std::time::Duration::from_secs(3600));
+        black_box((&mut on_stack, &mut *in_register));
     }
 }
 
