@@ -64,13 +64,13 @@ fn read_of(
 ) -> MemoryReading {
     use collect::memory::{Request, TIME_LIMIT};
 
-    use crate::layouts::tokio;
+    use crate::layouts::{keeping, tokio};
     use crate::model::note::Reading;
 
     // A worker's variables are those of a task.
     let has_variables = |thread: &&Thread| {
         !thread.own
-            && own.innermost(thread.symbols()).is_some()
+            && thread.symbols().any(|symbol| keeping::has_telling_variables(&symbol.function))
             && !thread.symbols().any(|symbol| tokio::WORKER_LOOP.has_symbol(symbol))
     };
     let named = |thread: &Thread| (thread.tid, thread.name.clone().unwrap_or_default());

@@ -106,6 +106,11 @@ pub(crate) fn is_container(name: &str) -> bool {
     CONTAINERS.has_type(name) || name.starts_with(['(', '&', '*', '[']) || !name.contains("::")
 }
 
+/// Whether this is a function of Rust, and of the user's or of a library that is more than a container.
+pub(crate) fn has_telling_variables(function: &str) -> bool {
+    !is_container(&super::path::plain(function))
+}
+
 pub(crate) fn is_named_collection(type_name: &str) -> bool {
     NAMED_COLLECTIONS.has_type(type_name)
 }

@@ -126,8 +126,7 @@ impl<'a> Roots<'a> {
                 values.types.at_place(place).map(|of_type| (name_of(tid), Value { address, of_type })),
             );
         }
-        let is_own = |function: &str| is_in_own_crate(function, source.is_own);
-        let mut finder = variables::Finder::new(source.target, source.module, &is_own);
+        let mut finder = variables::Finder::new(source.target, source.module);
         let most_variables = request.budget.keepers() / 4 / VARIABLE_BYTES;
         // The first thread comes last, as it has often moved its values to the others.
         for (tid, name) in request.threads.iter().rev() {

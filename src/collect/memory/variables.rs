@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use crate::layouts::tokio;
+use crate::layouts::{keeping, tokio};
 use crate::model::{Module, Tid};
 use crate::symbols::types::{Stored, Variable};
 use crate::sys::native::Registers;
@@ -21,8 +21,6 @@ const PAUSE: Duration = Duration::from_micros(700);
 pub(super) struct Finder<'a> {
     target: &'a Arc<dyn Live>,
     module: &'a Module,
-    /// Tells by a function's name whether it is the user's.
-    is_own: &'a dyn Fn(&str) -> bool,
     stacks: Option<WaitingWalker>,
     /// The places in the code that have no such variables. Most are in every thread.
     without_any: HashSet<u64>,
@@ -30,19 +28,8 @@ pub(super) struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    pub(super) fn new(
-        target: &'a Arc<dyn Live>,
-        module: &'a Module,
-        is_own: &'a dyn Fn(&str) -> bool,
-    ) -> Self {
-        Self {
-            target,
-            module,
-            is_own,
-            stacks: None,
-            without_any: HashSet::default(),
-            rounds_left: 4 * ROUNDS,
-        }
+    pub(super) fn new(target: &'a Arc<dyn Live>, module: &'a Module) -> Self {
+        Self { target, module, stacks: None, without_any: HashSet::default(), rounds_left: 4 * ROUNDS }
     }
 
     /// The thread's frames in the module, the innermost first, each with its address in the file. `None` if it never waits.
@@ -78,8 +65,9 @@ impl<'a> Finder<'a> {
             if self.without_any.contains(&frame.pc) {
                 continue;
             }
-            let found =
-                values.types.variables_of(frame, self.is_own, &mut |at, size| values.memory.number(at, size));
+            let found = values.types.variables_of(frame, &keeping::has_telling_variables, &mut |at, size| {
+                values.memory.number(at, size)
+            });
             self.without_any.extend(found.is_none().then_some(frame.pc));
             for variable in found.into_iter().flatten() {
                 let address = match &variable.stored {

@@ -17,7 +17,7 @@ pub(crate) enum KeeperNote {
     /// The walk, or the reading of types, ran out of time or memory.
     Cut,
     TasksMissing,
-    /// They have the user's code on their stack, and did not stop for long enough to be read.
+    /// They did not stop for long enough to be read.
     BusyThreads {
         threads: u64,
     },
