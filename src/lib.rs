@@ -80,7 +80,7 @@ pub use probe::alloc::Allocator;
 // Public only so that `track_malloc!` can call it; no part of the API.
 #[cfg(native)]
 #[doc(hidden)]
-pub use probe::alloc::malloc as malloc_hooks;
+pub use probe::alloc::malloc_hooks;
 #[cfg(feature = "http")]
 pub use serve::http::{HttpBody, HttpRoutes};
 

@@ -64,17 +64,9 @@ fn read_of(
 ) -> MemoryReading {
     use collect::memory::{Request, TIME_LIMIT};
 
-    use crate::layouts::{keeping, tokio};
     use crate::model::note::Reading;
 
-    // A worker's variables are those of a task.
-    let has_variables = |thread: &&Thread| {
-        !thread.own
-            && thread.symbols().any(|symbol| keeping::has_telling_variables(&symbol.function))
-            && !thread.symbols().any(|symbol| tokio::WORKER_LOOP.has_symbol(symbol))
-    };
-    let named = |thread: &Thread| (thread.tid, thread.name.clone().unwrap_or_default());
-    let threads = Vec::from_iter(threads.iter().filter(has_variables).map(named));
+    let threads = analyze::keepers::threads_with_variables(threads);
     let places = tasks.map(|tasks| tasks.places.clone()).unwrap_or_default();
     let (target, budget, is_own) = (subject.target(), super::session::budget(), tasks::crate_is_own(own));
     let read = move || {

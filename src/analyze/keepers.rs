@@ -39,6 +39,20 @@ pub(crate) fn report(reading: &MemoryReading) -> MemoryReport {
     }
 }
 
+/// The ids and names of the threads whose variables are roots. A worker's variables are those of a task.
+#[cfg(native)]
+pub(crate) fn threads_with_variables(
+    threads: &[crate::model::snapshot::Thread],
+) -> Vec<(crate::model::Tid, String)> {
+    use crate::layouts::{keeping, tokio};
+    let with_variables = threads.iter().filter(|thread| {
+        !thread.own
+            && thread.symbols().any(|symbol| keeping::has_telling_variables(&symbol.function))
+            && !thread.symbols().any(|symbol| tokio::WORKER_LOOP.has_symbol(symbol))
+    });
+    with_variables.map(|thread| (thread.tid, thread.name.clone().unwrap_or_default())).collect()
+}
+
 struct Tree<'a> {
     tree: &'a KeptTree,
     /// For each node, the node that is its keeper.

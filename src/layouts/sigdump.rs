@@ -32,5 +32,5 @@ pub(crate) fn is_malloc(symbol: &Symbol) -> bool {
     const NAMES: [&str; 8] =
         ["malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign", "valloc", "pvalloc"];
     NAMES.contains(&&*symbol.function)
-        || symbol.file.as_deref().is_some_and(|file| file.ends_with("probe/alloc/malloc.rs"))
+        || symbol.file.as_deref().is_some_and(|file| file.ends_with("probe/alloc/malloc_hooks.rs"))
 }

@@ -212,7 +212,12 @@ fn no_folder_imports_against_the_table() {
     let (table, root) = (table(), Source::parse(&fs::read_to_string(src().join("lib.rs")).unwrap(), 0));
     let mut faults = BTreeSet::new();
     for (module, source) in sources() {
-        for name in source.root_names {
+        // An exported macro lies at the root, and is in the file of its name.
+        for name in source
+            .root_names
+            .into_iter()
+            .filter(|name| module[1..] != [name.clone()] || table.contains_key(name))
+        {
             // `lib.rs` takes the public names from their folders.
             let import = root.imports.iter().find(|path| path.last() == Some(&name));
             let folder =

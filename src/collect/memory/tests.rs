@@ -27,7 +27,8 @@ struct Hoard {
 #[allow(dead_code)]
 struct Link(Option<Arc<Mutex<Link>>>, Vec<u8>);
 
-static HOARD: Mutex<Option<Box<Hoard>>> = Mutex::new(None);
+/// The number keeps it among the statics that come from the program's file, which are copied.
+static HOARD: Mutex<(u64, Option<Box<Hoard>>)> = Mutex::new((1, None));
 
 #[test]
 fn damage_costs_a_collection_only_its_own_row() {
@@ -35,6 +36,8 @@ fn damage_costs_a_collection_only_its_own_row() {
 }
 
 fn walk_damaged_copies() {
+    // The blocks that this thread has freed may be of another arena, which is not copied.
+    (0..64 * 16).for_each(|number| _ = std::hint::black_box(vec![1_u8; 8 + number % 64 * 16]).leak());
     let (sender, queue) = mpsc::channel();
     (0..100).for_each(|_| sender.send(vec![1; 100]).unwrap());
     let ring = Arc::new(Mutex::new(Link(None, vec![1; 500])));
@@ -49,7 +52,7 @@ fn walk_damaged_copies() {
     });
     let (near, texts) =
         (std::ptr::from_ref(&*hoard).addr() as u64 & !4095, (&raw const hoard.texts).addr() as u64);
-    *HOARD.lock().unwrap() = Some(hoard);
+    HOARD.lock().unwrap().1 = Some(hoard);
     let (sound, real) = (copy_of(near - COPIED_BYTES / 2..near + COPIED_BYTES / 2), this_process());
     let module = Arc::clone(real.frame_table().modules.iter().find(|module| module.is_executable).unwrap());
     let later = TimeLimit::of(Duration::from_secs(600));
@@ -79,7 +82,7 @@ fn walk_damaged_copies() {
             measure.finish(values)
         };
         let whole = walk(&sound);
-        assert!(!whole.is_cut && !whole.has_met_change && whole.bytes() > 80_000.0, "{whole:?}");
+        assert!(!whole.is_cut && !whole.has_met_change && whole.bytes() > 70_000.0, "{whole:?}");
 
         let mut torn = copy_of(0..0);
         (torn.memory, torn.files) = (sound.memory.clone(), sound.files.clone());

@@ -3,7 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use super::malloc::for_rust;
+use super::malloc_hooks::for_rust;
 use super::{counters, hook, live};
 
 /// Wraps any allocator to give exact heap statistics, and the [`Heap`](crate::Mode::Heap) and

@@ -35,7 +35,7 @@ pub(crate) mod hook;
 #[cfg(native)]
 pub(crate) mod live;
 #[cfg(native)]
-pub mod malloc;
+pub mod malloc_hooks;
 #[cfg(native)]
 pub(crate) mod sites;
 
@@ -66,7 +66,7 @@ mod live {
 }
 
 #[cfg(not(native))]
-mod malloc {
+mod malloc_hooks {
     pub(super) fn for_rust(call: impl FnOnce() -> *mut u8) -> *mut u8 {
         call()
     }
