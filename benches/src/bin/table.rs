@@ -179,10 +179,9 @@ fn keepers() {
         row(what, &both.each_ref().map(|result| figure(result, key)));
     }
     heading(&["sigdump"]);
-    row(
-        "Added by `track_malloc!` to a 64-byte `malloc` and `free`, ns",
-        &[figure(&run("track_malloc"), "added_ns")],
-    );
+    let hooks = run("track_malloc");
+    row("Added by `track_malloc!` to a 64-byte `malloc` and `free`, ns", &[figure(&hooks, "added_ns")]);
+    row("Added by it and the allocator to the same from Rust, ns", &[figure(&hooks, "rust_ns")]);
 }
 
 fn published() {
@@ -191,7 +190,10 @@ fn published() {
         let result = run(&format!("published {service}"));
         let [live, reached, share, ms] =
             ["live_mib", "percent", "keeper_percent", "ms"].map(|key| figure(&result, key));
-        println!("| {service} | {live:.0} | {reached:.1} | {} | {share:.1} | {ms:.0} |", result["keeper"]);
+        println!(
+            "| {service} | {live:.0} | {reached:.1} | {} | {share:.1} | {ms:.0} |",
+            result["keeper"].as_str().unwrap_or("–")
+        );
     }
 }
 

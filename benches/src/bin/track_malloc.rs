@@ -23,9 +23,16 @@ fn pair(malloc: unsafe extern "C" fn(usize) -> *mut c_void, free: unsafe extern 
     seconds(|| (0..1_000_000).for_each(|_| unsafe { free(black_box(malloc(64))) })) * 1e3
 }
 
+/// The same for Rust code, whose blocks pass through our allocator and then through the macro's `malloc`.
+#[inline(never)]
+fn rust_pair() -> f64 {
+    seconds(|| (0..1_000_000).for_each(|_| drop(black_box(Box::<[u8; 64]>::new_uninit())))) * 1e3
+}
+
 fn main() {
     let directory = tempfile::tempdir().unwrap();
     sigdump::Dumper::builder().root_dir(&directory).start().unwrap();
     let added = median((0..101).map(|_| pair(libc::malloc, libc::free) - pair(__libc_malloc, __libc_free)));
-    println!("{}", json!({ "added_ns": added }));
+    let for_rust = median((0..101).map(|_| rust_pair() - pair(__libc_malloc, __libc_free)));
+    println!("{}", json!({ "added_ns": added, "rust_ns": for_rust }));
 }

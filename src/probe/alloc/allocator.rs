@@ -80,7 +80,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let is_usual = counters::count_usual_allocation(layout.size());
         // SAFETY: the caller keeps the same contract.
-        unsafe { if is_usual { for_rust(move || self.0.alloc(layout)) } else { self.unusual_alloc(layout) } }
+        unsafe { if is_usual { self.0.alloc(layout) } else { self.unusual_alloc(layout) } }
     }
 
     #[inline(never)]

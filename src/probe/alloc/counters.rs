@@ -33,6 +33,9 @@ pub(crate) struct Counters {
     frees: AtomicU64,
     /// The value of `allocated` past which the next sample is due.
     sample_at: AtomicU64,
+    /// Up to this value of `allocated`, an allocation takes the usual path. It is `sample_at`, or zero in a program whose
+    /// allocations must all be marked for `track_malloc!`.
+    usual_until: AtomicU64,
     /// The mean interval that `sample_at` was drawn with; 0 while sampling is off.
     pub(crate) interval: AtomicU64,
     pub(crate) random: AtomicU64,
@@ -65,6 +68,7 @@ impl Counters {
             freed: AtomicU64::new(0),
             frees: AtomicU64::new(0),
             sample_at: AtomicU64::new(0),
+            usual_until: AtomicU64::new(0),
             interval: AtomicU64::new(0),
             random: AtomicU64::new(0),
             owned: AtomicBool::new(false),
@@ -82,7 +86,9 @@ impl Counters {
     /// Makes a sample due once more than `bytes` further bytes are allocated.
     pub(crate) fn sample_after(&self, bytes: u64, interval: u64) {
         self.interval.store(interval, Relaxed);
-        self.sample_at.store(self.allocated.load(Relaxed).saturating_add(bytes), Relaxed);
+        let due = self.allocated.load(Relaxed).saturating_add(bytes);
+        self.sample_at.store(due, Relaxed);
+        self.usual_until.store(if super::malloc_hooks::is_tracked() { 0 } else { due }, Relaxed);
     }
 }
 
@@ -121,7 +127,7 @@ fn bump(counter: &AtomicU64, by: u64) -> u64 {
 pub(crate) fn count_usual_allocation(size: usize) -> bool {
     let Some(own) = OWN.get() else { return false };
     let allocated = own.allocated.load(Relaxed).wrapping_add(size as u64);
-    let is_usual = size < MAY_FAIL_BYTES && allocated <= own.sample_at.load(Relaxed);
+    let is_usual = size < MAY_FAIL_BYTES && allocated <= own.usual_until.load(Relaxed);
     if is_usual {
         own.allocated.store(allocated, Relaxed);
         bump(&own.allocations, 1);
@@ -238,6 +244,7 @@ pub(crate) fn make_all_due() {
         // Or else the allocation would pass for the end of a countdown, and be sampled for certain.
         counters.interval.store(0, Relaxed);
         counters.sample_at.store(0, Relaxed);
+        counters.usual_until.store(0, Relaxed);
     }
 }
 

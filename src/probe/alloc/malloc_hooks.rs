@@ -23,6 +23,11 @@ thread_local! {
     static IS_FOR_RUST: Cell<bool> = const { Cell::new(false) };
 }
 
+#[inline(always)]
+pub(super) fn is_tracked() -> bool {
+    IS_TRACKED.load(Relaxed)
+}
+
 /// Runs a call of the allocator that [`Allocator`](super::Allocator) wraps.
 #[inline(always)]
 pub(super) fn for_rust(call: impl FnOnce() -> *mut u8) -> *mut u8 {
@@ -34,7 +39,7 @@ pub(super) fn for_rust(call: impl FnOnce() -> *mut u8) -> *mut u8 {
         mark(outer);
         block
     }
-    if IS_TRACKED.load(Relaxed) { marked(call) } else { call() }
+    if is_tracked() { marked(call) } else { call() }
 }
 
 /// The compiler takes it that `malloc` reads none of our memory, and would drop a plain store round a call of it.

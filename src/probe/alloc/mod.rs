@@ -67,6 +67,10 @@ mod live {
 
 #[cfg(not(native))]
 mod malloc_hooks {
+    pub(super) fn is_tracked() -> bool {
+        false
+    }
+
     pub(super) fn for_rust(call: impl FnOnce() -> *mut u8) -> *mut u8 {
         call()
     }

@@ -24,7 +24,7 @@ impl Measure<'_> {
         storage: Storage,
         values: &mut Values<'_, '_, '_>,
     ) -> Option<()> {
-        let Storage { first, blocks, block_bytes, unused_bytes } = storage;
+        let Storage { first, blocks, block_bytes, .. } = storage;
         if blocks == 0 {
             return Some(());
         }
@@ -36,7 +36,10 @@ impl Measure<'_> {
             self.walk.tree.has_met_change = true;
             return None;
         }
-        self.walk.counted.insert(first).then_some(())?;
+        self.walk.counted.insert(first).then(|| self.add(part, storage))
+    }
+
+    fn add(&mut self, part: Part, Storage { first, blocks, block_bytes, unused_bytes }: Storage) {
         let (all, tree) = (part.weight * blocks as f64, &mut self.walk.tree);
         tree.blocks += all;
         if let Some(allocator) = self.setting.allocator {
@@ -45,13 +48,33 @@ impl Measure<'_> {
         if let Some(resident) =
             self.setting.resident.filter(|_| blocks == 1 && block_bytes >= MAY_BE_UNTOUCHED)
         {
-            tree.absent_bytes += all * (block_bytes - resident.bytes_in(&range)) as f64;
+            tree.absent_bytes +=
+                all * (block_bytes - resident.bytes_in(&(first..first + block_bytes))) as f64;
         }
         self.walk.bytes += all * block_bytes as f64;
         let node = self.node(part);
         node.bytes += all * block_bytes as f64;
         node.unused_bytes += part.weight * unused_bytes as f64;
-        Some(())
+    }
+
+    /// Counts a block that has so many `owners`, and keeps nothing further. In a sample each owner has its share, which
+    /// holds even where several of them are in one item.
+    pub(super) fn shared_buffer(
+        &mut self,
+        part: Part,
+        block: Storage,
+        owners: u64,
+        values: &mut Values<'_, '_, '_>,
+    ) -> Option<()> {
+        let share = part.weight / Some(owners).filter(|owners| (1..MAX_OWNERS).contains(owners))? as f64;
+        if owners == 1 || part.weight == 1.0 && !self.walk.shared_out.contains(&block.first) {
+            return self.count(part, block, values);
+        }
+        let is_heap = values.memory.may_be_heap(&(block.first..block.first.checked_add(block.block_bytes)?));
+        (is_heap && !self.walk.counted.contains(&block.first)).then(|| {
+            self.walk.shared_out.insert(block.first);
+            self.add(Part { weight: share, ..part }, block);
+        })
     }
 
     /// A value in a block of its own.
@@ -88,9 +111,10 @@ impl Measure<'_> {
         owners: u64,
         values: &mut Values<'_, '_, '_>,
     ) -> Option<()> {
-        let inside =
-            Part { value: value.unwrap_or(part.value), ..self.counted(part, block, owners, values)? };
-        self.shapes.get(value?.of_type, values.types)?;
+        let Some(value) = value.filter(|value| self.shapes.get(value.of_type, values.types).is_some()) else {
+            return self.shared_buffer(part, block, owners, values);
+        };
+        let inside = Part { value, ..self.counted(part, block, owners, values)? };
         if owners > 1 && !part.is_receiver && inside.weight == 1.0 {
             self.walk.shared.push_back(inside);
         } else {
@@ -139,7 +163,7 @@ impl Measure<'_> {
             let frame = self.frames.remark("buffers that small slices pin");
             part = self.enter(part, frame);
         }
-        self.counted(part, Storage::one(buffer.range.start, size), buffer.owners, values).map(drop)
+        self.shared_buffer(part, Storage::one(buffer.range.start, size), buffer.owners, values)
     }
 
     /// A task that still runs is a root, so only one that has finished counts here.

@@ -125,6 +125,8 @@ struct Walk {
     late: VecDeque<Part>,
     /// The blocks that have been counted.
     counted: HashSet<u64>,
+    /// The blocks of which owners have counted their shares.
+    shared_out: HashSet<u64>,
     /// What references have led to.
     borrowed: HashSet<Value>,
     sample: Option<Sample>,
@@ -262,10 +264,11 @@ impl<'a> Measure<'a> {
     }
 
     fn has_room(&mut self) -> bool {
-        let Walk { jobs, shared, late, counted, borrowed, .. } = &self.walk;
+        let Walk { jobs, shared, late, counted, shared_out, borrowed, .. } = &self.walk;
         // Each may have twice the room that it uses.
         let waiting = (jobs.len() + shared.len() + late.len()) * size_of::<Job>();
-        let has_room = 2 * (waiting + 10 * counted.len() + 18 * borrowed.len()) < self.setting.bytes / 4 * 3;
+        let has_room = 2 * (waiting + 10 * (counted.len() + shared_out.len()) + 18 * borrowed.len())
+            < self.setting.bytes / 4 * 3;
         self.walk.tree.is_cut |= !has_room;
         has_room
     }

@@ -55,7 +55,11 @@ impl Measure<'_> {
                 let bytes =
                     length.checked_mul(values.types.get(of_type).size)?.checked_add(stdlib::COUNTS_BYTES)?;
                 let owners = values.memory.word(counts.address)?;
-                let inside = self.counted(part, Storage::one(counts.address, bytes), owners, values)?;
+                let block = Storage::one(counts.address, bytes);
+                if self.shapes.get(of_type, values.types).is_none() {
+                    return self.shared_buffer(part, block, owners, values);
+                }
+                let inside = self.counted(part, block, owners, values)?;
                 self.slice(inside, counts.part(stdlib::COUNTS_BYTES, of_type), length, false, values)
             }
             Way::CountedAroundDyn(outer) => {
@@ -168,7 +172,7 @@ impl Measure<'_> {
                 let block = Storage::one(values.memory.word(pointer)?, values.types.get(with_counts).size);
                 // While it has an owner, the block is the owner's.
                 let [_, pointers] = values.memory.words(block.first).filter(|[owners, _]| *owners == 0)?;
-                self.counted(part, block, pointers, values).map(drop)
+                self.shared_buffer(part, block, pointers, values)
             }
             Keeping::JoinHandle(to_cell) => self.join_handle(part, to_cell, values),
             Keeping::Bytes => self.slice_of_buffer(part, None, values),

@@ -90,6 +90,7 @@ kept! {
     whole_bytes: Vec<Bytes> = pairs().map(|(_, event)| event.body.into()).collect(),
     pinning_bytes: Vec<Bytes> = (0..ITEMS).map(|_| Bytes::from(vec![1; 2000]).slice(100..110)).collect(),
     split_bytes: Vec<Bytes> = (0..ITEMS).map(|_| BytesMut::from(&[1; 2000][..]).split_to(10).freeze()).collect(),
+    two_slices: Vec<[Bytes; 2]> = (0..ITEMS).map(|_| Bytes::from(vec![1; 500])).map(|it| [it.slice(..100), it.slice(100..)]).collect(),
     one_buffer: Vec<Bytes> = {
         let buffer = Bytes::from(vec![1; 4 << 20]);
         (0..ITEMS).map(|at| buffer.slice(at..at + 10)).collect()
