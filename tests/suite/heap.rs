@@ -34,10 +34,29 @@ fn known_amounts_come_out_and_freed_memory_leaves() {
 }
 
 #[test]
+#[ignore = "needs Debian's libjemalloc2 and libmimalloc2.0"]
+fn dumps_end_and_leave_little_behind_where_malloc_is_not_glibcs() {
+    for library in ["libjemalloc.so.2", "libmimalloc.so.2"] {
+        let preloaded = || {
+            let mut host = Host::new("heap");
+            host.command.env("LD_PRELOAD", library);
+            host
+        };
+        check_known_amounts(preloaded());
+        let mut child = preloaded().start();
+        for _ in 0..5 {
+            child.profile("heap", 0.0);
+        }
+        let memory = child.snapshot()["memory"].take();
+        assert!(memory["virtual_bytes"].as_u64().unwrap() < 4 << 30, "{library}: {memory}");
+    }
+}
+
+#[test]
 #[ignore = "needs make, and over a minute to build the allocators"]
 fn slow_it_works_over_jemalloc_and_mimalloc() {
     for name in ["heap_jemalloc", "heap_mimalloc"] {
-        check_known_amounts(Host::at(&build(name, &["--release", "--features", "other-allocators"])));
+        check_known_amounts(Host::with_other_allocator(name));
     }
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn read(target: &Arc<dyn Live>, request: &Request<'_>) -> MemoryReadi
     let figures = MemoryFigures::read(target.process(), Extras::default());
     let pages = Memory::new(&**target).and_then(|memory| {
         let pages =
-            ResidentPages::read(&memory, TimeLimit::of(TIME_LIMIT / 4), request.budget.keepers() / 4)?;
+            ResidentPages::read(&memory, TimeLimit::of(TIME_LIMIT / 4), request.budget.keepers() / 2)?;
         Ok((memory, pages))
     });
     let (mut memory, pages) = match pages {

@@ -52,8 +52,10 @@ pub(crate) fn give_back() {
             let before = faults();
             let Some(block) = Block::new(bytes) else { break };
             // glibc writes the header of the next block, which faults in memory that has not been in use.
-            misses = if faults() == before { 0 } else { misses + 1 };
-            left -= if block.drop_pages() { bytes } else { 0 };
+            // Another `malloc` may write nothing, so only a block that was resident lets the search go on.
+            let (was_in_use, was_resident) = (faults() == before, block.drop_pages());
+            misses = if was_in_use && was_resident { 0 } else { misses + 1 };
+            left -= if was_resident { bytes } else { 0 };
             held.push(block);
         }
     }
@@ -63,7 +65,7 @@ pub(crate) fn give_back() {
     NOT_GIVEN_BACK.set(left);
 }
 
-/// Memory from glibc itself, so that the program's allocator does not count it as live.
+/// Memory from `malloc` itself, whatever allocator the program has given Rust.
 struct Block(NonNull<u8>, Layout);
 
 impl Block {

@@ -24,7 +24,8 @@ impl Values<'_, '_, '_> {
         let storage =
             Storage { blocks: count, ..Storage::one(any.address, self.types.get(any.of_type).size) };
         let found = entries.len() as u64;
-        let items = spread(found, most).filter_map(|index| self.reach(entries[index as usize], item));
+        let items =
+            spread(found, most, of.address).filter_map(|index| self.reach(entries[index as usize], item));
         let contents = Contents::of(count, items, storage);
         // With two lists, one that ends early has ended. With one, it may have changed as it was read.
         let is_all = found <= most && found >= count || found < longest && !others.is_empty();
@@ -66,7 +67,7 @@ impl Values<'_, '_, '_> {
         let (slot_bytes, offset) = (self.types.get(slot).size, self.check(slot, in_slot).ok()?.address);
 
         let (mut items, mut blocks_passed) = (Vec::new(), 0);
-        'items: for index in spread(count.min(most.saturating_mul(LINKS_AN_ITEM * room)), most) {
+        'items: for index in spread(count.min(most.saturating_mul(LINKS_AN_ITEM * room)), most, of.address) {
             let number = passed.min(room) + index;
             while blocks_passed < number / room {
                 // The receiver may have overtaken us.

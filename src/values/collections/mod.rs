@@ -3,6 +3,11 @@
 mod linked;
 mod tables;
 
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::quality::FixedState;
+
 use super::{Value, Values};
 use crate::layouts::collections::Collection;
 use crate::layouts::rustc;
@@ -50,13 +55,19 @@ impl Contents {
     }
 }
 
-/// All numbers below `count`, or else one from each of `most` equal parts. Its place in the part varies, so that
-/// items which repeat in a cycle are all met, but it is the same at each reading.
-pub(super) fn spread(count: u64, most: u64) -> impl Iterator<Item = u64> {
+/// All numbers below `count`, or else one from each of `most` equal parts. Its place in the part varies, so that items
+/// which repeat in a cycle are all met. `seed` is an address of the collection: its sample is then the same at each
+/// reading, and unlike that of another collection with the same items.
+pub(super) fn spread(count: u64, most: u64, seed: u64) -> impl Iterator<Item = u64> {
     let parts = count.min(most);
-    let start = move |part: u64| (u128::from(part) * u128::from(count) / u128::from(parts)) as u64;
-    let jitter = move |part: u64| (part ^ count).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
-    (0..parts).map(move |part| start(part) + jitter(part) % (start(part + 1) - start(part)))
+    (0..parts).map(move |part| part_of(count, parts, part, seed).start)
+}
+
+/// The end of one of so many equal `parts` of the numbers below `count`, from a place in it that `seed` picks.
+fn part_of(count: u64, parts: u64, part: u64, seed: u64) -> Range<u64> {
+    let [start, end] =
+        [part, part + 1].map(|it| (u128::from(it) * u128::from(count) / u128::from(parts)) as u64);
+    start + FixedState::default().hash_one((seed, part)) % (end - start)..end
 }
 
 impl Values<'_, '_, '_> {
@@ -112,7 +123,7 @@ impl Values<'_, '_, '_> {
         let storage = Storage::one(start.address, capacity.checked_mul(size)?);
         let storage = Storage { unused_bytes: capacity.checked_sub(length)? * size, ..storage };
         let at = |index: u64| start.part(first.wrapping_add(index) % capacity * size, start.of_type);
-        Some(Contents::of(length, spread(length, most).map(at), storage))
+        Some(Contents::of(length, spread(length, most, start.address).map(at), storage))
     }
 
     fn stamped(&mut self, of: Value, item: TypeId, layout: &Collection, most: u64) -> Option<Contents> {
@@ -156,11 +167,12 @@ mod tests {
 
     #[test]
     fn a_sample_has_one_item_of_each_part_and_meets_all_of_a_cycle() {
-        assert_eq!(Vec::from_iter(spread(3, 256)), [0, 1, 2]);
-        assert_eq!(spread(0, 256).count() + spread(9, 0).count(), 0);
-        let sample = Vec::from_iter(spread(256_000, 256));
+        assert_eq!(Vec::from_iter(spread(3, 256, 1)), [0, 1, 2]);
+        assert_eq!(spread(0, 256, 1).count() + spread(9, 0, 1).count(), 0);
+        let sample = Vec::from_iter(spread(256_000, 256, 1));
         assert!(sample.iter().zip(0..).all(|(index, part)| index / 1000 == part));
         let tenths = sample.iter().filter(|index| *index % 10 == 0).count();
-        assert!((15..40).contains(&tenths), "{tenths}");
+        assert!((12..40).contains(&tenths), "{tenths}");
+        assert!(spread(256_000, 256, 2).filter(|index| sample.contains(index)).count() < 5);
     }
 }

@@ -1,6 +1,6 @@
 //! The items of hash tables and B-trees.
 
-use super::{Contents, Storage, spread};
+use super::{Contents, Storage, part_of, spread};
 use crate::layouts::types::Route;
 use crate::layouts::{hashbrown, stdlib};
 use crate::symbols::types::TypeId;
@@ -27,15 +27,14 @@ impl Values<'_, '_, '_> {
             Storage::one(control.checked_sub(before)?, before.checked_add(buckets)?.checked_add(16)?);
         let storage = Storage { unused_bytes: (buckets - count) * (size + 1), ..storage };
 
-        // A sample has the first item of each part of the table. The hash has shuffled them.
+        // A sample has an item from each part of the table. The hash has shuffled them.
         let (words, wanted) = (buckets.div_ceil(8), count.min(most));
         let parts = if count > most { most.min(words) } else { 1 };
         let (mut items, mut words_left) = (Vec::new(), MAX_CONTROL_WORDS);
         for part in 0..parts {
-            let [from, to] =
-                [part, part + 1].map(|it| (u128::from(it) * u128::from(words) / u128::from(parts)) as u64);
+            let range = if count > most { part_of(words, parts, part, control) } else { 0..words };
             let enough = items.len() + wanted.div_ceil(parts) as usize;
-            for word in from..to {
+            for word in range {
                 if items.len() >= enough || words_left == 0 {
                     break;
                 }
@@ -88,7 +87,9 @@ impl Values<'_, '_, '_> {
             all_bytes +=
                 nodes_of_level * (node_bytes + if level > 0 { stdlib::TREE_EDGES_BYTES } else { 0 }) as f64;
             nodes_of_level *= children.len() as f64 / nodes.len().max(1) as f64;
-            nodes = spread(children.len() as u64, widest).map(|index| children[index as usize]).collect();
+            nodes = spread(children.len() as u64, widest, root.address)
+                .map(|index| children[index as usize])
+                .collect();
         }
         (count as f64 <= all_nodes * MAX_ITEMS_A_NODE as f64).then_some(())?;
         items.truncate(count as usize);

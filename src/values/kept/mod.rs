@@ -190,7 +190,7 @@ impl<'a> Measure<'a> {
         let any = Value { address: 0, of_type: cell.stage.1 };
         let root = self.root(FrameKind::Tasks, name, None, any, count as f64);
         self.node(root).items += count as f64;
-        let picked = super::collections::spread(cells.len() as u64, self.sample_size(root));
+        let picked = super::collections::spread(cells.len() as u64, self.sample_size(root), table);
         let picked = Vec::from_iter(picked.map(|index| cells[index as usize]));
         let each = self.begin_sample(root, picked.len(), count);
         for address in picked {

@@ -280,6 +280,8 @@ impl Measure<'_> {
 fn without_nulls(all: Contents, first: Value, most: u64, values: &mut Values<'_, '_, '_>) -> Contents {
     let mut filled = Vec::from_iter(values.each(first.address, first.of_type, all.count));
     filled.retain(|pointer| values.memory.word(pointer.address) != Some(0));
-    let items = spread(filled.len() as u64, most).map(|index| [Some(filled[index as usize]), None]).collect();
+    let items = spread(filled.len() as u64, most, first.address)
+        .map(|index| [Some(filled[index as usize]), None])
+        .collect();
     Contents { items, represented: filled.len() as u64, ..all }
 }

@@ -43,6 +43,11 @@ impl Host {
         Self::at(&without_debug_information(&build(name, &["--release"])))
     }
 
+    /// The same for a program that has jemalloc or mimalloc from their crates.
+    pub fn with_other_allocator(name: &str) -> Self {
+        Self::at(&without_debug_information(&build(name, &["--release", "--features", "other-allocators"])))
+    }
+
     /// A release build with all debug information of the program's own crate, which has the types
     /// of its tasks. That takes far less time than `debug = true` for every dependency.
     pub fn full_debug(name: &str) -> Self {

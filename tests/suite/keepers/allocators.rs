@@ -17,7 +17,9 @@ fn check(host: impl Fn() -> Host, name: &str, remedy: &str) {
         let snapshot = after_burst(host(), size, kept);
         let (figures, finding) = (&snapshot["resident"], &snapshot["findings"][0]);
         let freed = BURST * (1.0 - 1.0 / f64::from(kept));
-        near(&format!("{figures:#}"), row(&snapshot, "free_bytes"), freed, BURST / 10.0).unwrap();
+        // The rows add up, so what is free can be too large only if what is in use is too small.
+        assert!(row(&snapshot, "free_bytes") > 0.9 * freed, "{figures:#}");
+        assert!(row(&snapshot, "not_reached_bytes") > 0.95 * (BURST - freed), "{figures:#}");
         assert!(row(&snapshot, "other_bytes") + row(&snapshot, "c_bytes") < BURST / 10.0, "{figures:#}");
         assert_eq!(finding["code"], "allocator-retains", "{figures:#}");
         assert_has(&finding["summary"], &[name, cause]);
@@ -56,7 +58,7 @@ fn a_preloaded_jemalloc_is_read_without_its_symbols() {
 #[test]
 #[ignore = "needs make, and over a minute to build the allocators"]
 fn slow_jemalloc_and_mimalloc_from_their_crates() {
-    let host = |name| Host::at(&build(name, &["--release", "--features", "other-allocators"]));
+    let host = Host::with_other_allocator;
     let jemalloc = || with_variable(host("heap_jemalloc"), "_RJEM_MALLOC_CONF", "dirty_decay_ms:-1");
     check(jemalloc, "jemalloc", "background_thread:true");
     check(

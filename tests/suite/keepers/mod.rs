@@ -85,7 +85,10 @@ fn each_kind_of_root_is_found_from_inside_and_from_outside() {
     let (pid, file) = (child.pid().to_string(), child.home.path().join("outside.folded"));
     let printed = ok(&["profile", &pid, "--outside", "--mode", "retained", "-o", file.to_str().unwrap()]);
     check_against_truth(&mut child, &Stacks::read(file.to_str().unwrap(), Value::Null));
-    assert_has(printed, &["who keeps the heap's", "App.shared (Vec<Event>): 5,000 items"]);
+    assert_has(
+        printed,
+        &["who keeps the heap's", "unreaped in keepers::roots::in_block_on (JoinSet<Event>): 5,000 items"],
+    );
 
     let report = json(&["memory", &pid]);
     assert_eq!(
@@ -139,11 +142,15 @@ fn without_types_the_rows_are_there_and_a_note_says_what_is_missing() {
 #[test]
 #[ignore = "needs root and a memory cgroup to write to"]
 fn near_the_limit_the_watchs_dump_names_the_keeper() {
-    let group = crate::root::Cgroup::with_limit(96 << 20);
-    let script = format!("echo $$ > {}/cgroup.procs; exec \"$0\" map", group.0.display());
-    let host = Host::full_debug("keepers").set("DUMP_WHEN", "rss > 50%");
+    let group = crate::root::Cgroup::with_limit(248 << 20);
+    let script = format!("echo $$ > {}/cgroup.procs; exec \"$0\" large", group.0.display());
+    // The rule waits until the map is full and the service has begun to serve.
+    let host = Host::full_debug("keepers").set("DUMP_WHEN", "rss > 86% for 2s");
     let child = crate::root::unshared(host, &[], &script).start();
     let snapshot = child.wait_for_snapshot(1);
-    assert!(keeper(&snapshot, "App.pending")["bytes"].as_f64().unwrap() > 40.0 * MIB);
-    assert_has(child.wait_for("App.pending"), &["items"]);
+    assert!(keeper(&snapshot, "App.pending")["bytes"].as_f64().unwrap() > 200.0 * MIB);
+    let [first, second] = [0, 1].map(|index| &snapshot["findings"][index]);
+    assert_eq!([&first["code"], &second["code"]], ["memory-retained", "memory-near-limit"]);
+    assert_has(&second["evidence"], &["reached from a root"]);
+    assert_has(child.wait_for("memory-retained: "), &["App.pending", "in 28,000 items", "near its limit"]);
 }

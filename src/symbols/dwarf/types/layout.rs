@@ -106,6 +106,10 @@ impl Types<'_> {
                         Ok(false)
                     },
                 )?;
+                // An array has no size of its own in debug information.
+                if let Form::Array(_, length) = read.form {
+                    read.size = self.size_of_element(element).saturating_mul(length);
+                }
             }
             _ => {}
         }
@@ -137,6 +141,15 @@ impl Types<'_> {
         })?;
         into.form = variants.map_or(Form::Struct(members), |variants| Form::Enum { tag, variants });
         Ok(())
+    }
+
+    /// Zero for arrays that are nested so deeply that the debug information must be damaged.
+    fn size_of_element(&mut self, element: TypeId) -> u64 {
+        const MAX_NESTED_ARRAYS: u8 = 8;
+        self.nested_arrays += 1;
+        let size = if self.nested_arrays <= MAX_NESTED_ARRAYS { self.get(element).size } else { 0 };
+        self.nested_arrays -= 1;
+        size
     }
 
     fn size_of_number(&mut self, member: &Described) -> Result<u64> {

@@ -49,6 +49,8 @@ pub(crate) struct Types<'a> {
     ids: Interner<Reference>,
     read: Vec<Option<Rc<Type>>>,
     has_unread_type: bool,
+    /// How many arrays are being read just now, each as the element of another.
+    nested_arrays: u8,
     /// For a coroutine, the function that is its body.
     bodies: HashMap<TypeId, Option<Rc<coroutines::Body>>>,
     searches: foldhash::HashMap<search::SearchKey, Rc<[search::Found]>>,
@@ -86,6 +88,7 @@ pub(in crate::symbols) fn with<T>(
             ids,
             read,
             has_unread_type,
+            nested_arrays: 0,
             bodies,
             searches,
             reading: Rc::clone(reading),

@@ -61,8 +61,10 @@ pub fn start(name: &str) {
         recent: Mutex::new(lru::LruCache::new(100_000.try_into().unwrap())),
         batch: Mutex::default(),
     });
-    if name == "steady" {
-        app.pending.lock().unwrap().extend((0..10_000).map(|key| (key, decode())));
+    if let Some(count) =
+        [("steady", 10_000), ("large", 28_000)].iter().find(|(its, _)| *its == name).map(|it| it.1)
+    {
+        app.pending.lock().unwrap().extend((0..count).map(|key| (key, decode())));
     } else if name == "flushed" {
         // It has been full before.
         app.batch.lock().unwrap().extend((0..10_000).map(|_| decode()));
@@ -112,6 +114,7 @@ async fn serve(app: Arc<App>, name: String) {
                 pending.insert(step + 10_000, decode());
                 pending.remove(&step);
             }
+            "large" => {}
             "warming" => _ = app.recent.lock().unwrap().put(step, decode()),
             "flushed" if step % 7500 == 0 => app.batch.lock().unwrap().clear(),
             "flushed" => app.batch.lock().unwrap().push_back(decode()),
