@@ -99,12 +99,13 @@ extern "C" fn called_from_generated_code() {
 }
 
 pub fn main() -> Result<(), sigdump::Error> {
-    let mut held: Vec<Blocks> = SITES.iter().map(|site| Vec::with_capacity(site.3 * ROUNDS)).collect();
+    let mut held: Vec<Blocks> = SITES.iter().map(|_| Vec::new()).collect();
     let mut loaded = None;
     let dumper = sigdump::init()?;
     let site = |name: &str| SITES.iter().position(|site| site.0 == name).unwrap();
     serve_with(&dumper, |words| match words {
         ["hold"] => {
+            SITES.iter().zip(&mut held).for_each(|(site, blocks)| blocks.reserve_exact(site.3 * ROUNDS));
             (0..ROUNDS).for_each(|_| SITES.iter().zip(&mut held).for_each(|(site, blocks)| site.1(blocks)));
             SITES
                 .iter()
