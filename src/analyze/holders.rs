@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::activity::Activity;
-use crate::layouts::{path, waits};
+use crate::layouts::path::{self, Path};
+use crate::layouts::waits;
 use crate::model::snapshot::{Thread, WaitedLock};
 use crate::model::{NEAR_BYTES, Names, OwnCode, SoughtInCode};
 
@@ -111,12 +112,20 @@ fn find(threads: &[Thread], locks: &BTreeSet<u64>, own: &OwnCode) -> Vec<(Waited
             guarded.is_some_and(|guarded| threads[**at].evidence.types.guards.contains(&guarded))
         };
         let typed = [&others, &waiters].map(|all| Vec::from_iter(all.iter().filter(has_guard).copied()));
-        let suspects = match typed.into_iter().find(|all| !all.is_empty()) {
+        let mut suspects = match typed.into_iter().find(|all| !all.is_empty()) {
             Some(all) => Vec::from_iter(
                 all.into_iter().map(|at| (at, STRONG + suspect(at).map_or(0, |(_, points)| points))),
             ),
             None => Vec::from_iter(others.into_iter().filter_map(suspect)),
         };
+        if suspects.is_empty() {
+            // The guard of a static needs no storage, so an optimised build may not list it among the variables.
+            let takes_it_twice = |at: &usize| {
+                let evidence = &threads[*at].evidence;
+                evidence.in_code.contains(&address) && evidence.takes_twice.contains(&address)
+            };
+            suspects.extend(waiters.into_iter().filter(takes_it_twice).map(|at| (at, MEDIUM)));
+        }
         let most = suspects.iter().map(|(_, points)| *points).max()?;
         let mut best =
             Vec::from_iter(suspects.iter().filter(|(_, points)| *points == most).map(|(at, _)| *at));
@@ -144,8 +153,13 @@ fn points(
         }
     };
     let of_address = sign(&thread.evidence.on_stack) + sign(&thread.evidence.in_code);
-    let is_in_site = activity.leading.iter().any(|symbol| sites.contains(symbol.function.as_str()));
-    let of_function = match thread.evidence.takes_alike.contains(&lock) {
+    let takes_alike = thread.evidence.takes_alike.contains(&lock);
+    // All closures of one function can have the same name, so that name alone tells nothing.
+    let is_in_site = activity.leading.iter().any(|symbol| {
+        sites.contains(symbol.function.as_str())
+            && (takes_alike || Path::of(&symbol.function).closure.is_none())
+    });
+    let of_function = match takes_alike {
         _ if is_in_site => STRONG,
         true => MEDIUM,
         false => 0,

@@ -30,6 +30,8 @@ pub(crate) struct RawEvidence {
     pub(crate) in_code: BTreeSet<u64>,
     /// The locks whose slow path one of its own functions can call, for that lock or another of its kind.
     pub(crate) takes_alike: BTreeSet<u64>,
+    /// Those of them that it can call from two places. It is not stored.
+    pub(crate) takes_twice: BTreeSet<u64>,
     /// What the types at all of its frames tell. It is not stored.
     pub(crate) types: TypesAtFrame,
     /// Nor is this.
@@ -139,6 +141,7 @@ impl From<Stored> for RawEvidence {
             frames: Arc::default(),
             types: TypesAtFrame::default(),
             call_for: None,
+            takes_twice: BTreeSet::new(),
             takes_alike: read(takes_alike).into_iter().collect(),
             in_code: read(in_code).into_iter().collect(),
         }

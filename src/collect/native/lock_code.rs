@@ -24,7 +24,7 @@ enum Use {
     Calls,
 }
 
-/// Fills in `in_code` and `takes_alike` of each thread's evidence.
+/// Fills in `in_code`, `takes_alike` and `takes_twice` of each thread's evidence.
 pub(crate) fn find_locks_in_code(target: &dyn Image, threads: &mut [Thread], sought: &SoughtInCode) {
     let (code, mut by_frame) = (target.code(), HashMap::new());
     let entry = |(frame, lock): &(Frame, u64)| Some((function_around(&code, *frame)?.1.start, *lock));
@@ -36,7 +36,11 @@ pub(crate) fn find_locks_in_code(target: &dyn Image, threads: &mut [Thread], sou
                 || has_room.then(|| read_function(target, &code, frame, sought, &slow_paths)).flatten();
             if let Some([named, taken]) = by_frame.entry(frame).or_insert_with(read) {
                 evidence.in_code.extend(&*named);
-                evidence.takes_alike.extend(&*taken);
+                for &lock in &*taken {
+                    if !evidence.takes_alike.insert(lock) {
+                        evidence.takes_twice.insert(lock);
+                    }
+                }
             }
         }
     }
@@ -49,7 +53,7 @@ fn function_around(code: &CodeMap, frame: Frame) -> Option<(u64, Range<u64>)> {
 }
 
 /// The addresses near locks that the function names before `frame`, and the locks whose slow path it
-/// calls anywhere, since compilers move such calls to the end.
+/// calls anywhere, once for each call, since compilers move such calls to the end.
 fn read_function(
     target: &dyn Image,
     code: &CodeMap,

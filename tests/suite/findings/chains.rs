@@ -233,6 +233,12 @@ fn hangs_of_threads() {
                 ("read_twice", "black_box"),
                 &["a thread may wait", "that it holds itself"],
             ),
+            (
+                "read-again-in-closures",
+                "deadlock",
+                ("read_in_closures", "black_box(*first"),
+                &["a thread may wait", "that it holds itself"],
+            ),
             ("reply-under-lock", "lock-held", ("call_backend", "recv()"), &["3 threads wait for it"]),
             (
                 "blocking-channel",

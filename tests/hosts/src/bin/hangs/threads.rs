@@ -21,6 +21,7 @@ pub async fn plant(name: &str) -> bool {
             thread::spawn(|| read_twice(has_read));
             thread::spawn(|| (has_read.wait(), *TABLE.write() += 1));
         }
+        "read-again-in-closures" => read_in_closures(),
         "send-under-lock" => {
             let (sender, receiver) = mpsc::sync_channel(4);
             start(4, move || {
@@ -114,6 +115,21 @@ fn read_twice(has_read: &Barrier) {
         thread::yield_now();
     }
     black_box(*first + *TABLE.read());
+}
+
+/// The three closures have one name, and are inlined.
+fn read_in_closures() {
+    static HAS_READ: Barrier = Barrier::new(2);
+    thread::spawn(|| (doze(), black_box(0)));
+    thread::spawn(|| (HAS_READ.wait(), *TABLE.write() += 1));
+    thread::spawn(|| {
+        let first = TABLE.read();
+        HAS_READ.wait();
+        while TABLE.try_read().is_some() {
+            thread::yield_now();
+        }
+        black_box(*first + *TABLE.read());
+    });
 }
 
 #[inline(never)]
