@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::own::without_closures;
-use crate::model::OwnCode;
 use crate::model::profile::Profile;
+use crate::model::{Labels, OwnCode};
 
 /// A function's values in the old profile and in the new one.
 #[derive(Debug, Default)]
@@ -41,6 +41,19 @@ impl Profile {
             }
         }
         largest_first(changes.into_values())
+    }
+
+    /// The same for the keepers of two `retained` profiles. `None` for other profiles, and for formats without labels.
+    pub(crate) fn keeper_changes_from(&self, old: &Self) -> Option<Vec<FunctionChange>> {
+        (self.shown_type().name == "retained_space").then_some(())?;
+        let mut changes = BTreeMap::<_, FunctionChange>::new();
+        for (side, profile) in [old, self].into_iter().enumerate() {
+            for (mut values, bytes) in profile.by_labels(&[Labels::KEEPER.to_owned()]) {
+                let keeper = values.pop()??;
+                changes.entry(keeper.clone()).or_default().set(side, keeper.to_string(), bytes, bytes);
+            }
+        }
+        Some(largest_first(changes.into_values()))
     }
 
     /// The same for the user's own functions, with one row for all that is outside them.

@@ -8,10 +8,12 @@ use super::resident;
 use crate::model::keepers::{Frame, FrameKind, Keepers, KeptIn, KeptTree, MemoryKeeper, error_of};
 use crate::model::note::KeeperNote;
 use crate::model::resident::MemoryReading;
-use crate::model::{Capture, Event, EventKind, MemoryReport, Mode, Note, Symbol, Weight};
+use crate::model::{Capture, Event, EventKind, Label, Labels, MemoryReport, Mode, Note, Symbol, Weight};
 
 /// So many keepers are stored.
 const LISTED: usize = 20;
+/// The frame of what no root reaches.
+const NOT_REACHED: &str = "[not reached]";
 /// Unused room gets a frame of its own where it is at least this part of a node.
 const NOTABLE_UNUSED: f64 = 0.25;
 
@@ -185,12 +187,13 @@ impl MemoryKeeper {
 pub(crate) fn to_capture(reading: &MemoryReading, time: SystemTime) -> Capture {
     let (mut capture, report, tree) =
         (Capture::new(Mode::Retained, 1, time), report(reading), Tree::new(&reading.tree));
-    let mut add = |names: Vec<&str>, bytes: f64, items: f64| {
+    let mut add = |names: Vec<&str>, keeper: &str, bytes: f64, items: f64| {
         if bytes >= 1.0 {
             let stack =
                 names.into_iter().map(|name| capture.frame_table.add_named(Symbol::bare(name))).collect();
             let weight = Weight { seen: 1, count: items, amount: bytes.round() as u64 };
-            capture.add(&Event::anonymous(time, EventKind::Allocation, stack, weight));
+            let labels = Labels::from_iter([Label::new(Labels::KEEPER, keeper)]);
+            capture.add(&Event { labels, ..Event::anonymous(time, EventKind::Allocation, stack, weight) });
         }
     };
     for (at, node) in reading.tree.nodes.iter().enumerate().filter(|(_, node)| node.bytes > 0.0) {
@@ -205,11 +208,13 @@ pub(crate) fn to_capture(reading: &MemoryReading, time: SystemTime) -> Capture {
         let names = Vec::from_iter(named.map(|frame| &*frame.path).chain([root]));
         let unused =
             Some(node.unused_bytes).filter(|unused| *unused >= NOTABLE_UNUSED * node.bytes).unwrap_or(0.0);
-        add([&["[unused capacity]"], &names[..]].concat(), unused, 0.0);
-        add(names, node.bytes - unused, node.items);
+        let keeper = tree.subject(tree.keeper_of[at]);
+        add([&["[unused capacity]"], &names[..]].concat(), &keeper, unused, 0.0);
+        add(names, &keeper, node.bytes - unused, node.items);
     }
     add(
-        vec!["[not reached]"],
+        vec![NOT_REACHED],
+        NOT_REACHED,
         report.resident.as_ref().map_or(0.0, |rows| rows.not_reached_bytes as f64),
         0.0,
     );

@@ -21,7 +21,9 @@ pub(super) fn diagnose(service: &str, is_outside: bool, json: bool) -> CommandRe
     }
 
     let own = files::own_code(own)?;
-    let diagnosis = watch.diagnose(&own);
+    let (mut diagnosis, mut said) = (watch.diagnose(&own), std::collections::HashSet::new());
+    // A profile's notes arrive as text, so they do not equal the same notes of a look.
+    diagnosis.notes.retain(|note| said.insert(note.to_string()));
     if !json {
         output::lines(diagnosis.describe(&name, &own))?;
         diagnosis.notes.iter().for_each(output::note);

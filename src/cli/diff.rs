@@ -70,8 +70,11 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
         return Ok(());
     }
     let graph = graph.as_ref().map(|graph| graph.path.to_string_lossy());
-    let mut changes =
-        if json || asked.frames.all { new.changes_from(&old) } else { new.own_changes_from(&old, &own) };
+    let (mut changes, is_by_keeper) = match new.keeper_changes_from(&old) {
+        _ if json || asked.frames.all => (new.changes_from(&old), false),
+        Some(of_keepers) => (of_keepers, true),
+        None => (new.own_changes_from(&old, &own), false),
+    };
     let rest = output::cut(&mut changes, asked.rows.limit, json);
     if json {
         let pair = |[old, new]: [i64; 2]| json!({ "old": old, "new": new });
@@ -94,7 +97,12 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
             change.name.clone(),
         ]
     });
-    output::table([">SELF CHANGE", ">OLD", ">NEW", ">TOTAL CHANGE", "FUNCTION"], cells)?;
+    if is_by_keeper {
+        let cells = cells.map(|[change, old, new, _, keeper]| [change, old, new, keeper]);
+        output::table([">CHANGE", ">OLD", ">NEW", "KEEPER"], cells)?;
+    } else {
+        output::table([">SELF CHANGE", ">OLD", ">NEW", ">TOTAL CHANGE", "FUNCTION"], cells)?;
+    }
     output::lines(rest.into_iter().chain(graph.map(|file| format!("wrote {file}"))))
 }
 

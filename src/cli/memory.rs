@@ -47,7 +47,7 @@ fn rows(figures: &MemoryFigures) -> CommandResult<Vec<[String; 2]>> {
 /// The keepers by their subjects, as their order and their roots differ between any two snapshots.
 pub(super) fn comparable(keepers: &Keepers) -> Value {
     let figures = |keeper: &crate::model::keepers::MemoryKeeper| {
-        (keeper.subject.clone(), json!({ "bytes": keeper.field.bytes, "items": keeper.field.items }))
+        (keeper.subject.clone(), json!({ "kept_bytes": keeper.field.bytes, "items": keeper.field.items }))
     };
     Value::Object(keepers.largest.iter().map(figures).collect())
 }

@@ -28,6 +28,8 @@ pub(crate) struct Labels(Arc<[Label]>);
 impl Labels {
     /// The key of the thread's name.
     pub(crate) const THREAD: &str = "thread";
+    /// In a `retained` profile, the key of the keeper's subject.
+    pub(crate) const KEEPER: &str = "keeper";
     /// Stands for the values that are past a limit.
     pub(crate) const OTHER: &str = "[other]";
 

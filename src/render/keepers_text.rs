@@ -166,6 +166,8 @@ impl crate::model::profile::Profile {
     /// For a `retained` profile as it was taken, the lines that stand in the place of the hottest functions.
     pub(crate) fn describe_keepers(&self) -> Option<Vec<String>> {
         let seen = self.at_end.as_ref()?;
-        seen.keepers.as_ref()?.describe(5, seen.resident.as_ref())
+        let unread =
+            || vec!["no keeper could be read, so the profile does not tell who keeps the heap".to_owned()];
+        Some(seen.keepers.as_ref()?.describe(5, seen.resident.as_ref()).unwrap_or_else(unread))
     }
 }

@@ -8,9 +8,10 @@ use crate::model::text::counted;
 impl Display for KeeperNote {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoTypes => {
-                f.write_str("to see which field keeps the memory, build with debug = true in Cargo's profile")
-            }
+            Self::NoTypes => f.write_str(
+                "to see which field keeps the memory, build with debug = true in Cargo's profile, \
+                 and do not strip the executable, or put its debug file beside it",
+            ),
             Self::TurnedOff => f.write_str("the keepers of memory are not read, as SIGDUMP_TASKS is off"),
             Self::Unsupported => {
                 f.write_str("reading the keepers of memory needs Linux on x86-64 or aarch64")

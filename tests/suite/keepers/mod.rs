@@ -116,8 +116,12 @@ fn two_profiles_or_snapshots_are_compared_by_field() {
         [profile, Stacks::file_of(&child.ask("snapshot"), ".json")]
     };
     let ([old_profile, old_snapshot], [profile, snapshot]) = (take(10), take(30));
-    assert_has(ok(&["diff", &old_profile, &profile]), &["keepers::growing::Reply.body"]);
-    assert_has(ok(&["diff", &old_snapshot, &snapshot]), &["App.pending"]);
+    let table = ok(&["diff", &old_profile, &profile]);
+    let first = table.lines().skip_while(|line| !line.ends_with("KEEPER")).nth(1);
+    assert!(first.is_some_and(|row| row.ends_with("keepers::growing::App.pending")), "{table}");
+    assert_has(ok(&["diff", "--all-frames", &old_profile, &profile]), &["keepers::growing::Reply.body"]);
+    let table = ok(&["diff", &old_snapshot, &snapshot]);
+    assert!(table.lines().any(|row| row.contains("App.pending") && row.contains(" MiB")), "{table}");
     assert_has(ok(&["show", &snapshot]), &["App.pending (Mutex<HashMap<u64, Reply>>)", "what the resident"]);
 }
 
