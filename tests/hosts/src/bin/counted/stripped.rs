@@ -10,7 +10,14 @@ static ACCOUNTS: Mutex<u64> = Mutex::new(0);
 
 #[inline(always)]
 fn checksum(number: u64) -> u64 {
-    black_box(number).rotate_left(7) ^ 5
+    // A long chain of its own instructions, so that samples fall in it on any processor.
+    let mut sum = black_box(number) | 1;
+    while sum & 1023 != 0 {
+        sum ^= sum << 13;
+        sum ^= sum >> 7;
+        sum ^= sum << 17;
+    }
+    sum
 }
 
 #[inline(never)]
