@@ -223,3 +223,14 @@ fn judge_tasks(copy: &Arc<dyn crate::target::Live>, read: &mut copies::Read<'_>)
     snapshot.describe(&own, false);
     (known, snapshot.findings.len())
 }
+
+/// The bytes say how a packed library is damaged, behind the checksums that would give that away.
+pub fn packed(bytes: &[u8]) {
+    use crate::symbols::damage;
+    let (sound, path) = (scratch("sound.so"), scratch("lib.so"));
+    if !sound.exists() {
+        std::fs::write(&sound, include_bytes!("../tests/suite/released/packed/lib.so")).unwrap();
+    }
+    std::fs::write(&path, damage::damaged(&sound, bytes).unwrap()).unwrap();
+    damage::answers(&path).unwrap();
+}

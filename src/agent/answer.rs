@@ -41,6 +41,7 @@ pub(crate) fn hello(core: &Core) -> Hello {
     };
     Hello {
         version: VERSION,
+        revision: crate::wire::control::REVISION,
         service: settings.service.clone(),
         directory: settings.store.directory.to_string_lossy().into_owned(),
         formats: settings.formats.iter().map(|format| format.extension().to_owned()).collect(),
@@ -134,7 +135,10 @@ impl Client<'_> {
 
     fn send_part(&mut self, part: DiagnosisPart) -> Result<()> {
         match part {
-            DiagnosisPart::Look(at, seen) => self.send(&Reply::Look { at, seen }),
+            DiagnosisPart::Look(at, mut seen) => {
+                let notes = crate::model::Notes(std::mem::take(&mut seen.notes));
+                self.send(&Reply::Look { at, seen, notes })
+            }
             DiagnosisPart::Memory(at, figures) => self.send(&Reply::Reading { at, figures }),
             DiagnosisPart::Missing(note) => self.send(&Reply::Missing(note)),
             DiagnosisPart::Profile(mode, profile) => {

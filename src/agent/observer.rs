@@ -153,6 +153,10 @@ impl Observer<'_> {
         let tasks = tasks::read(self.0, seen.threads(), second_look);
         let no_tasks = tasks.map(|tasks| seen.tasks = Some(tasks)).err();
         no_tasks.iter().for_each(|why| seen.note_missed_tasks(why));
+        #[cfg(native)]
+        if seen.tasks.as_ref().map_or(no_tasks == Some(NoTasks::Stripped), |tasks| tasks.lacks_types()) {
+            seen.silent_peers = collect::peers::list(&*self.0.subject.target());
+        }
         names.iter().for_each(|names| self.answer_open_questions(&mut seen, names));
         (seen, no_tasks)
     }

@@ -1,6 +1,7 @@
 //! The command's own dumper, which looks at another process, and its recording of a whole tree.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -9,9 +10,10 @@ use super::snapshot::Providers;
 use super::{Core, Named, Namer, logger};
 use crate::collect::Subject;
 use crate::collect::outside::{Recorded, RunningTree, Tree};
-use crate::model::Mode;
 use crate::model::error::{Error, Result};
-use crate::target::OtherProcess;
+use crate::model::{Mode, Module};
+use crate::symbols::{Detail, Program};
+use crate::target::{Image, OtherProcess};
 
 /// Those of the command's variables that say how a dump is taken and stored.
 fn settings() -> Result<Settings> {
@@ -36,15 +38,18 @@ fn settings() -> Result<Settings> {
 }
 
 /// A dumper that looks at the process `pid`. Its dumps go to `directory`, or where the command's variables say. `name` serves if the
-/// executable's is not to be had. With `needs_memory`, a process that we may not read is refused.
+/// executable's is not to be had. With `needs_memory`, a process that we may not read is refused. `offered` has
+/// debug files by their build ids.
 pub(crate) fn dumper(
     pid: i32,
     name: &str,
     needs_memory: bool,
+    offered: BTreeMap<String, PathBuf>,
     directory: Option<&Path>,
 ) -> Result<Arc<Core>> {
     crate::sys::native::other::raise_descriptor_limit();
-    let target = OtherProcess::open(pid, &Arc::default()).map_err(Error::Failed)?;
+    let mut target = OtherProcess::open(pid, &Arc::default()).map_err(Error::Failed)?;
+    target.offered = offered;
     if needs_memory {
         target.check_memory().map_err(Error::Failed)?;
     }
@@ -60,6 +65,19 @@ pub(crate) fn dumper(
     settings.subject = Subject::Other(Arc::new(target));
     logger::silence();
     Ok(Core::new(settings, Providers::default()))
+}
+
+/// The process's program and libraries, each with how much its own files tell. None if we may not list them.
+pub(crate) fn modules(pid: i32) -> Vec<(Arc<Module>, Detail)> {
+    const HEADERS_BYTES: usize = 16 << 20;
+    crate::sys::native::other::raise_descriptor_limit();
+    let Ok(target) = OtherProcess::open(pid, &Arc::default()) else { return Vec::new() };
+    let (_loaded, table) = (target.code(), target.frame_table());
+    table
+        .modules
+        .iter()
+        .map(|module| (Arc::clone(module), Program::open(&target, module, HEADERS_BYTES).detail()))
+        .collect()
 }
 
 /// Samples what the calling thread starts next, and all that descends from it.

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::waits::Wait;
-use crate::layouts::waits;
+use crate::layouts::waits::{self, LockAddress};
 use crate::model::crash::LoadedModule;
 use crate::model::snapshot::{NamedStack, Thread, WaitedLock, seconds};
-use crate::model::{Address, CallFor, Frame, Names, Observation, Primitive, RawEvidence, RawThread, Symbol};
+use crate::model::{Address, CallFor, Frame, Names, Observation, RawEvidence, RawThread, Symbol};
 
 /// An observation of the threads alone, with their modules and the notes on their names.
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
@@ -88,9 +88,9 @@ pub(super) fn waited_lock(wait: Wait, evidence: &RawEvidence) -> Option<WaitedLo
     let (Wait::Lock { kind, .. }, Some((word, parked_on))) = (wait, evidence.futex) else { return None };
     let address = kind.address.of(word, parked_on);
     Some(WaitedLock {
-        owner: match kind.name {
-            Primitive::PthreadMutex => evidence.mutex_owner,
-            Primitive::PthreadRwLock => evidence.writer,
+        owner: match kind.address {
+            LockAddress::PthreadMutex => evidence.mutex_owner,
+            LockAddress::PthreadRwLock => evidence.writer,
             _ => None,
         },
         kind: kind.name.into(),

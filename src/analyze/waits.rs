@@ -1,7 +1,7 @@
 //! Why a thread sleeps, by the names on its stack. This is the one place that tells whether it is idle.
 
-use crate::layouts::waits::{self, LOCK_CRATES, LockKind, Meaning};
-use crate::layouts::{Path, path, stdlib, tokio};
+use crate::layouts::waits::{self, LOCK_CRATES, LockAddress, LockKind, Meaning};
+use crate::layouts::{Path, musl, path, stdlib, tokio};
 use crate::model::Symbol;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +21,12 @@ impl Wait {
     pub(super) fn of<'a>(stack: impl Iterator<Item = &'a Symbol>) -> Self {
         let stack = Vec::from_iter(stack.map(Call::of));
         for (at, call) in stack.iter().enumerate().rev() {
-            if let Some(Meaning::Lock(kind)) = call.meaning {
+            if let Some(Meaning::Lock(mut kind)) = call.meaning {
+                let is_in_musl =
+                    || stack[..at].iter().any(|inner| musl::is_its_sleep(inner.symbol, &inner.path));
+                if kind.address == LockAddress::PthreadRwLock && is_in_musl() {
+                    kind.address = musl::RW_LOCK;
+                }
                 return Wait::Lock { kind, depth: at + 1 };
             }
         }

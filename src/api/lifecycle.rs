@@ -137,11 +137,7 @@ fn announce(settings: &Settings, of_jvm: &[c_int]) {
             }
         };
         let effects: Vec<String> = actions.iter().map(effect).collect();
-        logger::info(format_args!(
-            "kill -{} {pid} {}",
-            signal::name(*number).trim_start_matches("SIG"),
-            effects.join(", then ")
-        ));
+        logger::info(format_args!("kill -{} {pid} {}", signal::for_kill(*number), effects.join(", then ")));
     }
 }
 

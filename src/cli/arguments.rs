@@ -46,7 +46,7 @@ pub(super) enum Verb {
         #[command(flatten)]
         service: ServiceArgument,
         #[command(flatten)]
-        outside: OutsideOption,
+        reading: ReadingOptions,
     },
     /// Print a stored dump: its findings, then your own code
     #[command(after_help = "Examples:\n  sigdump show snapshot.json\n  sigdump show profile.pb.gz")]
@@ -69,7 +69,7 @@ pub(super) enum Verb {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         #[command(flatten)]
-        outside: OutsideOption,
+        reading: ReadingOptions,
     },
     /// Print every thread's stack
     #[command(
@@ -83,7 +83,7 @@ pub(super) enum Verb {
         #[command(flatten)]
         frames: FramesOption,
         #[command(flatten)]
-        outside: OutsideOption,
+        reading: ReadingOptions,
     },
     /// Print where every tokio task waits
     #[command(
@@ -97,7 +97,7 @@ pub(super) enum Verb {
         #[command(flatten)]
         frames: FramesOption,
         #[command(flatten)]
-        outside: OutsideOption,
+        reading: ReadingOptions,
     },
     /// Print which fields keep the memory, what is resident, and the figures
     #[command(after_help = "Examples:\n  sigdump memory 4242\n  sigdump memory 4242 --json | jq .rss_bytes")]
@@ -105,7 +105,7 @@ pub(super) enum Verb {
         #[command(flatten)]
         service: ServiceArgument,
         #[command(flatten)]
-        outside: OutsideOption,
+        reading: ReadingOptions,
     },
     /// Take a profile; Ctrl-C ends it early
     #[command(
@@ -123,7 +123,7 @@ pub(super) enum Verb {
         #[command(flatten)]
         output: OutputOptions,
         #[command(flatten)]
-        outside: OutsideOption,
+        reading: ReadingOptions,
     },
     /// Write the recent past, which SIGDUMP_RECENT keeps, as a profile
     #[command(after_help = "Examples:\n  sigdump recent scheduler -o spike.html")]
@@ -132,6 +132,8 @@ pub(super) enum Verb {
         service: ServiceArgument,
         #[command(flatten)]
         output: OutputOptions,
+        #[command(flatten)]
+        debug: DebugOption,
     },
     /// List the dumps in a directory, the newest first
     #[command(
@@ -162,6 +164,18 @@ pub(super) enum Verb {
         after_help = "Examples:\n  sigdump symbolize profile.pb.gz --debug shop.debug\n  sigdump symbolize crash.json --debug target/release -o named.json"
     )]
     Symbolize(SymbolizeArguments),
+    /// Replace a program's debug information with the small part that sigdump reads; use it in place of strip
+    #[command(
+        after_help = "Examples:\n  CARGO_PROFILE_RELEASE_DEBUG=true cargo build --release && sigdump pack target/release/shop\n  sigdump pack target/release/shop -o /out/shop"
+    )]
+    Pack {
+        /// A program or shared library, built with debug = true
+        #[arg(value_hint = ValueHint::FilePath)]
+        program: PathBuf,
+        /// Write this file, and leave the program as it is
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Run a command, and profile all its processes [default output: flamegraph.svg]
     #[command(
         after_help = "Examples:\n  sigdump record -- cargo run --release\n  sigdump record --mode wall -o run.html -- ./start-workers.sh"
@@ -173,6 +187,8 @@ pub(super) enum Verb {
         mode: Mode,
         #[command(flatten)]
         output: OutputOptions,
+        #[command(flatten)]
+        debug: DebugOption,
         /// The command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
@@ -183,10 +199,20 @@ pub(super) enum Verb {
 }
 
 #[derive(Args)]
-pub(super) struct OutsideOption {
+pub(super) struct ReadingOptions {
     /// Read the process from outside, even if it has the library
     #[arg(long)]
     pub(super) outside: bool,
+    #[command(flatten)]
+    pub(super) debug: DebugOption,
+}
+
+#[derive(Args)]
+pub(super) struct DebugOption {
+    /// The same build from before it was stripped, its debug file, or a directory to search; may be repeated
+    /// [default: the servers in DEBUGINFOD_URLS]
+    #[arg(long = "debug", value_name = "FILE_OR_DIR")]
+    pub(super) places: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -323,9 +349,8 @@ pub(super) struct DiffArguments {
 pub(super) struct SymbolizeArguments {
     /// A profile, a snapshot or a crash report, or - for stdin. It is left as it is
     pub(super) dump: PathBuf,
-    /// The same build with its symbols, its debug file, or a directory to search; may be repeated
-    #[arg(long, required = true, value_name = "FILE_OR_DIR")]
-    pub(super) debug: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) debug: DebugOption,
     #[command(flatten)]
     pub(super) output: OutputOptions,
     #[command(flatten)]

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::source::{self, Need, Work};
+use super::source::{self, Need, Way, Work};
 use super::{CommandResult, Failure, files, output, top};
 use crate::analyze::diagnosis::Watch;
 
 use crate::model::profile::Profile;
 
-pub(super) fn diagnose(service: &str, is_outside: bool, json: bool) -> CommandResult {
-    let running = source::running(service, Need::of(Work::Look, is_outside))?;
+pub(super) fn diagnose(service: &str, way: &Way, json: bool) -> CommandResult {
+    let running = source::running(service, Need::of(Work::Look, way))?;
     let (name, service, pid) = (running.name(), running.hello().service.clone(), running.process().pid);
     output::say(format_args!("watching {name} for about ten seconds"));
     let mut watch = Watch::default();
@@ -37,7 +37,7 @@ pub(super) fn diagnose(service: &str, is_outside: bool, json: bool) -> CommandRe
         "findings": diagnosis.findings, "growth": diagnosis.growth,
         "cores": diagnosis.cores, "ready_threads": diagnosis.ready_threads,
         "cpu": table(&diagnosis.cpu), "waits": table(&diagnosis.waits), "heap": table(&diagnosis.heap),
-        "task_waits": diagnosis.task_waits, "panics": diagnosis.latest.panics,
+        "task_waits": diagnosis.task_waits, "silent_peers": diagnosis.latest.silent_peers, "panics": diagnosis.latest.panics,
         "memory": diagnosis.latest.memory, "keepers": diagnosis.latest.keepers, "resident": diagnosis.latest.resident,
         "descriptors": diagnosis.latest.descriptors, "notes": diagnosis.notes,
     }))

@@ -54,6 +54,22 @@ impl LoadedProfile {
         Ok(loaded)
     }
 
+    /// Gives it the names that were found. Returns whether it still has all its samples.
+    #[cfg(native)]
+    pub(super) fn rename(&mut self, code: &crate::analyze::renaming::CodeFiles, notes: Vec<Note>) -> bool {
+        let mut renamed = code.rename_profile(&self.profile, &self.own);
+        renamed.notes.extend(notes);
+        let is_whole = renamed.samples.len() == self.profile.samples.len();
+        if !is_whole {
+            let kind = renamed.shown_type();
+            self.facts.retain(|(name, _)| name != "samples");
+            let totals = self.facts.iter_mut().filter(|(name, _)| *name == kind.name);
+            totals.for_each(|(_, total)| *total = kind.show(renamed.total()));
+        }
+        self.profile = renamed;
+        is_whole
+    }
+
     /// Folded stacks name no unit, but the `mode` of the dump that they are from tells it.
     pub(super) fn of_mode(
         content: Content,

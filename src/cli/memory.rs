@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::source::{self, Need, Work};
+use super::source::{self, Need, Way, Work};
 use super::{CommandResult, output};
 use crate::model::keepers::Keepers;
 use crate::model::resident::Resident;
@@ -11,8 +11,8 @@ use crate::model::{MemoryReport, text};
 
 const KEEPERS: usize = 10;
 
-pub(super) fn memory(service: &str, is_outside: bool, json: bool) -> CommandResult {
-    let report = source::running(service, Need::of(Work::Memory, is_outside))?.memory()?;
+pub(super) fn memory(service: &str, way: &Way, json: bool) -> CommandResult {
+    let report = source::running(service, Need::of(Work::Memory, way))?.memory()?;
     if json {
         return output::json(&report);
     }

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod client;
+#[cfg_attr(not(native), path = "debug_files/unsupported.rs")]
+mod debug_files;
 mod diagnose;
 mod diff;
 mod files;
@@ -9,6 +11,8 @@ mod labels;
 mod listing;
 mod memory;
 mod output;
+#[cfg(native)]
+mod pack;
 mod processes;
 mod progress;
 mod record;
@@ -30,6 +34,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Verb};
+use self::debug_files::DebugFiles;
+use self::source::Way;
 
 /// Why the command ends before its work is done.
 enum Failure {
@@ -51,50 +57,59 @@ impl<T: std::fmt::Display> From<T> for Failure {
 pub fn main() -> ExitCode {
     let Arguments { verb, json } = Arguments::parse();
 
+    match run(verb, json) {
+        Ok(code) => code,
+        Err(failure) => ExitCode::from(u8::from(!report(Err(failure)))),
+    }
+}
+
+fn run(verb: Verb, json: bool) -> CommandResult<ExitCode> {
     let outcome = match verb {
         Verb::Ps => listing::ps(json),
-        Verb::Snapshot { service, output, outside } => {
-            requests::snapshot(&service.pid_or_name, outside.outside, output.as_deref(), json)
+        Verb::Snapshot { service, output, reading } => {
+            requests::snapshot(&service.pid_or_name, &Way::of(&reading)?, output.as_deref(), json)
         }
-        Verb::Diagnose { service, outside } => {
-            diagnose::diagnose(&service.pid_or_name, outside.outside, json)
+        Verb::Diagnose { service, reading } => {
+            diagnose::diagnose(&service.pid_or_name, &Way::of(&reading)?, json)
         }
         Verb::Show { file, part, frames } => show::show(&file, &part, frames.all, json),
-        Verb::Threads { source, labels, frames, outside } => {
-            source::open(&source.service_or_file, outside.outside)
-                .and_then(|source| requests::threads(source, &labels, frames.all, json))
+        Verb::Threads { source, labels, frames, reading } => {
+            let way = Way::of(&reading)?;
+            requests::threads(source::open(&source.service_or_file, &way)?, &labels, frames.all, json)
         }
-        Verb::Tasks { source, labels, frames, outside } => {
-            source::open(&source.service_or_file, outside.outside)
-                .and_then(|source| tasks::tasks(source, &labels, frames.all, json))
+        Verb::Tasks { source, labels, frames, reading } => {
+            let way = Way::of(&reading)?;
+            tasks::tasks(source::open(&source.service_or_file, &way)?, &labels, frames.all, json)
         }
-        Verb::Memory { service, outside } => memory::memory(&service.pid_or_name, outside.outside, json),
-        Verb::Profile { service, mode, duration, output, outside } => {
-            requests::profile(&service.pid_or_name, outside.outside, mode, duration, &output, json)
+        Verb::Memory { service, reading } => memory::memory(&service.pid_or_name, &Way::of(&reading)?, json),
+        Verb::Profile { service, mode, duration, output, reading } => {
+            requests::profile(&service.pid_or_name, &Way::of(&reading)?, mode, duration, &output, json)
         }
-        Verb::Recent { service, output } => requests::recent(&service.pid_or_name, &output, json),
+        Verb::Recent { service, output, debug } => {
+            requests::recent(&service.pid_or_name, &DebugFiles::new(&debug.places)?, &output, json)
+        }
         Verb::List { place } => listing::list(place, json),
         Verb::Top(asked) => top::top(&asked, json),
         Verb::Flamegraph(asked) => top::flamegraph(&asked, json),
         #[cfg(native)]
         Verb::Symbolize(asked) => symbolize::symbolize(&asked, json),
+        #[cfg(native)]
+        Verb::Pack { program, output } => pack::pack(&program, output.as_deref(), json),
         #[cfg(not(native))]
-        Verb::Symbolize(_) => {
-            Err("symbolize runs only on Linux, on x86_64 or aarch64; a container will do".into())
+        Verb::Symbolize(_) | Verb::Pack { .. } => {
+            Err("this verb runs only on Linux, on x86_64 or aarch64; a container will do".into())
         }
         Verb::Diff(diff) => diff::diff(&diff, json),
-        Verb::Record { mode, output, command } => match record::record(mode, &output, &command, json) {
-            Ok(code) => return code,
-            Err(failure) => Err(failure),
-        },
+        Verb::Record { mode, output, debug, command } => {
+            return record::record(mode, &output, &DebugFiles::new(&debug.places)?, &command, json);
+        }
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sigdump", &mut script);
             output::stdout(|out| out.write_all(&script))
         }
     };
-
-    if report(outcome) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 /// Says what failed. Returns whether nothing did.

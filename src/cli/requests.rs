@@ -7,19 +7,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::arguments::OutputOptions;
+use super::debug_files::DebugFiles;
 use super::files::{Destination, Export, LoadedProfile};
 use super::labels::LabelFilter;
 use super::progress::TerminalProgress;
-use super::source::{self, Fetched, Need, ProfileOrder, Source, Work};
+use super::source::{self, Fetched, Need, ProfileOrder, Source, Way, Work};
 use super::{CommandResult, files, output, show, top};
 use crate::model::{Finding, Format, Mode, Status};
 use crate::render::read;
 use crate::wire::control::{Entry, Hello};
 
-pub(super) fn snapshot(service: &str, is_outside: bool, output: Option<&Path>, json: bool) -> CommandResult {
+pub(super) fn snapshot(service: &str, way: &Way, output: Option<&Path>, json: bool) -> CommandResult {
     // State can hold secrets.
     let copy = output.map(|path| Destination::new(path, 0o600, json)).transpose()?;
-    let running = source::running(service, Need { output, ..Need::of(Work::Look, is_outside) })?;
+    let running = source::running(service, Need { output, ..Need::of(Work::Snapshot, way) })?;
     let Fetched { dump, mut files } = running.snapshot(copy.iter().map(|_| "json".to_owned()).collect())?;
     for (copy, file) in copy.iter().zip(&mut files) {
         copy.write(|out| io::copy(file, out).map(drop))?;
@@ -115,17 +116,38 @@ impl ProfileFiles {
         self.readable.into_iter().chain(copied).map(|format| format.extension().to_owned()).collect()
     }
 
-    fn finish(self, Fetched { dump, mut files }: Fetched, json: bool) -> CommandResult {
-        let mode = dump.mode.as_deref().unwrap_or_default();
+    fn finish(
+        self,
+        Fetched { mut dump, mut files }: Fetched,
+        debug: &DebugFiles,
+        json: bool,
+    ) -> CommandResult {
         let load = |file| -> CommandResult<LoadedProfile> {
             let content = read::read(file, read::MAX_BYTES).map_err(|why| format!("the profile {why}"))?;
-            let mut loaded = LoadedProfile::of_mode(content, "the profile".as_ref(), Some(mode), None)?;
+            let mut loaded =
+                LoadedProfile::of_mode(content, "the profile".as_ref(), dump.mode.as_deref(), None)?;
             // Folded stacks have no findings.
             loaded.profile.findings.clone_from(&dump.findings);
             Ok(loaded)
         };
-        let loaded = self.readable.and(files.first_mut()).map(load).transpose()?;
-        match (&self.export, files.last_mut().filter(|_| self.is_copy), &loaded) {
+        let mut loaded = self.readable.and(files.first_mut()).map(load).transpose()?;
+        let is_renamed = loaded.as_mut().is_some_and(|loaded| debug.add_names(loaded));
+        if let Some(LoadedProfile { profile, .. }) = loaded.as_ref().filter(|_| is_renamed) {
+            dump.findings.clone_from(&profile.findings);
+            if dump.status == Status::Finished {
+                let notes = crate::render::sentences(&profile.notes).join("; ");
+                dump.message = Some(notes).filter(|notes| !notes.is_empty());
+            }
+            if self.export.is_none() && !dump.files.is_empty() {
+                output::note(
+                    "the service's own files lack the names of the debug file; -o writes one that has them",
+                );
+            }
+        } else if debug.are_named() && self.readable != Some(Format::Pprof) {
+            output::note("--debug needs the profile's addresses; add pprof to the service's SIGDUMP_FORMATS");
+        }
+        let mode = dump.mode.as_deref().unwrap_or_default();
+        match (&self.export, files.last_mut().filter(|_| self.is_copy && !is_renamed), &loaded) {
             (Some(export), Some(file), _) => {
                 export.to.write(|out| file.rewind().and_then(|()| io::copy(file, out)).map(drop))?
             }
@@ -152,29 +174,27 @@ impl ProfileFiles {
     }
 }
 
-pub(super) fn recent(service: &str, to: &OutputOptions, json: bool) -> CommandResult {
+pub(super) fn recent(service: &str, debug: &DebugFiles, to: &OutputOptions, json: bool) -> CommandResult {
     let (export, library) = (export(to, json)?, source::library(service)?);
     let files = ProfileFiles::new(&library.hello, export)?;
     let fetched = library.recent(files.fetch())?;
-    files.finish(fetched, json)
+    files.finish(fetched, debug, json)
 }
 
 pub(super) fn profile(
     service: &str,
-    is_outside: bool,
+    way: &Way,
     mode: Option<Mode>,
     duration: Option<Duration>,
     to: &OutputOptions,
     json: bool,
 ) -> CommandResult {
     let export = export(to, json)?;
-    let running = source::running(
-        service,
-        Need { output: to.path.as_deref(), ..Need::of(Work::Profile(mode), is_outside) },
-    )?;
+    let running =
+        source::running(service, Need { output: to.path.as_deref(), ..Need::of(Work::Profile(mode), way) })?;
     let files = ProfileFiles::new(running.hello(), export)?;
     let mut progress = TerminalProgress::new(running.name(), duration)?;
     let fetched = running.profile(ProfileOrder { mode, duration, fetch: files.fetch() }, &mut progress);
     drop(progress);
-    files.finish(fetched?, json)
+    files.finish(fetched?, &way.debug, json)
 }

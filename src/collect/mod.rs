@@ -20,6 +20,8 @@ mod native;
 pub(crate) mod panics;
 #[cfg(native)]
 pub(crate) mod peers;
+#[cfg(native)]
+mod references;
 mod subject;
 #[cfg(native)]
 pub(crate) mod tasks;
@@ -144,6 +146,9 @@ pub(crate) fn check_for(subject: &Subject, mode: Mode) -> Result<()> {
 pub(crate) fn check(mode: Mode) -> Result<()> {
     match mode {
         Mode::Cpu if cfg!(native) => Ok(()),
+        Mode::Itimer if cfg!(all(native, target_env = "musl")) => Err(Error::Unsupported(
+            "the itimer mode gets no stacks on musl, which has no unwind tables; use the mode cpu".to_owned(),
+        )),
         Mode::Cpu | Mode::Itimer if cfg!(feature = "itimer") => Ok(()),
         Mode::Cpu | Mode::Itimer => Err(no_itimer()),
         _ if !cfg!(native) => Err(unsupported(&format!("the {mode} mode"))),

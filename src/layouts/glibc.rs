@@ -35,10 +35,11 @@ pub(crate) const ARENA_BYTES: u64 = 64 << 20;
 
 /// Only the first thread has these on its stack.
 pub(crate) const ENTRY: Names = Names(&["main", "_start"]);
-/// The wait for one of its own locks, such as that of `malloc`.
-pub(crate) const INNER_LOCK: Names = Names(&["*lll_lock*"]);
-/// These make the system call, inside the function that is named after it.
-pub(crate) const ENTERS_KERNEL: Names = Names(&["*syscall_cancel*"]);
+/// The wait for one of its own locks, such as that of `malloc`, and the same in musl.
+pub(crate) const INNER_LOCK: Names = Names(&["*lll_lock*", "__lock"]);
+/// These make the system call, inside the function that is named after it. All but the first are musl's.
+pub(crate) const ENTERS_KERNEL: Names =
+    Names(&["*syscall_cancel*", "__syscall_cp*", "sccp", "__timedwait*", "__futex4_cp"]);
 
 /// `nanosleep` for `__GI___nanosleep`.
 pub(super) fn public_name(function: &str) -> &str {
@@ -47,14 +48,13 @@ pub(super) fn public_name(function: &str) -> &str {
 
 /// A read-write lock's waiters sleep on one of the two words from its byte 8 on.
 pub(super) fn rw_lock_around(word: u64) -> Option<u64> {
-    (word & !7).checked_sub(8).filter(|_| cfg!(target_env = "gnu"))
+    (word & !7).checked_sub(8)
 }
 
-/// The thread ids in the 20 bytes at `word & !7`: `__owner` if a thread sleeps on `word` for a mutex, and
+/// The thread ids in the bytes from `word & !7` on: `__owner` if a thread sleeps on `word` for a mutex, and
 /// `__cur_writer` if it does for a read-write lock.
-pub(crate) fn owners(word: u64, read: impl FnOnce(u64) -> Option<[u8; 20]>) -> Option<[Option<Tid>; 2]> {
-    let bytes = read(word & !7).filter(|_| cfg!(target_env = "gnu"))?;
-    Some([8, 16].map(|at| Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0)))
+pub(crate) fn owners(bytes: [u8; 20]) -> [Option<Tid>; 2] {
+    [8, 16].map(|at| Some(Tid::from_ne_bytes(*bytes[at..].first_chunk()?)).filter(|tid| *tid > 0))
 }
 
 /// The heads of its lists of threads are among the variables of the files whose names begin so.

@@ -30,7 +30,7 @@ pub(crate) mod hyper;
 pub(crate) mod keeping;
 pub(crate) mod merged;
 mod moka;
-mod musl;
+pub(crate) mod musl;
 mod names;
 mod once_cell;
 pub(crate) mod owners;

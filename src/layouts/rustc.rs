@@ -99,3 +99,26 @@ pub(crate) fn crate_of_unit(name: &str) -> Option<(&str, &str)> {
     let (file, unit) = name.split_once("/@/")?;
     Some((unit.split_once('.').map_or("main", |(name, _)| name), file))
 }
+
+/// Whether a unit with this first source file comes with the compiler, and so was not built with the user's settings.
+#[cfg(outside)]
+pub(crate) fn is_prebuilt(file: &str) -> bool {
+    file.starts_with("library/")
+        || ["/rustc/", "/rustc-", "/rust/deps/"].iter().any(|part| file.contains(part))
+}
+
+/// Whether a function, named as in debug information, drops a value of its first generic argument.
+#[cfg(outside)]
+pub(crate) fn is_drop_glue(function: &str) -> bool {
+    function.starts_with("drop_in_place<") || function.starts_with("drop_glue<")
+}
+
+/// Whether such a function may be the first method of a `dyn` that is polled.
+#[cfg(outside)]
+pub(crate) fn may_poll(function: &str) -> bool {
+    function.starts_with("poll") || function.starts_with("{async_")
+}
+
+/// Their `read` and `write` are not those of a lock.
+#[cfg(outside)]
+pub(crate) const RAW_ACCESS: Names = Names(&["std::ptr::*", "std::mem::*"]);

@@ -30,9 +30,9 @@ pub(crate) struct LockKind {
 pub(crate) enum LockAddress {
     /// The word is so many bytes into the lock.
     WordAt(u64),
-    /// The word is the start of a pthread mutex, which also records its owner.
+    /// The word is in the first eight bytes of a pthread mutex, which may also record its owner.
     PthreadMutex,
-    /// The word is in a pthread read-write lock, which also records its writer.
+    /// The word is in a read-write lock of glibc, which also records its writer.
     PthreadRwLock,
     /// The word is the thread's own, beside the key that `parking_lot_core` has parked it on.
     ParkedOn,
@@ -45,7 +45,7 @@ impl LockAddress {
     pub(crate) fn of(self, word: u64, parked_on: Option<u64>) -> Option<u64> {
         match self {
             Self::WordAt(offset) => word.checked_sub(offset),
-            Self::PthreadMutex => Some(word),
+            Self::PthreadMutex => Some(word & !7),
             Self::PthreadRwLock => glibc::rw_lock_around(word),
             Self::ParkedOn => parked_on,
             Self::ParkedOnOrAfter => parked_on.map(|key| key & !1),
@@ -99,7 +99,7 @@ pub(crate) fn runtime_of(function: &Path<'_>) -> Option<&'static str> {
 
 /// Whether a file of this name is the C library.
 pub(crate) fn is_c_library(module: &str) -> bool {
-    glibc::FILES.iter().chain(musl::FILES).any(|start| module.starts_with(start))
+    glibc::FILES.iter().any(|start| module.starts_with(start)) || musl::is_its_file(module)
 }
 
 /// Whether a function, named as in debug information, may be the one by which a thread asks for a lock. Its last

@@ -21,7 +21,7 @@ pub(crate) struct Keepers {
     pub(crate) largest: Vec<MemoryKeeper>,
     /// What the keepers that are not listed have together.
     pub(crate) other_bytes: u64,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(flatten, with = "super::note::with_details")]
     pub(crate) notes: Vec<Note>,
 }
 
@@ -120,7 +120,7 @@ pub(crate) struct Node {
     pub(crate) variance: f64,
     pub(crate) is_sampled: bool,
     pub(crate) is_bounded: bool,
-    /// It is a member of a value with several owners, any of which could have been its parent.
+    /// It is a member of a value that can have several owners, any of which could have been its parent.
     pub(crate) is_in_shared_value: bool,
 }
 

@@ -6,6 +6,7 @@ use super::crash::LoadedModule;
 use super::keepers::Keepers;
 use super::resident::Resident;
 use super::snapshot::{MemoryFigures, ProcessFigures, Thread, Throttling};
+use super::stuck::Silence;
 use super::tasks::Tasks;
 use super::{Descriptors, Finding, Note, OwnCode, Panic};
 
@@ -40,6 +41,9 @@ pub(crate) struct Observation {
     pub(crate) resident: Option<Resident>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) descriptors: Option<Descriptors>,
+    /// Only for a build whose tasks cannot be read in full. Those that owe something come first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) silent_peers: Vec<Silence>,
     /// The modules that the threads' stacks lie in.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) modules: Vec<LoadedModule>,
@@ -89,10 +93,7 @@ impl Observation {
     /// Whether something could not be read, so that a fault may have gone unseen. A note says what.
     #[cfg(any(feature = "cli", feature = "http"))]
     pub(crate) fn is_partial(&self) -> bool {
-        use super::note::TaskNote;
-        let lacks_types = |note: &Note| matches!(note, Note::Tasks(TaskNote::NoNames | TaskNote::NoAwaits));
-        let hides_waits =
-            |tasks: &Tasks| !tasks.complete || tasks.total > 0 && tasks.notes.iter().any(lacks_types);
+        let hides_waits = |tasks: &Tasks| !tasks.complete || tasks.lacks_types();
         !self.notes.is_empty() || self.tasks.as_ref().is_some_and(hides_waits)
     }
 }

@@ -15,6 +15,8 @@ pub(crate) struct Signs {
     pub(crate) at_first: Vec<u64>,
     /// The highest id of a task at the first look. A holder with a higher one has got its turn since.
     pub(crate) newest_task: u64,
+    /// Where the build has no types, a hash of each waiting task, in ascending order.
+    pub(crate) task_marks: Vec<u64>,
     /// For how long they have been watched.
     pub(crate) watched: Duration,
 }
@@ -70,6 +72,8 @@ impl Signs {
     pub(crate) fn append(&mut self, other: Self) {
         self.of.extend(other.of);
         self.at_first.extend(other.at_first);
+        self.task_marks.extend(other.task_marks);
+        self.task_marks.sort_unstable();
         self.newest_task = self.newest_task.max(other.newest_task);
     }
 

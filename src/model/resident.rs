@@ -50,6 +50,7 @@ pub(crate) enum AllocatorName {
     Glibc,
     Jemalloc,
     Mimalloc,
+    Musl,
     /// One that only a later version knows.
     #[default]
     #[serde(other)]

@@ -96,6 +96,16 @@ impl Peer {
     }
 }
 
+/// A silent peer, where the build does not tell who waits for it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Silence {
+    #[serde(flatten)]
+    pub(crate) peer: Peer,
+    /// The service has sent last, or cannot send. Otherwise the peer may only be idle.
+    pub(crate) is_due: bool,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ChildProcess {

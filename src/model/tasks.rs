@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::note::Unread;
+use super::note::{TaskNote, Unread};
 use super::progress::Signs;
 use super::snapshot::NamedStack;
 use super::stuck::{Busy, Stuck};
@@ -22,7 +22,7 @@ pub(crate) struct Tasks {
     /// What tokio does not count as tasks: the futures of `block_on`, and `spawn_blocking` work.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) others: Vec<TaskGroup>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(flatten, with = "super::note::with_details")]
     pub(crate) notes: Vec<Note>,
     /// What stood still at a second look, with who waits for it and who holds it.
     #[serde(skip_serializing_if = "Stuck::is_empty")]
@@ -40,6 +40,15 @@ pub(crate) struct Tasks {
 impl Tasks {
     pub(crate) fn all(&self) -> impl Iterator<Item = &TaskGroup> + Clone {
         self.groups.iter().chain(&self.others)
+    }
+
+    /// Whether the build does not tell what they wait for.
+    pub(crate) fn lacks_types(&self) -> bool {
+        self.total > 0
+            && self
+                .notes
+                .iter()
+                .any(|note| matches!(note, Note::Tasks(TaskNote::NoNames | TaskNote::NoAwaits)))
     }
 
     /// Adds those of another copy of tokio in the same process.
@@ -87,6 +96,9 @@ pub(crate) struct TaskGroup {
     /// Nothing can wake them, and they do not await `pending()`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_no_waker: bool,
+    /// In a diagnosis of a build without types: how many have the same bytes as at its first look.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) unchanged: Option<u64>,
     /// The future that was spawned.
     pub(crate) future: String,
     /// tokio's ids of the first few.

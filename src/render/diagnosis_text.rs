@@ -4,6 +4,7 @@ use super::snapshot_text::{figures, panics};
 use crate::analyze::diagnosis::{Diagnosis, Grown, Growth, TaskWait};
 use crate::analyze::own::short_name;
 use crate::model::finding::{Code, Facts};
+use crate::model::keepers::NOTABLE_BYTES;
 use crate::model::{Finding, Observation, OwnCode, text};
 
 /// How many findings and how many functions of a profile have a line. The screen is small.
@@ -63,10 +64,12 @@ impl TaskWait {
     fn in_words(&self) -> String {
         let kind = self.kind.as_ref().map(|kind| format!(", for a {}", short_name(kind.name())));
         let awaited = self.peer.as_ref().map(|peer| format!(", for {peer}")).or(kind).unwrap_or_default();
-        let still = match self.stood_still {
+        let (count, what) =
+            self.unchanged.map_or((self.stood_still, "stood still"), |count| (count, "seem to stand still"));
+        let still = match count {
             0 => String::new(),
-            count if count == self.tasks => "; all stood still".to_owned(),
-            count => format!("; {} stood still", text::count(count)),
+            count if count == self.tasks => format!("; all {what}"),
+            count => format!("; {} {what}", text::count(count)),
         };
         format!(
             "{:>9} {:7}  {}{awaited}{still}",
@@ -94,8 +97,15 @@ impl Diagnosis {
         lines.extend(growth.map(|growth| format!("growing: {}", growth.in_words().1)));
         // A task that has died may be what the others wait for.
         lines.extend(panics(&self.latest));
+        lines.extend(self.latest.describe_silent_peers());
         lines.extend((!self.task_waits.is_empty()).then(|| "where tasks wait:".to_owned()));
         lines.extend(self.task_waits.iter().take(FUNCTIONS + 1).map(TaskWait::in_words));
+        let more =
+            self.task_waits.iter().skip(FUNCTIONS + 1).map(|wait| wait.tasks).fold(0, u64::saturating_add);
+        lines.extend(
+            (more > 0)
+                .then(|| format!("    … and {}; `sigdump tasks` has all", text::counted(more, "more task"))),
+        );
         if let Some(cpu) = &self.cpu {
             lines.push(format!("hottest code, of {} cpu:", cpu.shown_type().show(cpu.total())));
             lines.extend(cpu.hottest(own, FUNCTIONS));
@@ -106,13 +116,22 @@ impl Diagnosis {
             .extend(starved.map(|threads| {
                 format!("on average, {threads:.1} threads were ready to run but had no core")
             }));
-        let waits = self.waits(own);
+        // Offsets tell less than the addresses that threads share.
+        let waits = if self.is_stripped { Vec::new() } else { self.waits(own) };
+        lines.extend(
+            self.is_stripped.then(|| self.latest.describe_sleepers(self.span / 2)).into_iter().flatten(),
+        );
         lines.extend((!waits.is_empty()).then(|| "where threads wait, on average:".to_owned()));
         lines.extend(waits);
         let Observation { keepers, resident, .. } = &self.latest;
         lines.extend(
             keepers.iter().flat_map(|keepers| keepers.describe_if_large(FUNCTIONS, resident.as_ref())),
         );
+        let has_keepers = keepers.as_ref().is_some_and(|keepers| keepers.bytes > 0);
+        let rows = resident
+            .iter()
+            .filter(|_| !has_keepers && self.latest.memory.private_bytes() >= Some(NOTABLE_BYTES));
+        lines.extend(rows.flat_map(|rows| rows.describe().into_iter().take(1 + FUNCTIONS)));
         if let Some(heap) = &self.heap {
             lines.push(format!("who allocated the heap's {}:", heap.shown_type().show(heap.total())));
             lines.extend(heap.hottest(own, FUNCTIONS));

@@ -116,6 +116,7 @@ impl Display for AllocatorName {
             Self::Glibc => "glibc's malloc",
             Self::Jemalloc => "jemalloc",
             Self::Mimalloc => "mimalloc",
+            Self::Musl => "musl's malloc",
             Self::Unknown => "the allocator",
         })
     }

@@ -19,6 +19,7 @@ mod pprof_time;
 mod proto;
 #[cfg(feature = "cli")]
 pub(crate) mod read;
+mod silence_text;
 pub(crate) mod snapshot_json;
 #[cfg(any(feature = "cli", feature = "http"))]
 mod snapshot_text;

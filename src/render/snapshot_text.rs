@@ -36,6 +36,7 @@ impl Snapshot {
         } else {
             blocks.extend(describe_findings(findings));
         }
+        blocks.push(seen.describe_silent_peers());
         blocks.push(figures(seen).into_iter().chain(panics(seen)).collect());
         let keepers =
             seen.keepers.iter().map(|keepers| keepers.describe_if_large(KEEPERS, seen.resident.as_ref()));

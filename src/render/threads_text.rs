@@ -1,11 +1,11 @@
 //! Threads as text, for the log, the terminal and the page. Nothing here is escaped.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::model::snapshot::{NamedStack, Thread, WaitedLock};
-use crate::model::{Finding, OwnCode, ThreadState, Verdict, text};
+use crate::model::{Address, Finding, OwnCode, ThreadState, Verdict, text};
 
 /// This many threads of a group are named.
 const NAMED_THREADS: usize = 8;
@@ -123,7 +123,7 @@ fn describe_block(groups: &[Group<'_>]) -> Vec<String> {
     heading.into_iter().chain(groups.iter().flat_map(describe_group)).collect()
 }
 
-fn who(threads: &[&Thread]) -> String {
+pub(super) fn who(threads: &[&Thread]) -> String {
     let named = threads.iter().take(NAMED_THREADS);
     let named = named.map(|thread| {
         let labels = String::from_iter(thread.labels.iter().map(|(key, value)| format!(", {key}={value}")));
@@ -154,9 +154,31 @@ fn describe_group(Group { threads, stack }: &Group<'_>) -> Vec<String> {
             text::duration(span)
         );
     }
+    lines.extend(shared_words(threads));
+    let peers = BTreeSet::from_iter(threads.iter().filter_map(|thread| Some(thread.peer.as_ref()?.name())));
+    lines.extend(peers.iter().take(NAMED_THREADS).map(|peer| format!("    for {peer}, which is silent")));
     lines.extend(first.holds.iter().map(|lock| format!("    holds {}", lock_name(lock))));
     lines.extend(first.may_hold.iter().map(|lock| format!("    may hold {}", lock_name(lock))));
     lines.extend(first.error.as_ref().map(|error| format!("    no stack: {error}")));
     lines.extend(stack.lines.iter().map(|line| format!("  {line}")));
     lines
+}
+
+impl Thread {
+    /// The address that it sleeps on, if its stack does not tell what that is.
+    pub(super) fn unknown_word(&self) -> Option<Address> {
+        self.evidence.futex.map(|(word, parked_on)| Address(parked_on.unwrap_or(word)))
+    }
+}
+
+/// A line for each address that several of these threads sleep on, or for that of a thread that is alone.
+fn shared_words(threads: &[&Thread]) -> Vec<String> {
+    let mut counts: BTreeMap<Address, u64> = BTreeMap::new();
+    threads
+        .iter()
+        .filter_map(|thread| thread.unknown_word())
+        .for_each(|word| *counts.entry(word).or_default() += 1);
+    let mut shared = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count > 1 || threads.len() == 1));
+    shared.sort_by_key(|(_, count)| Reverse(*count));
+    shared.into_iter().take(NAMED_THREADS).map(|(word, count)| format!("    {count} on {word}")).collect()
 }

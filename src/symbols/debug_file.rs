@@ -30,15 +30,23 @@ pub(crate) enum Detail {
     Lines,
 }
 
+impl Detail {
+    pub(super) fn of(file: &Elf) -> Self {
+        // A program that was stripped after packing still needs its symbols.
+        let has_symbols = file.has(".symtab");
+        match (file.has(".debug_info") || file.has(super::packed::SECTION) && has_symbols, has_symbols) {
+            (true, _) => Self::Lines,
+            (false, true) => Self::Names,
+            (false, false) => Self::Stripped,
+        }
+    }
+}
+
 impl DebugFile {
     /// `None` unless there is a 64-bit ELF file at `path`.
     pub(crate) fn open(path: &Path) -> Option<Self> {
         let file = Elf::open(path, &Reading::new(ALLOWED_BYTES))?;
-        let detail = match (file.has(".debug_info"), file.has(".symtab")) {
-            (true, _) => Detail::Lines,
-            (false, true) => Detail::Names,
-            (false, false) => Detail::Stripped,
-        };
+        let detail = Detail::of(&file);
         let (build_id, code) = (file.build_id().unwrap_or_default(), file.code().unwrap_or_default());
         Some(Self { path: path.to_owned(), detail, build_id, code })
     }
@@ -61,8 +69,13 @@ impl DebugFile {
     ) -> (Vec<Vec<Symbol>>, BTreeSet<crate::model::Note>) {
         let addresses = Vec::from_iter(offsets.iter().map(|offset| offset.saturating_add(self.code.start)));
         let paths = || [self.path.clone()].into_iter();
-        let found =
-            module::read(&self.module(loaded), paths, &addresses, Depth::DebugInformation, ALLOWED_BYTES);
+        let found = module::read(
+            &self.module(loaded),
+            (paths, None),
+            &addresses,
+            Depth::DebugInformation,
+            ALLOWED_BYTES,
+        );
         (found.symbols, found.notes)
     }
 

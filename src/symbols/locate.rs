@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::elf::Elf;
+use super::packed;
 use super::reading::{Problem, Reading};
 use crate::model::Module;
 
@@ -18,6 +19,12 @@ pub(super) struct Files {
     homes: Vec<PathBuf>,
     /// The directory that stands for `/`, where the module is a container's.
     root: Option<PathBuf>,
+}
+
+/// The file that has a module's lines and types.
+pub(super) enum Described<'a> {
+    Dwarf(&'a Elf),
+    Packed(&'a Elf),
 }
 
 impl Files {
@@ -41,7 +48,12 @@ impl Files {
     }
 
     /// Adds the separate debug file, which a build id finds even when the loaded file is gone.
-    pub(super) fn with_debug_file(mut self, module: &Module, reading: &Rc<Reading>) -> Self {
+    pub(super) fn with_debug_file(
+        mut self,
+        module: &Module,
+        offered: Option<PathBuf>,
+        reading: &Rc<Reading>,
+    ) -> Self {
         let link = self.loaded.as_ref().and_then(Elf::debug_link);
         let belongs = |file: &Elf| match file.build_id() {
             Some(id) if !module.build_id.is_empty() => id == module.build_id,
@@ -54,14 +66,15 @@ impl Files {
         let mut wrong = None;
         // A link may have the name of the loaded file itself, and mean one in another directory.
         let places = by_id(&module.build_id).chain(linked).filter(|path| !self.homes.contains(path));
-        for path in Vec::from_iter(self.in_root_too(places)) {
+        for path in Vec::from_iter(offered.into_iter().chain(self.in_root_too(places))) {
             self.debug = Elf::open(&path, reading).filter(belongs);
             if self.debug.is_some() {
                 return self;
             }
             wrong = wrong.or_else(|| path.exists().then_some(path));
         }
-        let is_missed = self.loaded.as_ref().is_some_and(|file| !file.has(".debug_info"));
+        let is_missed =
+            self.loaded.as_ref().is_some_and(|file| !file.has(".debug_info") && !file.has(packed::SECTION));
         if let Some(path) = wrong.filter(|_| is_missed && !reading.has(&Problem::ShortOfMemory)) {
             reading.report(Problem::WrongDebugFile(path));
         }
@@ -85,6 +98,12 @@ impl Files {
         self.debug.iter().chain(&self.loaded)
     }
 
+    /// DWARF comes first, so that a debug file can stand in for a packed section that cannot be read.
+    pub(super) fn described(&self) -> Option<Described<'_>> {
+        let with = |section: &str| self.all().find(|file| file.has(section));
+        with(".debug_info").map(Described::Dwarf).or_else(|| with(packed::SECTION).map(Described::Packed))
+    }
+
     /// Whether the debug file is one that a package of the system installed.
     pub(super) fn has_system_debug_file(&self) -> bool {
         let is_installed = |file: &Elf| DEBUG_ROOTS.iter().any(|root| file.path.starts_with(ids_under(root)));
@@ -93,8 +112,10 @@ impl Files {
 
     /// Where a `.dwp` file may be. Each unit in it has an id of its own to be checked by.
     pub(super) fn package_paths(&self) -> impl Iterator<Item = PathBuf> {
-        let owners = self.homes.iter().chain(self.debug.iter().map(|file| &file.path));
-        self.in_root_too(owners.map(|path| path.with_added_extension("dwp")))
+        let owners = self
+            .in_root_too(self.homes.iter().cloned())
+            .chain(self.debug.iter().map(|file| file.path.clone()));
+        owners.map(|path| path.with_added_extension("dwp"))
     }
 
     /// Where a `.dwo` file may be that the compiler wrote to `written`.

@@ -1,9 +1,9 @@
 //! From frames to function names, by reading the modules' files.
 //!
 //! [`locate`] finds a module's files, [`elf`] reads their sections through small windows, [`table`]
-//! and [`dwarf`] look addresses up in those, and [`module`] puts the answers together. [`Program`]
-//! reads types from the same files. No file is
-//! mapped, and nothing of one stays open or parsed between calls: a file may change at any time, and
+//! and [`dwarf`] or [`packed`] look addresses up in those, and [`module`] puts the answers together.
+//! [`Program`] reads [`types`] from the same files. No file is mapped,
+//! and nothing of one stays open or parsed between calls: a file may change at any time, and
 //! what we allocate comes out of the host's memory.
 
 mod constants;
@@ -14,12 +14,14 @@ mod dwarf;
 mod elf;
 mod locate;
 mod module;
+mod packed;
 mod program;
 mod reading;
 mod remembered;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -30,8 +32,11 @@ use crate::target::Image;
 pub(crate) use constants::has_constant;
 #[cfg(feature = "cli")]
 pub(crate) use debug_file::{DebugFile, Detail};
-pub(crate) use dwarf::types;
 use module::Depth;
+#[cfg(sigdump_fuzz)]
+pub(crate) use packed::damage;
+#[cfg(outside)]
+pub(crate) use packed::write::{Refusal, Repacked};
 pub(crate) use program::Program;
 use remembered::Remembered;
 
@@ -93,7 +98,13 @@ impl Resolver {
                 Depth::DebugInformation
             };
             let addresses = Vec::from_iter(frames.iter().map(|frame| frame.address()));
-            let found = module::read(module, || target.module_paths(module), &addresses, depth, allowed);
+            let found = module::read(
+                module,
+                (|| target.module_paths(module), target.offered_file(module)),
+                &addresses,
+                depth,
+                allowed,
+            );
 
             let bytes: usize = found.symbols.iter().map(|symbols| module::memory_of(symbols)).sum();
             allowed = allowed.saturating_sub(bytes);

@@ -8,9 +8,11 @@ use gimli::Result;
 
 use super::dwarf::{Addresses, Details};
 use super::elf::Elf;
-use super::locate::Files;
+use super::locate::{Described, Files};
+use super::packed;
 use super::reading::{Lease, MALLOC_OVERHEAD, Problem, Reading};
 use super::table;
+use crate::layouts::{self, merged, stdlib};
 use crate::model::note::{FileProblem, NamingNote};
 use crate::model::{Module, Note, Symbol};
 use crate::sys::native::loader;
@@ -38,10 +40,10 @@ pub(super) struct Found {
 }
 
 /// Names sorted `addresses`, within `allowed` bytes of memory, those of the result included. `paths`
-/// gives the places where the loaded file may be.
+/// gives the places where the loaded file may be, and `offered` is a debug file that the user has given.
 pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     module: &Module,
-    paths: impl Fn() -> Paths,
+    (paths, offered): (impl Fn() -> Paths, Option<PathBuf>),
     addresses: &[u64],
     depth: Depth,
     allowed: usize,
@@ -49,7 +51,7 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     let reading = Reading::new(allowed);
     let mut files = Files::loaded(module, paths(), &reading);
     if depth != Depth::LoadedFileOnly {
-        files = files.with_debug_file(module, &reading);
+        files = files.with_debug_file(module, offered, &reading);
     }
     let is_missing = files.all().next().is_none();
     let has_table = files.all().any(|file| file.has(".symtab"));
@@ -63,7 +65,7 @@ pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     if problems.contains(&Problem::Changed) {
         found.symbols = Vec::new();
         if depth != Depth::LoadedFileOnly {
-            found.symbols = read(module, paths, addresses, Depth::LoadedFileOnly, allowed).symbols;
+            found.symbols = read(module, (paths, None), addresses, Depth::LoadedFileOnly, allowed).symbols;
         }
         problems = BTreeSet::from([Problem::Changed]);
     }
@@ -98,15 +100,21 @@ fn of_file(module: &Module, problem: FileProblem) -> Note {
 }
 
 pub(super) fn note(problem: &Problem, module: &Module) -> Note {
-    let problem = match problem {
-        Problem::ShortOfMemory => return NamingNote::ShortOfMemory.into(),
+    file_problem(problem).map_or(NamingNote::ShortOfMemory.into(), |problem| of_file(module, problem))
+}
+
+/// `None` for a lack of memory, which is no fault of the file's.
+pub(super) fn file_problem(problem: &Problem) -> Option<FileProblem> {
+    Some(match problem {
+        Problem::ShortOfMemory => return None,
         Problem::Changed => FileProblem::Changed,
         Problem::Unreadable(cause) => FileProblem::Unreadable { cause: cause.clone() },
         Problem::WrongDebugFile(path) => FileProblem::WrongDebugFile { path: path.display().to_string() },
+        Problem::DamagedPack => FileProblem::DamagedPack,
+        Problem::NewerPack(version) => FileProblem::NewerPack { version: *version },
         Problem::NoSplitFile => FileProblem::NoSplitFile,
         Problem::NoSharedFile(path) => FileProblem::NoSharedFile { path: path.display().to_string() },
-    };
-    of_file(module, problem)
+    })
 }
 
 /// Symbol tables come first, so that they answer whatever becomes of the debug information.
@@ -123,19 +131,54 @@ fn look_up(
     // The debug information of a system library is packed, and costs far more than it tells.
     let is_wanted =
         depth == Depth::DebugInformation && (module.is_executable || !files.has_system_debug_file());
-    let detailed = files.all().find(|file| is_wanted && file.has(".debug_info")).and_then(|file| {
-        let addresses = Addresses { sorted: addresses, floor: module.code.start };
-        let details = reading.optional(Details::read(file, files, addresses))?;
+    let detailed = files.described().filter(|_| is_wanted).and_then(|described| {
+        let symbols_at: Box<dyn Fn(usize) -> Vec<Symbol>> = match described {
+            Described::Dwarf(file) => {
+                let addresses = Addresses { sorted: addresses, floor: module.code.start };
+                let details = reading.optional(Details::read(file, files, addresses))?;
+                Box::new(move |index| details.symbols(index))
+            }
+            Described::Packed(file) => {
+                let details = reading.optional(packed::Details::read(file, addresses))?;
+                Box::new(move |index| details.symbols(index))
+            }
+        };
         // A part is left for the names of other modules.
         let mut lease = reading.lease(reading.spare() / 8).ok()?;
         let symbols = |(index, name): (usize, &String)| {
-            let symbols = details.symbols(index, name);
+            let symbols = with_linked_name(symbols_at(index), name);
             lease.grow(memory_of(&symbols)).ok().map(|()| symbols)
         };
         linked.iter().enumerate().map(symbols).collect()
     });
     let bare = |name: String| if name.is_empty() { Vec::new() } else { vec![Symbol::bare(name)] };
     Ok(detailed.unwrap_or_else(|| linked.into_iter().map(bare).collect()))
+}
+
+/// Settles the name of the outermost function. `linked` is the one that the symbol table has, or empty.
+fn with_linked_name(mut symbols: Vec<Symbol>, linked: &str) -> Vec<Symbol> {
+    let mut outermost = symbols.pop().unwrap_or_else(|| Symbol::bare(""));
+    // Debug information tells of only one of the functions that were merged here.
+    if merged::is_of_several(linked) {
+        let file = outermost.file.filter(|_| !stdlib::ANY.has(&layouts::Path::of(linked)));
+        return vec![Symbol { file, ..Symbol::bare(linked) }];
+    }
+    let name = &outermost.function;
+    // With line tables only, debug information has a function's name without its path.
+    let lacks_path = name.is_empty() || !name.contains("::") && linked.contains("::");
+    let only_adds_generics = name.contains('<')
+        && !linked.contains('<')
+        && layouts::Path::of(name).segments == layouts::Path::of(linked).segments;
+    if lacks_path || only_adds_generics {
+        outermost.function = linked.to_owned();
+    }
+    if outermost.function.is_empty() {
+        return Vec::new();
+    }
+    symbols.retain(|inlined| !inlined.function.is_empty());
+    symbols.push(outermost);
+    symbols.shrink_to_fit();
+    symbols
 }
 
 /// The name that a symbol table has for each address, or an empty one.

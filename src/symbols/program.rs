@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::dwarf::types::{self, Types};
-use super::locate::Files;
-use super::reading::{Problem, Reading};
-use super::table;
+use super::locate::{Described, Files};
+use super::packed::PackedTypes;
+use super::reading::{Order, Problem, Reading};
+use super::types::Types;
+use super::{dwarf, table};
 use crate::model::Module;
 use crate::model::note::{Note, TaskNote};
 use crate::sys::time_limit::TimeLimit;
@@ -23,9 +24,10 @@ pub(crate) struct Program {
 impl Program {
     /// `allowed` is the memory, in bytes, for all that is read from the files.
     pub(crate) fn open(target: &dyn Image, module: &Arc<Module>, allowed: usize) -> Self {
-        let reading = Reading::out_of_order(allowed);
+        let reading = Reading::in_order(Order::Any, allowed);
         let files = Files::loaded(module, target.module_paths(module), &reading);
-        Self { module: Arc::clone(module), files: files.with_debug_file(module, &reading), reading }
+        let files = files.with_debug_file(module, target.offered_file(module), &reading);
+        Self { module: Arc::clone(module), files, reading }
     }
 
     pub(crate) fn has_files(&self) -> bool {
@@ -39,6 +41,11 @@ impl Program {
             return false;
         };
         self.reading.optional(file.holds(".rodata", text.as_bytes())).unwrap_or(false)
+    }
+
+    #[cfg(outside)]
+    pub(crate) fn detail(&self) -> super::Detail {
+        self.files.all().map(super::Detail::of).max().unwrap_or(super::Detail::Stripped)
     }
 
     pub(crate) fn has_symbols(&self) -> bool {
@@ -70,8 +77,16 @@ impl Program {
         deadline: TimeLimit,
         work: impl FnOnce(Option<&mut Types<'_>>) -> T,
     ) -> T {
-        match self.files.all().find(|file| file.has(".debug_info")) {
-            Some(file) => types::with(file, &self.files, self.module.code.start, deadline, work),
+        let reading = &self.reading;
+        match self.files.described() {
+            Some(Described::Dwarf(file)) => {
+                dwarf::types::with(file, &self.files, self.module.code.start, deadline, |source| {
+                    work(source.map(|source| Types::new(source, reading)).as_mut())
+                })
+            }
+            Some(Described::Packed(file)) => work(
+                reading.optional(PackedTypes::open(file)).map(|source| Types::new(source, reading)).as_mut(),
+            ),
             None => work(None),
         }
     }

@@ -25,14 +25,26 @@ pub(super) enum Problem {
     NoSplitFile,
     /// The file to which `dwz` moved what several programs share was not found.
     NoSharedFile(PathBuf),
+    DamagedPack,
+    /// The section that `sigdump pack` made has this version of the format.
+    NewerPack(u32),
+}
+
+/// In which order sections are read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    Forwards,
+    /// So a compressed section should be held whole.
+    Any,
+    /// All of them is read, again and again, so every section is held whole.
+    Throughout,
 }
 
 pub(super) struct Reading {
     /// The bytes of memory that all steps together may hold.
     pub(super) allowed: usize,
     held: Cell<usize>,
-    /// Sections are read in no order, so a compressed one should be held whole.
-    pub(super) is_out_of_order: bool,
+    pub(super) order: Order,
     /// How many bytes were decompressed.
     pub(super) unpacked: Cell<usize>,
     pub(super) problems: RefCell<BTreeSet<Problem>>,
@@ -40,16 +52,12 @@ pub(super) struct Reading {
 
 impl Reading {
     pub(super) fn new(allowed: usize) -> Rc<Self> {
-        Rc::new(Self::with(allowed, false))
+        Self::in_order(Order::Forwards, allowed)
     }
 
-    pub(super) fn out_of_order(allowed: usize) -> Rc<Self> {
-        Rc::new(Self::with(allowed, true))
-    }
-
-    fn with(allowed: usize, is_out_of_order: bool) -> Self {
+    pub(super) fn in_order(order: Order, allowed: usize) -> Rc<Self> {
         let (held, unpacked, problems) = Default::default();
-        Self { allowed, held, is_out_of_order, unpacked, problems }
+        Rc::new(Self { allowed, held, order, unpacked, problems })
     }
 
     pub(super) fn spare(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Function names from a symbol table, in one pass over it.
 
 use std::cmp::{Ordering, Reverse};
+use std::ops::Range;
 
 use gimli::{Reader, Result};
 use object::elf;
@@ -12,6 +13,8 @@ use crate::layouts::merged;
 
 /// No more of the other names of one function are read.
 const MAX_ALIASES: usize = 15;
+/// musl's assembly, such as its `memcpy`, has no sizes. None of it is longer than this.
+const MAX_SIZELESS_BYTES: u64 = 512;
 
 #[derive(Clone, Copy)]
 struct Function {
@@ -38,7 +41,7 @@ impl Function {
         })
     }
 
-    /// A function without a size has only its first address: what follows may be anyone's.
+    /// A function without a size has only its first address here.
     fn holds(self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.size.max(1)
     }
@@ -55,7 +58,10 @@ pub(super) fn read(
 ) -> Result<()> {
     let Some((entries, texts)) = file.symbol_table(table)? else { return Ok(()) };
     let mut scratch = file.reading.lease(addresses.len() * size_of::<(Option<Function>, u32, usize)>())?;
-    let (functions, aliases) = functions_at(addresses, entries, &texts, &mut scratch)?;
+    let (mut functions, aliases) = functions_at(addresses, entries.clone(), &texts, &mut scratch)?;
+    if table == ".symtab" && functions.iter().any(Option::is_none) {
+        add_sizeless(addresses, entries, &file.addresses_of(".text"), &mut functions, &mut scratch)?;
+    }
     let wanted = functions.iter().enumerate().filter(|(index, _)| names[*index].is_empty());
     let mut wanted = Vec::from_iter(wanted.filter_map(|(index, found)| Some((found.as_ref()?.name, index))));
     wanted.sort_unstable();
@@ -122,6 +128,44 @@ fn functions_at(
     Ok((found, aliases))
 }
 
+/// Fills in the addresses that closely follow a function without a size, with no other function in between.
+fn add_sizeless(
+    addresses: &[u64],
+    mut entries: Cursor,
+    code: &Range<u64>,
+    found: &mut [Option<Function>],
+    lease: &mut Lease,
+) -> Result<()> {
+    lease.grow(size_of_val(found))?;
+    let (mut latest, mut has_local_functions) = (vec![None::<Function>; found.len()], false);
+    while entries.len() >= size_of::<TableEntry>() {
+        let entry: TableEntry = entries.record()?;
+        let Some(function) = Function::of(&entry) else { continue };
+        let is_static = entry.st_bind() == elf::STB_LOCAL && entry.st_visibility() == elf::STV_DEFAULT;
+        has_local_functions |= is_static && function.size > 0;
+        // The compiler's start-up code has no sizes either, and anything may follow it.
+        let function = Function { size: function.size.max(is_static.into()), ..function };
+        if let Some(place) = latest.get_mut(addresses.partition_point(|address| *address < function.start)) {
+            // Of two names for one start, the global one comes later, and is the one that people know.
+            *place = place
+                .filter(|rival| (rival.start, rival.size) > (function.start, function.size))
+                .or(Some(function));
+        }
+    }
+    let mut before = None;
+    // Without them, the function in between may only have lost its name.
+    for ((address, latest), found) in
+        addresses.iter().zip(latest).zip(found).take_while(|_| has_local_functions)
+    {
+        before = latest.or(before);
+        let reaches = |it: &Function| {
+            it.size == 0 && code.contains(&it.start) && address - it.start < MAX_SIZELESS_BYTES
+        };
+        *found = found.or(before.filter(|it| reaches(it) && code.contains(address)));
+    }
+    Ok(())
+}
+
 /// The addresses and names of the functions and statics that have `mangled` near the start of their symbol.
 pub(super) fn search(file: &Elf, mangled: &str) -> Result<Vec<(u64, String)>> {
     /// How far into a symbol `mangled` may begin.
@@ -167,7 +211,7 @@ pub(super) fn statics_at(file: &Elf, addresses: &[u64]) -> Result<Vec<Option<Str
 }
 
 /// Each thread-local's name, and where it lies among those of the module.
-pub(super) fn thread_locals(file: &Elf) -> Result<Vec<(String, std::ops::Range<u64>)>> {
+pub(super) fn thread_locals(file: &Elf) -> Result<Vec<(String, Range<u64>)>> {
     let Some((mut entries, texts)) = file.symbol_table(".symtab")? else { return Ok(Vec::new()) };
     let (mut found, mut lease) = (Vec::new(), file.reading.lease(0)?);
     while entries.len() >= size_of::<TableEntry>() {

@@ -1,5 +1,8 @@
 //! Libraries built with real compilers, in each form that debug information takes.
 
+#[cfg(outside)]
+mod packed;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -81,7 +84,7 @@ impl Library {
 
     fn read_within(&self, allowed: usize) -> Found {
         let paths = || [self.module.path.clone()].into_iter();
-        module::read(&self.module, paths, &self.addresses, Depth::DebugInformation, allowed)
+        module::read(&self.module, (paths, None), &self.addresses, Depth::DebugInformation, allowed)
     }
 
     /// Asserts that some address has `stack`, and that there is a note with `note` or else none.
@@ -281,8 +284,13 @@ fn a_file_that_changes_once_it_is_open_gives_no_names() {
     for change in ["cat other > lib.so", "head -c 999 other > lib.so"] {
         let library = Library::c("").then("sed s/outer/other/g lib.so > other; touch -d @0 lib.so");
         let Library { module, addresses, .. } = &library;
-        let found =
-            module::read(module, || Paths(&library, change), addresses, Depth::DebugInformation, AMPLE);
+        let found = module::read(
+            module,
+            (|| Paths(&library, change), None),
+            addresses,
+            Depth::DebugInformation,
+            AMPLE,
+        );
         assert!(found.is_provisional && found.symbols.iter().all(Vec::is_empty), "{:?}", found.symbols);
         assert!(found.notes.iter().any(|note| note.to_string().contains("changed while it was read")));
     }
@@ -393,8 +401,13 @@ fn this_program_has_the_lines_that_addr2line_gives() {
     // A stretch of code, so that a few units are read and not all.
     let start = this_program_has_the_lines_that_addr2line_gives as *const () as u64 - module.bias;
     let addresses = Vec::from_iter((start..module.code.end).step_by(101).take(2000));
-    let found =
-        module::read(module, || target.module_paths(module), &addresses, Depth::DebugInformation, AMPLE);
+    let found = module::read(
+        module,
+        (|| target.module_paths(module), None),
+        &addresses,
+        Depth::DebugInformation,
+        AMPLE,
+    );
     let (mut compared, mut tool) = (0, Command::new("addr2line"));
     tool.args(["-aie".as_ref(), module.path.as_os_str()]).args(addresses.iter().map(|at| format!("{at:x}")));
     let theirs = String::from_utf8(tool.output().unwrap().stdout).unwrap();

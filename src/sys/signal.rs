@@ -37,6 +37,15 @@ pub(crate) fn name(signal: c_int) -> String {
     signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
 }
 
+/// What to give to `kill`. musl and glibc count the real-time signals from different numbers, and the shell may have either.
+pub(crate) fn for_kill(signal: c_int) -> String {
+    #[cfg(target_env = "musl")]
+    if signal >= libc::SIGRTMIN() {
+        return signal.to_string();
+    }
+    name(signal).trim_start_matches("SIG").to_owned()
+}
+
 /// Lets the calling thread take `signals`, even if every thread of the host blocks them.
 pub(crate) fn unblock(signals: impl IntoIterator<Item = c_int>) {
     change_mask(libc::SIG_UNBLOCK, signals);

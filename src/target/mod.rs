@@ -56,6 +56,11 @@ pub(crate) trait Image: Send + Sync {
     /// Where the module's file may be, the places that cost more to find last. The caller checks that
     /// it is the same file.
     fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a>;
+
+    /// A debug file that the user has given for the module.
+    fn offered_file(&self, _: &Module) -> Option<PathBuf> {
+        None
+    }
 }
 
 /// What only a running process has besides: clocks, the states of its threads, and `/proc`.

@@ -28,7 +28,9 @@ pub(super) fn mark_sparse(of: Process, regions: &mut [Region]) -> io::Result<()>
     for region in writable {
         // gVisor counts the 2 MiB around a used page as resident, which hides that most of a stack is unused.
         if region.kind == RegionKind::Stack || used(region) == Some(0) {
-            region.kind = RegionKind::Sparse { may_hold_heap: false };
+            // With musl, the kernel joins the heap to the stacks.
+            let may_hold_heap = cfg!(target_env = "musl") && used(region) != Some(0);
+            region.kind = RegionKind::Sparse { may_hold_heap };
         } else if let Some(left) = allowed.checked_sub(unused(region)) {
             allowed = left;
         } else {

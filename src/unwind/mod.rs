@@ -9,6 +9,8 @@ mod cache;
 #[cfg(outside)]
 mod copied;
 mod cursor;
+#[cfg(target_arch = "x86_64")]
+mod decode_x86_64;
 mod deep;
 #[cfg(target_arch = "x86_64")]
 mod instructions_x86_64;
@@ -26,6 +28,8 @@ mod stepper;
 mod tests;
 mod waiting;
 mod walk;
+#[cfg(target_arch = "x86_64")]
+mod way_out_x86_64;
 
 pub(crate) use cache::Cache;
 #[cfg(outside)]

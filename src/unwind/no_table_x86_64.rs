@@ -1,7 +1,7 @@
 //! Finding the callers of a thread that waits in code without an unwind table, on x86-64.
 //!
-//! musl is built so, and some hand-written system calls. The way out of the function tells where
-//! its return address lies; failing that, the stack is scanned for it. A guess counts only if it
+//! This is for code whose instructions show no way out, such as a loop that never ends. The stack is
+//! scanned for the return address, beginning where an epilogue nearby suggests. A guess counts only if it
 //! follows a call that may lead to such code, and the stack unwinds from it to the root.
 
 use super::recover::callee;

@@ -107,6 +107,8 @@ impl<'a> Stepper<'a> {
             let end = cursor.move_to(cpu, interrupted).map_or(Some(End::Stuck), |()| None);
             return Step { address, end, is_repeatable: false };
         }
+        #[cfg(target_arch = "x86_64")]
+        let rule = if rule == Rule::Missing { self.rule_by_way_out(address, cursor, read) } else { rule };
         let moved = match rule {
             Rule::Plain(offsets) => return self.step_by_offsets(address, offsets, cursor, &mut read),
             Rule::Root => return Step { is_repeatable: true, ..ended(End::Root) },
@@ -121,6 +123,36 @@ impl<'a> Stepper<'a> {
             }
         };
         moved.map_or(ended(End::Stuck), |()| Step { address, end: None, is_repeatable: false })
+    }
+
+    /// What the instructions say of a frame without a table, if a call stands before the return address that they lead to.
+    /// `recorded` is the frame's address as [`rule_at`](Self::rule_at) gives it.
+    #[cfg(target_arch = "x86_64")]
+    fn rule_by_way_out(
+        &mut self,
+        recorded: u64,
+        cursor: &Cursor,
+        mut read: &mut dyn FnMut(u64) -> Option<u64>,
+    ) -> Rule {
+        let modules = self.modules;
+        let is_sound = |rule: &Rule| match rule {
+            Rule::Plain(offsets) => {
+                cursor.caller_by(Cpu::X86_64, *offsets, &mut read).is_some_and(|[caller, sp, _]| {
+                    super::instructions_x86_64::Callee::before(modules, &**modules, caller).is_some()
+                        || signal_frame::interrupted(Cpu::X86_64, sp, &mut read).is_some()
+                })
+            }
+            _ => true,
+        };
+        let is_asked = self.cpu() == Cpu::X86_64 && !by_code::is_after_clone(modules, cursor);
+        let found = is_asked.then(|| super::way_out_x86_64::rule(modules, cursor.address, cursor.is_at_call));
+        let Some(rule) = found.flatten().filter(is_sound) else { return Rule::Missing };
+        self.cache.put(
+            recorded,
+            if recorded == cursor.address { modules.id } else { TablesId::SIGHTED },
+            rule,
+        );
+        rule
     }
 
     /// Evaluates the frame's rules. If they need a register that plain steps do not follow, those steps

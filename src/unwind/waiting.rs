@@ -55,11 +55,20 @@ impl Walk<'_> {
         (out.len(), End::Full)
     }
 
-    fn run_from_wait(&mut self, at: Registers, out: &mut [u64]) -> (usize, End) {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn run_from_wait(&mut self, at: Registers, is_in_call: bool, out: &mut [u64]) -> (usize, End) {
         // On aarch64, frame records lead out of code without an unwind table.
         #[cfg(target_arch = "x86_64")]
         if self.modules.find(at.pc).is_some() && self.modules.function_start(at.pc).is_none() {
-            return super::no_table_x86_64::walk(self, at, out);
+            let start =
+                if is_in_call { Cursor::at_call(Registers { pc: at.pc + 1, ..at }) } else { Cursor::new(at) };
+            return match self.run_and_recover(start, out) {
+                whole @ (_, End::Root | End::Full) => whole,
+                _ => match super::no_table_x86_64::walk(self, at, out) {
+                    (1, _) => self.run_and_recover(start, out),
+                    found => found,
+                },
+            };
         }
         self.run_and_recover(Cursor::new(at), out)
     }
@@ -160,12 +169,9 @@ impl WaitingWalker {
             Walk { modules: &self.modules, stack: &mut self.stack, cache: &mut self.cache, registers };
         // The counter stands after the system call, which may be the last of its function. A
         // thread that was stopped in its own code stands before an instruction.
-        let at = Registers {
-            pc: at.pc.saturating_sub(at.call.is_some().into()),
-            sp: at.sp,
-            fp: UNKNOWN,
-            lr: UNKNOWN,
-        };
-        Ok(walk.run_from_wait(at, &mut self.addresses[..MAX_WORDS - 1]))
+        let is_in_call = at.call.is_some();
+        let at =
+            Registers { pc: at.pc.saturating_sub(is_in_call.into()), sp: at.sp, fp: UNKNOWN, lr: UNKNOWN };
+        Ok(walk.run_from_wait(at, is_in_call, &mut self.addresses[..MAX_WORDS - 1]))
     }
 }

@@ -35,7 +35,7 @@ pub(crate) struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     pub(crate) fn new(target: &'a dyn Image) -> io::Result<Self> {
-        Ok(Self {
+        let mut memory = Self {
             target,
             regions: target.regions()?,
             has_swapped: target.has_swapped(),
@@ -45,7 +45,10 @@ impl<'a> Memory<'a> {
             kept: vec![0; KEPT_PAGES],
             lent: Vec::new(),
             pages: Pages::new(SHIFT + KEPT_PAGES * PAGE as usize)?,
-        })
+        };
+        super::musl_threads::split_stacks(&mut memory);
+        memory.forget();
+        Ok(memory)
     }
 
     /// Forgets all earlier copies, and copies the start of `range`. Returns how many bytes it got.
@@ -78,6 +81,8 @@ impl<'a> Memory<'a> {
     pub(crate) fn refresh(&mut self) {
         if let Ok(regions) = self.target.regions() {
             self.regions = regions;
+            self.forget();
+            super::musl_threads::split_stacks(self);
         }
         self.forget();
     }

@@ -8,6 +8,7 @@ mod collections;
 mod dynamic;
 pub(crate) mod kept;
 mod memory;
+pub(crate) mod musl_threads;
 mod owned;
 mod plans;
 mod resident_pages;

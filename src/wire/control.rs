@@ -10,9 +10,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::snapshot::MemoryFigures;
-use crate::model::{Dump, Kind, MemoryReport, Note, Observation, Status, Verdict, text};
+use crate::model::{Dump, Kind, MemoryReport, Note, Notes, Observation, Status, Verdict, text};
 
 pub(crate) const VERSION: u32 = 1;
+/// Rises whenever a look would tell more or other things, or its answer changes. Dumps can be asked of any revision.
+pub(crate) const REVISION: u32 = 1;
 /// A socket is called `sigdump.<pid>.<random>`, with the pid as its process knows it.
 pub(crate) const NAME_PREFIX: &str = "sigdump.";
 
@@ -62,6 +64,8 @@ pub(crate) enum Reply {
     Look {
         at: Duration,
         seen: Box<Observation>,
+        /// Those of `seen`, with their fields.
+        notes: Notes,
     },
     /// This many bytes of pprof follow the line.
     Profile {
@@ -79,6 +83,8 @@ pub(crate) enum Reply {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub(crate) version: u32,
+    #[serde(default)]
+    pub(crate) revision: u32,
     pub(crate) service: String,
     pub(crate) directory: String,
     /// The extensions of the files that a profile is written as.

@@ -87,7 +87,16 @@ impl Snapshots<'_> {
         // Also when the directory takes no file: the log is then all that the operator gets.
         log_findings(&verdict.findings);
         verdict.seen.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
-        let Observation { keepers, resident, .. } = &verdict.seen;
+        let Observation { keepers, resident, notes, silent_peers, .. } = &verdict.seen;
+        if silent_peers.iter().any(|silence| silence.is_due) {
+            logger::block(&verdict.seen.describe_silent_peers());
+        }
+        // Without findings, the log would else read as if all were well.
+        notes
+            .iter()
+            .filter(|_| verdict.findings.is_empty())
+            .filter(|note| !note.is_said_by(notes))
+            .for_each(logger::info);
         let keepers =
             keepers.iter().map(|keepers| keepers.describe_if_large(LOGGED_KEEPERS, resident.as_ref()));
         keepers.filter(|lines| !lines.is_empty()).for_each(|lines| logger::block(&lines));

@@ -15,7 +15,7 @@ use super::own::hot::Lead;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::finding::Facts;
 use crate::model::keepers::NOTABLE_BYTES;
-use crate::model::note::{Missing, Note, Remark};
+use crate::model::note::{FileProblem, Missing, NamingNote, Note, Remark};
 use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::MemoryFigures;
 use crate::model::{Finding, Mode, Observation, OwnCode, Symbol};
@@ -53,6 +53,8 @@ pub(crate) struct Diagnosis {
     pub(crate) findings: Vec<Finding>,
     /// Something could not be taken or read, and a note says what.
     pub(crate) is_partial: bool,
+    /// The executable has no names.
+    pub(crate) is_stripped: bool,
     pub(crate) growth: Vec<Growth>,
     pub(crate) cores: Option<f64>,
     /// How many threads, on average, were ready to run but had no core.
@@ -167,7 +169,14 @@ impl Watch {
                 notes.push(note.clone());
             }
         }
+        let of_executable =
+            |path: &String| latest.modules.iter().any(|module| module.path == *path && module.executable);
+        let is_stripped = notes.iter().any(|note| {
+            matches!(note, Note::Naming(NamingNote::File { path, problem: FileProblem::Stripped, .. }) if of_executable(path))
+        });
+        let notes = Vec::from_iter(notes.iter().filter(|note| !note.is_said_by(&notes)).cloned());
         Diagnosis {
+            is_stripped,
             task_waits: latest.tasks.as_ref().map(|tasks| task_waits::of(tasks, own)).unwrap_or_default(),
             latest,
             span,

@@ -15,6 +15,9 @@ pub(crate) struct TaskWait {
     pub(crate) tasks: u64,
     /// How many of them wait for a lock, pool, channel, reply or peer that did not move for the whole watch.
     pub(crate) stood_still: u64,
+    /// Where the build has no types, how many have the same bytes at its end as at its start. A simple loop may too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) unchanged: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) kind: Option<WaitKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,9 +28,12 @@ pub(crate) struct TaskWait {
 pub(super) fn of(tasks: &Tasks, own: &OwnCode) -> Vec<TaskWait> {
     let mut by_place: BTreeMap<String, TaskWait> = BTreeMap::new();
     for group in tasks.groups.iter().filter(|group| group.state == TaskState::Waiting) {
-        let Some(place) = group.own_place(own) else { continue };
+        // Without types, the user's code may be inside any task, as a handler is in a web framework's.
+        let by_type = || tasks.lacks_types().then(|| group.future.clone());
+        let Some(place) = group.own_place(own).or_else(by_type) else { continue };
         let row = by_place.entry(place.clone()).or_insert_with(|| TaskWait { place, ..TaskWait::default() });
         row.tasks += group.count;
+        row.unchanged = row.unchanged.into_iter().chain(group.unchanged).reduce(u64::saturating_add);
         row.kind = row.kind.take().or_else(|| Some(group.awaits.first()?.waits_on.as_ref()?.kind.clone()));
     }
     for actor in tasks.stuck.actors.iter().filter(|actor| actor.kind.is_task()) {
@@ -44,6 +50,6 @@ pub(super) fn of(tasks: &Tasks, own: &OwnCode) -> Vec<TaskWait> {
         });
     }
     let mut rows = Vec::from_iter(by_place.into_values());
-    rows.sort_by_key(|row| Reverse((row.stood_still, row.tasks)));
+    rows.sort_by_key(|row| Reverse((row.stood_still, row.unchanged, row.tasks)));
     rows
 }

@@ -36,15 +36,16 @@ const FAMILIES: &str = "aws_sdk aws_smithy crossbeam futures opentelemetry parki
 const CRATES: &str = "\
     actix actix_http actix_rt actix_server actix_service actix_web addr2line ahash anyhow async_channel \
     async_executor async_io async_lock async_std async_task aws_config aws_lc_rs axum axum_core \
-    axum_extra backtrace base64 bytes bytesize chrono clap cpp_demangle dashmap diesel env_logger \
-    event_listener fastrand flate2 framehop gimli h2 hashbrown http http_body http_body_util httparse \
-    humantime hyper hyper_rustls hyper_util indexmap itoa libc lock_api log matchit memchr mimalloc \
-    miniz_oxide mio nix once_cell openssl parking polling pprof procfs_core prost psm rand rand_chacha \
-    rand_core rayon rayon_core redis regex regex_automata regex_syntax reqwest ring rocket \
-    rustc_demangle rustix ruzstd ryu serde serde_core serde_json serde_yaml sha2 slab smallvec smol \
-    socket2 sqlx sqlx_core sqlx_mysql sqlx_postgres sqlx_sqlite threadpool tikv_jemallocator tokio \
-    tokio_postgres tokio_rustls tokio_stream tokio_util tonic tower tower_http tower_service tracing \
-    tracing_core tracing_futures tracing_log tracing_subscriber url uuid warp xz4rust zlib_rs zstd";
+    axum_extra backtrace base64 bb8 bytes bytesize chrono clap cpp_demangle dashmap deadpool diesel \
+    env_logger event_listener fastrand flate2 flume framehop gimli h2 hashbrown http http_body \
+    http_body_util httparse humantime hyper hyper_rustls hyper_util indexmap itoa libc lock_api log \
+    matchit memchr mimalloc miniz_oxide mio moka nix once_cell openssl parking polling pprof procfs_core \
+    prost psm rand rand_chacha rand_core rayon rayon_core redis regex regex_automata regex_syntax \
+    reqwest ring rocket rustc_demangle rustix ruzstd ryu serde serde_core serde_json serde_yaml sha2 \
+    slab smallvec smol socket2 sqlx sqlx_core sqlx_mysql sqlx_postgres sqlx_sqlite threadpool \
+    tikv_jemallocator tokio tokio_postgres tokio_rustls tokio_stream tokio_util tonic tower tower_http \
+    tower_service tracing tracing_core tracing_futures tracing_log tracing_subscriber url uuid warp \
+    xz4rust zlib_rs zstd";
 
 impl OwnCode {
     /// `file` is empty where it is not known.

@@ -15,6 +15,7 @@ use self::receiver::{ReceivedSlices, SliceReceiver};
 use self::supervise::Supervisor;
 use self::unlinked::Unlinked;
 use super::arguments::OutputOptions;
+use super::debug_files::DebugFiles;
 use super::files::{Export, LoadedProfile};
 use super::{CommandResult, output, signals, top};
 use crate::model::{Mode, text};
@@ -22,6 +23,7 @@ use crate::model::{Mode, text};
 pub(super) fn record(
     mode: Mode,
     to: &OutputOptions,
+    debug: &DebugFiles,
     words: &[OsString],
     json: bool,
 ) -> CommandResult<ExitCode> {
@@ -47,7 +49,7 @@ pub(super) fn record(
     supervisor.end_the_rest(status.signal().is_some());
     let mut received = receiver.finish();
     unlinked.add_to(&mut received);
-    let is_written = super::report(write(received, mode, &export, &title(words), json));
+    let is_written = super::report(write(received, mode, (&export, debug), &title(words), json));
     if let Some(signal) = status.signal() {
         signals::die_of(signal);
     }
@@ -66,7 +68,13 @@ fn title(words: &[OsString]) -> String {
     text::shorten(&words.iter().map(word).collect::<Vec<_>>().join(" "), 300).into_owned()
 }
 
-fn write(received: ReceivedSlices, mode: Mode, export: &Export, title: &str, json: bool) -> CommandResult {
+fn write(
+    received: ReceivedSlices,
+    mode: Mode,
+    (export, debug): (&Export, &DebugFiles),
+    title: &str,
+    json: bool,
+) -> CommandResult {
     let (counts, processes, problems) =
         (received.counts, received.processes.len(), received.problems.clone());
     let Some(profile) = received.into_profile() else {
@@ -102,8 +110,9 @@ fn write(received: ReceivedSlices, mode: Mode, export: &Export, title: &str, jso
         ("processes", processes.to_string()),
     ];
     let own = super::files::own_code(Default::default())?;
-    let loaded =
+    let mut loaded =
         LoadedProfile { facts: facts.map(|(name, value)| (name.to_owned(), value)).into(), profile, own };
+    debug.add_names(&mut loaded);
     export.write(&loaded, title.to_owned())?;
     let (profile, file) = (&loaded.profile, export.to.path.to_string_lossy());
     if json {

@@ -95,7 +95,10 @@ impl Running for GreetedService {
         let mut reply = connection.ask(&Request::Diagnose {})?;
         loop {
             add(match reply {
-                Reply::Look { at, seen } => DiagnosisPart::Look(at, seen),
+                Reply::Look { at, mut seen, notes } => {
+                    seen.notes = notes.0;
+                    DiagnosisPart::Look(at, seen)
+                }
                 Reply::Reading { at, figures } => DiagnosisPart::Memory(at, figures),
                 Reply::Missing(note) => DiagnosisPart::Missing(note),
                 Reply::Profile { mode, bytes } => {

@@ -5,18 +5,21 @@ mod library;
 mod outside;
 mod stored;
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::SpooledTempFile;
 
+use super::arguments::ReadingOptions;
 use super::client::{self, ConnectError, GreetedService, about_process};
+use super::debug_files::DebugFiles;
 use super::processes::OtherProcess;
-use super::{CommandResult, show};
+use super::{CommandResult, Failure, show};
 use crate::model::MemoryReport;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::{Mode, Verdict};
-use crate::wire::control::{Entry, Hello, Profiling};
+use crate::wire::control::{Entry, Hello, Profiling, REVISION};
 
 /// Each source answers one request, so the methods that ask it take it by value.
 pub(super) trait Source {
@@ -78,11 +81,23 @@ fn fetch_file(fill: impl FnOnce(&mut SpooledTempFile) -> CommandResult) -> Comma
     Ok(file)
 }
 
+/// How the user wants a process to be read.
+pub(super) struct Way {
+    /// From outside, even if it has the library.
+    is_forced: bool,
+    pub(super) debug: DebugFiles,
+}
+
+impl Way {
+    pub(super) fn of(options: &ReadingOptions) -> CommandResult<Self> {
+        Ok(Self { is_forced: options.outside, debug: DebugFiles::new(&options.debug.places)? })
+    }
+}
+
 /// What a verb needs of a process.
 #[derive(Clone, Copy)]
 pub(super) struct Need<'a> {
-    /// The user has asked for a look from outside.
-    pub(super) is_forced: bool,
+    pub(super) way: &'a Way,
     pub(super) work: Work,
     /// From outside, the dump goes only there.
     pub(super) output: Option<&'a Path>,
@@ -96,43 +111,90 @@ pub(super) enum Work {
     Profile(Option<Mode>),
     /// Its threads and its memory are read.
     Look,
+    /// A look, and the state that only the library has.
+    Snapshot,
 }
 
-impl Need<'_> {
-    pub(super) fn of(work: Work, is_forced: bool) -> Self {
-        Self { is_forced, work, output: None }
+/// Debug files by their build ids.
+type Offered = BTreeMap<String, PathBuf>;
+
+impl<'a> Need<'a> {
+    pub(super) fn of(work: Work, way: &'a Way) -> Self {
+        Self { way, work, output: None }
     }
 
     /// Whether the command could do the work in place of a library that has no room for it.
     fn can_spare_the_host(self) -> bool {
         !matches!(self.work, Work::Profile(Some(Mode::Heap | Mode::Alloc | Mode::Itimer)))
     }
+
+    /// Whether the answer is read from the process's memory by its types. Names can be added to any other profile later.
+    fn reads_types(self) -> bool {
+        matches!(self.work, Work::Memory | Work::Look | Work::Profile(Some(Mode::Tasks | Mode::Retained)))
+    }
 }
 
 /// `argument` is a pid, a name or a stored snapshot.
-pub(super) fn open(argument: &str, is_forced: bool) -> CommandResult<Box<dyn Source>> {
+pub(super) fn open(argument: &str, way: &Way) -> CommandResult<Box<dyn Source>> {
     match show::as_file(argument) {
+        Some(path) if way.debug.are_named() => Err(format!(
+            "--debug is for a running process; for a stored dump, run `sigdump symbolize {} --debug FILE`",
+            path.display()
+        )
+        .into()),
         Some(path) => Ok(Box::new(stored::Stored::read(path)?)),
-        None => Ok(running(argument, Need::of(Work::Look, is_forced))?),
+        None => Ok(running(argument, Need::of(Work::Look, way))?),
     }
 }
 
 /// `service` is a pid or a name. The process is asked through its library, or else read from outside.
 pub(super) fn running(service: &str, need: Need<'_>) -> CommandResult<Box<dyn Running>> {
-    let (process, library) = client::find(service, cfg!(outside) || need.is_forced, need.is_forced)?;
+    let Way { is_forced, debug } = need.way;
+    let (process, library) = client::find(service, cfg!(outside) || *is_forced, *is_forced)?;
     match library {
-        _ if need.is_forced => from_outside(process, need, None),
-        Ok(library) if library.hello.is_short_of_memory && need.can_spare_the_host() => {
-            // Without the right to read it, a poorer dump from its library is all that can be had.
-            let need = Need { work: Work::Look, ..need };
-            from_outside(process, need, Some("it has too little memory to spare")).or(Ok(Box::new(library)))
-        }
-        Ok(library) => Ok(Box::new(library)),
+        _ if *is_forced => from_outside(&process, need, debug.for_process(process.pid)?, None),
+        Ok(library) => library_or_outside(library, need),
         Err(ConnectError::Absent(why) | ConnectError::Unreachable(why)) if cfg!(outside) => {
-            from_outside(process, need, why.split("; ").next())
+            from_outside(&process, need, debug.for_process(process.pid)?, why.split("; ").next())
         }
         Err(why) => Err(about_process(&process, &why.to_string()).into()),
     }
+}
+
+/// A library that answers is passed over only where the command can tell more.
+fn library_or_outside(library: GreetedService, need: Need<'_>) -> CommandResult<Box<dyn Running>> {
+    let (process, debug) = (&library.connection.process, &need.way.debug);
+    let offered = if need.reads_types() || debug.are_named() {
+        debug.for_process(process.pid)?
+    } else {
+        Offered::new()
+    };
+    let wants_debug_file = need.reads_types() || need.work == Work::Snapshot;
+    let why = if wants_debug_file && debug.are_named() {
+        return from_outside(
+            process,
+            Need { work: Work::Look, ..need },
+            offered,
+            Some("only the command has the debug file"),
+        );
+    } else if wants_debug_file && !offered.is_empty() {
+        "only the command has the debug file"
+    } else if need.reads_types() && library.hello.revision != REVISION {
+        "it runs another version of sigdump"
+    } else if library.hello.is_short_of_memory && need.can_spare_the_host() {
+        "it has too little memory to spare"
+    } else {
+        return Ok(Box::new(library));
+    };
+    // Without the right to read it, a poorer answer from its library is all that can be had.
+    from_outside(process, Need { work: Work::Look, ..need }, offered, Some(why)).or_else(|refusal| {
+        if let Failure::Because(refusal) = refusal
+            && !library.hello.is_short_of_memory
+        {
+            super::output::note(format_args!("asking its library, although {why}: {refusal}"));
+        }
+        Ok(Box::new(library))
+    })
 }
 
 /// For what only the library can do.
@@ -143,8 +205,13 @@ pub(super) fn library(service: &str) -> CommandResult<GreetedService> {
 
 /// `why` says why the library is not asked, unless the user has asked for this.
 #[cfg(outside)]
-fn from_outside(process: OtherProcess, need: Need<'_>, why: Option<&str>) -> CommandResult<Box<dyn Running>> {
-    let outside: Box<dyn Running> = Box::new(outside::Outside::open(process, need)?);
+fn from_outside(
+    process: &OtherProcess,
+    need: Need<'_>,
+    offered: Offered,
+    why: Option<&str>,
+) -> CommandResult<Box<dyn Running>> {
+    let outside: Box<dyn Running> = Box::new(outside::Outside::open(process.clone(), need, offered)?);
     let cause = why.map(|why| format!(", as {why}")).unwrap_or_default();
     super::output::note(format_args!(
         "looking at {} from outside{cause}; state, heap and labels are missing",
@@ -154,6 +221,11 @@ fn from_outside(process: OtherProcess, need: Need<'_>, why: Option<&str>) -> Com
 }
 
 #[cfg(not(outside))]
-fn from_outside(process: OtherProcess, _: Need<'_>, _: Option<&str>) -> CommandResult<Box<dyn Running>> {
-    Err(about_process(&process, "looking from outside needs Linux on x86-64 or aarch64").into())
+fn from_outside(
+    process: &OtherProcess,
+    _: Need<'_>,
+    _: Offered,
+    _: Option<&str>,
+) -> CommandResult<Box<dyn Running>> {
+    Err(about_process(process, "looking from outside needs Linux on x86-64 or aarch64").into())
 }

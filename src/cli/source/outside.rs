@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use super::{Fetched, Need, ProfileOrder, Progress, Running, Source, Work, fetch_file};
+use super::{Fetched, Need, Offered, ProfileOrder, Progress, Running, Source, Work, fetch_file};
 use crate::agent::{self, Core, Delivery, WithoutDisk, answer};
 use crate::cli::CommandResult;
 use crate::cli::client::about_process;
@@ -31,7 +31,7 @@ pub(super) struct Outside {
 }
 
 impl Outside {
-    pub(super) fn open(process: OtherProcess, need: Need<'_>) -> CommandResult<Self> {
+    pub(super) fn open(process: OtherProcess, need: Need<'_>, offered: Offered) -> CommandResult<Self> {
         if process.pid == std::process::id() as i32 {
             return Err(about_process(&process, "that is this command itself").into());
         }
@@ -41,7 +41,8 @@ impl Outside {
         let core = agent::outside::dumper(
             process.pid,
             &process.name,
-            need.work == Work::Look,
+            matches!(need.work, Work::Look | Work::Snapshot),
+            offered,
             scratch.as_ref().map(TempDir::path),
         )
         .map_err(|error| about_process(&process, &error.to_string()))?;

@@ -1,16 +1,34 @@
-//! Where each thread has the executable's thread-locals, by glibc's lists of threads.
+//! Where each thread has the executable's thread-locals, by the C library's lists of threads.
 
 use std::collections::BTreeMap;
 
 use super::module_data;
 use crate::layouts::glibc;
+use crate::layouts::musl::{self, ThreadRecord};
 use crate::model::Tid;
 use crate::target::Live;
-use crate::values::Memory;
+use crate::values::{Memory, musl_threads};
 
 const MAX_THREADS: usize = 1 << 16;
 
 pub(super) fn blocks(target: &dyn Live, memory: &mut Memory<'_>) -> Vec<u64> {
+    let found = in_glibc(target, memory);
+    if found.is_empty() { in_musl(target, memory) } else { found }
+}
+
+fn in_musl(target: &dyn Live, memory: &mut Memory<'_>) -> Vec<u64> {
+    let data = module_data::of_modules(memory, |module| {
+        module.is_executable || musl::is_its_file(&module.file_name())
+    });
+    let block = |record: ThreadRecord, memory: &mut Memory<'_>| {
+        let word_at = &mut |address| memory.word(address);
+        let tid = target.thread_known_as(record.id(word_at)?)?;
+        record.thread_locals(word_at).filter(|_| !target.is_ours(tid))
+    };
+    musl_threads::records(memory, data).into_iter().filter_map(|record| block(record, memory)).collect()
+}
+
+fn in_glibc(target: &dyn Live, memory: &mut Memory<'_>) -> Vec<u64> {
     let has_lists = |name: &str| glibc::FILES_WITH_THREADS.iter().any(|start| name.starts_with(start));
     let mut by_thread = BTreeMap::new();
     for range in module_data::of_modules(memory, |module| has_lists(&module.file_name())) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use crate::layouts::{keeping, tokio};
+use crate::layouts::tokio;
 use crate::model::{Module, Tid};
 use crate::symbols::types::{Stored, Variable};
 use crate::sys::native::Registers;
@@ -65,9 +65,7 @@ impl<'a> Finder<'a> {
             if self.without_any.contains(&frame.pc) {
                 continue;
             }
-            let found = values.types.variables_of(frame, &keeping::has_telling_variables, &mut |at, size| {
-                values.memory.number(at, size)
-            });
+            let found = values.types.variables_of(frame, &mut |at, size| values.memory.number(at, size));
             self.without_any.extend(found.is_none().then_some(frame.pc));
             for variable in found.into_iter().flatten() {
                 let address = match &variable.stored {
@@ -88,7 +86,7 @@ pub(super) fn future(frames: &[AllRegisters], values: &mut Values<'_, '_, '_>) -
         values.types.calls_at(frame.pc).iter().find(|call| tokio::is_block_on(&call.name))?;
         let frame =
             Registers { pc: frame.pc, sp: frame.sp(), fp: frame.values[Cpu::THIS.frame_pointer()], lr: 0 };
-        let (of_type, location) = *values.types.variables(frame, tokio::is_pinned_future).first()?;
+        let (of_type, location) = *values.types.pinned_futures(frame).first()?;
         values.at(location, of_type)
     })
 }

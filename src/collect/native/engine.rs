@@ -419,7 +419,7 @@ fn serve() {
             let cost = look_cost.after(if is_setting_up { Duration::ZERO } else { cost });
             let rest = if pause == LOOK_SOON { Duration::ZERO } else { (cost * LOOK_REST).min(LONGEST_REST) };
             // Looks at a round interval can meet periodic work always at the same point, and never see it wait.
-            next_look = now + pause.max(rest) - LOOK_SOON / 2 + super::random_part(LOOK_SOON);
+            next_look = now + pause.max(rest) - LOOK_SOON / 2 + random_part(LOOK_SOON);
         }
         let wake =
             next_look.min(now + engine.drain_interval()).min(tick_period.map_or(next_look, |_| next_tick));

@@ -12,7 +12,7 @@ use super::engine::ENGINE;
 use super::waiting_thread::{self, Look};
 use super::waits::{self, FirstLook};
 use crate::collect::Options;
-use crate::layouts::parking_lot;
+use crate::layouts::{musl, parking_lot};
 use crate::model::error::{Context, Result};
 use crate::model::{Access, CallFor, RawThread, ThreadState};
 use crate::probe::labels;
@@ -138,7 +138,12 @@ impl Reader {
 
 fn call_for(at: &task::Blocked, target: &dyn Live) -> Option<CallFor> {
     let descriptor = at.descriptor(|address| target.array(address));
-    let thread = || target.thread_known_as(at.futex_value().filter(|tid| *tid > 0)?);
+    // With glibc, a join sleeps for as long as a word has the other thread's id.
+    let thread = || {
+        let word_at = &mut |address| target.array(address).map(u64::from_ne_bytes);
+        let in_musl = musl::ThreadRecord::joined_on(at.futex()?, word_at);
+        target.thread_known_as(in_musl.map_or(at.futex_value().filter(|tid| *tid > 0), |it| it.id(word_at))?)
+    };
     descriptor
         .map(|(number, is_write)| {
             CallFor::Descriptor(number, if is_write { Access::Write } else { Access::Read })

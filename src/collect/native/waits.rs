@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use crate::layouts::glibc;
+use crate::layouts::{glibc, musl};
 use crate::model::{NEAR_BYTES, RawThread, ThreadState, Tid};
 use crate::target::Live;
 
@@ -87,5 +87,8 @@ fn add_clues(target: &dyn Live, threads: &mut [RawThread], looks: &[FirstLook]) 
 
 /// The owner if `word` is in a pthread mutex, and the writer if it is in a read-write lock.
 fn owners(target: &dyn Live, word: u64) -> Option<[Option<Tid>; 2]> {
-    Some(glibc::owners(word, |address| target.array(address))?.map(|tid| target.thread_known_as(tid?)))
+    let bytes = target.array(word & !7)?;
+    let [owner, writer] = glibc::owners(bytes);
+    let owner = if musl::is_word_of_mutex(word) { musl::mutex_owner(*bytes.first_chunk()?) } else { owner };
+    Some([owner, writer].map(|tid| target.thread_known_as(tid?)))
 }

@@ -3,18 +3,22 @@
 mod children;
 mod connections;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::Thread;
-use crate::model::stuck::Peer;
+use crate::model::stuck::{Peer, Silence};
 use crate::model::{Access, CallFor};
 use crate::sys::open_files::OpenFiles;
 use crate::sys::pace;
 use crate::sys::process::Process;
 use crate::target::Live;
+
+/// No more are listed where it is not known who waits for them.
+const MOST_LISTED: usize = 32;
 
 /// The other end of one descriptor.
 #[derive(Clone)]
@@ -72,6 +76,22 @@ pub(super) fn silent(target: &dyn Live, least: Duration, is_wanted_anyway: bool)
     peers.by_descriptor.extend(connections.at_descriptors(&links));
     let mut all = peers.by_descriptor.values().chain(peers.by_pid.values());
     if is_wanted_anyway || all.any(Silent::is_due) { peers } else { Peers::default() }
+}
+
+/// All that are silent, whoever may wait for them. Those that owe something come first.
+pub(crate) fn list(target: &dyn Live) -> Vec<Silence> {
+    let Peers { by_descriptor, by_pid } = silent(target, STUCK_AFTER, true);
+    let connections = by_descriptor.into_values().filter(|silent| silent.peer.child.is_none());
+    let mut alike: BTreeMap<_, Silence> = BTreeMap::new();
+    for silent in connections.chain(by_pid.into_values()) {
+        let (is_due, peer) = (silent.is_due(), Peer { takes_nothing: silent.takes_nothing, ..silent.peer });
+        let key = (peer.address.clone(), peer.takes_nothing, is_due);
+        alike.entry(key).and_modify(|all| all.peer.add(&peer)).or_insert(Silence { peer, is_due });
+    }
+    let mut all = Vec::from_iter(alike.into_values());
+    all.sort_by_key(|silence| std::cmp::Reverse((silence.is_due, silence.peer.connections)));
+    all.truncate(MOST_LISTED);
+    all
 }
 
 /// Gives each thread that has waited long for a socket, a pipe or a child the peer that keeps it waiting.

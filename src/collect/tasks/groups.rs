@@ -36,6 +36,7 @@ pub(super) struct Task {
     pub(super) running_at: Option<NamedStack>,
     pub(super) labels: LabelSet,
     pub(super) has_no_waker: bool,
+    pub(super) is_unchanged: bool,
     pub(super) sights: Vec<(Chain, WaitOrGuard)>,
 }
 
@@ -51,6 +52,7 @@ impl Task {
             running_at: None,
             labels: LabelSet::default(),
             has_no_waker: false,
+            is_unchanged: false,
             sights: Vec::new(),
         }
     }
@@ -100,6 +102,7 @@ impl Details {
 #[derive(Default)]
 struct Members {
     count: u64,
+    unchanged: u64,
     ids: Vec<u64>,
     threads: Vec<Tid>,
     details: Vec<Details>,
@@ -145,6 +148,7 @@ impl Groups {
         }
         let members = self.groups.entry(key).or_default();
         members.count += 1;
+        members.unchanged += u64::from(task.is_unchanged);
         if members.count == 1 {
             members.details = details;
         } else {
@@ -200,6 +204,7 @@ impl Groups {
             let is_running = key.state == TaskState::Running;
             let mut group = TaskGroup {
                 count: members.count,
+                unchanged: Some(members.unchanged).filter(|count| *count > 0),
                 kind: key.kind,
                 state: key.state,
                 has_no_waker: key.has_no_waker,

@@ -8,6 +8,7 @@
 mod blocking;
 #[cfg(any(test, sigdump_fuzz))]
 pub(crate) mod copies;
+mod destructors;
 mod groups;
 mod labels;
 mod leaves;
@@ -21,6 +22,7 @@ mod task_types;
 #[cfg(test)]
 pub(super) mod tests;
 mod thread_at;
+mod unchanged;
 mod walk;
 
 use std::io;
@@ -45,6 +47,7 @@ use stuck::{Gatherer, Roots};
 use task_types::Level;
 pub(super) use task_types::TaskTypes;
 pub(crate) use thread_at::ThreadAt;
+use unchanged::Marks;
 use walk::Walker;
 
 /// How long a reading may take. In a debug build this code is over ten times as slow.
@@ -113,7 +116,7 @@ fn read_module<'r>(
     target: &Arc<dyn Live>,
     (module, task_types): (&Module, TaskTypes<'r>),
     types: Option<&'r mut Types<'_>>,
-    request: &Request<'_>,
+    request: &Request<'r>,
 ) -> Tasks {
     let Request { threads, budget, deadline, second_look, .. } = *request;
     let mut reader = Reader {
@@ -123,12 +126,14 @@ fn read_module<'r>(
         groups: Groups::new(budget.tasks() / 2),
         signs: Gatherer::new(budget.tasks() / 2),
         roots: Roots::new(budget.tasks() / 8),
+        marks: Marks::new(second_look, budget.tasks() / 4),
         running: Vec::new(),
         places: TaskPlaces::default(),
         queued: Vec::new(),
         max_queued: budget.tasks() / 8 / size_of::<Queued>(),
         level: Level::Awaits,
         cut: 0,
+        second_tries: 12,
         deadline,
     };
     let (mut notes, mut stuck, mut signs) = (Vec::new(), Stuck::default(), Default::default());
@@ -141,6 +146,8 @@ fn read_module<'r>(
         }
         gaps.extend(reader.add_queued(&mut memory)?);
         signs = std::mem::take(&mut reader.signs).finish(&mut reader.roots);
+        signs.task_marks = std::mem::take(&mut reader.marks.now);
+        signs.task_marks.sort_unstable();
         if let Some(still) = stuck::second_look(&mut signs, second_look, &**target, &mut reader.deadline) {
             busy = reader.read_busy(&mut memory, module.bias, budget.tasks());
             stuck = reader.read_stuck(&mut memory, &**target, &still, module.bias, request)?;

@@ -8,6 +8,7 @@ use super::groups::{Groups, Task};
 use super::search::search;
 use super::stuck::{Gatherer, Roots};
 use super::task_types::{Level, TaskType, TaskTypes};
+use super::unchanged::Marks;
 use super::walk::{Walked, Walker};
 use crate::layouts::tokio::cell::{ALIGNMENT, FUTURE, Header};
 use crate::model::keepers::TaskPlaces;
@@ -30,6 +31,7 @@ pub(super) struct Reader<'r, 't> {
     pub(super) groups: Groups,
     pub(super) signs: Gatherer,
     pub(super) roots: Roots,
+    pub(super) marks: Marks<'r>,
     pub(super) places: TaskPlaces,
     /// The tasks that were running, with their cells. They are not yet in a group.
     pub(super) running: Vec<(u64, Task)>,
@@ -40,6 +42,8 @@ pub(super) struct Reader<'r, 't> {
     pub(super) level: Level,
     /// How many tasks could not be followed to their ends.
     pub(super) cut: u64,
+    /// How often such a task may yet be read again.
+    pub(super) second_tries: usize,
     pub(super) deadline: TimeLimit,
 }
 
@@ -96,8 +100,10 @@ impl Reader<'_, '_> {
         if read.iter().any(|unchecked| !unchecked.task.sights.is_empty()) {
             // A cell that reaches past the window gets one of its own.
             let (end, is_same) = (start + memory.window().1.len() as u64, memory.compare());
-            let (same, changed): (Vec<_>, Vec<_>) =
-                read.into_iter().partition(|it| it.bytes.end <= end && is_same(it.bytes.clone()));
+            let may_gain = |it: &Unchecked| it.is_cut && self.second_tries > 0;
+            let (same, changed): (Vec<_>, Vec<_>) = read
+                .into_iter()
+                .partition(|it| it.bytes.end <= end && is_same(it.bytes.clone()) && !may_gain(it));
             drop(is_same);
             read = same;
             read.extend(changed.into_iter().filter_map(|it| self.read_again(memory, it.bytes)));
@@ -119,14 +125,20 @@ impl Reader<'_, '_> {
 
     /// `None` if the task has ended. One that never holds still is given without its awaits.
     fn read_again(&mut self, memory: &mut Memory<'_>, bytes: Range<u64>) -> Option<Unchecked> {
+        let mut cut = None;
         for _ in 0..RETRIES {
             memory.load(bytes.clone()).ok()?;
             let read = self.read_task(memory, bytes.start, true)?;
-            if memory.compare()(bytes.clone()) {
+            // What its cell points to may have changed, or may lie in a mapping that is new.
+            if read.is_cut && self.second_tries > 0 {
+                self.second_tries -= 1;
+                memory.refresh();
+                cut = Some(read);
+            } else if memory.compare()(bytes.clone()) {
                 return Some(read);
             }
         }
-        self.read_task(memory, bytes.start, false)
+        cut.or_else(|| self.read_task(memory, bytes.start, false))
     }
 
     fn read_task(&mut self, memory: &mut Memory<'_>, cell: u64, with_awaits: bool) -> Option<Unchecked> {
@@ -172,7 +184,13 @@ impl Reader<'_, '_> {
         let full_name = if of_type.stage.is_some() { &name } else { &of_type.full_name };
         // One that never holds still is read without its awaits.
         let awaits_nothing_known = awaits_nothing_known || !with_awaits;
+        let future = cell + of_type.table.id_offset..cell + of_type.table.trailer_offset;
+        let is_unchanged = of_type.stage.is_none()
+            && of_type.is_in_cell
+            && state == TaskState::Waiting
+            && self.marks.add(future, memory);
         let task = Task {
+            is_unchanged,
             id: Some(id),
             labels: walked.labels.set(),
             has_no_waker,

@@ -2,6 +2,7 @@
 //! thread's stack.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -119,7 +120,7 @@ impl Reader<'_, '_> {
 /// `block_on` pins its future to a variable. The innermost such variable is the one that is polled;
 /// those further out are left over from moves.
 fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Registers) -> Option<Walked> {
-    let variables = values.types.variables(frame, tokio::is_pinned_future);
+    let variables = values.types.pinned_futures(frame);
     variables.into_iter().find_map(|(of_type, location)| {
         let future = values.at(location, of_type)?;
         Some(walker.walk(values, future, None)).filter(|walked| evidence(walked) > 0)
@@ -127,7 +128,8 @@ fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Regi
 }
 
 /// An optimised build may not tell of that variable. Then each place is tried, and one counts if
-/// it fits the type better than any that reads differently.
+/// it fits the type better than any that reads differently. Of those that read alike, the one that is polled has a
+/// pointer to it on the stack.
 fn anywhere_in(
     stack: Range<u64>,
     of_type: TypeId,
@@ -137,6 +139,9 @@ fn anywhere_in(
 ) -> Option<Walked> {
     let (mut best, mut is_alone) = (Walked::default(), false);
     let last = stack.end.checked_sub(values.types.get(of_type).size)?;
+    let pointed_to = BTreeSet::from_iter(
+        stack.clone().step_by(8).filter_map(|at| values.memory.word(at)).filter(|word| stack.contains(word)),
+    );
     for address in (stack.start..=last).step_by(8) {
         (!deadline.is_over()).then_some(())?;
         let walked = walker.walk(values, Value { address, of_type }, None);
@@ -146,6 +151,11 @@ fn anywhere_in(
             let [one, other] =
                 [&walked, &best].map(|it| it.sights.iter().map(|(chain, sight)| (chain, &sight.subject)));
             is_alone &= one.eq(other);
+            if pointed_to.contains(&address)
+                && !best.root.is_some_and(|root| pointed_to.contains(&root.address))
+            {
+                best = walked;
+            }
         }
     }
     // Any word of a stack may point to a byte that reads as a state.

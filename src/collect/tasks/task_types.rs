@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::destructors::Destructors;
 use crate::layouts::path::{self, first_generic};
 use crate::layouts::tokio::cell::{self, Table, UnknownLayout};
 use crate::layouts::{Names, Path, sigdump, stdlib, tracing};
@@ -38,6 +39,8 @@ pub(super) struct TaskType {
     pub(super) level: Level,
     /// It is known to be work for `spawn_blocking`.
     pub(super) is_blocking: bool,
+    /// The future is not known to lie behind a pointer.
+    pub(super) is_in_cell: bool,
     /// Where the future lies in the cell, inside an enum that may hold its result instead.
     pub(super) stage: Option<(u64, TypeId)>,
     /// Zero where there is no `stage`.
@@ -49,6 +52,7 @@ pub(in crate::collect) struct TaskTypes<'a> {
     module: &'a Module,
     /// The names that the symbol table has for each poll function, by its address in memory.
     polls: HashMap<u64, Vec<String>>,
+    destructors: Destructors<'a>,
     by_table: HashMap<u64, Option<Rc<TaskType>>>,
     /// Each says why something is missing.
     pub(super) gaps: BTreeSet<TaskNote>,
@@ -57,7 +61,7 @@ pub(in crate::collect) struct TaskTypes<'a> {
 
 impl<'a> TaskTypes<'a> {
     /// `None` if the module has no tokio.
-    pub(in crate::collect) fn of(program: &Program, module: &'a Module) -> Option<Self> {
+    pub(in crate::collect) fn of(program: &'a Program, module: &'a Module) -> Option<Self> {
         let mut polls: HashMap<u64, Vec<String>> = HashMap::new();
         for (address, name) in program.symbols(cell::MANGLED_POLL) {
             if cell::is_poll(&name) {
@@ -70,7 +74,8 @@ impl<'a> TaskTypes<'a> {
         let (names, mangled) = cell::UNALIGNED;
         let is_old = program.symbols(mangled).iter().any(|(_, name)| names.has(&Path::of(name)));
         let gaps = BTreeSet::from_iter(is_old.then_some(TaskNote::OldTokio));
-        Some(Self { module, polls, by_table: HashMap::new(), gaps, notes: BTreeSet::new() })
+        let destructors = Destructors::new(program, module.bias);
+        Some(Self { module, polls, destructors, by_table: HashMap::new(), gaps, notes: BTreeSet::new() })
     }
 
     /// The address in the module's file, if `address` is in its code.
@@ -99,7 +104,7 @@ impl<'a> TaskTypes<'a> {
         }
         memory.kind_at(table).filter(|kind| *kind == RegionKind::File)?;
         let found = match Table::read(table, |at| memory.word(at), |word| self.polls.contains_key(&word)) {
-            Some(Ok(table)) => self.describe(table, memory, types).map(Rc::new),
+            Some(Ok(read)) => self.describe((table, read), memory, types).map(Rc::new),
             Some(Err(UnknownLayout)) => self.unknown_layout(),
             None => None,
         };
@@ -137,7 +142,7 @@ impl<'a> TaskTypes<'a> {
 
     fn describe(
         &mut self,
-        table: Table,
+        (table_at, table): (u64, Table),
         memory: &mut Memory<'_>,
         types: Option<&mut Types<'_>>,
     ) -> Option<TaskType> {
@@ -153,7 +158,11 @@ impl<'a> TaskTypes<'a> {
         });
         let symbols = self.polls.get(&table.poll)?;
         let poll = described.as_ref().map(|(function, _)| &function.name).into_iter().chain(symbols);
-        let future = poll.filter_map(|name| first_generic(name)).next();
+        let exact = poll.filter_map(|name| first_generic(name)).next();
+        let is_poll = |word: u64| self.polls.contains_key(&word);
+        let is_needed = exact.is_none() && symbols.len() == 1;
+        let dropped = is_needed.then(|| self.destructors.future_of(table_at, &is_poll, memory)).flatten();
+        let future = exact.or(dropped.as_deref());
         let nameless = || format!("[task type {}+{address:#x}]", self.module.file_name());
         let layers = || future.into_iter().flat_map(layers);
         let name = layers().last().map_or_else(nameless, path::plain);
@@ -162,10 +171,13 @@ impl<'a> TaskTypes<'a> {
         }
         let mut found = TaskType {
             table,
-            full_name: future.unwrap_or(&name).into(),
+            // A symbol has one name for all the blocks of a function.
+            full_name: exact.map_or_else(nameless, str::to_owned).into(),
             name: name.into(),
             level: if future.is_some() { Level::Names } else { Level::Counts },
             is_blocking: layers().any(|future| cell::BLOCKING_TASK.has(&Path::of(future))),
+            is_in_cell: table.trailer_offset - table.id_offset > 8 + cell::SMALL_STAGE_BYTES
+                && !layers().any(|future| stdlib::BOX.has(&Path::of(future))),
             stage: None,
             cell_bytes: 0,
         };

@@ -5,6 +5,7 @@
 //! has the function that polls this type of task, and the offsets of the cell's other parts.
 //! See <https://github.com/tokio-rs/tokio/tree/master/tokio/src/runtime/task>.
 
+use crate::layouts::path::first_generic;
 use crate::layouts::types::Route;
 use crate::layouts::types::Step::{Member, OfType, Variant};
 use crate::layouts::{Names, Path};
@@ -19,6 +20,30 @@ pub(crate) const MANGLED_POLL: &str = "3raw4poll";
 pub(crate) fn is_poll(name: &str) -> bool {
     Names(&["tokio::raw::poll"]).has(&Path::of(name)) || name.starts_with("_R") && name.contains("5tokio")
 }
+
+/// What the legacy symbols of the destructors of cells and stages have. Unlike other functions, those name their types.
+pub(crate) const MANGLED_DROP: &str = "task..core..";
+
+/// The future of the cell or stage that a function with this name drops.
+pub(crate) fn dropped_by(function: &str) -> Option<&str> {
+    let dropped = function.strip_prefix("core::ptr::drop_in_place<")?;
+    let dropped = dropped
+        .strip_prefix("alloc::boxed::Box<")
+        .unwrap_or(dropped)
+        .strip_prefix("tokio::runtime::task::core::")?;
+    let is_around_future =
+        ["Cell<", "Core<", "CoreStage<", "Stage<"].iter().any(|name| dropped.starts_with(name));
+    let closed = function.matches('<').count() - dropped.matches('<').count();
+    first_generic(dropped.get(..dropped.len().checked_sub(closed)?)?).filter(|_| is_around_future)
+}
+
+/// Where a table has the function that wakes its tasks, which is one for each scheduler, and the one that frees them.
+pub(crate) const SCHEDULE: u64 = 8;
+pub(crate) const DEALLOCATE: u64 = 16;
+/// `tokio::spawn` is compiled for so many schedulers.
+pub(crate) const SCHEDULERS: usize = 2;
+/// A stage of this size may have no more than a pointer to the future, since a result must fit in it too.
+pub(crate) const SMALL_STAGE_BYTES: u64 = 48;
 
 /// The statics that the schedulers had up to tokio 1.28, whose cells are not aligned, and what their symbols have.
 pub(crate) const UNALIGNED: (Names, &str) =

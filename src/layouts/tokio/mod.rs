@@ -65,9 +65,9 @@ pub(crate) fn is_block_on(function: &str) -> bool {
     function.starts_with("block_on<")
 }
 
-/// Whether a variable of this name and file is one that `block_on` pins its future to.
-pub(crate) fn is_pinned_future(variable: &str, file: &str) -> bool {
-    matches!(variable, "f" | "future") && file.contains("tokio")
+/// Whether a variable of tokio's has the name of those that `block_on` pins its future to.
+pub(crate) fn is_pinned_future(variable: &str) -> bool {
+    matches!(variable, "f" | "future")
 }
 
 /// A text that even a stripped build has: the place of a panic in the code of every task. It is put together

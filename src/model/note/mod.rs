@@ -67,6 +67,21 @@ pub(crate) enum Missing {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Notes(pub(crate) Vec<Note>);
 
+/// Stores a plain list as [`Notes`] are stored, so that a reader can tell them apart by more than their words.
+pub(super) mod with_details {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Note, Notes};
+
+    pub(crate) fn serialize<S: Serializer>(notes: &[Note], serializer: S) -> Result<S::Ok, S::Error> {
+        Notes(notes.to_vec()).serialize(serializer)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Note>, D::Error> {
+        Notes::deserialize(deserializer).map(|notes| notes.0)
+    }
+}
+
 impl std::ops::Deref for Notes {
     type Target = Vec<Note>;
 
@@ -82,6 +97,22 @@ impl std::ops::DerefMut for Notes {
 }
 
 impl Note {
+    /// Whether it asks for a better build, as another of these notes does that tells more.
+    pub(crate) fn is_said_by(&self, notes: &[Self]) -> bool {
+        let is_stripped = |note: &Self| {
+            matches!(note, Self::Naming(NamingNote::File { problem: FileProblem::Stripped, .. }))
+        };
+        let lacks_types = |note: &Self| matches!(note, Self::Tasks(TaskNote::NoNames | TaskNote::NoAwaits));
+        match self {
+            Self::Tasks(TaskNote::None(super::tasks::NoTasks::Stripped))
+            | Self::Remark(Remark::WaitsWithoutSymbols) => notes.iter().any(is_stripped),
+            Self::Keepers(KeeperNote::NoTypes) => {
+                notes.iter().any(|note| is_stripped(note) || lacks_types(note))
+            }
+            _ => false,
+        }
+    }
+
     /// Whether it tells what a profile came to, and so is not true of a sum that the profile is a part of.
     #[cfg(any(feature = "cli", feature = "pyroscope", target_os = "linux"))]
     pub(crate) fn is_remark(&self) -> bool {

@@ -45,6 +45,12 @@ pub(crate) enum FileProblem {
     WrongDebugFile {
         path: String,
     },
+    /// The section that `sigdump pack` made fails its checks.
+    DamagedPack,
+    /// That section has a later version of the format.
+    NewerPack {
+        version: u32,
+    },
     NoSplitFile,
     /// The file that `dwz` has moved shared debug information into.
     NoSharedFile {

@@ -123,8 +123,16 @@ impl Writer {
     }
 
     pub(super) fn is_inside(&self, stack: &DeepStack, function: *const ()) -> bool {
-        let mut innermost = stack.addresses().iter().take(64);
-        innermost.any(|address| self.modules.function_start(*address) == Some(function.addr() as u64))
+        /// musl's `abort` has no unwind table. It is longer than this, and raises its signal sooner.
+        const START_BYTES: u64 = 64;
+        let function = function.addr() as u64;
+        stack.addresses().iter().take(64).any(|address| match self.modules.function_start(*address) {
+            Some(start) => start == function,
+            None => {
+                address.wrapping_sub(function) < START_BYTES
+                    && self.modules.function_start(function).is_none()
+            }
+        })
     }
 
     /// Writes the file, with only the failing thread. `signal` is the one that ends the process.

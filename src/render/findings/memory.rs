@@ -120,6 +120,9 @@ pub(super) fn allocator_retains(
             "MIMALLOC_PURGE_DELAY=0 gives it back",
             "set MIMALLOC_PURGE_DELAY=0, or call mi_collect(true) after large jobs",
         ),
+        AllocatorName::Musl => {
+            ("it has no setting that gives it back", "use jemalloc or mimalloc, which have one")
+        }
         AllocatorName::Unknown => ("its settings may give it back", "see the allocator's manual"),
     };
     StoredFinding {

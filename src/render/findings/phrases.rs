@@ -15,7 +15,7 @@ impl Display for Place {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match &self.symbol {
             Some(symbol) => f.write_str(&symbol.place()),
-            None => f.write_str("a function without a name"),
+            None => f.write_str("a C or nameless function"),
         }
     }
 }

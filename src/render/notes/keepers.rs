@@ -10,7 +10,7 @@ impl Display for KeeperNote {
         match self {
             Self::NoTypes => f.write_str(
                 "to see which field keeps the memory, build with debug = true in Cargo's profile, \
-                 and do not strip the executable, or put its debug file beside it",
+                 and run `sigdump pack` in place of strip to keep the program small",
             ),
             Self::TurnedOff => f.write_str("the keepers of memory are not read, as SIGDUMP_TASKS is off"),
             Self::Unsupported => {

@@ -46,9 +46,9 @@ fn of_file(module: &str, problem: &FileProblem) -> String {
              with --outside"
         ),
         FileProblem::Stripped => format!(
-            "{module} is stripped, so its frames are shown as offsets; name them with `sigdump symbolize DUMP \
-             --debug FILE`, or for later dumps build it with strip = \"debuginfo\", or put its debug file \
-             beside it or under /usr/lib/debug/.build-id"
+            "{module} is stripped, so its frames are shown as offsets; to see functions, locks and tasks, run `sigdump pack` \
+             in place of strip when you build it, or give its debug file to --debug; `sigdump symbolize DUMP --debug FILE` \
+             adds functions and locks to a stored dump"
         ),
         FileProblem::Changed => format!(
             "a file of {module} changed while it was read, so its frames may lack lines or names; \
@@ -63,6 +63,14 @@ fn of_file(module: &str, problem: &FileProblem) -> String {
                 "{path} is not the debug file of {module}: it is from another build, damaged or unreadable"
             )
         }
+        FileProblem::DamagedPack => format!(
+            "the section that `sigdump pack` put into {module} is damaged, so lines and types are missing; \
+             install the file again, or give the build from before it was packed to --debug"
+        ),
+        FileProblem::NewerPack { version } => format!(
+            "{module} was packed by a newer sigdump, in format {version}, so lines and types are missing; upgrade \
+             this sigdump, or pack with the command of its version"
+        ),
         FileProblem::NoSplitFile => format!(
             "the split debug information of {module} is missing, so frames lack files, lines and inlined \
              functions; put its .dwp file beside it, or build it with split-debuginfo = \"off\""

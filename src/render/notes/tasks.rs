@@ -67,13 +67,14 @@ Self::TypesTimedOut => {
                  are shown under that name too"
             ),
             Self::NoNames => f.write_str(
-                "tasks have no names in this build; debug = \"line-tables-only\" in Cargo's profile gives them, \
-                 and debug = true also where each waits",
+                "some tasks have no names in this build; to see those, where each task waits, who holds what, and which field \
+                 keeps the memory, build with debug = true in Cargo's profile, and run `sigdump pack` to keep the program small",
             ),
             Self::HoldersTimedOut => {
                 f.write_str("time ran out in the search for who holds what stood still, so a hang may go unnamed")
             }
-            Self::NoAwaits => f.write_str("to see where each task waits, build with debug = true in Cargo's profile"),
+            Self::NoAwaits => f.write_str("to see where each task waits, who holds what, and which field keeps the memory, build with debug = true \
+                 in Cargo's profile, and run `sigdump pack` to keep the program small"),
             Self::CannotBeAddedLater => f.write_str(
                 "tokio's tasks, and findings about them, cannot be added later: they are read from the running \
                  service, which needs its debug file beside it for that",
@@ -87,14 +88,14 @@ impl Display for NoTasks {
         f.write_str(match self {
             Self::NoTokio => "there are no tasks to show, as the program does not use tokio",
             Self::Stripped => {
-                "tasks cannot be found in a stripped executable; build it with strip = \"debuginfo\", or put \
-                 its debug file beside it"
+                "tasks cannot be found in a stripped executable; run `sigdump pack` in place of strip and do not strip \
+                 afterwards, or give the debug file of this very build to --debug, or put it beside the program"
             }
             Self::StrippedLibrary { path } => {
                 return write!(
                     f,
-                    "the tasks of the tokio in {path} cannot be found, as that library is stripped; build it \
-                     with strip = \"debuginfo\", or put its debug file beside it"
+                    "the tasks of the tokio in {path} cannot be found, as that library is stripped; run `sigdump pack` \
+                     in place of strip when you build it, or put its debug file beside it"
                 );
             }
             Self::NoExecutable { path } => {

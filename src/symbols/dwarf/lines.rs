@@ -134,3 +134,29 @@ fn source_files(unit: &Unit<'_>, program: &IncompleteLineProgram<Cursor>) -> Res
     }
     Ok(SourceFiles { files, _lease: lease })
 }
+
+/// Calls `each` with every stretch of the unit's code, the number of its file, and its line.
+#[cfg(outside)]
+pub(super) fn for_each_row(
+    unit: &Unit<'_>,
+    floor: u64,
+    mut each: impl FnMut(std::ops::Range<u64>, u64, u32),
+) -> Result<()> {
+    let Some(offset) = unit.root.lines else { return Ok(()) };
+    let section = &unit.units.dwarf.debug_line;
+    let _parsed = unit.units.reading.lease(parsed_size(section.reader().skipping(offset.0)?)?)?;
+    let mut rows = section.program(offset, unit.parsed.address_size(), None, None)?.rows();
+    let (mut last, mut is_discarded) = (None, false);
+    while let Some((_, row)) = rows.next_row()? {
+        match last {
+            None => is_discarded = Addresses { sorted: &[], floor }.is_discarded(row.address()),
+            Some((start, file, line)) if !is_discarded && start < row.address() => {
+                each(start..row.address(), file, line)
+            }
+            Some(_) => {}
+        }
+        let line = row.line().and_then(|line| u32::try_from(line.get()).ok()).unwrap_or(0);
+        last = (!row.end_sequence()).then(|| (row.address(), row.file_index(), line));
+    }
+    Ok(())
+}

@@ -7,7 +7,7 @@ mod calls;
 mod lines;
 mod split;
 mod strings;
-pub(crate) mod types;
+pub(super) mod types;
 mod unit;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,6 @@ use gimli::{Result, Section, UnitHeader};
 use super::elf::{Cursor, Elf};
 use super::locate::{self, Files};
 use super::reading::{Lease, Problem};
-use crate::layouts::{Path, merged, stdlib};
 use crate::model::Symbol;
 use calls::Calls;
 use lines::SourceLine;
@@ -158,9 +157,8 @@ impl Details {
         Ok(indices.iter().filter(|index| self.spots[**index].is_known()).count())
     }
 
-    /// The functions at the address with this index, the innermost first. `linked` is the name that
-    /// the symbol table has for it, or empty.
-    pub(super) fn symbols(&self, index: usize, linked: &str) -> Vec<Symbol> {
+    /// The functions at the address with this index, the innermost first. Any may lack its name.
+    pub(super) fn symbols(&self, index: usize) -> Vec<Symbol> {
         let Spot { mut place, innermost } = self.spots[index];
         let call = |number: Option<u32>| self.calls.list.get(number? as usize);
         let symbol = |function: &str, place: Option<SourceLine>| {
@@ -168,36 +166,13 @@ impl Details {
             let line = place.map(|place| place.line).filter(|line| *line > 0 && file.is_some());
             Symbol { function: function.to_owned(), file, line }
         };
-        let calls = || iter::successors(call(innermost), |inner| call(inner.caller));
-        let (mut symbols, mut outermost) = (Vec::with_capacity(calls().count().max(1)), "");
-        for call in calls() {
-            let name = self.strings.function(call.name);
-            if call.caller.is_none() {
-                outermost = name;
-            } else {
-                symbols.extend((!name.is_empty()).then(|| symbol(name, place)));
-                place = call.site;
-            }
+        if innermost.is_none() {
+            return vec![symbol("", place)];
         }
-        // With line tables only, debug information has a function's name without its path.
-        if outermost.is_empty() || !outermost.contains("::") && linked.contains("::") {
-            outermost = linked;
-        }
-        // Debug information tells of only one of the functions that were merged here.
-        if merged::is_of_several(linked) {
-            let file = symbol(linked, place).file.filter(|_| !stdlib::ANY.has(&Path::of(linked)));
-            return vec![Symbol { file, ..Symbol::bare(linked) }];
-        } else if outermost.contains('<')
-            && !linked.contains('<')
-            && Path::of(outermost).segments == Path::of(linked).segments
-        {
-            outermost = linked;
-        }
-        if outermost.is_empty() {
-            return Vec::new();
-        }
-        symbols.push(symbol(outermost, place));
-        symbols
+        let calls = iter::successors(call(innermost), |inner| call(inner.caller));
+        calls
+            .map(|call| symbol(self.strings.function(call.name), std::mem::replace(&mut place, call.site)))
+            .collect()
     }
 }
 

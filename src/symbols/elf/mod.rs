@@ -2,6 +2,8 @@
 //!
 //! `object` gives the records. Its own readers want a whole section in memory, which we cannot afford.
 
+#[cfg(outside)]
+mod rewrite;
 mod section;
 mod storage;
 mod unpack;
@@ -17,11 +19,13 @@ use object::NativeEndian;
 use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, NoteIterator};
 
+#[cfg(outside)]
+pub(super) use rewrite::Rewritten;
 pub(super) use section::{Cursor, MAX_TEXT};
 use storage::Extent;
 use unpack::Packing;
 
-use super::reading::{Lease, MALLOC_OVERHEAD, Reading};
+use super::reading::{Lease, MALLOC_OVERHEAD, Order, Reading};
 
 /// Loaded code has this machine's byte order.
 pub(super) const ENDIAN: NativeEndian = NativeEndian {};
@@ -94,10 +98,13 @@ impl Elf {
     }
 
     fn segments(&self, kind: elf::ProgramType) -> impl Iterator<Item = ProgramHeader64<NativeEndian>> {
+        self.all_segments().filter(move |segment| segment.p_type.get(ENDIAN) == kind)
+    }
+
+    fn all_segments(&self) -> impl Iterator<Item = ProgramHeader64<NativeEndian>> {
         let mut table = self.plain(self.whole.skipping(self.header.e_phoff.get(ENDIAN) as usize));
         (0..self.header.e_phnum.get(ENDIAN))
             .map_while(move |_| table.record::<ProgramHeader64<NativeEndian>>().ok())
-            .filter(move |segment| segment.p_type.get(ENDIAN) == kind)
     }
 
     /// The span of its code. A debug file has none of the code, but still tells where it lies.
@@ -170,6 +177,13 @@ impl Elf {
         Ok(Some((self.contents(table)?, self.contents(names)?)))
     }
 
+    /// Where a section lies in memory. A debug file tells that too.
+    pub(super) fn addresses_of(&self, wanted: &str) -> std::ops::Range<u64> {
+        let Some((_, header)) = self.sections.iter().find(|(name, _)| name == wanted) else { return 0..0 };
+        let start = header.sh_addr.get(ENDIAN);
+        start..start.saturating_add(header.sh_size.get(ENDIAN))
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.find(name).is_some()
     }
@@ -219,12 +233,14 @@ impl Elf {
             stored = stored.skipping(4);
             stored.read_exact(&mut size).map_err(|_| cut_off())?;
             (Packing::Zlib, u64::from_be_bytes(size))
+        } else if self.reading.order == Order::Throughout {
+            return Ok(Cursor::new(stored.clone(), None, stored.len(), usize::MAX, &self.reading));
         } else {
             return Ok(self.plain(stored));
         };
         // Entries refer back and forth within their unit, so the window should hold a whole one.
         let share = match (name.contains("debug_info"), name.ends_with("debug_str")) {
-            (true, _) | (_, true) if self.reading.is_out_of_order => 3,
+            (true, _) | (_, true) if self.reading.order == Order::Any => 3,
             (true, _) => 5,
             _ => 24,
         };

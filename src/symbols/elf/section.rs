@@ -15,7 +15,7 @@ use object::pod::{self, Pod};
 
 use super::storage::Extent;
 use super::unpack::{Decoder, Packing};
-use crate::symbols::reading::{Buffer, Problem, Reading};
+use crate::symbols::reading::{Buffer, Order, Problem, Reading};
 
 /// How much is read or decompressed at a time, while reading goes straight on.
 const STRIDE: usize = 32 << 10;
@@ -32,7 +32,7 @@ struct Section {
     packing: Option<Packing>,
     /// Its length once it is decompressed.
     size: usize,
-    /// The most that the window may hold.
+    /// The most that the window may hold. Without compression, that is one stride or all of it.
     capacity: usize,
     window: RefCell<Window>,
 }
@@ -85,7 +85,10 @@ impl Section {
         let goes_on = window.filled > 0 && at.wrapping_sub(window.start + window.filled) < GLANCE;
         window.start = at - at % GLANCE;
         window.filled = (self.size - window.start).min(if goes_on { STRIDE } else { GLANCE });
-        let into = &mut self.buffer(&mut window.buffer, STRIDE)?[..window.filled];
+        if self.capacity > STRIDE {
+            (window.start, window.filled) = (0, self.size);
+        }
+        let into = &mut self.buffer(&mut window.buffer, self.capacity)?[..window.filled];
         self.stored.skipping(window.start).read_exact(into).map_err(|error| self.reading.unreadable(error))
     }
 
@@ -97,7 +100,8 @@ impl Section {
             *window = Window { unpacked: window.unpacked, ..Window::default() };
         }
         // A small window is usually enough. It gets its full length once it has proved too short.
-        let length = if window.unpacked == 0 { (self.capacity / 4).max(1 << 20) } else { self.capacity };
+        let is_first_try = window.unpacked == 0 && self.reading.order != Order::Throughout;
+        let length = if is_first_try { (self.capacity / 4).max(1 << 20) } else { self.capacity };
         let buffer = self.buffer(&mut window.buffer, length)?;
         let decoder = match &mut window.decoder {
             Some(decoder) => decoder,

@@ -26,6 +26,16 @@ impl Cpu {
         if matches!(self, Self::X86_64) { 6 } else { 29 }
     }
 
+    /// Whether a function must leave the register as it found it.
+    #[cfg(outside)]
+    pub(crate) const fn keeps_across_calls(self, register: usize) -> bool {
+        if matches!(self, Self::X86_64) {
+            matches!(register, 3 | 6 | 7 | 12..=15)
+        } else {
+            matches!(register, 19..=29 | 31)
+        }
+    }
+
     /// The link register on aarch64. On x86-64 the number stands for no register, and has the program counter.
     pub(crate) const fn return_address(self) -> usize {
         if matches!(self, Self::X86_64) { 16 } else { 30 }

@@ -44,6 +44,8 @@ pub(crate) struct OtherProcess {
     /// Whether it is in a pid namespace below ours.
     is_nested: bool,
     seen: Lock<Seen>,
+    /// Debug files that the user has given, by their build ids in hex.
+    pub(crate) offered: BTreeMap<String, PathBuf>,
 }
 
 struct Seen {
@@ -86,7 +88,16 @@ impl OtherProcess {
     fn ended(catalog: &Arc<Catalog>, code: Arc<CodeMap>) -> Self {
         let seen = Lock::new(Seen { mappings: Vec::new(), code, listed: None, tids: None });
         let (process, catalog) = (Process::other(0, 0), Arc::clone(catalog));
-        Self { process, catalog, maps: None, reader: 0.into(), executable: None, is_nested: false, seen }
+        Self {
+            process,
+            catalog,
+            maps: None,
+            reader: 0.into(),
+            executable: None,
+            is_nested: false,
+            seen,
+            offered: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn catalog(&self) -> &Arc<Catalog> {
@@ -206,6 +217,10 @@ impl Image for OtherProcess {
 
     fn module_paths<'a>(&'a self, module: &'a Module) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
         Box::new(self.catalog.paths(module).into_iter())
+    }
+
+    fn offered_file(&self, module: &Module) -> Option<PathBuf> {
+        self.offered.get(&module.build_id_hex()).cloned()
     }
 }
 

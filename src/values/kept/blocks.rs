@@ -98,8 +98,9 @@ impl Measure<'_> {
             let chance = 1.0 - (1.0 - 1.0 / part.weight).powf(owners);
             inside.weight = if chance >= CERTAIN { 1.0 } else { 1.0 / chance };
             inside.quota = (part.quota * owners).min(QUOTA * self.walk.effort);
-            inside.is_shared = true;
         }
+        // It may have another owner at the next dump.
+        inside.is_shared |= !part.is_receiver;
         self.count(inside, block, values).map(|()| inside)
     }
 

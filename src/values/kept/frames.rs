@@ -2,16 +2,14 @@
 
 use foldhash::HashMap;
 
-use crate::layouts::{keeping, path, rustc};
+use crate::layouts::{path, rustc};
 use crate::model::keepers::{Frame, FrameKind, KeptTree, Node};
-use crate::model::text;
 use crate::symbols::types::{Type, TypeId, Types};
 
 /// Below this depth, memory is counted under the last frame that has one.
 const MAX_DEPTH: usize = 48;
 /// What a node takes, with its entry among the children and its share of the frames.
 const NODE_BYTES: usize = 256;
-const TYPE_NAME_BYTES: usize = 80;
 
 /// The place of a frame in [`Frames`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -101,7 +99,7 @@ impl<'a> Frames<'a> {
         if let Some(known) = self.by_type.get(&(id, None)) {
             return *known;
         }
-        let frame = self.remark(&short_name(id, types));
+        let frame = self.remark(&types.short_name(id));
         *self.by_type.entry((id, None)).or_insert(frame)
     }
 
@@ -137,14 +135,10 @@ impl<'a> Frames<'a> {
         for (node, total) in tree.nodes.iter().zip(tree.totals()) {
             let (frame, of_type) = &mut self.frames[node.frame];
             if let Some(of_type) = of_type.take_if(|_| total > 0.0) {
-                frame.type_name = Some(short_name(of_type, types));
+                frame.type_name = Some(types.short_name(of_type));
             }
         }
         tree.frames = self.frames.iter().map(|(frame, _)| frame.clone()).collect();
         tree
     }
-}
-
-fn short_name(id: TypeId, types: &mut Types<'_>) -> String {
-    text::shorten(&keeping::short_type_name(&types.full_name(id)), TYPE_NAME_BYTES).into_owned()
 }

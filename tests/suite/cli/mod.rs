@@ -1,16 +1,19 @@
 //! The `sigdump` command, against real services and files.
 
 mod control;
+mod debug_files;
 mod diagnose;
 mod files;
 mod findings;
 mod formats;
 #[cfg(feature = "tracing")]
 mod labels;
+mod levels;
 mod namespaces;
 #[allow(unsafe_code)]
 mod outside;
 mod own_code;
+mod pack;
 mod record;
 mod symbolize;
 #[cfg(feature = "tracing")]
@@ -77,6 +80,7 @@ fn every_verb_has_examples_and_completions() {
         "flamegraph",
         "diff",
         "symbolize",
+        "pack",
         "record",
     ];
     for verb in verbs {

@@ -14,6 +14,11 @@ pub(super) fn emulated() -> Option<String> {
     std::env::var("TEST_QEMU").ok()
 }
 
+/// Whether children are built for musl, and so linked statically.
+pub fn is_musl() -> bool {
+    std::env::var_os("TEST_MUSL").is_some()
+}
+
 /// `gcc` or one of the binutils, for the children's architecture.
 fn tool(name: &str) -> Command {
     Command::new(emulated().map_or(name.to_owned(), |arch| format!("{arch}-linux-gnu-{name}")))
@@ -44,6 +49,7 @@ pub fn build_hosts(arguments: &[&str]) -> String {
     cargo.arg(if arguments.contains(&"--") { "rustc" } else { "build" });
     cargo.args(["--quiet", "--message-format=json-render-diagnostics", "-p", "sigdump-hosts"]);
     cargo.args(emulated().map(|arch| format!("--target={arch}-unknown-linux-gnu")));
+    cargo.args(is_musl().then(|| format!("--target={}-unknown-linux-musl", std::env::consts::ARCH)));
     cargo.arg(match arguments.contains(&"--release") {
         // One build serves all tests. Those that need a default build remove the information from a copy.
         true => "--config=profile.release.package.sigdump-hosts.debug=true",
@@ -72,15 +78,31 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
 
 /// A copy of a program, with the same name. Of a release build, it is what cargo makes by default.
 pub(super) fn without_debug_information(full: &Path) -> PathBuf {
+    changed_copy(full, "no-debug", |draft| {
+        _ = output(tool("objcopy").arg("--strip-debug").args([full, draft]))
+    })
+}
+
+/// The same after `sigdump pack`.
+pub(super) fn packed(full: &Path) -> PathBuf {
+    let Some(command) = option_env!("CARGO_BIN_EXE_sigdump") else {
+        panic!("packing needs the feature `cli`")
+    };
+    changed_copy(full, "packed", |draft| {
+        _ = output(Command::new(command).arg("pack").arg(full).arg("-o").arg(draft))
+    })
+}
+
+fn changed_copy(full: &Path, folder: &str, write: impl FnOnce(&Path)) -> PathBuf {
     take_turn();
-    once(format!("stripped {}", full.display()), || {
-        let stripped = full.with_file_name("no-debug").join(full.file_name().unwrap());
+    once(format!("{folder} {}", full.display()), || {
+        let copy = full.with_file_name(folder).join(full.file_name().unwrap());
         // Another run of the tests may be reading the file of that name.
-        let draft = stripped.with_extension(std::process::id().to_string());
+        let draft = copy.with_extension(std::process::id().to_string());
         fs::create_dir_all(draft.parent().unwrap()).unwrap();
-        output(tool("objcopy").arg("--strip-debug").args([full, &draft]));
-        fs::rename(draft, &stripped).unwrap();
-        stripped
+        write(&draft);
+        fs::rename(draft, &copy).unwrap();
+        copy
     })
 }
 

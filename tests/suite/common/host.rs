@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::builds::{build, emulated, without_debug_information};
+use super::builds::{build, emulated, packed, without_debug_information};
 use super::turns::take_turn;
 use super::{Child, output};
 
@@ -50,8 +50,17 @@ impl Host {
 
     /// A release build with all debug information of the program's own crate, which has the types
     /// of its tasks. That takes far less time than `debug = true` for every dependency.
+    /// With `TEST_PACKED`, it is packed.
     pub fn full_debug(name: &str) -> Self {
-        Self::at(&build(name, &["--release"]))
+        if std::env::var_os("TEST_PACKED").is_some() {
+            Self::packed(name)
+        } else {
+            Self::at(&build(name, &["--release"]))
+        }
+    }
+
+    pub fn packed(name: &str) -> Self {
+        Self::at(&packed(&build(name, &["--release"])))
     }
 
     pub fn debug(name: &str) -> Self {
@@ -80,7 +89,7 @@ impl Host {
         command.args(emulated().map(|_| &executable));
         let inherited = std::env::vars_os()
             .map(|(name, _)| name)
-            .filter(|name| name.to_string_lossy().starts_with("SIGDUMP_"));
+            .filter(|name| name.to_string_lossy().starts_with("SIGDUMP_") || name == "DEBUGINFOD_URLS");
         inherited.for_each(|name| _ = command.env_remove(name));
         command.current_dir(&home).env("TMPDIR", home.path()).env("RUST_BACKTRACE", "0");
         // Whatever started the tests may have left descriptors open, or SIGINT ignored.

@@ -1,7 +1,8 @@
 //! The harness: real child processes, real signals, real files, and a deadline on every wait.
 //!
 //! The children are the programs in `tests/hosts`. Where the tests run as root, setting
-//! `TEST_UID` runs the children as that ordinary user. `TEST_QEMU=aarch64` emulates them.
+//! `TEST_UID` runs the children as that ordinary user. `TEST_QEMU=aarch64` emulates them, `TEST_MUSL=1`
+//! builds them for musl, and `TEST_PACKED=1` packs those that have debug information.
 #![allow(dead_code, unsafe_code, unreachable_pub, unused_imports, clippy::undocumented_unsafe_blocks)]
 
 pub mod browser;
@@ -21,7 +22,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use builds::{build, build_hosts, c_compiler, cargo};
+pub use builds::{build, build_hosts, c_compiler, cargo, is_musl};
 pub use child::Child;
 pub use host::{Host, scratch_dir, test_uid};
 pub use measure::{for_longer_if_noisy, near};

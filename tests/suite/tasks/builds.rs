@@ -28,12 +28,23 @@ fn counted(host: Host, note: &str) -> Value {
 }
 
 #[test]
-fn symbols_alone_give_counts_by_type() {
+fn symbols_alone_give_counts_and_names() {
     let host = Host::full_debug("tasks");
     objcopy(&host, &["--strip-debug", "tasks"]);
-    let tasks = counted(host, "line-tables-only");
-    assert!(groups(&tasks).any(|group| group["count"] == 25), "{tasks:#}");
-    assert!(groups(&tasks).all(|group| group["future"].as_str().unwrap().starts_with("[task type tasks+0x")));
+    let tasks = counted(host, "sigdump pack");
+    let of = |name: &str| count(groups(&tasks).filter(|group| group["future"] == name));
+    assert_eq!(["tasks::charge", "tasks::local", "tasks::bulky"].map(of), [25, 3, 1], "{tasks:#}");
+    // Each name that is given is the one that the debug information has for those tasks.
+    let mut child = Host::full_debug("tasks").start();
+    child.ask("wordy");
+    let exact = at_rest(&mut child);
+    for name in
+        groups(&tasks).map(|group| &group["future"]).filter(|name| !name.as_str().unwrap().starts_with('['))
+    {
+        let [found, right] =
+            [&tasks, &exact].map(|tasks| count(groups(tasks).filter(|group| group["future"] == *name)));
+        assert!(found <= right, "{name}: {tasks:#}");
+    }
 }
 
 #[test]

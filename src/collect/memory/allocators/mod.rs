@@ -6,6 +6,7 @@
 mod glibc;
 mod jemalloc;
 mod mimalloc;
+mod musl;
 
 use std::ops::Range;
 
@@ -35,7 +36,9 @@ pub(super) fn read(
 ) {
     memory.refresh();
     let mut heaps = Heaps { memory, pages, deadline, steps: 0, is_cut: false, has_missed_an_arena: false };
-    reading.allocators.extend([heaps.jemalloc(), heaps.mimalloc(), heaps.glibc()].into_iter().flatten());
+    reading
+        .allocators
+        .extend([heaps.jemalloc(), heaps.mimalloc(), heaps.glibc(), heaps.musl()].into_iter().flatten());
     reading.allocators.sort_by_key(|figures| std::cmp::Reverse(figures.in_use_bytes));
     reading.stack_bytes = heaps.regions(RegionKind::Stack).iter().map(|stack| heaps.pages.take(stack)).sum();
     reading.has_all_allocators = !heaps.is_cut && !heaps.has_missed_an_arena;

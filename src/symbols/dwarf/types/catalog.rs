@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use gimli::{DebugInfoOffset, Error, Result, Section};
 
-use super::entries::{Described, OpenUnit, Reference};
+use super::entries::{Described, OpenUnit};
 use super::index::Index;
 use crate::symbols::dwarf::split::{self, SplitFiles};
 use crate::symbols::dwarf::unit::{self, Part, Units, Value};
 use crate::symbols::reading::{Lease, Problem};
+use crate::symbols::types::Reference;
 use crate::sys::time_limit::TimeLimit;
 
 /// A search for a name ends after units of this many bytes. What the compiler made for one crate
@@ -113,7 +114,7 @@ impl<'a> Catalog<'a> {
     }
 
     pub(super) fn unit(&mut self, number: usize) -> Result<Rc<OpenUnit<'a>>> {
-        if let Some(open) = &self.open[number] {
+        if let Some(open) = self.open.get(number).ok_or(Error::MissingUnitDie)? {
             return Ok(Rc::clone(open));
         }
         self.lease.grow(OPEN_UNIT_BYTES)?;

@@ -8,12 +8,12 @@ use std::rc::Rc;
 
 use gimli::Result;
 
-use super::entries::Reference;
-use super::{Form, TypeId, Types, Variant, index};
+use super::{DwarfTypes, index};
 use crate::layouts::path::plain;
 use crate::layouts::rustc;
 use crate::model::Symbol;
 use crate::symbols::demangle::demangle;
+use crate::symbols::types::{Form, Reference, Source, TypeId, Variant};
 
 pub(super) struct Body {
     /// The demangled name.
@@ -22,9 +22,9 @@ pub(super) struct Body {
     awaits: Vec<(TypeId, u32)>,
 }
 
-impl Types<'_> {
+impl DwarfTypes<'_> {
     /// The place of the await that `variant` of this coroutine stands for.
-    pub(crate) fn await_place(&mut self, coroutine: TypeId, variant: &Variant) -> Symbol {
+    pub(super) fn place_of_await(&mut self, coroutine: TypeId, variant: &Variant) -> Symbol {
         let of_type = self.get(coroutine);
         let Form::Enum { variants, .. } = &of_type.form else {
             return Symbol::bare(plain(&of_type.name));
@@ -74,7 +74,7 @@ impl Types<'_> {
 
     fn body(&mut self, coroutine: TypeId) -> Option<Rc<Body>> {
         if !self.bodies.contains_key(&coroutine) {
-            let body = self.read_body(self.ids.values()[coroutine.index()]);
+            let body = self.read_body(self.known.reference(coroutine));
             self.bodies.insert(coroutine, self.reading.optional(body).flatten().map(Rc::new));
         }
         self.bodies.get(&coroutine)?.clone()

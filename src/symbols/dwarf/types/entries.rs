@@ -10,13 +10,7 @@ use crate::symbols::dwarf::lines::{self, SourceFiles};
 use crate::symbols::dwarf::strings::Strings;
 use crate::symbols::dwarf::unit::{Entry, Unit, Value};
 use crate::symbols::elf::Cursor;
-
-/// The place of an entry: the number of its unit in the catalog, and its offset in that unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Reference {
-    pub(super) unit: usize,
-    pub(super) offset: usize,
-}
+use crate::symbols::types::Reference;
 
 /// An entry, with the attributes that types and variables have.
 pub(super) struct Described {
@@ -133,6 +127,11 @@ impl<'a> OpenUnit<'a> {
         start.map_or(Ok(String::new()), |start| start.text())
     }
 
+    /// The half that has the lines.
+    pub(super) fn with_lines(&self) -> &Unit<'a> {
+        self.skeleton.as_ref().unwrap_or(&self.unit)
+    }
+
     /// The path of the source file with this number.
     pub(super) fn file(&self, number: Option<u64>) -> Result<Option<String>> {
         let Some(number) = number else { return Ok(None) };
@@ -140,7 +139,7 @@ impl<'a> OpenUnit<'a> {
         let (files, strings) = match &mut *known {
             Some(known) => known,
             unread => {
-                let unit = self.skeleton.as_ref().unwrap_or(&self.unit);
+                let unit = self.with_lines();
                 let mut strings = Strings::new(&unit.units.reading)?;
                 let (files, _) = lines::read(unit, Addresses { sorted: &[], floor: 0 }, &mut strings)?;
                 unread.insert((files, strings))

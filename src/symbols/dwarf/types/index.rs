@@ -6,28 +6,31 @@ use std::ops::Range;
 
 use gimli::{Abbreviation, Result};
 
-use super::entries::{OpenUnit, Reference};
+use super::entries::OpenUnit;
 use crate::symbols::elf::Cursor;
 use crate::symbols::reading::{Lease, MALLOC_OVERHEAD};
+use crate::symbols::types::Reference;
 
 pub(super) struct Index {
     /// In the order of the unit, so each comes after those around it.
     namespaces: Vec<Namespace>,
     /// The code of each function, and the offset of its entry.
-    functions: Vec<(Range<u64>, usize)>,
-    aligned: Vec<AlignedStruct>,
+    pub(super) functions: Vec<(Range<u64>, usize)>,
+    pub(super) aligned: Vec<AlignedStruct>,
     _lease: Lease,
 }
 
 struct Namespace {
     entries: Range<usize>,
+    /// The index of the one around it.
+    outer: Option<usize>,
     stored_name: Cursor,
     name: OnceCell<Box<str>>,
 }
 
-struct AlignedStruct {
-    at: Reference,
-    stored_name: Cursor,
+pub(super) struct AlignedStruct {
+    pub(super) at: Reference,
+    pub(super) stored_name: Cursor,
     /// Names can be kilobytes long.
     name_hash: OnceCell<u64>,
 }
@@ -71,9 +74,10 @@ impl Index {
                 let Some(stored_name) = unit.unit.string(name)? else { continue };
                 lease.grow(2 * size_of::<Namespace>() + MALLOC_OVERHEAD)?;
                 if entry.tag == gimli::DW_TAG_namespace {
+                    let outer = open.last().map(|(_, outer)| *outer);
                     open.push((depth, namespaces.len()));
                     let entries = entry.at.offset..usize::MAX;
-                    namespaces.push(Namespace { entries, stored_name, name: OnceCell::new() });
+                    namespaces.push(Namespace { entries, outer, stored_name, name: OnceCell::new() });
                 } else {
                     aligned.push(AlignedStruct { at: entry.at, stored_name, name_hash: OnceCell::new() });
                 }
@@ -105,11 +109,11 @@ impl Index {
 
     /// The names of the namespaces around the entry at `offset`, the outermost first.
     pub(super) fn path_to(&self, offset: usize) -> Result<Vec<&str>> {
-        let (mut path, mut inside) = (Vec::new(), &self.namespaces[..]);
-        while let Some((outer, inner)) = siblings(inside).find(|(it, _)| it.entries.contains(&offset)) {
-            path.push(outer.name()?);
-            inside = inner;
-        }
+        let last_begun = self.namespaces.partition_point(|it| it.entries.start <= offset).checked_sub(1);
+        let outwards = std::iter::successors(last_begun, |inner| self.namespaces[*inner].outer);
+        let around = outwards.map(|index| &self.namespaces[index]).filter(|it| it.entries.contains(&offset));
+        let mut path = around.map(Namespace::name).collect::<Result<Vec<_>>>()?;
+        path.reverse();
         Ok(path)
     }
 

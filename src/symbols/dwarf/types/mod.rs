@@ -1,15 +1,13 @@
-//! How Rust's types lie in memory, from DWARF debug information.
-//!
-//! Names are looked up for many addresses in one pass, but one type leads to the next. So types are
-//! read when they are first asked for, and only units that are searched get an index.
+//! DWARF as a source of types. Only units that are searched get an index.
 
 mod catalog;
 mod coroutines;
 mod entries;
-mod frame_values;
+#[cfg(outside)]
+mod export;
+mod functions;
 mod index;
 mod layout;
-mod search;
 mod statics;
 mod variables;
 
@@ -20,52 +18,25 @@ use std::rc::Rc;
 use gimli::Result;
 
 use super::split::SplitFiles;
-use crate::model::Interner;
+use crate::model::Symbol;
 use crate::symbols::elf::Elf;
 use crate::symbols::locate::Files;
 use crate::symbols::reading::{Lease, Reading};
+use crate::symbols::types::{
+    Function, IsWanted, Known, Progress, Scope, Source, Static, Statics, Type, TypeId, Variant, wanted,
+};
 use crate::sys::time_limit::TimeLimit;
 use catalog::Catalog;
-use entries::Reference;
-pub(crate) use frame_values::{Stored, Variable};
-pub(crate) use layout::{Form, Type, Variant};
-pub(crate) use search::Sought;
-pub(crate) use statics::Static;
-pub(crate) use variables::Location;
 
-/// Numbered from zero, in the order in which they were met.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct TypeId(u32);
-
-impl TypeId {
-    pub(crate) fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// One module's types. What cannot be read is recorded as a problem, and is answered with nothing.
-pub(crate) struct Types<'a> {
+pub(in crate::symbols) struct DwarfTypes<'a> {
     catalog: Catalog<'a>,
-    ids: Interner<Reference>,
-    read: Vec<Option<Rc<Type>>>,
-    has_unread_type: bool,
+    known: Known,
     /// How many arrays are being read just now, each as the element of another.
     nested_arrays: u8,
     /// For a coroutine, the function that is its body.
     bodies: HashMap<TypeId, Option<Rc<coroutines::Body>>>,
-    searches: foldhash::HashMap<search::SearchKey, Rc<[search::Found]>>,
     reading: Rc<Reading>,
     lease: Lease,
-}
-
-/// What debug information says of a function.
-pub(crate) struct Function {
-    /// Without its path, but with its generic arguments.
-    pub(crate) name: String,
-    /// The types of those arguments. Only full debug information has them.
-    pub(crate) generics: Vec<TypeId>,
-    pub(crate) first_parameter: Option<TypeId>,
-    entry: Reference,
 }
 
 /// `floor` is where the module's code begins.
@@ -74,7 +45,7 @@ pub(in crate::symbols) fn with<T>(
     files: &Files,
     floor: u64,
     deadline: TimeLimit,
-    work: impl FnOnce(Option<&mut Types<'_>>) -> T,
+    work: impl FnOnce(Option<DwarfTypes<'_>>) -> T,
 ) -> T {
     let reading = &file.reading;
     let Some((main, shared)) = reading.optional(super::open_units(file)) else { return work(None) };
@@ -82,126 +53,79 @@ pub(in crate::symbols) fn with<T>(
     let (split, halves) =
         (SplitFiles::new(files, file), Vec::from_iter(spans.iter().map(|_| OnceCell::new())));
     let opened = Catalog::new(spans, &split, &halves, floor, deadline).and_then(|catalog| {
-        let (ids, read, has_unread_type, bodies, searches) = Default::default();
-        Ok(Types {
+        let (known, lease) = (Known::new(reading)?, reading.lease(0)?);
+        Ok(DwarfTypes {
             catalog,
-            ids,
-            read,
-            has_unread_type,
+            known,
             nested_arrays: 0,
-            bodies,
-            searches,
+            bodies: HashMap::new(),
             reading: Rc::clone(reading),
-            lease: reading.lease(0)?,
+            lease,
         })
     });
-    work(reading.optional(opened).as_mut())
+    work(reading.optional(opened))
 }
 
-impl Types<'_> {
-    /// A type that cannot be read has no name and no members.
-    #[inline]
-    pub(crate) fn get(&mut self, id: TypeId) -> Rc<Type> {
-        match self.read.get(id.index()) {
-            Some(Some(known)) => Rc::clone(known),
-            _ => self.get_new(id),
-        }
-    }
-
+impl DwarfTypes<'_> {
     #[cold]
     fn get_new(&mut self, id: TypeId) -> Rc<Type> {
-        let read = self.read_type(self.ids.values()[id.index()]);
-        self.has_unread_type |= read.is_err();
-        let read = Rc::new(self.reading.optional(read).unwrap_or_default());
-        self.read.resize(self.ids.values().len(), None);
-        self.read[id.index()] = Some(Rc::clone(&read));
-        read
-    }
-
-    /// The function that begins at `address` in the file.
-    pub(crate) fn function_at(&mut self, address: u64) -> Option<Function> {
-        let found = self.catalog.function_around(address).and_then(|found| match found {
-            Some((start, entry)) if start == address => self.read_function(entry).map(Some),
-            _ => Ok(None),
-        });
-        self.reading.optional(found).flatten()
-    }
-
-    /// The struct of this name, generic arguments and all, among those aligned to 128 bytes. The
-    /// search goes outwards from the unit of `near`.
-    pub(crate) fn aligned_struct(&mut self, name: &str, near: &Function) -> Option<TypeId> {
-        let found = self.catalog.search(near.entry.unit, |_, index| index.aligned_struct(name));
-        let found = found.and_then(|found| found.map(|entry| self.id(entry)).transpose());
-        self.reading.optional(found).flatten()
-    }
-
-    /// Its name with all generic arguments, but without its own path.
-    pub(crate) fn full_name(&mut self, id: TypeId) -> String {
-        let at = self.ids.values()[id.index()];
-        let entry = self.catalog.unit(at.unit).and_then(|unit| unit.entry(at.offset));
-        let name = entry.and_then(|entry| self.catalog.name(&entry));
-        self.reading.optional(name).unwrap_or_default()
-    }
-
-    /// Where a type is described, which holds for any later reading of the same file.
-    pub(crate) fn place_of(&self, id: TypeId) -> [usize; 2] {
-        let Reference { unit, offset } = self.ids.values()[id.index()];
-        [unit, offset]
-    }
-
-    /// The reverse of [`place_of`](Self::place_of).
-    pub(crate) fn at_place(&mut self, [unit, offset]: [usize; 2]) -> Option<TypeId> {
-        (unit < self.catalog.count()).then(|| self.id(Reference { unit, offset }).ok())?
-    }
-
-    /// Whether a search was given up for lack of time.
-    pub(crate) fn ran_out_of_time(&self) -> bool {
-        self.catalog.ran_out_of_time
-    }
-
-    pub(crate) fn has_read_any(&self) -> bool {
-        !self.read.is_empty()
-    }
-
-    /// False if a type was left unread, for lack of time or memory or because of damage.
-    pub(crate) fn all_were_read(&self) -> bool {
-        !self.has_unread_type
-    }
-
-    fn id(&mut self, entry: Reference) -> Result<TypeId> {
-        if self.ids.find(&entry).is_none() {
-            self.lease.grow_by_one::<(Reference, Reference, u32, Rc<Type>)>()?;
-        }
-        Ok(TypeId(self.ids.add(&entry)))
-    }
-
-    fn read_function(&mut self, entry: Reference) -> Result<Function> {
-        let mut function =
-            Function { name: String::new(), generics: Vec::new(), first_parameter: None, entry };
-        // Its code, its abstract form and its declaration may each have an entry.
-        for part in self.catalog.with_origins(entry)? {
-            let (mut generics, mut parameter) = (Vec::new(), None);
-            let wanted = [gimli::DW_TAG_template_type_parameter, gimli::DW_TAG_formal_parameter];
-            self.catalog.unit(part.at.unit)?.descend(part.at.offset, &wanted, |_, child| {
-                if child.tag == gimli::DW_TAG_template_type_parameter {
-                    generics.extend(self.type_of(&child)?);
-                } else if parameter.is_none() {
-                    parameter = Some(self.type_of(&child)?);
-                }
-                Ok(false)
-            })?;
-            if function.generics.is_empty() {
-                function.generics = generics;
-            }
-            function.first_parameter = function.first_parameter.or(parameter.flatten());
-            if function.name.is_empty() {
-                function.name = self.catalog.name(&part)?;
-            }
-        }
-        Ok(function)
+        let read = self.read_type(self.known.reference(id));
+        self.known.keep(id, read)
     }
 
     fn type_of(&mut self, entry: &entries::Described) -> Result<Option<TypeId>> {
-        self.catalog.follow(entry.at, &entry.of_type).map(|entry| self.id(entry)).transpose()
+        self.catalog.follow(entry.at, &entry.of_type).map(|entry| self.known.id(entry)).transpose()
+    }
+}
+
+impl Source for DwarfTypes<'_> {
+    fn known(&mut self) -> &mut Known {
+        &mut self.known
+    }
+
+    fn get(&mut self, id: TypeId) -> Rc<Type> {
+        self.known.get(id).unwrap_or_else(|| self.get_new(id))
+    }
+
+    fn short_name(&mut self, id: TypeId) -> Result<String> {
+        let at = self.known.reference(id);
+        let entry = self.catalog.unit(at.unit)?.entry(at.offset)?;
+        Ok(wanted::short_name(&self.catalog.name(&entry)?))
+    }
+
+    fn await_place(&mut self, coroutine: TypeId, variant: &Variant) -> Symbol {
+        self.place_of_await(coroutine, variant)
+    }
+
+    fn aligned_struct(&mut self, name: &str, near: &Function) -> Result<Option<TypeId>> {
+        let found = self.catalog.search(near.unit, |_, index| index.aligned_struct(name))?;
+        found.map(|entry| self.known.id(entry)).transpose()
+    }
+
+    fn function_at(&mut self, address: u64) -> Result<Option<Function>> {
+        match self.catalog.function_around(address)? {
+            Some((start, entry)) if start == address => self.read_function(entry).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn calls_at(&mut self, address: u64) -> Result<Vec<Function>> {
+        self.read_calls(address)
+    }
+
+    fn scope_at(&mut self, address: u64) -> Result<Scope> {
+        self.read_scope(address)
+    }
+
+    fn statics(&mut self, which: Statics<'_>, is_wanted: IsWanted<'_>) -> Vec<Static> {
+        self.read_statics(which, is_wanted)
+    }
+
+    fn for_each_crate(&mut self, each: &mut dyn FnMut(&str, &str)) {
+        self.for_each_unit_of_rust(0..self.catalog.count(), |_, _, name, file| each(name, file));
+    }
+
+    fn progress(&self) -> Progress {
+        self.known.progress(self.catalog.ran_out_of_time)
     }
 }

@@ -1,72 +1,32 @@
 //! The statics and thread-locals of some crates, with their types.
 
-use std::collections::BTreeMap;
-
 use gimli::{Expression, Operation, Result};
 
+use super::DwarfTypes;
 use super::entries::{Described, OpenUnit};
-use super::{TypeId, Types};
 use crate::layouts::rustc;
 use crate::symbols::demangle::demangle;
 use crate::symbols::dwarf::unit::Value;
-
-/// Picks crates by their name and their first source file.
-type IsWanted<'a> = &'a dyn Fn(&str, &str) -> bool;
-
-pub(crate) struct Static {
-    pub(crate) name: String,
-    /// In the file. For a thread-local, from the start of the module's thread-locals.
-    pub(crate) address: u64,
-    pub(crate) of_type: TypeId,
-}
+use crate::symbols::types::{IsWanted, Static, Statics};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Storage {
+pub(super) enum Storage {
     Global,
     PerThread,
 }
 
-impl Types<'_> {
-    pub(crate) fn statics(&mut self, is_wanted: IsWanted<'_>) -> Vec<Static> {
-        self.statics_in(0..self.catalog.count(), is_wanted, Storage::Global)
-    }
-
-    pub(crate) fn thread_locals(&mut self, is_wanted: IsWanted<'_>) -> Vec<Static> {
-        self.statics_in(0..self.catalog.count(), is_wanted, Storage::PerThread)
-    }
-
-    /// The statics that one of these ascending addresses lies in. Only the units that have those are read.
-    pub(crate) fn statics_at(&mut self, addresses: &[u64], is_wanted: IsWanted<'_>) -> Vec<Static> {
-        let mut all = self.statics_in(self.catalog.units_at(addresses), is_wanted, Storage::Global);
-        all.sort_by_key(|found| found.address);
-        let ends = Vec::from_iter(all.iter().skip(1).map(|next| next.address).chain([u64::MAX]));
-        // Most are ruled out by where the next one begins, without their type being read.
-        let has_one = |(found, next): &(Static, u64)| {
-            let first = addresses.get(addresses.partition_point(|at| *at < found.address));
-            first.is_some_and(|at| at < next && at - found.address < self.get(found.of_type).size)
+impl DwarfTypes<'_> {
+    pub(super) fn read_statics(&mut self, which: Statics<'_>, is_wanted: IsWanted<'_>) -> Vec<Static> {
+        let all = || (0..self.catalog.count()).collect();
+        let (units, storage) = match which {
+            Statics::Global => (all(), Storage::Global),
+            Statics::Near(addresses) => (self.catalog.units_at(addresses), Storage::Global),
+            Statics::PerThread => (all(), Storage::PerThread),
         };
-        all.into_iter().zip(ends).filter(has_one).map(|(found, _)| found).collect()
-    }
-
-    /// For each crate that has debug information, whether it is wanted.
-    pub(crate) fn crates(&mut self, is_wanted: IsWanted<'_>) -> BTreeMap<String, bool> {
-        let mut crates = BTreeMap::new();
-        self.for_each_crate(0..self.catalog.count(), |_, _, name, file| {
-            *crates.entry(name.to_owned()).or_default() |= is_wanted(name, file);
-        });
-        crates
-    }
-
-    fn statics_in(
-        &mut self,
-        units: impl IntoIterator<Item = usize>,
-        is_wanted: IsWanted<'_>,
-        storage: Storage,
-    ) -> Vec<Static> {
         let mut found = Vec::new();
-        self.for_each_crate(units, |types, number, name, file| {
+        self.for_each_unit_of_rust(units, |types, number, name, file| {
             if is_wanted(name, file) {
-                let read = types.add_statics(number, storage, &mut found);
+                let read = types.statics_of_unit(number, |its| its == storage, |_, one| found.push(one));
                 types.reading.optional(read);
             }
         });
@@ -74,7 +34,7 @@ impl Types<'_> {
     }
 
     /// Calls `each` with the number of each unit of Rust, and with its crate's name and first source file.
-    fn for_each_crate(
+    pub(super) fn for_each_unit_of_rust(
         &mut self,
         units: impl IntoIterator<Item = usize>,
         mut each: impl FnMut(&mut Self, usize, &str, &str),
@@ -92,18 +52,23 @@ impl Types<'_> {
         }
     }
 
-    fn add_statics(&mut self, number: usize, storage: Storage, found: &mut Vec<Static>) -> Result<()> {
+    pub(super) fn statics_of_unit(
+        &mut self,
+        number: usize,
+        is_wanted: impl Fn(Storage) -> bool,
+        mut each: impl FnMut(Storage, Static),
+    ) -> Result<()> {
         let unit = self.catalog.unit(number)?;
         let root = unit.unit.parsed.header.root_offset().0;
         unit.descend(root, &[gimli::DW_TAG_namespace, gimli::DW_TAG_variable], |_, entry| {
             // A table of a `dyn` is a variable too, but has no symbol.
             if entry.common.linkage_name.is_some()
-                && let Some((address, _)) = place_of(&unit, &entry)?.filter(|(_, its)| *its == storage)
+                && let Some((address, storage)) = place_of(&unit, &entry)?.filter(|(_, its)| is_wanted(*its))
                 && let Some(of_type) = self.type_of(&entry)?
             {
                 let name = demangle(&unit.text(&entry.common.linkage_name)?);
                 self.lease.grow(2 * size_of::<Static>() + name.len())?;
-                found.push(Static { name, address, of_type });
+                each(storage, Static { name, address, of_type });
             }
             Ok(entry.tag == gimli::DW_TAG_namespace)
         })

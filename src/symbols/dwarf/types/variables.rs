@@ -1,122 +1,87 @@
-//! What is in scope at one place in the code: inlined calls, and variables that lie on the stack.
+//! The variables that are in scope at one place in the code, and where they are stored.
 
-use gimli::{Expression, Operation, Register, Result};
+use std::ops::Range;
+use std::rc::Rc;
 
+use gimli::{DwTag, Expression, Operation, Reader, Register, Result};
+
+use super::DwarfTypes;
 use super::entries::{Described, OpenUnit};
-use super::{Function, TypeId, Types};
 use crate::symbols::dwarf::unit::Value;
 use crate::symbols::elf::Cursor;
-use crate::sys::native::Registers;
+use crate::symbols::types::wanted::{self, Variables};
+use crate::symbols::types::{Declared, Placed, Reference, Scope, Source, TypeId};
 
-#[cfg(target_arch = "x86_64")]
-const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::X86_64::RSP, gimli::X86_64::RBP);
-#[cfg(target_arch = "aarch64")]
-const STACK_AND_FRAME_POINTER: (Register, Register) = (gimli::AArch64::SP, gimli::AArch64::X29);
+pub(super) const SCOPES: [DwTag; 2] = [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine];
+pub(super) const SCOPES_AND_VARIABLES: [DwTag; 4] =
+    [SCOPES[0], SCOPES[1], gimli::DW_TAG_variable, gimli::DW_TAG_formal_parameter];
 
-pub(super) const SCOPES_AND_VARIABLES: [gimli::DwTag; 3] =
-    [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine, gimli::DW_TAG_variable];
-
-#[derive(Clone, Copy)]
-pub(crate) enum Location {
-    At(u64),
-    /// The variable is stored nowhere, but is a pointer to this address.
-    PointsTo(u64),
+/// A variable that tells something.
+#[derive(Clone)]
+pub(super) struct Declaration {
+    pub(super) of_type: TypeId,
+    /// It has one only if its place is wanted.
+    pub(super) name: Option<String>,
+    pub(super) is_pinned_future: bool,
 }
 
-impl Types<'_> {
-    /// The function at `address` in the file and those inlined there, the innermost first.
-    pub(crate) fn calls_at(&mut self, address: u64) -> Vec<Function> {
-        let found = self.read_calls(address);
-        self.reading.optional(found).unwrap_or_default()
-    }
-
-    fn read_calls(&mut self, address: u64) -> Result<Vec<Function>> {
-        let Some((_, function)) = self.catalog.function_around(address)? else { return Ok(Vec::new()) };
-        let (unit, mut calls) = (self.catalog.unit(function.unit)?, vec![function]);
-        unit.descend(
-            function.offset,
-            &[gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine],
-            |_, scope| {
-                let is_in_scope = holds(&unit, &scope, address)?;
-                calls.extend(
-                    (is_in_scope && scope.tag == gimli::DW_TAG_inlined_subroutine).then_some(scope.at),
-                );
-                Ok(is_in_scope)
-            },
-        )?;
-        calls.into_iter().rev().map(|call| self.read_function(call)).collect()
-    }
-
-    /// The types of all variables and parameters that are in scope at `address` in the file, wherever they are stored.
-    pub(crate) fn types_in_scope(&mut self, address: u64) -> Vec<TypeId> {
-        let found = self.read_types_in_scope(address);
-        self.reading.optional(found).unwrap_or_default()
-    }
-
-    fn read_types_in_scope(&mut self, address: u64) -> Result<Vec<TypeId>> {
-        let Some((_, function)) = self.catalog.function_around(address)? else { return Ok(Vec::new()) };
-        let (unit, mut found) = (self.catalog.unit(function.unit)?, Vec::new());
-        let [block, call, variable] = SCOPES_AND_VARIABLES;
-        unit.descend(
-            function.offset,
-            &[block, call, variable, gimli::DW_TAG_formal_parameter],
-            |_, entry| {
-                if [block, call].contains(&entry.tag) {
-                    return holds(&unit, &entry, address);
-                }
-                if let Some(declared) = self.catalog.with_origins(entry.at)?.pop() {
-                    found.extend(self.type_of(&declared)?);
-                }
-                Ok(false)
-            },
-        )?;
-        Ok(found)
-    }
-
-    /// The variables in scope in a frame for whose name and source file `is_wanted` holds, the last
-    /// declared first. The frame's `pc` is an address in the file.
-    pub(crate) fn variables(
-        &mut self,
-        frame: Registers,
-        is_wanted: fn(&str, &str) -> bool,
-    ) -> Vec<(TypeId, Location)> {
-        let found = self.read_variables(frame, is_wanted);
-        self.reading.optional(found).unwrap_or_default()
-    }
-
-    fn read_variables(
-        &mut self,
-        frame: Registers,
-        is_wanted: fn(&str, &str) -> bool,
-    ) -> Result<Vec<(TypeId, Location)>> {
-        let Some((_, function)) = self.catalog.function_around(frame.pc)? else { return Ok(Vec::new()) };
-        let unit = self.catalog.unit(function.unit)?;
-        let base = match unit.entry(function.offset)?.frame_base {
-            Some(Value::Exprloc(Expression(mut code))) => {
-                match Operation::parse(&mut code, unit.unit.parsed.encoding())? {
-                    Operation::Register { register } => value_of(register, frame),
-                    _ => None,
-                }
-            }
-            _ => None,
-        };
-        let mut found = Vec::new();
+impl DwarfTypes<'_> {
+    pub(super) fn read_scope(&mut self, address: u64) -> Result<Scope> {
+        let Some((_, function)) = self.catalog.function_around(address)? else { return Ok(Scope::default()) };
+        let (unit, mut variables) = (self.catalog.unit(function.unit)?, Vec::new());
+        let described = |depth: isize, path: String| (depth, Variables::of(&path), Rc::<str>::from(path));
+        let mut calls = vec![described(0, self.path_of(function)?)];
         unit.descend(function.offset, &SCOPES_AND_VARIABLES, |depth, entry| {
-            if entry.tag != gimli::DW_TAG_variable {
-                return holds(&unit, &entry, frame.pc);
-            }
-            if let Some(location) = locate(&unit, &entry, frame, base)?
-                && let Some(declared) = self.catalog.with_origins(entry.at)?.pop()
-            {
-                let file = self.catalog.unit(declared.at.unit)?.file(declared.file)?.unwrap_or_default();
-                if is_wanted(&self.catalog.name(&declared)?, &file) {
-                    found.extend(self.type_of(&declared)?.map(|of_type| (depth, of_type, location)));
+            calls.retain(|(outer, ..)| *outer < depth);
+            if SCOPES.contains(&entry.tag) {
+                let is_in_scope = holds(&unit, &entry, address)?;
+                if is_in_scope && entry.tag == gimli::DW_TAG_inlined_subroutine {
+                    calls.push(described(depth, self.path_of(entry.at)?));
                 }
+                return Ok(is_in_scope);
+            }
+            if let Some((_, wanted, function)) = calls.last()
+                && let Some(Declaration { of_type, name, is_pinned_future }) =
+                    self.declaration(entry.at, *wanted)?
+            {
+                let mut expression = None;
+                if name.is_some() {
+                    locations(&unit, &entry, |code, found| {
+                        expression = expression.take().or(code.contains(&address).then_some(found));
+                    })?;
+                }
+                let expression = expression.map(|found| found.to_slice().map(Vec::from)).transpose()?;
+                let placed = name.zip(expression).map(|(name, expression)| Placed {
+                    function: Rc::clone(function),
+                    name,
+                    is_pinned_future,
+                    expression,
+                });
+                variables.push(Declared { of_type, placed });
             }
             Ok(false)
         })?;
-        found.sort_by_key(|(depth, ..)| *depth);
-        Ok(found.into_iter().rev().map(|(_, of_type, location)| (of_type, location)).collect())
+        Ok(Scope { frame_base: frame_base(&unit, function)?, variables })
+    }
+
+    /// `wanted` is what its function's variables tell.
+    pub(super) fn declaration(
+        &mut self,
+        variable: Reference,
+        wanted: Variables,
+    ) -> Result<Option<Declaration>> {
+        if wanted == Variables::Nothing {
+            return Ok(None);
+        }
+        let Some(declared) = self.catalog.with_origins(variable)?.pop() else { return Ok(None) };
+        let Some(of_type) = self.type_of(&declared)?.filter(|id| wanted::is_telling_type(&self.get(*id)))
+        else {
+            return Ok(None);
+        };
+        let name = self.catalog.name(&declared)?;
+        let is_pinned_future = wanted.is_pinned_future(&name, declared.tag == gimli::DW_TAG_formal_parameter);
+        let name = (is_pinned_future || wanted == Variables::Places).then_some(name);
+        Ok(Some(Declaration { of_type, name, is_pinned_future }))
     }
 }
 
@@ -125,49 +90,33 @@ pub(super) fn holds(unit: &OpenUnit<'_>, scope: &Described, address: u64) -> Res
     unit.unit.code_of(&scope.common, |code| holds |= code.contains(&address)).map(|()| holds)
 }
 
-fn value_of(register: Register, frame: Registers) -> Option<u64> {
-    let (stack, frame_pointer) = STACK_AND_FRAME_POINTER;
-    (register == stack).then_some(frame.sp).or((register == frame_pointer).then_some(frame.fp))
-}
-
-/// `None` unless the variable is a fixed distance from the stack pointer or the frame pointer.
-fn locate(
-    unit: &OpenUnit<'_>,
-    variable: &Described,
-    frame: Registers,
-    base: Option<u64>,
-) -> Result<Option<Location>> {
-    let Some(expression) = expression_at(unit, variable, frame.pc)? else { return Ok(None) };
-    let mut operations = expression.operations(unit.unit.parsed.encoding());
-    let address = match operations.next()? {
-        Some(Operation::FrameOffset { offset }) => base.map(|base| base.wrapping_add_signed(offset)),
-        Some(Operation::RegisterOffset { register, offset, .. }) => {
-            value_of(register, frame).map(|value| value.wrapping_add_signed(offset))
-        }
-        _ => None,
+pub(super) fn frame_base(unit: &OpenUnit<'_>, function: Reference) -> Result<Option<Register>> {
+    let Some(Value::Exprloc(Expression(mut code))) = unit.entry(function.offset)?.frame_base else {
+        return Ok(None);
     };
-    Ok(match (operations.next()?, operations.next()?) {
-        (None, _) => address.map(Location::At),
-        (Some(Operation::StackValue), None) => address.map(Location::PointsTo),
+    Ok(match Operation::parse(&mut code, unit.unit.parsed.encoding())? {
+        Operation::Register { register } => Some(register),
         _ => None,
     })
 }
 
-pub(super) fn expression_at(
+/// Calls `each` with every stretch of code that the variable has a place in, and the expression for that place.
+pub(super) fn locations(
     unit: &OpenUnit<'_>,
     variable: &Described,
-    pc: u64,
-) -> Result<Option<Expression<Cursor>>> {
-    let list = match variable.location.clone() {
-        Some(Value::Exprloc(expression)) => return Ok(Some(expression)),
-        Some(list) => unit.unit.units.dwarf.attr_locations(&unit.unit.parsed, list)?,
-        None => None,
-    };
-    let Some(mut list) = list else { return Ok(None) };
-    while let Some(entry) = list.next()? {
-        if (entry.range.begin..entry.range.end).contains(&pc) {
-            return Ok(Some(entry.data));
+    mut each: impl FnMut(Range<u64>, Cursor),
+) -> Result<()> {
+    match variable.location.clone() {
+        Some(Value::Exprloc(Expression(everywhere))) => each(0..u64::MAX, everywhere),
+        Some(list) => {
+            let Some(mut list) = unit.unit.units.dwarf.attr_locations(&unit.unit.parsed, list)? else {
+                return Ok(());
+            };
+            while let Some(entry) = list.next()? {
+                each(entry.range.begin..entry.range.end, entry.data.0);
+            }
         }
+        None => {}
     }
-    Ok(None)
+    Ok(())
 }

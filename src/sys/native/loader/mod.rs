@@ -179,7 +179,34 @@ pub(crate) fn for_each(mut each: impl FnMut(&Object<'_>) -> ControlFlow<()>) {
     }
     let mut visit = Visit { each: &mut each, before_loader: true };
     // SAFETY: `visit` outlives the call, and `callback` reads it as what it is.
-    fork::hold_off(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) });
+    let has_stopped =
+        fork::hold_off(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) });
+    // A static musl lists only the executable.
+    if has_stopped == 0 && cfg!(all(target_env = "musl", target_feature = "crt-static")) {
+        vdso().inspect(|vdso| _ = each(vdso));
+    }
+}
+
+/// The code that the kernel maps into every process.
+fn vdso() -> Option<Object<'static>> {
+    // SAFETY: the kernel gives the address of a whole ELF file, or zero. That file stays mapped and never changes.
+    let (start, headers) = unsafe {
+        let header = (libc::getauxval(libc::AT_SYSINFO_EHDR) as *const libc::Elf64_Ehdr).as_ref()?;
+        let start = std::ptr::from_ref(header).addr() as u64;
+        (
+            start,
+            slice::from_raw_parts((start + header.e_phoff) as *const libc::Elf64_Phdr, header.e_phnum.into()),
+        )
+    };
+    let first = headers.iter().find(|header| header.p_type == libc::PT_LOAD)?;
+    Some(Object {
+        path: Path::new("linux-vdso.so.1"),
+        bias: start.wrapping_sub(first.p_vaddr),
+        permanent: true,
+        changes: Changes::default(),
+        is_loader: false,
+        headers,
+    })
 }
 
 pub(crate) fn changes() -> Changes {

@@ -2,6 +2,8 @@
 
 mod changes;
 mod containers;
+#[cfg(target_arch = "x86_64")]
+mod musl;
 mod no_harm;
 mod published;
 mod refusals;

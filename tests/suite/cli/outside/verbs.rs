@@ -192,3 +192,11 @@ fn a_process_is_found_by_name_and_read_without_its_file_or_first_thread() {
     assert_has(&ran.out, &["stranger::sleep_for_good", ") R <b>"]);
     assert!(!ran.out.contains('\x1b'), "{ran:?}");
 }
+
+#[test]
+fn a_library_of_another_version_is_passed_over() {
+    let directory = crate::common::scratch_dir();
+    let child = crate::common::Host::at(&super::c_source(directory.path(), "older_library", &[])).start();
+    let ran = super::succeeds(crate::cli::sigdump(&["threads", &child.pid().to_string()]));
+    assert_has(ran.out + &ran.err, &["from outside, as it runs another version of sigdump", "main"]);
+}

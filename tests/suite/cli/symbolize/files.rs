@@ -45,7 +45,7 @@ fn a_wrong_file_is_refused_and_nothing_is_written() {
         refused(&["symbolize", dump, "--debug", &desk.debug, "--debug", &other], &["is from another build"]);
     }
     assert_eq!(listing(&desk), before);
-    assert_eq!(run(&["symbolize", &profile]).code, Some(2));
+    refused(&["symbolize", &profile], &["give --debug", id]);
 }
 
 #[test]

@@ -62,11 +62,14 @@ extern "C" fn destroy() {
     IS_DESTROYED.store(true, SeqCst);
 }
 
-fn limit(resource: libc::__rlimit_resource_t, most: u64) {
+fn limit(resource: i32, most: u64) {
     let limit = libc::rlimit { rlim_cur: most, rlim_max: libc::RLIM_INFINITY };
     let mut old = limit;
-    assert_eq!(unsafe { libc::getrlimit(resource, &mut old) }, 0);
-    assert_eq!(unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_max: old.rlim_max, ..limit }) }, 0);
+    assert_eq!(unsafe { libc::getrlimit(resource as _, &mut old) }, 0);
+    assert_eq!(
+        unsafe { libc::setrlimit(resource as _, &libc::rlimit { rlim_max: old.rlim_max, ..limit }) },
+        0
+    );
 }
 
 fn status_bytes(name: &str) -> u64 {
@@ -77,7 +80,7 @@ fn status_bytes(name: &str) -> u64 {
 
 /// Takes every descriptor, and from then on each that is freed.
 fn leak_descriptors() {
-    limit(libc::RLIMIT_NOFILE, 64);
+    limit(libc::RLIMIT_NOFILE as _, 64);
     let take_all = || while unsafe { libc::dup(0) } >= 0 {};
     take_all();
     repeat("leaker", move || _ = (take_all(), std::thread::yield_now()));
@@ -157,7 +160,10 @@ pub fn main() -> Result<(), sigdump::Error> {
         ["deny_threads"] => json!((deny(libc::SYS_clone3), deny(libc::SYS_clone))),
         ["rss"] => json!(status_bytes("VmRSS:")),
         ["spare", mebibytes] => {
-            json!(limit(libc::RLIMIT_AS, status_bytes("VmSize:") + (mebibytes.parse::<u64>().unwrap() << 20)))
+            json!(limit(
+                libc::RLIMIT_AS as _,
+                status_bytes("VmSize:") + (mebibytes.parse::<u64>().unwrap() << 20)
+            ))
         }
         ["allocate", mebibytes] => {
             json!(std::hint::black_box(vec![0_u8; mebibytes.parse::<usize>().unwrap() << 20]).len())

@@ -17,7 +17,7 @@ use tokio::sync::{Mutex as AsyncMutex, Notify, RwLock as AsyncRwLock, Semaphore}
 const FOR_GOOD: u64 = 1_000_000;
 
 pub fn main() {
-    set_limit(libc::RLIMIT_NOFILE, None);
+    set_limit(libc::RLIMIT_NOFILE as _, None);
     let dumper = sigdump::Dumper::builder().start().unwrap();
     let runtime = std::cell::LazyCell::new(|| {
         Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap()
@@ -40,8 +40,8 @@ pub fn main() {
             "create" => {
                 (0..number(1)).for_each(|n| keep(1, || std::fs::File::create(format!("part-{n}")).unwrap()))
             }
-            "limit-files" => set_limit(libc::RLIMIT_NOFILE, Some(number(1))),
-            "limit-space" => set_limit(libc::RLIMIT_AS, Some(number(1))),
+            "limit-files" => set_limit(libc::RLIMIT_NOFILE as _, Some(number(1))),
+            "limit-space" => set_limit(libc::RLIMIT_AS as _, Some(number(1))),
             "reserve" => keep(1, || Vec::<u8>::with_capacity(number(1) as usize)),
             "hoard" => hoard(number(1)),
             "leak-in-c" => (0..number(1) * 16).for_each(|_| unsafe {
@@ -55,11 +55,11 @@ pub fn main() {
 }
 
 /// Sets the soft limit; to the hard one by default.
-fn set_limit(resource: libc::__rlimit_resource_t, soft: Option<u64>) {
+fn set_limit(resource: i32, soft: Option<u64>) {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    assert_eq!(unsafe { libc::getrlimit(resource, &mut limit) }, 0);
+    assert_eq!(unsafe { libc::getrlimit(resource as _, &mut limit) }, 0);
     limit.rlim_cur = soft.unwrap_or(limit.rlim_max);
-    assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+    assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
 }
 
 fn keep<T>(count: u64, make: impl Fn() -> T) {

@@ -2,17 +2,14 @@
 //!
 //! The result is a new dump. The old one is only read.
 
-mod debug_files;
-
 use std::fs;
-
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use self::debug_files::Matches;
 use super::arguments::SymbolizeArguments;
+use super::debug_files::{DebugFiles, Matches};
 use super::files::{self, Destination, Export, LoadedProfile};
 use super::{CommandResult, output, show, top};
 use crate::analyze::renaming::CodeFiles;
@@ -35,7 +32,7 @@ pub(super) fn symbolize(asked: &SymbolizeArguments, json: bool) -> CommandResult
     if path == Path::new("-") && asked.output.path.is_none() {
         return Err("a dump from stdin has no name to go by; add -o FILE".into());
     }
-    let job = Job { asked, path, json };
+    let job = Job { asked, debug: DebugFiles::new(&asked.debug.places)?, path, json };
     match files::read(&job.path)? {
         Content::Json(text) if serde_json::from_str::<Meta>(&text).is_ok() => Err(job.no_addresses().into()),
         Content::Json(text) => job.snapshot(&text),
@@ -45,6 +42,7 @@ pub(super) fn symbolize(asked: &SymbolizeArguments, json: bool) -> CommandResult
 
 struct Job<'a> {
     asked: &'a SymbolizeArguments,
+    debug: DebugFiles,
     /// The file that is read.
     path: PathBuf,
     json: bool,
@@ -82,16 +80,7 @@ impl Job<'_> {
         let exports: Vec<Export> = paths.iter().map(export).collect::<CommandResult<_>>()?;
 
         let meta = show::meta_beside(&self.path);
-        let mut renamed = code.rename_profile(&loaded.profile, &loaded.own);
-        renamed.notes.extend(notes);
-        let is_whole = renamed.samples.len() == loaded.profile.samples.len();
-        if !is_whole {
-            let kind = renamed.shown_type();
-            loaded.facts.retain(|(name, _)| name != "samples");
-            let totals = loaded.facts.iter_mut().filter(|(name, _)| *name == kind.name);
-            totals.for_each(|(_, total)| *total = kind.show(renamed.total()));
-        }
-        loaded.profile = renamed;
+        let is_whole = loaded.rename(&code, notes);
 
         let name = self.path.file_name().unwrap_or_default().display().to_string();
         let title = meta.as_ref().map_or(name, |meta| format!("{}: {} profile", meta.service, meta.mode));
@@ -168,7 +157,7 @@ impl Job<'_> {
             )
             .into());
         }
-        let matches = Matches::find(&self.asked.debug, code)?;
+        let matches = self.debug.for_dump(code)?;
         let notes = matches.read(code)?;
         Ok((matches, notes))
     }
@@ -195,7 +184,7 @@ impl Job<'_> {
             matches
                 .paths()
                 .chain([dump])
-                .chain(self.asked.debug.iter().map(PathBuf::as_path))
+                .chain(self.asked.debug.places.iter().map(PathBuf::as_path))
                 .map(Path::to_owned),
         );
         if identity(path).is_some_and(|target| kept.iter().any(|file| identity(file) == Some(target))) {
