@@ -166,7 +166,7 @@ pub(super) enum Verb {
     Symbolize(SymbolizeArguments),
     /// Replace a program's debug information with the small part that sigdump reads; use it in place of strip
     #[command(
-        after_help = "Examples:\n  CARGO_PROFILE_RELEASE_DEBUG=true cargo build --release && sigdump pack target/release/shop\n  sigdump pack target/release/shop -o /out/shop"
+        after_help = "Examples:\n  sigdump pack target/release/shop    # after CARGO_PROFILE_RELEASE_DEBUG=true cargo build --release\n  sigdump pack target/release/shop -o /out/shop"
     )]
     Pack {
         /// A program or shared library, built with debug = true

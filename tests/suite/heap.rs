@@ -203,6 +203,8 @@ fn generated_code_wakes_us_once_and_a_later_library_still_gets_whole_stacks() {
     let host = Host::new("heap");
     let library = library(host.home.path(), "liba.so", "in_first");
     let mut child = host.start();
+    // The first time, the thread also sleeps while its code is read from the disk.
+    child.ask("generated");
     let before = naps_of_the_signal_thread(&child);
     child.ask("generated");
     assert!(naps_of_the_signal_thread(&child) - before < 10, "it woke for each of 2,000 samples");

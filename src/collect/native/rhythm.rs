@@ -26,8 +26,10 @@ const REMEASURE: Duration = Duration::from_secs(1);
 const REMEASURE_CPU: Duration = Duration::from_millis(200);
 /// A thread stays in step for this long after the last sign of it, as a crowded host blurs the signs.
 const SIGN_LASTS: Duration = Duration::from_secs(3);
-/// So many of a thread's waits are seen before it is signalled, or before it is left to its timer.
-const WAITS_BEFORE_SIGNALS: u32 = 4;
+/// So many of a thread's waits are seen before it is left to its timer.
+const WAITS_TO_DECIDE: u32 = 4;
+/// And so many before it is signalled. The first few often fall in one burst of work, and miss a wait that a signal would fail.
+const WAITS_BEFORE_SIGNALS: u32 = 16;
 /// After this many, its waits are looked at less often.
 const WAITS_TO_KNOW_IT: u32 = 64;
 /// The counts of ticks are halved when this many were expected, so that old ones fade.
@@ -173,9 +175,7 @@ impl Rhythm {
 
     /// Whether ticks could misread it, but too few of its waits have been seen to tell.
     pub(super) fn is_undecided(&self) -> bool {
-        self.could_be_misread()
-            && self.waits_seen < WAITS_BEFORE_SIGNALS
-            && self.measurements < EARLY_MEASUREMENTS
+        self.could_be_misread() && self.waits_seen < WAITS_TO_DECIDE && self.measurements < EARLY_MEASUREMENTS
     }
 
     fn could_be_misread(&self) -> bool {

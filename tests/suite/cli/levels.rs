@@ -55,7 +55,7 @@ fn tasks_that_get_their_turn_do_not_stand_still_and_idle_peers_owe_nothing() {
     );
     assert!(matches!(counts[..], [tasks, still] if (1..20).contains(&(tasks - still))), "{text}");
     let ran = diagnosis(&symbols_only("quiet-peers").start());
-    assert_has(line_with(&ran.out, "127.0.0.1:"), &["may be idle"]);
+    assert_has(line_with(&ran.out, "may be idle"), &["127.0.0.1:", "has sent nothing"]);
 }
 
 #[test]

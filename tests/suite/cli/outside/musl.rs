@@ -59,16 +59,22 @@ fn waiting_threads_have_whole_stacks_and_their_locks() {
 #[test]
 #[ignore = "needs musl-gcc"]
 fn time_in_musl_goes_under_its_callers() {
+    run_alone();
     for (linking, way) in LINKING.into_iter().zip(WAYS) {
         let (_child, pid) = start(linking, &["work"]);
-        let stacks = profile(way, &pid, "cpu", 2.0);
-        // A few places in `printf` have no way out but through a table of jumps.
-        let [copy, format] = ["run;copy", "run;format"].map(|name| stacks.percent(name));
-        assert!(
-            copy + format > 93.0 && copy.min(format) > 20.0 && stacks.percent("[truncated]") < 6.0,
-            "{stacks:#?}"
-        );
-        assert!(linking == "-pie" || stacks.percent("copy;memcpy") > copy * 0.9, "{stacks:#?}");
+        for_longer_if_noisy(1.5, |seconds| {
+            let stacks = profile(way, &pid, "cpu", seconds);
+            // A few places in `printf` have no way out but through a table of jumps.
+            near("[truncated]", stacks.percent("[truncated]"), 0.0, 5.0)?;
+            near("format", stacks.percent("run;format"), 50.0, 15.0)?;
+            // A shared musl has no name for the inner part of `memcpy`.
+            near(
+                "copy",
+                stacks.percent(if linking == "-pie" { "run;copy" } else { "run;copy;memcpy" }),
+                50.0,
+                15.0,
+            )
+        });
     }
 }
 

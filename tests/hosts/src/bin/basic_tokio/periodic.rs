@@ -73,8 +73,11 @@ fn on_the_clock(period: Duration) {
     {
         INTERRUPTED.fetch_add(1, Relaxed);
     }
-    first_part(period);
-    second_part(period);
+    // A signal takes time to arrive, which the part that begins a run loses, and that time differs between machines. So
+    // the parts take turns. Ticks that are 4 ms apart still meet only one order.
+    let mut parts = [first_part, second_part];
+    parts.rotate_left((next.as_nanos() / period.as_nanos() % 2) as usize);
+    parts.iter().for_each(|part| part(period));
 }
 
 /// Periodic work that also makes calls which nobody repeats: some too short to be seen waiting, and some seldom.
