@@ -74,7 +74,8 @@ impl Reader<'_, '_> {
         let listened_to = std::mem::take(&mut self.roots.listened_to);
         let mut holders = Holders::new(addresses.collect(), listened_to, silent, (bias, bytes));
 
-        memory.forget();
+        // A task that has begun during the watch may lie in a new mapping.
+        memory.refresh();
         let mut roots = self.roots.addresses();
         let mut is_complete = self.roots.cells.len() < self.roots.most_cells;
         is_complete &= self.add_holders(&roots, memory, &mut holders, still.newest_task);
