@@ -1,4 +1,4 @@
-//! A small shop with nine faults to choose from. See `docs/first-five-minutes.md`.
+//! A small shop with ten faults to choose from. See `docs/first-five-minutes.md`.
 //!
 //! ```sh
 //! CARGO_PROFILE_RELEASE_DEBUG=true cargo run --release --example incidents -- hung-lock
@@ -26,10 +26,11 @@ use tokio::sync::Notify;
 static ALLOCATOR: sigdump::Allocator = sigdump::Allocator::system();
 
 /// The name, the route, how many customers ask for it at once, and how often each does.
-const INCIDENTS: [(&str, &str, usize, usize); 11] = [
+const INCIDENTS: [(&str, &str, usize, usize); 12] = [
     ("idle", "/", 0, 0),
     ("healthy", "/", 2, usize::MAX),
     ("hung-lock", "/checkout", 25, 1),
+    ("pool-deadlock", "/refund", 25, usize::MAX),
     ("task-leak", "/subscribe", 4, 5000),
     ("blocking-call", "/invoice", 2, usize::MAX),
     ("slow-mutex", "/stock", 4, usize::MAX),
@@ -44,6 +45,7 @@ const PAUSE: Duration = Duration::from_millis(40);
 #[derive(Default)]
 struct Shop {
     ledger: tokio::sync::Mutex<u64>,
+    database: Database,
     bank_has_answered: Notify,
     has_news: Notify,
     stock: Mutex<u64>,
@@ -66,6 +68,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let routes = axum::Router::new()
         .route("/", get(|| async { "welcome" }))
         .route("/checkout", get(checkout))
+        .route("/refund", get(refund))
         .route("/subscribe", get(subscribe))
         .route("/invoice", get(invoice))
         .route("/stock", get(stock))
@@ -206,5 +209,45 @@ async fn thumbnail() {
         if !buffer.is_null() {
             black_box(libc::memset(buffer, 1, BYTES));
         }
+    }
+}
+
+/// `pool-deadlock`: a refund keeps its connection while it asks for a second one. That goes well until
+/// so many come at once that each connection is somebody's first.
+async fn refund(State(shop): Shared) {
+    let Ok(_connection) = shop.database.0.get().await else { return };
+    tokio::time::sleep(PAUSE).await;
+    write_audit_record(&shop).await;
+}
+
+async fn write_audit_record(shop: &Shop) {
+    _ = shop.database.0.get().await;
+}
+
+struct Database(deadpool::managed::Pool<Connections>);
+
+impl Default for Database {
+    fn default() -> Self {
+        let pool = deadpool::managed::Pool::builder(Connections).max_size(4).build();
+        Self(pool.expect("a pool without timeouts can always be built"))
+    }
+}
+
+struct Connections;
+
+impl deadpool::managed::Manager for Connections {
+    type Type = u64;
+    type Error = std::io::Error;
+
+    async fn create(&self) -> std::io::Result<u64> {
+        Ok(0)
+    }
+
+    async fn recycle(
+        &self,
+        _: &mut u64,
+        _: &deadpool::managed::Metrics,
+    ) -> deadpool::managed::RecycleResult<Self::Error> {
+        Ok(())
     }
 }

@@ -43,13 +43,14 @@ pub(crate) fn hello(core: &Core) -> Hello {
         version: VERSION,
         revision: crate::wire::control::REVISION,
         service: settings.service.clone(),
+        labels: settings.labels.clone(),
         directory: settings.store.directory.to_string_lossy().into_owned(),
         formats: settings.formats.iter().map(|format| format.extension().to_owned()).collect(),
         profiling: core.running_profile().map(|run| profiling(&run)),
         activities: activities.into_iter().flatten().collect(),
         warnings: replaced.map(warning).collect(),
         is_short_of_memory: on_private_thread(|| {
-            let threads = settings.subject.process().thread_count().unwrap_or(0);
+            let threads = settings.subject.process().and_then(process::Process::thread_count).unwrap_or(0);
             !crate::collect::budget().has_room_for_all(threads, process::cores() as u64)
         }),
     }
@@ -102,7 +103,8 @@ impl Client<'_> {
                 self.send(&Reply::Done {})
             }
             Request::History {} => {
-                self.send(&Reply::History(core.history()?.iter().map(Entry::from).collect()))
+                let entries = core.history()?.into_iter().map(|dump| Entry::from(&dump.with_findings()));
+                self.send(&Reply::History(on_private_thread(|| entries.collect())))
             }
         }
     }

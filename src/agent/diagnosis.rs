@@ -49,7 +49,12 @@ pub(crate) fn watch(core: &Arc<Core>, deliver: &mut dyn FnMut(DiagnosisPart) -> 
         Ok(signs)
     };
 
+    if core.settings.subject.is_core() {
+        return look(SecondLook::Now, deliver).map(drop);
+    }
     let mut signs = look(SecondLook::Later, deliver)?;
+    // Where tasks cannot be followed, the looks' own notes say why. It reads types first, which the others must not sample.
+    let awaits = start(Mode::Await).ok().map(|session| (Mode::Await, Ok(session)));
     let (beginning, length) = (observer.begin(), SAMPLING.min(core.settings.max_duration));
     let (sessions, sampling_began) =
         ([Mode::Cpu, Mode::Wall].map(|mode| (mode, start(mode))), Instant::now());
@@ -72,8 +77,10 @@ pub(crate) fn watch(core: &Arc<Core>, deliver: &mut dyn FnMut(DiagnosisPart) -> 
     ends_before(1.0);
     signs.watched = length;
     let throttling = beginning.throttling().zip(observer.begin().throttling());
-    // Both end before either is named, so that neither samples the naming.
-    for (mode, capture) in sessions.map(|(mode, session)| (mode, session.map(Session::finish))) {
+    // All end before any is named, so that none samples the naming.
+    let captures =
+        sessions.into_iter().chain(awaits).map(|(mode, session)| (mode, session.map(Session::finish)));
+    for (mode, capture) in Vec::from_iter(captures) {
         deliver(profile(mode, capture))?;
     }
 

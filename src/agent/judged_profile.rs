@@ -16,14 +16,14 @@ pub(super) fn judged_profile(core: &Core, mut capture: Capture, beginning: Optio
 
     let mut seen = observer.plain_figures();
     seen.throttling_before = beginning.and_then(Beginning::throttling);
-    seen.cores_used = beginning.and_then(|it| it.cores_used(settings.subject.process()));
+    seen.cores_used = beginning.and_then(|it| it.cores_used(settings.subject.process()?));
     if seen.throttling_before.is_none() {
         seen.process.throttling = None;
     }
     let threads = beginning.filter(|_| settings.stacks).and_then(|_| observer.raw_threads(true).ok());
     let (raw, table) = threads.unzip();
     table.into_iter().for_each(|table| capture.frame_table.modules = table.modules);
-    seen.descriptors = beginning.and_then(|_| collect::descriptors::read(settings.subject.process()));
+    seen.descriptors = beginning.and_then(|_| collect::descriptors::read(settings.subject.process()?));
     seen.tasks = capture.tasks.take();
     if let Some(report) = capture.memory.take() {
         (seen.keepers, seen.resident) = (report.keepers, report.resident);

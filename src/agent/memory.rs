@@ -27,7 +27,7 @@ pub(super) fn add_to(seen: &mut Observation, settings: &Settings, no_tasks: Opti
 
 /// For `sigdump memory`. To be called on a private thread.
 pub(super) fn report(settings: &Settings) -> MemoryReport {
-    let figures = MemoryFigures::read(settings.subject.process(), settings.extras);
+    let figures = figures(&settings.subject, settings.extras);
     let reading = match settings.tasks {
         true => read(&settings.subject, settings.sampling, &settings.own),
         false => MemoryReading::without_keepers(figures.clone(), KeeperNote::TurnedOff),
@@ -64,7 +64,7 @@ fn read_of(
 ) -> MemoryReading {
     use collect::memory::{Request, TIME_LIMIT};
 
-    use crate::model::note::Reading;
+    use crate::model::note::{Note, Reading};
 
     let threads = analyze::keepers::threads_with_variables(threads);
     let places = tasks.map(|tasks| tasks.places.clone()).unwrap_or_default();
@@ -80,6 +80,7 @@ fn read_of(
             reading
                 .notes
                 .extend((lacks_tasks && reading.tree.bytes() > 0.0).then(|| KeeperNote::TasksMissing.into()));
+            reading.notes.extend(subject.gaps().0.into_iter().filter(Note::is_of_a_cut_core));
             reading
         }
         Err(why) => unread(subject, KeeperNote::Unread(why)),
@@ -92,5 +93,10 @@ fn read_of(subject: &Subject, _: &[Thread], _: Result<&Tasks, &NoTasks>, _: &Own
 }
 
 fn unread(subject: &Subject, why: KeeperNote) -> MemoryReading {
-    MemoryReading::without_keepers(MemoryFigures::read(subject.process(), Extras::default()), why)
+    MemoryReading::without_keepers(figures(subject, Extras::default()), why)
+}
+
+/// A core file has none.
+pub(super) fn figures(subject: &Subject, extras: Extras) -> MemoryFigures {
+    subject.process().map(|process| MemoryFigures::read(process, extras)).unwrap_or_default()
 }

@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 pub(crate) mod answer;
+#[cfg(outside)]
+pub(crate) mod core_file;
 #[cfg(native)]
 pub(crate) mod crash;
 mod delivery;
@@ -12,6 +14,7 @@ pub(crate) mod logger;
 mod memory;
 mod namer;
 mod observer;
+pub(crate) mod on_dump;
 #[cfg(outside)]
 pub(crate) mod outside;
 mod profile;
@@ -23,8 +26,10 @@ mod session;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
 mod tasks;
+mod trend;
 pub(crate) mod triggers;
 mod usage;
+pub(crate) mod vitals;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -54,6 +59,9 @@ pub(crate) struct Core {
     pub(crate) providers: Providers,
     /// Set when shutdown begins. Threads that serve the dumper sleep on it.
     pub(crate) stopping: Latch,
+    pub(crate) vitals: vitals::Vitals,
+    trend: trend::Trend,
+    last_call: triggers::last_call::LastCall,
     generation: u32,
     /// The on-demand profile.
     running: Lock<Option<Arc<Run>>>,
@@ -81,12 +89,14 @@ impl Core {
     pub(crate) fn new(settings: Settings, providers: Providers) -> Arc<Self> {
         Arc::new(Self {
             store: Arc::new(
-                Store::new(&settings.service, settings.store.clone())
-                    .for_pid(settings.subject.process().id()),
+                Store::new(&settings.service, settings.store.clone()).for_pid(settings.subject.pid()),
             ),
             settings,
             providers,
             stopping: Latch::default(),
+            vitals: vitals::Vitals::default(),
+            trend: trend::Trend::default(),
+            last_call: Default::default(),
             generation: fork::generation(),
             running: Lock::default(),
             recent: Lock::default(),
@@ -96,7 +106,7 @@ impl Core {
     }
 
     pub(crate) fn observer(&self) -> observer::Observer<'_> {
-        observer::Observer(&self.settings)
+        observer::Observer(&self.settings, &self.trend)
     }
 
     pub(crate) fn snapshots(self: &Arc<Self>) -> snapshot::Snapshots<'_> {
@@ -176,16 +186,23 @@ impl Core {
         *self.active.wait(Some(deadline), |count| *count == 0) == 0
     }
 
-    /// Lets go of the recent past and the providers.
+    /// Lets go of the recent past and of the host's closures.
     pub(crate) fn release(&self) {
         let recent = self.recent.lock().take();
         drop(recent);
         self.providers.clear();
+        self.settings.on_dump.clear();
     }
 
     /// This service's dumps, newest first.
     pub(crate) fn history(&self) -> Result<Vec<Dump>> {
         on_private_thread(|| self.store.history())
+    }
+
+    /// For each dump whose files are whole.
+    fn tell_of(&self, dump: &Dump, findings: &[Finding]) {
+        self.vitals.add_dump(dump, findings);
+        self.settings.on_dump.tell(dump);
     }
 
     /// Rolls the history after `newest` was written. Failing to is no failure of that dump.

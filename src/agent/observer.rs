@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::settings::Settings;
+use super::trend::Trend;
 use super::{Namer, memory, tasks};
 use crate::analyze::{self, findings, holders};
 use crate::collect::{self, figures::Extras};
@@ -22,7 +23,7 @@ pub(crate) type RawThreads = (Vec<RawThread>, FrameTable);
 
 /// The methods that read the process run on a private thread, and wait for it.
 #[derive(Clone, Copy)]
-pub(crate) struct Observer<'a>(pub(super) &'a Settings);
+pub(crate) struct Observer<'a>(pub(super) &'a Settings, pub(super) &'a Trend);
 
 /// The start of a time over which throttling and the use of the cores are judged.
 #[derive(Clone, Copy)]
@@ -50,12 +51,18 @@ impl Beginning {
 impl Observer<'_> {
     pub(super) fn begin(self) -> Beginning {
         let (of, at) = (self.0.subject.process(), Instant::now());
-        let (throttling, cpu_time) = on_private_thread(|| (Throttling::read(of), of.host_cpu_time()));
+        let (throttling, cpu_time) =
+            on_private_thread(|| (of.and_then(Throttling::read), of.and_then(Process::host_cpu_time)));
         Beginning { at, throttling, cpu_time }
     }
 
     pub(crate) fn memory(self) -> MemoryFigures {
-        on_private_thread(|| MemoryFigures::read(self.0.subject.process(), self.0.extras))
+        on_private_thread(|| memory::figures(&self.0.subject, self.0.extras))
+    }
+
+    /// Without those figures that take long to read, whatever the settings say.
+    pub(crate) fn cheap_memory(self) -> MemoryFigures {
+        on_private_thread(|| memory::figures(&self.0.subject, Extras::default()))
     }
 
     /// The figures, the keepers, and what the resident memory is made of.
@@ -74,10 +81,16 @@ impl Observer<'_> {
     }
 
     fn figures_with(self, extras: Extras) -> Observation {
-        let of = self.0.subject.process();
-        let (process, memory) =
-            on_private_thread(|| (ProcessFigures::read(of, extras), MemoryFigures::read(of, extras)));
-        Observation { process, memory, own_crates: self.0.own.clone(), ..Observation::default() }
+        let subject = &self.0.subject;
+        let process = || subject.process().map(|of| ProcessFigures::read(of, extras)).unwrap_or_default();
+        let (process, memory) = on_private_thread(|| (process(), memory::figures(subject, extras)));
+        Observation { process, memory, ..self.blank() }
+    }
+
+    /// What is known before anything is read.
+    fn blank(self) -> Observation {
+        let (of_core, (notes, _)) = (self.0.subject.is_core(), self.0.subject.gaps());
+        Observation { own_crates: self.0.own.clone(), of_core, notes, ..Observation::default() }
     }
 
     /// Every thread, as yet without names. With `stacks`, their stacks too.
@@ -87,7 +100,7 @@ impl Observer<'_> {
 
     /// The threads alone, with their stacks whatever the setting for snapshots says.
     pub(crate) fn threads(self) -> Result<Verdict> {
-        let mut seen = Observation { own_crates: self.0.own.clone(), ..Observation::default() };
+        let mut seen = self.blank();
         let names = self.name_threads(&mut seen, self.raw_threads(true)?);
         self.answer_open_questions(&mut seen, &names);
         Ok(findings::judge(seen))
@@ -110,6 +123,7 @@ impl Observer<'_> {
             let (mut seen, no_tasks) =
                 self.look_at(self.plain_figures(), self.raw_threads(true), second_look);
             memory::add_to(&mut seen, self.0, no_tasks.as_ref());
+            self.1.add_to(&mut seen);
             seen
         })
     }
@@ -121,10 +135,17 @@ impl Observer<'_> {
         threads: Result<RawThreads>,
     ) -> Observation {
         let (mut seen, no_tasks) = self.look_at(figures, threads, SecondLook::Now);
-        if seen.memory.private_bytes() >= Some(2 * NOTABLE_BYTES) && !crate::sys::pace::is_hurried() {
-            memory::add_to(&mut seen, self.0, no_tasks.as_ref());
-        }
+        self.add_keepers(&mut seen, no_tasks.as_ref());
         seen
+    }
+
+    /// Only for a process that has enough memory for them to matter.
+    pub(super) fn add_keepers(self, seen: &mut Observation, no_tasks: Option<&NoTasks>) {
+        let is_large = seen.of_core || seen.memory.private_bytes() >= Some(2 * NOTABLE_BYTES);
+        if is_large && !crate::sys::pace::is_hurried() {
+            memory::add_to(seen, self.0, no_tasks);
+        }
+        self.1.add_to(seen);
     }
 
     /// Adds the threads, the descriptors and the tasks to `figures`. To be called on a private thread.
@@ -144,7 +165,7 @@ impl Observer<'_> {
         threads: Result<RawThreads>,
         second_look: SecondLook,
     ) -> (Observation, Option<NoTasks>) {
-        seen.descriptors = collect::descriptors::read(self.0.subject.process());
+        seen.descriptors = self.0.subject.process().and_then(collect::descriptors::read);
         let names = threads
             .map(|threads| self.name_threads(&mut seen, threads))
             .map_err(|error| seen.notes.push(Missing::Threads { cause: error.to_string() }.into()));
@@ -155,7 +176,7 @@ impl Observer<'_> {
         no_tasks.iter().for_each(|why| seen.note_missed_tasks(why));
         #[cfg(native)]
         if seen.tasks.as_ref().map_or(no_tasks == Some(NoTasks::Stripped), |tasks| tasks.lacks_types()) {
-            seen.silent_peers = collect::peers::list(&*self.0.subject.target());
+            seen.silent_peers = self.0.subject.target().live().map(collect::peers::list).unwrap_or_default();
         }
         names.iter().for_each(|names| self.answer_open_questions(&mut seen, names));
         (seen, no_tasks)
@@ -165,7 +186,7 @@ impl Observer<'_> {
     #[cfg(native)]
     fn add_panics(self, seen: &mut Observation) {
         let raw = collect::panics::all();
-        if raw.is_empty() || !self.0.subject.process().is_this() {
+        if raw.is_empty() || !self.0.subject.is_this() {
             return;
         }
         let (stacks, table) = collect::panics::frames(&raw);
@@ -226,6 +247,9 @@ impl Observer<'_> {
     pub(super) fn add_threads(self, seen: &mut Observation, raw: Vec<RawThread>, names: &Names) {
         let Observation { threads, modules, notes, .. } = analyze::threads::name(raw, names);
         let mut threads = threads.unwrap_or_default();
+        if self.0.subject.is_core() {
+            analyze::threads::mark_as_of_core(&mut threads);
+        }
         #[cfg(native)]
         if analyze::thread_types::has_waiter(&threads) {
             seen.notes.extend(self.add_types(&mut threads, names).map(Into::into));
@@ -241,8 +265,8 @@ impl Observer<'_> {
             holders::mark(&mut threads, &locks, &self.0.own);
         }
         #[cfg(native)]
-        if self.0.tasks {
-            on_private_thread(|| collect::peers::add_to_threads(&*self.0.subject.target(), &mut threads));
+        if let Some(live) = self.0.subject.target().live().filter(|_| self.0.tasks) {
+            on_private_thread(|| collect::peers::add_to_threads(live, &mut threads));
         }
         (seen.threads, seen.modules) = (Some(threads), modules);
         seen.notes.extend(notes);

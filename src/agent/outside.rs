@@ -53,16 +53,20 @@ pub(crate) fn dumper(
     if needs_memory {
         target.check_memory().map_err(Error::Failed)?;
     }
-    let mut settings = settings()?;
     let executable = target.executable().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
     // One file may serve as several programs, each started through a link with a name of its own.
-    settings.service = executable
+    let service = executable
         .filter(|full| full.starts_with(name) || name.is_empty())
         .map_or(name.to_owned(), Into::into);
+    dumper_of(Subject::Other(Arc::new(target)), service, directory)
+}
+
+pub(super) fn dumper_of(subject: Subject, service: String, directory: Option<&Path>) -> Result<Arc<Core>> {
+    let mut settings = settings()?;
+    (settings.subject, settings.service) = (subject, service);
     if let Some(directory) = directory {
         (settings.store.directory, settings.store.is_default) = (directory.to_owned(), false);
     }
-    settings.subject = Subject::Other(Arc::new(target));
     logger::silence();
     Ok(Core::new(settings, Providers::default()))
 }

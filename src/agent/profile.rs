@@ -153,13 +153,16 @@ impl Profiler<'_> {
         // Under the lock, so that a shutdown either is seen here or sees this profile.
         self.0.check_running()?;
         // Sampling comes first: the disk may be slow.
-        let session = Session::start(&self.0.settings, mode, Pace::OnDemand);
+        // The mode `await` reads types before it begins, for which nobody else is to wait.
+        let session = (mode != Mode::Await).then(|| Session::start(&self.0.settings, mode, Pace::OnDemand));
         let (own, trigger) = (Arc::clone(&run), trigger.to_owned());
         thread::spawn(
             "profile",
             logger::handed_over(move || {
                 let core = &active.0;
                 let outcome = catch_unwind(AssertUnwindSafe(|| {
+                    let session =
+                        session.unwrap_or_else(|| Session::start(&core.settings, mode, Pace::OnDemand));
                     Profiler(core).sample_and_write(&own, session, duration, &trigger, without_disk)
                 }));
                 let outcome = outcome.unwrap_or_else(|panic| {

@@ -153,7 +153,11 @@ impl<'a> Report<'a> {
             let heading = format!("hottest functions, of {} {}:", kind.show(profile.total()), kind.name);
             logger::block(&[heading].into_iter().chain(hottest).collect::<Vec<_>>());
         }
-        let Err(error) = written else { return Ok(Outcome::Stored(self.dump(files))) };
+        let Err(error) = written else {
+            let dump = self.dump(files);
+            self.core.tell_of(&dump, &profile.findings);
+            return Ok(Outcome::Stored(dump));
+        };
         files.iter().for_each(|file| drop(std::fs::remove_file(file)));
         let (dump, without_disk) = (self.dump(Vec::new()), self.without_disk.clone());
         let error = self.fail(error);
@@ -234,7 +238,7 @@ pub(crate) fn about(
         ("rate", rate),
         ("trigger", Some(trigger.to_owned())),
         (OWN_FACT, (!settings.own.is_automatic()).then(|| settings.own.to_string())),
-        ("pid", Some(settings.subject.process().id().to_string())),
+        ("pid", Some(settings.subject.pid().to_string())),
     ];
     let facts = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     About {

@@ -65,6 +65,7 @@ pub(super) fn run_actions(core: &Arc<Core>, DumpRequest { trigger, actions, .. }
                 state_lines = taken.ok().map(|(_, sections)| sections.log_lines());
             }
             Action::Stall => drop(core.snapshots().take_here(trigger, true)),
+            Action::SnapshotIfStuck => core.last_call.ask(trigger, &core.stopping),
             Action::Log => {
                 // The providers are not made to work twice for one request.
                 let ask = || core.providers.ask(None, settings.state).wait().log_lines();

@@ -60,7 +60,7 @@ impl Session {
                 subject: settings.subject.clone(),
             });
         }
-        let usual = settings.sampling;
+        let (usual, process) = (settings.sampling, settings.subject.running_process()?);
         let for_good = |most| Options { frequency: usual.frequency.min(most), continuous: true, ..usual };
         let options = match pace {
             Pace::OnDemand => usual,
@@ -68,9 +68,14 @@ impl Session {
             Pace::Continuous(most) => Options { keeps_time: false, ..for_good(most) },
             Pace::Recent(most) => for_good(most),
         };
+        if mode == Mode::Await {
+            let recording = on_private_thread(|| super::tasks::recording_of_awaits(settings, options))?;
+            let usage = options.keeps_time.then(|| on_private_thread(|| UsageLog::start(process)));
+            return Ok(Self { recording, usage, proc_cache: None, subject: settings.subject.clone() });
+        }
         // The samplers' caches are large, so they are best made in the worker's arena.
         resident::on_worker_thread(WORKER_TIMEOUT, || {
-            let (budget, process) = (budget(), settings.subject.process());
+            let budget = budget();
             let (threads, cores) = match mode {
                 Mode::Cpu | Mode::Wall | Mode::Lock => {
                     (process.thread_count().unwrap_or(0), process::cores())
@@ -85,7 +90,7 @@ impl Session {
             Ok(Self {
                 recording,
                 proc_cache,
-                usage: options.keeps_time.then(|| UsageLog::start(settings.subject.process())),
+                usage: options.keeps_time.then(|| UsageLog::start(process)),
                 subject: settings.subject.clone(),
             })
         })

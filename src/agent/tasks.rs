@@ -39,6 +39,15 @@ pub(super) fn recording(settings: &Settings) -> Result<Recording> {
     }))
 }
 
+/// To be called on a private thread.
+pub(super) fn recording_of_awaits(settings: &Settings, options: collect::Options) -> Result<Recording> {
+    if !settings.tasks {
+        return Err(Error::Unsupported(NoTasks::TurnedOff.to_string()));
+    }
+    collect::budget().admit_following()?;
+    Recording::of_awaits(&settings.subject, &settings.own, options)
+}
+
 /// An observation of the threads alone. It has none if they cannot be listed.
 pub(super) fn named_threads(subject: &Subject, options: collect::Options) -> Observation {
     let (raw, table) = collect::threads::capture(subject, true, options).unwrap_or_default();
@@ -74,6 +83,13 @@ pub(super) fn read_of(
     // The reader keeps to its limit by itself. The longer one here is for a disk that does not answer.
     let mut tasks =
         super::namer::read_files(Reading::Tasks, 2 * TIME_LIMIT, read).map_err(NoTasks::Unread)??;
+    if let (notes, true) = subject.gaps() {
+        tasks.complete = false;
+        tasks.notes.extend(notes.into_iter().filter(crate::model::Note::is_of_a_cut_core));
+    }
+    if subject.is_this() {
+        collect::tasks::add_ages(&mut tasks);
+    }
     analyze::tasks::arrange(&mut tasks, own);
     Ok(tasks)
 }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::own::without_closures;
+use crate::model::OwnCode;
 use crate::model::profile::Profile;
-use crate::model::{Labels, OwnCode};
 
 /// A function's values in the old profile and in the new one.
 #[derive(Debug, Default)]
@@ -33,6 +33,7 @@ fn largest_first(changes: impl Iterator<Item = FunctionChange>) -> Vec<FunctionC
 
 impl Profile {
     /// The functions that differ from those of `old`, the largest change of own value first.
+    #[cfg(feature = "cli")]
     pub(crate) fn changes_from(&self, old: &Self) -> Vec<FunctionChange> {
         let mut changes: BTreeMap<&str, FunctionChange> = BTreeMap::new();
         for (side, profile) in [old, self].into_iter().enumerate() {
@@ -44,11 +45,12 @@ impl Profile {
     }
 
     /// The same for the keepers of two `retained` profiles. `None` for other profiles, and for formats without labels.
+    #[cfg(feature = "cli")]
     pub(crate) fn keeper_changes_from(&self, old: &Self) -> Option<Vec<FunctionChange>> {
         (self.shown_type().name == "retained_space").then_some(())?;
         let mut changes = BTreeMap::<_, FunctionChange>::new();
         for (side, profile) in [old, self].into_iter().enumerate() {
-            for (mut values, bytes) in profile.by_labels(&[Labels::KEEPER.to_owned()]) {
+            for (mut values, bytes) in profile.by_labels(&[crate::model::Labels::KEEPER.to_owned()]) {
                 let keeper = values.pop()??;
                 changes.entry(keeper.clone()).or_default().set(side, keeper.to_string(), bytes, bytes);
             }
@@ -81,6 +83,7 @@ impl Profile {
     }
 
     /// Scales the shown values so that they add up to `total`, unless they add up to nothing.
+    #[cfg(feature = "cli")]
     pub(crate) fn scale_to(&mut self, total: i64) {
         let (before, total) = (i128::from(self.total()), i128::from(total));
         // Scaling the running sum keeps rounding from adding up.

@@ -56,7 +56,7 @@ pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<
 pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol> + Clone) -> Shown {
     let symbols = || symbols.clone();
     match mode {
-        Mode::Cpu | Mode::Itimer | Mode::Wall | Mode::Tasks | Mode::Retained => Shown::From(0),
+        Mode::Cpu | Mode::Itimer | Mode::Wall | Mode::Await | Mode::Tasks | Mode::Retained => Shown::From(0),
         Mode::Alloc | Mode::Heap => {
             let is_entry = |symbol: &Symbol| {
                 rustc::is_allocator_shim(&symbol.function)

@@ -1,12 +1,13 @@
 //! From captures to profiles, and what can be worked out from those. All of it is pure.
 
 mod activity;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "http"))]
 mod compare;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "http"))]
 pub(crate) mod diagnosis;
 pub(crate) mod findings;
 pub(crate) mod holders;
+mod keeper_growth;
 pub(crate) mod keepers;
 mod leaf;
 

@@ -49,7 +49,7 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         stack.extend(root.map(|root| tables.builder.location_of(None, &[Symbol::bare(root)])));
         let Weight { count, amount, .. } = event.weight;
         let amount = i64::try_from(amount).unwrap_or(i64::MAX);
-        let values = if matches!(capture.mode, Mode::Wall | Mode::Tasks) {
+        let values = if matches!(capture.mode, Mode::Wall | Mode::Await | Mode::Tasks) {
             vec![amount]
         } else {
             vec![count.round() as i64, amount]
@@ -101,6 +101,7 @@ fn remarks(capture: &Capture, shown: &[Event], counts: Counts) -> Vec<Remark> {
             Mode::Cpu | Mode::Itimer => Remark::NoSamples { cpu },
             Mode::Lock => Remark::NoLockWait,
             Mode::Tasks => Remark::NoTask,
+            Mode::Await => Remark::NoAwait,
             Mode::Retained => Remark::NothingKept,
             Mode::Wall => Remark::TooShort,
             Mode::Alloc | Mode::Heap => Remark::NoAllocation { interval_bytes: capture.period },
@@ -136,6 +137,7 @@ fn value_types(mode: Mode) -> (Vec<ValueType>, ValueType) {
         Mode::Cpu | Mode::Itimer => (vec![count("samples"), time("cpu")], time("cpu")),
         Mode::Tasks => (vec![count("tasks")], count("tasks")),
         Mode::Retained => (vec![count("retained_items"), bytes("retained_space")], count("retained_items")),
+        Mode::Await => (vec![time("await")], time("await")),
         Mode::Wall => (vec![time("wall")], time("wall")),
         Mode::Lock => (vec![count("contentions"), time("delay")], count("contentions")),
         Mode::Alloc => (vec![count("alloc_objects"), bytes("alloc_space")], bytes("space")),

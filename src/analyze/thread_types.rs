@@ -19,7 +19,7 @@ fn is_in(thread: &Thread, names: Names) -> bool {
 }
 
 fn waits_for_room(thread: &Thread) -> bool {
-    thread.lock.is_none() && thread.waited() >= LONG_WAIT && is_in(thread, waits::SENDS)
+    thread.lock.is_none() && thread.may_have_waited(LONG_WAIT) && is_in(thread, waits::SENDS)
 }
 
 pub(super) fn is_blocked_in_rayon(thread: &Thread) -> bool {
@@ -31,7 +31,7 @@ pub(super) fn is_blocked_in_rayon(thread: &Thread) -> bool {
 /// Whether a thread has waited long for a lock or a channel, or inside a job of rayon.
 pub(crate) fn has_waiter(threads: &[Thread]) -> bool {
     let is_waiter = |thread: &Thread| {
-        thread.lock.is_some() && thread.waited() >= LONG_WAIT
+        thread.lock.is_some() && thread.may_have_waited(LONG_WAIT)
             || waits_for_room(thread)
             || is_blocked_in_rayon(thread)
     };

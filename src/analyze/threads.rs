@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::waits::Wait;
+use crate::layouts::sigdump;
 use crate::layouts::waits::{self, LockAddress};
 use crate::model::crash::LoadedModule;
 use crate::model::snapshot::{NamedStack, Thread, WaitedLock, seconds};
-use crate::model::{Address, CallFor, Frame, Names, Observation, RawEvidence, RawThread, Symbol};
+use crate::model::{
+    Address, CallFor, Frame, Names, Observation, RawEvidence, RawThread, Symbol, ThreadState,
+};
 
 /// An observation of the threads alone, with their modules and the notes on their names.
 pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
@@ -72,6 +75,19 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
         modules: modules.into_values().map(|module| LoadedModule::new(module, module.bias)).collect(),
         notes: names.notes.iter().cloned().collect(),
         ..Observation::default()
+    }
+}
+
+/// A core file has neither the times of waits nor the names of threads, so ours are known by their stacks.
+pub(crate) fn mark_as_of_core(threads: &mut [Thread]) {
+    for thread in threads {
+        thread.of_core = true;
+        thread.own = thread.state != ThreadState::Crashed
+            && thread.symbols().any(|symbol| sigdump::OWN_THREAD.has_symbol(symbol))
+            && !thread.symbols().any(|symbol| sigdump::ASKS_OUR_THREADS.has_symbol(symbol));
+        if thread.own {
+            (thread.stack, thread.lock, thread.waits_in, thread.evidence) = Default::default();
+        }
     }
 }
 

@@ -4,16 +4,18 @@ use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{Dumper, lifecycle};
 use crate::agent::Core;
+use crate::agent::on_dump::DumpListener;
 use crate::agent::settings::{self, Action, Rule, Settings};
 use crate::agent::snapshot::{Provider, Providers};
 use crate::agent::triggers::heartbeat::Heartbeats;
-use crate::model::{Error, Format, Mode};
+use crate::model::{Dump, Error, Format, Mode};
 use crate::sys::signal;
 
 /// Sets up a [`Dumper`].
@@ -259,7 +261,8 @@ impl Builder {
     }
 
     /// The one setting for production; by default off. It keeps the last minute of CPU profile, writes
-    /// a snapshot on panic, and dumps when memory, descriptors or CPU near their limits. What is set
+    /// a snapshot on panic, and dumps at a stall and when memory, descriptors or CPU near their limits.
+    /// Dumps then also have the ages of waits and the trend of memory. What is set
     /// by [`recent`](Self::recent), [`on_panic`](Self::on_panic) or [`dump_when`](Self::dump_when)
     /// wins over it. `SIGDUMP_WATCH`.
     pub fn watch(self, watch: bool) -> Self {
@@ -272,12 +275,30 @@ impl Builder {
         self.set_duration("RECENT", window)
     }
 
-    /// Adds a threshold rule, such as `"rss > 80%"`, `"cpu > 90% for 30s"` or
+    /// Adds a rule, such as `"rss > 80%"`, `"cpu > 90% for 30s"`, `"stalled for 20s"` or
     /// `"threads > 500 for 10s cooldown 5m max 3/h do snapshot,threads"`.
     /// `SIGDUMP_DUMP_WHEN` takes the place of all rules that are added here.
     pub fn dump_when(mut self, rule: &str) -> Self {
         let outcome = Rule::parse_list(rule).map(|rules| self.settings.rules.extend(rules));
         self.keep(outcome.map_err(|accepted| settings::refuse("DUMP_WHEN", rule, accepted)))
+    }
+
+    /// Calls `callback` with each dump once its files are whole, so that the service can upload them with its own client.
+    /// The report of a crash comes at the next start.
+    ///
+    /// The calls come one after another, on one of our threads, and may block. They hold up no dump, so the history can
+    /// remove the files while a slow callback is behind. Shutdown, and a `SIGTERM` that would end the process, wait a few
+    /// seconds for it. A later callback takes the place of an earlier one.
+    ///
+    /// ```no_run
+    /// let dumper = sigdump::Dumper::builder()
+    ///     .on_dump(|dump| println!("{:?} for {:?}: {:?}", dump.kind, dump.trigger, dump.files))
+    ///     .start()?;
+    /// # Ok::<(), sigdump::Error>(())
+    /// ```
+    pub fn on_dump(mut self, callback: impl FnMut(&Dump) + Send + 'static) -> Self {
+        self.settings.on_dump = Arc::new(DumpListener::new(Box::new(callback)));
+        self
     }
 
     /// Whether a panic writes a snapshot, at most one a minute and three an hour; by default not.

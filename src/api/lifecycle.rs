@@ -81,6 +81,8 @@ fn start_parts(core: &Arc<Core>, warnings: Vec<String>, stops: &mut Vec<Stop>) -
         logger::warn(format_args!("allocations are not sampled: {error}"));
     }
     stops.extend(triggers::watch::start(core)?);
+    #[cfg(native)]
+    stops.extend(triggers::stalls::start(core)?);
     let of_jvm = on_private_thread(|| pace::without_rest(triggers::jvm::signals));
     stops.push(triggers::signals::start(core, &of_jvm, wind_down));
     exit::hold(exit_patience(core) + EXIT_LOG_TIMEOUT);
@@ -120,7 +122,7 @@ fn announce(settings: &Settings, of_jvm: &[c_int]) {
             continue;
         }
         let effect = |action: &Action| match *action {
-            Action::Snapshot | Action::Stall => "writes a snapshot".to_owned(),
+            Action::Snapshot | Action::Stall | Action::SnapshotIfStuck => "writes a snapshot".to_owned(),
             Action::Log => "logs the state and the memory figures".to_owned(),
             Action::Memory => "logs the memory figures".to_owned(),
             Action::Threads => "logs every thread's stack".to_owned(),
@@ -154,6 +156,7 @@ pub(super) fn shutdown(core: &Arc<Core>) {
 fn end(core: &Core, stops: Vec<Stop>) {
     let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
     stop_parts(core, stops, SHUTDOWN_TIMEOUT);
+    core.settings.on_dump.wait(deadline);
     core.release();
     collect::heap::stop();
     resident::stop(deadline);

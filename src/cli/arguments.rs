@@ -38,21 +38,30 @@ pub(super) enum Verb {
     /// List the processes that run the library
     #[command(after_help = "Examples:\n  sigdump ps\n  sigdump ps --json | jq '.[].pid'")]
     Ps,
-    /// Watch a service for about ten seconds, and say what is wrong with it
+    /// Watch a service for about ten seconds, or read its core file, and say what is wrong with it
     #[command(
-        after_help = "Examples:\n  sigdump diagnose 4242\n  sigdump diagnose scheduler --json | jq .findings"
+        after_help = "Examples:\n  sigdump diagnose 4242\n  sigdump diagnose scheduler -o stall.html\n  sigdump diagnose core.4242 --debug target/release/shop\n  sigdump diagnose scheduler --json | jq .findings"
     )]
     Diagnose {
         #[command(flatten)]
         service: ServiceArgument,
+        /// Also store it in this .json or .html file, which `show` reads
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Exit with status 3 if there is a finding
+        #[arg(long)]
+        check: bool,
         #[command(flatten)]
         reading: ReadingOptions,
     },
-    /// Print a stored dump: its findings, then your own code
-    #[command(after_help = "Examples:\n  sigdump show snapshot.json\n  sigdump show profile.pb.gz")]
+    /// Print a stored dump: its findings, then your own code. Of many, print each finding once, and which replica differs
+    #[command(
+        after_help = "Examples:\n  sigdump show snapshot.json\n  sigdump show profile.pb.gz\n  sigdump show /var/log/shop/dumps\n  sigdump show shop-*/snapshot-*.json"
+    )]
     Show {
-        /// Any file of a dump, or - for stdin
-        file: PathBuf,
+        /// Any file of a dump, or - for stdin; or several files and directories
+        #[arg(required = true, value_name = "FILE|DIR")]
+        files: Vec<PathBuf>,
         #[command(flatten)]
         part: Part,
         #[command(flatten)]
@@ -217,14 +226,14 @@ pub(super) struct DebugOption {
 
 #[derive(Args)]
 pub(super) struct ServiceArgument {
-    /// A pid, or the name of a service or process that runs once
-    #[arg(value_name = "PID")]
+    /// A pid, the name of a service or process that runs once, or a core file
+    #[arg(value_name = "PID|CORE")]
     pub(super) pid_or_name: String,
 }
 
 #[derive(Args)]
 pub(super) struct ServiceOrFile {
-    /// A pid, the name of a service or process that runs once, or a snapshot's file
+    /// A pid, the name of a service or process that runs once, a core file, or a snapshot's file
     #[arg(value_name = "PID|FILE", value_hint = ValueHint::FilePath)]
     pub(super) service_or_file: String,
 }

@@ -1,44 +1,60 @@
 //! The verb `diagnose`. `agent` takes the data, `analyze` judges it, and `render` has the text.
 
-use serde_json::{Value, json};
+use std::path::Path;
 
+use super::files::{self, Destination};
 use super::source::{self, Need, Way, Work};
-use super::{CommandResult, Failure, files, output, top};
+use super::{CommandResult, Failure, output};
 use crate::analyze::diagnosis::Watch;
+use crate::model::Format;
 
-use crate::model::profile::Profile;
+const TRIGGER: &str = "diagnose";
 
-pub(super) fn diagnose(service: &str, way: &Way, json: bool) -> CommandResult {
+/// Returns whether there is a finding or a crash.
+pub(super) fn diagnose(service: &str, way: &Way, output: Option<&Path>, json: bool) -> CommandResult<bool> {
+    let copy = output.map(|path| destination(path, json)).transpose()?;
     let running = source::running(service, Need::of(Work::Look, way))?;
-    let (name, service, pid) = (running.name(), running.hello().service.clone(), running.process().pid);
-    output::say(format_args!("watching {name} for about ten seconds"));
-    let mut watch = Watch::default();
+    if !running.is_core() {
+        output::say(format_args!("watching {} for about ten seconds", running.name()));
+    }
+    let (header, mut watch) = (running.header(TRIGGER), Watch::default());
     let watched = running.diagnose(&mut |part| watch.add(part));
-    let Some(own) = watch.own_crates().cloned() else { return watched };
+    let Some(own) = watch.own_crates().cloned() else { return watched.map(|()| false) };
     // A service that has just died leaves what was seen of it before.
     if let Err(Failure::Because(cause)) = watched {
         watch.cut_short(cause);
     }
-
     let own = files::own_code(own)?;
     let (mut diagnosis, mut said) = (watch.diagnose(&own), std::collections::HashSet::new());
     // A profile's notes arrive as text, so they do not equal the same notes of a look.
     diagnosis.notes.retain(|note| said.insert(note.to_string()));
-    if !json {
-        output::lines(diagnosis.describe(&name, &own))?;
-        diagnosis.notes.iter().for_each(output::note);
-        return Ok(());
-    }
-    let table = |profile: &Option<Profile>| {
-        profile.as_ref().map_or(Value::Null, |profile| top::describe_own(profile, &own))
+    let is_faulty = !diagnosis.findings.is_empty() || header.crash.is_some();
+    let printed = match json {
+        true => output::json(&diagnosis.to_json(&header, &own)),
+        false if copy.as_ref().is_some_and(|(to, _)| to.is_stdout()) => Ok(()),
+        false => output::lines(diagnosis.describe(&header, &own))
+            .map(|()| diagnosis.notes.iter().for_each(output::note)),
     };
-    output::json(&json!({
-        "service": service, "pid": pid, "duration_seconds": diagnosis.span.as_secs_f64(),
-        "findings": diagnosis.findings, "growth": diagnosis.growth,
-        "cores": diagnosis.cores, "ready_threads": diagnosis.ready_threads,
-        "cpu": table(&diagnosis.cpu), "waits": table(&diagnosis.waits), "heap": table(&diagnosis.heap),
-        "task_waits": diagnosis.task_waits, "silent_peers": diagnosis.latest.silent_peers, "panics": diagnosis.latest.panics,
-        "memory": diagnosis.latest.memory, "keepers": diagnosis.latest.keepers, "resident": diagnosis.latest.resident,
-        "descriptors": diagnosis.latest.descriptors, "notes": diagnosis.notes,
-    }))
+    if let Some((to, is_page)) = copy {
+        let stored = diagnosis.to_snapshot(header, &own);
+        to.write(|out| if is_page { stored.write_page(&own, out) } else { stored.write(out) })?;
+        if !to.is_stdout() {
+            output::say(format_args!("wrote {}", to.path.display()));
+        }
+    }
+    match printed {
+        Err(Failure::ClosedPipe) | Ok(()) => Ok(is_faulty),
+        Err(failure) => Err(failure),
+    }
+}
+
+/// Also whether it is to be a page. Fails now if the file could not be written, rather than after the watch.
+fn destination(path: &Path, json: bool) -> CommandResult<(Destination, bool)> {
+    let is_page = files::format_of(path) == Some(Format::Html);
+    if !is_page && path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("json")) {
+        return Err(
+            format!("{} names no form of a diagnosis; end it in .json or .html", path.display()).into()
+        );
+    }
+    Ok((Destination::new(path, 0o600, json)?, is_page))
 }

@@ -81,7 +81,7 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
         let functions: Vec<_> =
             changes.iter().map(|change| json!({ "name": change.name, "self": pair(change.own), "total": pair(change.total) })).collect();
         return output::json(
-            &json!({ "old": top::describe(&old), "new": top::describe(&new), "functions": functions, "output": graph }),
+            &json!({ "old": old.totals_as_json(), "new": new.totals_as_json(), "functions": functions, "output": graph }),
         );
     }
     let kind = new.shown_type();

@@ -25,7 +25,12 @@ pub(super) fn read(path: &Path) -> CommandResult<Content> {
     } else {
         let file = File::open(path).map_err(|error| format!("cannot open {}: {error}", path.display()))?;
         match file.metadata()? {
-            found if found.is_dir() => Err("is a directory; `sigdump list` shows the dumps in it".to_owned()),
+            found if found.is_dir() => {
+                Err("is a directory; `sigdump list` and `sigdump show` tell of the dumps in it".to_owned())
+            }
+            _ if super::source::is_core(path) => {
+                Err("is a core file; `sigdump diagnose` reads it".to_owned())
+            }
             found if found.len() > MAX_BYTES => Err(read::too_large(MAX_BYTES)),
             _ => read::read(file, MAX_BYTES),
         }
@@ -127,7 +132,7 @@ pub(super) fn own_code(of_service: OwnCode) -> CommandResult<OwnCode> {
 fn folded_type(mode: &str) -> Option<ValueType> {
     let (name, unit) = match mode {
         "cpu" | "itimer" => ("cpu", "nanoseconds"),
-        "wall" => ("wall", "nanoseconds"),
+        "wall" | "await" => (mode, "nanoseconds"),
         "lock" => ("delay", "nanoseconds"),
         "alloc" => ("alloc_space", "bytes"),
         "heap" => ("inuse_space", "bytes"),

@@ -132,7 +132,7 @@ pub(super) fn top_by(profile: &Profile, keys: &[String], limit: Option<usize>, j
             let labels = keys.iter().zip(values).map(|(key, value)| (key.clone(), json!(value.as_deref())));
             json!({ "labels": Map::from_iter(labels), "total": total })
         };
-        let mut document = top::describe(profile);
+        let mut document = profile.totals_as_json();
         document["by"] = Value::from_iter(rows.iter().map(row));
         return output::json(&document);
     }

@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 
 use super::{CommandResult, client, output, source};
 use crate::agent::settings::Settings;
-use crate::model::{Dump, text};
+use crate::model::{Dump, Finding, text};
 use crate::store;
 use crate::wire::control::{Entry, Hello};
+
+/// A rule's trigger has its figures too, which `--json` gives whole.
+const TRIGGER_BYTES: usize = 32;
 
 pub(super) fn ps(json: bool) -> CommandResult {
     let found: Vec<_> = client::discover()?
@@ -91,7 +94,9 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
                 return Err(format!("cannot read {}: {error}", directory.display()).into());
             }
             dumps => {
-                (dumps.unwrap_or_default().iter().map(Entry::from).collect(), directory.display().to_string())
+                let entries =
+                    dumps.unwrap_or_default().into_iter().map(|dump| Entry::from(&dump.with_findings()));
+                (entries.collect(), directory.display().to_string())
             }
         },
     };
@@ -106,7 +111,21 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
         let status = format!("{:?}", entry.status).to_uppercase();
         let file = entry.files.first().and_then(|file| file.rsplit('/').next()).unwrap_or("-").to_owned();
         let (mode, size) = (entry.mode.unwrap_or_else(|| "-".to_owned()), text::bytes(entry.size_bytes));
-        [entry.started, entry.kind, mode, status, size, file, entry.message.unwrap_or_default()]
+        let mut codes = Vec::from_iter(entry.findings.iter().map(Finding::code_name));
+        codes.dedup();
+        let findings = if codes.is_empty() { "-".to_owned() } else { codes.join(",") };
+        let trigger = text::shorten(entry.trigger.as_deref().unwrap_or("-"), TRIGGER_BYTES).into_owned();
+        [
+            entry.started,
+            entry.kind,
+            mode,
+            status,
+            size,
+            trigger,
+            findings,
+            file,
+            entry.message.unwrap_or_default(),
+        ]
     });
-    output::table(["TIME", "KIND", "MODE", "STATUS", ">SIZE", "FILE", "MESSAGE"], rows)
+    output::table(["TIME", "KIND", "MODE", "STATUS", ">SIZE", "TRIGGER", "FINDINGS", "FILE", "MESSAGE"], rows)
 }

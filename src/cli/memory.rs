@@ -21,7 +21,10 @@ pub(super) fn memory(service: &str, way: &Way, json: bool) -> CommandResult {
     for block in largest.into_iter().chain(resident.as_ref().map(Resident::describe)) {
         output::lines(block.into_iter().chain([String::new()]))?;
     }
-    output::table(["FIGURE", ">VALUE"], rows(&figures)?)?;
+    // A core file has none.
+    if figures != MemoryFigures::default() {
+        output::table(["FIGURE", ">VALUE"], rows(&figures)?)?;
+    }
     keepers.iter().flat_map(|keepers| &keepers.notes).for_each(output::note);
     Ok(())
 }

@@ -11,6 +11,7 @@ mod labels;
 mod listing;
 mod memory;
 mod output;
+mod overview;
 #[cfg(native)]
 mod pack;
 mod processes;
@@ -36,6 +37,9 @@ use clap::{CommandFactory, Parser};
 use self::arguments::{Arguments, Verb};
 use self::debug_files::DebugFiles;
 use self::source::Way;
+
+/// The exit status of `diagnose --check`. 1 is for a failure, and 2 for a wrong command line.
+const HAS_FINDING: u8 = 3;
 
 /// Why the command ends before its work is done.
 enum Failure {
@@ -69,10 +73,16 @@ fn run(verb: Verb, json: bool) -> CommandResult<ExitCode> {
         Verb::Snapshot { service, output, reading } => {
             requests::snapshot(&service.pid_or_name, &Way::of(&reading)?, output.as_deref(), json)
         }
-        Verb::Diagnose { service, reading } => {
-            diagnose::diagnose(&service.pid_or_name, &Way::of(&reading)?, json)
+        Verb::Diagnose { service, output, check, reading } => {
+            let is_faulty =
+                diagnose::diagnose(&service.pid_or_name, &Way::of(&reading)?, output.as_deref(), json)?;
+            return Ok(if check && is_faulty { ExitCode::from(HAS_FINDING) } else { ExitCode::SUCCESS });
         }
-        Verb::Show { file, part, frames } => show::show(&file, &part, frames.all, json),
+        Verb::Show { files, part, frames } => match &files[..] {
+            [file] if !file.is_dir() => show::show(file, &part, frames.all, json),
+            _ if !part.is_all() => Err("labels and times choose a part of one dump; name one file".into()),
+            _ => overview::show(&files, json),
+        },
         Verb::Threads { source, labels, frames, reading } => {
             let way = Way::of(&reading)?;
             requests::threads(source::open(&source.service_or_file, &way)?, &labels, frames.all, json)

@@ -162,8 +162,10 @@ impl ProfileFiles {
                 "the hottest functions are in the service's log; to see them here, add pprof to SIGDUMP_FORMATS",
             );
         }
-        let (more, hottest) =
-            (json!({ "profile": profile.map(top::describe) }), loaded.as_ref().map(top::hottest));
+        let (more, hottest) = (
+            json!({ "profile": profile.map(|profile| profile.totals_as_json()) }),
+            loaded.as_ref().map(top::hottest),
+        );
         print_dump(
             &dump,
             self.export.as_ref().map(|export| &export.to),

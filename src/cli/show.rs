@@ -14,7 +14,8 @@ use super::{CommandResult, output, top};
 use crate::model::snapshot::Snapshot;
 use crate::model::{Format, Status};
 use crate::render::describe_findings;
-use crate::render::read::{Content, hottest_in_report};
+use crate::render::read::{Content, MAX_BYTES, hottest_in_report};
+use crate::render::stored_diagnosis::json_in_page;
 use crate::store::{META_EXTENSION, Meta};
 
 /// How many functions of a profile are shown.
@@ -32,6 +33,9 @@ pub(super) fn as_file(argument: &str) -> Option<&Path> {
 }
 
 pub(super) fn read_snapshot(path: &Path) -> CommandResult<Snapshot> {
+    if let Some(diagnosis) = diagnosis_in_page(path) {
+        return diagnosis;
+    }
     match files::read(path)? {
         Content::Json(json) => parse_snapshot(&json, path),
         Content::Profile(_) => {
@@ -53,6 +57,9 @@ pub(super) fn blocks(blocks: &[Vec<String>]) -> CommandResult {
 }
 
 pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> CommandResult {
+    if let Some(diagnosis) = diagnosis_in_page(path) {
+        return show_snapshot(diagnosis?, part, all_frames, json);
+    }
     let mut stored = StoredProfile::beside(path);
     // A report's own lines are of the whole.
     stored.in_report.take_if(|_| !part.is_all());
@@ -62,19 +69,7 @@ pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> Co
         match files::read(path)? {
             Content::Json(text) => match serde_json::from_str::<Meta>(&text) {
                 Ok(meta) => stored.meta = Some(meta),
-                Err(_) => {
-                    let mut snapshot = parse_snapshot(&text, path)?;
-                    let own = files::own_code(snapshot.seen.own_crates.clone())?;
-                    if part.time.is_given() {
-                        return Err("a snapshot is of one moment; --from and --to are for profiles".into());
-                    }
-                    part.labels.narrow_snapshot(&mut snapshot.seen);
-                    return if json {
-                        output::json(&snapshot)
-                    } else {
-                        blocks(&snapshot.describe(&own, all_frames))
-                    };
-                }
+                Err(_) => return show_snapshot(parse_snapshot(&text, path)?, part, all_frames, json),
             },
             content => {
                 return stored.show(
@@ -88,6 +83,27 @@ pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> Co
     let loaded =
         stored.stacks.take().map(|file| files::load(&[file], None).and_then(narrowed)).transpose()?;
     stored.show(loaded, all_frames, json)
+}
+
+fn show_snapshot(mut snapshot: Snapshot, part: &Part, all_frames: bool, json: bool) -> CommandResult {
+    let own = files::own_code(snapshot.seen.own_crates.clone())?;
+    if part.time.is_given() {
+        return Err("a snapshot is of one moment; --from and --to are for profiles".into());
+    }
+    part.labels.narrow_snapshot(&mut snapshot.seen);
+    match snapshot.screen().filter(|_| part.is_all() && !all_frames) {
+        _ if json => output::json(&snapshot),
+        Some(screen) => output::lines([snapshot.origin()].into_iter().chain(screen)),
+        None => blocks(&snapshot.describe(&own, all_frames)),
+    }
+}
+
+/// `None` unless the file is a page that `diagnose -o` has written.
+pub(super) fn diagnosis_in_page(path: &Path) -> Option<CommandResult<Snapshot>> {
+    let is_page = files::format_of(path) == Some(Format::Html)
+        && path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_BYTES);
+    let page = is_page.then(|| std::fs::read_to_string(path).ok())??;
+    Some(parse_snapshot(json_in_page(&page)?, path))
 }
 
 /// What the files of one profile hold. Any of them may not have been written, or not copied.
@@ -130,7 +146,7 @@ impl StoredProfile {
             .or(loaded.as_ref().map(|loaded| &loaded.profile.findings));
         let findings = findings.map_or(&[][..], Vec::as_slice);
         if json {
-            let profile = loaded.as_ref().map(|loaded| top::describe_own(&loaded.profile, &loaded.own));
+            let profile = loaded.as_ref().map(|loaded| loaded.profile.own_functions_as_json(&loaded.own));
             return output::json(&json!({ "meta": meta, "findings": findings, "profile": profile }));
         }
         let mut all = Vec::new();

@@ -27,7 +27,7 @@ pub(super) fn tasks(
 }
 
 /// How many tasks are at each place. Ids, addresses and times differ between any two snapshots.
-fn by_place(tasks: &Tasks, own: &OwnCode) -> BTreeMap<String, u64> {
+pub(super) fn by_place(tasks: &Tasks, own: &OwnCode) -> BTreeMap<String, u64> {
     let mut counts = BTreeMap::<String, u64>::new();
     for group in tasks.all() {
         let place = group.own_place(own).unwrap_or_else(|| group.future.clone());

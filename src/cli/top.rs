@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::arguments::{FlamegraphArguments, TopArguments};
 use super::files::{self, Export, LoadedProfile};
 use super::{CommandResult, output};
-use crate::analyze::own::hot::{Lead, OwnShare};
+use crate::analyze::own::hot::Lead;
 use crate::model::profile::Profile;
-use crate::model::{OwnCode, text};
+use crate::model::text;
 
 /// `2.97s cpu in 3s`.
 pub(super) fn summary(profile: &Profile) -> String {
@@ -18,22 +18,6 @@ pub(super) fn summary(profile: &Profile) -> String {
         .filter(|span| !span.is_zero())
         .map(|span| format!(" in {}", text::duration(span)));
     format!("{} {}{}", kind.show(profile.total()), kind.name, span.unwrap_or_default())
-}
-
-/// What `--json` says of any profile.
-pub(super) fn describe(profile: &Profile) -> Value {
-    let (kind, seconds) =
-        (profile.shown_type(), Some(profile.duration.as_secs_f64()).filter(|seconds| *seconds > 0.0));
-    json!({ "value": kind.name, "unit": kind.unit, "total": profile.total(), "duration_seconds": seconds, "notes": profile.notes_for_readers() })
-}
-
-/// The same with the user's own functions.
-pub(super) fn describe_own(profile: &Profile, own: &OwnCode) -> Value {
-    let (mut document, top) = (describe(profile), profile.own_top(own, profile.lead(own), false));
-    let row = |row: &OwnShare<'_>| json!({ "name": row.key.0, "place": row.label, "self": row.own, "total": row.total });
-    document["functions"] = top.rows.iter().map(row).collect();
-    document["outside"] = top.rest().map_or(0, |(value, _)| value).into();
-    document
 }
 
 /// The closing lines of a profile that was just taken.
@@ -76,7 +60,7 @@ pub(super) fn top(asked: &TopArguments, json: bool) -> CommandResult {
     }
     let rest = output::cut(&mut rows, asked.rows.limit, json);
     if json {
-        let mut document = describe(profile);
+        let mut document = profile.totals_as_json();
         document["functions"] = rows
             .iter()
             .map(|(name, own, total)| json!({ "name": name, "self": own, "total": total }))
@@ -108,7 +92,7 @@ pub(super) fn flamegraph(asked: &FlamegraphArguments, json: bool) -> CommandResu
     export.write(&loaded, asked.title.clone().unwrap_or_else(|| format!("{first}{more}")))?;
     let (profile, file) = (&loaded.profile, export.to.path.to_string_lossy());
     if json {
-        let mut document = describe(profile);
+        let mut document = profile.totals_as_json();
         document["output"] = file.into();
         return output::json(&document);
     }

@@ -49,7 +49,7 @@ fn walk_anew(from: AllRegisters) -> Walked {
 }
 
 /// Reads words of memory that does not change, a page at a time.
-fn word_reader(image: &dyn Image) -> impl FnMut(u64) -> Option<u64> {
+pub(super) fn word_reader(image: &dyn Image) -> impl FnMut(u64) -> Option<u64> {
     let mut page: Option<(u64, [u8; PAGE as usize])> = None;
     move |address| {
         let start = address / PAGE * PAGE;

@@ -24,13 +24,48 @@ static MOST_BETWEEN_DUMPS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 type Kept = [u64; 2];
 
+/// What the watch for stalls holds, which is mostly the types of the tasks.
+static WATCH: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
 fn kept() -> Kept {
-    KEPT.each_ref().map(|figure| figure.load(Relaxed))
+    [0, 1].map(|at| KEPT[at].load(Relaxed) + WATCH[at].load(Relaxed))
+}
+
+/// Counts what the calling thread gains as ours, so that it is not taken for a leak of the host's.
+#[cfg(native)]
+#[derive(Default)]
+pub(crate) struct LastingMemory {
+    /// The thread's own counters, when they were last read. They wrap.
+    read: Kept,
+    held: Kept,
+}
+
+#[cfg(native)]
+impl LastingMemory {
+    pub(crate) fn begin() -> Self {
+        let mut memory = Self { read: counters::held_by_this_thread(), held: [0; 2] };
+        memory.publish();
+        memory
+    }
+
+    pub(crate) fn publish(&mut self) {
+        let before = std::mem::replace(&mut self.read, counters::held_by_this_thread());
+        for at in [0, 1] {
+            self.held[at] =
+                self.held[at].saturating_add_signed(self.read[at].wrapping_sub(before[at]).cast_signed());
+            WATCH[at].store(self.held[at], Relaxed);
+        }
+    }
+
+    /// For work since the last [`publish`](Self::publish) that has exchanged blocks with other threads.
+    pub(crate) fn leave_out_the_rest(&mut self) {
+        self.read = counters::held_by_this_thread();
+    }
 }
 
 #[cfg(feature = "itimer")]
 pub(super) fn kept_bytes() -> u64 {
-    kept()[0]
+    KEPT[0].load(Relaxed)
 }
 
 /// Counts the `pprof` crate's table as ours from now on.

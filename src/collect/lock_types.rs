@@ -17,7 +17,7 @@ use crate::model::{Access, Budget, Frame, Module, Primitive, TypesAtFrame};
 use crate::symbols::Program;
 use crate::symbols::types::{Form, Type, TypeId, Types};
 use crate::sys::time_limit::TimeLimit;
-use crate::target::Live;
+use crate::target::Image;
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if cfg!(debug_assertions) { 20 } else { 4 });
 /// So many types are looked at inside one variable, or inside what one lock protects.
@@ -25,7 +25,7 @@ const MAX_TYPES: usize = 200;
 
 /// Only the executable's frames have an answer, and none has if there are no types. `None` if time ran out.
 pub(crate) fn read(
-    target: &dyn Live,
+    target: &dyn Image,
     frames: &[Frame],
     budget: Budget,
 ) -> Option<BTreeMap<Frame, TypesAtFrame>> {

@@ -29,15 +29,17 @@ pub(crate) mod threads;
 
 use std::collections::BTreeSet;
 
+#[cfg(native)]
+pub(crate) use native::StillThreads;
 #[cfg(outside)]
-pub(crate) use native::outside;
+pub(crate) use native::{core_threads, outside};
 pub(crate) use subject::Subject;
 
 use crate::model::Capture;
 use crate::model::Mode;
 use crate::model::error::{Error, Result};
 use crate::model::note::SamplingNote;
-use crate::model::{Actor, Labels, ThreadName, Tid};
+use crate::model::{Actor, Labels, OwnCode, ThreadName, Tid};
 use crate::probe::alloc;
 use crate::probe::labels::sets::{MAX_KEYS, MAX_SETS, MAX_VALUES};
 use crate::sys::thread;
@@ -91,6 +93,19 @@ impl Recording {
         Ok(Self(sampler, subject.clone()))
     }
 
+    /// The mode `await`.
+    pub(crate) fn of_awaits(subject: &Subject, own: &OwnCode, options: Options) -> Result<Self> {
+        check_for(subject, Mode::Await).and_then(|()| subject.check_memory())?;
+        #[cfg(native)]
+        return tasks::AwaitSampler::start(subject.target(), own.clone(), options, budget())
+            .map(|sampler| Self(Box::new(sampler), subject.clone()));
+        #[cfg(not(native))]
+        {
+            let _ = (own, options);
+            Err(unsupported("the await mode"))
+        }
+    }
+
     /// Each of its captures is made by `take`, and tells of one moment.
     pub(crate) fn of_moments(subject: Subject, take: impl FnMut() -> Capture + Send + 'static) -> Self {
         struct Moments<F>(F);
@@ -133,11 +148,11 @@ pub(crate) fn budget() -> crate::model::Budget {
 /// As [`check`], for any process.
 pub(crate) fn check_for(subject: &Subject, mode: Mode) -> Result<()> {
     match mode {
-        Mode::Alloc | Mode::Heap | Mode::Itimer if !subject.process().is_this() => {
-            Err(Error::Unsupported(format!(
-                "the {mode} mode needs the library in the process; from outside there are cpu, wall, lock, tasks and retained"
-            )))
-        }
+        Mode::Tasks | Mode::Retained => check(mode),
+        _ if subject.is_core() => subject.running_process().map(drop),
+        Mode::Alloc | Mode::Heap | Mode::Itimer if !subject.is_this() => Err(Error::Unsupported(format!(
+            "the {mode} mode needs the library in the process; from outside there are cpu, wall, lock, await, tasks and retained"
+        ))),
         _ => check(mode),
     }
 }
@@ -152,7 +167,7 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
         Mode::Cpu | Mode::Itimer if cfg!(feature = "itimer") => Ok(()),
         Mode::Cpu | Mode::Itimer => Err(no_itimer()),
         _ if !cfg!(native) => Err(unsupported(&format!("the {mode} mode"))),
-        Mode::Wall | Mode::Lock | Mode::Tasks | Mode::Retained => Ok(()),
+        Mode::Wall | Mode::Lock | Mode::Await | Mode::Tasks | Mode::Retained => Ok(()),
         Mode::Alloc | Mode::Heap if alloc::stats().is_some() => Ok(()),
         Mode::Alloc | Mode::Heap => Err(Error::Unsupported(format!(
             "the {mode} mode needs sigdump's allocator; add this line to the program: \

@@ -9,6 +9,9 @@ use crate::model::{Access, Primitive};
 /// The first method of a `dyn` of it polls it.
 pub(super) const BODY: Names = Names(&["http_body::Body"]);
 
+/// All that is awaited inside one of these is the handling of a request.
+pub(crate) const SERVES_A_REQUEST: Names = Names(&["hyper::dispatch::Server", "hyper::server::H2Stream"]);
+
 /// What the task of a connection does while it has read only a part of a body whose length was announced.
 pub(crate) const AMID_BODY: Role = Role::to(Primitive::HttpBody, Access::Read);
 

@@ -16,6 +16,17 @@ pub(crate) const RUN_HOST_CODE: Names = Names(&["sigdump::run_host_code"]);
 pub(crate) const WAITS_FOR_DUMP: Names =
     Names(&["sigdump::agent::*", "sigdump::api::handle::*", "sigdump::sys::resident::*"]);
 
+/// A thread with one of these on its stack is sigdump's, unless it has one of the next too.
+pub(crate) const OWN_THREAD: Names = Names(&[
+    "sigdump::sys::thread::*",
+    "sigdump::sys::resident::*",
+    "sigdump::sys::sync::*",
+    "sigdump::serve::*",
+    "sigdump::agent::logger::serve",
+]);
+pub(crate) const ASKS_OUR_THREADS: Names =
+    Names(&["sigdump::api::*", "sigdump::probe::*", "sigdump::panic::*", "sigdump::run_host_code"]);
+
 pub(crate) const LABELLED_FUTURE: Names = Names(&["sigdump::LabelledFuture"]);
 pub(crate) const LABEL_SET: Route = &[Member("label_set")];
 

@@ -18,6 +18,9 @@ pub(crate) const ANY: Names = Names(&["std::*"]);
 /// Where a thread's body is entered. Short bodies are inlined here.
 pub(super) const THREAD_BODY: Names = Names(&["std::__rust_begin_short_backtrace"]);
 pub(crate) const FAILED_ALLOCATION: Names = Names(&["std::handle_alloc_error"]);
+/// The handler that aborts when a stack has overflowed.
+pub(crate) const REPORTS_OVERFLOW: Names = Names(&["std::stack_overflow::signal_handler"]);
+pub(crate) const PANICS: Names = Names(&["std::panic_fmt", "std::*panic_with_hook", "std::panic_nounwind*"]);
 pub(super) const CALLABLE: Names = Names(&["std::Fn*"]);
 pub(super) const CALLS_CLOSURE: Names = Names(&["std::ops::call*"]);
 

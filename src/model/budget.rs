@@ -30,6 +30,9 @@ const SPARE_FOR_A_PROFILE: u64 = 3 << 20;
 #[cfg(target_os = "linux")]
 const SPARE_FOR_TASKS: u64 = 4 << 20;
 
+/// Following the tasks keeps their types in memory for as long as it lasts, while the host may grow.
+const SPARE_FOR_FOLLOWING: u64 = 48 << 20;
+
 /// The memory of one step of a dump. The step does without what does not fit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Budget {
@@ -66,6 +69,17 @@ impl Budget {
     /// The same for naming and writing samples. The host may have grown while they were taken.
     pub(crate) fn admit_rendering(self) -> Result<()> {
         self.admit("writing the profile", SPARE_FOR_A_PROFILE / 2)
+    }
+
+    /// The same for following the tasks over time.
+    pub(crate) fn admit_following(self) -> Result<()> {
+        self.admit("following the tasks", SPARE_FOR_FOLLOWING)
+    }
+
+    /// Whether that can begin again without having to end at once, as it takes some of what is spare.
+    #[cfg(native)]
+    pub(crate) fn has_ample_room(self) -> bool {
+        self.spare >= 2 * SPARE_FOR_FOLLOWING
     }
 
     /// The same for the `pprof` crate, which takes about `bytes` whatever we do.

@@ -4,6 +4,8 @@
 //! a row was seen is kept beside it, in memory of its own, so that time never crowds out a stack.
 
 use std::collections::BTreeSet;
+#[cfg(native)]
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::moments::Moments;
@@ -158,6 +160,20 @@ impl Capture {
             self.events().enumerate().filter(|(_, event)| event.actor != Actor::Sigdump).collect(),
         );
         self
+    }
+
+    /// Shares each event out evenly among the stacks that `replace` gives for its own. Without any, it is left out.
+    #[cfg(native)]
+    pub(crate) fn replace_stacks(&mut self, replace: impl Fn(&Arc<[Frame]>) -> Vec<Arc<[Frame]>>) {
+        let mut rows = Vec::new();
+        for (number, event) in self.events().enumerate() {
+            let (stacks, Weight { seen, count, amount }) = (replace(&event.stack), event.weight);
+            let parts = stacks.len().max(1) as u64;
+            let weight =
+                Weight { seen: seen.div_ceil(parts), count: count / parts as f64, amount: amount / parts };
+            rows.extend(stacks.into_iter().map(|stack| (number, Event { stack, weight, ..event.clone() })));
+        }
+        self.replace_rows(rows);
     }
 
     /// Every set of labels.

@@ -36,6 +36,7 @@ pub(crate) mod stuck;
 pub(crate) mod tasks;
 pub(crate) mod text;
 mod thread;
+pub(crate) mod trend;
 pub(crate) mod trigger;
 mod wait_kind;
 mod words;

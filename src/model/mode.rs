@@ -27,10 +27,13 @@ pub enum Mode {
     Tasks,
     /// Which field keeps the memory now? Immediate. Needs `debug = true` in Cargo's profile.
     Retained,
+    /// Where do requests spend the time in which they wait? It follows tokio's tasks, and needs `debug = true` in
+    /// Cargo's profile.
+    Await,
 }
 
 impl Mode {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Cpu,
         Self::Wall,
         Self::Lock,
@@ -39,6 +42,7 @@ impl Mode {
         Self::Itimer,
         Self::Tasks,
         Self::Retained,
+        Self::Await,
     ];
 
     /// It tells of one moment, so it takes no time and may run beside another profile.
@@ -56,6 +60,7 @@ impl Mode {
             Self::Itimer => "itimer",
             Self::Tasks => "tasks",
             Self::Retained => "retained",
+            Self::Await => "await",
         }
     }
 }

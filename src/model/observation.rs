@@ -8,6 +8,7 @@ use super::resident::Resident;
 use super::snapshot::{MemoryFigures, ProcessFigures, Thread, Throttling};
 use super::stuck::Silence;
 use super::tasks::Tasks;
+use super::trend::MemoryTrend;
 use super::{Descriptors, Finding, Note, OwnCode, Panic};
 
 /// A snapshot, a crash report, the end of a profile and a diagnosis each make one, and store it whole.
@@ -22,6 +23,9 @@ pub(crate) struct Observation {
     /// What `SIGDUMP_OWN` names, so that a reader folds the same frames.
     #[serde(skip_serializing_if = "OwnCode::is_automatic")]
     pub(crate) own_crates: OwnCode,
+    /// It is from a core file, and so of one moment: nothing is known of how long anything has waited.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) of_core: bool,
     /// Why threads, tasks or names are missing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) notes: Vec<Note>,
@@ -39,6 +43,9 @@ pub(crate) struct Observation {
     pub(crate) keepers: Option<Keepers>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) resident: Option<Resident>,
+    /// Only with the watch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) memory_trend: Option<MemoryTrend>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) descriptors: Option<Descriptors>,
     /// Only for a build whose tasks cannot be read in full. Those that owe something come first.

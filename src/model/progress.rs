@@ -2,7 +2,7 @@
 //!
 //! Nothing records how long a task has waited. So these words are read again and again, and what never changes is stuck.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long a snapshot watches, at most. A healthy service serves one of its waiters well within this time.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(2);
@@ -26,6 +26,8 @@ pub(crate) struct SignsOf {
     pub(crate) address: u64,
     /// Somebody waits for it to serve them. Otherwise it only matters once another resource is stuck.
     pub(crate) is_awaited: bool,
+    /// Healthy services await replies for good, as signals to shut down.
+    pub(crate) is_reply: bool,
     /// Its own words.
     pub(crate) queue: Vec<Word>,
     pub(crate) has_queue_moved: bool,
@@ -55,6 +57,22 @@ pub(crate) struct Word {
     pub(crate) mask: u64,
     /// Stored with all bits flipped, so that a search of our heap does not take it for a pointer.
     pub(crate) flipped: u64,
+}
+
+/// A place in the code at which tasks or threads wait, by a number that lasts while the process is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Site {
+    Tasks(u32),
+    Threads(u64),
+}
+
+/// Those that have not gone on at one site. Most are only idle.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standstill {
+    pub(crate) site: Site,
+    pub(crate) count: u64,
+    /// When the last of them came to a halt.
+    pub(crate) latest: Instant,
 }
 
 /// Who does the second look.

@@ -166,6 +166,9 @@ pub(crate) struct Thread {
     /// It has not run for at least this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waited_seconds: Option<f64>,
+    /// It is from a core file, which does not tell that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) of_core: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) lock: Option<WaitedLock>,
     /// The locks that name it as their owner, of those that are waited for.
@@ -217,6 +220,11 @@ impl Thread {
 
     pub(crate) fn symbols(&self) -> impl Iterator<Item = &Symbol> + Clone {
         self.stack.iter().flat_map(NamedStack::symbols)
+    }
+
+    /// Whether it has waited so long. In a core file, any thread that waits may have.
+    pub(crate) fn may_have_waited(&self, least: Duration) -> bool {
+        self.waited() >= least || self.of_core && self.state == ThreadState::Sleeping
     }
 
     /// Zero where that is not known.

@@ -32,6 +32,9 @@ pub(crate) struct Resource {
     pub(crate) length: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) capacity: Option<u64>,
+    /// With the watch: it has not moved for at least this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) still_seconds: Option<u64>,
     /// A field that has its guard or receiver, and that belongs to no one task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) kept_in: Option<String>,

@@ -29,7 +29,7 @@ pub(crate) struct Tasks {
     pub(crate) stuck: Stuck,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) busy: Vec<Busy>,
-    /// Where the second look is left to the caller: what to look at.
+    /// What has not been seen to move, for a caller that watches on.
     #[serde(skip)]
     pub(crate) signs: Signs,
     /// For the search for the keepers of memory.
@@ -99,6 +99,9 @@ pub(crate) struct TaskGroup {
     /// In a diagnosis of a build without types: how many have the same bytes as at its first look.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) unchanged: Option<u64>,
+    /// With the watch: one of them has waited here for at least this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waited_seconds: Option<u64>,
     /// The future that was spawned.
     pub(crate) future: String,
     /// tokio's ids of the first few.

@@ -1,4 +1,4 @@
-//! The form of a dump's `trigger` for a panic.
+//! The forms of a dump's `trigger`.
 //!
 //! A panic's message can hold secrets. The private file has it, and the log and listings do not.
 
@@ -17,4 +17,9 @@ pub(crate) fn is_panic(trigger: &str) -> bool {
 /// Any trigger, as it may be shown outside its file.
 pub(crate) fn public_part(trigger: &str) -> &str {
     trigger.split_once(BEFORE_MESSAGE).filter(|_| is_panic(trigger)).map_or(trigger, |(start, _)| start)
+}
+
+/// Whether the service has asked for the dump by itself, as something was wrong.
+pub(crate) fn is_automatic(trigger: &str) -> bool {
+    is_panic(trigger) || ["rule ", "heartbeat "].iter().any(|start| trigger.starts_with(start))
 }

@@ -38,8 +38,7 @@ fn caught(number: c_int) -> Option<&'static Caught> {
 pub(crate) fn catch(number: c_int) -> io::Result<()> {
     let caught = caught(number).filter(|_| signal::can_bind(number)).ok_or(io::ErrorKind::InvalidInput)?;
     if caught.handler.load(SeqCst) == 0 {
-        // The first process of a pid namespace outlives a signal that has no handler.
-        let asks_to_end = matches!(number, libc::SIGTERM | libc::SIGINT) && std::process::id() != 1;
+        let asks_to_end = matches!(number, libc::SIGTERM | libc::SIGINT);
         if !(asks_to_end && fatal_signals::replace(number, libc::SIG_DFL, ending_handler())) {
             // SAFETY: the action uses only atomics and the doorbell, and signal-hook restores `errno`.
             unsafe { signal_hook::low_level::register(number, move || caught.arrive()) }?;
@@ -47,6 +46,23 @@ pub(crate) fn catch(number: c_int) -> io::Result<()> {
         caught.handler.store(signal::action(number)?.sa_sigaction, SeqCst);
     }
     Ok(())
+}
+
+/// Whether [`catch`] would change nothing for the host. It calls an earlier handler, but with its own flags and mask, and
+/// programs that the host starts would no longer inherit that the signal is ignored.
+#[cfg(native)]
+pub(crate) fn can_be_shared(number: c_int) -> bool {
+    const FLAGS: c_int = libc::SA_RESTART | libc::SA_RESETHAND | libc::SA_ONSTACK | libc::SA_NODEFER;
+    signal::action(number).is_ok_and(|action| match action.sa_sigaction {
+        libc::SIG_IGN => false,
+        handler if handler == libc::SIG_DFL || handler == ending_handler() => true,
+        _ => {
+            // SAFETY: the call only reads the set, which the kernel has filled.
+            let is_masked = |other| unsafe { libc::sigismember(&action.sa_mask, other) } == 1;
+            action.sa_flags & FLAGS == libc::SA_RESTART
+                && !(1..32).filter(|other| *other != number).any(is_masked)
+        }
+    })
 }
 
 impl Caught {
@@ -79,7 +95,9 @@ extern "C" fn on_ending_signal(number: c_int) {
 
 /// Whether the signal would end the process, but for our handler. Safe in a signal handler.
 pub(crate) fn ends_process(number: c_int) -> bool {
-    signal::action(number).is_ok_and(|action| action.sa_sigaction == ending_handler())
+    // The first process of a pid namespace outlives a signal that has no handler. Its forked children do not.
+    std::process::id() != 1
+        && signal::action(number).is_ok_and(|action| action.sa_sigaction == ending_handler())
 }
 
 pub(crate) fn is_ending() -> bool {

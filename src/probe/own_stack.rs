@@ -166,7 +166,10 @@ mod tests {
         let mut stack = OwnStack { ceiling: u64::MAX, ..OwnStack::above(0) };
         assert_eq!([start, start - 8, start + 1, 8].map(|at| stack.read(at)), [Some(42), None, None, None]);
         let target = crate::target::this_process();
-        assert_eq!([start, 8].map(|at| target.array(at)), [Some(42_u64.to_ne_bytes()), None]);
+        assert_eq!(
+            [start, 8].map(|at| <dyn crate::target::Image>::array(&*target, at)),
+            [Some(42_u64.to_ne_bytes()), None]
+        );
     }
 
     #[test]

@@ -10,10 +10,15 @@ const BRIEF_LINES: usize = 6;
 impl Crash {
     /// Works out the cause and the summary again, once the stack has names.
     pub(crate) fn conclude(&mut self, own: &OwnCode) {
-        // The handler knows that function only where it was not inlined.
-        if self.cause == ABORT && self.stack.iter().any(|symbol| stdlib::FAILED_ALLOCATION.has_symbol(symbol))
-        {
-            FAILED_ALLOCATION.clone_into(&mut self.cause);
+        // The handler knows the first of these only where it was not inlined, and a core file tells none but by its stack.
+        let causes = [
+            (stdlib::FAILED_ALLOCATION, FAILED_ALLOCATION),
+            (stdlib::REPORTS_OVERFLOW, STACK_OVERFLOW),
+            (stdlib::PANICS, "panic"),
+        ];
+        let known = causes.iter().find(|(names, _)| self.stack.iter().any(|symbol| names.has_symbol(symbol)));
+        if let Some((_, cause)) = known.filter(|_| self.cause == ABORT) {
+            (*cause).clone_into(&mut self.cause);
         }
         self.summary = self.summarize(own);
     }
@@ -38,7 +43,8 @@ impl Crash {
             self.forked_from.map(|pid| format!(", of a child forked from pid {pid}")).unwrap_or_default();
         let mut lines = vec![format!("CRASHED: {}", self.summary)];
         lines.extend(self.message.iter().map(|message| format!("the panic's message: {message}")));
-        lines.push(format!("{} in thread {} ({}){child}:", self.signal, self.thread, self.tid));
+        let name = if self.thread.is_empty() { String::new() } else { format!(" {}", self.thread) };
+        lines.push(format!("{} in thread{name} ({}){child}:", self.signal, self.tid));
         lines.extend(self.stack_lines(own, all_frames, usize::MAX));
         if !self.named {
             let advice = "the stack lacks names or lines: run `sigdump show` where this very build of the program is, with its \

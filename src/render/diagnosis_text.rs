@@ -1,10 +1,12 @@
 //! A diagnosis on one screen, the likeliest answer first. Nothing here is escaped.
 
-use super::snapshot_text::{figures, panics};
+use super::snapshot_text::{chains_of_core, figures, panics, without_findings};
 use crate::analyze::diagnosis::{Diagnosis, Grown, Growth, TaskWait};
 use crate::analyze::own::short_name;
 use crate::model::finding::{Code, Facts};
 use crate::model::keepers::NOTABLE_BYTES;
+use crate::model::profile::Profile;
+use crate::model::snapshot::Header;
 use crate::model::{Finding, Observation, OwnCode, text};
 
 /// How many findings and how many functions of a profile have a line. The screen is small.
@@ -14,51 +16,6 @@ const FUNCTIONS: usize = 3;
 const LEAST_THREADS: f64 = 0.05;
 /// Every machine makes threads wait a little for a core.
 const STARVED_THREADS: f64 = 0.5;
-
-impl Growth {
-    /// Its name for scripts, and its sentence.
-    fn in_words(&self) -> (&'static str, String) {
-        let (gain, span) = (text::bytes(self.gain), format!("{:.0}s", self.span.as_secs_f64()));
-        let counts = format!("grew by {} in {span}, to {}", text::count(self.gain), text::count(self.now));
-        match &self.of {
-            Grown::Tasks { place } => ("tasks", format!("tasks in {place} {counts}")),
-            Grown::Descriptors(most) => {
-                let most = most.as_ref().map(|group| format!("; there are now {group}")).unwrap_or_default();
-                ("descriptors", format!("open descriptors {counts}{most}"))
-            }
-            Grown::Threads => ("threads", format!("threads {counts}")),
-            Grown::Kept(keeper) => {
-                let limit = if keeper.bounded { "; it has a limit" } else { "" };
-                let (size, items) = (keeper.size_in_words(), keeper.items_in_words());
-                (
-                    "keeper",
-                    format!("{} gained {gain} in {span}, and keeps {size}{items}{limit}", keeper.field),
-                )
-            }
-            Grown::Heap { function } => {
-                let now = text::bytes(self.now);
-                (
-                    "heap",
-                    format!("the heap grew by about {gain} in {span}, to {now}, allocated by {function}"),
-                )
-            }
-            Grown::OutsideHeap => (
-                "memory-outside-heap",
-                format!(
-                    "memory outside Rust's heap grew by {gain} in {span}; that may be C code's malloc, or a mapping"
-                ),
-            ),
-            Grown::Memory => ("memory", format!("memory grew by {gain} in {span}")),
-        }
-    }
-}
-
-impl serde::Serialize for Growth {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (kind, summary) = self.in_words();
-        serde_json::json!({ "kind": kind, "amount": self.gain, "summary": summary }).serialize(serializer)
-    }
-}
 
 impl TaskWait {
     fn in_words(&self) -> String {
@@ -80,24 +37,35 @@ impl TaskWait {
     }
 }
 
+/// Nothing, if less than a twentieth of a task was waiting on average.
+fn time_in_awaits(awaits: &Profile, own: &OwnCode) -> Vec<String> {
+    let tasks = awaits.on_average(awaits.total());
+    let heading = format!("where requests spend their time waiting, {tasks:.1} of them on average:");
+    [heading].into_iter().chain(awaits.hottest(own, FUNCTIONS)).filter(|_| tasks >= LEAST_THREADS).collect()
+}
+
 impl Diagnosis {
-    /// `process` is the service's name and pid.
-    pub(crate) fn describe(&self, process: &str, own: &OwnCode) -> Vec<String> {
-        let mut lines = vec![self.title(process)];
+    pub(crate) fn describe(&self, header: &Header, own: &OwnCode) -> Vec<String> {
+        let mut lines = vec![self.title(header)];
+        lines.extend(header.crash.iter().flat_map(|crash| crash.describe(own, false)));
         lines.extend(self.findings.iter().take(FINDINGS).map(Finding::headline));
         match self.findings.len() {
             // What grows is then the answer, and must not stand under an all-clear.
             0 if !self.growth.is_empty() => {}
-            0 if self.is_partial => lines.push(super::snapshot_text::NONE_IN_PART.to_owned()),
-            0 => lines.push("no findings".to_owned()),
+            0 if header.crash.is_some() => {}
+            0 => lines.push(without_findings(&self.latest, self.is_partial).to_owned()),
             1..=FINDINGS => {}
             count => lines.push(format!("… and {} more findings; --json has them", count - FINDINGS)),
         }
+        lines.extend(chains_of_core(&self.latest, own));
         let growth = self.growth.iter().filter(|growth| !self.has_said(growth));
         lines.extend(growth.map(|growth| format!("growing: {}", growth.in_words().1)));
         // A task that has died may be what the others wait for.
         lines.extend(panics(&self.latest));
         lines.extend(self.latest.describe_silent_peers());
+        // What is stuck takes all the time, and has been told of.
+        let is_stuck = self.findings.iter().any(|finding| finding.stuck_for().is_some());
+        lines.extend(self.awaits.iter().filter(|_| !is_stuck).flat_map(|awaits| time_in_awaits(awaits, own)));
         lines.extend((!self.task_waits.is_empty()).then(|| "where tasks wait:".to_owned()));
         lines.extend(self.task_waits.iter().take(FUNCTIONS + 1).map(TaskWait::in_words));
         let more =
@@ -157,11 +125,15 @@ impl Diagnosis {
         })
     }
 
-    fn title(&self, process: &str) -> String {
+    fn title(&self, Header { service, pid, time, .. }: &Header) -> String {
         let figures = [
             self.cores.map(|cores| format!("{cores:.2} cores")),
             self.latest.memory.rss_bytes.map(text::bytes),
-            self.latest.process.threads.map(|count| text::counted(count, "thread")),
+            self.latest
+                .process
+                .threads
+                .or(self.latest.threads.as_ref().map(|all| all.len() as u64))
+                .map(|count| text::counted(count, "thread")),
             self.latest.tasks.as_ref().map(|tasks| {
                 format!(
                     "{}{}",
@@ -171,7 +143,10 @@ impl Diagnosis {
             }),
         ];
         let figures = Vec::from_iter(figures.into_iter().flatten()).join(", ");
-        format!("{process}, watched for {:.0}s: {figures}", self.span.as_secs_f64())
+        match self.latest.of_core {
+            true => format!("{service} (pid {pid}), in a core file of {time}: {figures}"),
+            false => format!("{service} (pid {pid}), watched for {:.0}s: {figures}", self.span.as_secs_f64()),
+        }
     }
 
     fn waits(&self, own: &OwnCode) -> Vec<String> {

@@ -143,7 +143,7 @@ impl Resident {
             ),
             (self.stack_bytes, "threads' stacks"),
             (self.file_bytes, "mapped files and shared memory"),
-            (self.dump_bytes, "this dump"),
+            (self.dump_bytes, "this dump, and the watch"),
             (self.other_bytes, "other: statics, direct mappings, or an unknown allocator"),
         ];
         let mut rows = Vec::from_iter(

@@ -4,6 +4,8 @@ pub(crate) mod any_json;
 mod box_label;
 mod crash_text;
 mod descriptors_text;
+#[cfg(any(feature = "cli", feature = "http"))]
+mod diagnosis_json;
 #[cfg(feature = "cli")]
 mod diagnosis_text;
 mod findings;
@@ -23,6 +25,8 @@ mod silence_text;
 pub(crate) mod snapshot_json;
 #[cfg(any(feature = "cli", feature = "http"))]
 mod snapshot_text;
+#[cfg(feature = "cli")]
+pub(crate) mod stored_diagnosis;
 mod svg;
 mod tasks_text;
 mod threads_text;

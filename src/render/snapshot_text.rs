@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::threads_text;
 use crate::model::resident::Resident;
 use crate::model::snapshot::{Header, Snapshot};
+use crate::model::trend::{MemoryTrend, TrendReading};
 use crate::model::{Finding, Observation, OwnCode, text};
 
 /// How much of a state section is shown.
@@ -16,7 +17,8 @@ const PANICS: usize = 3;
 /// And so many keepers of memory.
 const KEEPERS: usize = 5;
 
-pub(super) const NONE_IN_PART: &str = "cannot tell: not all could be read, and the notes say why";
+/// So many chains of waits in a core file have a line.
+const CHAINS: usize = 5;
 
 impl Snapshot {
     /// Blocks of lines: what it is, the findings, the figures, the tasks, the threads and the state.
@@ -31,11 +33,12 @@ impl Snapshot {
             blocks = vec![crash.describe(own, all_frames)];
             blocks[0].insert(1, format!("{service} (pid {pid}{host}) at {time}"));
             blocks.extend(findings.iter().map(Finding::lines));
-        } else if findings.is_empty() && seen.is_partial() {
-            blocks.push(vec![NONE_IN_PART.to_owned()]);
+        } else if findings.is_empty() {
+            blocks.push(vec![without_findings(seen, seen.is_partial()).to_owned()]);
         } else {
             blocks.extend(describe_findings(findings));
         }
+        blocks.push(chains_of_core(seen, own));
         blocks.push(seen.describe_silent_peers());
         blocks.push(figures(seen).into_iter().chain(panics(seen)).collect());
         let keepers =
@@ -73,6 +76,24 @@ pub(crate) fn describe_findings(findings: &[Finding]) -> Vec<Vec<String>> {
     }
 }
 
+/// The verdict where there is no finding. `is_partial` says that something could not be read.
+pub(super) fn without_findings(seen: &Observation, is_partial: bool) -> &'static str {
+    match (is_partial, seen.of_core) {
+        (true, _) => "cannot tell: not all could be read, and the notes say why",
+        (false, true) => "no finding that one moment can prove",
+        (false, false) => "no findings",
+    }
+}
+
+/// Nothing, unless the observation is of a core file.
+pub(super) fn chains_of_core(seen: &Observation, own: &OwnCode) -> Vec<String> {
+    let chains = crate::analyze::findings::chains_of_core(seen, own);
+    let heading = "who held what others waited for; a core does not tell for how long:";
+    let lines = chains.iter().take(CHAINS).map(|chain| format!("    {}", chain.in_words().summary));
+    let more = (chains.len() > CHAINS).then(|| format!("    … and {} more", chains.len() - CHAINS));
+    (!chains.is_empty()).then(|| heading.to_owned()).into_iter().chain(lines).chain(more).collect()
+}
+
 /// A line each for time, memory and descriptors, as far as they were measured.
 pub(super) fn figures(seen: &Observation) -> Vec<String> {
     let Observation { process, memory, .. } = seen;
@@ -95,9 +116,24 @@ pub(super) fn figures(seen: &Observation) -> Vec<String> {
     let lines = [
         time.map(|(up, cpu)| format!("up for {up}, with {cpu} of CPU")),
         (!sizes.is_empty()).then(|| format!("memory: {}", sizes.join(", "))),
+        seen.memory_trend.as_ref().and_then(trend),
         descriptors.or(process.open_fds.map(|open| format!("{} descriptors are open", text::count(open)))),
     ];
     lines.into_iter().flatten().collect()
+}
+
+/// Four readings that are evenly spread.
+fn trend(MemoryTrend { readings, .. }: &MemoryTrend) -> Option<String> {
+    let last = readings.len().checked_sub(1).filter(|last| *last >= 3)?;
+    let reading = |third: usize| {
+        let TrendReading { seconds_ago, private_bytes } = readings[third * last / 3];
+        format!(
+            "{} {} ago",
+            text::bytes(private_bytes),
+            text::duration(Duration::from_secs(seconds_ago.max(1)))
+        )
+    };
+    Some(format!("memory without mapped files: {}", [0, 1, 2, 3].map(reading).join(", ")))
 }
 
 /// A line for each of the latest panics.

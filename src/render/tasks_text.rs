@@ -90,6 +90,11 @@ fn heading(group: &TaskGroup) -> String {
     let threads = listed("on thread", group.threads.iter().map(i32::to_string).collect());
     let who = Vec::from_iter(ids.into_iter().chain(threads)).join("; ");
     let (count, future) = (text::counted(group.count, noun), text::shorten(&group.future, 200));
+    let age = group.waited_seconds.map(|seconds| {
+        let span = text::duration(Duration::from_secs(seconds));
+        format!(", {}for at least {span}", if group.count > 1 { "the longest " } else { "" })
+    });
+    let subject = subject + &age.unwrap_or_default();
     format!("{count} of {future} {state}{subject}{}{who}", if who.is_empty() { "" } else { ": " })
 }
 

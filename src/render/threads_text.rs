@@ -127,7 +127,7 @@ pub(super) fn who(threads: &[&Thread]) -> String {
     let named = threads.iter().take(NAMED_THREADS);
     let named = named.map(|thread| {
         let labels = String::from_iter(thread.labels.iter().map(|(key, value)| format!(", {key}={value}")));
-        format!("{} ({}{labels})", thread.name.as_deref().unwrap_or("?"), thread.tid)
+        format!("{} ({}{labels})", thread.name.as_deref().unwrap_or("thread"), thread.tid)
     });
     let more = (threads.len() > NAMED_THREADS).then(|| format!("and {} more", threads.len() - NAMED_THREADS));
     named.chain(more).collect::<Vec<_>>().join(", ")

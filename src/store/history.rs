@@ -10,14 +10,19 @@ use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 
-use super::{META_EXTENSION, Meta, Name, Store, crashes, draft};
+use super::{META_EXTENSION, Meta, Name, Outline, Store, crashes, draft};
 use crate::model::error::{Context, Result};
+use crate::model::trigger::is_automatic;
 use crate::model::{Dump, Format, Kind, Status};
 
 /// Failed profiles are counted apart, so that they never push out a good one.
 const MAX_FAILED: usize = 3;
-/// A crash that comes later than this after the one before begins a new crash loop.
+/// A crash or a dump of trouble that comes later than this after the one before begins a new crash loop or incident.
 const QUIET_TIME: Duration = Duration::from_secs(3600);
+/// A larger snapshot is not read for its findings when the history is rolled.
+const MAX_OUTLINED_BYTES: u64 = 4 << 20;
+/// No snapshot takes longer. A later time of change is from [`first_of_incident`].
+const LONGEST_WRITING: Duration = Duration::from_secs(600);
 const MAX_META_BYTES: u64 = 1 << 20;
 /// How far another machine's clock may be ahead before its dumps count as being from the future.
 const CLOCK_SLACK: Duration = Duration::from_secs(5);
@@ -99,7 +104,9 @@ impl DumpFiles {
                     ..Dump::named(&self.name, files)
                 };
             }
-            return Dump { trigger, finished: self.modified, ..Dump::named(&self.name, files) };
+            let finished =
+                self.modified.filter(|at| *at < self.name.time + LONGEST_WRITING).or(Some(self.name.time));
+            return Dump { trigger, finished, ..Dump::named(&self.name, files) };
         };
         match read_meta(meta) {
             Ok(meta) => {
@@ -124,6 +131,23 @@ impl DumpFiles {
         }
     }
 
+    /// Whether the service has asked for it by itself, or it has a finding.
+    fn shows_trouble(&self) -> bool {
+        let dump = self.read();
+        let outline = || {
+            dump.files
+                .first()
+                .filter(|_| self.bytes <= MAX_OUTLINED_BYTES)
+                .and_then(|it| Outline::read(it).ok())
+        };
+        let has_findings = || match dump.kind {
+            Kind::Profile => !dump.findings.is_empty(),
+            _ => outline().and_then(|outline| outline.findings).is_some_and(|findings| !findings.is_empty()),
+        };
+        dump.status == Status::Finished
+            && (dump.trigger.as_deref().is_some_and(is_automatic) || has_findings())
+    }
+
     fn remove(&self) -> io::Result<()> {
         let mark = self.files.first().filter(|_| self.name.kind == Kind::Crash);
         let mark = mark.map(|file| file.with_file_name(crashes::mark_name(&self.name)));
@@ -132,6 +156,16 @@ impl DumpFiles {
             _ => Ok(()),
         })
     }
+}
+
+/// Of dumps that have the newest first, the index of the first since the last quiet time. The time of change of that one
+/// stands in for later ones that were removed, so that their gap is no quiet time.
+fn first_of_incident(dumps: &[&DumpFiles]) -> Option<usize> {
+    let follows_a_quiet_time = |pair: &[&DumpFiles]| {
+        let before = pair[1].modified.unwrap_or(pair[1].name.time).max(pair[1].name.time);
+        pair[0].name.time > before + QUIET_TIME
+    };
+    dumps.windows(2).position(follows_a_quiet_time).or(dumps.len().checked_sub(1))
 }
 
 fn read_meta(path: &Path) -> io::Result<Meta> {
@@ -190,7 +224,21 @@ impl Store {
             entries.into_iter().partition(|entry| entry.name.kind == Kind::Crash);
         let mut places: HashMap<(Kind, Status), usize> = HashMap::new();
         let (mut bytes, mut others) = (0, Vec::new());
-        for entry in &entries {
+        let incidents = [Kind::Snapshot, Kind::Profile].map(|kind| self.latest_incident(kind, &entries));
+        let is_first = |entry: &&DumpFiles| {
+            incidents.iter().any(|it| it.last().is_some_and(|first| first.name == entry.name))
+        };
+        // The first dump of an incident takes the place right after the newest, so that it goes last.
+        let mut entries = Vec::from_iter(&entries);
+        for kind in [Kind::Snapshot, Kind::Profile] {
+            let second =
+                entries.iter().position(|entry| entry.name.kind == kind).map_or(0, |newest| newest + 1);
+            let first = entries.iter().position(|entry| entry.name.kind == kind && is_first(entry));
+            if let Some(first) = first.filter(|first| *first > second) {
+                entries[second..=first].rotate_right(1);
+            }
+        }
+        for entry in entries {
             let status = if entry.meta.is_some() { entry.read().status } else { Status::Finished };
             let place = places.entry((entry.name.kind, status)).or_default();
             *place += 1;
@@ -211,21 +259,30 @@ impl Store {
             bytes += if within_count { entry.bytes } else { 0 };
             if !within_count || bytes > self.policy.history_bytes {
                 outcome = outcome.and(entry.remove());
+                let incident = incidents.iter().find(|dumps| dumps.iter().any(|it| it.name == entry.name));
+                incident
+                    .and_then(|dumps| dumps.last()?.files.first())
+                    .inspect(|first| drop(crashes::touch(first)));
             }
         }
         let room = self.policy.history_bytes.saturating_sub(bytes);
         outcome.and(self.roll_crashes(&crashes, room)).context(failed())
     }
 
+    /// The dumps of one kind that show the latest incident, the newest first. None while the history has room for all.
+    fn latest_incident<'a>(&self, kind: Kind, entries: &'a [DumpFiles]) -> Vec<&'a DumpFiles> {
+        let mut dumps = Vec::from_iter(entries.iter().filter(|entry| entry.name.kind == kind));
+        let has_room = dumps.len() <= self.policy.history_size
+            && entries.iter().map(|entry| entry.bytes).sum::<u64>() <= self.policy.history_bytes;
+        dumps.retain(|dump| !has_room && dump.shows_trouble());
+        dumps.truncate(first_of_incident(&dumps).map_or(0, |first| first + 1));
+        dumps
+    }
+
     /// Crashes get the `room` that other dumps have left, so that they push out none. The newest always
     /// stays, and so does the first of the latest crash loop, which tells how the trouble began.
     fn roll_crashes(&self, crashes: &[DumpFiles], room: u64) -> io::Result<()> {
-        let follows_a_quiet_time = |pair: &[DumpFiles]| {
-            let before = pair[1].modified.unwrap_or(pair[1].name.time).max(pair[1].name.time);
-            pair[0].name.time > before + QUIET_TIME
-        };
-        let Some(oldest) = crashes.len().checked_sub(1) else { return Ok(()) };
-        let first = crashes.windows(2).position(follows_a_quiet_time).unwrap_or(oldest);
+        let Some(first) = first_of_incident(&Vec::from_iter(crashes)) else { return Ok(()) };
         let mut places = self.policy.history_size.saturating_sub(1 + usize::from(first > 0));
         let mut bytes = crashes[0].bytes + if first > 0 { crashes[first].bytes } else { 0 };
         for (index, crash) in crashes.iter().enumerate().skip(1).filter(|(index, _)| *index != first) {
@@ -235,7 +292,6 @@ impl Store {
                 continue;
             }
             crash.remove()?;
-            // The first report's time of change stands in for those removed, so that their gap is no quiet time.
             if let Some(report) = crashes[first].files.first().filter(|_| index < first) {
                 drop(crashes::touch(report));
             }

@@ -5,6 +5,7 @@ mod draft;
 mod history;
 mod meta;
 mod name;
+mod outline;
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -18,6 +19,7 @@ pub(crate) use draft::{Draft, Published, open};
 pub(crate) use history::list;
 pub(crate) use meta::{META_EXTENSION, Meta};
 pub(crate) use name::Name;
+pub(crate) use outline::Outline;
 
 use crate::model::Mode;
 use crate::model::error::{Context, Result};

@@ -35,9 +35,17 @@ pub(crate) struct CodeMap {
     pub(super) changes: Changes,
     /// The number of each library that a signal handler has identified, in the order of the sightings.
     pub(super) sighted: Vec<Option<u16>>,
-    /// A thread of the process, if that is not this one.
     #[cfg(outside)]
-    pub(super) other_process: Option<crate::model::Tid>,
+    pub(super) elsewhere: Option<Elsewhere>,
+}
+
+/// Where the code is, if not in this process.
+#[cfg(outside)]
+#[derive(Clone)]
+pub(super) enum Elsewhere {
+    /// By one of its threads.
+    Process(crate::model::Tid),
+    Core(std::sync::Arc<super::core_file::Segments>),
 }
 
 /// One module at one place.
@@ -75,7 +83,7 @@ impl CodeMap {
             changes,
             sighted: Vec::new(),
             #[cfg(outside)]
-            other_process: None,
+            elsewhere: None,
         }
     }
 
@@ -90,7 +98,11 @@ impl CodeMap {
     /// Without the libraries that `dlopen` has added.
     pub(crate) fn permanent(&self) -> Self {
         let loaded = self.loaded.iter().filter(|loaded| loaded.permanent).cloned().collect();
-        Self { loaded, sighted: Vec::new(), ..*self }
+        Self {
+            #[cfg(outside)]
+            elsewhere: self.elsewhere.clone(),
+            ..Self::new(loaded, self.changes)
+        }
     }
 
     /// Grows whenever a library is loaded or unloaded. Safe in a signal handler.
@@ -111,8 +123,12 @@ impl CodeMap {
     /// process it is safe in a signal handler, and changes `errno`.
     pub(crate) fn read_some(&self, address: u64, into: &mut [u8]) -> usize {
         #[cfg(outside)]
-        if let Some(tid) = self.other_process {
-            return crate::sys::native::other::read_memory(tid, address, into).unwrap_or(0);
+        match &self.elsewhere {
+            Some(Elsewhere::Process(tid)) => {
+                return crate::sys::native::other::read_memory(*tid, address, into).unwrap_or(0);
+            }
+            Some(Elsewhere::Core(segments)) => return segments.read(address, into),
+            None => {}
         }
         copy_by_kernel(address, into).unwrap_or(0)
     }

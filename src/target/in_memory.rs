@@ -51,6 +51,10 @@ impl InMemory {
 }
 
 impl Image for InMemory {
+    fn live(&self) -> Option<&dyn Live> {
+        Some(self)
+    }
+
     fn threads(&self) -> io::Result<Vec<Tid>> {
         Ok(self.threads.lock().keys().copied().collect())
     }

@@ -1,8 +1,12 @@
 //! The process that is looked at. Collectors and symbols see it only through [`Image`] and [`Live`].
 
 mod code_map;
+#[cfg(outside)]
+mod core_file;
 #[cfg(any(test, sigdump_fuzz))]
 pub(crate) mod in_memory;
+#[cfg(outside)]
+mod module_image;
 #[cfg(outside)]
 mod other;
 mod regions;
@@ -18,6 +22,8 @@ use std::time::Duration;
 
 pub(crate) use code_map::{CUT, CodeMap, Interval, Slice, UnwindEntry, sighted_address};
 #[cfg(outside)]
+pub(crate) use core_file::{CoreFile, CoreThread, UnmatchedCore};
+#[cfg(outside)]
 pub(crate) use other::{Catalog, OtherProcess};
 pub(crate) use regions::{Region, RegionKind, Residence};
 pub(crate) use this_process::this_process;
@@ -29,9 +35,12 @@ use crate::sys::process::Process;
 /// The memory, registers and modules of a process. They could as well come from a file as from a
 /// process that runs. No call disturbs the process, or can fault.
 pub(crate) trait Image: Send + Sync {
+    /// `None` for a core file.
+    fn live(&self) -> Option<&dyn Live>;
+
     fn threads(&self) -> io::Result<Vec<Tid>>;
 
-    /// The registers of a thread that waits in the kernel. `None` if it runs or is ready to.
+    /// The registers of a thread that waits in the kernel. `None` if it runs or is ready to. A core file has them all.
     fn blocked(&self, tid: Tid) -> io::Result<Option<Blocked>>;
 
     /// Returns how many bytes were copied: fewer than asked for, or none, where the mapping ends.
@@ -99,11 +108,19 @@ impl dyn Image + '_ {
         let mut bytes = [0; N];
         (self.read(address, &mut bytes).ok()? == N).then_some(bytes)
     }
-}
 
-impl dyn Live + '_ {
-    /// The bytes at `address`, if all of them can be read.
-    pub(crate) fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
-        <dyn Image>::array(self, address)
+    /// A figure that changes whenever the thread runs. `None` once the thread is gone.
+    pub(crate) fn progress_of(&self, tid: Tid) -> Option<Duration> {
+        self.live().map_or(Some(Duration::ZERO), |live| live.cpu_time(tid))
+    }
+
+    /// As [`Live::thread_known_as`]. A core file has the ids that the process itself knew.
+    pub(crate) fn thread_called(&self, inner: Tid) -> Option<Tid> {
+        self.live().map_or(Some(inner), |live| live.thread_known_as(inner))
+    }
+
+    /// As [`thread_called`](Self::thread_called), unless the thread is known to be one of sigdump's.
+    pub(crate) fn hosts_thread_called(&self, inner: Tid) -> Option<Tid> {
+        self.thread_called(inner).filter(|tid| !self.live().is_some_and(|live| live.is_ours(*tid)))
     }
 }

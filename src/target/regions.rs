@@ -79,17 +79,21 @@ pub(super) fn has_swapped(of: Process) -> bool {
 #[derive(Default)]
 struct List {
     regions: Vec<Region>,
-    /// Where the last mapping ended, if it may be a guard.
-    guard_end: Option<u64>,
+    /// The last mapping, if it may be a guard.
+    guard: Option<Range<u64>>,
+}
+
+/// Whether a mapping at `start` is a stack, by the mapping below it that cannot be used.
+pub(super) fn follows_guard(below: &Range<u64>, start: u64) -> bool {
+    below.end == start && below.end - below.start <= GUARD_BYTES && !start.is_multiple_of(glibc::ARENA_BYTES)
 }
 
 impl List {
     fn add(&mut self, map: &Map<'_>, is_guard_page: impl Fn(u64) -> bool) {
         let range = &map.range;
-        let follows_guard =
-            self.guard_end.take() == Some(range.start) && !range.start.is_multiple_of(glibc::ARENA_BYTES);
+        let follows_guard = self.guard.take().is_some_and(|below| follows_guard(&below, range.start));
         if !(map.rights.starts_with('r') && map.rights.ends_with('p')) {
-            self.guard_end = (range.end - range.start <= GUARD_BYTES).then_some(range.end);
+            self.guard = Some(range.clone());
             return;
         }
         let kind = match map.name {

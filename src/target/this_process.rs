@@ -41,6 +41,10 @@ struct Seen {
 }
 
 impl Image for ThisProcess {
+    fn live(&self) -> Option<&dyn Live> {
+        Some(self)
+    }
+
     fn threads(&self) -> io::Result<Vec<Tid>> {
         task::list(Process::THIS)
     }

@@ -9,7 +9,7 @@ use crate::sys::process;
 use crate::target::{Image, Region, RegionKind, Residence};
 
 /// The most that is copied at once. It should fit in a core's cache.
-const WINDOW_BYTES: usize = 256 << 10;
+pub(crate) const WINDOW_BYTES: usize = 256 << 10;
 /// How many pages outside the window are kept.
 const KEPT_PAGES: usize = 128;
 /// Copies begin this far into their buffers. A copied task then lacks the alignment of a real one,
@@ -95,6 +95,12 @@ impl<'a> Memory<'a> {
     /// The address and the bytes of what was last loaded.
     pub(crate) fn window(&self) -> (u64, &[u8]) {
         (self.window.start, &self.copy.bytes()[SHIFT..][..(self.window.end - self.window.start) as usize])
+    }
+
+    /// The bytes of `range`, if all of them are in the window.
+    pub(crate) fn in_window(&self, range: &Range<u64>) -> Option<&[u8]> {
+        let (start, bytes) = self.window();
+        bytes.get(range.start.checked_sub(start)? as usize..range.end.checked_sub(start)? as usize)
     }
 
     /// Copies the window again. The answer tells whether the part of a range that is in it is unchanged.

@@ -14,7 +14,7 @@ mod plans;
 mod resident_pages;
 mod routes;
 
-pub(crate) use memory::Memory;
+pub(crate) use memory::{Memory, WINDOW_BYTES};
 pub(crate) use owned::{Owned, Part};
 pub(crate) use plans::Known;
 pub(crate) use resident_pages::ResidentPages;

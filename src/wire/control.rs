@@ -14,7 +14,7 @@ use crate::model::{Dump, Kind, MemoryReport, Note, Notes, Observation, Status, V
 
 pub(crate) const VERSION: u32 = 1;
 /// Rises whenever a look would tell more or other things, or its answer changes. Dumps can be asked of any revision.
-pub(crate) const REVISION: u32 = 1;
+pub(crate) const REVISION: u32 = 2;
 /// A socket is called `sigdump.<pid>.<random>`, with the pid as its process knows it.
 pub(crate) const NAME_PREFIX: &str = "sigdump.";
 
@@ -86,6 +86,9 @@ pub(crate) struct Hello {
     #[serde(default)]
     pub(crate) revision: u32,
     pub(crate) service: String,
+    /// They include `hostname`.
+    #[serde(default)]
+    pub(crate) labels: std::collections::BTreeMap<String, String>,
     pub(crate) directory: String,
     /// The extensions of the files that a profile is written as.
     pub(crate) formats: Vec<String>,

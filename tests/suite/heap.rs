@@ -200,6 +200,8 @@ fn a_burst_of_allocations_under_new_stacks_is_still_charged_to_its_function() {
 
 #[test]
 fn generated_code_wakes_us_once_and_a_later_library_still_gets_whole_stacks() {
+    // Our thread also naps while it waits for a thread that has lost its core in the middle of a sample.
+    run_alone();
     let host = Host::new("heap");
     let library = library(host.home.path(), "liba.so", "in_first");
     let mut child = host.start();

@@ -37,5 +37,7 @@ mod store;
 mod strained;
 mod system_calls;
 mod tasks;
+#[cfg(all(feature = "cli", feature = "http"))]
+mod unattended;
 mod waits;
 mod watch;

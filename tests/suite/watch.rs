@@ -21,13 +21,14 @@ fn it_keeps_the_past_and_dumps_near_the_limit_on_descriptors() {
     // SAFETY: the closure makes one system call.
     unsafe { host.command.pre_exec(limit) };
     let mut child = host.start();
-    let [memory, descriptors, cpu] = &rules(&child)[..] else { panic!("{}", child.log()) };
+    let [memory, descriptors, cpu, stalls] = &rules(&child)[..] else { panic!("{}", child.log()) };
     assert!(memory.starts_with("rss > ") && memory.ends_with("snapshot"), "{memory}");
     assert!(
         descriptors.starts_with("fds > 80% ") && cpu.starts_with("cpu > 90% for 10s"),
         "{descriptors}, {cpu}"
     );
     assert!(cpu.ends_with("do recent"), "{cpu}");
+    assert_eq!(stalls, "stalled for 5s cooldown 5m max 3/h do snapshot");
     assert_eq!(child.ask("recent")["status"], "Finished");
     child.ask("open 170");
     assert_has(&child.wait_for_snapshot(1)["trigger"], &["rule fds > 80% at 1", "% of 200"]);
@@ -46,7 +47,7 @@ fn what_is_set_by_its_own_name_wins() {
     let child = host().set("RECENT", "off").set("DUMP_WHEN", "fds > 5000; threads > 900").start();
     let conditions = Vec::from_iter(rules(&child).iter().map(|rule| rule[..7].to_owned()));
     assert_eq!(conditions[..2], ["fds > 5", "threads"]);
-    assert_eq!(conditions.len(), 4);
+    assert_eq!(conditions.len(), 5);
     assert!(rules(&child)[3].ends_with("do profile:cpu") && !child.log().contains("keeping the last"));
     let child = host().set("DUMP_WHEN", "none").start();
     assert!(rules(&child).is_empty() && child.log().contains("keeping the last 1m"), "{}", child.log());

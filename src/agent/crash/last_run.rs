@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::names::name_file;
 use crate::agent::{Core, logger};
-use crate::model::text;
+use crate::model::{Dump, text};
 use crate::store::{Name, crashes};
 use crate::sys::{descriptors::on_private_thread, resident};
 
@@ -37,4 +37,14 @@ fn tell_of(core: &Core, news: &[Name]) {
         }
         core.store.mark_as_told(name);
     }
+    let is_news = |dump: &&Dump| {
+        news.iter().any(|name| (name.kind, name.time, name.pid) == (dump.kind, dump.started, dump.pid))
+    };
+    core.store
+        .history()
+        .unwrap_or_default()
+        .iter()
+        .rev()
+        .filter(is_news)
+        .for_each(|dump| core.tell_of(dump, &[]));
 }

@@ -11,6 +11,8 @@ use serde_json::json;
 
 pub(crate) use finish::finish_if_asked;
 #[cfg(feature = "cli")]
+pub(super) use names::name;
+#[cfg(feature = "cli")]
 pub(crate) use names::name_file;
 
 use super::triggers::Stop;

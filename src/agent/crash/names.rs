@@ -17,7 +17,12 @@ use crate::target::CUT;
 
 /// Names the crash's stack, and those of `threads` that are still addresses. Returns what a reader should know
 /// about missing names.
-pub(super) fn name(crash: &mut Crash, threads: &mut [Thread], own: &OwnCode, namer: &Namer) -> Vec<Note> {
+pub(in crate::agent) fn name(
+    crash: &mut Crash,
+    threads: &mut [Thread],
+    own: &OwnCode,
+    namer: &Namer,
+) -> Vec<Note> {
     let modules = crash.modules.iter().filter_map(LoadedModule::to_module).take(FrameTable::MAX_MODULES);
     let table = FrameTable::new(modules.map(Arc::new).collect());
     let frame = |address: u64| {

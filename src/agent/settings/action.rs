@@ -11,6 +11,8 @@ pub(crate) enum Action {
     Snapshot,
     /// A snapshot with stacks, whatever the setting says. Only a missed heartbeat asks for it.
     Stall,
+    /// A snapshot if the watch for stalls finds something stuck now. Only `SIGTERM` asks for it.
+    SnapshotIfStuck,
     /// Each state section and the memory line, to the log.
     Log,
     Memory,
@@ -68,7 +70,7 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Snapshot | Self::Stall => "snapshot",
+            Self::Snapshot | Self::Stall | Self::SnapshotIfStuck => "snapshot",
             Self::Log => "log",
             Self::Memory => "memory",
             Self::Threads => "threads",

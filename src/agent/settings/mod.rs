@@ -11,11 +11,13 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use action::Action;
 pub(crate) use rule::{Metric, Rule, Threshold};
 
+use crate::agent::on_dump::DumpListener;
 use crate::agent::snapshot::Limits;
 use crate::collect::figures::Extras;
 use crate::model::error::{Error, Result};
@@ -53,7 +55,9 @@ pub(crate) struct Settings {
     pub(crate) rules: Vec<Rule>,
     pub(crate) on_crash: bool,
     pub(crate) on_panic: bool,
-    watch: bool,
+    pub(crate) watch: bool,
+    /// No variable sets this.
+    pub(crate) on_dump: Arc<DumpListener>,
     /// The names of the settings that were set, in code or by a variable.
     given: Vec<&'static str>,
     pub(crate) control: control::Control,
@@ -107,6 +111,7 @@ impl Default for Settings {
             on_crash: true,
             on_panic: false,
             watch: false,
+            on_dump: Arc::default(),
             given: Vec::new(),
             control: control::Control::default(),
             http: http::Http::default(),
@@ -128,6 +133,11 @@ impl Settings {
     /// How long a bare `profile` samples.
     pub(crate) fn duration(&self) -> Duration {
         self.duration.unwrap_or(DEFAULT_DURATION.min(self.max_duration))
+    }
+
+    /// Of several from code, the last.
+    pub(crate) fn stall_rule(&self) -> Option<&Rule> {
+        self.rules.iter().rfind(|rule| rule.metric == Metric::Stalled)
     }
 
     /// Checks the settings against each other, once they are all in.
@@ -163,6 +173,9 @@ impl Settings {
                 };
                 return Err(Error::Setting { name, value: action.to_string(), accepted });
             }
+        }
+        if let Some(rule) = self.stall_rule().filter(|_| !cfg!(native)) {
+            return Err(refuse("DUMP_WHEN", &rule.condition, "this rule needs Linux on x86-64 or aarch64"));
         }
         self.http.check()?;
         #[cfg(feature = "pyroscope")]

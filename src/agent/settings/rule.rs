@@ -1,12 +1,14 @@
-//! Threshold rules: `rss > 80% for 10s cooldown 5m max 3/h do snapshot,profile:heap`.
+//! Rules: `rss > 80% for 10s cooldown 5m max 3/h do snapshot,profile:heap`, or `stalled for 30s`.
 
 use std::time::Duration;
 
 use super::{Action, parse};
+use crate::model::text;
 
 const MAX_RULES: usize = 16;
-const EXAMPLE: &str = "a rule reads like \"rss > 2GiB\", \"cpu > 90% for 30s\" or \
+const EXAMPLE: &str = "a rule reads like \"rss > 2GiB\", \"cpu > 90% for 30s\", \"stalled for 20s\" or \
                        \"threads > 500 for 10s cooldown 5m max 3/h do snapshot,threads\", with ; between rules";
+const STALLED: &str = "stalled";
 const KEYWORDS: [&str; 4] = ["for", "cooldown", "max", "do"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +17,8 @@ pub(crate) enum Metric {
     Cpu,
     Threads,
     Fds,
+    /// It has no threshold.
+    Stalled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +52,10 @@ impl Rule {
         let mut texts: Vec<String> = Vec::new();
         for line in text.split([';', '\n']) {
             for (index, part) in line.split(',').enumerate() {
-                match texts.last_mut().filter(|_| index > 0 && !part.contains('>')) {
+                match texts
+                    .last_mut()
+                    .filter(|_| index > 0 && !part.contains('>') && after_stalled(part).is_none())
+                {
                     Some(last) => *last = format!("{last},{part}"),
                     None => texts.push(part.to_owned()),
                 }
@@ -60,7 +67,9 @@ impl Rule {
             .filter(|text| !text.is_empty());
         let rule = |text: &str| Self::parse(text).map_err(|cause| format!("in {text:?}, {cause}; {EXAMPLE}"));
         let rules: Vec<Self> = texts.map(rule).collect::<Result<_, _>>()?;
-        if rules.len() > MAX_RULES {
+        if rules.iter().filter(|rule| rule.metric == Metric::Stalled).count() > 1 {
+            Err("there can be only one rule \"stalled\"".to_owned())
+        } else if rules.len() > MAX_RULES {
             Err(format!("at most {MAX_RULES} rules are accepted"))
         } else {
             Ok(rules)
@@ -68,14 +77,16 @@ impl Rule {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let (name, rest) = text.split_once('>').ok_or("there is no >")?;
+        let of_stall = after_stalled(text).map(|rest| (STALLED, rest));
+        let (name, rest) = of_stall.or(text.split_once('>')).ok_or("there is no >")?;
         let name = name.trim().to_lowercase();
         let metric = match name.as_str() {
             "rss" | "memory" | "mem" => Metric::Rss,
+            STALLED => Metric::Stalled,
             "cpu" => Metric::Cpu,
             "threads" => Metric::Threads,
             "fds" | "descriptors" => Metric::Fds,
-            _ => return Err(format!("{name:?} is not one of rss, cpu, threads, fds")),
+            _ => return Err(format!("{name:?} is not one of rss, cpu, threads, fds, stalled")),
         };
         // The words after the `>`, then those after each keyword.
         let mut clauses: Vec<(&str, Vec<&str>)> = vec![(">", Vec::new())];
@@ -89,11 +100,15 @@ impl Rule {
             }
         }
         let mut rule = Self {
-            condition: String::new(),
+            condition: name.clone(),
             metric,
             threshold: Threshold::Amount(0),
             // CPU use is spiky by nature, while memory may leave little time.
-            hold: Duration::from_secs(if metric == Metric::Cpu { 10 } else { 0 }),
+            hold: Duration::from_secs(match metric {
+                Metric::Cpu => 10,
+                Metric::Stalled => 5,
+                _ => 0,
+            }),
             cooldown: Duration::from_secs(300),
             per_hour: 3,
             actions: Vec::new(),
@@ -102,6 +117,7 @@ impl Rule {
             let value = words.join(" ");
             let value = value.trim_end_matches(',');
             let read = match keyword {
+                ">" if metric == Metric::Stalled && value.is_empty() => Ok(()),
                 ">" => threshold(metric, value).map(|threshold| {
                     (rule.condition, rule.threshold) = (format!("{name} > {value}"), threshold)
                 }),
@@ -114,6 +130,26 @@ impl Rule {
             read.map_err(|cause| format!("after \"{keyword}\": {cause}"))?;
         }
         Ok(rule)
+    }
+}
+
+/// The rest of a rule that begins with the word `stalled`.
+fn after_stalled(text: &str) -> Option<&str> {
+    let (word, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
+    word.eq_ignore_ascii_case(STALLED).then_some(rest)
+}
+
+/// As it would be written.
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { condition, hold, cooldown, per_hour, actions, .. } = self;
+        let actions = Vec::from_iter(actions.iter().map(Action::to_string)).join(",");
+        write!(
+            f,
+            "{condition} for {} cooldown {} max {per_hour}/h do {actions}",
+            text::duration(*hold),
+            text::duration(*cooldown)
+        )
     }
 }
 
@@ -138,6 +174,9 @@ fn threshold(metric: Metric, text: &str) -> Result<Threshold, String> {
         }),
         Metric::Fds => share.unwrap_or_else(count),
         Metric::Threads => count(),
+        Metric::Stalled => {
+            Err("a stall has no threshold; say how long it must last, as in \"stalled for 20s\"".to_owned())
+        }
     }
 }
 

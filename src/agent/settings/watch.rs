@@ -33,7 +33,7 @@ impl Settings {
     }
 }
 
-/// A rule for each limit that exists and can be measured against.
+/// A rule for each limit that exists and can be measured against, and the one for stalls.
 fn usual_rules() -> Vec<String> {
     let memory = match cgroup::memory(Process::THIS).and_then(|memory| memory.limit_bytes) {
         Some(_) => Some(format!("rss > {PERCENT}%")),
@@ -43,5 +43,9 @@ fn usual_rules() -> Vec<String> {
     };
     let open =
         Process::THIS.descriptor_limit().and(Process::THIS.open_fds()).map(|_| format!("fds > {PERCENT}%"));
-    [Process::THIS.rss().and(memory), open, Some("cpu > 90%".to_owned())].into_iter().flatten().collect()
+    let stalled = cfg!(native).then(|| "stalled".to_owned());
+    [Process::THIS.rss().and(memory), open, Some("cpu > 90%".to_owned()), stalled]
+        .into_iter()
+        .flatten()
+        .collect()
 }

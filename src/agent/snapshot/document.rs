@@ -15,16 +15,19 @@ use crate::store::{Draft, Store};
 
 impl Header {
     pub(crate) fn new(settings: &Settings, trigger: &str) -> Self {
-        Self {
+        let header = Self {
             format: FORMAT,
             service: settings.service.clone(),
-            pid: settings.subject.process().id().unsigned_abs(),
+            pid: settings.subject.pid().unsigned_abs(),
             hostname: crate::sys::hostname(),
             time: text::time(std::time::SystemTime::now()),
             trigger: trigger.to_owned(),
             crash: None,
             labels: settings.labels.clone(),
-        }
+        };
+        #[cfg(outside)]
+        let header = crate::agent::core_file::amend(header, settings);
+        header
     }
 }
 

@@ -1,6 +1,8 @@
 //! Taking a snapshot.
 
 use std::sync::Arc;
+#[cfg(native)]
+use std::time::Duration;
 use std::time::{Instant, SystemTime};
 
 use crate::agent::snapshot::{self, Document, Sections};
@@ -10,7 +12,7 @@ use crate::model::error::{Context, Error, Result};
 use crate::model::progress::SecondLook;
 use crate::model::snapshot::Header;
 use crate::model::trigger::{is_panic, public_part};
-use crate::model::{Dump, Observation, text};
+use crate::model::{Dump, Observation, Verdict, text};
 use crate::store::Name;
 use crate::sys::resident;
 
@@ -62,6 +64,25 @@ impl Snapshots<'_> {
         logged(public_part(trigger), "snapshot", self.write(trigger, stacks))
     }
 
+    /// A snapshot of a look that has been taken already, and whose findings have been logged.
+    #[cfg(native)]
+    pub(in crate::agent) fn store_on_worker_thread(
+        self,
+        trigger: &str,
+        mut seen: Observation,
+    ) -> Result<Dump> {
+        let _active = self.0.admit()?;
+        let store = move || {
+            let answered = self.begin(trigger, &seen).map(|(name, document)| {
+                let asked = self.0.providers.ask(Some(Arc::clone(&document.disk)), self.0.settings.state);
+                self.0.observer().add_keepers(&mut seen, None);
+                (name, asked.wait(), document)
+            });
+            self.finish(trigger, answered?, findings::judge(seen))
+        };
+        logged(trigger, "snapshot", resident::on_worker_thread(Duration::ZERO, store)).map(|(dump, _)| dump)
+    }
+
     fn begin(self, trigger: &str, figures: &Observation) -> Result<(Name, Document)> {
         let (header, store) = (Header::new(&self.0.settings, trigger), &self.0.store);
         let (name, draft) = store.begin(None)?;
@@ -101,7 +122,16 @@ impl Snapshots<'_> {
             keepers.iter().map(|keepers| keepers.describe_if_large(LOGGED_KEEPERS, resident.as_ref()));
         keepers.filter(|lines| !lines.is_empty()).for_each(|lines| logger::block(&lines));
 
-        let (name, sections, document) = answered?;
+        self.finish(trigger, answered?, verdict)
+    }
+
+    fn finish(
+        self,
+        trigger: &str,
+        answered: (Name, Sections, Document),
+        verdict: Verdict,
+    ) -> Result<(Dump, Sections)> {
+        let (core, (name, sections, document), findings) = (self.0, answered, verdict.findings.clone());
         let draft = document.finish(&sections, verdict).context(core.store.writing())?;
         let size = text::bytes(draft.length());
         let path = draft.publish().context(core.store.writing())?.path;
@@ -117,6 +147,7 @@ impl Snapshots<'_> {
             message: Some(errors.join("; ")).filter(|message| !message.is_empty()),
             ..Dump::named(&name, vec![path])
         };
+        core.tell_of(&dump, &findings);
         Ok((dump, sections))
     }
 

@@ -3,10 +3,13 @@
 pub(crate) mod heartbeat;
 #[cfg(native)]
 pub(crate) mod jvm;
+pub(super) mod last_call;
 mod limiter;
 pub(crate) mod panic;
 mod rules;
 pub(crate) mod signals;
+#[cfg(native)]
+pub(crate) mod stalls;
 pub(crate) mod watch;
 
 use std::time::Instant;

@@ -45,6 +45,13 @@ fn unreclaimable_rss() -> Option<u64> {
     private.or_else(|| Process::THIS.rss())
 }
 
+/// The rule with the actions that it is to have.
+pub(super) fn with_actions(rule: &Rule, settings: &Settings) -> Rule {
+    let actions =
+        if rule.actions.is_empty() { usual_actions(rule.metric, settings) } else { rule.actions.clone() };
+    Rule { actions, ..rule.clone() }
+}
+
 fn usual_actions(metric: Metric, settings: &Settings) -> Vec<Action> {
     let profile = |mode: Mode| Action::Profile { mode: Some(mode), duration: None };
     match metric {
@@ -52,7 +59,7 @@ fn usual_actions(metric: Metric, settings: &Settings) -> Vec<Action> {
         Metric::Rss if collect::check(Mode::Heap).is_ok() => vec![profile(Mode::Heap), Action::Snapshot],
         Metric::Cpu if settings.recent.is_some() => vec![Action::Recent],
         Metric::Cpu => vec![profile(Mode::Cpu)],
-        Metric::Rss | Metric::Threads | Metric::Fds => vec![Action::Snapshot],
+        Metric::Rss | Metric::Threads | Metric::Fds | Metric::Stalled => vec![Action::Snapshot],
     }
 }
 
@@ -68,11 +75,9 @@ impl WatchedRule {
                 })
             })?,
         };
-        let actions =
-            if rule.actions.is_empty() { usual_actions(rule.metric, settings) } else { rule.actions.clone() };
         let now = Instant::now();
         let mut watched = Self {
-            rule: Rule { actions, ..rule.clone() },
+            rule: with_actions(rule, settings),
             whole: (whole, now),
             cpu: (process::cpu_time().unwrap_or_default(), now, 0.0),
             above_since: None,
@@ -84,21 +89,10 @@ impl WatchedRule {
         Ok(watched)
     }
 
-    /// For the log at start.
-    pub(super) fn describe(&self) -> String {
-        let Rule { condition, hold, cooldown, per_hour, actions, .. } = &self.rule;
-        let actions: Vec<String> = actions.iter().map(Action::to_string).collect();
-        format!(
-            "watching: {condition} for {} cooldown {} max {per_hour}/h do {}",
-            text::duration(*hold),
-            text::duration(*cooldown),
-            actions.join(",")
-        )
-    }
-
     fn measure(&mut self, now: Instant) -> Option<f64> {
         let count = match self.rule.metric {
             Metric::Rss => unreclaimable_rss(),
+            Metric::Stalled => None,
             Metric::Threads => Process::THIS.thread_count(),
             Metric::Fds => Process::THIS.open_fds(),
             Metric::Cpu => {
@@ -131,7 +125,7 @@ impl WatchedRule {
             let show = |value: f64| match self.rule.metric {
                 Metric::Rss => text::bytes(value as u64),
                 Metric::Cpu => format!("{value:.2} cores"),
-                Metric::Threads | Metric::Fds => text::count(value as u64),
+                Metric::Threads | Metric::Fds | Metric::Stalled => text::count(value as u64),
             };
             let mut trigger = format!("rule {} at {}", self.rule.condition, show(value));
             if matches!(self.rule.threshold, Threshold::Share(_)) {

@@ -19,9 +19,19 @@ const LAST_DUMP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Writes what can still be saved of a process that is about to end.
 pub(crate) type WindDown = fn(&Arc<Core>);
 
+/// Whether only the rule `stalled` listens for the signal. It then takes nothing from the host's own handling of it.
+fn is_for_stalls(number: c_int, settings: &Settings) -> bool {
+    number == libc::SIGTERM && settings.stall_rule().is_some() && !settings.signals.contains_key(&number)
+}
+
 fn bound(settings: &Settings) -> BTreeMap<c_int, DumpRequest> {
-    let bound =
-        settings.signals.iter().filter(|(number, actions)| !actions.is_empty() && !jvm::has_taken(**number));
+    let for_stalls = (libc::SIGTERM, vec![Action::SnapshotIfStuck]);
+    let for_stalls = is_for_stalls(libc::SIGTERM, settings).then_some((&for_stalls.0, &for_stalls.1));
+    let bound = settings
+        .signals
+        .iter()
+        .chain(for_stalls)
+        .filter(|(number, actions)| !actions.is_empty() && !jvm::has_taken(**number));
     bound
         .map(|(number, actions)| {
             (
@@ -34,9 +44,20 @@ fn bound(settings: &Settings) -> BTreeMap<c_int, DumpRequest> {
 
 /// From now on the signals that have actions are not fatal, unless they ask the process to end.
 pub(crate) fn catch(settings: &Settings) -> Result<()> {
-    bound(settings).iter().try_for_each(|(number, request)| {
-        dump_signals::catch(*number).context(format_args!("catch {}", request.trigger))
-    })
+    bound(settings).iter().filter(|(number, _)| !is_for_stalls(**number, settings)).try_for_each(
+        |(number, request)| dump_signals::catch(*number).context(format_args!("catch {}", request.trigger)),
+    )
+}
+
+/// Nobody has asked for this signal to be taken, so that is done only once the host has had time to install its own
+/// handler, and only if that handler then works as before. Returns whether the signal is caught.
+#[cfg(native)]
+pub(super) fn catch_for_stalls(settings: &Settings) -> bool {
+    let number = libc::SIGTERM;
+    !is_for_stalls(number, settings)
+        || !jvm::has_taken(number)
+            && dump_signals::can_be_shared(number)
+            && dump_signals::catch(number).is_ok()
 }
 
 /// The signal thread also hears of the process's exit. A JVM that is created later is expected to
@@ -45,8 +66,10 @@ pub(crate) fn start(core: &Arc<Core>, of_jvm: &[c_int], wind_down: WindDown) -> 
     let (core, bound) = (Arc::clone(core), bound(&core.settings));
     let numbers = Vec::from_iter(bound.keys().copied());
     numbers.iter().for_each(|number| dump_signals::listen(*number, true));
-    resident::take_signals(numbers.clone());
-    let mut unreported = Vec::from_iter(numbers.iter().copied().filter(|number| !of_jvm.contains(number)));
+    let mut unreported =
+        Vec::from_iter(numbers.iter().copied().filter(|it| !is_for_stalls(*it, &core.settings)));
+    resident::take_signals(unreported.clone());
+    unreported.retain(|number| !of_jvm.contains(number));
     let mut is_exiting = false;
     resident::listen(Some(Box::new(move || {
         #[cfg(native)]
@@ -86,6 +109,7 @@ fn dump_and_die(core: &Arc<Core>, number: c_int, request: DumpRequest, wind_down
         if let Some(run) = core.running_profile().filter(|_| starts_profile) {
             run.is_done_by(Some(Instant::now() + run.remaining() + LAST_DUMP_TIMEOUT));
         }
+        core.settings.on_dump.wait(Instant::now() + LAST_DUMP_TIMEOUT);
         wind_down(&core);
         dump_signals::die_of(number);
     });

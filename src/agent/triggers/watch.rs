@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Stop, rules};
-use crate::agent::{Core, logger};
+use crate::agent::settings::Metric;
+use crate::agent::{Core, logger, trend};
 use crate::model::error::{Context, Result};
 use crate::model::text;
 use crate::sys::thread;
@@ -21,16 +22,22 @@ pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let (settings, mut jobs, began) = (&core.settings, Vec::new(), Instant::now());
     // They count from one moment, so that those that fall due together share a wake-up.
     let mut add = |every: Duration, work| jobs.push(PeriodicJob { every, due: began + every, work });
+    let of_figures = settings.rules.iter().filter(|rule| rule.metric != Metric::Stalled);
     let mut rules: Vec<_> =
-        settings.rules.iter().map(|rule| rules::WatchedRule::new(rule, settings)).collect::<Result<_>>()?;
+        of_figures.map(|rule| rules::WatchedRule::new(rule, settings)).collect::<Result<_>>()?;
+    for rule in &settings.rules {
+        logger::info(format_args!("watching: {}", rules::with_actions(rule, settings)));
+    }
     if !rules.is_empty() {
-        rules.iter().for_each(|rule| logger::info(rule.describe()));
         add(
             rules::INTERVAL,
             Box::new(move |core| {
                 rules.iter_mut().enumerate().for_each(|(number, rule)| rule.check(number, core))
             }),
         );
+    }
+    if settings.watch {
+        add(trend::STEP, Box::new(trend::add_reading));
     }
     if let Some(every) = settings.memory_log_interval {
         add(every, Box::new(|core| logger::info(core.observer().memory())));

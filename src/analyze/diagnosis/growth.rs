@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Look, Watch};
+use crate::analyze::keeper_growth::of_keepers;
 use crate::model::descriptors::DescriptorGroup;
 use crate::model::keepers::MemoryKeeper;
 use crate::model::snapshot::MemoryFigures;
 use crate::model::tasks::{TaskGroup, Tasks};
-use crate::model::{Observation, OwnCode, text};
+use crate::model::{OwnCode, text};
 
 /// A count must gain this many, and a twentieth, to stand out from the coming and going of requests.
 const LEAST_COUNT: u64 = 20;
 /// A function's share of the heap must gain some four samples.
 const LEAST_HEAP_BYTES: i64 = 2 << 20;
-/// A keeper must gain this much.
-const LEAST_KEPT_BYTES: u64 = 256 << 10;
 /// Memory must gain this much between every two readings.
 const LEAST_STEP_BYTES: u64 = 1 << 20;
 /// How many places of one kind are told of.
@@ -109,47 +108,6 @@ fn descriptors(looks: [&Look; 2], span: Duration) -> Option<Growth> {
 fn threads(looks: [&Look; 2], span: Duration) -> Option<Growth> {
     let [before, after] = looks.map(|look| look.seen.process.threads);
     Some(Growth { of: Grown::Threads, gain: gain([before?, after?])?, now: after?, span })
-}
-
-pub(in crate::analyze) struct KeeperGain<'a> {
-    pub(in crate::analyze) keeper: &'a MemoryKeeper,
-    pub(in crate::analyze) bytes: u64,
-    pub(in crate::analyze) items: u64,
-}
-
-/// The keepers that have gained more than the error of their estimates, the largest gain first.
-pub(in crate::analyze) fn of_keepers<'a>(
-    earlier: &Observation,
-    seen: &'a Observation,
-) -> Vec<KeeperGain<'a>> {
-    let (Some(before), Some(after)) = (&earlier.keepers, &seen.keepers) else { return Vec::new() };
-    // A collection that doubles its room has not gained that yet.
-    let used = |keeper: &MemoryKeeper| keeper.field.bytes.saturating_sub(keeper.unused_bytes);
-    let gain = |keeper: &'a MemoryKeeper| {
-        let Some(old) = before.largest.iter().find(|old| old.subject == keeper.subject) else {
-            // It was too small to be listed, or other keepers had its bytes then.
-            let at_most =
-                before.largest.last().filter(|_| before.other_bytes > 0).map_or(0, |last| last.field.bytes);
-            let bytes = used(keeper).saturating_sub(at_most).min(after.bytes.saturating_sub(before.bytes));
-            return before.complete.then_some(KeeperGain { keeper, bytes, items: keeper.field.items });
-        };
-        let error = [old, keeper].iter().filter_map(|it| it.error_bytes).fold(0, u64::saturating_add);
-        let items = keeper.field.items.saturating_sub(old.field.items);
-        // The number of items is exact, and so shows a gain that is too small for the estimates.
-        let by_items = (used(keeper) as f64 * items as f64 / keeper.field.items.max(1) as f64) as u64;
-        let measured = used(keeper).saturating_sub(used(old));
-        let bytes = match measured > error {
-            true if before.complete => measured,
-            // The earlier look may have missed a part of it.
-            true => by_items.min(measured),
-            false => by_items.min(error),
-        };
-        Some(KeeperGain { keeper, bytes, items })
-    };
-    let mut all =
-        Vec::from_iter(after.largest.iter().filter_map(gain).filter(|gain| gain.bytes >= LEAST_KEPT_BYTES));
-    all.sort_by_key(|gain| std::cmp::Reverse(gain.bytes));
-    all
 }
 
 /// The functions whose live blocks have grown, each with its line and its gain.

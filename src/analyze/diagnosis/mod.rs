@@ -15,7 +15,7 @@ use super::own::hot::Lead;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::finding::Facts;
 use crate::model::keepers::NOTABLE_BYTES;
-use crate::model::note::{FileProblem, Missing, NamingNote, Note, Remark};
+use crate::model::note::{FileProblem, NamingNote, Note, Remark};
 use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::MemoryFigures;
 use crate::model::{Finding, Mode, Observation, OwnCode, Symbol};
@@ -42,11 +42,13 @@ pub(crate) struct Watch {
     looks: Vec<Look>,
     cpu: Option<Profile>,
     wall: Option<Profile>,
+    awaits: Option<Profile>,
     memory: Vec<(Duration, MemoryFigures)>,
     notes: Vec<Note>,
 }
 
 /// The profiles have only the host's threads, and are left out where they have nothing to show.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) struct Diagnosis {
     pub(crate) latest: Observation,
     pub(crate) span: Duration,
@@ -62,6 +64,8 @@ pub(crate) struct Diagnosis {
     pub(crate) cpu: Option<Profile>,
     /// The waits that are not an idle worker's.
     pub(crate) waits: Option<Profile>,
+    /// Where tasks have waited in the middle of their work.
+    pub(crate) awaits: Option<Profile>,
     pub(crate) task_waits: Vec<TaskWait>,
     pub(crate) heap: Option<Profile>,
     pub(crate) notes: Vec<Note>,
@@ -73,6 +77,7 @@ impl Watch {
             DiagnosisPart::Look(at, seen) => self.looks.push(Look { at, seen: *seen, heap: None }),
             DiagnosisPart::Profile(Mode::Cpu, profile) => self.cpu = Some(*profile),
             DiagnosisPart::Profile(Mode::Wall, profile) => self.wall = Some(*profile),
+            DiagnosisPart::Profile(Mode::Await, profile) => self.awaits = Some(*profile),
             DiagnosisPart::Profile(_, heap) => {
                 if let Some(look) = self.looks.last_mut() {
                     look.heap = Some(*heap);
@@ -85,7 +90,9 @@ impl Watch {
     }
 
     /// Notes what is missing since the watch ended early.
+    #[cfg(feature = "cli")]
     pub(crate) fn cut_short(&mut self, cause: String) {
+        use crate::model::note::Missing;
         for (mode, profile) in [(Mode::Cpu, &self.cpu), (Mode::Wall, &self.wall)] {
             let missing = Missing::Profile { mode: mode.to_string(), cause: cause.clone() };
             self.notes.extend(profile.is_none().then(|| missing.into()));
@@ -94,6 +101,7 @@ impl Watch {
     }
 
     /// The crates that the service takes for its own. `None` if it was not seen at all.
+    #[cfg(feature = "cli")]
     pub(crate) fn own_crates(&self) -> Option<&OwnCode> {
         Some(&self.looks.first()?.seen.own_crates)
     }
@@ -156,7 +164,9 @@ impl Watch {
             self.wall.as_ref().zip(cores).map(|(wall, cores)| cpu_starved::ready_threads(wall, cores));
         let waits = self.wall.map(|wall| waits_within_work(wall, own)).filter(|waits| waits.total() > 0);
         let heap = heap.filter(|heap| heap.total() >= NOTABLE_BYTES as i64);
-        let of_profiles = [&cpu, &waits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
+        let awaits = self.awaits.filter(|awaits| awaits.total() > 0);
+        let of_profiles =
+            [&cpu, &waits, &awaits, &heap].into_iter().flatten().flat_map(|profile| &profile.notes);
         let of_tasks = latest.tasks.iter().flat_map(|tasks| &tasks.notes);
         // Why keepers are missing matters only where memory does.
         let is_about_memory = findings.iter().any(|finding| finding.code().is_about_memory())
@@ -177,7 +187,11 @@ impl Watch {
         let notes = Vec::from_iter(notes.iter().filter(|note| !note.is_said_by(&notes)).cloned());
         Diagnosis {
             is_stripped,
-            task_waits: latest.tasks.as_ref().map(|tasks| task_waits::of(tasks, own)).unwrap_or_default(),
+            task_waits: latest
+                .tasks
+                .as_ref()
+                .map(|tasks| task_waits::of(tasks, latest.of_core, own))
+                .unwrap_or_default(),
             latest,
             span,
             findings,
@@ -187,6 +201,7 @@ impl Watch {
             ready_threads,
             cpu,
             waits,
+            awaits,
             heap,
             notes,
         }

@@ -24,8 +24,8 @@ pub(crate) struct TaskWait {
     pub(crate) peer: Option<String>,
 }
 
-/// Those that stood still come first, and then the largest.
-pub(super) fn of(tasks: &Tasks, own: &OwnCode) -> Vec<TaskWait> {
+/// Those that stood still come first, and then the largest. A core file does not tell who has stood still.
+pub(super) fn of(tasks: &Tasks, of_core: bool, own: &OwnCode) -> Vec<TaskWait> {
     let mut by_place: BTreeMap<String, TaskWait> = BTreeMap::new();
     for group in tasks.groups.iter().filter(|group| group.state == TaskState::Waiting) {
         // Without types, the user's code may be inside any task, as a handler is in a web framework's.
@@ -36,7 +36,7 @@ pub(super) fn of(tasks: &Tasks, own: &OwnCode) -> Vec<TaskWait> {
         row.unchanged = row.unchanged.into_iter().chain(group.unchanged).reduce(u64::saturating_add);
         row.kind = row.kind.take().or_else(|| Some(group.awaits.first()?.waits_on.as_ref()?.kind.clone()));
     }
-    for actor in tasks.stuck.actors.iter().filter(|actor| actor.kind.is_task()) {
+    for actor in tasks.stuck.actors.iter().filter(|actor| actor.kind.is_task() && !of_core) {
         let mut stuck_waits = actor.waits.iter().filter_map(|wait| {
             let resource = tasks.stuck.resources.get(wait.resource?)?;
             Some((own.innermost(wait.stack.symbols())?.place(), resource))

@@ -23,7 +23,7 @@ pub(super) fn circles<'a>(queues: &[Queue<'a>], is_stuck: &[bool]) -> Vec<Circle
     let counts = |step: &&Step<'a>| match step.waiter {
         // A sender can wait for long in a queue that moves.
         Node::Thread(_) if queues[step.to].resource.kind == Primitive::BlockingChannel => is_stuck[step.to],
-        Node::Thread(thread) => queues[step.to].is_exact() || thread.waited() >= SUSPECTED_AFTER,
+        Node::Thread(thread) => queues[step.to].is_exact() || thread.may_have_waited(SUSPECTED_AFTER),
         Node::Tasks(..) => is_stuck[step.to],
     };
     let steps_from = |queue: &Queue<'a>| {

@@ -40,12 +40,14 @@ pub(super) fn is_held(queue: &Queue<'_>, seen: &Observation, own: &OwnCode) -> b
         // A long queue of senders may move. It does not if the receiver has not run either.
         Some(Node::Thread(_)) if queue.resource.kind == Primitive::BlockingChannel => {
             let has_slept =
-                |holder: &Holder<'_>| holder.node.thread().is_some_and(|it| it.waited() >= STUCK_AFTER);
-            queue.waited >= STUCK_AFTER && !queue.holders.is_empty() && queue.holders.iter().all(has_slept)
+                |holder: &Holder<'_>| holder.node.thread().is_some_and(|it| it.may_have_waited(STUCK_AFTER));
+            (seen.of_core || queue.waited >= STUCK_AFTER)
+                && !queue.holders.is_empty()
+                && queue.holders.iter().all(has_slept)
         }
         Some(Node::Thread(thread)) => {
             let is_idle = !thread.lock_has_plain_data && is_pool(seen.threads(), queue, own);
-            has_waited_long(queue) && !is_idle && !is_being_filled(queue, seen.threads())
+            (seen.of_core || has_waited_long(queue)) && !is_idle && !is_being_filled(queue, seen.threads())
         }
         // The second look has seen that it does not move. That is no fault of the holders if they only lack a
         // worker, take turns at waiting for the next job, or are in a queue that moves.

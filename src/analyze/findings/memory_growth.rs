@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::memory_retained;
-use crate::analyze::diagnosis::growth::{self, KeeperGain};
+use crate::analyze::keeper_growth::{KeeperGain, of_keepers};
 use crate::model::finding::{Certainty, Facts, Gain, MemoryWithoutKeeper, Unkept};
 use crate::model::keepers::FrameKind;
 use crate::model::resident::Resident;
@@ -23,7 +23,7 @@ const YOUNG: u64 = 8;
 
 type Row = fn(&Resident) -> u64;
 
-/// What was seen of the memory during a diagnosis.
+/// What was seen of the memory during a diagnosis, or by the watch.
 pub(in crate::analyze) struct Watched<'a> {
     pub(in crate::analyze) looks: [&'a Observation; 2],
     pub(in crate::analyze) span: Duration,
@@ -35,7 +35,7 @@ pub(in crate::analyze) struct Watched<'a> {
 pub(in crate::analyze) fn find(watched: &Watched<'_>) -> Vec<Finding> {
     let [earlier, seen] = watched.looks;
     let mut all = Vec::new();
-    for KeeperGain { keeper, bytes, items } in growth::of_keepers(earlier, seen) {
+    for KeeperGain { keeper, bytes, items } in of_keepers(earlier, seen) {
         // A cache that warms up will stop at its limit. More tasks are more load, or else a `task-pileup`.
         let is_expected = keeper.bounded || keeper.field.kind == FrameKind::Tasks && items > 0;
         // It has not been filling for long, and the process has been this large before and has shrunk again.
@@ -75,6 +75,18 @@ pub(in crate::analyze) fn find(watched: &Watched<'_>) -> Vec<Finding> {
         }));
     }
     all
+}
+
+/// What has grown since the earlier look that the watch has kept, if there is one.
+pub(crate) fn of_trend(seen: &Observation) -> Vec<Finding> {
+    let Some((trend, earlier)) = seen.memory_trend.as_ref().and_then(|it| Some((it, it.earlier.as_ref()?)))
+    else {
+        return Vec::new();
+    };
+    let reading = |(at, bytes)| (at, MemoryFigures { anon_bytes: Some(bytes), ..MemoryFigures::default() });
+    let readings = Vec::from_iter(trend.floors(earlier.seconds_ago).into_iter().flatten().map(reading));
+    let span = Duration::from_secs(earlier.seconds_ago.max(1));
+    find(&Watched { looks: [&earlier.seen, seen], span, readings: &readings, allocated: &[] })
 }
 
 impl Watched<'_> {

@@ -13,13 +13,12 @@ mod descriptors;
 mod lock_contended;
 mod lock_held;
 mod long_poll;
-#[cfg(feature = "cli")]
 pub(super) mod memory_growth;
 mod memory_near_limit;
 mod memory_retained;
 mod no_waker;
 mod peer_silent;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "http"))]
 mod task_pileup;
 mod thread_queues;
 mod wait_graph;
@@ -27,6 +26,7 @@ mod waiting_stacks;
 
 use std::collections::HashSet;
 
+pub(crate) use self::memory_growth::of_trend;
 use super::own::short_name;
 use crate::model::finding::{Code, Facts, Hottest};
 use crate::model::profile::Profile;
@@ -58,6 +58,8 @@ pub(crate) fn of_profile(mode: Mode, profile: &Profile, own: &OwnCode) -> Vec<Fi
 #[inline(never)]
 pub(super) fn all_in(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     let mut all = chains::find(seen, own);
+    // A circle cannot open by waiting. Of any other chain, one moment does not tell whether it moves.
+    all.retain(|finding| !seen.of_core || is_circle(finding));
     all.extend(no_waker::find(seen, own));
     all.extend(blocking_in_async::find(seen, own));
     all.extend(busy_poll::find(seen, own));
@@ -67,14 +69,26 @@ pub(super) fn all_in(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
         all.retain(|finding| !only_follows(finding));
     }
     all.extend(seen.descriptors.as_ref().and_then(|open| descriptors::find(open, None)));
+    all.extend(of_trend(seen));
     all.extend(memory_near_limit::find(seen));
     all.extend(seen.resident.as_ref().and_then(allocator_retains::find));
     all.extend(cpu_throttled::find(seen));
     all
 }
 
+fn is_circle(finding: &Finding) -> bool {
+    matches!(finding.facts, Facts::Deadlock(_))
+}
+
+/// For a core file, who held what others were waiting for. Any busy service has such chains, so they are no findings.
+#[cfg(any(feature = "cli", feature = "http"))]
+pub(crate) fn chains_of_core(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
+    let chains = if seen.of_core { chains::find(seen, own) } else { Vec::new() };
+    chains.into_iter().filter(|chain| !is_circle(chain)).collect()
+}
+
 /// The findings that need growth from an `earlier` look.
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "http"))]
 pub(super) fn all_in_growth(earlier: &Observation, seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     let mut all = task_pileup::find(earlier, seen, own);
     all.extend(

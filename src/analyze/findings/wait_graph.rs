@@ -70,8 +70,8 @@ pub(super) fn queues<'a>(seen: &'a Observation, own: &OwnCode) -> Vec<Queue<'a>>
 
 fn of_tasks<'a>(stuck: &'a Stuck, own: &OwnCode) -> Vec<Queue<'a>> {
     let waited = Duration::try_from_secs_f64(stuck.watched_seconds).unwrap_or_default();
-    let mut queues =
-        Vec::from_iter(stuck.resources.iter().map(|resource| Queue::new(resource.clone(), waited)));
+    let age = |resource: &Resource| waited.max(Duration::from_secs(resource.still_seconds.unwrap_or(0)));
+    let mut queues = Vec::from_iter(stuck.resources.iter().map(|it| Queue::new(it.clone(), age(it))));
     for actor in &stuck.actors {
         // One that is ready has been woken, perhaps by the very thing that it waited for.
         for (at, wait) in actor.waits.iter().enumerate().filter(|_| actor.state == TaskState::Waiting) {

@@ -35,6 +35,7 @@ fn symbols_of(profile: &Profile, location: &Location) -> Vec<Symbol> {
 fn mode_of(profile: &Profile) -> Mode {
     match profile.shown_type().name.as_str() {
         "wall" => Mode::Wall,
+        "await" => Mode::Await,
         "contentions" | "delay" => Mode::Lock,
         "alloc_objects" | "alloc_space" => Mode::Alloc,
         "inuse_objects" | "inuse_space" => Mode::Heap,

@@ -17,8 +17,9 @@ use super::files::LoadedProfile;
 use super::{CommandResult, Failure, output};
 use crate::agent;
 use crate::analyze::renaming::{CodeFile, CodeFiles};
+use crate::model::Module;
 use crate::render::is_system_library;
-use crate::symbols::Detail;
+use crate::symbols::{DebugFile, Detail};
 
 /// A program or library that a debug file could add to.
 struct Needed {
@@ -136,6 +137,34 @@ impl DebugFiles {
             tells_more || file.detail == Detail::Lines
         });
         Ok(matches.0.into_iter().map(|(id, file)| (id, file.path)).collect())
+    }
+
+    /// By build id, all files that were found for the modules of a core, the one that tells most first. A stripped
+    /// program has the code that its debug file lacks.
+    pub(super) fn for_core<'a>(
+        &self,
+        modules: impl Iterator<Item = &'a Module>,
+    ) -> CommandResult<BTreeMap<String, Vec<PathBuf>>> {
+        let needed = Vec::from_iter(modules.map(|module| Needed {
+            path: module.path.display().to_string(),
+            build_id: module.build_id_hex(),
+            is_lacking: module.is_executable
+                && DebugFile::open(&module.path).is_none_or(|file| {
+                    file.build_id() != module.build_id_hex() || file.detail < Detail::Lines
+                }),
+        }));
+        let (mut all, mut best) = (Vec::new(), Matches::default());
+        for place in &self.places {
+            all.extend(places::files_at(place, &needed, "the core")?);
+        }
+        all.iter().cloned().for_each(|file| best.add(file));
+        self.add_from_servers(&needed, &mut best);
+        let mut by_id = BTreeMap::<_, Vec<_>>::new();
+        best.0
+            .into_values()
+            .chain(all)
+            .for_each(|file| by_id.entry(file.build_id()).or_default().push(file.path));
+        Ok(by_id)
     }
 
     /// Adds what names and lines it can to a profile that has just been taken, and returns whether there were any.

@@ -34,7 +34,7 @@ pub(super) fn check(place: &Path) -> CommandResult<Option<DebugFile>> {
     Ok(Some(file))
 }
 
-/// The files at `place` that are needed. Fails if there is none. `who` is "the dump" or "the process".
+/// The files at `place` that are needed. Fails if there is none. `who` is "the dump", say.
 pub(super) fn files_at(place: &Path, needed: &[Needed], who: &str) -> CommandResult<Vec<DebugFile>> {
     let (name, need) = (place.display(), || format!("{who} needs {}", listed(needed)));
     match check(place)? {

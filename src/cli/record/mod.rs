@@ -117,7 +117,7 @@ fn write(
     let (profile, file) = (&loaded.profile, export.to.path.to_string_lossy());
     if json {
         return output::json(
-            &json!({ "output": file, "processes": processes, "samples": counts.taken, "profile": top::describe(profile) }),
+            &json!({ "output": file, "processes": processes, "samples": counts.taken, "profile": profile.totals_as_json() }),
         );
     }
     profile.notes.iter().for_each(output::note);

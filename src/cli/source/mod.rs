@@ -1,11 +1,14 @@
-//! What the verbs ask: a service's library, a process from outside, or a stored snapshot.
+//! What the verbs ask: a service's library, a process from outside, a core file, or a stored snapshot.
 
+#[cfg(outside)]
+mod core_file;
 mod library;
 #[cfg(outside)]
 mod outside;
 mod stored;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,8 +19,10 @@ use super::client::{self, ConnectError, GreetedService, about_process};
 use super::debug_files::DebugFiles;
 use super::processes::OtherProcess;
 use super::{CommandResult, Failure, show};
+use crate::agent::settings::Settings;
 use crate::model::MemoryReport;
 use crate::model::diagnosis::DiagnosisPart;
+use crate::model::snapshot::Header;
 use crate::model::{Mode, Verdict};
 use crate::wire::control::{Entry, Hello, Profiling, REVISION};
 
@@ -29,11 +34,28 @@ pub(super) trait Source {
     fn tasks(self: Box<Self>) -> CommandResult<Verdict>;
 }
 
-/// A process that runs. `fetch` has the extensions of the dump's files that are wanted.
+/// A process that runs, or its core file. `fetch` has the extensions of the dump's files that are wanted.
 pub(super) trait Running: Source {
     fn hello(&self) -> &Hello;
 
     fn process(&self) -> &OtherProcess;
+
+    fn is_core(&self) -> bool {
+        false
+    }
+
+    /// Which process it is, and when. For a core file, also how it has crashed.
+    fn header(&self, trigger: &str) -> Header {
+        let (service, pid) = (self.hello().service.clone(), self.process().pid.unsigned_abs());
+        let labels = self.hello().labels.clone();
+        Header {
+            service,
+            pid,
+            hostname: labels.get("hostname").cloned(),
+            labels,
+            ..Header::new(&Settings::default(), trigger)
+        }
+    }
 
     fn memory(self: Box<Self>) -> CommandResult<MemoryReport>;
 
@@ -130,13 +152,26 @@ impl<'a> Need<'a> {
 
     /// Whether the answer is read from the process's memory by its types. Names can be added to any other profile later.
     fn reads_types(self) -> bool {
-        matches!(self.work, Work::Memory | Work::Look | Work::Profile(Some(Mode::Tasks | Mode::Retained)))
+        matches!(
+            self.work,
+            Work::Memory | Work::Look | Work::Profile(Some(Mode::Await | Mode::Tasks | Mode::Retained))
+        )
     }
 }
 
-/// `argument` is a pid, a name or a stored snapshot.
+#[cfg(outside)]
+pub(super) use core_file::is_core;
+
+/// Reading one needs Linux on x86-64 or aarch64.
+#[cfg(not(outside))]
+pub(super) fn is_core(path: &Path) -> bool {
+    let _ = path;
+    false
+}
+
+/// `argument` is a pid, a name, a core file or a stored snapshot.
 pub(super) fn open(argument: &str, way: &Way) -> CommandResult<Box<dyn Source>> {
-    match show::as_file(argument) {
+    match show::as_file(argument).filter(|path| !is_core(path)) {
         Some(path) if way.debug.are_named() => Err(format!(
             "--debug is for a running process; for a stored dump, run `sigdump symbolize {} --debug FILE`",
             path.display()
@@ -147,8 +182,22 @@ pub(super) fn open(argument: &str, way: &Way) -> CommandResult<Box<dyn Source>> 
     }
 }
 
-/// `service` is a pid or a name. The process is asked through its library, or else read from outside.
+/// `service` is a pid, a name or a core file. A process is asked through its library, or else read from outside.
 pub(super) fn running(service: &str, need: Need<'_>) -> CommandResult<Box<dyn Running>> {
+    match show::as_file(service) {
+        #[cfg(outside)]
+        Some(path) if is_core(path) => return Ok(Box::new(outside::Outside::of_core(path, need)?)),
+        // A file in the working directory may merely have a service's name.
+        Some(path) if service.contains(['/', '.']) && path.exists() => {
+            File::open(path).map_err(|error| format!("cannot open {service}: {error}"))?;
+            return Err(format!(
+                "{service} is not a core file, plain or packed by zstd or gzip; unpack any other kind first. \
+                 `sigdump show` prints a stored dump"
+            )
+            .into());
+        }
+        _ => {}
+    }
     let Way { is_forced, debug } = need.way;
     let (process, library) = client::find(service, cfg!(outside) || *is_forced, *is_forced)?;
     match library {

@@ -1,4 +1,4 @@
-//! A process as a source, read from outside by a dumper of the command's own.
+//! A process or a core file as a source, read by a dumper of the command's own.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::model::MemoryReport;
 use crate::model::Verdict;
 use crate::model::diagnosis::DiagnosisPart;
 use crate::model::error::Result;
+use crate::model::snapshot::Header;
 use crate::sys::native::other::pause;
 use crate::wire::control::{Entry, Hello};
 
@@ -46,6 +47,15 @@ impl Outside {
             scratch.as_ref().map(TempDir::path),
         )
         .map_err(|error| about_process(&process, &error.to_string()))?;
+        Ok(Self { hello: answer::hello(&core), core, process, scratch })
+    }
+
+    pub(super) fn of_core(path: &Path, need: Need<'_>) -> CommandResult<Self> {
+        let scratch = need.output.map(scratch_directory).transpose()?;
+        let core = super::core_file::dumper(path, &need.way.debug, scratch.as_ref().map(TempDir::path))?;
+        let (pid, name) = (core.settings.subject.pid(), core.settings.service.clone());
+        let process =
+            OtherProcess { pid, inner_pid: pid, parent: 0, name, is_stopped: false, has_exited: true };
         Ok(Self { hello: answer::hello(&core), core, process, scratch })
     }
 
@@ -94,6 +104,14 @@ impl Running for Outside {
 
     fn process(&self) -> &OtherProcess {
         &self.process
+    }
+
+    fn is_core(&self) -> bool {
+        self.core.settings.subject.is_core()
+    }
+
+    fn header(&self, trigger: &str) -> Header {
+        Header::new(&self.core.settings, trigger)
     }
 
     fn memory(self: Box<Self>) -> CommandResult<MemoryReport> {

@@ -13,7 +13,7 @@ use crate::model::note::KeeperNote;
 use crate::model::resident::MemoryReading;
 use crate::symbols::Program;
 use crate::sys::time_limit::TimeLimit;
-use crate::target::Live;
+use crate::target::Image;
 use crate::values::kept::{Measure, Setting};
 use crate::values::{Memory, ResidentPages, Values};
 
@@ -26,7 +26,7 @@ const GOOD_ERROR: f64 = 0.04;
 const GOOD_GAP: f64 = 0.1;
 
 pub(super) fn read(
-    target: &Arc<dyn Live>,
+    target: &Arc<dyn Image>,
     memory: &mut Memory<'_>,
     pages: Option<&ResidentPages>,
     request: &Request<'_>,

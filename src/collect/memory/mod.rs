@@ -26,7 +26,7 @@ use crate::model::resident::MemoryReading;
 use crate::model::snapshot::MemoryFigures;
 use crate::model::{Budget, Tid};
 use crate::sys::time_limit::TimeLimit;
-use crate::target::Live;
+use crate::target::Image;
 use crate::values::{Memory, ResidentPages};
 
 /// How long the keepers may take, with the reading of types. In a debug build this code is over ten times as slow.
@@ -40,11 +40,14 @@ pub(crate) struct Request<'a> {
     pub(crate) own: IsOwn<'a>,
 }
 
-pub(crate) fn read(target: &Arc<dyn Live>, request: &Request<'_>) -> MemoryReading {
-    let figures = MemoryFigures::read(target.process(), Extras::default());
+pub(crate) fn read(target: &Arc<dyn Image>, request: &Request<'_>) -> MemoryReading {
+    let figures =
+        target.live().map(|live| MemoryFigures::read(live.process(), Extras::default())).unwrap_or_default();
     let pages = Memory::new(&**target).and_then(|memory| {
-        let pages =
-            ResidentPages::read(&memory, TimeLimit::of(TIME_LIMIT / 4), request.budget.keepers() / 2)?;
+        // A core file does not tell which pages were resident.
+        let read =
+            |_| ResidentPages::read(&memory, TimeLimit::of(TIME_LIMIT / 4), request.budget.keepers() / 2);
+        let pages = target.live().map(read).transpose()?.flatten();
         Ok((memory, pages))
     });
     let (mut memory, pages) = match pages {
@@ -64,6 +67,7 @@ pub(crate) fn read(target: &Arc<dyn Live>, request: &Request<'_>) -> MemoryReadi
         Some(pages) => {
             allocators::read(&mut memory, pages.clone(), TimeLimit::of(TIME_LIMIT / 4), &mut reading)
         }
+        None if target.live().is_none() => {}
         None => reading.notes.push(KeeperNote::AllocatorsUnread.into()),
     }
     keepers::read(target, &mut memory, pages.as_ref(), request, &mut reading);

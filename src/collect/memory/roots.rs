@@ -14,7 +14,7 @@ use crate::symbols::Program;
 use crate::symbols::types::{Static, Variable};
 use crate::sys::native::memory::PAGE;
 use crate::sys::pace;
-use crate::target::{Live, RegionKind};
+use crate::target::{Image, RegionKind};
 use crate::values::kept::Measure;
 use crate::values::{Memory, ResidentPages, Value, Values};
 
@@ -42,7 +42,7 @@ pub(super) struct Roots<'a> {
 
 /// What the roots are sought in.
 pub(super) struct Source<'s> {
-    pub(super) target: &'s Arc<dyn Live>,
+    pub(super) target: &'s Arc<dyn Image>,
     pub(super) program: &'s Program,
     pub(super) module: &'s Module,
     pub(super) pages: Option<&'s ResidentPages>,

@@ -10,7 +10,7 @@ use crate::model::{Module, Tid};
 use crate::symbols::types::{Stored, Variable};
 use crate::sys::native::Registers;
 use crate::sys::native::all_registers::{AllRegisters, Cpu};
-use crate::target::Live;
+use crate::target::Image;
 use crate::unwind::WaitingWalker;
 use crate::values::{Value, Values};
 
@@ -19,7 +19,7 @@ const ROUNDS: usize = 100;
 const PAUSE: Duration = Duration::from_micros(700);
 
 pub(super) struct Finder<'a> {
-    target: &'a Arc<dyn Live>,
+    target: &'a Arc<dyn Image>,
     module: &'a Module,
     stacks: Option<WaitingWalker>,
     /// The places in the code that have no such variables. Most are in every thread.
@@ -28,7 +28,7 @@ pub(super) struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    pub(super) fn new(target: &'a Arc<dyn Live>, module: &'a Module) -> Self {
+    pub(super) fn new(target: &'a Arc<dyn Image>, module: &'a Module) -> Self {
         Self { target, module, stacks: None, without_any: HashSet::default(), rounds_left: 4 * ROUNDS }
     }
 
@@ -38,9 +38,9 @@ impl<'a> Finder<'a> {
         let stacks = self.stacks.get_or_insert_with(|| WaitingWalker::new(target.clone()));
         for _ in 0..ROUNDS {
             // It has ended.
-            let Some(clock) = target.cpu_time(tid) else { return Some(Vec::new()) };
+            let Some(clock) = target.progress_of(tid) else { return Some(Vec::new()) };
             let frames = target.blocked(tid).ok().flatten().and_then(|at| stacks.all_registers(&at).ok());
-            if let Some(frames) = frames.filter(|_| target.cpu_time(tid) == Some(clock)) {
+            if let Some(frames) = frames.filter(|_| target.progress_of(tid) == Some(clock)) {
                 let moved = frames
                     .into_iter()
                     .map(|frame| AllRegisters { pc: frame.pc.wrapping_sub(*bias), ..frame });

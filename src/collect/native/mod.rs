@@ -1,5 +1,7 @@
 //! Our own samplers of running and waiting threads.
 
+#[cfg(outside)]
+pub(crate) mod core_threads;
 mod cpu_thread;
 mod cpu_timers;
 mod engine;
@@ -12,6 +14,7 @@ mod running_events;
 mod running_task;
 mod short_lived;
 mod stays;
+mod still_threads;
 mod thread_stacks;
 mod waiting_thread;
 mod waits;
@@ -24,6 +27,7 @@ pub(super) use engine::Subscription;
 #[cfg(feature = "itimer")]
 pub(super) use engine::has_cpu_timers;
 pub(super) use lock_code::find_locks_in_code;
+pub(crate) use still_threads::StillThreads;
 pub(super) use thread_stacks::capture_threads;
 
 /// A random time up to `period`, so that threads that use less than a period are sampled fairly.

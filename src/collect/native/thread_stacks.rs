@@ -22,7 +22,7 @@ use crate::sys::native::timer::{Source, Timer};
 use crate::sys::pace;
 use crate::sys::sync::Lock;
 use crate::sys::thread::Tid;
-use crate::target::Live;
+use crate::target::{Image, Live};
 use crate::unwind::WaitingWalker;
 
 /// How long running threads have to reach a kernel tick. On a crowded host they must first get a core.
@@ -120,13 +120,7 @@ impl Reader {
             Look::Running => None,
             Look::Waiting(at, frames) => {
                 self.stack = Some(at.sp..self.walker.stack_end());
-                thread.waits_in = at.call_name();
-                thread.futex =
-                    at.futex().map(|word| (word, parking_lot::parked_on(word, |at| self.target.array(at))));
-                thread.evidence.call_for = call_for(&at, &*self.target);
-                if thread.state == ThreadState::Running {
-                    thread.state = ThreadState::Sleeping;
-                }
+                describe_wait(thread, &at, &*self.target);
                 Some(Ok(frames))
             }
             Look::Unreadable(why) => Some(Err(why)),
@@ -136,13 +130,23 @@ impl Reader {
     }
 }
 
-fn call_for(at: &task::Blocked, target: &dyn Live) -> Option<CallFor> {
+/// Adds what the thread's system call tells.
+pub(super) fn describe_wait(thread: &mut RawThread, at: &task::Blocked, target: &dyn Image) {
+    thread.waits_in = at.call_name();
+    thread.futex = at.futex().map(|word| (word, parking_lot::parked_on(word, |at| target.array(at))));
+    thread.evidence.call_for = call_for(at, target);
+    if thread.state == ThreadState::Running {
+        thread.state = ThreadState::Sleeping;
+    }
+}
+
+fn call_for(at: &task::Blocked, target: &dyn Image) -> Option<CallFor> {
     let descriptor = at.descriptor(|address| target.array(address));
     // With glibc, a join sleeps for as long as a word has the other thread's id.
     let thread = || {
         let word_at = &mut |address| target.array(address).map(u64::from_ne_bytes);
         let in_musl = musl::ThreadRecord::joined_on(at.futex()?, word_at);
-        target.thread_known_as(in_musl.map_or(at.futex_value().filter(|tid| *tid > 0), |it| it.id(word_at))?)
+        target.thread_called(in_musl.map_or(at.futex_value().filter(|tid| *tid > 0), |it| it.id(word_at))?)
     };
     descriptor
         .map(|(number, is_write)| {

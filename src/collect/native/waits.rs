@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::layouts::{glibc, musl};
 use crate::model::{NEAR_BYTES, RawThread, ThreadState, Tid};
-use crate::target::Live;
+use crate::target::{Image, Live};
 
 /// Of the threads that have one stack, so many are searched.
 const MOST_ALIKE: usize = 16;
@@ -58,7 +58,7 @@ pub(super) fn add_waits(target: &dyn Live, threads: &mut [RawThread], looks: &[F
 /// Which futexes are locks is known only once the frames have names, and by then the holder may
 /// have moved on. So this is done for every futex.
 #[inline(never)]
-fn add_clues(target: &dyn Live, threads: &mut [RawThread], looks: &[FirstLook]) {
+pub(super) fn add_clues(target: &dyn Image, threads: &mut [RawThread], looks: &[FirstLook]) {
     let mut alike = HashMap::new();
     let searched = Vec::from_iter((0..threads.len()).filter(|&at| {
         let Some(Ok(frames)) = &threads[at].stack else { return false };
@@ -86,9 +86,9 @@ fn add_clues(target: &dyn Live, threads: &mut [RawThread], looks: &[FirstLook]) 
 }
 
 /// The owner if `word` is in a pthread mutex, and the writer if it is in a read-write lock.
-fn owners(target: &dyn Live, word: u64) -> Option<[Option<Tid>; 2]> {
+fn owners(target: &dyn Image, word: u64) -> Option<[Option<Tid>; 2]> {
     let bytes = target.array(word & !7)?;
     let [owner, writer] = glibc::owners(bytes);
     let owner = if musl::is_word_of_mutex(word) { musl::mutex_owner(*bytes.first_chunk()?) } else { owner };
-    Some([owner, writer].map(|tid| target.thread_known_as(tid?)))
+    Some([owner, writer].map(|tid| target.thread_called(tid?)))
 }

@@ -94,6 +94,14 @@ pub(crate) fn list(target: &dyn Live) -> Vec<Silence> {
     all
 }
 
+/// The descriptors on which an answer may have been due for `least`, each with its peer's address.
+pub(crate) fn unanswered(target: &dyn Live, least: Duration) -> HashMap<u64, String> {
+    let all = silent(target, least, true).by_descriptor.into_iter();
+    all.filter(|(_, it)| it.is_due() || it.may_have_sent_last)
+        .map(|(number, it)| (number, it.peer.address))
+        .collect()
+}
+
 /// Gives each thread that has waited long for a socket, a pipe or a child the peer that keeps it waiting.
 pub(crate) fn add_to_threads(target: &dyn Live, threads: &mut [Thread]) {
     let mut waiting = Vec::from_iter(threads.iter_mut().filter(|thread| {

@@ -7,7 +7,7 @@
 use std::io;
 
 use super::groups::Task;
-use super::reader::{Queued, Reader};
+use super::reader::Reader;
 use super::search::search;
 use super::task_types::TaskType;
 use crate::layouts::tokio::cell::ALIGNMENT;
@@ -15,6 +15,9 @@ use crate::model::note::TaskNote;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::target::RegionKind;
 use crate::values::Memory;
+
+/// The job with the lowest id need not be the next, as newer versions of tokio have several queues.
+const WATCHED_JOBS: usize = 32;
 
 impl Reader<'_, '_> {
     /// Returns why some may be missing.
@@ -40,20 +43,21 @@ impl Reader<'_, '_> {
             }
             unsure > 0
         })?;
-        let mut oldest = None;
+        let mut oldest = Vec::new();
         for (work, _) in queued.iter().zip(is_real).filter(|(_, is_real)| *is_real) {
             let TaskType { name, full_name, .. } = &*work.of_type;
             self.roots.queued.insert(work.after_cell);
             self.places.cells.entry(work.table).or_default().add(work.after_cell - 1);
-            oldest = oldest.filter(|oldest: &&Queued| oldest.id < work.id).or(Some(work));
+            oldest.push(work);
             self.groups.add(Task {
                 id: Some(work.id),
                 ..Task::new(TaskKind::SpawnBlocking, TaskState::Ready, name, full_name)
             });
         }
-        if let Some(Queued { after_cell, of_type, .. }) = oldest {
-            self.signs.add_oldest_job(after_cell - 1, of_type.table.id_offset, memory);
-        }
+        oldest.sort_unstable_by_key(|work| work.id);
+        let watched =
+            oldest.iter().take(WATCHED_JOBS).map(|work| (work.after_cell - 1, work.of_type.table.id_offset));
+        self.signs.add_queued_jobs(&Vec::from_iter(watched), memory);
         let is_cut = is_full || unsure > 0 && coverage.gaps().next().is_some();
         Ok(Vec::from_iter(is_cut.then_some(TaskNote::QueuedWorkCut)))
     }

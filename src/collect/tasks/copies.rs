@@ -26,7 +26,7 @@ pub(crate) fn copy_of(heap: Range<u64>) -> InMemory {
 }
 
 /// Reads the tasks of a copy. The duration is its time limit.
-pub(crate) type Read<'a> = dyn FnMut(&Arc<dyn Live>, Budget, Duration, &SecondLook) -> Tasks + 'a;
+pub(crate) type Read<'a> = dyn FnMut(&Arc<dyn Image>, Budget, Duration, &SecondLook) -> Tasks + 'a;
 
 /// Calls `work` with a reader. `None` if this program has no tokio.
 pub(crate) fn with_reader(work: impl FnOnce(&mut Read<'_>)) -> Option<()> {

@@ -198,8 +198,8 @@ impl Groups {
         items
     }
 
-    /// `now` is in milliseconds on the monotonic clock.
-    pub(super) fn finish(self, walker: &Walker, now: i64) -> Vec<TaskGroup> {
+    /// `now` is in milliseconds on the monotonic clock. A core file does not have it.
+    pub(super) fn finish(self, walker: &Walker, now: Option<i64>) -> Vec<TaskGroup> {
         let group = |(key, members): (Key, Members)| {
             let is_running = key.state == TaskState::Running;
             let mut group = TaskGroup {
@@ -240,7 +240,7 @@ impl Groups {
                         maybe: is_running || permits.is_some_and(|(claimed, given_out)| claimed > given_out),
                     });
                 } else {
-                    let ends_in_ms = details.ends.map(|ends| ends.saturating_sub(now));
+                    let ends_in_ms = details.ends.zip(now).map(|(ends, now)| ends.saturating_sub(now));
                     let waits_on = kind.map(|kind| Awaited {
                         kind,
                         address,

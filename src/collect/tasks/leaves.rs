@@ -48,6 +48,10 @@ pub(super) struct WaitOrGuard {
     pub(super) shared: Option<(Value, &'static Shared)>,
     /// The address of a word that differs from one use of a timer to the next.
     pub(super) deadline_at: Option<u64>,
+    /// The address of a word that counts the events of a socket.
+    pub(super) events_at: Option<u64>,
+    /// A server that we know awaits it as a part of a request.
+    pub(super) is_in_request: bool,
     /// The index of the walk's frame that it lies in.
     pub(super) frame: usize,
     /// Its function has moved or dropped a variable, which may be this one.
@@ -77,6 +81,8 @@ impl WaitOrGuard {
             key: None,
             shared: None,
             deadline_at: None,
+            events_at: None,
+            is_in_request: false,
             frame: 0,
             is_doubtful: false,
         }
@@ -104,6 +110,7 @@ pub(super) struct Setting {
     pub(super) channel: Option<Value>,
     /// If not, it is only a variable, and may be left over from a move. Then no pointer is followed.
     pub(super) is_awaited: bool,
+    pub(super) is_in_request: bool,
     /// Only a waker for this task shows that the task waits.
     pub(super) required_waker: Option<u64>,
 }
@@ -116,7 +123,7 @@ impl Values<'_, '_, '_> {
             |role: Role| role.kind.is_queue() && sight.is_held == (role.to == Some(Access::Receive));
         let channel = sight.shared.filter(|_| sight.role().is_some_and(has_messages));
         sight.queued = channel.and_then(|(value, shared)| self.amount(value, shared.length));
-        Some(sight)
+        Some(WaitOrGuard { is_in_request: setting.is_in_request, ..sight })
     }
 
     fn look_at_layout(&mut self, layout: &Layout, value: Value, setting: Setting) -> Option<WaitOrGuard> {
@@ -173,14 +180,21 @@ impl Values<'_, '_, '_> {
                 })
             }
             Layout::Socket { shared, read_waker, write_waker } => {
-                [(write_waker, Access::Write), (read_waker, Access::Read)].into_iter().find_map(
-                    |(waker, to)| {
-                        let woken = self.waker(value, waker)?;
-                        let is_ours = setting.required_waker.is_none_or(|task| task == woken);
-                        let key = self.reach(value, shared).map(|shared| shared.address);
-                        is_ours.then(|| WaitOrGuard::known_by(Role::to(Primitive::Socket, to), key))
-                    },
-                )
+                let mut wakers = [(write_waker, Access::Write), (read_waker, Access::Read)];
+                // A write or a `connect` that found room just after it had left its waker does not take that back.
+                if self.number(value, tokio::EVENTS_OF_SOCKET).is_some_and(|it| it & tokio::WRITABLE != 0) {
+                    wakers.reverse();
+                }
+                wakers.into_iter().find_map(|(waker, to)| {
+                    let woken = self.waker(value, waker)?;
+                    let is_ours = setting.required_waker.is_none_or(|task| task == woken);
+                    let key = self.reach(value, shared).map(|shared| shared.address);
+                    let events_at = self.reach(value, tokio::EVENTS_OF_SOCKET).map(|word| word.address);
+                    is_ours.then(|| WaitOrGuard {
+                        events_at,
+                        ..WaitOrGuard::known_by(Role::to(Primitive::Socket, to), key)
+                    })
+                })
             }
             Layout::Signal => Some(WaitOrGuard::at(Role::of(Primitive::Signal), None)),
             Layout::JoinHandle { task } => {

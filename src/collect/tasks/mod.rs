@@ -9,6 +9,7 @@ mod blocking;
 #[cfg(any(test, sigdump_fuzz))]
 pub(crate) mod copies;
 mod destructors;
+mod follow;
 mod groups;
 mod labels;
 mod leaves;
@@ -38,8 +39,10 @@ use crate::model::{Budget, Module};
 use crate::symbols::Program;
 use crate::symbols::types::Types;
 use crate::sys::time_limit::TimeLimit;
-use crate::target::Live;
+use crate::target::Image;
 use crate::values::Memory;
+pub(super) use follow::AwaitSampler;
+pub(crate) use follow::{Lookout, SweepCosts, add_ages, keep_ages_of_queues};
 use groups::Groups;
 use reader::{Queued, Reader};
 pub(crate) use stuck::look_again;
@@ -66,7 +69,7 @@ struct Request<'a> {
 
 /// `threads` tell where running tasks are. Past the time limit or the budget, the answer is not complete.
 pub(crate) fn read(
-    target: &Arc<dyn Live>,
+    target: &Arc<dyn Image>,
     threads: &[ThreadAt],
     budget: Budget,
     second_look: &SecondLook,
@@ -113,7 +116,7 @@ pub(crate) fn read(
 }
 
 fn read_module<'r>(
-    target: &Arc<dyn Live>,
+    target: &Arc<dyn Image>,
     (module, task_types): (&Module, TaskTypes<'r>),
     types: Option<&'r mut Types<'_>>,
     request: &Request<'r>,
@@ -149,8 +152,11 @@ fn read_module<'r>(
         signs.task_marks = std::mem::take(&mut reader.marks.now);
         signs.task_marks.sort_unstable();
         if let Some(still) = stuck::second_look(&mut signs, second_look, &**target, &mut reader.deadline) {
-            busy = reader.read_busy(&mut memory, module.bias, budget.tasks());
+            if target.live().is_some() {
+                busy = reader.read_busy(&mut memory, module.bias, budget.tasks());
+            }
             stuck = reader.read_stuck(&mut memory, &**target, &still, module.bias, request)?;
+            signs = still;
         }
         Ok(gaps)
     });
@@ -178,7 +184,8 @@ fn read_module<'r>(
     if reader.groups.without_awaits > 0 {
         gaps.push(TaskNote::CountedWithoutAwaits { tasks: reader.groups.without_awaits });
     }
-    let now = crate::sys::read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default().as_millis() as i64;
+    let now =
+        target.live().and(crate::sys::read_clock(libc::CLOCK_MONOTONIC)).map(|now| now.as_millis() as i64);
     let (groups, others): (Vec<_>, _) =
         reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());

@@ -10,7 +10,7 @@ use super::stuck::{Gatherer, Roots};
 use super::task_types::{Level, TaskType, TaskTypes};
 use super::unchanged::Marks;
 use super::walk::{Walked, Walker};
-use crate::layouts::tokio::cell::{ALIGNMENT, FUTURE, Header};
+use crate::layouts::tokio::cell::FUTURE;
 use crate::model::keepers::TaskPlaces;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::Types;
@@ -78,20 +78,9 @@ impl Reader<'_, '_> {
         Ok(coverage.gaps().collect())
     }
 
-    /// The addresses in the window at which a task may lie.
-    pub(super) fn cells_in_window(&self, memory: &Memory<'_>) -> Vec<u64> {
-        let ((start, bytes), tables) = (memory.window(), self.task_types.tables());
-        let word = |cell: &[u8], index: usize| u64::from_ne_bytes(cell.as_chunks().0[index]);
-        let cells = bytes.chunks_exact(ALIGNMENT as usize).enumerate().filter(|(_, cell)| {
-            tables.contains(&word(cell, 2))
-                && Header::of(std::array::from_fn(|index| word(cell, index))).is_some()
-        });
-        cells.map(|(place, _)| start + place as u64 * ALIGNMENT).collect()
-    }
-
     fn read_window(&mut self, memory: &mut Memory<'_>) {
         let (start, mut read) = (memory.window().0, Vec::<Unchecked>::new());
-        for cell in self.cells_in_window(memory) {
+        for cell in self.task_types.cells_in_window(memory) {
             // A future's unused bytes may hold a copy of anything.
             if read.last().is_none_or(|last| last.bytes.end <= cell) {
                 read.extend(self.read_task(memory, cell, true));

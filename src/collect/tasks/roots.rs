@@ -20,7 +20,7 @@ use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::TypeId;
 use crate::sys::native::Registers;
 use crate::sys::time_limit::TimeLimit;
-use crate::target::Live;
+use crate::target::Image;
 use crate::unwind::WaitingWalker;
 use crate::values::Memory;
 use crate::values::{Value, Values};
@@ -35,7 +35,7 @@ impl Reader<'_, '_> {
     pub(super) fn add_roots(
         &mut self,
         memory: &mut Memory<'_>,
-        target: &Arc<dyn Live>,
+        target: &Arc<dyn Image>,
         threads: &[ThreadAt],
     ) -> Vec<TaskNote> {
         let (mut notes, mut stacks) = (Vec::new(), None);
@@ -87,16 +87,16 @@ impl Reader<'_, '_> {
     fn waiting_root(
         &mut self,
         memory: &mut Memory<'_>,
-        target: &dyn Live,
+        target: &dyn Image,
         stacks: &mut WaitingWalker,
         thread: &ThreadAt,
     ) -> Result<Walked, &'static str> {
         let deadline = self.deadline;
         let read = (0..RETRIES).take_while(|_| !deadline.is_over()).find_map(|_| {
-            let clock = target.cpu_time(thread.tid)?;
+            let clock = target.progress_of(thread.tid)?;
             let frames = stacks.registers(&target.blocked(thread.tid).ok()??).ok()?;
             let walked = self.root_in(memory, &frames);
-            (target.cpu_time(thread.tid) == Some(clock)).then_some(walked)
+            (target.progress_of(thread.tid) == Some(clock)).then_some(walked)
         });
         read.ok_or("the thread did not hold still in time")?
             .ok_or("it is not clear where on the stack it lies")

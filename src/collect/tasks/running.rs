@@ -16,7 +16,7 @@ impl Reader<'_, '_> {
     pub(super) fn add_running(
         &mut self,
         memory: &mut Memory<'_>,
-        target: &dyn crate::target::Live,
+        target: &dyn crate::target::Image,
         threads: &[ThreadAt],
     ) {
         let mut running = std::mem::take(&mut self.running);

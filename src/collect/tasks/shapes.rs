@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::labels::Source;
 use crate::layouts::types::{Layout, Route};
-use crate::layouts::{rustc, sigdump, stdlib, tokio};
+use crate::layouts::{hyper, rustc, sigdump, stdlib, tokio};
 use crate::symbols::types::{Form, Type, TypeId, Types};
 
 /// Types are nested no deeper than this, between one coroutine or pointer and the next.
@@ -25,6 +25,7 @@ pub(super) struct Shape {
     pub(super) may_contain: MayContain,
     /// It polls its parts under labels or in a span.
     pub(super) labels: Option<Source>,
+    pub(super) serves_a_request: bool,
     /// Whether it has all the members that `layouts` expects. This is checked when a value of it is first met.
     pub(super) is_recognised: OnceCell<bool>,
     /// What to call it, where it is awaited and nothing more is known. A mere wrapper has no name.
@@ -66,6 +67,7 @@ impl Shapes {
             way: Way::Parts(Vec::new()),
             may_contain: MayContain::Nothing,
             labels: None,
+            serves_a_request: false,
             is_recognised: OnceCell::new(),
             name: None,
         });
@@ -88,7 +90,9 @@ impl Shapes {
         let may_contain =
             if is_pin && may_contain > MayContain::Nothing { MayContain::Future } else { may_contain };
         let (labels, name) = (Source::of(&of_type, types), is_named.then(|| of_type.name.as_str().into()));
-        let shape = Shape { way, may_contain, labels, is_recognised: OnceCell::new(), name };
+        let serves_a_request = hyper::SERVES_A_REQUEST.has_type(&of_type.name);
+        let shape =
+            Shape { way, may_contain, labels, serves_a_request, is_recognised: OnceCell::new(), name };
         Rc::clone(self.0[id.index()].insert(Rc::new(shape)))
     }
 

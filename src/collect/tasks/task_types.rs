@@ -43,8 +43,8 @@ pub(super) struct TaskType {
     pub(super) is_in_cell: bool,
     /// Where the future lies in the cell, inside an enum that may hold its result instead.
     pub(super) stage: Option<(u64, TypeId)>,
-    /// Zero where there is no `stage`.
-    cell_bytes: u64,
+    /// The type of the whole cell.
+    pub(super) cell: Option<TypeId>,
 }
 
 #[derive(Clone)]
@@ -89,8 +89,19 @@ impl<'a> TaskTypes<'a> {
     }
 
     /// All addresses that a table could have: the module's constants lie before or after its code.
-    pub(super) fn tables(&self) -> Range<u64> {
+    fn tables(&self) -> Range<u64> {
         self.module.bias.max(1)..self.code().end.saturating_add(1 << 30)
+    }
+
+    /// The addresses in the window at which a task may lie.
+    pub(super) fn cells_in_window(&self, memory: &Memory<'_>) -> Vec<u64> {
+        let ((start, bytes), tables) = (memory.window(), self.tables());
+        let word = |cell: &[u8], index: usize| u64::from_ne_bytes(cell.as_chunks().0[index]);
+        let cells = bytes.chunks_exact(cell::ALIGNMENT as usize).enumerate().filter(|(_, cell)| {
+            tables.contains(&word(cell, 2))
+                && cell::Header::of(std::array::from_fn(|index| word(cell, index))).is_some()
+        });
+        cells.map(|(place, _)| start + place as u64 * cell::ALIGNMENT).collect()
     }
 
     pub(super) fn get(
@@ -121,7 +132,10 @@ impl<'a> TaskTypes<'a> {
         values: &mut Values<'_, '_, '_>,
     ) -> Option<(Rc<str>, TaskCell)> {
         let of_type = self.get(table, values.memory, Some(values.types))?;
-        Some((Rc::clone(&of_type.name), TaskCell { bytes: of_type.cell_bytes, stage: of_type.stage? }))
+        Some((
+            Rc::clone(&of_type.name),
+            TaskCell { bytes: values.types.get(of_type.cell?).size, stage: of_type.stage? },
+        ))
     }
 
     /// Whether the debug information has types, and not only lines.
@@ -179,7 +193,7 @@ impl<'a> TaskTypes<'a> {
             is_in_cell: table.trailer_offset - table.id_offset > 8 + cell::SMALL_STAGE_BYTES
                 && !layers().any(|future| stdlib::BOX.has(&Path::of(future))),
             stage: None,
-            cell_bytes: 0,
+            cell: None,
         };
         let Some((function, types)) = described.filter(|(function, _)| !function.generics.is_empty()) else {
             return Some(found);
@@ -187,7 +201,7 @@ impl<'a> TaskTypes<'a> {
         found.level = Level::Awaits;
         match types.aligned_struct(&cell::polled_by(&function.name)?, &function) {
             Some(cell) => {
-                found.cell_bytes = types.get(cell).size;
+                found.cell = Some(cell);
                 let stage = stage_in(cell, table, &mut Values { memory, types });
                 found.stage = Some(stage.or_else(|| self.unknown_layout())?);
             }

@@ -22,7 +22,7 @@ pub(in crate::collect) enum Damage {
     Swapped,
 }
 
-pub(in crate::collect) fn damaged(sound: &InMemory, damage: Damage) -> Arc<dyn Live> {
+pub(in crate::collect) fn damaged(sound: &InMemory, damage: Damage) -> Arc<dyn Image> {
     let mut copy = InMemory::with_code_of(sound);
     (copy.is_swapped, copy.files) = (matches!(damage, Damage::Swapped), sound.files.clone());
     for (&start, bytes) in &sound.memory {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::layouts::{Names, Path, tokio};
 use crate::model::snapshot::{NamedStack, Thread, seconds};
 use crate::model::{Symbol, Tid};
-use crate::target::Live;
+use crate::target::Image;
 
 /// No finding is about a shorter wait for a lock.
 const LONG_WAIT: Duration = Duration::from_secs(1);
@@ -26,8 +26,11 @@ impl ThreadAt {
     pub(crate) fn all(threads: &[Thread]) -> Vec<Self> {
         let at = |thread: &Thread| {
             let Thread { tid, cpu_seconds, .. } = *thread;
-            let lock =
-                thread.lock.as_ref().filter(|_| thread.waited() >= LONG_WAIT).and_then(|lock| lock.address);
+            let lock = thread
+                .lock
+                .as_ref()
+                .filter(|_| thread.may_have_waited(LONG_WAIT))
+                .and_then(|lock| lock.address);
             Some(Self {
                 tid,
                 is_running: thread.is_running(),
@@ -60,6 +63,6 @@ pub(super) fn task_frames(thread: &ThreadAt) -> Option<&[Arc<Symbol>]> {
 }
 
 /// Whether its stack is still as it was read.
-pub(super) fn stood_still(thread: &ThreadAt, target: &dyn Live) -> bool {
-    target.cpu_time(thread.tid).map(seconds) == thread.cpu_seconds
+pub(super) fn stood_still(thread: &ThreadAt, target: &dyn Image) -> bool {
+    target.live().is_none_or(|live| live.cpu_time(thread.tid).map(seconds) == thread.cpu_seconds)
 }

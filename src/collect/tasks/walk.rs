@@ -79,6 +79,7 @@ struct Frame {
     /// The index of the frame round it.
     outer: usize,
     is_awaited: bool,
+    is_in_request: bool,
     /// The address of the byte that tells at which await it is.
     tag_at: Option<u64>,
     has_moved_a_variable: bool,
@@ -160,7 +161,14 @@ impl Walker {
         for (index, frame) in self.frames.iter_mut().enumerate().filter(|(_, frame)| frame.is_innermost) {
             let subject = frame.awaits.take().map_or(Subject::Unknown, Subject::Other);
             if frame.chain.is_some() || subject != Subject::Unknown {
-                walked.sights.push((frame.chain, WaitOrGuard { frame: index, ..WaitOrGuard::of(subject) }));
+                walked.sights.push((
+                    frame.chain,
+                    WaitOrGuard {
+                        frame: index,
+                        is_in_request: frame.is_in_request,
+                        ..WaitOrGuard::of(subject)
+                    },
+                ));
             }
         }
         self.steps.clear();
@@ -174,6 +182,7 @@ impl Walker {
     fn take(&mut self, mut step: Step, values: &mut Values<'_, '_, '_>, walked: &mut Walked) -> Option<()> {
         let (value, shape) = (step.value, self.shapes.get(step.value.of_type, values.types));
         let is_recognised = *shape.is_recognised.get_or_init(|| self.recognises(&shape, value, values));
+        step.setting.is_in_request |= shape.serves_a_request;
         let frame = &mut self.frames[step.frame];
         if step.setting.is_awaited && frame.awaits.is_none() {
             frame.awaits = if is_recognised {
@@ -344,6 +353,7 @@ impl Walker {
             id: (step.value.address, of_type.size),
             outer: step.frame,
             is_awaited,
+            is_in_request: step.setting.is_in_request,
             tag_at: of_type.tag().map(|(offset, _)| step.value.address.wrapping_add(offset)),
             has_moved_a_variable: !stop.others.is_empty() && values.has_moved_one(variables),
             chain,
@@ -400,6 +410,11 @@ impl Walker {
     /// Whether the latest walk has come to this coroutine by awaits alone.
     pub(super) fn is_polled(&self, id: FrameId) -> bool {
         self.frames.iter().any(|frame| frame.id == id && frame.is_awaited)
+    }
+
+    /// The coroutines that the latest walk has come to by awaits alone, the outer ones first.
+    pub(super) fn polled_frames(&self) -> impl Iterator<Item = FrameId> + '_ {
+        self.frames.iter().skip(1).filter(|frame| frame.is_awaited).map(|frame| frame.id)
     }
 
     /// The frame of the latest walk that has this index, and those round it.

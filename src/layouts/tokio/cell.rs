@@ -72,8 +72,9 @@ pub(crate) fn polled_by(function: &str) -> Option<String> {
 const RUNNING: u64 = 1;
 pub(crate) const COMPLETE: u64 = 1 << 1;
 const NOTIFIED: u64 = 1 << 2;
-/// The bits of the state of which one is set once queued work has got a thread.
-pub(crate) const HAS_BEGUN: u64 = RUNNING | COMPLETE;
+/// The bits of the state of which one is set once queued work has got a thread. The high ones are set where
+/// the allocator has put a pointer into the freed cell.
+pub(crate) const HAS_BEGUN: u64 = RUNNING | COMPLETE | !0xffff;
 /// The task's `JoinHandle` has not been dropped.
 const JOIN_INTEREST: u64 = 1 << 3;
 /// Someone awaits the task's `JoinHandle`.

@@ -1,6 +1,7 @@
 //! tokio, from version 1.29 on: its functions here, its tasks in [`cell`], and its futures in [`types`].
 
 pub(crate) mod cell;
+pub(crate) mod lists;
 mod types;
 
 use super::Names;
@@ -53,6 +54,8 @@ pub(crate) const WORKER_LOOP: Names = Names(&["tokio::multi_thread::worker::*"])
 pub(crate) const BLOCK_IN_PLACE: Names =
     Names(&["tokio::runtime_mt::*", "tokio::block_in_place", "tokio::block_in_place::*"]);
 
+/// A timer below one of these paces a loop, and is no part of a request.
+pub(crate) const TICKS: Names = Names(&["tokio::interval::*"]);
 /// A task that awaits one of these is woken at once.
 pub(crate) const YIELDS: Names = Names(&["tokio::yield_now", "tokio::consume_budget"]);
 

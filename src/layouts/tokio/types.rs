@@ -210,6 +210,8 @@ pub(in crate::layouts) const DESCRIPTOR: (Names, Route, Route) = (
 );
 /// From a `Registration` to a word that counts the events of its socket.
 pub(crate) const EVENTS_OF_SOCKET: Route = &[Member("shared"), Pointee, Member("readiness")];
+/// The bit of that word which is set while the socket has room to write.
+pub(crate) const WRITABLE: u64 = 1 << 1;
 
 pub(in crate::layouts) const KEEPING: Keepings = &[
     // A runtime's tasks are roots of their own.

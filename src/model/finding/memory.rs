@@ -25,7 +25,7 @@ pub(crate) enum MemoryLimit {
     AddressSpace,
 }
 
-/// What was gained between the two looks of a diagnosis.
+/// What was gained between the two looks of a diagnosis, or since an earlier look of the watch's.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Gain {
     pub(crate) bytes: u64,
@@ -52,8 +52,6 @@ pub(crate) struct MemoryWithoutKeeper {
     pub(crate) resident: Resident,
 }
 
-/// Only the command compares two looks.
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unkept {
     /// It is live in Rust's heap.

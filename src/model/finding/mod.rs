@@ -4,6 +4,8 @@ mod figures;
 mod memory;
 mod waits;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 pub(crate) use figures::{CpuSpike, CpuStarved, CpuThrottled, Hottest, ManyDescriptors};
@@ -39,13 +41,12 @@ pub(crate) enum Facts {
     Blocking(Box<Blocking>),
     BusyPoll(Box<BusyPoll>),
     LongPoll(Box<LongPoll>),
-    /// Only the command compares two looks.
+    /// Only a diagnosis compares two looks.
     #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     TaskPileup(Box<TaskPileup>),
     Descriptors(Box<ManyDescriptors>),
     MemoryNearLimit(MemoryNearLimit),
     MemoryRetained(Box<MemoryRetained>),
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     MemoryWithoutKeeper(Box<MemoryWithoutKeeper>),
     AllocatorRetains(AllocatorRetains),
     CpuThrottled(CpuThrottled),
@@ -93,13 +94,13 @@ pub(crate) enum Code {
 }
 
 impl Code {
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", feature = "http"))]
     pub(crate) fn is_about_memory(self) -> bool {
         (Self::MemoryRetained..=Self::MemoryNearLimit).contains(&self)
     }
 }
 
-const CODES: [(Code, &str); 18] = [
+pub(crate) const CODES: [(Code, &str); 18] = [
     (Code::Deadlock, "deadlock"),
     (Code::TaskDied, "task-died"),
     (Code::PeerSilent, "peer-silent"),
@@ -218,8 +219,20 @@ impl Finding {
         }
     }
 
+    /// For a stall, how long it is known to have lasted. One that can never end has `Duration::MAX`.
+    pub(crate) fn stuck_for(&self) -> Option<Duration> {
+        match &self.facts {
+            Facts::Deadlock(facts) => Some(facts.waited),
+            Facts::HeldLock(facts) => Some(facts.waited),
+            Facts::SilentPeer(facts) => Some(facts.waited),
+            Facts::Blocking(facts) if facts.profiled.is_none() => Some(facts.blocked),
+            Facts::NoWaker(_) => Some(Duration::MAX),
+            _ => None,
+        }
+    }
+
     /// Whether the two are about the same fault, perhaps at different times.
-    #[cfg(feature = "cli")]
+    #[cfg(any(native, feature = "cli"))]
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         self.code_name() == other.code_name() && self.subject == other.subject
     }

@@ -1,5 +1,6 @@
 //! What a reader must know about a dump so as not to be misled. The sentences are in `render::notes`.
 
+mod core_file;
 mod keepers;
 mod naming;
 mod remark;
@@ -9,6 +10,7 @@ mod view;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use core_file::CoreNote;
 pub(crate) use keepers::KeeperNote;
 pub(crate) use naming::{FileProblem, NamingNote, Reading, Unread, WhyUnread};
 pub(crate) use remark::Remark;
@@ -24,6 +26,7 @@ pub(crate) enum Note {
     Naming(NamingNote),
     Tasks(TaskNote),
     Keepers(KeeperNote),
+    Core(CoreNote),
     Missing(Missing),
     Remark(Remark),
     View(ViewNote),
@@ -111,6 +114,11 @@ impl Note {
             }
             _ => false,
         }
+    }
+
+    #[cfg(native)]
+    pub(crate) fn is_of_a_cut_core(&self) -> bool {
+        matches!(self, Self::Core(CoreNote::Cut { .. }))
     }
 
     /// Whether it tells what a profile came to, and so is not true of a sum that the profile is a part of.

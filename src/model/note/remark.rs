@@ -17,6 +17,7 @@ pub(crate) enum Remark {
     },
     NoLockWait,
     NoTask,
+    NoAwait,
     NothingKept,
     TooShort,
     NoAllocation {

@@ -36,6 +36,7 @@ pub(crate) enum TaskNote {
         name: String,
     },
     QueuedWorkCut,
+    TooManyToFollow,
     TypesTimedOut,
     HoldersTimedOut,
     TypesShortOfMemory,

@@ -280,6 +280,13 @@ pub(crate) struct Tally {
     pub(crate) frees: u64,
 }
 
+/// The bytes and the objects that the calling thread's counters have as allocated and not freed. Both wrap.
+#[cfg(native)]
+pub(crate) fn held_by_this_thread() -> [u64; 2] {
+    let left = |added: &AtomicU64, taken: &AtomicU64| added.load(Relaxed).wrapping_sub(taken.load(Relaxed));
+    OWN.get().map_or([0; 2], |own| [left(&own.allocated, &own.freed), left(&own.allocations, &own.frees)])
+}
+
 /// The tally of our own threads, or of the host's.
 pub(crate) fn tally(ours: bool) -> Tally {
     let sum = |counter: fn(&Counters) -> &AtomicU64| {

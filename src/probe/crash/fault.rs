@@ -5,17 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, ptr};
 
 use super::handler::Arrival;
+use super::signal_facts::SignalFacts;
 use crate::probe::own_stack::OwnStack;
 use crate::sys::native::Registers;
-use crate::sys::native::all_registers::{AllRegisters, Cpu};
+use crate::sys::native::all_registers::AllRegisters;
 
 /// The `si_code` of a call that a seccomp filter has trapped.
-const SYS_SECCOMP: c_int = 1;
+pub(super) const SYS_SECCOMP: c_int = 1;
 /// Memory errors that are reported later, and not by the instruction that met them.
 const BUS_MCEERR_AO: c_int = 5;
 const SEGV_MTEAERR: c_int = 8;
 /// A fault this close to the stack pointer may be a stack overflow.
-const NEAR_STACK_BYTES: u64 = 64 << 10;
+pub(super) const NEAR_STACK_BYTES: u64 = 64 << 10;
 /// An unmended trap comes this often within milliseconds.
 const MENDED_REPEATS: u64 = 1000;
 
@@ -46,9 +47,13 @@ pub(super) fn can_recur(signal: c_int) -> bool {
 }
 
 /// Whether a trap instruction has raised the signal. x86-64 then stands after the instruction, and aarch64 on it.
-pub(super) fn is_breakpoint(info: &libc::siginfo_t) -> bool {
-    let code = if cfg!(target_arch = "x86_64") { libc::SI_KERNEL } else { libc::TRAP_BRKPT };
-    (info.si_signo, info.si_code) == (libc::SIGTRAP, code)
+pub(super) fn is_trap_instruction(signal: c_int, code: c_int) -> bool {
+    (signal, code)
+        == (libc::SIGTRAP, if cfg!(target_arch = "x86_64") { libc::SI_KERNEL } else { libc::TRAP_BRKPT })
+}
+
+fn is_breakpoint(info: &libc::siginfo_t) -> bool {
+    is_trap_instruction(info.si_signo, info.si_code)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,13 +68,18 @@ pub(super) enum Origin {
 
 impl Origin {
     pub(super) fn of(info: &libc::siginfo_t) -> Self {
-        match (info.si_signo, info.si_code) {
+        // SAFETY: this is asked only for a code with which the field is the sender's id.
+        Self::by(info.si_signo, info.si_code, || unsafe { info.si_pid() } as u32 == std::process::id())
+    }
+
+    /// `is_own_sender` tells whether a thread of the same process has sent it.
+    pub(super) fn by(signal: c_int, code: c_int, is_own_sender: impl FnOnce() -> bool) -> Self {
+        match (signal, code) {
             (libc::SIGBUS, BUS_MCEERR_AO) | (libc::SIGSEGV, SEGV_MTEAERR) => Self::Kernel,
             (signal, 1..) if can_recur(signal) => Self::Instruction,
-            _ if cfg!(target_arch = "aarch64") && is_breakpoint(info) => Self::Instruction,
+            _ if cfg!(target_arch = "aarch64") && is_trap_instruction(signal, code) => Self::Instruction,
             (_, 1..) => Self::Kernel,
-            // SAFETY: with this code the field is the sender's id.
-            (_, libc::SI_TKILL) if unsafe { info.si_pid() } as u32 == std::process::id() => Self::ThisProcess,
+            (_, libc::SI_TKILL) if is_own_sender() => Self::ThisProcess,
             _ => Self::Sender,
         }
     }
@@ -180,6 +190,10 @@ impl Fault {
         self.info.si_signo
     }
 
+    pub(super) fn registers(&self) -> Registers {
+        self.at
+    }
+
     pub(super) fn address(&self) -> Option<u64> {
         address(&self.info)
     }
@@ -189,21 +203,9 @@ impl Fault {
         Origin::of(&self.info) == Origin::Sender
     }
 
-    pub(super) fn is_near_stack(&self) -> bool {
-        is_near(&self.info, self.at.sp)
-    }
-
-    pub(super) fn forbidden_call(&self) -> Option<c_int> {
-        forbidden_call(&self.info)
-    }
-
-    pub(super) fn registers(&self) -> Registers {
-        self.at
-    }
-
     /// A call to a bad address has made no frame, so the stack begins with its caller.
     pub(super) fn start_of_walk(&self) -> AllRegisters {
-        let (at, mut all) = (self.at, AllRegisters::from_saved(&self.saved));
+        let (at, all) = (self.at, AllRegisters::from_saved(&self.saved));
         if cfg!(target_arch = "x86_64") && is_breakpoint(&self.info) {
             // The trap may be the last instruction of its function.
             return AllRegisters { pc: at.pc.saturating_sub(1), ..all };
@@ -211,26 +213,18 @@ impl Fault {
         if self.signal() != libc::SIGSEGV || self.address() != Some(at.pc) {
             return all;
         }
-        let (return_address, sp) = match cfg!(target_arch = "x86_64") {
-            true => (OwnStack::above(at.sp).read(at.sp).unwrap_or(0), at.sp.wrapping_add(8)),
-            false => (at.lr, at.sp),
-        };
-        all.values[Cpu::THIS.stack_pointer()] = sp;
-        AllRegisters { pc: return_address.saturating_sub(1), ..all }
+        all.before_jump(OwnStack::above(at.sp).read(at.sp).unwrap_or(0))
     }
 
     pub(super) fn all_registers(&self) -> impl Iterator<Item = (&'static str, u64)> {
         REGISTERS.into_iter().zip(self.saved)
     }
 
-    /// What the instruction tried to do with the address.
-    pub(super) fn access(&self) -> &'static str {
+    pub(super) fn facts(&self) -> SignalFacts {
+        // SAFETY: a `siginfo_t` is 128 initialised bytes, aligned as a pointer is.
+        let start = unsafe { ptr::from_ref(&self.info).cast::<[u64; 4]>().read() };
         // Only x86-64 has the page fault's error code among the registers.
-        match self.all_registers().find(|(name, _)| *name == "err") {
-            _ if self.address() == Some(self.at.pc) => "a jump to",
-            Some((_, error)) if error & 2 != 0 => "a write to",
-            Some(_) => "a read of",
-            None => "an access to",
-        }
+        let is_write = self.all_registers().find(|(name, _)| *name == "err").map(|(_, error)| error & 2 != 0);
+        SignalFacts::new(start, std::process::id(), self.at, is_write)
     }
 }

@@ -27,6 +27,7 @@ pub(crate) mod panics;
 mod progress;
 mod raw;
 mod raw_threads;
+mod signal_facts;
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
@@ -39,6 +40,8 @@ pub(crate) use file::Destination;
 pub(crate) use progress::expect_a_wait;
 pub(crate) use raw::KnownParts;
 pub(crate) use raw_threads::state_of;
+#[cfg(outside)]
+pub(crate) use signal_facts::SignalFacts;
 
 use super::fatal_signals;
 use crate::model::ThreadName;

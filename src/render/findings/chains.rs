@@ -84,17 +84,19 @@ pub(super) fn deadlock(facts: &Deadlock, is_certain: bool) -> StoredFinding {
         _ => format!("threads and tasks {wait} for each other in {sites}{}", since("")),
     };
     let line = |WaitStep { waiter, lock, other, unpolled_in }: &WaitStep| {
+        let (waits, are_others) = (if waiter.count() > 1 { "wait" } else { "waits" }, other.count() > 1);
         let (who, place, other) = (waiter.name(), &waiter.place, other.name());
         let unpolled = unpolled_in
             .as_ref()
             .map(|place| format!(" in {place}, a future that is not polled"))
             .unwrap_or_default();
         match lock {
-            Some(lock) if lock.is_reply() => format!("{who} waits in {place} for a reply from {other}"),
+            Some(lock) if lock.is_reply() => format!("{who} {waits} in {place} for a reply from {other}"),
             Some(lock) => {
-                format!("{who} waits in {place} for {lock}, which {other} {}{unpolled}", lock.holds())
+                let holds = if are_others && lock.has_known_holders { "hold" } else { lock.holds() };
+                format!("{who} {waits} in {place} for {lock}, which {other} {holds}{unpolled}")
             }
-            None => format!("{who} waits in {place} for {other}"),
+            None => format!("{who} {waits} in {place} for {other}"),
         }
     };
     let more = (*more_waiting > 0).then(|| format!("{} more wait for the same", text::count(*more_waiting)));
@@ -197,7 +199,12 @@ pub(super) fn held_lock(facts: &HeldLock) -> StoredFinding {
     }
     let cause = facts.died.as_ref().map_or(("holds", held_in), |(_, at): &(Panic, Place)| ("panicked", at));
     StoredFinding {
-        summary: summary + &and_behind(count_of(behind), "them"),
+        summary: match count_of(behind) {
+            count @ 1.. if facts.waited.is_zero() => {
+                format!("{summary}, and {} more behind them", text::count(count))
+            }
+            count => summary + &and_behind(count, "them"),
+        },
         evidence,
         advice: advice_on(facts).to_owned(),
         places: places([cause, ("waits", place)]),

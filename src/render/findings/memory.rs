@@ -1,5 +1,7 @@
 //! The words of the findings about memory.
 
+use std::time::Duration;
+
 use super::figures::goes_to;
 use super::phrases::{figures, percent, seconds};
 use crate::model::finding::{
@@ -11,7 +13,8 @@ use crate::model::text::{self, bytes};
 
 /// `gained 40.0 MiB in 8s`.
 fn gained(gain: &Gain) -> String {
-    format!("gained {} in {:.0}s", bytes(gain.bytes), gain.span.as_secs_f64())
+    let span = Duration::from_secs(gain.span.as_secs_f64().round() as u64);
+    format!("gained {} in {}", bytes(gain.bytes), crate::model::text::duration(span))
 }
 
 fn largest_rows(resident: &Resident) -> String {

@@ -156,7 +156,7 @@ impl Who {
     /// `worker (4121)`, or `task 41` for each task that has an id.
     pub(super) fn names(&self) -> Vec<String> {
         match self {
-            Self::Thread { tid, name } => vec![format!("{} ({tid})", name.as_deref().unwrap_or("?"))],
+            Self::Thread { tid, name } => vec![format!("{} ({tid})", name.as_deref().unwrap_or("thread"))],
             Self::Tasks { ids, future, .. } if ids.is_empty() => vec![short_name(future)],
             Self::Tasks { ids, .. } => ids.iter().map(|id| format!("task {id}")).collect(),
         }

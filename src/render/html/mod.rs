@@ -54,7 +54,7 @@ pub(super) fn write(profile: &Profile, about: &About, out: &mut dyn Write) -> io
 }
 
 /// The items of a list. They need no script. The HTTP server's page builds the same from JSON.
-fn findings(findings: &[Finding]) -> String {
+pub(super) fn findings(findings: &[Finding]) -> String {
     let item = |finding: &Finding| {
         let finding = finding.in_words();
         let evidence = String::from_iter(finding.evidence.iter().map(|line| escape(line) + "\n"));

@@ -1,5 +1,6 @@
 //! The sentence of each note. Nothing here is escaped.
 
+mod core_file;
 mod keepers;
 mod naming;
 mod remark;
@@ -23,6 +24,7 @@ impl Display for Note {
             Self::Naming(note) => note.fmt(f),
             Self::Tasks(note) => note.fmt(f),
             Self::Keepers(note) => note.fmt(f),
+            Self::Core(note) => note.fmt(f),
             Self::Missing(note) => note.fmt(f),
             Self::Remark(note) => note.fmt(f),
             Self::View(note) => note.fmt(f),

@@ -21,6 +21,7 @@ impl Display for Remark {
                 f.write_str("no thread was seen waiting for a lock; the tasks mode shows waits for async locks")
             }
             Self::NoTask => f.write_str("no task was seen"),
+            Self::NoAwait => f.write_str("no task was seen to wait in the middle of its work; the tasks mode shows idle ones too"),
             Self::NothingKept => f.write_str("no memory was reached"),
             Self::TooShort => f.write_str("too short for a sample"),
             Self::NoAllocation { interval_bytes } => {

@@ -43,6 +43,7 @@ Self::OldTokio => f.write_str("most tasks are missing, as those of tokio 1.28 an
                  through it is missing; a newer sigdump may know it"
             ),
             Self::TypeNotFound { name } => write!(f, "the type of {name} was not found, so its awaits are missing"),
+Self::TooManyToFollow => f.write_str("memory is short for following so many tasks, so the older ones are missing"),
 Self::QueuedWorkCut => f.write_str("more spawn_blocking work may be queued than was counted"),
 Self::TypesTimedOut => {
                 f.write_str("time ran out while debug information was read, so names or awaits are missing")

@@ -183,6 +183,20 @@ pub(super) fn tasks(call: &RouteCall<'_>) -> HttpResult {
     HttpReply::json(&call.shared.core.observer().tasks()?.tasks_as_json())
 }
 
+/// What `sigdump diagnose --json` prints.
+#[cfg(target_os = "linux")]
+pub(super) fn diagnose(call: &RouteCall<'_>) -> HttpResult {
+    let (core, mut watch) = (&call.shared.core, crate::analyze::diagnosis::Watch::default());
+    crate::agent::diagnosis::watch(core, &mut |part| {
+        watch.add(part);
+        Ok(())
+    })?;
+    let (own, header) = (&core.settings.own, crate::model::snapshot::Header::new(&core.settings, TRIGGER));
+    let diagnosis = watch.diagnose(own);
+    core.vitals.add_findings(&diagnosis.findings);
+    HttpReply::json(&diagnosis.to_json(&header, own))
+}
+
 /// What the page needs to offer the right choices.
 pub(super) fn status(call: &RouteCall<'_>) -> HttpResult {
     let settings = &call.shared.core.settings;

@@ -7,6 +7,7 @@ mod access;
 mod connection;
 mod dumps;
 mod exchange;
+mod metrics;
 mod page;
 mod pprof;
 mod reply;

@@ -22,9 +22,10 @@ use crate::sys::resident;
 const DEFAULT_LENGTH: Duration = Duration::from_secs(30);
 
 /// Each profile's name, the query of its link in the index, and what it shows.
-const PROFILES: [(&str, &str, &str); 9] = [
+const PROFILES: [(&str, &str, &str); 10] = [
     ("profile", "?seconds=30", "Where CPU time goes."),
     ("wall", "?seconds=30", "Where each thread spends its time, running or waiting."),
+    ("await", "?seconds=30", "Where requests spend the time in which they wait."),
     ("heap", "?debug=1", "Who allocated what is live now."),
     ("retained", "?debug=1", "Which field keeps the memory now."),
     ("allocs", "?debug=1", "Who has allocated since the start."),
@@ -68,6 +69,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
     let sampled = match call.name {
         "profile" => window(call, Mode::Cpu, length)?,
         "wall" => window(call, Mode::Wall, length)?,
+        "await" => window(call, Mode::Await, length)?,
         "heap" | "allocs" => memory(call, change()?)?,
         "mutex" | "block" => match change()? {
             Some(span) => window(call, Mode::Lock, span)?,
@@ -90,7 +92,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
 }
 
 fn answer(call: &RouteCall<'_>, (profile, about): Scraped, as_text: bool) -> HttpResult {
-    if as_text && !matches!(call.name, "profile" | "wall") {
+    if as_text && !matches!(call.name, "profile" | "wall" | "await") {
         let facts = about.facts.iter().map(|(name, value)| format!("{name}: {value}"));
         let lines = facts.chain(crate::render::sentences(&profile.notes)).chain([String::new()]);
         return Ok(HttpReply::lines(lines.chain(profile.hottest(&call.shared.core.settings.own, 5))));

@@ -5,7 +5,7 @@ use http::{Method, StatusCode, header};
 use super::exchange::Exchange;
 use super::reply::{Dialect, HttpReply, HttpResult, Refusal};
 use super::workers::Quota;
-use super::{SharedState, dumps, page, pprof};
+use super::{SharedState, dumps, metrics, page, pprof};
 use crate::model::Kind;
 
 /// What a handler is given.
@@ -61,6 +61,9 @@ impl Route {
             ["memory"] => {
                 (work(Quota::QUICK, |call| HttpReply::json(&call.shared.core.observer().memory())), None)
             }
+            ["metrics"] => (work(Quota::QUICK, metrics::scrape), None),
+            #[cfg(target_os = "linux")]
+            ["diagnose"] => (work(Quota::DIAGNOSIS, dumps::diagnose), None),
             ["status"] => (work(Quota::QUICK, dumps::status), None),
             ["debug", "pprof"] => (Some(Self::Fixed(pprof::index(ends_in_slash))), None),
             ["debug", "pprof", "symbol"] => (
@@ -70,7 +73,7 @@ impl Route {
             ["debug", "pprof", _] => (work(Quota::SCRAPE, pprof::scrape), None),
             _ => {
                 let message = "there is no such route; there are /, /profiler, /stop, /snapshots, /recent, \
-                               /threads, /tasks, /memory, /status and /debug/pprof/";
+                               /threads, /tasks, /memory, /diagnose, /metrics, /status and /debug/pprof/";
                 return Err(Refusal::new(StatusCode::NOT_FOUND, message));
             }
         };

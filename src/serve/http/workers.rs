@@ -22,6 +22,9 @@ impl Quota {
     pub(super) const QUICK: Self = Self { what: "requests", limit: 16 };
     /// Each calls into the host or reads symbols.
     pub(super) const DUMP: Self = Self { what: "dumps", limit: 4 };
+    /// Each samples for about ten seconds.
+    #[cfg(target_os = "linux")]
+    pub(super) const DIAGNOSIS: Self = Self { what: "diagnoses", limit: 2 };
     pub(super) const DOWNLOAD: Self = Self { what: "downloads", limit: 8 };
     /// Three scrapers that each ask for five profiles at once.
     pub(super) const SCRAPE: Self = Self { what: "scrapes", limit: 16 };

@@ -75,6 +75,7 @@ fn series_name(mode: Mode) -> &'static str {
     match mode {
         Mode::Cpu | Mode::Itimer => "process_cpu",
         Mode::Wall => "wall",
+        Mode::Await => "await",
         Mode::Tasks => "tasks",
         Mode::Retained => "retained",
         Mode::Lock => "mutex",

@@ -2,9 +2,8 @@
 
 use std::sync::atomic::AtomicIsize;
 
-use super::{Activity, SIGNAL, Slot};
+use super::{Activity, ReadAll, SIGNAL, Slot};
 use crate::sys::native::Registers;
-use crate::sys::native::memory::copy_by_kernel;
 
 /// From `x0` to `x30`, then `sp` and `pc`.
 pub(super) const REGISTER_COUNT: usize = 33;
@@ -16,17 +15,17 @@ pub(super) fn saved(context: &libc::ucontext_t) -> impl Iterator<Item = u64> {
     saved.regs.iter().copied().chain([saved.sp, saved.pc])
 }
 
-pub(super) fn registers(saved: &[u64; REGISTER_COUNT]) -> Registers {
+pub(crate) fn registers(saved: &[u64; REGISTER_COUNT]) -> Registers {
     let [.., fp, lr, sp, pc] = *saved;
     Registers { pc, sp, fp, lr }
 }
 
 /// For a handler, the kernel either steps back to the `svc` with the first argument in `x0` again, or ends the call
 /// with `EINTR` there. `x8` keeps the call's number.
-pub(super) fn activity(saved: &[u64; REGISTER_COUNT]) -> Activity {
+pub(crate) fn activity(saved: &[u64; REGISTER_COUNT], read: ReadAll<'_>) -> Activity {
     let is_call = |address: u64| {
         let mut code = [0; 4];
-        copy_by_kernel(address, &mut code).is_ok() && u32::from_le_bytes(code) == SVC
+        read(address, &mut code) && u32::from_le_bytes(code) == SVC
     };
     let (pc, first, number) = (registers(saved).pc, saved[0], saved[8] as i64);
     let arguments = |first| [first, saved[1], saved[2], saved[3], saved[4], saved[5]];
@@ -38,6 +37,12 @@ pub(super) fn activity(saved: &[u64; REGISTER_COUNT]) -> Activity {
     } else {
         Activity::Running
     }
+}
+
+/// Where the slot is, if these may be the registers of a thread in [`sleep_for_good`].
+#[cfg(outside)]
+pub(super) fn slot_if_asleep(now: &[u64; REGISTER_COUNT]) -> Option<u64> {
+    (now[8] as i64 == libc::SYS_ppoll).then_some(now[19])
 }
 
 /// Gives `length` bytes at `start` back to the kernel, sends the signal as `halt::send` does, and sleeps.

@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicIsize, AtomicPtr, AtomicU32
 use std::{io, mem, ptr, slice};
 
 use crate::sys::native::all_registers::AllRegisters;
-use crate::sys::native::memory::Pages;
+use crate::sys::native::memory::{Pages, copy_by_kernel};
 use crate::sys::native::task::{self, Blocked};
 use crate::sys::native::{Registers, mask};
 use crate::sys::process;
@@ -76,7 +76,30 @@ pub(crate) struct Halted {
     pub(crate) has_failed: bool,
     /// How often it had gone to sleep in its life.
     pub(crate) sleeps: u64,
-    saved: [u64; arch::REGISTER_COUNT],
+    saved: SavedRegisters,
+}
+
+/// In the order of a signal's context.
+pub(crate) type SavedRegisters = [u64; arch::REGISTER_COUNT];
+
+/// Fills its second argument from the memory at an address, and returns whether it could.
+pub(crate) type ReadAll<'a> = &'a dyn Fn(u64, &mut [u8]) -> bool;
+
+#[cfg(outside)]
+pub(crate) use arch::{activity as activity_of, registers as registers_of};
+
+/// The name and the registers that a thread of a core file had when it was halted, if it was. `now` are those in the core.
+#[cfg(outside)]
+pub(crate) fn find_in_core(
+    tid: Tid,
+    now: &SavedRegisters,
+    read: ReadAll<'_>,
+) -> Option<([u8; 16], SavedRegisters)> {
+    let mut slot = [0; size_of::<Slot>()];
+    read(arch::slot_if_asleep(now)?, &mut slot).then_some(())?;
+    (slot[mem::offset_of!(Slot, tid)..].first_chunk() == Some(&tid.to_ne_bytes())).then_some(())?;
+    let saved = std::array::from_fn(|at| u64::from_ne_bytes(slot.as_chunks().0[at]));
+    Some((*slot[mem::offset_of!(Slot, name)..].first_chunk()?, saved))
 }
 
 /// What a thread was doing when it was halted.
@@ -98,7 +121,8 @@ impl Halted {
 
     /// Changes `errno`.
     pub(crate) fn activity(&self) -> Activity {
-        if self.has_failed { Activity::Running } else { arch::activity(&self.saved) }
+        let read = |address, into: &mut [u8]| copy_by_kernel(address, into).is_ok();
+        if self.has_failed { Activity::Running } else { arch::activity(&self.saved, &read) }
     }
 
     /// What `/proc` would have told of the thread, had it stood still by itself. Changes `errno`.

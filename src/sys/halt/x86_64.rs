@@ -2,9 +2,8 @@
 
 use std::sync::atomic::AtomicIsize;
 
-use super::{Activity, SIGNAL, Slot};
+use super::{Activity, ReadAll, SIGNAL, Slot};
 use crate::sys::native::Registers;
-use crate::sys::native::memory::copy_by_kernel;
 
 /// From `r8` to `rip`.
 pub(super) const REGISTER_COUNT: usize = 17;
@@ -16,7 +15,7 @@ pub(super) fn saved(context: &libc::ucontext_t) -> impl Iterator<Item = u64> {
     context.uc_mcontext.gregs.iter().map(|value| *value as u64)
 }
 
-pub(super) fn registers(saved: &[u64; REGISTER_COUNT]) -> Registers {
+pub(crate) fn registers(saved: &[u64; REGISTER_COUNT]) -> Registers {
     let [pc, sp, fp] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP].map(|name| saved[name as usize]);
     Registers { pc, sp, fp, lr: 0 }
 }
@@ -24,13 +23,13 @@ pub(super) fn registers(saved: &[u64; REGISTER_COUNT]) -> Registers {
 /// `syscall` leaves its return address in `rcx`. For a handler, the kernel either steps back to that instruction
 /// with the call's number in `rax`, or ends the call with `EINTR`: see `handle_signal` in
 /// <https://github.com/torvalds/linux/blob/master/arch/x86/kernel/signal.c>.
-pub(super) fn activity(saved: &[u64; REGISTER_COUNT]) -> Activity {
+pub(crate) fn activity(saved: &[u64; REGISTER_COUNT], read: ReadAll<'_>) -> Activity {
     let register = |name: libc::c_int| saved[name as usize];
     let (pc, result) = (register(libc::REG_RIP), register(libc::REG_RAX) as i64);
     let number = match register(libc::REG_RCX).wrapping_sub(pc) {
         2 => Some(result),
         0 if result == -i64::from(libc::EINTR) => {
-            number_in_code(pc).or_else(|| is_timed_futex_wait(saved).then_some(libc::SYS_futex))
+            number_in_code(pc, read).or_else(|| is_timed_futex_wait(saved).then_some(libc::SYS_futex))
         }
         _ => return Activity::Running,
     };
@@ -39,9 +38,9 @@ pub(super) fn activity(saved: &[u64; REGISTER_COUNT]) -> Activity {
 }
 
 /// Most of libc's functions load the call's number just before they make the call.
-fn number_in_code(after: u64) -> Option<i64> {
+fn number_in_code(after: u64, read: ReadAll<'_>) -> Option<i64> {
     let mut code = [0; 7];
-    copy_by_kernel(after.wrapping_sub(7), &mut code).ok()?;
+    read(after.wrapping_sub(7), &mut code).then_some(())?;
     let [MOV_EAX, low, high, 0, 0, rest @ ..] = code else { return None };
     (rest == SYSCALL).then_some(u16::from_le_bytes([low, high]).into())
 }
@@ -55,6 +54,12 @@ fn is_timed_futex_wait(saved: &[u64; REGISTER_COUNT]) -> bool {
     waits.contains(&(operation as i32 & !libc::FUTEX_CLOCK_REALTIME))
         && is_address(word)
         && is_address(timeout)
+}
+
+/// Where the slot is, if these may be the registers of a thread in [`sleep_for_good`].
+#[cfg(outside)]
+pub(super) fn slot_if_asleep(now: &[u64; REGISTER_COUNT]) -> Option<u64> {
+    (now[libc::REG_RSI as usize] == SIGNAL as u64).then_some(now[libc::REG_RBX as usize])
 }
 
 /// Gives `length` bytes at `start` back to the kernel, sends the signal as `halt::send` does, and sleeps.

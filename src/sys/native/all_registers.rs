@@ -75,6 +75,18 @@ impl AllRegisters {
         }
     }
 
+    /// The caller's registers, for a call to a bad address, which has made no frame. `on_stack` is the word at the stack pointer.
+    pub(crate) fn before_jump(mut self, on_stack: u64) -> Self {
+        let return_address = match Cpu::THIS {
+            Cpu::X86_64 => {
+                self.values[Cpu::THIS.stack_pointer()] = self.sp().wrapping_add(8);
+                on_stack
+            }
+            Cpu::Aarch64 => self.values[Cpu::THIS.return_address()],
+        };
+        Self { pc: return_address.saturating_sub(1), ..self }
+    }
+
     pub(crate) fn get(&self, number: usize) -> Option<u64> {
         self.values.get(number).copied().filter(|value| *value != UNKNOWN)
     }

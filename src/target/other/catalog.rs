@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::image::{Image, Segment, Source};
 use crate::layouts::glibc::LOADER_FILE;
 use crate::model::{FrameTable, Module};
 use crate::sys::native::loader::Changes;
@@ -18,7 +17,8 @@ use crate::sys::native::other::{self, Mapping, open_regular, path_to, pin};
 use crate::sys::process::Process;
 use crate::sys::sync::Lock;
 use crate::target::CodeMap;
-use crate::target::code_map::{Loaded, UnwindTables};
+use crate::target::code_map::{Elsewhere, Loaded, UnwindTables};
+use crate::target::module_image::{Image, Segment, Source};
 
 /// Modules past this many bytes of unwind tables get none, so their stacks are cut short.
 const MOST_TABLE_BYTES: usize = 512 << 20;
@@ -83,7 +83,7 @@ impl Catalog {
             }
         }
         CodeMap {
-            other_process: (!process.is_this()).then(|| process.thread()),
+            elsewhere: (!process.is_this()).then(|| Elsewhere::Process(process.thread())),
             ..CodeMap::new(loaded, Changes::default())
         }
     }

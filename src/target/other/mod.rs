@@ -4,7 +4,6 @@
 //! keeps the modules that were last seen.
 
 mod catalog;
-mod image;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -164,6 +163,10 @@ impl OtherProcess {
 const GONE: &str = "it has exited, or has begun another program";
 
 impl Image for OtherProcess {
+    fn live(&self) -> Option<&dyn Live> {
+        Some(self)
+    }
+
     fn threads(&self) -> io::Result<Vec<Tid>> {
         if self.has_ended() { Err(io::Error::other(GONE)) } else { task::list(self.process) }
     }

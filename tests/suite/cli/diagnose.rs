@@ -1,4 +1,4 @@
-//! `sigdump diagnose`, on the example service with its nine incidents.
+//! `sigdump diagnose`, on the example service with its ten incidents.
 
 use std::thread;
 
@@ -6,8 +6,9 @@ use super::{json, ok, refused, run, sigdump};
 use crate::common::{Child, Host, assert_has, eventually, run_alone, section};
 
 /// Each incident, and what one of the first 15 lines must hold. `{NAME}` is a line of that function.
-const INCIDENTS: [(&str, &[&str]); 9] = [
+const INCIDENTS: [(&str, &[&str]); 10] = [
     ("hung-lock", &["lock-held: ", "{checkout}", " holds a tokio::sync::Mutex"]),
+    ("pool-deadlock", &["deadlock: ", "{write_audit_record}", "(Shop.database)"]),
     ("task-leak", &["tasks", "{forward_news}"]),
     ("blocking-call", &["blocking-in-async: ", "{render_pdf}"]),
     ("slow-mutex", &["lock-held: ", "{update_stock}", "{ask_supplier}"]),

@@ -1,6 +1,7 @@
 //! The `sigdump` command, against real services and files.
 
 mod control;
+mod cores;
 mod debug_files;
 mod diagnose;
 mod files;
@@ -12,9 +13,11 @@ mod levels;
 mod namespaces;
 #[allow(unsafe_code)]
 mod outside;
+mod overview;
 mod own_code;
 mod pack;
 mod record;
+mod stored_diagnosis;
 mod symbolize;
 #[cfg(feature = "tracing")]
 mod timeline;

@@ -39,6 +39,14 @@ pub(super) fn check_known_types(child: &mut Child) {
         [(MUTEX, Value::Null), (lock, json!("read")), (lock, json!("write")), (semaphore, Value::Null)];
     assert_eq!(guards.map(|(kind, to)| holders(kind, to)), [3, 2, 3, 1], "{tasks:#}");
     assert_eq!(through(&tasks, "peek")[0].0["holds"], json!([]), "a free lock with few readers is free");
+
+    // The mode `await` takes its tasks from the lists of the runtimes and of the local set.
+    #[cfg(feature = "cli")]
+    {
+        let pid = child.pid().to_string();
+        let profile = crate::cli::json(&["profile", &pid, "-m", "await", "-d", "200ms"])["profile"].take();
+        assert!(profile["total"].as_u64() > Some(0) && profile["notes"] == json!([]), "{profile:#}");
+    }
 }
 
 #[test]

@@ -4,8 +4,7 @@ use foldhash::HashSet;
 
 use super::graph::{ActorKey, Graph, HoldKey, Key, WaitKey};
 use super::holders::{Claim, Holders, SocketWait, is_holding};
-use super::signs::is_service;
-use super::{BLOCKING_POOL, Root, Roots};
+use super::{BLOCKING_POOL, Root, Roots, is_service};
 use crate::collect::tasks::leaves::{Subject, WaitOrGuard};
 use crate::collect::tasks::walk::{Walked, Walker};
 use crate::layouts::hyper;

@@ -137,7 +137,7 @@ impl Graph {
         walker: &Walker,
         values: &mut Values<'_, '_, '_>,
     ) -> (Vec<Resource>, Vec<Actor>) {
-        if holders.still.contains(&BLOCKING_POOL) {
+        if holders.still.contains(&BLOCKING_POOL) && queued_jobs > 0 {
             self.resource(Key::At(BLOCKING_POOL), Primitive::BlockingPool);
         }
         let stored = self.stored();

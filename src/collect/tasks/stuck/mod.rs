@@ -24,7 +24,7 @@ use std::rc::Rc;
 use foldhash::HashSet;
 
 pub(super) use roots::Roots;
-pub(super) use signs::Gatherer;
+pub(super) use signs::{Gatherer, is_service};
 pub(crate) use watch::look_again;
 pub(super) use watch::second_look;
 
@@ -40,7 +40,7 @@ use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::Program;
 use crate::symbols::types::Static;
 use crate::sys::pace;
-use crate::target::{Live, RegionKind};
+use crate::target::{Image, RegionKind};
 use crate::values::{Memory, Value, Values};
 use actors::Actors;
 use holders::Holders;
@@ -54,7 +54,7 @@ impl Reader<'_, '_> {
     pub(super) fn read_stuck(
         &mut self,
         memory: &mut Memory<'_>,
-        target: &dyn Live,
+        target: &dyn Image,
         still: &Signs,
         bias: u64,
         request: &Request<'_>,
@@ -66,7 +66,10 @@ impl Reader<'_, '_> {
         let of_threads = Vec::from_iter(threads.iter().filter_map(|thread| thread.stuck_on));
         let is_any_stuck = still.is_any_awaited() || !of_threads.is_empty();
         let is_wanted = is_any_stuck || !self.roots.amid_message.is_empty();
-        let silent = peers::silent(target, still.watched, is_wanted).by_descriptor;
+        let silent = target
+            .live()
+            .map(|live| peers::silent(live, still.watched, is_wanted).by_descriptor)
+            .unwrap_or_default();
         if !is_any_stuck && silent.is_empty() {
             return Ok(Stuck::default());
         }
@@ -82,7 +85,7 @@ impl Reader<'_, '_> {
         // What nobody seems to hold may have gone to a task that has begun since.
         let awaited =
             || still.of.iter().filter(|resource| resource.is_awaited).map(|resource| resource.address);
-        if awaited().any(|resource| holders.lacks_owner(resource)) {
+        if target.live().is_some() && awaited().any(|resource| holders.lacks_owner(resource)) {
             let newer = self.cells_but(&roots, memory)?;
             is_complete &= self.add_holders(&newer, memory, &mut holders, still.newest_task);
             roots.extend(newer);
@@ -117,7 +120,7 @@ impl Reader<'_, '_> {
         let values = &mut Values { memory, types };
         let (mut resources, actors) =
             actors.graph.finish(&holders, self.roots.queued.len() as u64, &self.walker, values);
-        if target.process().is_this() {
+        if target.live().is_some_and(|live| live.process().is_this()) {
             panics::mark_users(&mut resources, &holders, &self.task_types, values.types);
         }
         let complete = is_complete && !holders.is_cut() && !self.deadline.is_over();
@@ -179,7 +182,10 @@ impl Reader<'_, '_> {
         known.sort_unstable();
         search(memory, &[RegionKind::Heap], self.deadline, |memory| {
             newer.extend(
-                self.cells_in_window(memory).into_iter().filter(|cell| known.binary_search(cell).is_err()),
+                self.task_types
+                    .cells_in_window(memory)
+                    .into_iter()
+                    .filter(|cell| known.binary_search(cell).is_err()),
             );
             newer.len() < self.roots.most_cells
         })?;

@@ -46,7 +46,7 @@ struct Candidate {
 }
 
 /// Whether a task that waits in this role waits to be served. Any other waits for work, and may do so for good.
-pub(super) fn is_service(Role { kind, to }: Role) -> bool {
+pub(in crate::collect::tasks) fn is_service(Role { kind, to }: Role) -> bool {
     kind.is_acquired_by_tasks() || kind.is_reply() || kind.is_queue() && to == Some(Access::Send)
 }
 
@@ -133,14 +133,19 @@ impl Gatherer {
         }
     }
 
-    /// The queue of `spawn_blocking` moves when its oldest job gets a thread.
-    pub(in crate::collect::tasks) fn add_oldest_job(
+    /// The queue of `spawn_blocking` moves when one of these jobs gets a thread. Each is its cell and the offset of its id.
+    pub(in crate::collect::tasks) fn add_queued_jobs(
         &mut self,
-        cell: u64,
-        id_offset: u64,
+        jobs: &[(u64, u64)],
         memory: &mut Memory<'_>,
     ) {
-        let queue = words([(cell, cell::HAS_BEGUN), (cell + id_offset, u64::MAX)].into_iter(), memory);
+        let states = words(jobs.iter().map(|(cell, _)| (*cell, cell::HAS_BEGUN)), memory);
+        // One may have got a thread since it was found, and its words would then never change again.
+        if states.is_empty() || states.iter().any(|word| !word.flipped & word.mask != 0) {
+            return;
+        }
+        let mut queue = words(jobs.iter().map(|(cell, id_offset)| (cell + id_offset, u64::MAX)), memory);
+        queue.extend(states);
         let signs = SignsOf { address: BLOCKING_POOL, is_awaited: true, queue, ..SignsOf::default() };
         self.by_address.insert(BLOCKING_POOL, Candidate { signs, is_exact: true, ..Candidate::default() });
     }
@@ -170,7 +175,8 @@ impl Gatherer {
                 self.by_address.len() < self.most && (!role.kind.is_reply() || self.replies < self.most / 4);
             has_room.then_some(())?;
         }
-        let new = || Candidate { signs: SignsOf { address, ..SignsOf::default() }, ..Candidate::default() };
+        let signs = SignsOf { address, is_reply: role.kind.is_reply(), ..SignsOf::default() };
+        let new = || Candidate { signs, ..Candidate::default() };
         Some(self.by_address.entry(address).or_insert_with(new))
     }
 }

@@ -37,6 +37,8 @@ pub(in crate::collect::tasks) fn second_look(
 ) -> Option<Signs> {
     let mut still = match how {
         SecondLook::Later => return None,
+        // A core file is one moment. Who holds what can be told of all that is waited for, but not whether it moved.
+        _ if memory.live().is_none() => return Some(std::mem::take(signs)),
         SecondLook::Now => std::mem::take(signs),
         SecondLook::Done(earlier) => earlier.clone(),
     };

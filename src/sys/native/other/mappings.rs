@@ -25,7 +25,7 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    pub(super) fn path_of(name: &[u8]) -> PathBuf {
+    pub(crate) fn path_of(name: &[u8]) -> PathBuf {
         OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
     }
 

@@ -1,5 +1,6 @@
 //! A service with one hang, or a healthy one that looks like it: `hangs NAME`.
 
+mod bursts;
 mod channels;
 mod children;
 mod healthy;
@@ -8,13 +9,14 @@ mod peers;
 mod pools;
 mod spinning;
 mod threads;
+mod unattended;
 
 use std::time::Duration;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    sigdump::init().unwrap();
     let name = std::env::args().nth(1).unwrap();
+    unattended::builder(&name).start().unwrap();
     let is_known = locks::plant(&name).await
         || pools::plant(&name).await
         || channels::plant(&name).await
@@ -22,6 +24,8 @@ async fn main() {
         || threads::plant(&name).await
         || children::plant(&name).await
         || spinning::plant(&name)
+        || unattended::start(&name).await
+        || bursts::start(&name)
         || healthy::start(&name).await;
     assert!(is_known, "nothing is called {name}");
     settle().await;

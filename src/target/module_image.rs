@@ -1,4 +1,4 @@
-//! What unwinding needs of another process's module: its segments, build id and tables.
+//! What unwinding needs of a module of another process or of a core file: its segments, build id and tables.
 //!
 //! Every number in it is untrusted, so each read is bounded and no sum may overflow.
 
@@ -15,9 +15,11 @@ use crate::sys::native::loader::{Bytes, build_id_among};
 use crate::sys::native::other::{Mapping, read_memory};
 use crate::sys::thread::Tid;
 use crate::target::code_map::{UnwindTables, parse_index};
+use crate::target::core_file::Segments;
 
 const ENDIAN: NativeEndian = NativeEndian {};
 const MOST_TABLE_BYTES: u64 = 256 << 20;
+const MOST_NOTES: usize = 8;
 const MOST_NOTE_BYTES: u64 = 64 << 10;
 /// No address of a file is higher, nor any length.
 const LIMIT: u64 = 1 << 47;
@@ -28,6 +30,8 @@ pub(super) enum Source<'a> {
     File(&'a File),
     /// With the address of its first byte.
     Memory(Tid, u64),
+    /// The same.
+    Core(&'a Segments, u64),
 }
 
 pub(super) struct Image<'a> {
@@ -64,6 +68,9 @@ impl Source<'_> {
         let mut bytes = vec![0; (length <= MOST_TABLE_BYTES).then_some(length as usize)?];
         match self {
             Self::File(file) => file.read_exact_at(&mut bytes, offset).ok()?,
+            Self::Core(segments, start) => {
+                (segments.read(start.checked_add(offset)?, &mut bytes) == bytes.len()).then_some(())?
+            }
             Self::Memory(tid, start) => {
                 _ = read_memory(tid, start.checked_add(offset)?, &mut bytes)
                     .ok()
@@ -96,6 +103,32 @@ impl<'a> Image<'a> {
 
     fn loads(&self) -> impl Iterator<Item = &ProgramHeader64<NativeEndian>> {
         self.segments.iter().filter(|segment| segment.p_type.get(ENDIAN) == elf::PT_LOAD)
+    }
+
+    /// The address in the file at which its first byte is loaded.
+    pub(super) fn first_address(&self) -> Option<u64> {
+        self.loads()
+            .next()
+            .and_then(|first| first.p_vaddr.get(ENDIAN).checked_sub(first.p_offset.get(ENDIAN)))
+    }
+
+    /// Whether the two lay out their segments alike. It tells builds apart where there is no build id.
+    pub(super) fn has_segments_of(&self, other: &Image<'_>) -> bool {
+        object::bytes_of_slice(&self.segments) == object::bytes_of_slice(&other.segments)
+            && self.entry_point() == other.entry_point()
+    }
+
+    /// False for a debug file, which describes the code but has left it out.
+    pub(super) fn has_its_code(&self) -> bool {
+        let is_left_out = |section: &SectionHeader64<NativeEndian>| {
+            section.sh_type.get(ENDIAN) == elf::SHT_NOBITS
+                && section.sh_flags.get(ENDIAN).contains(elf::SHF_EXECINSTR)
+        };
+        !self.sections().unwrap_or_default().iter().any(is_left_out)
+    }
+
+    fn sections(&self) -> Option<Vec<SectionHeader64<NativeEndian>>> {
+        self.source.records(self.header.e_shoff.get(ENDIAN), self.header.e_shnum.get(ENDIAN))
     }
 
     pub(super) fn entry_point(&self) -> u64 {
@@ -134,22 +167,24 @@ impl<'a> Image<'a> {
         })?;
         match self.source {
             Source::File(_) => self.source.read(offset, length),
-            Source::Memory(..) => self
+            Source::Memory(..) | Source::Core(..) => self
                 .source
                 .read((address + first.p_offset.get(ENDIAN)).checked_sub(first.p_vaddr.get(ENDIAN))?, length),
         }
     }
 
     pub(super) fn build_id(&self) -> Option<Vec<u8>> {
-        self.segments.iter().filter(|segment| segment.p_type.get(ENDIAN) == elf::PT_NOTE).find_map(
-            |segment| {
+        self.segments
+            .iter()
+            .filter(|segment| segment.p_type.get(ENDIAN) == elf::PT_NOTE)
+            .take(MOST_NOTES)
+            .find_map(|segment| {
                 let bytes = self.bytes_from(
                     segment.p_vaddr.get(ENDIAN),
                     segment.p_filesz.get(ENDIAN).min(MOST_NOTE_BYTES),
                 )?;
                 build_id_among(&bytes, segment.p_align.get(ENDIAN)).map(<[u8]>::to_vec)
-            },
-        )
+            })
     }
 
     pub(super) fn unwind_tables(&self) -> Option<UnwindTables> {
@@ -169,8 +204,7 @@ impl<'a> Image<'a> {
 
     /// GCC links a static program without `.eh_frame_hdr`, so one is made here.
     fn tables_without_index(&self) -> Option<UnwindTables> {
-        let sections: Vec<SectionHeader64<NativeEndian>> =
-            self.source.records(self.header.e_shoff.get(ENDIAN), self.header.e_shnum.get(ENDIAN))?;
+        let sections = self.sections()?;
         let names = sections.get(usize::from(self.header.e_shstrndx.get(ENDIAN).0))?;
         let names = self.source.read(names.sh_offset.get(ENDIAN), names.sh_size.get(ENDIAN))?;
         let section = sections.iter().find(|section| {

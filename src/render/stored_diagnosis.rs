@@ -1,0 +1,80 @@
+//! A diagnosis in a file. It is a snapshot without state, with the screen and the watch's fields added, so that
+//! every reader of snapshots opens it. A page has that snapshot inside it.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use super::escape;
+use crate::analyze::diagnosis::Diagnosis;
+use crate::model::OwnCode;
+use crate::model::snapshot::{Header, Snapshot};
+
+/// The field that has the lines which the command printed.
+const SCREEN: &str = "screen";
+/// In a page, the snapshot lies between these.
+const DATA: [&str; 2] = ["<script id=\"diagnosis\" type=\"application/json\">", "</script>"];
+
+impl Diagnosis {
+    pub(crate) fn to_snapshot(&self, header: Header, own: &OwnCode) -> Snapshot {
+        let notes = self.notes.iter().map(|note| format!("note: {note}"));
+        let screen = self.describe(&header, own).into_iter().chain(notes).collect();
+        let watched = self.watched_as_json(own).as_object().cloned().unwrap_or_default();
+        let added = watched.into_iter().chain([(SCREEN.to_owned(), screen)]).collect();
+        let (findings, seen) = (self.findings.clone(), self.latest.clone());
+        Snapshot { header, state: BTreeMap::new(), errors: BTreeMap::new(), findings, seen, added }
+    }
+}
+
+impl Snapshot {
+    /// For a stored diagnosis, what the command printed.
+    pub(crate) fn screen(&self) -> Option<Vec<String>> {
+        serde_json::from_value(self.added.get(SCREEN)?.clone()).ok()
+    }
+
+    /// Where and when a stored diagnosis was taken.
+    pub(crate) fn origin(&self) -> String {
+        let Header { service, pid, hostname, time, .. } = &self.header;
+        let host = hostname.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        format!("diagnosis of {service} (pid {pid}{host}) at {time}")
+    }
+
+    /// A stored diagnosis as one page that needs nothing else, and runs no script.
+    pub(crate) fn write_page(&self, own: &OwnCode, out: &mut dyn Write) -> io::Result<()> {
+        let text = |lines: &[String]| String::from_iter(lines.iter().map(|line| escape(line) + "\n"));
+        let part = |title: &str, blocks: Vec<Vec<String>>| match blocks.is_empty() {
+            true => String::new(),
+            false => format!(
+                "<section><details><summary>{title}</summary><pre>{}</pre></details></section>\n",
+                text(&blocks.join(&String::new()))
+            ),
+        };
+        // The findings stand above, with their evidence, which on the screen follows an empty line.
+        let (screen, headlines) =
+            (self.screen().unwrap_or_default(), Vec::from_iter(self.findings.iter().map(|it| it.headline())));
+        let seen = screen.iter().take_while(|line| !line.is_empty()).filter(|line| !headlines.contains(line));
+        let notes =
+            screen.iter().skip_while(|line| !line.is_empty()).filter(|line| line.starts_with("note: "));
+        write!(
+            out,
+            include_str!("html/diagnosis.html"),
+            title = escape(&self.origin()),
+            style = include_str!("html/base.css"),
+            findings = super::html::findings(&self.findings).replace("<details>", "<details open>"),
+            screen = text(&Vec::from_iter(seen.chain(notes).cloned())),
+            tasks = part(
+                "Every task",
+                self.seen.tasks.iter().flat_map(|tasks| tasks.describe(own, false)).collect()
+            ),
+            threads = part("Every thread", self.describe_threads(own, false)),
+        )?;
+        let mut json = Vec::new();
+        self.write(&mut json)?;
+        // In JSON this sign stands only inside strings, where its escape means the same.
+        writeln!(out, "{}{}{}", DATA[0], String::from_utf8_lossy(&json).replace('<', "\\u003c"), DATA[1])
+    }
+}
+
+/// The snapshot in such a page.
+pub(crate) fn json_in_page(page: &str) -> Option<&str> {
+    Some(page.split_once(DATA[0])?.1.split_once(DATA[1])?.0)
+}
