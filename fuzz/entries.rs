@@ -212,7 +212,7 @@ pub fn tasks(arena: std::ops::Range<u64>) -> (u64, usize) {
     reader.0.send(()).ok().and_then(|()| reader.1.recv().ok()).expect("the reader has ended")
 }
 
-fn judge_tasks(copy: &Arc<dyn crate::target::Live>, read: &mut copies::Read<'_>) -> (u64, usize) {
+fn judge_tasks(copy: &Arc<dyn crate::target::Image>, read: &mut copies::Read<'_>) -> (u64, usize) {
     let (limit, own) = (Duration::from_secs(20), OwnCode::default());
     let signs = read(copy, budget(), limit, &SecondLook::Later).signs;
     let tasks = read(copy, budget(), limit, &SecondLook::Done(Signs { watched: STUCK_AFTER, ..signs }));
@@ -233,4 +233,22 @@ pub fn packed(bytes: &[u8]) {
     }
     std::fs::write(&path, damage::damaged(&sound, bytes).unwrap()).unwrap();
     damage::answers(&path).unwrap();
+}
+
+/// The bytes replace the start of a real core, where its headers, its notes and the program's first page are.
+pub fn core_file(bytes: &[u8]) {
+    use crate::agent::core_file::{UnmatchedCore, dumper};
+    static SOUND: LazyLock<Vec<u8>> = LazyLock::new(|| std::fs::read(scratch("sound")).unwrap());
+    let path = scratch("damaged");
+    std::fs::write(&path, [bytes, SOUND.get(bytes.len()..).unwrap_or_default()].concat()).unwrap();
+    let Ok(core) = UnmatchedCore::read(std::fs::File::open(&path).unwrap(), std::time::UNIX_EPOCH) else {
+        return;
+    };
+    let Ok(core) = dumper(core, &path, &|_| Vec::new(), Some(&scratch("dumps"))) else { return };
+    let (mut watch, own) = (crate::analyze::diagnosis::Watch::default(), OwnCode::default());
+    drop(crate::agent::diagnosis::watch(&core, &mut |part| {
+        watch.add(part);
+        Ok(())
+    }));
+    watch.diagnose(&own).describe(&crate::model::snapshot::Header::new(&core.settings, "fuzz"), &own);
 }
