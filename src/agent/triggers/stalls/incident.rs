@@ -66,7 +66,7 @@ impl Incident {
         let (now, seen) = (Instant::now(), &verdict.seen);
         let could_see =
             seen.threads.is_some() && seen.tasks.as_ref().map_or(self.queues.of.is_empty(), |it| it.complete);
-        // A stall of another kind may be the same one, as when a slow holder comes to wait for its own waiters.
+        // A stall can change its kind, as when a holder comes to wait for its own waiters. So it ends only when none is left.
         let has_ended = could_see && self.is_on() && stalls.is_empty();
         if let Some(since) = self.since().filter(|_| has_ended) {
             let lasted = text::duration(Duration::from_secs(since.elapsed().as_secs()));

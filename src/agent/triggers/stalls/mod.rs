@@ -34,10 +34,11 @@ use crate::sys::time_limit::cpu_time;
 use crate::sys::{resident, thread};
 
 const TRIGGER: &str = "rule stalled";
-/// Sweeps are this far apart at least, and as far as keeps them to a thousandth of a core, up to the second figure.
+/// The shortest pause between two sweeps, and the longest usual one.
 const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(4)];
+/// Within those bounds, a pause is this many times the CPU time of a sweep.
 const REST: u32 = 1200;
-/// With very many tasks or threads they are further apart still, so that they never take over this part of a core.
+/// A pause is at least this many times that CPU time, even if it is then longer than the usual ones.
 const LEAST_REST: u32 = 250;
 /// The pauses between two readings of a queue grow from the first of these to the second.
 const READING_PAUSES: [Duration; 2] = [Duration::from_millis(3), Duration::from_millis(97)];
@@ -113,7 +114,7 @@ impl StallWatch {
         }
     }
 
-    /// Returns at shutdown, and when there is no longer room for following the tasks, or again.
+    /// Returns at shutdown, when memory gets too short for following the tasks, and when it is enough again.
     fn watch(&mut self, mut lookout: Option<&mut Lookout<'_, '_>>) {
         let (mut costs, mut has_told_of_gap) = (SweepCosts::default(), false);
         while !self.core.stopping.is_set() {

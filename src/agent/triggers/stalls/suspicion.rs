@@ -11,8 +11,9 @@ use crate::model::progress::{SignsOf, Site, Standstill};
 
 /// Without news, looks are so many times their cost apart.
 const REST: u32 = 4000;
-/// With news they may follow each other, but over more than so many they keep the second figure apart.
+/// With news, this many looks may follow each other without a pause.
 const BURST: u32 = 20;
+/// Further ones are this many times their cost apart.
 const REST_WITH_NEWS: u32 = 100;
 const MOST_REMEMBERED: usize = 1 << 14;
 
