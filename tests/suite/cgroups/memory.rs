@@ -194,21 +194,23 @@ fn the_command_looks_from_outside_at_a_service_that_has_no_room() {
 /// The service grows from under the watch's threshold to `level`, which counts what it needs without the watch.
 fn levels_off((thing, count): (&str, u64), level: u64, limit: u64) -> serde_json::Value {
     let bare = Limited::with_memory(crowded(thing, count)).needed();
-    let mut service =
-        Limited::start(crowded(thing, count).set("WATCH", "true"), Cgroup::with_limit(limit * MIB));
+    // The watch's own rule for descriptors would dump first, while the service is still opening them.
+    let watched = crowded(thing, count).set("WATCH", "true").set("DUMP_WHEN", "fds > 20000");
+    let mut service = Limited::start(watched, Cgroup::with_limit(limit * MIB));
     let at_once = (limit * MIB / 4 * 3).saturating_sub(bare);
     service.child.ask(&format!("keep {}", at_once / KIB));
     service.child.ask(&format!("grow {}", (level * MIB - bare - at_once) / KIB));
     wait_for_dumps(&service, 1);
     assert_eq!(service.kills(), 0, "{}", service.child.log());
-    service.child.wait_for_snapshot(1)
+    let snapshot = service.child.wait_for_snapshot(1);
+    assert_has(&snapshot["trigger"], &["rule rss > 80%"]);
+    snapshot
 }
 
 #[test]
 #[ignore = "needs root and a memory cgroup to write to"]
 fn under_the_watch_a_cache_can_level_off_near_the_limit() {
-    let snapshot = levels_off(THINGS[0], 62, 64);
-    assert_has(&snapshot["trigger"], &["rule rss > 80%"]);
+    levels_off(THINGS[0], 62, 64);
 }
 
 #[test]
@@ -223,8 +225,7 @@ fn under_the_watch_many_descriptors_are_estimated_near_the_limit() {
 #[test]
 #[ignore = "needs root and a memory cgroup to write to"]
 fn under_the_watch_many_mappings_are_read_near_the_limit() {
-    let snapshot = levels_off(THINGS[3], 210, 220);
-    assert_has(&snapshot["trigger"], &["rule rss > 80%"]);
+    levels_off(THINGS[3], 210, 220);
 }
 
 #[test]
