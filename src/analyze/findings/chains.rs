@@ -64,7 +64,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
                 && queue.resource.length > Some(peer_silent::FEW_CALLERS);
             has_messages && queue.waiters.is_empty() && queue.steps.iter().any(|step| leads_here(step.to))
         });
-        let others = Vec::from_iter(others.iter().map(|(_, other)| &queues[*other]));
+        let others = Vec::from_iter(others.iter().map(|(distance, other)| (*distance, &queues[*other])));
         match end {
             End::Circle(number) => {
                 Some(deadlock::finding(&circles[number], &queues, describe(&others, own), own))
@@ -78,12 +78,14 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     behind.into_iter().filter_map(finding).take(MOST_ENDS).collect()
 }
 
-/// The queues in which the user's code waits, the longest first.
-pub(super) fn describe(queues: &[&Queue<'_>], own: &OwnCode) -> Vec<Behind> {
-    let tells = |queue: &&&Queue<'_>| {
+/// The queues in which the user's code waits, the longest first. Each queue comes with its distance from the cause.
+pub(super) fn describe(queues: &[(usize, &Queue<'_>)], own: &OwnCode) -> Vec<Behind> {
+    let is_of_interest = |(_, queue): &&(usize, &Queue<'_>)| {
         !queue.is_only_a_link() || queue.waiters.iter().any(|waiter| waiter.is_in_own_code(own))
     };
-    let mut behind = Vec::from_iter(queues.iter().filter(tells).filter_map(|queue| queue.behind(own)));
+    let described =
+        queues.iter().filter(is_of_interest).filter_map(|(distance, queue)| queue.behind(*distance, own));
+    let mut behind = Vec::from_iter(described);
     behind.sort_by_key(|queue| Reverse(queue.count));
     behind
 }

@@ -222,7 +222,7 @@ mod tests {
         let mut profile = Profile { types: vec![ValueType::new("cpu", "nanoseconds")], ..Profile::default() };
         profile.period = Some((profile.types[0].clone(), period));
         let (slot, usage) = (Duration::from_millis(100), Vec::new());
-        profile.timeline = Some(Timeline { start: UNIX_EPOCH, slot, slots: 600, usage });
+        profile.timeline = Some(Timeline { start: UNIX_EPOCH, slot, slots: 600, usage, gaps: Vec::new() });
         for function in 0..20 {
             let moment = |slot| {
                 let samples = (0..16).filter(|_| random.f64() < cores(function, slot) * 1.9 / 16.0).count();

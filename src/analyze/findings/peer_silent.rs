@@ -10,16 +10,18 @@ use crate::model::{Finding, OwnCode, Primitive};
 /// A long poll looks just like a call that hangs. A service may have so many, with nobody waiting behind them.
 pub(super) const FEW_CALLERS: u64 = 5;
 
-/// `others` lead to the peer's `queue`, the nearest first. `backlog` is a channel that does so too, in which only
+/// `others` lead to the peer's `queue`, each with its distance, the nearest first. `backlog` is a channel that does so too, in which only
 /// messages wait.
 pub(super) fn find(
     queue: &Queue<'_>,
-    others: &[&Queue<'_>],
+    others: &[(usize, &Queue<'_>)],
     backlog: Option<&Queue<'_>>,
     own: &OwnCode,
 ) -> Option<Finding> {
     let peer = queue.resource.peer.clone()?;
-    let (links, stuck): (Vec<&Queue<'_>>, Vec<_>) = others.iter().partition(|other| other.is_only_a_link());
+    let (links, stuck): (Vec<_>, Vec<_>) =
+        others.iter().copied().partition(|(_, other)| other.is_only_a_link());
+    let links = links.into_iter().map(|(_, link)| link);
     let for_answers = [queue].into_iter().chain(links).filter(|it| !it.resource.kind.is(Primitive::is_end));
     let waiters = Vec::from_iter(for_answers.flat_map(|it| it.waiters.iter().copied()));
     let in_own_code = Vec::from_iter(waiters.iter().filter(|waiter| waiter.is_in_own_code(own)));
@@ -38,7 +40,7 @@ pub(super) fn find(
     let subject = format!("{whom} in {}", describe::subject(&caller.place));
     // Which variables a thread really has is not known, and messages may wait for a long poll to end.
     let is_known = is_seen || peer.is_left_unread() && !caller.is_thread();
-    let certainty = Certainty::certain_if(is_known && stuck.iter().all(|queue| queue.is_exact()));
+    let certainty = Certainty::certain_if(is_known && stuck.iter().all(|(_, queue)| queue.is_exact()));
     let (backlog, waited) = (backlog.map(Queue::lock), silent.max(queue.waited));
     let facts = SilentPeer { peer, caller, callers: callers.max(1), behind, backlog, waited };
     Some(Finding::new(Facts::SilentPeer(Box::new(facts)), certainty, subject))

@@ -163,10 +163,10 @@ impl<'a> Queue<'a> {
     }
 
     /// What a finding about another resource keeps of it.
-    pub(super) fn behind(&self, own: &OwnCode) -> Option<Behind> {
+    pub(super) fn behind(&self, distance: usize, own: &OwnCode) -> Option<Behind> {
         let held_in = self.holders.first().map(|holder| holder.held_in(own)).unwrap_or_default();
         let (first, count) = (self.waiters.first()?.party(own), self.waiting());
-        Some(Behind { lock: self.lock(), first, count, held_in, holders: self.holding() })
+        Some(Behind { lock: self.lock(), first, count, held_in, holders: self.holding(), distance })
     }
 }
 

@@ -140,6 +140,24 @@ pub(crate) struct StoredFinding {
     pub(crate) places: Vec<StoredPlace>,
     #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
     pub(crate) figures: serde_json::Map<String, serde_json::Value>,
+    /// For a stall: the cause, and then the groups that wait behind it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) chain: Vec<ChainStep>,
+}
+
+/// One box in the picture of a stall.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ChainStep {
+    /// 0 for the cause. Every other step waits for a step with a lower level.
+    pub(crate) level: usize,
+    /// Such as `24 tasks`.
+    pub(crate) who: String,
+    /// Such as `wait for Shop.ledger (tokio::sync::Mutex)`.
+    pub(crate) what: String,
+    /// The function and its line, where they are known.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) place: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -69,6 +69,8 @@ pub(crate) struct Behind {
     /// Where its first holder has it, and how many hold it.
     pub(crate) held_in: Place,
     pub(crate) holders: u64,
+    /// How many waits lie between it and the cause. It serves only to compare the queues of one finding.
+    pub(crate) distance: usize,
 }
 
 impl Party {

@@ -251,7 +251,7 @@ fn advice_on(HeldLock { lock, holders, keeper, is_async, died, .. }: &HeldLock) 
     }
 }
 
-fn no_holder(facts: &HeldLock) -> String {
+pub(super) fn no_holder(facts: &HeldLock) -> String {
     let Resource { kind, kept_in, .. } = &facts.lock.resource;
     match (facts.owner, kept_in) {
         (Some(owner), _) => format!("its owner, thread {owner}, has ended or is in another process"),

@@ -1,5 +1,6 @@
 //! A finding in words, and in JSON. Nothing here is escaped.
 
+mod chain_steps;
 mod chains;
 mod figures;
 mod memory;
@@ -35,6 +36,12 @@ impl Finding {
             Facts::CpuStarved(facts) => figures::cpu_starved(facts),
             Facts::CpuSpike(facts) => figures::cpu_spike(facts),
             Facts::Stored(stored) => StoredFinding::clone(stored),
+        };
+        words.chain = match &self.facts {
+            Facts::Deadlock(facts) => chain_steps::of_deadlock(facts),
+            Facts::HeldLock(facts) => chain_steps::of_held_lock(facts),
+            Facts::SilentPeer(facts) => chain_steps::of_silent_peer(facts),
+            _ => words.chain,
         };
         if self.left_out > 0 {
             words.evidence.push(format!("{} more of this kind are left out", self.left_out));

@@ -94,15 +94,22 @@ impl Panic {
 /// `60 tasks wait in shop::order at src/api.rs:35 for App.pool (…), which 8 hold in shop::refund at src/api.rs:42`.
 impl Display for Behind {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {} for {}", wait(self.count, self.first.noun()), self.first.place, self.lock)?;
+        let (who, place) = (wait(self.count, self.first.noun()), &self.first.place);
+        write!(f, "{who} in {place} for {}{}", self.lock, self.held_by())
+    }
+}
+
+impl Behind {
+    /// `, which 8 hold in shop::refund at src/api.rs:42`, or nothing if no holder is seen.
+    pub(super) fn held_by(&self) -> String {
         match (self.holders, self.lock.has_known_holders) {
-            (0, _) => Ok(()),
+            (0, _) => String::new(),
             _ if self.lock.is_reply() || self.lock.resource.kind.is(Primitive::is_end) => {
-                write!(f, " from {}", self.held_in)
+                format!(" from {}", self.held_in)
             }
-            (1, _) => write!(f, ", which {} {}", self.held_in, self.lock.holds()),
-            (count, true) => write!(f, ", which {} hold in {}", text::count(count), self.held_in),
-            (count, false) => write!(f, ", which {} may hold in {}", text::count(count), self.held_in),
+            (1, _) => format!(", which {} {}", self.held_in, self.lock.holds()),
+            (count, true) => format!(", which {} hold in {}", text::count(count), self.held_in),
+            (count, false) => format!(", which {} may hold in {}", text::count(count), self.held_in),
         }
     }
 }
