@@ -60,6 +60,9 @@ pub(crate) struct Core {
     /// Set when shutdown begins. Threads that serve the dumper sleep on it.
     pub(crate) stopping: Latch,
     pub(crate) vitals: vitals::Vitals,
+    /// Tells this run's dumps from those of an earlier process that had the same pid.
+    #[cfg(feature = "http")]
+    pub(crate) started: std::time::SystemTime,
     trend: trend::Trend,
     last_call: triggers::last_call::LastCall,
     generation: u32,
@@ -95,6 +98,8 @@ impl Core {
             providers,
             stopping: Latch::default(),
             vitals: vitals::Vitals::default(),
+            #[cfg(feature = "http")]
+            started: std::time::SystemTime::now(),
             trend: trend::Trend::default(),
             last_call: Default::default(),
             generation: fork::generation(),

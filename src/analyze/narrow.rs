@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::model::profile::{Moment, Point, Profile, Timeline};
 
@@ -62,7 +63,11 @@ impl Profile {
             }
         }
         let start = timeline.time_of(slots.start);
-        (self.started, self.duration) = (Some(start), to - from);
-        self.timeline = Some(Timeline { start, slot: timeline.slot, slots: slots.len() as u32, usage });
+        let inside = |time: Duration| time.clamp(from, to) - from;
+        let gaps = timeline.gaps.iter().map(|gap| inside(gap.start)..inside(gap.end));
+        let gaps = Vec::from_iter(gaps.filter(|gap| !gap.is_empty()));
+        let not_recorded = gaps.iter().map(|gap| gap.end - gap.start).sum();
+        (self.started, self.duration) = (Some(start), (to - from).saturating_sub(not_recorded));
+        self.timeline = Some(Timeline { start, slot: timeline.slot, slots: slots.len() as u32, usage, gaps });
     }
 }

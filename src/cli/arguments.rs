@@ -74,7 +74,7 @@ pub(super) enum Verb {
     Snapshot {
         #[command(flatten)]
         service: ServiceArgument,
-        /// Also copy it to this file, or to stdout for -
+        /// Also copy it to this file, or to stdout for -. A name that ends in .html gives a page
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         #[command(flatten)]

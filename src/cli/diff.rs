@@ -34,9 +34,12 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
             .into());
         }
     };
-    let mut old = LoadedProfile::new(old, &asked.old, asked.value.name.as_deref())?.profile;
-    let LoadedProfile { profile: mut new, own, .. } =
-        LoadedProfile::new(new, &asked.new, asked.value.name.as_deref())?;
+    let keys = Vec::from_iter(asked.part.labels.keys());
+    let load = |content, path| {
+        LoadedProfile::new(content, path, asked.value.name.as_deref())?.with_labels(&keys, path)
+    };
+    let mut old = load(old, &asked.old)?.profile;
+    let LoadedProfile { profile: mut new, own, .. } = load(new, &asked.new)?;
     if old.shown_type() != new.shown_type() {
         return Err(
             files::different_kinds([(&asked.old, old.shown_type()), (&asked.new, new.shown_type())]).into()
@@ -46,6 +49,10 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     let [before, after] = [&old, &new].map(|profile| profile.duration.as_secs_f64());
     let mut notes = Vec::new();
     if asked.normalize {
+        notes.push(format!(
+            "--normalize has scaled the old profile from {} to the new one's total, so changes are changes of share",
+            old.shown_type().show(old.total())
+        ));
         old.scale_to(new.total());
     } else if before.min(after) > 0.0 && before.max(after) > 1.1 * before.min(after) {
         notes.push("the profiles differ in length; --normalize compares shares".to_owned());
@@ -53,12 +60,24 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     for (side, profile) in [("old", &old), ("new", &new)] {
         notes.extend(profile.notes_for_readers().iter().map(|note| format!("{side}: {note}")));
     }
+    let compared = compare(asked, [&old, &new], &own, &notes, json);
     notes.iter().for_each(output::note);
+    compared
+}
+
+/// Writes the graph, and prints the table.
+fn compare(
+    asked: &DiffArguments,
+    [old, new]: [&Profile; 2],
+    own: &OwnCode,
+    notes: &[String],
+    json: bool,
+) -> CommandResult {
     // The graph comes first, so that `| head` does not lose it.
     let graph = match &asked.output {
-        Some(path) => Some(draw(asked, path, [&old, &new], &own, &notes, json)?),
+        Some(path) => Some(draw(asked, path, [old, new], own, notes, json)?),
         None if json => None,
-        None => match draw(asked, Path::new("diff.svg"), [&old, &new], &own, &notes, json) {
+        None => match draw(asked, Path::new("diff.svg"), [old, new], own, notes, json) {
             Err(super::Failure::Because(cause)) => {
                 output::note(format_args!("{cause}; -o names another place for the graph"));
                 None
@@ -70,10 +89,10 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
         return Ok(());
     }
     let graph = graph.as_ref().map(|graph| graph.path.to_string_lossy());
-    let (mut changes, is_by_keeper) = match new.keeper_changes_from(&old) {
-        _ if json || asked.frames.all => (new.changes_from(&old), false),
+    let (mut changes, is_by_keeper) = match new.keeper_changes_from(old) {
+        _ if json || asked.frames.all => (new.changes_from(old), false),
         Some(of_keepers) => (of_keepers, true),
-        None => (new.own_changes_from(&old, &own), false),
+        None => (new.own_changes_from(old, own), false),
     };
     let rest = output::cut(&mut changes, asked.rows.limit, json);
     if json {
@@ -87,7 +106,7 @@ pub(super) fn diff(asked: &DiffArguments, json: bool) -> CommandResult {
     let kind = new.shown_type();
     let signed = |[old, new]: [i64; 2]| kind.show_change(new.saturating_sub(old));
     let scaled = if asked.normalize { " (scaled)" } else { "" };
-    output::lines([format!("old: {}{scaled}", top::summary(&old)), format!("new: {}", top::summary(&new))])?;
+    output::lines([format!("old: {}{scaled}", top::summary(old)), format!("new: {}", top::summary(new))])?;
     let cells = changes.iter().map(|change| {
         [
             signed(change.own),

@@ -13,7 +13,7 @@ use crate::agent::settings::{parse, refuse};
 use crate::analyze::Merger;
 use crate::model::note::{Note, ViewNote};
 use crate::model::profile::{Profile, ValueType};
-use crate::model::{Format, OwnCode, text};
+use crate::model::{Format, Label, OwnCode, text};
 use crate::render::read::{self, Content, MAX_BYTES};
 use crate::render::{About, OWN_FACT};
 
@@ -57,6 +57,24 @@ impl LoadedProfile {
                 super::show::meta_beside(path).map(|meta| meta.findings).unwrap_or_default();
         }
         Ok(loaded)
+    }
+
+    /// A file states the labels of `SIGDUMP_LABELS` once, as facts. This puts those with one of the `keys` on each sample.
+    pub(super) fn with_labels(mut self, keys: &[&str], path: &Path) -> CommandResult<Self> {
+        if !keys.is_empty() && format_of(path) == Some(Format::Folded) {
+            return Err(format!(
+                "{} has no labels; folded stacks never do, so use the .pb.gz",
+                path.display()
+            )
+            .into());
+        }
+        for (key, value) in self.facts.iter().filter(|(name, _)| keys.contains(&name.as_str())) {
+            let label = Label::new(key.as_str(), value.as_str());
+            for sample in self.profile.samples.iter_mut().filter(|sample| sample.labels.get(key).is_none()) {
+                sample.labels = sample.labels.iter().cloned().chain([label.clone()]).collect();
+            }
+        }
+        Ok(self)
     }
 
     /// Gives it the names that were found. Returns whether it still has all its samples.
@@ -149,9 +167,9 @@ pub(super) fn different_kinds(files: [(&Path, &ValueType); 2]) -> String {
     format!("{one}, but {other}; use profiles of one kind")
 }
 
-/// One profile as it is, or the sum of several.
-pub(super) fn load(paths: &[PathBuf], value: Option<&str>) -> CommandResult<LoadedProfile> {
-    let one = |path: &Path| LoadedProfile::new(read(path)?, path, value);
+/// One profile as it is, or the sum of several. `keys` are those of the labels that the user asks about.
+pub(super) fn load(paths: &[PathBuf], value: Option<&str>, keys: &[&str]) -> CommandResult<LoadedProfile> {
+    let one = |path: &Path| LoadedProfile::new(read(path)?, path, value)?.with_labels(keys, path);
     if let [path] = paths {
         return one(path);
     }

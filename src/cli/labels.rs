@@ -32,6 +32,10 @@ impl LabelFilter {
         self.wanted.is_empty()
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.wanted.iter().map(|(key, _)| key.as_str())
+    }
+
     /// An empty value asks for what lacks the key.
     fn matches<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
         let has = |(key, value): &(String, String)| {
@@ -116,7 +120,7 @@ fn check_key<'a>(key: &str, all: impl Iterator<Item = &'a Labels>) -> CommandRes
     if keys.contains(key) {
         Ok(())
     } else if keys.is_empty() {
-        Err("this profile has no labels; folded stacks never do, so use the .pb.gz".into())
+        Err(format!("no sample has the label {key}, as this profile has no labels").into())
     } else {
         Err(format!("no sample has the label {key}; the labels are {}", offer(keys.into_iter())).into())
     }
@@ -136,8 +140,6 @@ pub(super) fn top_by(profile: &Profile, keys: &[String], limit: Option<usize>, j
         document["by"] = Value::from_iter(rows.iter().map(row));
         return output::json(&document);
     }
-    profile.notes_for_readers().iter().for_each(output::note);
-    output::lines([format!("total: {}", top::summary(profile))])?;
     let (kind, all) = (profile.shown_type(), profile.whole());
     let cells = rows.iter().map(|(values, total)| {
         let pairs = keys.iter().zip(values).map(|(key, value)| match value {
@@ -146,6 +148,5 @@ pub(super) fn top_by(profile: &Profile, keys: &[String], limit: Option<usize>, j
         });
         [kind.show(*total), output::percent(*total, all), Vec::from_iter(pairs).join("  ")]
     });
-    output::table([">TOTAL", ">TOTAL%", "LABELS"], cells)?;
-    output::lines(rest)
+    top::print_table(profile, [">TOTAL", ">TOTAL%", "LABELS"], cells, rest)
 }

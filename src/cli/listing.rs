@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{CommandResult, client, output, source};
+use super::{CommandResult, client, files, output, source};
 use crate::agent::settings::Settings;
 use crate::model::{Dump, Finding, text};
-use crate::store;
+use crate::store::{self, Name, Outline};
 use crate::wire::control::{Entry, Hello};
 
 /// A rule's trigger has its figures too, which `--json` gives whole.
@@ -82,6 +82,7 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
         settings.store.directory
     });
     let service = directory.to_str().filter(|name| is_named && !name.contains('/') && !directory.is_dir());
+    let others = if service.is_none() { saved_by_hand(&directory) } else { Vec::new() };
     let (entries, directory): (Vec<Entry>, String) = match service {
         Some(service) => {
             let library = source::library(service)
@@ -100,12 +101,44 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
             }
         },
     };
-    if json {
-        return output::json(&entries);
-    } else if entries.is_empty() {
-        output::say(format_args!("no dumps in {directory}; `sigdump ps` shows each service's directory"));
-        return Ok(());
+    let listed = match entries.is_empty() {
+        _ if json => output::json(&entries),
+        true if others.is_empty() => {
+            output::say(format_args!("no dumps in {directory}; `sigdump ps` shows each service's directory"));
+            Ok(())
+        }
+        true => Ok(()),
+        false => print_history(entries, &directory),
+    };
+    if !others.is_empty() {
+        output::say(format_args!(
+            "in {directory}, but in no service's history; `sigdump show FILE` reads them:"
+        ));
+        others.iter().for_each(|name| output::say(format_args!("    {name}")));
     }
+    listed
+}
+
+/// The names of the snapshots and profiles that a service has not named itself, such as those saved with `-o`.
+fn saved_by_hand(directory: &Path) -> Vec<String> {
+    let is_dump = |name: &String| match Path::new(name).extension().and_then(|ending| ending.to_str()) {
+        Some("json") => {
+            Outline::read(&directory.join(name)).is_ok_and(|it| it.format > 0 && it.mode.is_none())
+        }
+        Some("txt") => false,
+        _ => files::format_of(name.as_ref()).is_some(),
+    };
+    let found =
+        std::fs::read_dir(directory).into_iter().flatten().flatten().filter(|file| file.path().is_file());
+    let names = found.filter_map(|file| file.file_name().into_string().ok());
+    let mut names = Vec::from_iter(
+        names.filter(|name| !name.starts_with('.') && Name::parse(name).is_none()).filter(is_dump),
+    );
+    names.sort();
+    names
+}
+
+fn print_history(entries: Vec<Entry>, directory: &str) -> CommandResult {
     output::say(format_args!("{} in {directory}", text::counted(entries.len() as u64, "dump")));
     let rows = entries.into_iter().map(|entry| {
         let status = format!("{:?}", entry.status).to_uppercase();

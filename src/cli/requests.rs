@@ -13,17 +13,29 @@ use super::labels::LabelFilter;
 use super::progress::TerminalProgress;
 use super::source::{self, Fetched, Need, ProfileOrder, Source, Way, Work};
 use super::{CommandResult, files, output, show, top};
+use crate::model::snapshot::Snapshot;
 use crate::model::{Finding, Format, Mode, Status};
 use crate::render::read;
 use crate::wire::control::{Entry, Hello};
 
 pub(super) fn snapshot(service: &str, way: &Way, output: Option<&Path>, json: bool) -> CommandResult {
+    let format = output.and_then(files::format_of);
+    if let Some(path) = output.filter(|_| matches!(format, Some(Format::Svg | Format::Pprof))) {
+        return Err(format!("{} names a profile's format; end it in .json or .html", path.display()).into());
+    }
     // State can hold secrets.
     let copy = output.map(|path| Destination::new(path, 0o600, json)).transpose()?;
     let running = source::running(service, Need { output, ..Need::of(Work::Snapshot, way) })?;
     let Fetched { dump, mut files } = running.snapshot(copy.iter().map(|_| "json".to_owned()).collect())?;
     for (copy, file) in copy.iter().zip(&mut files) {
-        copy.write(|out| io::copy(file, out).map(drop))?;
+        if format == Some(Format::Html) {
+            let snapshot = Snapshot::parse_for_reading(&io::read_to_string(file)?)
+                .map_err(|why| format!("the snapshot {why}"))?;
+            let own = files::own_code(snapshot.seen.own_crates.clone())?;
+            copy.write(|out| snapshot.write_page(&own, out))?;
+        } else {
+            copy.write(|out| io::copy(file, out).map(drop))?;
+        }
     }
     print_dump(&dump, copy.as_ref(), json!({}), Vec::new(), json)
 }
@@ -198,5 +210,13 @@ pub(super) fn profile(
     let mut progress = TerminalProgress::new(running.name(), duration)?;
     let fetched = running.profile(ProfileOrder { mode, duration, fetch: files.fetch() }, &mut progress);
     drop(progress);
-    files.finish(fetched?, &way.debug, json)
+    let fetched = fetched?;
+    let taken = fetched.dump.mode.as_deref().and_then(|name| name.parse::<Mode>().ok());
+    if let Some(mode) = taken.filter(|mode| mode.is_immediate() && duration.is_some()) {
+        let over_time = if mode == Mode::Tasks { "await" } else { "alloc" };
+        output::note(format_args!(
+            "{mode} shows one moment, so -d has no effect; -m {over_time} samples over a time"
+        ));
+    }
+    files.finish(fetched, &way.debug, json)
 }

@@ -63,6 +63,7 @@ pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> Co
     let mut stored = StoredProfile::beside(path);
     // A report's own lines are of the whole.
     stored.in_report.take_if(|_| !part.is_all());
+    let keys = Vec::from_iter(part.labels.keys());
     let narrowed = |mut loaded: LoadedProfile| part.narrow(&mut [&mut loaded.profile]).map(|()| loaded);
     let is_picture = matches!(files::format_of(path), Some(Format::Html | Format::Svg)) && path.is_file();
     if !is_picture || stored.meta.is_none() && stored.stacks.is_none() && stored.in_report.is_none() {
@@ -73,7 +74,7 @@ pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> Co
             },
             content => {
                 return stored.show(
-                    Some(narrowed(LoadedProfile::new(content, path, None)?)?),
+                    Some(narrowed(LoadedProfile::new(content, path, None)?.with_labels(&keys, path)?)?),
                     all_frames,
                     json,
                 );
@@ -81,7 +82,7 @@ pub(super) fn show(path: &Path, part: &Part, all_frames: bool, json: bool) -> Co
         }
     }
     let loaded =
-        stored.stacks.take().map(|file| files::load(&[file], None).and_then(narrowed)).transpose()?;
+        stored.stacks.take().map(|file| files::load(&[file], None, &keys).and_then(narrowed)).transpose()?;
     stored.show(loaded, all_frames, json)
 }
 
@@ -93,12 +94,12 @@ fn show_snapshot(mut snapshot: Snapshot, part: &Part, all_frames: bool, json: bo
     part.labels.narrow_snapshot(&mut snapshot.seen);
     match snapshot.screen().filter(|_| part.is_all() && !all_frames) {
         _ if json => output::json(&snapshot),
-        Some(screen) => output::lines([snapshot.origin()].into_iter().chain(screen)),
+        Some(screen) => output::lines([snapshot.origin("diagnosis")].into_iter().chain(screen)),
         None => blocks(&snapshot.describe(&own, all_frames)),
     }
 }
 
-/// `None` unless the file is a page that `diagnose -o` has written.
+/// `None` unless the file is a page that `diagnose -o` or `snapshot -o` has written.
 pub(super) fn diagnosis_in_page(path: &Path) -> Option<CommandResult<Snapshot>> {
     let is_page = files::format_of(path) == Some(Format::Html)
         && path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_BYTES);

@@ -117,7 +117,13 @@ mod tests {
     #[test]
     fn each_way_to_write_a_time_finds_its_place_also_across_midnight() {
         let start = text::parse_time("2026-12-24T23:59:50Z").unwrap();
-        let timeline = Timeline { start, slot: Duration::from_millis(100), slots: 600, usage: Vec::new() };
+        let timeline = Timeline {
+            start,
+            slot: Duration::from_millis(100),
+            slots: 600,
+            usage: Vec::new(),
+            gaps: Vec::new(),
+        };
         for text in
             ["00:00:02.5", "00:00:02.5 UTC", "2026-12-25T01:00:02.5+01:00", "12.5", "12.5s", "-47s 500ms"]
         {

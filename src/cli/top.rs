@@ -37,7 +37,8 @@ pub(super) fn hottest_of(
 }
 
 pub(super) fn top(asked: &TopArguments, json: bool) -> CommandResult {
-    let mut loaded = files::load(&asked.files, asked.value.name.as_deref())?;
+    let keys = Vec::from_iter(asked.by.iter().map(String::as_str).chain(asked.selection.part.labels.keys()));
+    let mut loaded = files::load(&asked.files, asked.value.name.as_deref(), &keys)?;
     asked.selection.narrow(&mut loaded.profile)?;
     if !asked.by.is_empty() {
         return super::labels::top_by(&loaded.profile, &asked.by, asked.rows.limit, json);
@@ -67,22 +68,34 @@ pub(super) fn top(asked: &TopArguments, json: bool) -> CommandResult {
             .collect();
         return output::json(&document);
     }
-    profile.notes_for_readers().iter().for_each(output::note);
     let (kind, all) = (profile.shown_type(), profile.whole());
-    output::lines([format!("total: {}", summary(profile))])?;
     // Callers that take nothing themselves come after what is spent outside the user's code.
     let callers = rows.iter().position(|(_, own, _)| *own == 0 && !asked.total).unwrap_or(rows.len());
     rows.splice(callers..callers, outside);
     let cells = rows.into_iter().map(|(name, own, total)| {
         [kind.show(own), output::percent(own, all), kind.show(total), output::percent(total, all), name]
     });
-    output::table([">SELF", ">SELF%", ">TOTAL", ">TOTAL%", "FUNCTION"], cells)?;
-    output::lines(rest)
+    print_table(profile, [">SELF", ">SELF%", ">TOTAL", ">TOTAL%", "FUNCTION"], cells, rest)
+}
+
+/// The total, the table, the line about `rest` rows, and last the notes: another tool's file may have dozens.
+pub(super) fn print_table<const N: usize>(
+    profile: &Profile,
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    rest: Option<String>,
+) -> CommandResult {
+    let printed = output::lines([format!("total: {}", summary(profile))])
+        .and_then(|()| output::table(headings, rows))
+        .and_then(|()| output::lines(rest));
+    profile.notes_for_readers().iter().for_each(output::note);
+    printed
 }
 
 pub(super) fn flamegraph(asked: &FlamegraphArguments, json: bool) -> CommandResult {
     let (export, paths) = (Export::or_default(&asked.output, json)?, &asked.files);
-    let mut loaded = files::load(paths, asked.value.name.as_deref())?;
+    let keys = Vec::from_iter(asked.selection.part.labels.keys());
+    let mut loaded = files::load(paths, asked.value.name.as_deref(), &keys)?;
     asked.selection.narrow(&mut loaded.profile)?;
     if asked.selection.lines {
         loaded.profile.split_lines();

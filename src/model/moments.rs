@@ -179,7 +179,7 @@ impl Moments {
             rows[row] = stored.iter().map(moment).collect();
             Moment::scale(&mut rows[row], totals[row]);
         }
-        (Timeline { start: self.start, slot: self.slot, slots, usage }, rows)
+        (Timeline { start: self.start, slot: self.slot, slots, usage, gaps: Vec::new() }, rows)
     }
 }
 

@@ -47,9 +47,12 @@ impl Crash {
         lines.push(format!("{} in thread{name} ({}){child}:", self.signal, self.tid));
         lines.extend(self.stack_lines(own, all_frames, usize::MAX));
         if !self.named {
-            let advice = "the stack lacks names or lines: run `sigdump show` where this very build of the program is, with its \
-                          symbols, or `sigdump symbolize REPORT --debug FILE` on any machine";
-            lines.push(advice.to_owned());
+            let has_build_id =
+                self.modules.iter().any(|module| module.executable && !module.build_id.is_empty());
+            lines.push(format!(
+                "the stack lacks names or lines: run `sigdump show` where this very build of the program is, with its symbols{}",
+                if has_build_id { ", or `sigdump symbolize REPORT --debug FILE` on any machine" } else { "" }
+            ));
         }
         lines
     }

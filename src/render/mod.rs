@@ -10,7 +10,7 @@ mod diagnosis_json;
 mod diagnosis_text;
 mod findings;
 mod folded;
-mod html;
+pub(crate) mod html;
 pub(crate) mod json_layout;
 mod keepers_text;
 mod memory_text;

@@ -33,6 +33,12 @@ pub(super) fn encode(timeline: &Timeline) -> proto::Timeline {
         slot_nanos: nanos(timeline.slot) as u64,
         slots: timeline.slots,
         usage: timeline.usage.iter().map(point).collect(),
+        gaps: timeline
+            .gaps
+            .iter()
+            .flat_map(|gap| [gap.start, gap.end])
+            .map(|time| time.as_millis() as u64)
+            .collect(),
     }
 }
 
@@ -51,12 +57,16 @@ pub(super) fn decode(found: &proto::Timeline) -> Option<Timeline> {
     let is_sound = end.is_some()
         && found.slot_nanos > 0
         && (1..=most).contains(&found.slots)
-        && found.usage.len() <= most as usize;
+        && found.usage.len() <= most as usize
+        && found.gaps.len() <= 2 * most as usize
+        && found.gaps.is_sorted();
+    let gap = |&[start, end]: &[u64; 2]| Duration::from_millis(start)..Duration::from_millis(end);
     is_sound.then(|| Timeline {
         start: UNIX_EPOCH + Duration::from_nanos(found.start_nanos),
         slot: Duration::from_nanos(found.slot_nanos),
         slots: found.slots,
         usage: found.usage.iter().map(point).collect(),
+        gaps: found.gaps.as_chunks().0.iter().map(gap).collect(),
     })
 }
 

@@ -47,6 +47,9 @@ pub(super) struct Timeline {
     pub(super) slots: u32,
     #[prost(message, repeated, tag = "4")]
     pub(super) usage: Vec<Point>,
+    /// The start and the end of each gap, in milliseconds.
+    #[prost(uint64, repeated, tag = "5")]
+    pub(super) gaps: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

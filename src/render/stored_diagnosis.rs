@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::escape;
+use super::html::keepers::KeepersGraph;
 use crate::analyze::diagnosis::Diagnosis;
 use crate::model::OwnCode;
 use crate::model::snapshot::{Header, Snapshot};
@@ -31,14 +32,14 @@ impl Snapshot {
         serde_json::from_value(self.added.get(SCREEN)?.clone()).ok()
     }
 
-    /// Where and when a stored diagnosis was taken.
-    pub(crate) fn origin(&self) -> String {
+    /// Where and when it was taken, after the word `kind`.
+    pub(crate) fn origin(&self, kind: &str) -> String {
         let Header { service, pid, hostname, time, .. } = &self.header;
         let host = hostname.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
-        format!("diagnosis of {service} (pid {pid}{host}) at {time}")
+        format!("{kind} of {service} (pid {pid}{host}) at {time}")
     }
 
-    /// A stored diagnosis as one page that needs nothing else, and runs no script.
+    /// A stored diagnosis or a snapshot as one page that needs nothing else, and runs no script.
     pub(crate) fn write_page(&self, own: &OwnCode, out: &mut dyn Write) -> io::Result<()> {
         let text = |lines: &[String]| String::from_iter(lines.iter().map(|line| escape(line) + "\n"));
         let part = |title: &str, blocks: Vec<Vec<String>>| match blocks.is_empty() {
@@ -48,19 +49,18 @@ impl Snapshot {
                 text(&blocks.join(&String::new()))
             ),
         };
-        // The findings stand above, with their evidence, which on the screen follows an empty line.
-        let (screen, headlines) =
-            (self.screen().unwrap_or_default(), Vec::from_iter(self.findings.iter().map(|it| it.headline())));
-        let seen = screen.iter().take_while(|line| !line.is_empty()).filter(|line| !headlines.contains(line));
-        let notes =
-            screen.iter().skip_while(|line| !line.is_empty()).filter(|line| line.starts_with("note: "));
+        let (kind, summary) = match self.screen() {
+            Some(screen) => ("Diagnosis", self.without_findings(&screen)),
+            None => ("Snapshot", self.describe_briefly(own)),
+        };
         write!(
             out,
             include_str!("html/diagnosis.html"),
-            title = escape(&self.origin()),
+            title = escape(&self.origin(kind)),
             style = include_str!("html/base.css"),
-            findings = super::html::findings(&self.findings).replace("<details>", "<details open>"),
-            screen = text(&Vec::from_iter(seen.chain(notes).cloned())),
+            findings = super::html::findings(&self.findings),
+            keepers = KeepersGraph::of(&self.seen).map(|graph| graph.to_html()).unwrap_or_default(),
+            screen = text(&summary),
             tasks = part(
                 "Every task",
                 self.seen.tasks.iter().flat_map(|tasks| tasks.describe(own, false)).collect()
@@ -71,6 +71,26 @@ impl Snapshot {
         self.write(&mut json)?;
         // In JSON this sign stands only inside strings, where its escape means the same.
         writeln!(out, "{}{}{}", DATA[0], String::from_utf8_lossy(&json).replace('<', "\\u003c"), DATA[1])
+    }
+
+    /// The lines of a diagnosis that a page's list of findings does not repeat. On the screen, the findings' evidence
+    /// follows the first empty line.
+    fn without_findings(&self, screen: &[String]) -> Vec<String> {
+        let headlines = Vec::from_iter(self.findings.iter().map(|it| it.headline()));
+        let seen = screen.iter().take_while(|line| !line.is_empty()).filter(|line| !headlines.contains(line));
+        let notes =
+            screen.iter().skip_while(|line| !line.is_empty()).filter(|line| line.starts_with("note: "));
+        seen.chain(notes).cloned().collect()
+    }
+
+    /// A snapshot's text without the parts that have their own place on a page.
+    fn describe_briefly(&self, own: &OwnCode) -> Vec<String> {
+        let tasks = self.seen.tasks.iter().flat_map(|tasks| tasks.describe(own, false));
+        let findings = self.findings.iter().map(|it| it.lines());
+        let elsewhere = Vec::from_iter(findings.chain(tasks).chain(self.describe_threads(own, false)));
+        let mut blocks = self.describe(own, false);
+        blocks.retain(|block| !elsewhere.contains(block));
+        blocks.join(&String::new())
     }
 }
 

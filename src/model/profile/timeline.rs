@@ -16,6 +16,8 @@ pub(crate) struct Timeline {
     pub(crate) slots: u32,
     /// In the order of time. Its steps are not those of the slots. It may be empty.
     pub(crate) usage: Vec<Point>,
+    /// The times that no part of a sum of profiles has recorded. They count from `start`, are in order, and do not overlap.
+    pub(crate) gaps: Vec<Range<Duration>>,
 }
 
 /// A part of a sample's shown value, spread evenly over the slots `slot..slot + slots`.

@@ -65,13 +65,19 @@ fn axis(profile: &Profile, timeline: &Timeline, threads: &[(Tid, &str)]) -> Valu
     let millis = |span: Duration| span.as_secs_f64() * 1e3;
     let (step, all_steps) = (millis(timeline.slot), millis(timeline.slot) * f64::from(timeline.slots));
     // The last step is as a rule cut short by the profile's end.
-    let length = Some(millis(profile.duration)).filter(|length| *length > all_steps - step);
+    let length = Some(millis(profile.duration))
+        .filter(|length| *length > all_steps - step && timeline.gaps.is_empty());
     let period = profile.period.as_ref().filter(|(kind, _)| kind.unit == "nanoseconds");
-    let thread = |&(tid, name): &(Tid, &str)| match (tid, printable(name)) {
-        (0, name) if name.is_empty() => "no known thread".to_owned(),
-        (0, name) => name.into_owned(),
-        (tid, name) => format!("{name} ({tid})"),
+    let thread = |&(tid, name): &(Tid, &str)| {
+        let title = match (tid, printable(name)) {
+            (0, name) if name.is_empty() => "no known thread".to_owned(),
+            (0, name) => name.into_owned(),
+            (tid, name) => format!("{name} ({tid})"),
+        };
+        json!({ "title": title, "id": tid })
     };
+    let gaps =
+        timeline.gaps.iter().map(|gap| json!([gap.start.as_millis() as u64, gap.end.as_millis() as u64]));
     let readings =
         timeline.usage.iter().map(|at| json!([(at.seconds * 1e3).round(), at.cores as f32, at.rss_bytes]));
     json!({
@@ -81,6 +87,7 @@ fn axis(profile: &Profile, timeline: &Timeline, threads: &[(Tid, &str)]) -> Valu
         "stepMillis": step,
         "periodMillis": period.map_or(0.0, |(_, nanoseconds)| *nanoseconds as f64 / 1e6),
         "readings": Value::from_iter(readings),
+        "gaps": Value::from_iter(gaps),
         "threads": Value::from_iter(threads.iter().map(thread)),
     })
 }

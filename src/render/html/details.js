@@ -33,8 +33,12 @@ function drawDetailList(id, sums, drawRow) {
 
 const plainRow = (text, value) => element("tr", {}, ...shareCells(value), element("td", { className: "name" }, text));
 
+let chosenBefore = -1;
+
 function drawDetails() {
   const { chosen } = view, hadFocus = $("details").contains(document.activeElement);
+  if (hadFocus && chosen < 0) (buttonOfRow(chosenBefore) ?? $("by-self")).focus({ preventScroll: true });
+  chosenBefore = chosen;
   $("details").hidden = chosen < 0;
   $("details").parentNode.hidden = chosen < 0 && $("labels").hidden;
   if (chosen < 0) return;
@@ -53,7 +57,4 @@ function drawDetails() {
   if (hadFocus && !$("details").contains(document.activeElement)) $("details").focus({ preventScroll: true });
 }
 
-$("close").onclick = () => {
-  change({ chosen: -1 });
-  $("top").querySelector("button")?.focus({ preventScroll: true });
-};
+$("close").onclick = () => change({ chosen: -1 });

@@ -29,7 +29,9 @@ function labelOf(box, pixels) {
 
 function drawBox(place, pixels, found) {
   const { box, left, width } = place, [kind, colour] = paint(box);
-  const isMatch = found?.isMatch[box.name], hidesMatch = found?.hides && box.nodes.some((node) => found.hides[node]);
+  // With leaves first, a box of the first row also stands for the folded frames that its function calls.
+  const nodes = view.invert && box.depth === 1 ? [box.nodes, box.leaves] : [box.nodes];
+  const isMatch = found?.isMatch[box.name], hidesMatch = found?.hides && nodes.some((list) => list.some((node) => found.hides[node]));
   const classes = [kind, isMatch ? "match" : hidesMatch && "holds-match", place.isAbove && "above", place.isCut && "cut", box.name >= 0 && box.name === view.chosen && "chosen"];
   const div = element("div", { className: classes.filter(Boolean).join(" "), tabIndex: -1, role: "button", place }, labelOf(box, width * pixels));
   div.style.cssText = `left:${100 * left}%;width:${100 * width}%;top:${box.depth * ROW}px;${colour}`;
@@ -37,7 +39,9 @@ function drawBox(place, pixels, found) {
 }
 
 function drawFlame(pixels) {
-  const flame = $("flame"), found = matches(), hadFocus = flame.contains(document.activeElement), zoomed = zoomedBox();
+  const flame = $("flame"), found = matches(), zoomed = zoomedBox();
+  // The button is disabled once the zoom has ended, and so would lose the focus.
+  const hadFocus = flame.contains(document.activeElement) || (document.activeElement === $("reset") && !view.zoom.length);
   places = layOut(pixels);
   flame.replaceChildren(...places.map((place) => drawBox(place, pixels, found)));
   flame.style.height = `${(Math.max(...places.map(({ box }) => box.depth)) + 1) * ROW}px`;

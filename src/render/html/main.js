@@ -6,11 +6,12 @@ function draw() {
   $("type").selectedIndex = view.type;
   if ($("search").value !== view.search) $("search").value = view.search;
   for (const name of SWITCHES) $(name).checked = view[name];
-  const isNarrowed = view.range || view.labels.size;
+  const isNarrowed = view.range || view.thread || view.labels.size;
   $("selected").textContent = isNarrowed ? `${amount(selection().whole)} selected` : "";
   if (data.timeline) {
     drawTimeline();
     drawRange(view.range);
+    drawChosenThread();
   }
   drawLead();
   drawMatched();

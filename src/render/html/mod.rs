@@ -1,11 +1,14 @@
 //! The HTML report: one file that needs nothing else. Its script draws from the [`data`] in it.
 
 mod data;
+#[cfg(any(feature = "cli", feature = "http"))]
+pub(crate) mod keepers;
 
 use std::io::{self, Write};
 
 use super::{About, escape};
 use crate::model::Finding;
+use crate::model::finding::ChainStep;
 use crate::model::profile::Profile;
 
 /// One module, in this order. Each file begins by saying what it does.
@@ -59,11 +62,22 @@ pub(super) fn findings(findings: &[Finding]) -> String {
         let finding = finding.in_words();
         let evidence = String::from_iter(finding.evidence.iter().map(|line| escape(line) + "\n"));
         format!(
-            "<li><details><summary><code>{}</code> {}</summary><pre>{evidence}</pre></details><p>{}</p></li>\n",
+            "<li><details><summary><code>{}</code> {}</summary><pre>{evidence}</pre></details>{}<p>{}</p></li>\n",
             escape(&finding.code),
             escape(&finding.summary),
+            chain(&finding.chain),
             escape(&finding.advice)
         )
     };
     findings.iter().map(item).collect()
+}
+
+/// A row of boxes for each level. `base.css` draws the arrows between the rows.
+fn chain(steps: &[ChainStep]) -> String {
+    let step = |ChainStep { who, what, place, .. }: &ChainStep| {
+        format!("<div><b>{}</b> {} <samp>{}</samp></div>", escape(who), escape(what), escape(place))
+    };
+    let level = |steps: &[ChainStep]| format!("<div>{}</div>", String::from_iter(steps.iter().map(step)));
+    let levels = String::from_iter(steps.chunk_by(|one, other| one.level == other.level).map(level));
+    if levels.is_empty() { levels } else { format!("<figure class=\"chain\">{levels}</figure>") }
 }

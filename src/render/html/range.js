@@ -1,7 +1,7 @@
 // Choosing a range of the timeline, by dragging or with the keys.
 function drawRange(range) {
-  const { millis } = data.timeline, [from, to] = (range ?? [0, data.timeline.steps]).map(stepTime);
-  const text = `${clock(from)} to ${clock(to)} UTC, ${figure(1e6 * (to - from), "nanoseconds")}`;
+  const { millis, gaps } = data.timeline, steps = range ?? [0, data.timeline.steps], [from, to] = steps.map(stepTime);
+  const text = `${clock(from)} to ${clock(to)} UTC, ${figure(1e6 * recordedMillis(steps), "nanoseconds")}${gaps.length ? " recorded" : ""}`;
   $("range").textContent = $("track").ariaValueText = text;
   $("track").ariaValueNow = Math.round(100 * from / millis);
   $("band").hidden = !range;
@@ -17,9 +17,9 @@ function millisAt({ clientX }) {
 // Where the pointer went down, while it is down.
 let dragStart = null;
 
-// The steps between there and `event`, or none for a click.
+// The steps between there and `event`. A click or a tap leaves the range as it is.
 function draggedRange(event) {
-  if (Math.abs(event.clientX - dragStart.clientX) < 3) return null;
+  if (Math.abs(event.clientX - dragStart.clientX) < (event.pointerType === "touch" ? 10 : 3)) return view.range;
   const { steps, stepMillis, millis } = data.timeline;
   const [from, to] = [dragStart, event].map(millisAt).sort((a, b) => a - b).map((at) => (at < millis ? Math.round(at / stepMillis) : steps));
   return [Math.min(from, steps - 1), Math.min(steps, Math.max(to, from + 1))];
@@ -29,7 +29,8 @@ function showReading(event) {
   const at = millisAt(event), plot = plots.find(({ row }) => row.getBoundingClientRect().bottom >= event.clientY);
   if (!plot) return hideTip();
   const bar = Math.min(plot.bars.length - 1, Math.floor(at / stepTime(plot.edges[1])));
-  showTip(`${clock(at)}  ${plot.title}: ${plot.format(plot.bars[bar])}`, event.clientX, event.clientY);
+  const isGap = data.timeline.gaps.some(([from, to]) => from <= at && at < to);
+  showTip(`${clock(at)}  ${isGap ? "not recorded" : `${plot.title}: ${plot.format(plot.bars[bar])}`}`, event.clientX, event.clientY);
 }
 
 $("track").onpointerdown = (event) => {

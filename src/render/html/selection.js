@@ -15,22 +15,30 @@ function remembered(key, work) {
 const foldedTree = remembered(() => 0, foldTree);
 const shownTree = () => (canFold && !view.all ? foldedTree() : fullTree);
 const stepTime = (step) => Math.min(step * data.timeline.stepMillis, data.timeline.millis);
-const rangeMillis = () => stepTime(view.range[1]) - stepTime(view.range[0]);
-const isComparing = () => Boolean(view.compare && view.range && rangeMillis() < data.timeline.millis);
+// The time between two steps, without the gaps that a sum of profiles may have.
+function recordedMillis([from, to]) {
+  const [start, end] = [stepTime(from), stepTime(to)];
+  return data.timeline.gaps.reduce((left, gap) => left - Math.max(0, Math.min(end, gap[1]) - Math.max(start, gap[0])), end - start);
+}
+const rangeMillis = () => recordedMillis(view.range);
+const restMillis = () => recordedMillis([0, data.timeline.steps]) - rangeMillis();
+const isComparing = () => Boolean(view.compare && view.range && rangeMillis() > 0 && restMillis() > 0);
 
 // For each set of labels, whether it passes the filter. The filter on the key `ignored` is left aside.
 const passingSets = (ignored) => labelSets.map((set) => [...view.labels].every(([key, value]) => key === ignored || (set.get(key) ?? "") === value));
 
 // Each sample's weight in the range, and its weight in the rest, scaled to the range's length.
-const timeKey = () => [view.type, view.range];
+// If a thread is chosen, only its part counts.
+const timeKey = () => [view.type, view.range, view.thread];
 const weightsInTime = remembered(timeKey, () => {
   const values = samples.values[view.type];
-  if (!view.range) return { inRange: values, rest: values };
-  const [from, to] = view.range, { starts, step, span, share: part } = ticks;
-  const scale = rangeMillis() / (data.timeline.millis - rangeMillis() || 1);
+  if (!view.range && !view.thread) return { inRange: values, rest: values };
+  const [from, to] = view.range ?? [0, data.timeline.steps], { starts, step, span, lane, share: part } = ticks;
+  const scale = view.range ? rangeMillis() / (restMillis() || 1) : 0;
   const inRange = new Float64Array(samples.count), rest = new Float64Array(samples.count);
   for (let sample = 0; sample < samples.count; sample++) {
     for (let tick = starts[sample]; tick < starts[sample + 1]; tick++) {
+      if (view.thread && laneIds[lane[tick]] !== view.thread) continue;
       const inside = Math.max(0, Math.min(to, step[tick] + span[tick]) - Math.max(from, step[tick])) / span[tick];
       inRange[sample] += values[sample] * part[tick] * inside;
       rest[sample] += values[sample] * part[tick] * (1 - inside) * scale;

@@ -41,8 +41,18 @@ function rowsOf(names, isWanted) {
 const sortKey = () => (view.sort === "change" && !isComparing() ? "self" : view.sort);
 const sorted = (rows, key) => rows.sort((a, b) => Math.abs(b[key]) - Math.abs(a[key]) || Math.abs(b.total) - Math.abs(a.total));
 
-function choose(name) {
-  change({ chosen: name === view.chosen ? -1 : name });
+const choose = (name) => change({ chosen: name === view.chosen ? -1 : name });
+const buttonOfRow = (name) => [...$("top").querySelectorAll("button")].find(({ key }) => key === name);
+
+// The details take room from the table, so its rows may wrap anew. The row stays under the pointer all the same.
+function chooseRow(name) {
+  const topOfRow = () => buttonOfRow(name).getBoundingClientRect().top, before = topOfRow();
+  choose(name);
+  scrollBy(0, topOfRow() - before);
+}
+
+function chooseFromLead(name) {
+  choose(name);
   if (view.chosen >= 0) $("details").scrollIntoView({ block: "nearest" });
 }
 
@@ -55,8 +65,8 @@ function drawTable() {
   let rows = rowsOf(nameSums(tree), (name) => (!found || found.isMatch[name]) && (tree === fullTree || isOwn[name]));
   if (found?.hides) rows = rows.concat(rowsOf(nameSums(fullTree), (name) => found.isMatch[name] && !isOwn[name]));
   const drawRow = (row) => pressableRow(
-    [...shareCells(row.self), ...shareCells(row.total), ...(isComparing() ? [changeCell(row.change)] : [])],
-    functionButton(row.name), () => choose(row.name), " ", element("span", { className: "place" }, hottestPlace(row.name, row.names)));
+    [...shareCells(row.self), ...(isComparing() ? [changeCell(row.change)] : []), ...shareCells(row.total)],
+    functionButton(row.name), () => chooseRow(row.name), " ", element("span", { className: "place" }, hottestPlace(row.name, row.names)));
   keepingFocus($("top"), () => $("top").replaceChildren(...sorted(rows, sortKey()).slice(0, rowLimit).map(drawRow)));
   $("more").hidden = rows.length <= rowLimit;
   $("nothing").hidden = rows.length > 0;
@@ -79,7 +89,7 @@ function drawLead() {
   const [first] = sorted(rowsOf(selfSums(canFold ? foldedTree() : fullTree), (name) => isOwn[name]), key);
   $("lead").hidden = !first?.[key];
   if ($("lead").hidden) return;
-  const place = hottestPlace(first.name, first.names), button = element("button", { ...functionButton(first.name), onclick: () => choose(first.name) });
+  const place = hottestPlace(first.name, first.names), button = element("button", { ...functionButton(first.name), onclick: () => chooseFromLead(first.name) });
   const figures = isComparing() ? `${signedAmount(first.change)} against the rest` : `${share(first.self)} (${amount(first.self)})`;
   keepingFocus($("lead"), () => $("lead").replaceChildren(`${isComparing() ? "Largest change" : "Most"} in own code: `, button, `${place && ` at ${place}`}, ${figures}`));
 }

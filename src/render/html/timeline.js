@@ -44,7 +44,7 @@ function countsInLanes() {
 
 function lanePlots(edges) {
   const values = samples.values[view.type], passes = passingSets(), counts = countsInLanes(), { starts, step, span, lane, share: part } = ticks;
-  const threads = data.timeline.threads.map((title) => ({ title, total: 0 }));
+  const threads = data.timeline.threads.map(({ title, id }) => ({ title, id, total: 0 }));
   const eachTick = (visit) => {
     for (let sample = 0; sample < samples.count; sample++) {
       if (!passes[samples.labels[sample]] || !counts(sample)) continue;
@@ -65,12 +65,13 @@ function lanePlots(edges) {
     let level = 0;
     one.bars = edges.slice(1).map((end, bar) => {
       const sum = one.rises.subarray(edges[bar], end).reduce((all, rise) => all + (level += rise), 0);
-      return Math.max(0, 1000 * sum / (stepTime(end) - stepTime(edges[bar])));
+      const millis = recordedMillis([edges[bar], end]);
+      return millis >= 1 ? Math.max(0, 1000 * sum / millis) : 0;
     });
   }
   // A lane is full at one core, so a quiet thread looks quiet.
   const top = data.types[view.type][1] === "nanoseconds" ? 1e9 : Math.max(...lanes.map(({ bars }) => Math.max(...bars)));
-  return lanes.map(({ title, bars }) => ({ title, bars, top, format: (value) => `${amount(value)} a second`, className: "lane" }));
+  return lanes.map(({ title, id, bars }) => ({ title, id, bars, top, format: (value) => `${amount(value)} a second`, className: "lane" }));
 }
 
 function drawPlot(plot) {
@@ -80,7 +81,9 @@ function drawPlot(plot) {
   svg.setAttribute("viewBox", `0 0 ${data.timeline.millis} 100`);
   svg.setAttribute("preserveAspectRatio", "none");
   svg.append(path);
-  const heading = element("div", { title: plot.title }, element("b", {}, plot.title), " ", element("span", {}, plot.detail ?? ""));
+  const onclick = () => change({ thread: view.thread === plot.id ? 0 : plot.id });
+  const name = plot.id ? element("button", { className: "plain", key: plot.id, onclick }, plot.title) : element("b", {}, plot.title);
+  const heading = element("div", { title: plot.title }, name, " ", element("span", {}, plot.detail ?? ""));
   return plot.row = element("div", { className: `plot ${plot.className}` }, heading, svg);
 }
 
@@ -105,4 +108,19 @@ const drawTimeline = remembered(() => [view.type, [...view.labels], widths.timel
   ].map((plot) => ({ ...plot, edges }));
   $("plots").replaceChildren(...plots.map(drawPlot));
   drawAxis(widths.timeline);
+  const percent = (millis) => `${100 * millis / data.timeline.millis}%`;
+  $("gaps").replaceChildren(...data.timeline.gaps.map(([from, to]) => element("div", { style: `left:${percent(from)};width:${percent(to - from)}` }, "not recorded")));
 });
+
+// Threads of one name, such as tokio's workers, differ only by their ids.
+const threadChoices = [{ title: "Any thread id", id: 0 }, ...(data.timeline?.threads ?? [])
+  .filter(({ id }, at) => id && laneIds.indexOf(id) === at).sort((a, b) => byNumbers(a.title, b.title))];
+
+function drawChosenThread() {
+  $("thread").selectedIndex = threadChoices.findIndex(({ id }) => id === view.thread);
+  for (const button of $("plots").querySelectorAll("button")) button.ariaPressed = String(button.key === view.thread);
+}
+
+$("thread").append(...threadChoices.map(({ title }) => new Option(title)));
+$("thread").hidden = threadChoices.length < 3;
+$("thread").onchange = () => change({ thread: threadChoices[$("thread").selectedIndex].id });

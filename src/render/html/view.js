@@ -8,6 +8,8 @@ const isFramed = location.protocol === "about:";
 const labelValues = new Map([...new Set(labelSets.flatMap((set) => [...set.keys()]))].sort()
   .map((key) => [key, new Set(labelSets.map((set) => set.get(key) ?? ""))]));
 const labelKeys = [...labelValues.keys()];
+// The id of each lane's thread. It is 0 where the thread is not known.
+const laneIds = data.timeline?.threads.map(({ id }) => id) ?? [];
 const usualKey = labelKeys.find((key) => key !== "thread") ?? labelKeys[0];
 
 // What the fragment cannot mean is left at its default.
@@ -20,6 +22,7 @@ function readView() {
     type: type < 0 ? data.shown : type,
     search: asked.get("search") ?? "",
     labels: new Map(labelKeys.map((key) => [key, asked.get(`label.${key}`)]).filter(([key, value]) => labelValues.get(key).has(value))),
+    thread: laneIds.find((id) => String(id) === asked.get("thread")) ?? 0,
     by: labelValues.has(asked.get("by")) ? asked.get("by") : usualKey,
     range: data.timeline && step("from") < step("to") ? [step("from"), step("to")] : null,
     zoom: asked.get("zoom")?.split(".").map((id) => whole(id, nameCount())) ?? [],
@@ -33,6 +36,7 @@ function writeView() {
   const fragment = String(new URLSearchParams([
     view.type !== data.shown && ["value", data.types[view.type][0]],
     ...[...view.labels].map(([key, value]) => [`label.${key}`, value]),
+    view.thread && ["thread", view.thread],
     view.by !== usualKey && ["by", view.by],
     view.range && ["from", seconds(view.range[0])],
     view.range && ["to", seconds(view.range[1])],

@@ -13,7 +13,10 @@ impl Display for NamingNote {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(&match self {
             Self::Unread(unread) => {
-                format!("{unread}, so frames are shown as module and offset; `sigdump symbolize` can name them")
+                format!("{unread}, so frames are shown as module and offset; `sigdump symbolize` can name them if the program has a build id")
+            }
+            Self::File { path, build_id, problem } if build_id.is_empty() => {
+                without_build_id(path, problem).unwrap_or_else(|| of_file(path, problem))
             }
             Self::File { path, build_id, problem } => of_file(&module(path, build_id), problem),
             Self::ShortOfMemory => "memory is short, so debug information was skipped: frames lack files, lines \
@@ -32,6 +35,25 @@ impl Display for NamingNote {
             }
         })
     }
+}
+
+/// A debug file is matched by build id, so without one neither `symbolize` nor `--debug` can help.
+fn without_build_id(path: &str, problem: &FileProblem) -> Option<String> {
+    let (cause, fix) = match problem {
+        FileProblem::Gone => ("was deleted or replaced, or cannot be read", ""),
+        FileProblem::OutsideRoot => (
+            "is out of reach since the process changed its root directory (chroot)",
+            "run the command with --outside, or ",
+        ),
+        FileProblem::Stripped => {
+            ("is stripped", "run `sigdump pack` in place of strip when you build it, or ")
+        }
+        _ => return None,
+    };
+    Some(format!(
+        "{path} {cause}, so its frames are shown as offsets, and it has no build id to match a debug file by; \
+         {fix}link it with -C link-arg=-Wl,--build-id"
+    ))
 }
 
 fn of_file(module: &str, problem: &FileProblem) -> String {
@@ -94,6 +116,27 @@ impl Display for Unread {
             WhyUnread::Failed => write!(f, "reading {what} failed"),
             WhyUnread::ShortOfMemory => write!(f, "memory is short, so {what} were not read"),
             WhyUnread::Exited => write!(f, "the process exited before {what} were read"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn symbolize_is_advised_only_for_a_file_with_a_build_id() {
+        for problem in [FileProblem::Gone, FileProblem::OutsideRoot, FileProblem::Stripped] {
+            let note = |build_id: &str| {
+                NamingNote::File {
+                    path: "/srv/shop".to_owned(),
+                    build_id: build_id.to_owned(),
+                    problem: problem.clone(),
+                }
+                .to_string()
+            };
+            assert!(note("ab12").contains("sigdump symbolize"));
+            assert!(!note("").contains("symbolize") && note("").contains("--build-id"));
         }
     }
 }

@@ -43,8 +43,8 @@ impl Display for Remark {
             }
             Self::WaitsWithoutSymbols => f.write_str(
                 "without symbols a wait for a lock cannot be told from an idle one, so both are under \
-                 [unknown wait: no symbols]; run `sigdump symbolize` on this profile, or keep the symbols of \
-                 the program or library shown there, as strip = \"debuginfo\" does",
+                 [unknown wait: no symbols]; keep the symbols of the program or library shown there, as \
+                 strip = \"debuginfo\" does, or if it has a build id, run `sigdump symbolize` on this profile",
             ),
             Self::WaitsOnUnknownFutex => f.write_str(
                 "waits on a futex that is neither a known lock nor a known idle wait are under [unknown wait]",

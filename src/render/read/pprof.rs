@@ -80,7 +80,7 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Result<Profile, String> {
         entries += 1;
         if entries
             .max(message.comment.len())
-            .max(message.timeline.as_ref().map_or(0, |time| time.usage.len()))
+            .max(message.timeline.as_ref().map_or(0, |time| time.usage.len().max(time.gaps.len())))
             > MAX_ENTRIES
         {
             return Err(too_many());

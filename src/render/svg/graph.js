@@ -21,14 +21,10 @@ function fit(name, short, pixels) {
   return [name, short, last, least].find((text) => text.length <= room) ?? (room < 3 ? "" : least.slice(0, room - 1) + "…");
 }
 
-// A term that is no regular expression is searched for as it is.
+// As in the report: plain text, in any letter case.
 function matcher(term) {
-  try {
-    const pattern = new RegExp(term);
-    return (name) => pattern.test(name);
-  } catch {
-    return (name) => name.includes(term);
-  }
+  const text = term.trim().toLowerCase();
+  return (name) => text !== "" && name.toLowerCase().includes(text);
 }
 
 function findsFolded(term) {
@@ -82,7 +78,7 @@ function change(box, term, shown = graph) {
 }
 
 function search() {
-  const term = prompt("Search for functions (a regular expression)") ?? wanted;
+  const term = prompt("Search for text in the names of functions") ?? wanted;
   change(zoomed, term, findsFolded(term) ? graphs.at(-1) : graph);
 }
 

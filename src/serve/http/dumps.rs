@@ -206,6 +206,7 @@ pub(super) fn status(call: &RouteCall<'_>) -> HttpResult {
         "pid": std::process::id(),
         "labels": settings.labels,
         "time": millis(SystemTime::now()),
+        "startTime": millis(call.shared.core.started),
         "modes": Mode::ALL.map(mode),
         "defaultMode": upper(settings.mode),
         "defaultDuration": settings.duration().as_secs_f64(),

@@ -95,7 +95,7 @@ fn a_difference_by_go_is_drawn_and_the_graph_zooms_and_searches() {
         "[...document.querySelectorAll('#flame div')].map(box => box.textContent + ' ' + box.style.width)";
     assert_has(browser.eval(boxes), &["shrank 75%", "grew 25%"]);
 
-    browser.go(&format!("file://{graph}?s=gre."));
+    browser.go(&format!("file://{graph}?s=GRE"));
     assert_eq!(browser.eval("document.getElementById('matched').textContent"), "Matched: 25.0%");
     let shrank = "g[data-w='75'] rect";
     let width = || browser.eval(&format!("document.querySelector({shrank:?}).getAttribute('width')"));

@@ -17,6 +17,7 @@ mod overview;
 mod own_code;
 mod pack;
 mod record;
+mod saved;
 mod stored_diagnosis;
 mod symbolize;
 #[cfg(feature = "tracing")]

@@ -39,6 +39,9 @@ fn the_page_leads_with_the_finding_and_keeps_text_as_text() {
     ok(&["diagnose", &service.pid().to_string(), "-o", page.to_str().unwrap()]);
     let browser = Browser::open(&format!("file://{}", page.display()));
     assert_has(&browser.text("body")[..600], &["deadlock", "hangs::pools::transfer"]);
+    let chain = browser.texts(".chain > div");
+    assert_has(&chain[0], &["deadpool", "hangs::pools::"]);
+    assert_has(browser.text("h1"), &["Diagnosis of "]);
     assert_eq!(browser.eval("document.images.length"), 0);
     assert_eq!(browser.errors(), Vec::<String>::new());
     assert_has(ok(&["--json", "show", page.to_str().unwrap()]), &[NAME]);

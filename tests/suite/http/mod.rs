@@ -8,6 +8,7 @@ mod limits;
 mod mounted;
 mod page;
 mod pprof;
+mod proxy;
 mod users;
 
 use std::io::{Read, Write};

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::proxy::Proxy;
 use super::{Service, TOKEN, assert_refused, text};
 use crate::common::browser::{Browser, in_both_browsers, key};
 use crate::common::{Host, assert_has, eventually, read_json};
@@ -10,8 +11,13 @@ in_both_browsers!(
     it_takes_dumps_and_shows_them,
     it_works_under_a_prefix_with_a_token,
     it_follows_the_service,
-    findings_tasks_and_crashes_are_shown
+    findings_tasks_and_crashes_are_shown,
+    a_finding_stays_until_a_dump_could_have_seen_it,
+    it_works_behind_a_proxy_that_outlives_the_service
 );
+
+#[cfg(feature = "cli")]
+in_both_browsers!(keepers_have_a_flame_graph);
 
 const MARKUP: &str = "<img src=x onerror=\"document.title='ran'\">";
 
@@ -124,7 +130,8 @@ fn it_works_under_a_prefix_with_a_token(browser: &Browser) {
     browser.back();
     browser.wait_for_text("#overview", "History");
     browser.click(&link("memory"));
-    browser.wait_for_text("#content", "HEAP LIVE");
+    browser.wait_for_text("#memory", "Rust's heap Live now");
+    assert!(!browser.text("#memory").contains('_'));
     browser.click("#back");
 
     browser.wait_for_text("#overview", "History");
@@ -173,6 +180,9 @@ fn it_follows_the_service(browser: &Browser) {
     service.child.signal(libc::SIGUSR2);
     browser.wait_for_text("#history tr", "INCOMPLETE");
     assert_has(browser.text("#history tr"), &["state stuck is missing: timed out"]);
+    browser.click(&link("read"));
+    browser.click("#state summary");
+    browser.wait_for_text(".tree", "stuck is missing: timed out");
     service.child.finish();
     browser.wait_for_text("#offline", "does not answer");
 }
@@ -193,7 +203,8 @@ fn a_page_on_another_port_starts_nothing() {
 
     browser.go(&service.url("/#threads"));
     browser.wait_for_text("#viewer", "Threads");
-    assert_eq!([browser.text("#viewer-time"), browser.text("#content")], [""; 2]);
+    assert_eq!(browser.text("#viewer-time"), "");
+    assert_has(browser.text("#content"), &["Press Read now"]);
     browser.click("#again");
     assert_readable(&browser);
 }
@@ -218,8 +229,14 @@ fn findings_tasks_and_crashes_are_shown(browser: &Browser) {
     eventually("the lock to hang", || service.get("/tasks").text().contains("lock-held").then_some(()));
     browser.go(&service.url("/"));
     browser.wait_for_text("#overview", "No dumps yet");
+    let controls_at = browser.top_of("#snapshot");
     browser.click("#snapshot");
-    browser.wait_for_text("#overview > :first-child", "Findings of the snapshot of");
+    browser.wait_for_text("#findings", "Findings of the snapshot of");
+    assert_eq!(browser.top_of("#snapshot"), controls_at);
+    assert!(browser.top_of("#findings") < browser.top_of("#history"));
+    let chain = browser.texts(".chain > div");
+    assert_has(&chain[0], &["holds a tokio::sync::Mutex (Shop.ledger)", "incidents::charge_card"]);
+    assert_has(&chain[1], &["tasks wait for Shop.ledger", "incidents::checkout"]);
     assert_has(browser.text("#findings li"), &["lock-held", "incidents::checkout"]);
     assert_has(browser.text("#history code"), &["lock-held"]);
     browser.click(&link("tasks"));
@@ -243,7 +260,84 @@ fn findings_tasks_and_crashes_are_shown(browser: &Browser) {
     browser.go(&next.url("/"));
     browser.wait_for_text("#findings", "Crashed at");
     assert_has(browser.text("#history tr"), &["crash SIGABRT", "CRASHED"]);
+    assert_has(browser.text("#findings .earlier"), &["An earlier run", "had lock-held", " ago"]);
+    assert!(!browser.text("#findings").contains("Findings of"));
     browser.click("#findings a");
     browser.wait_for_text("#text", "SIGABRT");
     assert_eq!(browser.errors().iter().find(|error| !error.contains("CONNECTION")), None);
+}
+
+fn a_finding_stays_until_a_dump_could_have_seen_it(browser: &Browser) {
+    let mut service = Service::start(Host::full_debug("hangs").args(["recovers"]).set("HTTP", ":0"));
+    let is_held = |service: &Service| service.get("/tasks").text().contains("lock-held");
+    eventually("the lock to hang", || is_held(&service).then_some(()));
+    browser.go(&service.url("/"));
+    browser.click("#snapshot");
+    browser.wait_for_text("#findings", "lock-held");
+
+    service.ended(&service.order("CPU", 0.2));
+    browser.wait_for_text("#history tr", "Profiling Successful");
+    assert_has(browser.text("#findings"), &["lock-held"]);
+
+    service.child.send("go on");
+    eventually("the lock to move", || (!is_held(&service)).then_some(()));
+    service.post("/snapshots", "");
+    browser.wait_until("!document.getElementById('findings').textContent.includes('lock-held')");
+}
+
+#[cfg(feature = "cli")]
+fn keepers_have_a_flame_graph(browser: &Browser) {
+    let mut service = Service::start(Host::full_debug("keepers").args(["map"]).set("HTTP", ":0"));
+    eventually("growth", || {
+        (service.child.ask("resources")["anon_bytes"].as_u64() > Some(10 << 20)).then_some(())
+    });
+    let page = service.child.home.path().join("snapshot.html");
+    crate::cli::ok(&["snapshot", &service.child.pid().to_string(), "-o", page.to_str().unwrap()]);
+    let is_drawn = || {
+        browser.wait_for_text(".keepers .keeper", "MiB App.pending");
+        let width = |selector| {
+            browser.eval(&format!("document.querySelector('{selector}').offsetWidth")).as_f64().unwrap()
+        };
+        assert!(width(".keepers .keeper") > width(".keepers") / 2.0);
+        assert!(browser.top_of(".keepers .keeper") > browser.top_of(".keepers .rest"));
+    };
+    browser.go(&service.url("/"));
+    browser.click(&link("read"));
+    is_drawn();
+    browser.go(&format!("file://{}", page.display()));
+    is_drawn();
+    assert_has(browser.text("h1"), &["Snapshot of "]);
+}
+
+fn it_works_behind_a_proxy_that_outlives_the_service(browser: &Browser) {
+    let mut service = Service::start(host().set("HTTP_TOKEN", TOKEN));
+    let proxy = Proxy::start(service.port);
+    let unlock = || browser.type_in("#token", &format!("{TOKEN}{}", key::ENTER));
+    browser.go(&proxy.url);
+    browser.wait_for_text("#gate-hint", "SIGDUMP_HTTP_TOKEN");
+    unlock();
+    browser.wait_for_text("h1", ": profiler");
+    browser.click("#snapshot");
+    browser.wait_for_text("#history tr", "snapshot http");
+
+    // The service goes away, and comes back with the same pid and port.
+    service.child.send("exec SIGDUMP_HTTP=off");
+    browser.wait_for_text("#offline", "does not answer");
+    browser.click(&link("memory"));
+    browser.wait_for_text("#viewer-error", "does not answer");
+    service.child.wait_for_line("ready", 2, |line| line == "ready");
+    service.child.send(&format!("exec SIGDUMP_HTTP={}", service.port));
+    browser.wait_for_text("#memory", "Resident");
+    assert_eq!([browser.text("#offline"), browser.text("#viewer-error")], [""; 2]);
+    browser.click("#back");
+    browser.wait_for_text("#history .pid", "earlier run");
+
+    browser.middle_click(&link("json"));
+    browser.enter_new_tab();
+    // A browser may give the new tab a copy of the token.
+    browser.wait_until("document.querySelector('#gate:not([hidden]), #text')");
+    if browser.eval("document.getElementById('gate').hidden") == false {
+        unlock();
+    }
+    browser.wait_for_text("#text", "trigger: http");
 }

@@ -2,11 +2,15 @@
 
 use serde_json::json;
 
-use super::{MARKUP, drawn, flame_box, open_report, shop, tip_of};
+use super::{MARKUP, Pprof, drawn, flame_box, open_report, shop, tip_of};
 use crate::common::assert_has;
 use crate::common::browser::{Browser, in_both_browsers, key};
 
-in_both_browsers!(figures_are_true, the_view_is_kept_and_all_can_use_it);
+in_both_browsers!(
+    figures_are_true,
+    the_view_is_kept_and_all_can_use_it,
+    a_low_row_stays_where_it_was_clicked
+);
 
 const HASH_ROW: &str = "//tbody[@id='top']//button[text()='shop::hash']";
 
@@ -87,6 +91,9 @@ fn folded_frames_are_found(browser: &Browser) {
         assert_has(browser.texts("#flame .holds-match").join(";"), &[holder]);
         assert_eq!(browser.texts("#flame .holds-match").len(), 1);
     }
+    browser.click("#invert");
+    browser.type_in("#search", "from_str");
+    assert_eq!(browser.texts("#flame .holds-match"), ["shop::pay"]);
 }
 
 fn labels_filter(browser: &Browser) {
@@ -160,6 +167,28 @@ fn keys_reach_everything(browser: &Browser) {
     assert_eq!(focused(), "all");
     browser.press(&[key::TAB, key::TAB, key::TAB, key::TAB, key::ENTER]);
     assert_eq!([focused(), browser.text("#chosen-name")], ["shop::hash_all"; 2]);
+    browser.click("#callers button");
+    browser.press(&[key::ESCAPE]);
+    assert_eq!(focused(), "shop::pay");
+}
+
+fn a_low_row_stays_where_it_was_clicked(browser: &Browser) {
+    let mut many = Pprof::new();
+    (1..=90).for_each(|number| _ = many.add(&format!("tokio::run;shop::job_{number}"), number, &[]));
+    let (_home, url) = drawn(many.bytes(), "a.html");
+    open_report(browser, &url);
+    browser.click("#more");
+    let row = "#top tr:nth-child(80)";
+    for width in [1280, 390] {
+        browser.set_width(width);
+        browser.eval(&format!("(document.querySelector('{row}').scrollIntoView(), scrollBy(0, -100))"));
+        let before = browser.top_of(row);
+        browser.click(row);
+        assert!((browser.top_of(row) - before).abs() < 2.0);
+        assert_eq!(browser.text("#chosen-name"), "shop::job_11");
+        assert!((0.0..800.0).contains(&browser.top_of("#chosen-name")));
+        browser.press(&[key::ESCAPE]);
+    }
 }
 
 fn a_phone_shows_whole_names(browser: &Browser) {

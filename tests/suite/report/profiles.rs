@@ -102,9 +102,17 @@ impl Pprof {
 
     /// From 04:00 UTC on. A reading is its end in milliseconds, thousandths of a core, and bytes of memory.
     pub fn timeline(&mut self, readings: &[[u64; 3]]) -> &mut Self {
+        self.timeline_from(0, readings)
+    }
+
+    /// From so many seconds after 04:00 UTC on.
+    pub fn timeline_from(&mut self, seconds: u64, readings: &[[u64; 3]]) -> &mut Self {
         let millis = readings.last().unwrap()[0];
-        let mut timeline =
-            numbers(&[(1, 4 * 3600 * 1_000_000_000), (2, 100_000_000), (3, millis.div_ceil(100))]);
+        let mut timeline = numbers(&[
+            (1, (4 * 3600 + seconds) * 1_000_000_000),
+            (2, 100_000_000),
+            (3, millis.div_ceil(100)),
+        ]);
         for [end, cores, memory] in readings {
             bytes::encode(4, &numbers(&[(1, *end), (2, *cores), (3, *memory)]), &mut timeline);
         }

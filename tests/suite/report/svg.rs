@@ -36,6 +36,11 @@ fn the_graph_folds_switches_and_fits_its_notes(browser: &Browser) {
 
     browser.go(&format!("{url}?s=unchecked"));
     assert_eq!(browser.text("#matched"), "Matched: 30.0%");
+    // Brackets are plain text, and letter case does not matter.
+    for (term, matched) in [("[unchecked]", "Matched: 0.0%"), ("FN<()>", "Matched: 12.0%")] {
+        browser.go(&format!("{url}?s={term}"));
+        assert_eq!(browser.text("#matched"), matched);
+    }
     assert_eq!(browser.errors(), [""; 0]);
 }
 
@@ -71,4 +76,10 @@ fn a_difference_has_units_a_legend_and_its_warning() {
         graph,
         &[caller, "percentages are of its total", "differ in length", "malloc … (1s, 100.00%; itself +750ms"],
     );
+    let scaled = output(
+        Command::new(env!("CARGO_BIN_EXE_sigdump"))
+            .args(["diff", "old", "new", "--normalize", "-o", "-"])
+            .current_dir(&home),
+    );
+    assert_has(scaled, &["--normalize has scaled the old profile from 250ms"]);
 }

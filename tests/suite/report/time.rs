@@ -2,10 +2,15 @@
 
 use super::profiles::{self, Pprof, Stretch};
 use super::{drawn, open_report, tip_of};
+use crate::cli::ok;
 use crate::common::browser::{Browser, in_both_browsers, key};
 use crate::common::{Host, Stacks, assert_has};
 
-in_both_browsers!(a_range_narrows_and_compares);
+in_both_browsers!(
+    a_range_narrows_and_compares,
+    a_thread_is_chosen_by_its_id,
+    only_recorded_time_counts_in_a_sum
+);
 
 /// 20 s in which one worker always uses half a core, and from 10 s to 12 s another uses a whole one.
 /// The last 10 ms, in which the profile is asked for, are busy.
@@ -56,6 +61,10 @@ fn a_range_narrows_and_compares(browser: &Browser) {
     // What goes on at the same rate has not changed, though its share has.
     assert_eq!(browser.texts("#top .change"), ["+2s", "-1.11ms", "+555.25µs"]);
     assert_has(tip_of(browser, "shop::burst"), &["+2s against 0"]);
+    assert_eq!(browser.texts("#functions th button"), ["Self", "Change", "Total"]);
+    assert_has(browser.text("#top tr"), &["66.7% 2s +2s 66.7% 2s"]);
+    browser.click("#track");
+    assert_has(browser.text("#range"), &["04:00:10.0 to 04:00:12.0"]);
     browser.click("#compare");
     is_narrowed();
 
@@ -70,11 +79,56 @@ fn a_range_narrows_and_compares(browser: &Browser) {
     browser.press(&[key::ESCAPE]);
     assert_has(browser.text("#range"), &["04:00:00.0 to 04:00:20.0"]);
 
+    browser.drag("#track", 0.25, 0.5);
+    browser.click("#compare");
+    browser.set_width(390);
+    browser.wait_until(
+        "[...document.querySelectorAll('#top td')].every((cell) => cell.scrollWidth <= cell.clientWidth)",
+    );
     browser.click("//option[text()='tenant: bolt']");
     assert_eq!(browser.texts(".lane"), ["worker (8)"]);
-    browser.set_width(390);
     browser.wait_until("document.documentElement.scrollWidth <= innerWidth");
     assert_eq!(browser.errors(), [""; 0]);
+}
+
+fn a_thread_is_chosen_by_its_id(browser: &Browser) {
+    let (_home, url) = drawn(spike().bytes(), "a.html");
+    open_report(browser, &url);
+    browser.click("//div[@id='plots']//button[text()='worker (8)']");
+    browser.wait_until("location.hash === '#thread=8'");
+    browser.reload();
+    browser.wait_for_text("#selected", "2s selected");
+    assert_eq!(browser.texts("#flame .own"), ["shop::burst"]);
+    assert_eq!(browser.texts(".lane [aria-pressed=true]"), ["worker (8)"]);
+
+    // This thread is too quiet to have a lane.
+    browser.click("//option[text()='worker (9)']");
+    assert_eq!(browser.texts("#top tr"), ["100.0% 10ms 100.0% 10ms shop::rare"]);
+    browser.click("//option[text()='Any thread id']");
+    assert_has(browser.text("#top tr"), &["83.3% 10s"]);
+    assert_eq!(browser.errors(), [""; 0]);
+}
+
+/// The same steady work in two profiles of 10 s, with 30 s between them.
+fn only_recorded_time_counts_in_a_sum(browser: &Browser) {
+    let home = tempfile::tempdir().unwrap();
+    let [first, second, sum, report] =
+        ["first", "second", "sum.pb.gz", "sum.html"].map(|name| home.path().join(name).display().to_string());
+    for (file, start) in [(&first, 0), (&second, 40)] {
+        let mut part = Pprof::new();
+        part.add_at("tokio::run;shop::steady", &[Stretch { steps: 0..100, tid: 7, samples: 500 }], &[]);
+        std::fs::write(file, part.timeline_from(start, &[[10_000, 500, 1 << 20]]).bytes()).unwrap();
+    }
+    ok(&["flamegraph", &first, &second, "-o", &sum]);
+    assert_has(ok(&["top", &sum, "--from", "5s"]), &["total: 7.5s cpu in 15s"]);
+    ok(&["flamegraph", &sum, "-o", &report]);
+
+    open_report(browser, &format!("file://{report}#from=40&to=50&compare=1"));
+    assert_eq!(browser.texts("#top .change"), ["0"]);
+    assert_eq!(browser.texts("#gaps div"), ["not recorded"]);
+    assert_eq!(browser.eval("document.querySelector('#gaps div').style.width"), "60%");
+    browser.click("#whole");
+    assert_has(browser.text("#range"), &["04:00:00.0 to 04:00:50.0 UTC, 20s recorded"]);
 }
 
 #[test]

@@ -1,15 +1,8 @@
-// The list of dumps, and above all else what the newest of them has found.
+// The list of dumps.
 const FILES = [[".svg", "svg"], [".pb.gz", "pprof"], [".folded", "folded"], [".json", "json"]];
 const startOf = (dump) => new Date(dump.startTime).toISOString().slice(0, 19).replace("T", " ");
 const kindOf = (dump) => dump.mode ?? dump.kind;
 const pathsOf = (dump, ending) => dump.files.filter((file) => file.endsWith(ending)).map((file) => `${dump.mode ? "profiler" : "snapshots"}/${file}`);
-
-// The same markup as in a report.
-function findingItems(findings) {
-  return findings.map(({ code, summary, evidence, advice }) => element("li", {},
-    element("details", {}, element("summary", {}, element("code", {}, code), " ", summary), element("pre", {}, evidence.join("\n"))),
-    element("p", {}, advice)));
-}
 
 // With a token, a report opens inside this page.
 function readingLinks(dump) {
@@ -27,7 +20,7 @@ function dumpRow(dump) {
     cell("", kindOf(dump)),
     cell("seconds", dump.duration || ""),
     element("td", { className: "trigger", title: dump.trigger ?? "" }, dump.trigger ?? ""),
-    cell("pid", dump.pid),
+    cell("pid", dump.pid, ...(dump.triggerTime < service.startTime ? [element("span", { className: "hint" }, " earlier run")] : [])),
     cell(status, status),
     cell("links", ...[...readingLinks(dump), ...files].flatMap((link) => [link, " "])),
     cell("name", ...codes, dump.message ?? "", element("div", {}, dump.notes ?? "")));
@@ -40,21 +33,9 @@ function redrawIfChanged(parent, source, draw) {
   parent.source = now;
 }
 
-function drawFindings(newest, crash) {
-  const heading = (dump, text) => element("div", { className: "bar" }, element("h2", {}, text), ...readingLinks(dump).slice(0, 1));
-  const list = (items) => element("ul", { className: "findings" }, ...items);
-  const name = (dump) => `${dump.mode ? `${dump.mode} profile` : dump.kind} of ${startOf(dump)} UTC`;
-  return [
-    ...(crash ? [heading(crash, `Crashed at ${startOf(crash)} UTC`), list([element("li", {}, crash.message ?? crash.trigger ?? "")])] : []),
-    ...(newest?.findings.length ? [heading(newest, `Findings of the ${name(newest)}`), list(findingItems(newest.findings))] : []),
-  ];
-}
-
 // `dumps` has the newest first.
 function showHistory(dumps) {
-  const finished = dumps.filter((dump) => dump.status === "FINISHED").sort((a, b) => b.finishedTime - a.finishedTime);
-  const leading = [finished[0], dumps.find((dump) => dump.kind === "crash")];
-  redrawIfChanged($("findings"), leading, () => drawFindings(...leading));
-  redrawIfChanged($("history"), dumps, () => dumps.map(dumpRow));
+  showFindings(dumps);
+  redrawIfChanged($("history"), [dumps, service.startTime], () => dumps.map(dumpRow));
   $("empty").hidden = dumps.length > 0;
 }

@@ -33,11 +33,12 @@ async function refresh() {
     showViewer();
     const [{ profilingList }, { snapshotList, crashList }] = await Promise.all([read("profiler"), read("snapshots")]);
     if (mine !== round) return;
-    running = profilingList.find((dump) => dump.status === "RUNNING" && dump.pid === status.pid && dump.duration);
+    running = profilingList.find((dump) => dump.status === "RUNNING" && isOfThisRun(dump) && dump.duration);
     const dumps = [...profilingList, ...snapshotList, ...crashList].sort((a, b) => b.triggerTime - a.triggerTime);
     showHistory(dumps);
     reviewRefusal(settingsOf(status) + dumps.find((dump) => dump.status === "FINISHED")?.triggerTime);
     $("offline").textContent = "";
+    resumeViewer();
   } catch (error) {
     if (mine !== round) return;
     running = undefined;

@@ -11,7 +11,8 @@ use super::reply::{HttpReply, HttpResult, Refusal};
 use super::route::RouteCall;
 use super::{dumps, summaries};
 use crate::model::snapshot::{ProcessFigures, Snapshot};
-use crate::model::{Finding, Kind, text};
+use crate::model::{Finding, Kind, Observation, text};
+use crate::render::html::keepers::KeepersGraph;
 
 /// A snapshot is read for the page unless it is past both of these.
 const MAX_BYTES: u64 = 8 << 20;
@@ -26,16 +27,22 @@ pub(super) const HTML: &str = concat!(
     "</style>\n<script type=\"module\">\n",
     include_str!("../../../render/html/text.js"),
     include_str!("service.js"),
+    include_str!("findings.js"),
     include_str!("history.js"),
     include_str!("orders.js"),
     include_str!("state.js"),
+    include_str!("memory.js"),
     include_str!("viewer.js"),
     include_str!("main.js"),
     "</script>\n",
 );
 
 /// Both forms at once, so that the page's switch shows the same moment.
-fn reading(findings: &[Finding], describe: &dyn Fn(bool) -> Vec<Vec<String>>) -> HttpResult {
+fn reading(
+    findings: &[Finding],
+    seen: &Observation,
+    describe: &dyn Fn(bool) -> Vec<Vec<String>>,
+) -> HttpResult {
     // The page shows findings in a list of their own.
     let of_findings = Vec::from_iter(findings.iter().map(Finding::lines));
     let lines = |all_frames| {
@@ -43,17 +50,20 @@ fn reading(findings: &[Finding], describe: &dyn Fn(bool) -> Vec<Vec<String>>) ->
         blocks.retain(|block| !of_findings.contains(block));
         Vec::from_iter(blocks.join(&String::new()).iter().map(|line| text::printable(line).into_owned()))
     };
-    HttpReply::json(&json!({ "findings": findings, "folded": lines(false), "all": lines(true) }))
+    let keepers = KeepersGraph::of(seen);
+    HttpReply::json(
+        &json!({ "findings": findings, "keepers": keepers, "folded": lines(false), "all": lines(true) }),
+    )
 }
 
 pub(super) fn threads(call: &RouteCall<'_>) -> HttpResult {
     let (threads, own) = (call.shared.core.observer().threads()?, &call.shared.core.settings.own);
-    reading(&threads.findings, &|all_frames| threads.describe_threads(own, all_frames))
+    reading(&threads.findings, &threads.seen, &|all_frames| threads.describe_threads(own, all_frames))
 }
 
 pub(super) fn tasks(call: &RouteCall<'_>) -> HttpResult {
     let (tasks, own) = (call.shared.core.observer().tasks()?, &call.shared.core.settings.own);
-    reading(&tasks.findings, &|all_frames| tasks.describe_tasks(own, all_frames))
+    reading(&tasks.findings, &tasks.seen, &|all_frames| tasks.describe_tasks(own, all_frames))
 }
 
 /// The state is passed over, as it may be large. The page takes it from the file itself.
@@ -74,7 +84,9 @@ pub(super) fn snapshot(call: &RouteCall<'_>) -> HttpResult {
     let (header, seen) = (part_of_snapshot(call)?.0, part_of_snapshot(call)?.0);
     let snapshot =
         Snapshot { header, seen, findings, errors, state: BTreeMap::new(), added: BTreeMap::new() };
-    reading(&snapshot.findings, &|all_frames| snapshot.describe(&snapshot.seen.own_crates, all_frames))
+    reading(&snapshot.findings, &snapshot.seen, &|all_frames| {
+        snapshot.describe(&snapshot.seen.own_crates, all_frames)
+    })
 }
 
 /// The fields that `T` has, and the file's length. The other fields take no memory.

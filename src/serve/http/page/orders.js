@@ -3,6 +3,7 @@ const QUESTIONS = {
   CPU: "Where does CPU time go?",
   WALL: "Where does each thread spend its time, running or waiting?",
   LOCK: "Who waits for a lock, and for how long?",
+  AWAIT: "Where do requests spend the time in which they wait?",
   ALLOC: "Who allocates during this window?",
   HEAP: "Who allocated what is live now? This one is immediate.",
   ITIMER: "Where does CPU time go? Sampled by the pprof crate, at a higher cost than CPU.",

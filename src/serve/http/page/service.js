@@ -16,6 +16,8 @@ async function ask(path, options = {}) {
   const headers = recall("token") ? { Authorization: `Bearer ${recall("token")}` } : {};
   const response = await fetch(base + path, { ...options, headers });
   if (response.ok) return response;
+  // A proxy answers so for a service that is down.
+  if ([502, 504].includes(response.status)) throw new Error("no answer");
   const text = await response.text();
   let message = `${response.status} ${text.slice(0, 300)}`;
   try { message = JSON.parse(text).errors.join("; "); } catch { /* A proxy's answer is shown as it is. */ }
@@ -32,14 +34,16 @@ function save(name, content) {
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
-// A link cannot carry the token, so with one the file is fetched here and saved.
+const download = (path, onerror) => ask(path).then(async (response) => save(fileName(path), await response.blob())).catch(onerror);
+
+// A link cannot carry the token. So with a token, a click fetches the file and saves it, and a new tab gets this page.
 function fileLink(path, text, onerror) {
+  if (!recall("token")) return element("a", { href: base + path, target: "_blank", key: path }, text);
   const onclick = (event) => {
-    if (!recall("token")) return;
     event.preventDefault();
-    ask(path).then(async (response) => save(fileName(path), await response.blob())).catch(onerror);
+    download(path, onerror);
   };
-  return element("a", { href: base + path, target: "_blank", key: path, onclick }, text);
+  return element("a", { href: `#${path}`, key: path, onclick }, text);
 }
 
 const viewerLink = (path, text) => element("a", { href: `#${path}`, key: `#${path}` }, text);

@@ -22,17 +22,21 @@ function stateRow(name, value) {
   return branch;
 }
 
-// The file is fetched only when the state is asked for.
+// The file is fetched only when the state is asked for. After a failure, opening it again asks again.
 function stateSection(path) {
   const tree = element("div", { className: "tree" }, "Reading…");
   const section = element("details", { id: "state" }, element("summary", {}, "The service's state"), tree);
-  section.addEventListener("toggle", async () => {
+  section.ontoggle = async () => {
+    if (!section.open) return;
     try {
-      const sections = Object.entries(parseExactly(await (await ask(path)).text()).state ?? {});
-      tree.replaceChildren(...(sections.length ? stateRows(sections) : ["The snapshot has no state."]));
+      const { state, errors } = parseExactly(await (await ask(path)).text());
+      const missing = Object.entries(errors ?? {}).map(([name, why]) => element("div", { className: "missing" }, `${name} is missing: ${why}`));
+      const rows = [...missing, ...stateRows(Object.entries(state ?? {}))];
+      tree.replaceChildren(...(rows.length ? rows : ["The snapshot has no state."]));
+      section.ontoggle = null;
     } catch (error) {
       tree.replaceChildren(explain(error));
     }
-  }, { once: true });
+  };
   return section;
 }

@@ -1,7 +1,7 @@
 // Reading inside the page: threads, tasks, memory, snapshots and, with a token, reports.
 // The fragment says what is open. After a `?` it has the view of a report.
 const LIVE = { threads: "Threads", tasks: "Async tasks", memory: "Memory" };
-const STORED = /^(snapshots\/\w[\w.-]*\.(json|html)|profiler\/\w[\w.-]*\.html)$/;
+const STORED = /^(snapshots|profiler)\/\w[\w.-]*$/;
 let opened = null;
 
 function askedPath() {
@@ -18,17 +18,14 @@ function reportView(path, html) {
   return { content: [frame], tools: [element("button", { id: "save", onclick: () => save(fileName(path), html) }, "Save")] };
 }
 
-function memoryView(figures) {
-  const rows = (group, prefix) => Object.entries(group).flatMap(([name, value]) => {
-    if (typeof value === "object") return rows(value, `${name} `);
-    const title = prefix + name.replace(/_bytes$/, "").replaceAll("_", " ");
-    return [element("div", {}, element("dt", {}, title), element("dd", {}, figure(value, name.endsWith("_bytes") ? "bytes" : "")))];
-  });
-  return { content: [element("section", {}, element("dl", {}, ...rows(figures, "")))] };
+// A file that only another program can show.
+function fileView(path) {
+  const button = element("button", { id: "save", className: "main", onclick: () => download(path, showViewerError) }, "Save this file");
+  return { content: [element("section", {}, button)] };
 }
 
 // The lines are those of the command, which marks own frames with `>`.
-function textView(path, { findings, folded, all }) {
+function textView(path, { findings, keepers, folded, all }) {
   const drawLine = (line) => element("div", { className: /^ *> /.test(line) ? "own" : /^ *…/.test(line) ? "fold" : "" }, line || " ");
   const text = element("section", { id: "text" }), toggle = element("input", { id: "all", type: "checkbox" });
   toggle.onchange = () => {
@@ -38,19 +35,29 @@ function textView(path, { findings, folded, all }) {
   toggle.onchange();
   const isStored = STORED.test(path);
   return {
-    content: [element("ul", { className: "findings" }, ...findingItems(findings)), text, ...(isStored ? [element("section", {}, stateSection(path))] : [])],
+    content: [element("ul", { className: "findings" }, ...findingItems(findings)), ...(keepers ? [keepersSection(keepers)] : []), text, ...(isStored ? [element("section", {}, stateSection(path))] : [])],
     tools: [element("label", {}, toggle, " All frames"), ...(isStored ? [fileLink(path, "json", showViewerError)] : [])],
   };
 }
 
 async function readView(path) {
   if (path.endsWith(".html")) return reportView(path, await (await ask(path)).text());
+  if (STORED.test(path) && !path.endsWith(".json")) return fileView(path);
   if (path === "memory") return memoryView(await (await ask(path)).json());
   return textView(path, await (await ask(`page/${path}`)).json());
 }
 
 function showViewerError(error) {
   $("viewer-error").textContent = explain(error);
+  opened.isUnanswered = !error.status;
+}
+
+// The service answers again. What could not be read meanwhile is read now.
+function resumeViewer() {
+  if (!opened.isUnanswered) return;
+  opened.isUnanswered = false;
+  $("viewer-error").textContent = "";
+  if (!$("content").firstChild) load();
 }
 
 async function load() {
@@ -85,6 +92,7 @@ function showViewer() {
   $("again").hidden = STORED.test(path);
   $("back").focus();
   if ($("again").hidden || recall("used")) load();
+  else $("content").append(element("section", {}, "Press ", element("b", {}, "Read now"), " to see this. A link alone never makes the service work."));
 }
 
 $("again").onclick = load;

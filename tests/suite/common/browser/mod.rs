@@ -217,6 +217,21 @@ impl Browser {
         self.use_mouse(&[self.move_to(selector, from), down, self.move_to(selector, to), up]);
     }
 
+    /// With the middle button, which opens a link in a new tab.
+    #[track_caller]
+    pub fn middle_click(&self, selector: &str) {
+        let [down, up] = ["pointerDown", "pointerUp"].map(|kind| json!({ "type": kind, "button": 1 }));
+        self.use_mouse(&[self.move_to(selector, 0.5), down, up]);
+    }
+
+    /// How far the first element that a CSS selector finds is from the top of the window.
+    #[track_caller]
+    pub fn top_of(&self, selector: &str) -> f64 {
+        self.eval(&format!("document.querySelector({}).getBoundingClientRect().top", json!(selector)))
+            .as_f64()
+            .unwrap()
+    }
+
     /// With a person's pause between the two clicks.
     #[track_caller]
     pub fn double_click(&self, selector: &str) {
