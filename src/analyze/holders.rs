@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::activity::Activity;
 use crate::layouts::path::{self, Path};
 use crate::layouts::waits;
+use crate::model::order::{Order, set_of};
 use crate::model::snapshot::{Thread, WaitedLock};
 use crate::model::{NEAR_BYTES, Names, OwnCode, SoughtInCode};
 
@@ -33,7 +34,7 @@ pub(crate) fn waited_for(threads: &[Thread]) -> BTreeSet<u64> {
         longest.entry(address).and_modify(|most| *most = waited.min(*most)).or_insert(waited);
     }
     let mut locks = Vec::from_iter(longest);
-    locks.sort_by_key(|(_, waited)| *waited);
+    locks.order_by_key(|(_, waited)| *waited);
     locks.into_iter().take(MOST_LOCKS).map(|(address, _)| address).collect()
 }
 
@@ -100,7 +101,7 @@ fn find(threads: &[Thread], locks: &BTreeSet<u64>, own: &OwnCode) -> Vec<(Waited
             ));
         }
         let sites = waiters.iter().filter_map(|at| activities[*at].as_ref()?.site());
-        let sites = BTreeSet::from_iter(sites.map(|site| site.function.as_str()));
+        let sites = set_of(sites.map(|site| site.function.as_str()));
         let suspect = |at: usize| {
             let points = points(&threads[at], activities[at].as_ref()?, address, locks, &sites);
             (points > 0).then_some((at, points))
@@ -129,7 +130,7 @@ fn find(threads: &[Thread], locks: &BTreeSet<u64>, own: &OwnCode) -> Vec<(Waited
         let most = suspects.iter().map(|(_, points)| *points).max()?;
         let mut best =
             Vec::from_iter(suspects.iter().filter(|(_, points)| *points == most).map(|(at, _)| *at));
-        best.sort_by_key(|at| Reverse(threads[*at].waited()));
+        best.order_by_key(|at| Reverse(threads[*at].waited()));
         best.truncate(if most < STRONG && best.len() > MOST_SUSPECTS { 0 } else { MOST_SUSPECTS });
         Some((lock.clone(), best))
     };

@@ -2,6 +2,7 @@
 
 use crate::model::Observation;
 use crate::model::keepers::MemoryKeeper;
+use crate::model::order::Order;
 
 /// A keeper must gain this much.
 const LEAST_KEPT_BYTES: u64 = 256 << 10;
@@ -40,6 +41,6 @@ pub(super) fn of_keepers<'a>(earlier: &Observation, seen: &'a Observation) -> Ve
     };
     let mut all =
         Vec::from_iter(after.largest.iter().filter_map(gain).filter(|gain| gain.bytes >= LEAST_KEPT_BYTES));
-    all.sort_by_key(|gain| std::cmp::Reverse(gain.bytes));
+    all.order_by_key(|gain| std::cmp::Reverse(gain.bytes));
     all
 }

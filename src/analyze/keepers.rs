@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use super::resident;
 use crate::model::keepers::{Frame, FrameKind, Keepers, KeptIn, KeptTree, MemoryKeeper, error_of};
 use crate::model::note::KeeperNote;
+use crate::model::order::Order;
 use crate::model::resident::MemoryReading;
 use crate::model::{Capture, Event, EventKind, Label, Labels, MemoryReport, Mode, Note, Symbol, Weight};
 
@@ -145,7 +146,7 @@ impl<'a> Tree<'a> {
         let mut all = Vec::from_iter(
             (0..nodes.len()).filter(|at| self.keeper_of[*at] == *at && sums[*at][0] >= 1.0).map(keeper),
         );
-        all.sort_by_key(|keeper| Reverse(keeper.field.bytes));
+        all.order_by_key(|keeper| Reverse(keeper.field.bytes));
         let mut by_subject = BTreeMap::<String, MemoryKeeper>::new();
         for keeper in all {
             by_subject
@@ -154,7 +155,7 @@ impl<'a> Tree<'a> {
                 .or_insert(keeper);
         }
         let mut all = Vec::from_iter(by_subject.into_values());
-        all.sort_by_key(|keeper| Reverse(keeper.field.bytes));
+        all.order_by_key(|keeper| Reverse(keeper.field.bytes));
         all
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::leaf::{self, Shown};
 use crate::model::note::{Note, Remark};
+use crate::model::order::Order;
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, ValueType};
 use crate::model::{Actor, Address, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight};
 
@@ -162,7 +163,7 @@ impl ProfileTables<'_> {
             }
         }
         // The executable is the first module to be registered.
-        modules.sort_unstable();
+        modules.order();
         modules.into_iter().for_each(|frame| _ = self.place(frame));
     }
 

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use crate::layouts::tokio;
 use crate::model::note::TaskNote;
+use crate::model::order::Order;
 use crate::model::stuck::{Actor, Stuck, Wait};
 use crate::model::tasks::{Await, NoTasks, TaskGroup, TaskState, Tasks};
 use crate::model::{
@@ -15,13 +16,13 @@ use crate::model::{
 pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
     for groups in [&mut tasks.groups, &mut tasks.others] {
         for group in groups.iter_mut() {
-            group.awaits.sort_by_cached_key(|branch| {
+            group.awaits.order_by_cached_key(|branch| {
                 let depth =
                     branch.stack.symbols().filter(|symbol| own.innermost([*symbol]).is_some()).count();
                 (depth == 0, is_for_shutdown(branch), Reverse(depth), urgency(branch), lines(branch))
             });
         }
-        groups.sort_by_cached_key(|group| {
+        groups.order_by_cached_key(|group| {
             let waits_for_lock = group.awaits.iter().any(|branch| urgency(branch) == 0);
             let holds_lock =
                 group.holds.iter().any(|guard| guard.kind.is(Primitive::is_lock) && !guard.maybe);

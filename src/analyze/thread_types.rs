@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::layouts::{Names, glibc, path, rayon, waits};
+use crate::model::order::set_of;
 use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::{Thread, WaitedLock};
 use crate::model::stuck::{Resource, Stuck};
@@ -119,7 +120,7 @@ pub(crate) fn add(threads: &mut [Thread], found: &BTreeMap<Frame, TypesAtFrame>)
         thread.sends_to = all.sends.filter(|_| waits_for_room(thread));
         thread.evidence.types = all;
     }
-    let full = BTreeSet::from_iter(threads.iter().filter_map(|thread| thread.sends_to));
+    let full = set_of(threads.iter().filter_map(|thread| thread.sends_to));
     for thread in threads {
         thread.may_receive = thread.evidence.types.receivers.intersection(&full).copied().collect();
     }

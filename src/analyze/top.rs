@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::model::order::Order;
 use crate::model::profile::Profile;
 
 /// One function's share of the shown values.
@@ -34,7 +35,7 @@ impl Profile {
             }
         }
         rows.retain(|row| row.own != 0 || row.total != 0);
-        rows.sort_unstable_by_key(|row| (Reverse([row.own, row.total].map(i64::unsigned_abs)), row.name));
+        rows.order_by_key(|row| (Reverse([row.own, row.total].map(i64::unsigned_abs)), row.name));
         rows
     }
 }

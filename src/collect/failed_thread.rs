@@ -1,10 +1,11 @@
 //! The threads of a process that has crashed: the one that has failed, and those that were halted.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::model::crash::LoadedModule;
+use crate::model::order::set_of;
 use crate::model::{Origin, RawThread, ThreadName, ThreadState, Tid};
 use crate::probe::crash::{self, last_runs};
 use crate::probe::labels;
@@ -98,7 +99,7 @@ fn waits_before(halted: &HashMap<Tid, Halted>) -> HashMap<Tid, Duration> {
     if runs.is_empty() {
         return HashMap::new();
     }
-    let clocks = this_process().core_clocks(&BTreeSet::from_iter(runs.iter().map(|run| run.core)));
+    let clocks = this_process().core_clocks(&set_of(runs.iter().map(|run| run.core)));
     let age = last_runs::age();
     let wait =
         |run: &last_runs::LastRun| Some((run.tid, clocks.get(&run.core)?.saturating_sub(run.time + age)));

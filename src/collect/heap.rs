@@ -12,6 +12,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use crate::collect::Sampler;
 use crate::model::error::{Error, Result};
 use crate::model::note::SamplingNote;
+use crate::model::order::Order;
 use crate::model::{Actor, Budget, Capture, Event, EventKind, Frame, Labels, Mode, Weight};
 use crate::probe::alloc::hook::{
     self, INTERVAL, RECORDERS, Recorder, TIMED_WINDOWS, WANTS_ROOM, WANTS_TABLES,
@@ -113,7 +114,7 @@ fn live_by_site() -> Vec<(u64, Weight)> {
     let mut sites: HashMap<u64, Weight> = HashMap::new();
     live::blocks().for_each(|(site, weight)| sites.entry(site).or_default().add(weight));
     let mut sites = Vec::from_iter(sites);
-    sites.sort_unstable_by_key(|(_, weight)| Reverse(weight.amount));
+    sites.order_by_key(|(_, weight)| Reverse(weight.amount));
     sites
 }
 

@@ -27,8 +27,6 @@ mod subject;
 pub(crate) mod tasks;
 pub(crate) mod threads;
 
-use std::collections::BTreeSet;
-
 #[cfg(native)]
 pub(crate) use native::StillThreads;
 #[cfg(outside)]
@@ -39,6 +37,7 @@ use crate::model::Capture;
 use crate::model::Mode;
 use crate::model::error::{Error, Result};
 use crate::model::note::SamplingNote;
+use crate::model::order::set_of;
 use crate::model::{Actor, Labels, OwnCode, ThreadName, Tid};
 use crate::probe::alloc;
 use crate::probe::labels::sets::{MAX_KEYS, MAX_SETS, MAX_VALUES};
@@ -180,7 +179,7 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
 fn note_of_other(capture: &Capture) -> Option<crate::model::Note> {
     let labels = capture.labels().iter().flat_map(Labels::iter);
     let others = labels.filter(|label| *label.value == *Labels::OTHER && *label.key != *Labels::THREAD);
-    let keys = BTreeSet::from_iter(others.map(|label| &*label.key));
+    let keys = set_of(others.map(|label| &*label.key));
     (!keys.is_empty()).then(|| {
         let keys = keys.into_iter().map(str::to_owned).collect();
         SamplingNote::LabelLimits { keys, max_keys: MAX_KEYS, max_values: MAX_VALUES, max_sets: MAX_SETS }

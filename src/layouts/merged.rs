@@ -5,6 +5,7 @@
 //! See <https://llvm.org/docs/MergeFunctions.html>.
 
 use super::{Path, path, rustc, stdlib};
+use crate::model::order::Order;
 
 /// So many of the functions are named.
 const MAX_LISTED: usize = 3;
@@ -53,7 +54,7 @@ pub(crate) fn name(mut names: Vec<String>) -> String {
     let end = shared(shortest.saturating_sub(1), |length, at| length - 1 - at);
     let start = shared(shortest.saturating_sub(end + 1), |_, at| at);
     let mut differing = Vec::from_iter(paths.iter().filter_map(|path| path.iter().nth_back(end).copied()));
-    differing.sort_unstable();
+    differing.order();
     differing.dedup();
     if differing.len() > MAX_LISTED {
         differing.splice(MAX_LISTED.., ["others"]);

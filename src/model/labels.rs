@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::ThreadName;
+use crate::model::order::Order;
 
 /// One key with one value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -71,7 +72,7 @@ impl Labels {
 impl FromIterator<Label> for Labels {
     fn from_iter<I: IntoIterator<Item = Label>>(labels: I) -> Self {
         let mut labels = Vec::from_iter(labels);
-        labels.sort_unstable();
+        labels.order();
         labels.dedup();
         Self(labels.into())
     }

@@ -23,6 +23,7 @@ pub(crate) mod moments;
 mod names;
 pub(crate) mod note;
 mod observation;
+pub(crate) mod order;
 mod own_code;
 mod panic;
 mod poll_span;

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Tid;
 use super::profile::{Moment, Point, Timeline};
+use crate::model::order::Order;
 
 pub(crate) const FINEST_SLOT: Duration = Duration::from_millis(100);
 /// Nearly seven minutes of the finest slots.
@@ -145,7 +146,7 @@ impl Moments {
         self.list.iter().for_each(|moment| *counts.entry(moment.tid).or_default() += 1);
         if counts.len() > MAX_THREADS {
             let mut tids = Vec::from_iter(counts.iter().map(|(tid, count)| (Reverse(*count), *tid)));
-            tids.sort_unstable();
+            tids.order();
             tids[MAX_THREADS..].iter().for_each(|(_, tid)| _ = counts.remove(tid));
             self.list
                 .iter_mut()

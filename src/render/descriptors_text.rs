@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::model::descriptors::{DescriptorGroup, DescriptorKind as Kind, Descriptors};
+use crate::model::order::Order;
 use crate::model::text;
 
 /// `1,204 of 4,096 descriptors are open: 1,190 file, 12 tcp, 2 eventfd`.
@@ -10,7 +11,7 @@ impl fmt::Display for Descriptors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let limit = self.limit.map(|limit| format!(" of {}", text::count(limit))).unwrap_or_default();
         let mut kinds = Vec::from_iter(&self.kinds);
-        kinds.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        kinds.order_by_key(|(_, count)| std::cmp::Reverse(**count));
         let kinds =
             Vec::from_iter(kinds.iter().map(|(kind, count)| format!("{} {kind}", text::count(**count))));
         let colon = if kinds.is_empty() { "" } else { ": " };

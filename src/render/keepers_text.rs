@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::model::keepers::{FrameKind, Keepers, KeptIn, MemoryKeeper, NOTABLE_BYTES};
+use crate::model::order::Order;
 use crate::model::resident::{AllocatorName, Resident};
 use crate::model::text::{bytes, counted};
 
@@ -149,7 +150,7 @@ impl Resident {
         let mut rows = Vec::from_iter(
             rows.into_iter().filter(|(size, _)| *size > 0).map(|(size, what)| (size, what.to_owned())),
         );
-        rows.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
+        rows.order_by_key(|(size, _)| std::cmp::Reverse(*size));
         rows
     }
 

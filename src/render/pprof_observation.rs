@@ -52,7 +52,7 @@ pub(super) fn encode(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         at_end: at_end.as_deref().map(Cow::Borrowed),
     };
     let mut out = BufWriter::with_capacity(PIECE_BYTES, Pieces(out));
-    serde_json::to_writer(&mut out, &stored)?;
+    serde_json::to_writer(&mut out as &mut dyn Write, &stored)?;
     out.flush()
 }
 

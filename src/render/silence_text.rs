@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+#[cfg(feature = "cli")]
+use crate::model::order::Order;
 use crate::model::stuck::{Peer, Silence};
 use crate::model::{Observation, text};
 
@@ -60,7 +62,7 @@ impl Observation {
         let (mut alone, mut groups): (Vec<_>, Vec<_>) = alike
             .into_iter()
             .partition(|(_, threads)| threads.len() == 1 && threads[0].unknown_word().is_some());
-        alone.sort_by_key(|(_, threads)| &threads[0].name);
+        alone.order_by_key(|(_, threads)| &threads[0].name);
         groups.extend(alone.chunk_by(|one, other| one.1[0].name == other.1[0].name).map(|namesakes| {
             match namesakes {
                 [only] => only.clone(),
@@ -70,7 +72,7 @@ impl Observation {
                 ),
             }
         }));
-        groups.sort_by_key(|(_, threads)| {
+        groups.order_by_key(|(_, threads)| {
             let (first, count) = (threads[0], threads.len());
             let is_shared = count > 1
                 && first.unknown_word().is_some()

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::model::order::Order;
 use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState, Tasks};
 use crate::model::{Access, Address, Finding, OwnCode, Primitive, Verdict, text};
 
@@ -39,7 +40,7 @@ impl Tasks {
     pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
         let mut blocks = vec![self.headlines()];
         let mut groups = Vec::from_iter(self.all());
-        groups.sort_by_cached_key(|group| group.own_place(own).is_none());
+        groups.order_by_cached_key(|group| group.own_place(own).is_none());
         let left_out = groups.split_off(if all_frames { groups.len() } else { groups.len().min(GROUPS) });
         blocks.extend(groups.iter().map(|group| describe_group(group, own, all_frames)));
         if !left_out.is_empty() {

@@ -1,9 +1,10 @@
 //! Threads as text, for the log, the terminal and the page. Nothing here is escaped.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use crate::model::order::{Order, set_of};
 use crate::model::snapshot::{NamedStack, Thread, WaitedLock};
 use crate::model::{Address, Finding, OwnCode, ThreadState, Verdict, text};
 
@@ -77,7 +78,7 @@ pub(crate) fn describe(
         }
     }
     let mut groups = Vec::from_iter(alike.into_values());
-    groups.sort_by_key(|Group { threads, stack }| {
+    groups.order_by_key(|Group { threads, stack }| {
         let first = threads[0];
         let rank = if first.lock.is_some() { 1 } else { 2 * u8::from(!first.is_holder()) };
         (rank, &first.lock, stack.place.is_none(), !first.is_running(), Reverse(threads.len()), first.tid)
@@ -155,7 +156,7 @@ fn describe_group(Group { threads, stack }: &Group<'_>) -> Vec<String> {
         );
     }
     lines.extend(shared_words(threads));
-    let peers = BTreeSet::from_iter(threads.iter().filter_map(|thread| Some(thread.peer.as_ref()?.name())));
+    let peers = set_of(threads.iter().filter_map(|thread| Some(thread.peer.as_ref()?.name())));
     lines.extend(peers.iter().take(NAMED_THREADS).map(|peer| format!("    for {peer}, which is silent")));
     lines.extend(first.holds.iter().map(|lock| format!("    holds {}", lock_name(lock))));
     lines.extend(first.may_hold.iter().map(|lock| format!("    may hold {}", lock_name(lock))));
@@ -179,6 +180,6 @@ fn shared_words(threads: &[&Thread]) -> Vec<String> {
         .filter_map(|thread| thread.unknown_word())
         .for_each(|word| *counts.entry(word).or_default() += 1);
     let mut shared = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count > 1 || threads.len() == 1));
-    shared.sort_by_key(|(_, count)| Reverse(*count));
+    shared.order_by_key(|(_, count)| Reverse(*count));
     shared.into_iter().take(NAMED_THREADS).map(|(word, count)| format!("    {count} on {word}")).collect()
 }

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::{META_EXTENSION, Meta, Name, Outline, Store, crashes, draft};
 use crate::model::error::{Context, Result};
+use crate::model::order::Order;
 use crate::model::trigger::is_automatic;
 use crate::model::{Dump, Format, Kind, Status};
 
@@ -75,8 +76,7 @@ fn scan(directory: &Path, service: Option<&str>) -> io::Result<(Vec<DumpFiles>, 
     // After the clock is set back, what seems to be from the future is in truth the oldest.
     let horizon = SystemTime::now() + CLOCK_SLACK;
     let mut entries: Vec<DumpFiles> = entries.into_values().collect();
-    entries
-        .sort_unstable_by_key(|entry| Reverse((entry.name.time <= horizon, entry.name.time, entry.name.pid)));
+    entries.order_by_key(|entry| Reverse((entry.name.time <= horizon, entry.name.time, entry.name.pid)));
     Ok((entries, drafts))
 }
 
@@ -88,7 +88,7 @@ pub(crate) fn list(directory: &Path, service: Option<&str>) -> io::Result<Vec<Du
 impl DumpFiles {
     fn read(&self) -> Dump {
         let mut files = self.files.clone();
-        files.sort_by_key(|file| {
+        files.order_by_key(|file| {
             Format::ALL.iter().position(|format| file.to_string_lossy().ends_with(format.extension()))
         });
         let Some(meta) = &self.meta else {
@@ -171,7 +171,9 @@ fn first_of_incident(dumps: &[&DumpFiles]) -> Option<usize> {
 fn read_meta(path: &Path) -> io::Result<Meta> {
     loop {
         let file = draft::open(path)?;
-        let mut meta: Meta = serde_json::from_reader(BufReader::new((&file).take(MAX_META_BYTES)))?;
+        // The same type of reader as for an `Outline`, so that the parser of findings is compiled once for both.
+        let text: &mut dyn Read = &mut (&file).take(MAX_META_BYTES);
+        let mut meta: Meta = serde_json::from_reader(BufReader::new(text))?;
         if meta.status == Status::Running && draft::is_abandoned(&file) {
             // Its writer lets go of it only after putting the final one in its place.
             if file.metadata()?.ino() != path.symlink_metadata()?.ino() {
@@ -219,7 +221,7 @@ impl Store {
             }
         }
         let Some(newest) = newest else { return Ok(()) };
-        entries.sort_by_key(|entry| entry.name != *newest);
+        entries.order_by_key(|entry| entry.name != *newest);
         let (crashes, entries): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| entry.name.kind == Kind::Crash);
         let mut places: HashMap<(Kind, Status), usize> = HashMap::new();

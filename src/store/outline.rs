@@ -1,6 +1,6 @@
 //! What a stored snapshot, crash report or `.meta.json` is of, and what it has found, read without the rest.
 
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -28,7 +28,10 @@ pub(crate) struct Outline {
 
 impl Outline {
     pub(crate) fn read(path: &Path) -> io::Result<Self> {
-        Ok(serde_json::from_reader(BufReader::with_capacity(64 << 10, super::open(path)?))?)
+        Ok(serde_json::from_reader(BufReader::with_capacity(
+            64 << 10,
+            &mut super::open(path)? as &mut dyn Read,
+        ))?)
     }
 }
 

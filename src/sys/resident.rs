@@ -136,8 +136,7 @@ pub(crate) fn start() -> io::Result<()> {
     let residents = Arc::new(Residents::default());
     let start = |residents: &Arc<Residents>, name, stack, serve: fn(&Arc<Residents>)| {
         let own = Arc::clone(residents);
-        thread::start(name, stack, None, move || serve(&own))
-            .map(|thread| residents.threads.lock().push(thread))
+        thread::start(name, stack, move || serve(&own)).map(|thread| residents.threads.lock().push(thread))
     };
     let started = start(&residents, "spawn", Stack::Small, |residents| {
         SIGNAL_TAKER.store(thread::current_id().unwrap_or(0), SeqCst);

@@ -71,6 +71,9 @@ thread_local! {
     static ENDING: Cell<Option<fork::Pause>> = const { Cell::new(None) };
 }
 
+/// Boxed, so that the code which starts a thread is compiled once and not for each closure.
+type BoxedWork = Box<dyn FnOnce() + Send>;
+
 /// Work on one of our threads. Dropping the handle lets it run on.
 pub(crate) struct Worker<T> {
     handle: Option<JoinHandle<()>>,
@@ -83,8 +86,7 @@ pub(crate) fn spawn<T: Send + 'static>(
     job: &'static str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<Worker<T>> {
-    let spare = process::spare_address_space();
-    resident::start_thread(true, move || start(job, Stack::Usual, spare, work))
+    Worker::started(work, |work| launch_with_table(true, job, work))
 }
 
 /// Like [`spawn`], with the host's descriptors.
@@ -92,8 +94,16 @@ pub(crate) fn spawn_beside_host<T: Send + 'static>(
     job: &'static str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<Worker<T>> {
+    Worker::started(work, |work| launch_with_table(false, job, work))
+}
+
+fn launch_with_table(
+    private: bool,
+    job: &'static str,
+    work: BoxedWork,
+) -> io::Result<Option<JoinHandle<()>>> {
     let spare = process::spare_address_space();
-    resident::start_thread(false, move || start(job, Stack::Usual, spare, work))
+    resident::start_thread(private, move || launch(job, Stack::Usual, spare, work))
 }
 
 /// While `on`, no thread is started that could take the last of the host's address space.
@@ -102,21 +112,18 @@ pub(crate) fn ration(on: bool) {
     ours.most = on.then_some(ours.working.len());
 }
 
+/// The new thread has the caller's descriptors, and is never refused for lack of address space.
+pub(super) fn start(job: &str, stack: Stack, work: impl FnOnce() + Send + 'static) -> io::Result<Worker<()>> {
+    Worker::started(work, |work| launch(job, stack, None, work))
+}
+
 /// The new thread has the caller's descriptors. `spare` is the address space, where it is limited.
-pub(super) fn start<T: Send + 'static>(
+fn launch(
     job: &str,
     stack: Stack,
     spare: Option<u64>,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<Worker<T>> {
-    let (work, mut worker) = Worker::detached(|| {
-        let outcome = catch_unwind(AssertUnwindSafe(work));
-        #[cfg(native)]
-        super::native::leftovers::give_back();
-        leave();
-        ENDING.set(Some(fork::Pause::new()));
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    });
+    work: BoxedWork,
+) -> io::Result<Option<JoinHandle<()>>> {
     let (name, table) = (format!("{NAME_PREFIX}{job}"), Table::current());
     let (starting, begun) = (fork::Pause::new(), Arc::new(Latch::default()));
     // Held until the thread is listed, so that no sampler takes it for the host's.
@@ -159,8 +166,7 @@ pub(super) fn start<T: Send + 'static>(
         // Only then has it taken its arena, which the next thread must know.
         begun.wait(Instant::now() + Duration::from_secs(1));
     }
-    worker.handle = handle;
-    Ok(worker)
+    Ok(handle)
 }
 
 /// Runs `work` on a stack as large as a main thread's, which goes back to the kernel afterwards.
@@ -182,6 +188,24 @@ fn leave() {
     if let Some(tid) = current_id().filter(|tid| ours.working.remove(tid)) {
         ours.leaving.push((tid, now));
         ours.spent += super::read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default();
+    }
+}
+
+impl<T: Send + 'static> Worker<T> {
+    /// `launch` starts a thread for the work. It returns no handle for a thread that std does not know.
+    fn started(
+        work: impl FnOnce() -> T + Send + 'static,
+        launch: impl FnOnce(BoxedWork) -> io::Result<Option<JoinHandle<()>>>,
+    ) -> io::Result<Self> {
+        let (work, worker) = Self::detached(|| {
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            #[cfg(native)]
+            super::native::leftovers::give_back();
+            leave();
+            ENDING.set(Some(fork::Pause::new()));
+            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        Ok(Self { handle: launch(Box::new(work))?, ..worker })
     }
 }
 

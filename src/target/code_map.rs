@@ -9,6 +9,7 @@ use gimli::{
 };
 
 use crate::model::Frame;
+use crate::model::order::Order;
 use crate::sys::native::loader::{Bytes, Changes, Object};
 use crate::sys::native::memory::copy_by_kernel;
 
@@ -77,7 +78,7 @@ pub(crate) struct UnwindEntry<'a> {
 
 impl CodeMap {
     pub(super) fn new(mut loaded: Vec<Loaded>, changes: Changes) -> Self {
-        loaded.sort_by_key(|loaded| loaded.code.start);
+        loaded.order_by_key(|loaded| loaded.code.start);
         Self {
             loaded,
             changes,

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 
 use super::{Region, RegionKind};
+use crate::model::order::Order;
 use crate::sys::maps::Map;
 use crate::sys::process::{self, Process};
 
@@ -24,7 +25,7 @@ pub(super) fn mark_sparse(of: Process, regions: &mut [Region]) -> io::Result<()>
     let mut allowed =
         process::memory_headroom().map_or(MOST_UNUSED, |spare| MOST_UNUSED.min(spare / SPARE_PART));
     let mut writable = Vec::from_iter(regions.iter_mut().filter(|region| region.kind != RegionKind::File));
-    writable.sort_by_key(|region| unused(region));
+    writable.order_by_key(|region| unused(region));
     for region in writable {
         // gVisor counts the 2 MiB around a used page as resident, which hides that most of a stack is unused.
         if region.kind == RegionKind::Stack || used(region) == Some(0) {

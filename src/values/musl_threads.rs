@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Memory;
 use crate::layouts::musl::{self, ThreadRecord};
 use crate::layouts::waits::is_c_library;
+use crate::model::order::Order;
 use crate::sys::native::memory::PAGE;
 use crate::target::{Image, Region, RegionKind, Residence};
 
@@ -61,7 +62,7 @@ pub(super) fn split_stacks(memory: &mut Memory<'_>) {
     let records = records(memory, Vec::new());
     let mut stacks =
         Vec::from_iter(records.into_iter().filter_map(|record| record.stack(&mut |at| memory.word(at))));
-    stacks.sort_unstable_by_key(|stack| stack.start);
+    stacks.order_by_key(|stack| stack.start);
     let first_threads = memory.regions.iter().rposition(|region| region.kind == RegionKind::Stack);
     if stacks.is_empty() {
         return;

@@ -154,7 +154,9 @@ impl From<&Dump> for Entry {
 }
 
 pub(crate) fn send(mut out: impl Write, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
+    let mut line = Vec::new();
+    // With one type of writer everywhere, each serializer is compiled once.
+    serde_json::to_writer(&mut line as &mut dyn Write, message)?;
     line.push(b'\n');
     out.write_all(&line)
 }

@@ -87,6 +87,10 @@ fn allocator() {
     row("Added to a 64-byte allocate and free, one thread, ns", &of("one_ns"));
     row("The same with two threads, ns", &of("two_ns"));
     row("Added to JSON work, %", &of("json_percent"));
+    let ratio = |result: Value| figure(&result, "ratio");
+    let profiler = ratio(run_with("over_jemalloc alone", "prof:true")) / ratio(run("over_jemalloc alone"));
+    let over_jemalloc = [ratio(run("over_jemalloc ours")), f64::NAN, profiler];
+    row("Added to JSON work over jemalloc, %", &over_jemalloc.map(|ratio| 100.0 * (ratio - 1.0)));
     row("Tables for a 10 GiB heap, MiB", &of("tables_mib"));
 }
 

@@ -7,6 +7,7 @@ use super::{Action, Rule, Settings, parse, refuse};
 use crate::collect::figures::Extras;
 use crate::model::Format;
 use crate::model::error::Result;
+use crate::model::order::set_of;
 
 /// A name without its prefix, and how to read a value into the settings, or else say what is accepted.
 pub(super) type Variable = (&'static str, fn(&mut Settings, &str) -> Result<(), String>);
@@ -206,7 +207,7 @@ fn labels(text: &str) -> Result<Vec<(String, String)>, String> {
 
 fn label_keys(text: &str) -> Result<Vec<String>, String> {
     let keys = parse::list(text).filter(|_| !text.eq_ignore_ascii_case("none"));
-    let keys = std::collections::BTreeSet::from_iter(keys.map(str::to_owned));
+    let keys = set_of(keys.map(str::to_owned));
     if keys.iter().any(|key| key.contains(['=', '*'])) {
         return Err("expected the keys of labels with commas between them, such as route,tenant".to_owned());
     }

@@ -7,6 +7,7 @@ use super::{Look, Watch};
 use crate::analyze::keeper_growth::of_keepers;
 use crate::model::descriptors::DescriptorGroup;
 use crate::model::keepers::MemoryKeeper;
+use crate::model::order::Order;
 use crate::model::snapshot::MemoryFigures;
 use crate::model::tasks::{TaskGroup, Tasks};
 use crate::model::{OwnCode, text};
@@ -91,7 +92,7 @@ fn tasks(looks: [&Look; 2], span: Duration, own: &OwnCode) -> Vec<Growth> {
         Some(Growth { of: Grown::Tasks { place }, gain: gain(both)?, now: both[1], span })
     });
     let mut grown = Vec::from_iter(grown);
-    grown.sort_by_key(|growth| std::cmp::Reverse(growth.gain));
+    grown.order_by_key(|growth| std::cmp::Reverse(growth.gain));
     grown.truncate(PLACES);
     grown
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::model::order::Order;
 use crate::model::tasks::{TaskState, Tasks};
 use crate::model::{OwnCode, WaitKind};
 
@@ -50,6 +51,6 @@ pub(super) fn of(tasks: &Tasks, of_core: bool, own: &OwnCode) -> Vec<TaskWait> {
         });
     }
     let mut rows = Vec::from_iter(by_place.into_values());
-    rows.sort_by_key(|row| Reverse((row.stood_still, row.unchanged, row.tasks)));
+    rows.order_by_key(|row| Reverse((row.stood_still, row.unchanged, row.tasks)));
     rows
 }

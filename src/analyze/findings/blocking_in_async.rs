@@ -8,6 +8,7 @@ use super::waiting_stacks::WaitingStack;
 use crate::analyze::activity;
 use crate::layouts::{Path, glibc, tokio};
 use crate::model::finding::{Blocking, Certainty, Facts};
+use crate::model::order::Order;
 use crate::model::snapshot::Thread;
 use crate::model::tasks::TaskState;
 use crate::model::{Finding, Observation, OwnCode, Symbol};
@@ -51,7 +52,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
         by_place.entry(key).or_insert((leading, Vec::new())).1.extend(workers);
     }
     let finding = |(leading, mut workers): (Vec<&Symbol>, Vec<&Thread>)| {
-        workers.sort_by_key(|worker| (std::cmp::Reverse(worker.waited()), worker.tid));
+        workers.order_by_key(|worker| (std::cmp::Reverse(worker.waited()), worker.tid));
         finding_of(Blocking {
             place: describe::place(&leading),
             doing: describe::doing(workers[0]),
@@ -85,7 +86,7 @@ pub(super) fn find_in_profile(
     };
     let mut long =
         Vec::from_iter(by_place.into_iter().filter(|((is_futex, _), (time, ..))| *time >= least(*is_futex)));
-    long.sort_by_key(|((is_futex, _), (time, ..))| (*is_futex, std::cmp::Reverse(*time)));
+    long.order_by_key(|((is_futex, _), (time, ..))| (*is_futex, std::cmp::Reverse(*time)));
     let finding = |(_, (time, stack, leading)): (_, (Duration, &WaitingStack<'_>, Vec<&Symbol>))| {
         let (place, doing) = (describe::place(&leading), stack.doing());
         finding_of(Blocking { place, doing, workers: Vec::new(), blocked: time, profiled: Some(duration) })

@@ -1,11 +1,11 @@
 //! Following each stuck wait to its end. That end is the finding, and all that waits behind it is its evidence.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use super::wait_graph::{self, Queue};
 use super::{deadlock, lock_held, peer_silent};
 use crate::model::finding::Behind;
+use crate::model::order::{Order, map_of};
 use crate::model::{Finding, Observation, OwnCode, Primitive};
 
 /// So many ends are judged, those with the longest waits.
@@ -29,7 +29,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     }
     let next = Vec::from_iter((0..queues.len()).map(|index| next_of(index, &queues, &is_stuck)));
     // For each end, the queues that lead to it, each with its distance.
-    let mut behind = BTreeMap::from_iter((0..circles.len()).map(|number| (End::Circle(number), Vec::new())));
+    let mut behind = map_of((0..circles.len()).map(|number| (End::Circle(number), Vec::new())));
     for start in (0..queues.len()).filter(|start| is_stuck[*start] && ends[*start].is_none()) {
         let mut way = vec![start];
         while let Some(further) =
@@ -46,7 +46,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
         behind.entry(end).or_default().extend((End::At(start) != end).then_some((way.len(), start)));
     }
     let mut behind = Vec::from_iter(behind);
-    behind.sort_by_cached_key(|(end, others)| match *end {
+    behind.order_by_cached_key(|(end, others)| match *end {
         End::Circle(_) => None,
         End::At(index) => {
             let waiting = others
@@ -57,7 +57,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
         }
     });
     let finding = |(end, mut others): (End, Vec<(usize, usize)>)| {
-        others.sort_unstable();
+        others.order();
         let leads_here = |to: usize| End::At(to) == end || others.iter().any(|(_, other)| *other == to);
         let backlog = queues.iter().find(|queue| {
             let has_messages = queue.resource.kind.is(Primitive::is_queue)
@@ -86,7 +86,7 @@ pub(super) fn describe(queues: &[(usize, &Queue<'_>)], own: &OwnCode) -> Vec<Beh
     let described =
         queues.iter().filter(is_of_interest).filter_map(|(distance, queue)| queue.behind(*distance, own));
     let mut behind = Vec::from_iter(described);
-    behind.sort_by_key(|queue| Reverse(queue.count));
+    behind.order_by_key(|queue| Reverse(queue.count));
     behind
 }
 

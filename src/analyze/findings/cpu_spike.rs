@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::model::finding::{Certainty, CpuSpike, Facts};
+use crate::model::order::Order;
 use crate::model::profile::{Line, Profile, Sample, Timeline};
 use crate::model::{Finding, Label, OwnCode, Symbol};
 
@@ -67,7 +68,7 @@ pub(super) fn find(profile: &Profile, own: &OwnCode) -> Vec<Finding> {
         let rises = largest().map(|function| (function, slots.clone(), series_of(function).rise(&slots)));
         spikes.extend(rises.max_by(|one, other| one.2.total_cmp(&other.2)));
     }
-    spikes.sort_by_key(|(_, slots, rise)| Reverse((rise * slots.len() as f64 * 1e3) as u64));
+    spikes.order_by_key(|(_, slots, rise)| Reverse((rise * slots.len() as f64 * 1e3) as u64));
     // Functions that rise together are one spike.
     let mut distinct: Vec<(&Charged<'_>, Range<u32>)> = Vec::new();
     for (function, slots, _) in spikes {
@@ -94,7 +95,7 @@ fn by_function<'a>(profile: &'a Profile, own: &OwnCode) -> Vec<Charged<'a>> {
         charged.total = charged.total.saturating_add(sample.values[profile.shown]);
     }
     let mut functions = Vec::from_iter(functions.into_values());
-    functions.sort_unstable_by_key(|function| (Reverse(function.total), function.name));
+    functions.order_by_key(|function| (Reverse(function.total), function.name));
     functions
 }
 
@@ -159,7 +160,7 @@ impl Series {
         let width = SHORTEST.div_duration_f64(timeline.slot).ceil() as usize;
         let mut means =
             Vec::from_iter(self.0.windows(width).map(|slots| slots.iter().sum::<f64>() / width as f64));
-        means.sort_unstable_by(f64::total_cmp);
+        means.order_by(f64::total_cmp);
         let (usual, peak) = (*means.get(means.len() / 4)?, *means.last()?);
         let rough = self.most_above(usual + (peak - usual) / 3.0)?;
         // The level at which a slot is as likely to be of the spike as of the rest gives its edges.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::describe;
 use super::wait_graph::{Node, Queue, Step};
 use crate::model::finding::{Behind, Certainty, Deadlock, Facts, WaitStep};
+use crate::model::order::Order;
 use crate::model::stuck::Keeper;
 use crate::model::{Finding, OwnCode, Primitive};
 
@@ -109,7 +110,7 @@ pub(super) fn finding(
     }));
     let mut places = Vec::from_iter(steps.iter().map(|step| describe::subject(&step.waiter.place)));
     places.dedup();
-    places.sort();
+    places.order();
     let others = circle.iter().map(|(_, step)| queues[step.to].waiting().saturating_sub(step.waiter.count()));
     let waited =
         circle.iter().map(|(_, step)| step.waiter.thread().map_or(queues[step.to].waited, |it| it.waited()));

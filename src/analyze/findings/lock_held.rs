@@ -9,6 +9,7 @@ use crate::analyze::activity::Activity;
 use crate::layouts::Path;
 use crate::layouts::waits::{Meaning, meaning_of};
 use crate::model::finding::{Behind, Certainty, Facts, HeldLock, Place};
+use crate::model::order::Order;
 use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::Thread;
 use crate::model::stuck::Keeper;
@@ -142,7 +143,7 @@ pub(super) fn find(
     };
     // A holder that waits for the same resource only follows from the others.
     let mut holders = Vec::from_iter(queue.holders.iter().enumerate());
-    holders.sort_by_key(|(index, _)| queue.steps.iter().any(|step| step.holder == *index));
+    holders.order_by_key(|(index, _)| queue.steps.iter().any(|step| step.holder == *index));
     let first = holders.first().map(|(_, holder)| *holder);
     let place_of = |panic: &Panic| {
         describe::place(&describe::leading(panic.stack.iter().flat_map(|it| it.symbols()), own))

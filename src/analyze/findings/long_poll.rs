@@ -9,6 +9,7 @@ use super::describe;
 use crate::analyze::activity::in_task;
 use crate::layouts::{Names, tokio};
 use crate::model::finding::{Certainty, Facts, LongPoll};
+use crate::model::order::Order;
 use crate::model::profile::Profile;
 use crate::model::{Finding, NamedPollSpan, OwnCode, PollSpan, Proof, Symbol};
 
@@ -21,7 +22,7 @@ fn symbols<Rest>(stack: &[(Symbol, Rest)]) -> Vec<&Symbol> {
 
 pub(super) fn find(profile: &Profile, own: &OwnCode) -> Vec<Finding> {
     let mut polls = Vec::from_iter(profile.polls.iter().filter_map(|stay| Some((stay, is_certain(stay)?))));
-    polls.sort_by_key(|(stay, is_certain)| Reverse((*is_certain, stay.duration)));
+    polls.order_by_key(|(stay, is_certain)| Reverse((*is_certain, stay.duration)));
     // Those in one function are one finding, which tells of the longest.
     let mut by_function: Vec<(&NamedPollSpan, bool, Vec<&Symbol>, u64)> = Vec::new();
     for (stay, is_certain) in polls {

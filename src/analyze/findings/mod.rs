@@ -29,6 +29,7 @@ use std::collections::HashSet;
 pub(crate) use self::memory_growth::of_trend;
 use super::own::short_name;
 use crate::model::finding::{Code, Facts, Hottest};
+use crate::model::order::Order;
 use crate::model::profile::Profile;
 use crate::model::{Finding, Mode, Observation, OwnCode, Proof, Verdict};
 
@@ -148,7 +149,7 @@ pub(super) fn ranked(mut all: Vec<Finding>) -> Vec<Finding> {
         }
         _ => true,
     });
-    all.sort_by_key(Finding::code);
+    all.order_by_key(Finding::code);
     let mut kept = Vec::new();
     for alike in all.chunk_by(|one, other| one.code_name() == other.code_name()) {
         kept.extend(alike.iter().take(MOST_OF_A_CODE).cloned());

@@ -6,6 +6,7 @@ use super::describe;
 use crate::analyze::diagnosis::growth;
 use crate::model::descriptors::{DescriptorKind as Kind, DescriptorState as State};
 use crate::model::finding::{Certainty, Facts, Place, TaskPileup};
+use crate::model::order::Order;
 use crate::model::tasks::{Awaited, TaskGroup, TaskState, Tasks};
 use crate::model::{Descriptors, Finding, Observation, OwnCode, Primitive};
 
@@ -27,7 +28,7 @@ pub(super) fn find(earlier: &Observation, seen: &Observation, own: &OwnCode) -> 
     piles.retain(|(place, groups)| {
         gain(place, groups).is_some() && is_pile(groups[0], count(groups), connections)
     });
-    piles.sort_by_key(|(_, groups)| std::cmp::Reverse(count(groups)));
+    piles.order_by_key(|(_, groups)| std::cmp::Reverse(count(groups)));
     let finding = |(subject, groups): (String, Vec<&TaskGroup>)| {
         let facts = TaskPileup {
             place: place(groups[0], own),

@@ -1,13 +1,14 @@
 //! The threads' part of the [wait graph](super::wait_graph).
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::wait_graph::{Holder, Node, Queue};
 use crate::analyze::activity::Activity;
 use crate::analyze::thread_types::is_blocked_in_rayon;
 use crate::layouts::{Names, glibc, rayon, tokio};
+use crate::model::order::{Order, map_of, set_of};
 use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::Thread;
 use crate::model::stuck::{Belief, Resource};
@@ -63,12 +64,11 @@ impl<'a> Builder<'_, 'a> {
 
     fn add_locks(&mut self) {
         let known = self.queues.iter().enumerate();
-        let mut indices = BTreeMap::from_iter(
-            known.filter_map(|(index, queue)| Some((Ok(queue.resource.address?), index))),
-        );
+        let mut indices =
+            map_of(known.filter_map(|(index, queue)| Some((Ok(queue.resource.address?), index))));
         let mut waiters =
             Vec::from_iter(self.threads.iter().filter_map(|thread| Some((thread, thread.lock.as_ref()?))));
-        waiters.sort_by_key(|(thread, _)| Reverse(thread.waited()));
+        waiters.order_by_key(|(thread, _)| Reverse(thread.waited()));
         for (thread, lock) in waiters {
             // Locks without an address are told apart by their kind alone.
             let index = *indices
@@ -92,7 +92,7 @@ impl<'a> Builder<'_, 'a> {
     /// The channels that threads wait to send to are told apart by the type of their messages alone.
     fn add_channels(&mut self) {
         let threads = self.threads;
-        for channel in BTreeSet::from_iter(threads.iter().filter_map(|thread| thread.sends_to)) {
+        for channel in set_of(threads.iter().filter_map(|thread| thread.sends_to)) {
             let index = self.add_queue(Resource::of(Primitive::BlockingChannel));
             let senders = threads.iter().filter(|thread| thread.sends_to == Some(channel));
             senders.for_each(|thread| self.add_waiter(index, thread));

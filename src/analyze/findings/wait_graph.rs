@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{describe, thread_queues};
 use crate::model::finding::{Behind, Doing, Lock, Party, Place, Who};
+use crate::model::order::Order;
 use crate::model::snapshot::Thread;
 use crate::model::stuck::{Actor, Belief, Hold, Keeper, Resource, Stuck, Wait};
 use crate::model::tasks::TaskState;
@@ -92,7 +93,7 @@ fn of_tasks<'a>(stuck: &'a Stuck, own: &OwnCode) -> Vec<Queue<'a>> {
     }
     queues
         .iter_mut()
-        .for_each(|queue| queue.waiters.sort_by_cached_key(|waiter| !waiter.is_in_own_code(own)));
+        .for_each(|queue| queue.waiters.order_by_cached_key(|waiter| !waiter.is_in_own_code(own)));
     queues
 }
 
@@ -126,7 +127,8 @@ impl<'a> Queue<'a> {
             self.holders.retain(|holder| Some(rank(holder)) == best);
         }
         // A thread that runs says least, and one that has waited longest most.
-        self.holders.sort_by_key(|holder| (holder.belief, Reverse(holder.node.thread().map(Thread::waited))));
+        self.holders
+            .order_by_key(|holder| (holder.belief, Reverse(holder.node.thread().map(Thread::waited))));
     }
 
     /// Whether its holders are known, and not only suspected.

@@ -7,6 +7,7 @@ use super::describe;
 use crate::analyze::activity::Activity;
 use crate::layouts::{glibc, path};
 use crate::model::finding::Doing;
+use crate::model::order::Order;
 use crate::model::profile::{Line, Profile};
 use crate::model::{OwnCode, Symbol};
 
@@ -43,7 +44,7 @@ pub(super) fn of(profile: &Profile) -> Vec<(Vec<Symbol>, Duration)> {
         }
     }
     let mut times = Vec::from_iter(times);
-    times.sort_unstable_by_key(|&(stack, time)| (std::cmp::Reverse(time), stack));
+    times.order_by_key(|&(stack, time)| (std::cmp::Reverse(time), stack));
     let symbol = |line: &Line| {
         let function = &profile.functions[line.function as usize];
         let file = Some(function.file.clone()).filter(|file| !file.is_empty());

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Home, place, short_file, short_name, without_closures};
 use crate::model::OwnCode;
+use crate::model::order::Order;
 use crate::model::profile::{Line, Profile};
 
 /// Which functions get a row: the first of these kinds that a profile has.
@@ -116,9 +117,9 @@ impl Profile {
             OwnShare { key: (name, "", 0), label: name.to_owned(), own: value, total: value }
         });
         let mut rows = Vec::from_iter(rows.chain(markers).filter(|row| row.own != 0 || row.total != 0));
-        rows.sort_unstable_by_key(|row| (Reverse([row.own, row.total].map(i64::unsigned_abs)), row.key));
+        rows.order_by_key(|row| (Reverse([row.own, row.total].map(i64::unsigned_abs)), row.key));
         let mut elsewhere = Vec::from_iter(elsewhere.into_iter().filter(|(_, value)| *value != 0));
-        elsewhere.sort_unstable_by_key(|(name, value)| (Reverse(value.unsigned_abs()), *name));
+        elsewhere.order_by_key(|(name, value)| (Reverse(value.unsigned_abs()), *name));
         OwnTop { rows, elsewhere }
     }
 

@@ -1,6 +1,5 @@
 //! The values that all memory in use should be reached from.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use super::{Request, module_data, thread_locals, variables};
 use crate::collect::tasks::TaskTypes;
 use crate::layouts::{Path, keeping, sigdump, stdlib};
 use crate::model::keepers::{Cells, FrameKind};
+use crate::model::order::{Order, set_of};
 use crate::model::{Module, Tid};
 use crate::symbols::Program;
 use crate::symbols::types::{Static, Variable};
@@ -62,7 +62,7 @@ impl<'a> Roots<'a> {
             let name = task_types.as_deref_mut().and_then(|types| types.cell(*table, values));
             roots.tasks.extend(name.map(|(name, _)| (name, *table, cells)));
         }
-        roots.tasks.sort_by(|one, other| (one.2.count, &one.0).cmp(&(other.2.count, &other.0)));
+        roots.tasks.order_by(|one, other| (one.2.count, &one.0).cmp(&(other.2.count, &other.0)));
         roots.add_statics(source, values);
         roots.add_thread_locals(source, values);
         roots.add_threads(source, request, values);
@@ -80,7 +80,7 @@ impl<'a> Roots<'a> {
         self.lacks_some = pointers.len() == MAX_POINTERS;
         let mut statics = values.types.statics_at(&pointers, &|name, _| name != sigdump::CRATE);
         // A library's static, such as a logger, may lead to what is the user's.
-        statics.sort_by_key(|found| !is_in_own_crate(&found.name, source.is_own));
+        statics.order_by_key(|found| !is_in_own_crate(&found.name, source.is_own));
         self.statics = statics.into_iter().map(|found| placed(found, bias)).collect();
     }
 
@@ -100,9 +100,7 @@ impl<'a> Roots<'a> {
                 .iter()
                 .any(|block| pointers_in(in_thread(block), values.memory, source.pages).next().is_some())
         });
-        let crates = BTreeSet::from_iter(
-            symbols.iter().filter_map(|(name, _)| Path::of(name).segments.first().copied()),
-        );
+        let crates = set_of(symbols.iter().filter_map(|(name, _)| Path::of(name).segments.first().copied()));
         if crates.is_empty() {
             return;
         }

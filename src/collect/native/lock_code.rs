@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use crate::collect::references::{self, Use};
+use crate::model::order::set_of;
 use crate::model::snapshot::Thread;
 use crate::model::{Frame, NEAR_BYTES, SoughtInCode};
 use crate::target::{CodeMap, Image};
@@ -19,7 +20,7 @@ const REACH: u64 = 1 << 30;
 pub(crate) fn find_locks_in_code(target: &dyn Image, threads: &mut [Thread], sought: &SoughtInCode) {
     let (code, mut by_frame) = (target.code(), HashMap::new());
     let entry = |(frame, lock): &(Frame, u64)| Some((function_around(&code, *frame)?.1.start, *lock));
-    let slow_paths = BTreeSet::from_iter(sought.slow_paths.iter().filter_map(entry));
+    let slow_paths = set_of(sought.slow_paths.iter().filter_map(entry));
     for evidence in threads.iter_mut().map(|thread| &mut thread.evidence) {
         for &frame in evidence.frames.iter() {
             let has_room = by_frame.len() < MOST_FRAMES;

@@ -3,11 +3,12 @@
 //! All of it is read after the stacks, and kept only for a thread that has slept throughout. So
 //! the owners of all pthread locks are those of one moment, and a cycle among them is real.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::layouts::{glibc, musl};
+use crate::model::order::set_of;
 use crate::model::{NEAR_BYTES, RawThread, ThreadState, Tid};
 use crate::target::{Image, Live};
 
@@ -36,7 +37,7 @@ pub(super) fn add_waits(target: &dyn Live, threads: &mut [RawThread], looks: &[F
     // A thread that has run may be on another core by now.
     let dated = || last_runs.iter().filter_map(|(last_run, _, has_slept)| last_run.filter(|_| *has_slept));
     let now = Instant::now();
-    let clocks = target.core_clocks(&BTreeSet::from_iter(dated().map(|(core, _)| core)));
+    let clocks = target.core_clocks(&set_of(dated().map(|(core, _)| core)));
     // Where a clock is only estimated, the latest run on its core may tell more.
     let mut latest = BTreeMap::new();
     for (core, last_ran) in dated() {
@@ -64,13 +65,13 @@ pub(super) fn add_clues(target: &dyn Image, threads: &mut [RawThread], looks: &[
         let Some(Ok(frames)) = &threads[at].stack else { return false };
         *alike.entry(&**frames).and_modify(|count| *count += 1).or_insert(1) <= MOST_ALIKE
     }));
-    let futexes = BTreeSet::from_iter(searched.iter().filter_map(|at| threads[*at].futex));
+    let futexes = set_of(searched.iter().filter_map(|at| threads[*at].futex));
     let owners = HashMap::<u64, _>::from_iter(futexes.iter().map(|(word, _)| (*word, owners(target, *word))));
     for thread in threads.iter_mut() {
         let of_its_word = thread.futex.and_then(|(word, _)| *owners.get(&word)?);
         [thread.evidence.mutex_owner, thread.evidence.writer] = of_its_word.unwrap_or_default();
     }
-    let words = BTreeSet::from_iter(futexes.iter().map(|(word, parked_on)| parked_on.unwrap_or(*word)));
+    let words = set_of(futexes.iter().map(|(word, parked_on)| parked_on.unwrap_or(*word)));
     let (words, mut copy) = (Vec::from_iter(words), Vec::new());
     for at in searched.into_iter().filter(|_| !words.is_empty()) {
         let Some(stack) = &looks[at].stack else { continue };

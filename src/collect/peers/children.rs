@@ -1,9 +1,9 @@
 //! The child processes that do not run, or are blocked on a pipe to the service.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Peers, Silent};
+use crate::model::order::set_of;
 use crate::model::snapshot::seconds;
 use crate::model::stuck::{ChildProcess, Peer, Stream};
 use crate::sys::children::{self, Child, ChildThread};
@@ -25,7 +25,7 @@ pub(super) struct StillChild {
 pub(super) fn list(target: &dyn Live, least: Duration, most_names: usize) -> Vec<StillChild> {
     let all = children::list(target.process(), most_names.min(MOST_NAMES));
     let threads = all.iter().flat_map(|child| &child.threads);
-    let cores = BTreeSet::from_iter(threads.filter_map(|thread| Some(thread.last_ran?.0)));
+    let cores = set_of(threads.filter_map(|thread| Some(thread.last_ran?.0)));
     let clocks = if cores.is_empty() { Default::default() } else { target.core_clocks(&cores) };
     let waited = |thread: &ChildThread| {
         thread.last_ran.and_then(|(core, time)| clocks.get(&core)?.checked_sub(time)).unwrap_or_default()

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use crate::model::order::Order;
 use crate::model::progress::STUCK_AFTER;
 use crate::model::snapshot::Thread;
 use crate::model::stuck::{Peer, Silence};
@@ -89,7 +90,7 @@ pub(crate) fn list(target: &dyn Live) -> Vec<Silence> {
         alike.entry(key).and_modify(|all| all.peer.add(&peer)).or_insert(Silence { peer, is_due });
     }
     let mut all = Vec::from_iter(alike.into_values());
-    all.sort_by_key(|silence| std::cmp::Reverse((silence.is_due, silence.peer.connections)));
+    all.order_by_key(|silence| std::cmp::Reverse((silence.is_due, silence.peer.connections)));
     all.truncate(MOST_LISTED);
     all
 }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use crate::collect::references::{self, Use};
 use crate::layouts::tokio::cell::{self, DEALLOCATE, SCHEDULE, SCHEDULERS};
+use crate::model::order::set_of;
 use crate::symbols::Program;
 use crate::sys::pace;
 use crate::target::CodeMap;
@@ -79,7 +80,7 @@ impl<'a> Destructors<'a> {
         }
         let mut by_table = HashMap::new();
         for (destructor, tables) in users {
-            let schedulers = BTreeSet::from_iter(tables.iter().map(|[_, scheduler]| scheduler)).len();
+            let schedulers = set_of(tables.iter().map(|[_, scheduler]| scheduler)).len();
             let names = &futures[&destructor];
             if let Some(name) = names
                 .first()
@@ -114,7 +115,7 @@ fn called_from(
             return Some(*found);
         }
         // One that calls several functions has the destructor inlined, and those may drop other tasks.
-        functions = BTreeSet::from_iter(called);
+        functions = set_of(called);
         (functions.len() == 1).then_some(())?;
     }
     None

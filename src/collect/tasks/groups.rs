@@ -8,6 +8,7 @@ use super::labels::GroupLabels;
 use super::leaves::{Subject, WaitOrGuard};
 use super::walk::{Chain, Walker};
 use crate::layouts::tokio;
+use crate::model::order::Order;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState};
 use crate::model::{Labels, Tid};
@@ -193,7 +194,7 @@ impl Groups {
                 Details { count: 1, address, task, ends, queued },
             ));
         }
-        items.sort_by(|one, other| one.0.cmp(&other.0));
+        items.order_by(|one, other| one.0.cmp(&other.0));
         items.dedup_by(|later, first| (later.0 == first.0).then(|| first.1.add(later.1)).is_some());
         items
     }

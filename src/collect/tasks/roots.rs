@@ -2,7 +2,6 @@
 //! thread's stack.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use super::walk::{Walked, Walker};
 use crate::layouts::{Path, rustc, stdlib, tokio};
 use crate::model::Symbol;
 use crate::model::note::TaskNote;
+use crate::model::order::set_of;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::symbols::types::TypeId;
@@ -139,7 +139,7 @@ fn anywhere_in(
 ) -> Option<Walked> {
     let (mut best, mut is_alone) = (Walked::default(), false);
     let last = stack.end.checked_sub(values.types.get(of_type).size)?;
-    let pointed_to = BTreeSet::from_iter(
+    let pointed_to = set_of(
         stack.clone().step_by(8).filter_map(|at| values.memory.word(at)).filter(|word| stack.contains(word)),
     );
     for address in (stack.start..=last).step_by(8) {

@@ -4,6 +4,7 @@ use super::reader::Reader;
 use super::thread_at::{ThreadAt, stood_still, task_frames};
 use crate::layouts::path;
 use crate::layouts::tokio::cell::ALIGNMENT;
+use crate::model::order::Order;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::TaskState;
 use crate::values::Memory;
@@ -46,7 +47,7 @@ impl Reader<'_, '_> {
                 pairs.extend((hits[number] > 0 || may_be).then_some((hits[number], index, number)));
             }
         }
-        pairs.sort_unstable_by(|one, other| other.cmp(one));
+        pairs.order_by(|one, other| other.cmp(one));
         let mut is_taken = vec![false; polling.len()];
         for &(hits, index, number) in &pairs {
             let task = &mut running[number].1;

@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::model::note::TaskNote;
+use crate::model::order::Order;
 use crate::sys::native::memory::PAGE;
 use crate::sys::pace;
 use crate::sys::time_limit::TimeLimit;
@@ -50,7 +51,7 @@ pub(super) fn search(
 ) -> io::Result<Coverage> {
     let regions = memory.regions.iter().filter(|region| kinds.contains(&region.kind));
     let mut ranges = Vec::from_iter(regions.map(|region| region.range.clone()));
-    ranges.sort_by_key(|range| range.end - range.start > LARGE);
+    ranges.order_by_key(|range| range.end - range.start > LARGE);
     let sparse =
         memory.regions.iter().filter(|region| region.kind == RegionKind::Sparse { may_hold_heap: true });
     let sparse = sparse.map(|region| region.range.end - region.range.start).sum();

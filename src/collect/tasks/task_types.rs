@@ -10,6 +10,7 @@ use crate::layouts::tokio::cell::{self, Table, UnknownLayout};
 use crate::layouts::{Names, Path, sigdump, stdlib, tracing};
 use crate::model::Module;
 use crate::model::note::TaskNote;
+use crate::model::order::set_of;
 use crate::symbols::Program;
 use crate::symbols::types::{Function, TypeId, Types};
 use crate::target::{Image, RegionKind};
@@ -73,7 +74,7 @@ impl<'a> TaskTypes<'a> {
         }
         let (names, mangled) = cell::UNALIGNED;
         let is_old = program.symbols(mangled).iter().any(|(_, name)| names.has(&Path::of(name)));
-        let gaps = BTreeSet::from_iter(is_old.then_some(TaskNote::OldTokio));
+        let gaps = set_of(is_old.then_some(TaskNote::OldTokio));
         let destructors = Destructors::new(program, module.bias);
         Some(Self { module, polls, destructors, by_table: HashMap::new(), gaps, notes: BTreeSet::new() })
     }

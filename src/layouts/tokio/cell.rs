@@ -9,6 +9,7 @@ use crate::layouts::path::first_generic;
 use crate::layouts::types::Route;
 use crate::layouts::types::Step::{Member, OfType, Variant};
 use crate::layouts::{Names, Path};
+use crate::model::order::Order;
 use crate::model::tasks::TaskState;
 
 pub(crate) const ALIGNMENT: u64 = 128;
@@ -173,7 +174,7 @@ fn words_at<const N: usize>(address: u64, mut read: impl FnMut(u64) -> Option<u6
 /// trailer, the scheduler and the id. The compiler may reorder those, so they are told by their size.
 fn offsets(words: [u64; 10]) -> Option<[u64; 2]> {
     let mut offsets = [words[7], words[8], words[9]];
-    offsets.sort_unstable();
+    offsets.order();
     let [scheduler, id, trailer] = offsets;
     let is_sound =
         (32..=256).contains(&scheduler) && id - scheduler <= 256 && id < trailer && trailer < 1 << 28;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::{Function, Location, Mapping, Profile};
+use crate::model::order::Order;
 
 /// Each method returns the index of its value in the profile, adding it if it is new.
 #[derive(Default)]
@@ -70,7 +71,7 @@ impl<T: Eq + Hash> Distinct<T> {
 
     fn into_values(self) -> Vec<T> {
         let mut entries: Vec<(T, u32)> = self.0.into_iter().collect();
-        entries.sort_unstable_by_key(|(_, index)| *index);
+        entries.order_by_key(|(_, index)| *index);
         entries.into_iter().map(|(value, _)| value).collect()
     }
 }

@@ -4,6 +4,7 @@ use super::chains::{count_of, no_holder};
 use crate::model::finding::{
     Behind, ChainStep, Deadlock, HeldLock, Lock, Party, Place, SilentPeer, WaitStep,
 };
+use crate::model::order::set_of;
 use crate::model::{Primitive, text};
 
 /// So many of the queues behind a cause get a box of their own.
@@ -32,7 +33,7 @@ fn holds(lock: &Lock, count: u64) -> &'static str {
 /// The longest queues, the nearest first, from the level `first_level` on.
 fn queues(behind: &[Behind], first_level: usize) -> Vec<ChainStep> {
     let (drawn, rest) = behind.split_at(behind.len().min(QUEUES));
-    let distances = std::collections::BTreeSet::from_iter(drawn.iter().map(|queue| queue.distance));
+    let distances = set_of(drawn.iter().map(|queue| queue.distance));
     let mut steps = Vec::new();
     for (level, distance) in (first_level..).zip(&distances) {
         for queue in drawn.iter().filter(|queue| queue.distance == *distance) {

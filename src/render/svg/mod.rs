@@ -14,6 +14,7 @@ use super::{About, box_label, escape};
 use crate::analyze::SortedStacks;
 use crate::analyze::own::Home;
 use crate::analyze::own::hot::Lead;
+use crate::model::order::Order;
 use crate::model::profile::{Profile, ValueType};
 use crate::model::text;
 
@@ -161,7 +162,7 @@ impl<'a> Graph<'a> {
         };
         let chosen = Chosen::of(&stacks, &Vec::from_iter(stacks.names.iter().map(bytes)), max_bytes);
         let mut boxes = chosen.boxes.into_vec();
-        boxes.sort_unstable_by_key(|drawn| (drawn.depth, drawn.start));
+        boxes.order_by_key(|drawn| (drawn.depth, drawn.start));
         Self {
             style,
             names: stacks.names,

@@ -18,6 +18,7 @@ use gimli::Result;
 
 use super::reading::Reading;
 use crate::model::Symbol;
+use crate::model::order::Order;
 pub(crate) use frame_values::{Stored, Variable};
 pub(super) use known::{Known, Reference};
 pub(crate) use layout::{Form, Member, Type, Variant};
@@ -152,7 +153,7 @@ impl<'a> Types<'a> {
     /// The statics that one of these ascending addresses lies in.
     pub(crate) fn statics_at(&mut self, addresses: &[u64], is_wanted: IsWanted<'_>) -> Vec<Static> {
         let mut all = self.source.statics(Statics::Near(addresses), is_wanted);
-        all.sort_by_key(|found| found.address);
+        all.order_by_key(|found| found.address);
         let ends = Vec::from_iter(all.iter().skip(1).map(|next| next.address).chain([u64::MAX]));
         // Most are ruled out by where the next one begins, without their type being read.
         let has_one = |(found, next): &(Static, u64)| {

@@ -11,6 +11,7 @@ mod musl;
 use std::ops::Range;
 
 use crate::model::note::KeeperNote;
+use crate::model::order::Order;
 use crate::model::resident::MemoryReading;
 use crate::sys::native::memory::PAGE;
 use crate::sys::pace;
@@ -39,7 +40,7 @@ pub(super) fn read(
     reading
         .allocators
         .extend([heaps.jemalloc(), heaps.mimalloc(), heaps.glibc(), heaps.musl()].into_iter().flatten());
-    reading.allocators.sort_by_key(|figures| std::cmp::Reverse(figures.in_use_bytes));
+    reading.allocators.order_by_key(|figures| std::cmp::Reverse(figures.in_use_bytes));
     reading.stack_bytes = heaps.regions(RegionKind::Stack).iter().map(|stack| heaps.pages.take(stack)).sum();
     reading.has_all_allocators = !heaps.is_cut && !heaps.has_missed_an_arena;
     reading.notes.extend(heaps.has_missed_an_arena.then(|| KeeperNote::AllocatorsUnread.into()));

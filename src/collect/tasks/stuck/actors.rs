@@ -9,6 +9,7 @@ use crate::collect::tasks::leaves::{Subject, WaitOrGuard};
 use crate::collect::tasks::walk::{Walked, Walker};
 use crate::layouts::hyper;
 use crate::layouts::types::Role;
+use crate::model::order::Order;
 use crate::model::stuck::{Keeper, Peer};
 use crate::model::tasks::TaskState;
 use crate::model::{Access, Primitive};
@@ -75,7 +76,7 @@ impl<'h> Actors<'h> {
             return;
         }
         let mut waits = Vec::from_iter(branches.iter().map(|branch| branch.key.clone()));
-        waits.sort_by_key(|wait| (wait.resource.is_none(), wait.clone()));
+        waits.order_by_key(|wait| (wait.resource.is_none(), wait.clone()));
         waits.dedup();
         waits.truncate(MAX_WAITS);
 
@@ -132,7 +133,7 @@ impl<'h> Actors<'h> {
             let resource = self.graph.resource(Key::End(root.address), Primitive::Task);
             holds.push(HoldKey::of_whole_task(resource, waits.len()));
         }
-        holds.sort();
+        holds.order();
         holds.dedup();
         let name = walked.function.clone().unwrap_or_else(|| root.name.clone());
         let is_restless = roots.restless.contains(&root.address.wrapping_add(1));
@@ -147,7 +148,7 @@ impl<'h> Actors<'h> {
     fn claims_of(&self, root: u64) -> Vec<(u64, &'h Claim)> {
         let holders = self.holders;
         let mut resources = holders.held_by.get(&root).cloned().unwrap_or_default();
-        resources.sort_unstable();
+        resources.order();
         resources.dedup();
         let matters = |(address, claim): &(u64, &Claim)| match is_holding(claim.role) {
             // A reply that lies in a queue is that queue's matter.

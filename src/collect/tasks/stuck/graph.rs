@@ -12,6 +12,7 @@ use crate::collect::tasks::groups::MAX_IDS;
 use crate::collect::tasks::leaves::Subject;
 use crate::collect::tasks::walk::{Chain, FrameId, Walker};
 use crate::layouts::types::Shared;
+use crate::model::order::Order;
 use crate::model::snapshot::NamedStack;
 use crate::model::stuck::{Actor, Belief, Hold, Keeper, Peer, Resource, Wait};
 use crate::model::tasks::{TaskKind, TaskState};
@@ -159,7 +160,7 @@ impl Graph {
         let mut actors = Vec::from_iter(
             self.actors.into_iter().filter_map(|(key, members)| actor(key, members, &numbers, walker)),
         );
-        actors.sort_by_key(|actor| (Reverse(actor.count), actor.ids.first().copied()));
+        actors.order_by_key(|actor| (Reverse(actor.count), actor.ids.first().copied()));
         (resources, actors)
     }
 
@@ -183,7 +184,7 @@ impl Graph {
         let is_place = |number: &usize| matches!(self.resources[*number].0, Key::At(_));
         let mut stored =
             Vec::from_iter((0..waiting.len()).filter(|number| waiting[*number] > 0 || is_place(number)));
-        stored.sort_by_key(|number| (waiting[*number] > 0 && !is_place(number), Reverse(waiting[*number])));
+        stored.order_by_key(|number| (waiting[*number] > 0 && !is_place(number), Reverse(waiting[*number])));
         let (places, others) = stored.split_at(stored.partition_point(is_place));
         let mut stored =
             Vec::from_iter(places.iter().take(MOST_STORED).chain(others.iter().take(MOST_STORED)).copied());

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::graph::MOST_STORED;
 use crate::model::Tid;
+use crate::model::order::Order;
 use crate::model::snapshot::NamedStack;
 use crate::model::tasks::{TaskKind, TaskState};
 use crate::values::Value;
@@ -68,7 +69,7 @@ impl Roots {
         ranked.sort_unstable();
         ranked.iter().take(MOST_STORED).for_each(|(_, lock)| _ = waiters.remove(lock));
         waits.retain(|(_, lock)| waiters.contains_key(lock));
-        waits.sort_unstable();
+        waits.order();
         waits.dedup();
         waits
     }

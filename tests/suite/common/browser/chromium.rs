@@ -32,7 +32,7 @@ impl Chromium {
             "--disable-sync",
             "--disable-dev-shm-usage",
             "--window-size=1280,900",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2, EXCLUDE localhost",
         ];
         // Chromium does not start as root with its sandbox.
         arguments.extend((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
