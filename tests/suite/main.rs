@@ -21,6 +21,7 @@ mod http;
 mod keepers;
 mod layers;
 mod leaves;
+mod manual;
 mod names;
 mod periodic;
 #[cfg(feature = "pyroscope")]

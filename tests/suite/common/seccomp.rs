@@ -12,7 +12,7 @@ const START_UP: [&str; 4] = ["execve", "access", "faccessat", "set_tid_address"]
 
 /// The system calls that the manual says sigdump makes under a filter.
 pub fn listed_calls() -> BTreeSet<String> {
-    let table = section("deploying.md", "### System calls");
+    let table = section("reference/host.md", "### System calls");
     table
         .lines()
         .filter(|line| line.starts_with('|') || super::is_musl() && line.starts_with("- musl"))

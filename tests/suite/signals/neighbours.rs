@@ -71,7 +71,7 @@ fn the_signal_of_a_jvm_is_neither_advertised_nor_taken() {
 #[test]
 #[ignore = "needs java"]
 fn with_the_manuals_setting_a_jvm_leaves_us_the_signal() {
-    let setting = quoted(&section("deploying.md", "### A JVM in the process"));
+    let setting = quoted(&section("reference/host.md", "### A JVM in the process"));
     let number = setting.iter().find_map(|word| word.strip_prefix("_JAVA_SR_SIGNUM=")).unwrap();
     for steps in JVM_ORDERS {
         let mut host = with_jvm(steps);
