@@ -75,7 +75,7 @@ impl Observer<'_> {
         self.figures_with(self.0.extras)
     }
 
-    /// The same for what is not a snapshot, and so holds neither the environment nor the command line.
+    /// The figures without the environment and the command line, which only a snapshot may hold.
     pub(super) fn plain_figures(self) -> Observation {
         self.figures_with(Extras { mallinfo: self.0.extras.mallinfo, ..Extras::default() })
     }

@@ -15,7 +15,7 @@ use crate::model::{Mode, Module};
 use crate::symbols::{Detail, Program};
 use crate::target::{Image, OtherProcess};
 
-/// Those of the command's variables that say how a dump is taken and stored.
+/// Settings from the command's environment, as far as they say how a dump is taken and stored.
 fn settings() -> Result<Settings> {
     let is_about_a_service = |name: &str| {
         let starts = [

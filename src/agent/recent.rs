@@ -77,7 +77,7 @@ impl RecentPast<'_> {
         self.write(trigger, WithoutDisk::Log).map(Outcome::into_dump)
     }
 
-    /// The same for the command, with copies of the files that have these `extensions`.
+    /// Writes the recent past for the command, with copies of the files that have these `extensions`.
     pub(crate) fn deliver(self, trigger: &str, extensions: &[String]) -> Result<Delivery> {
         self.write(trigger, WithoutDisk::Copy(extensions.to_vec()))?.deliver(extensions)
     }

@@ -27,7 +27,7 @@ pub(crate) enum Pace {
     /// For push and scrapes: it runs for good, at this many samples a second at most, and must stay cheap.
     #[cfg(any(feature = "http", feature = "pyroscope"))]
     Continuous(u32),
-    /// The same for the recent past, which keeps when each sample fell.
+    /// For the recent past: as `Continuous`, and it also keeps when each sample fell.
     Recent(u32),
 }
 

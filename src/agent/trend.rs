@@ -17,7 +17,7 @@ const LONGEST_STEP: Duration = Duration::from_secs(1024);
 const MOST_READINGS: usize = 96;
 /// Keepers are read only while memory grows, by this much and by a thirtieth since they last were.
 const LEAST_GAIN: u64 = 4 << 20;
-/// That is after this long at the earliest, then whenever the watch's age has doubled, and later each hour.
+/// Keepers are first read after this long at the earliest, then whenever the watch's age has doubled, and later each hour.
 const FIRST_LOOK: Duration = Duration::from_secs(10);
 const HOUR: Duration = Duration::from_secs(3600);
 const MOST_LOOKS: usize = 12;

@@ -44,7 +44,7 @@ impl Profile {
         largest_first(changes.into_values())
     }
 
-    /// The same for the keepers of two `retained` profiles. `None` for other profiles, and for formats without labels.
+    /// The changes by keeper between two `retained` profiles. `None` for other profiles, and for formats without labels.
     #[cfg(feature = "cli")]
     pub(crate) fn keeper_changes_from(&self, old: &Self) -> Option<Vec<FunctionChange>> {
         (self.shown_type().name == "retained_space").then_some(())?;
@@ -58,7 +58,7 @@ impl Profile {
         Some(largest_first(changes.into_values()))
     }
 
-    /// The same for the user's own functions, with one row for all that is outside them.
+    /// The changes of the user's own functions, with one row for all other code.
     pub(crate) fn own_changes_from(&self, old: &Self, own: &OwnCode) -> Vec<FunctionChange> {
         let lead = self.lead(own).min(old.lead(own));
         let (mut changes, mut outside) = (BTreeMap::<_, FunctionChange>::new(), FunctionChange::default());

@@ -11,7 +11,7 @@ use crate::model::{Frame, Mode, Symbol};
 pub(super) enum Shown {
     /// All but this many of its innermost functions.
     From(usize),
-    /// The same, under a leaf for a closure that has no frame or name of its own.
+    /// As `From`, with an added leaf for a closure that has no frame or name of its own.
     InClosure(usize),
     /// All of it, under a root that says that it may or may not be a wait for a lock.
     Doubtful(Doubt),
@@ -52,7 +52,7 @@ pub(super) fn shown(mode: Mode, frames: &[Frame], by_frame: &HashMap<Frame, Vec<
     }
 }
 
-/// The same, for a stack's functions from the innermost on.
+/// Which part of a stack is shown, given its functions from the innermost on.
 pub(super) fn shown_of<'a>(mode: Mode, symbols: impl Iterator<Item = &'a Symbol> + Clone) -> Shown {
     let symbols = || symbols.clone();
     match mode {

@@ -20,7 +20,7 @@ use crate::sys::{descriptors::on_private_thread, pace, resident, signal, stderr,
 /// How long shutdown waits for dumps and threads, and then for the logger.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const LOG_TIMEOUT: Duration = Duration::from_secs(1);
-/// The same at the process's end, which a supervisor may be waiting for.
+/// The two timeouts at the process's end. They are shorter, as a supervisor may be waiting.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(1700);
 const EXIT_LOG_TIMEOUT: Duration = Duration::from_millis(300);
 

@@ -59,7 +59,7 @@ impl OtherProcess {
         control_sockets(&self.pid.to_string())
     }
 
-    /// Those of `sockets` whose names say that they are this process's.
+    /// The `sockets` whose names say that they belong to this process.
     pub(super) fn claims(&self, sockets: &BTreeSet<String>) -> Vec<String> {
         let start = format!("{NAME_PREFIX}{}.", self.inner_pid);
         sockets.iter().filter(|name| name.starts_with(&start)).cloned().collect()

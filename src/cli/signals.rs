@@ -7,7 +7,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 /// Signals one process.
 pub(super) fn send(pid: i32, signal: c_int) {
     if let Some((pid, signal)) = Pid::from_raw(pid.max(0)).zip(Signal::from_named_raw(signal)) {
-        // One that has just ended needs no signal.
+        // A process that has just ended needs no signal.
         _ = kill_process(pid, signal);
     }
 }

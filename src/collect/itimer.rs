@@ -225,7 +225,7 @@ impl Drop for ItimerSampler {
             profiler.recordings.remove(&self.id);
             if profiler.recordings.is_empty() {
                 profiler.running = None;
-                // That is where the crate keeps all the debug information that it has parsed.
+                // This cache is where the crate keeps all the debug information that it has parsed.
                 backtrace::clear_symbol_cache();
                 drop(profiler);
                 // The crate has just replaced its table. A snapshot that follows at once would take the

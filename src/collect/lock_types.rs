@@ -120,7 +120,7 @@ fn inside(root: TypeId, follows_pointers: bool, types: &mut Types<'_>) -> Vec<st
     all
 }
 
-/// The same for the same type, in whichever unit it is described.
+/// A number that is equal for equal types, whichever compilation unit describes them.
 pub(super) fn number_of(of_type: &Type) -> u32 {
     let mut hasher = DefaultHasher::new();
     (&of_type.name, of_type.full_name_hash).hash(&mut hasher);

@@ -55,7 +55,7 @@ impl ThreadRecord {
         (is_in_ring && word_at(address + PREVIOUS + 16)? != address).then_some(Self(address))
     }
 
-    /// That of the thread whose end is waited for on `word`.
+    /// The record of the thread that is being joined by a wait on `word`.
     pub(crate) fn joined_on(word: u64, word_at: &mut impl FnMut(u64) -> Option<u64>) -> Option<Self> {
         Self::at(word.checked_sub(STATE).filter(|start| start % 8 == 0)?, word_at)
     }

@@ -7,7 +7,7 @@ use crate::model::Primitive;
 pub(crate) enum Meaning {
     /// The slow path of a lock.
     Lock(LockKind),
-    /// The same, but it also runs an initializer. So it counts only where it sleeps itself.
+    /// The slow path of a `Once`. It also runs the initializer, so it counts as a wait only where it sleeps itself.
     Once(LockKind),
     /// It waits for a channel's next message, or for room in it.
     Channel,
@@ -110,7 +110,7 @@ pub(crate) fn takes_a_lock(function: &str) -> bool {
         .is_some_and(|(name, _)| ["lock", "read", "write", "upgradable_read"].contains(&name))
 }
 
-/// The same for sending to a channel, with the type of its messages.
+/// Whether the function sends to a channel. Its generic argument is then the type of the messages.
 pub(crate) fn sends(function: &str) -> bool {
     function.starts_with("send<")
 }

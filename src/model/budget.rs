@@ -59,19 +59,19 @@ impl Budget {
         self.admit("a dump", SPARE_FOR_A_LOOK)
     }
 
-    /// The same for sampling so many threads on so many cores, and writing the profile. A sampler that left
+    /// Fails if there is no room to sample these threads on these cores and write the profile. A sampler that left
     /// out threads would mislead, so it may take up to half of what is spare.
     pub(crate) fn admit_profile(self, threads: u64, cores: u64) -> Result<()> {
         let sampling = threads * SAMPLED_THREAD_BYTES as u64 + cores * CORE_BYTES;
         self.admit("this profile", SPARE_FOR_A_PROFILE + 2 * sampling)
     }
 
-    /// The same for naming and writing samples. The host may have grown while they were taken.
+    /// Fails if there is no room to name and write the samples. The host may have grown while they were taken.
     pub(crate) fn admit_rendering(self) -> Result<()> {
         self.admit("writing the profile", SPARE_FOR_A_PROFILE / 2)
     }
 
-    /// The same for following the tasks over time.
+    /// Fails if there is no room to follow the tasks over time.
     pub(crate) fn admit_following(self) -> Result<()> {
         self.admit("following the tasks", SPARE_FOR_FOLLOWING)
     }
@@ -82,7 +82,7 @@ impl Budget {
         self.spare >= 2 * SPARE_FOR_FOLLOWING
     }
 
-    /// The same for the `pprof` crate, which takes about `bytes` whatever we do.
+    /// Fails if there is no room for the `pprof` crate, which takes about `bytes` whatever we do.
     #[cfg(feature = "itimer")]
     pub(crate) fn admit_itimer(self, bytes: u64) -> Result<()> {
         self.admit("itimer, unlike the cpu mode,", 2 * bytes)

@@ -260,7 +260,7 @@ impl Capture {
 pub(crate) struct Counts {
     pub(crate) taken: u64,
     pub(crate) lost: u64,
-    /// Of those taken, how many do not reach their thread's root.
+    /// How many of the samples taken have a stack that does not reach the thread's root.
     pub(crate) truncated: u64,
 }
 

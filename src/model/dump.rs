@@ -61,6 +61,6 @@ pub struct Dump {
     /// The snapshot, or the profile in each format. `.meta.json` is not among them. For a crash,
     /// the report, and then the recent past in each format if that was kept.
     pub files: Vec<PathBuf>,
-    /// Those of a profile, for the command to print.
+    /// A profile's findings, for the command to print.
     pub(crate) findings: Vec<super::Finding>,
 }

@@ -59,7 +59,7 @@ pub(crate) struct KeptIn {
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub(crate) type_name: Option<String>,
     pub(crate) bytes: u64,
-    /// Those of its own collection, or the number of tasks.
+    /// The number of items in its own collection, or the number of tasks.
     pub(crate) items: u64,
 }
 
@@ -87,7 +87,7 @@ pub(crate) struct KeptTree {
     pub(crate) blocks: f64,
     /// What the allocator adds to the blocks.
     pub(crate) overhead_bytes: f64,
-    /// Of the blocks, what was never touched or is swapped out.
+    /// The part of the blocks' bytes that was never touched or is swapped out.
     pub(crate) absent_bytes: f64,
     /// The walk ran out of time or memory.
     pub(crate) is_cut: bool,

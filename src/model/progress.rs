@@ -66,7 +66,7 @@ pub(crate) enum Site {
     Threads(u64),
 }
 
-/// Those that have not gone on at one site. Most are only idle.
+/// The tasks or threads that have made no progress at one site. Most of them are only idle.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Standstill {
     pub(crate) site: Site,

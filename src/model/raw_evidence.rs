@@ -21,7 +21,7 @@ pub(crate) struct RawEvidence {
     pub(crate) futex: Option<(u64, Option<u64>)>,
     /// Who has the lock that the thread waits for, if that is a pthread mutex.
     pub(crate) mutex_owner: Option<Tid>,
-    /// The same for a pthread read-write lock.
+    /// The thread that has write-locked the lock which this thread waits for, if that is a pthread read-write lock.
     pub(crate) writer: Option<Tid>,
     /// The addresses on its stack that are at or near a word that some thread sleeps on.
     pub(crate) on_stack: BTreeSet<u64>,
@@ -30,7 +30,7 @@ pub(crate) struct RawEvidence {
     pub(crate) in_code: BTreeSet<u64>,
     /// The locks whose slow path one of its own functions can call, for that lock or another of its kind.
     pub(crate) takes_alike: BTreeSet<u64>,
-    /// Those of them that it can call from two places. It is not stored.
+    /// The locks in `takes_alike` whose slow path it can call from two places. This is not stored.
     pub(crate) takes_twice: BTreeSet<u64>,
     /// What the types at all of its frames tell. It is not stored.
     pub(crate) types: TypesAtFrame,

@@ -51,7 +51,7 @@ pub(crate) enum AllocatorName {
     Jemalloc,
     Mimalloc,
     Musl,
-    /// One that only a later version knows.
+    /// An allocator that only a later version knows.
     #[default]
     #[serde(other)]
     Unknown,

@@ -157,7 +157,7 @@ pub(crate) struct Thread {
     /// One of sigdump's own threads.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) own: bool,
-    /// Those of the future, span or closure that it is in.
+    /// The labels of the future, span or closure that the thread is in.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) labels: BTreeMap<String, String>,
     /// The system call.
@@ -183,7 +183,7 @@ pub(crate) struct Thread {
     /// The full channel that it waits to send to, by a number that stands for the type of its messages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sends_to: Option<u32>,
-    /// Those of such channels of which it has a receiver in scope.
+    /// The full channels, numbered as in `sends_to`, for which the thread has a receiver in scope.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_receive: Vec<u32>,
     /// It is blocked in a job of rayon that has made a channel, so it waits for a reply and not for work.

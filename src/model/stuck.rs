@@ -204,7 +204,7 @@ pub(crate) enum Keeper {
     InMovingQueue,
     /// It lies in a variable of its task, and the task awaits something else.
     NotPolled,
-    /// The same, and it was given its turn while it lay there.
+    /// As `NotPolled`, and it was granted the lock or permit while it was not polled.
     GivenButNotPolled,
     #[serde(other)]
     Polled,

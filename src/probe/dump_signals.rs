@@ -117,7 +117,7 @@ pub(crate) fn die_of(number: c_int) {
 pub(crate) fn listen(number: c_int, on: bool) {
     if let Some(caught) = caught(number) {
         caught.listener.store(if on { fork::generation() } else { 0 }, SeqCst);
-        // One that asks the process to end must not be lost with its dump.
+        // A signal that asks the process to end must not be lost with its dump.
         if !on && take(number) && ends_process(number) {
             die_of(number);
         }

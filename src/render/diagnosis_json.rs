@@ -18,7 +18,7 @@ impl Profile {
         })
     }
 
-    /// The same with the user's own functions.
+    /// The profile's totals, and the user's own functions.
     pub(crate) fn own_functions_as_json(&self, own: &OwnCode) -> Value {
         let (mut document, top) = (self.totals_as_json(), self.own_top(own, self.lead(own), false));
         let row = |row: &OwnShare<'_>| json!({ "name": row.key.0, "place": row.label, "self": row.own, "total": row.total });

@@ -53,19 +53,24 @@ impl MemoryKeeper {
         ))
     }
 
-    pub(super) fn way_from_root(&self) -> String {
+    /// `the static shop::CACHE`.
+    pub(super) fn root_in_words(&self) -> String {
         let kind = match self.root_kind {
             FrameKind::Static => "the static",
             FrameKind::ThreadLocal => "the thread-local",
             FrameKind::Tasks => "the task",
             _ => "the thread",
         };
+        format!("{kind} {}", self.root)
+    }
+
+    pub(super) fn way_from_root(&self) -> String {
         let through = if self.through.is_empty() {
             String::new()
         } else {
             format!(", through {}", self.through.join(", then "))
         };
-        format!("reached from {kind} {}{through}", self.root)
+        format!("reached from {}{through}", self.root_in_words())
     }
 
     fn line(&self) -> String {
@@ -105,7 +110,7 @@ impl Keepers {
             .then(|| [heading].into_iter().chain(shown.map(MemoryKeeper::line)).chain(others).collect())
     }
 
-    /// The same, if the heap is large enough to matter beside other things.
+    /// The lines of [`describe`](Self::describe), if the heap is large enough to matter beside other things.
     pub(crate) fn describe_if_large(&self, most: usize, resident: Option<&Resident>) -> Vec<String> {
         self.describe(most, resident).filter(|_| self.bytes >= NOTABLE_BYTES).unwrap_or_default()
     }

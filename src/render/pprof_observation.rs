@@ -19,7 +19,7 @@ const PIECE_BYTES: usize = 16 << 10;
 #[serde(default)]
 struct Stored<'a> {
     findings: Cow<'a, [Finding]>,
-    /// Of the notes, whose sentences are the last of the comments.
+    /// The fields of each note. The notes' sentences are the last of the profile's comments.
     note_details: Vec<serde_json::Value>,
     polls: Cow<'a, [NamedPollSpan]>,
     at_end: Option<Cow<'a, Observation>>,

@@ -46,7 +46,7 @@ impl Observation {
         under("silent peers:", self.silent_peers.iter().map(Silence::in_words).collect())
     }
 
-    /// The same for the threads without names that have slept for `least`. Those that share an address or a peer are together.
+    /// Lines for the threads of a stripped build that have slept for `least`, grouped by the address or peer that they wait for.
     #[cfg(feature = "cli")]
     pub(super) fn describe_sleepers(&self, least: Duration) -> Vec<String> {
         use crate::model::snapshot::Thread;

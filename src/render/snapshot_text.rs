@@ -14,7 +14,7 @@ const STATE_BYTES: usize = 300;
 const MANY_DESCRIPTORS: u64 = 100;
 /// So many of the latest panics have a line.
 const PANICS: usize = 3;
-/// And so many keepers of memory.
+/// How many keepers of memory get a line.
 const KEEPERS: usize = 5;
 
 /// So many chains of waits in a core file have a line.

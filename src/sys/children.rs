@@ -16,7 +16,7 @@ const DESCRIPTORS: usize = 14;
 /// A child, with all that it has started.
 pub(crate) struct Child {
     pub(crate) pid: i32,
-    /// The same in its own namespace, which differs in a container.
+    /// The child's pid in its own pid namespace. In a container that differs from `pid`.
     pub(crate) inner_pid: i32,
     pub(crate) name: String,
     /// The links of its first descriptors. A shell keeps a stream that it has redirected at 10 or above.

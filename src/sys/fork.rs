@@ -83,7 +83,7 @@ extern "C" fn in_child() {
 }
 
 /// While this exists a `fork` waits, so that the child finds no lock held by a thread that it lacks.
-/// One that has lasted a fifth of a second is taken to be stuck, and holds up no `fork` any more.
+/// A pause that has lasted a fifth of a second is taken to be stuck, and holds up no `fork` any more.
 pub(crate) struct Pause(Option<&'static AtomicU64>);
 
 impl Pause {

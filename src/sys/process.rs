@@ -73,7 +73,7 @@ impl Process {
         self.ids().map_or_else(cpu_time, |(pid, _)| read_clock(((!pid << 3) | 2) as libc::clockid_t))
     }
 
-    /// The same without our own threads. `None` once the process is gone.
+    /// The process's CPU time without our own threads. `None` once the process is gone.
     pub(crate) fn host_cpu_time(self) -> Option<Duration> {
         if self.is_this() { Some(host_cpu_time()) } else { self.cpu_time() }
     }
@@ -136,7 +136,7 @@ pub(crate) fn cpu_time() -> Option<Duration> {
     read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
-/// The same without our own threads, where the platform tells those apart.
+/// This process's CPU time without our own threads, where the platform can tell them apart.
 pub(crate) fn host_cpu_time() -> Duration {
     #[cfg(native)]
     let own = super::thread::own_cpu_time();

@@ -90,7 +90,7 @@ impl Mailbox {
         self.post_at(job, |jobs| ready(jobs).then_some(jobs.waiting.len()))
     }
 
-    /// The same, with the job's place among those that wait, if it is to have one.
+    /// As [`post`](Self::post). `place` gives the job's index in the queue, or `None` to refuse it.
     fn post_at(&self, job: Job<'static>, place: impl Fn(&Jobs) -> Option<usize>) -> Result<(), Job<'static>> {
         self.0.update(|jobs| {
             let Some(place) = place(jobs).filter(|_| !jobs.closed) else { return Err(job) };

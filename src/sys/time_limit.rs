@@ -38,7 +38,7 @@ impl TimeLimit {
     }
 }
 
-/// That of the calling thread.
+/// The CPU time of the calling thread.
 pub(crate) fn cpu_time() -> Duration {
     read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default()
 }

@@ -134,7 +134,7 @@ impl CodeMap {
         copy_by_kernel(address, into).unwrap_or(0)
     }
 
-    /// The same, but all or nothing.
+    /// Fills all of `into` from `address`, or fails.
     pub(crate) fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         (self.read_some(address, into) == into.len()).then_some(())
     }
@@ -155,7 +155,7 @@ impl CodeMap {
         self.function_around(address).map(|function| function.start)
     }
 
-    /// The same with its end.
+    /// The start and the end of the function that contains `address`.
     pub(crate) fn function_around(&self, address: u64) -> Option<Range<u64>> {
         let loaded = self.find(address)?;
         let function = loaded.tables.as_ref()?.function_around(address.wrapping_sub(loaded.bias))?;

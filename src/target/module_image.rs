@@ -30,7 +30,7 @@ pub(super) enum Source<'a> {
     File(&'a File),
     /// With the address of its first byte.
     Memory(Tid, u64),
-    /// The same.
+    /// With the address of its first byte.
     Core(&'a Segments, u64),
 }
 

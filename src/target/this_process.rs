@@ -191,7 +191,7 @@ impl Seen {
         CodeMap { sighted, ..CodeMap::new(loaded, changes) }
     }
 
-    /// The same for a library that a signal handler has met, which may never have been seen loaded.
+    /// The module number of a library that a signal handler has met. We may never have seen that library loaded.
     fn number_of_sighted(&mut self, library: &Library, loaded: &[Loaded]) -> Option<u16> {
         let is_it = |number: &u16| self.modules[usize::from(*number) - 1].build_id == library.build_id();
         let all = (1..=self.modules.len() as u16).rev();

@@ -73,7 +73,7 @@ pub(super) fn caller(
     Some([return_address, slot.wrapping_add(8), fp])
 }
 
-/// The same for a linker's stub, which leaves the stack and the link register as they are.
+/// Finds the caller of a linker's stub, which leaves the stack and the link register as they are.
 #[cfg(target_arch = "aarch64")]
 pub(super) fn caller(
     code: &CodeMap,

@@ -30,7 +30,7 @@ pub(crate) struct Part {
     pub(crate) field: Option<(TypeId, u32)>,
     /// It may be what a move or a drop has left behind in its frame.
     pub(crate) is_doubtful: bool,
-    /// The same for the frame itself, or one round it. A frame that is being polled is no leftover.
+    /// Its frame, or a frame around that, may be such a leftover. A frame that is being polled is no leftover.
     pub(crate) is_frame_doubtful: bool,
     /// The address of the lock that protects it, if the walk came through that lock's guard.
     pub(crate) under_lock: Option<u64>,

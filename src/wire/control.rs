@@ -64,7 +64,7 @@ pub(crate) enum Reply {
     Look {
         at: Duration,
         seen: Box<Observation>,
-        /// Those of `seen`, with their fields.
+        /// The notes of `seen`, with their fields.
         notes: Notes,
     },
     /// This many bytes of pprof follow the line.

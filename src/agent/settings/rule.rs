@@ -25,7 +25,7 @@ pub(crate) enum Metric {
 pub(crate) enum Threshold {
     /// Bytes, or a count.
     Amount(u64),
-    /// Of the limit on memory or on descriptors, or of the CPU quota or the cores; 1.0 is all.
+    /// A share of the limit on memory or descriptors, or of the CPU quota or the cores. 1.0 is all of it.
     Share(f64),
 }
 

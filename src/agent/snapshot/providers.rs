@@ -314,7 +314,7 @@ impl Sections {
         self.failures().map(|(name, failure)| (name, failure.without_the_hosts_words()))
     }
 
-    /// The same for the file, with what the providers said.
+    /// Each failed section with its error, including the provider's own message. This is only for the file.
     pub(super) fn errors_in_full(&self) -> impl Iterator<Item = (String, String)> {
         self.failures().map(|(name, failure)| (name.to_owned(), failure.in_full()))
     }

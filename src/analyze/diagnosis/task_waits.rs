@@ -25,7 +25,7 @@ pub(crate) struct TaskWait {
     pub(crate) peer: Option<String>,
 }
 
-/// Those that stood still come first, and then the largest. A core file does not tell who has stood still.
+/// Groups that stood still come first, and then the largest groups. A core file does not tell who has stood still.
 pub(super) fn of(tasks: &Tasks, of_core: bool, own: &OwnCode) -> Vec<TaskWait> {
     let mut by_place: BTreeMap<String, TaskWait> = BTreeMap::new();
     for group in tasks.groups.iter().filter(|group| group.state == TaskState::Waiting) {

@@ -21,7 +21,7 @@ const FUNCTION_FACTOR: f64 = 4.0;
 const FUNCTION_CORES: f64 = 0.2;
 /// It also adds this part of what the process usually uses.
 const LEAST_SHARE: f64 = 0.1;
-/// The same for a surge. What one busy thread gets of a crowded host varies by less than a core.
+/// The factor and the added cores for a surge of the whole process. What one busy thread gets of a crowded host varies by less than a core.
 const SURGE_FACTOR: f64 = 2.5;
 const SURGE_CORES: f64 = 0.9;
 /// Chance gives such a stretch less than once in e to this power, and a profile has a million stretches.

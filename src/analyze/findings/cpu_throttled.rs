@@ -6,10 +6,10 @@ use crate::model::finding::{CpuThrottled, Facts};
 use crate::model::snapshot::Throttling;
 use crate::model::{Finding, Observation};
 
-/// Of the periods in which the cgroup ran. Bursts, such as a start, hit any quota now and then.
+/// The least share of the cgroup's running periods that must be throttled. Bursts, such as a start, hit any quota now and then.
 const OFTEN: f64 = 0.25;
 const LEAST_PERIODS: u64 = 5;
-/// Of the time that is looked at.
+/// The least share of the observed time that must be spent throttled.
 const LONG: f64 = 0.05;
 
 pub(super) fn find(seen: &Observation) -> Option<Finding> {

@@ -23,7 +23,7 @@ fn symbols<Rest>(stack: &[(Symbol, Rest)]) -> Vec<&Symbol> {
 pub(super) fn find(profile: &Profile, own: &OwnCode) -> Vec<Finding> {
     let mut polls = Vec::from_iter(profile.polls.iter().filter_map(|stay| Some((stay, is_certain(stay)?))));
     polls.order_by_key(|(stay, is_certain)| Reverse((*is_certain, stay.duration)));
-    // Those in one function are one finding, which tells of the longest.
+    // All long polls in one function make one finding, which describes the longest.
     let mut by_function: Vec<(&NamedPollSpan, bool, Vec<&Symbol>, u64)> = Vec::new();
     for (stay, is_certain) in polls {
         let stack = symbols(&stay.stack);

@@ -74,7 +74,7 @@ fn of_tasks<'a>(stuck: &'a Stuck, own: &OwnCode) -> Vec<Queue<'a>> {
     let age = |resource: &Resource| waited.max(Duration::from_secs(resource.still_seconds.unwrap_or(0)));
     let mut queues = Vec::from_iter(stuck.resources.iter().map(|it| Queue::new(it.clone(), age(it))));
     for actor in &stuck.actors {
-        // One that is ready has been woken, perhaps by the very thing that it waited for.
+        // A task that is ready has been woken, perhaps by the very thing that it waited for.
         for (at, wait) in actor.waits.iter().enumerate().filter(|_| actor.state == TaskState::Waiting) {
             let is_first = actor.waits[..at].iter().all(|earlier| earlier.resource != wait.resource);
             let queue = wait.resource.filter(|_| is_first).and_then(|index| queues.get_mut(index));

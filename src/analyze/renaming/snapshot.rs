@@ -41,7 +41,7 @@ fn entries_of_thread(thread: &Thread) -> Vec<(&Symbol, Option<u64>)> {
     symbols.into_iter().enumerate().map(|(at, symbol)| (symbol, address(at))).collect()
 }
 
-/// The same for a crash. Where inlined functions make its stack longer than its list of addresses,
+/// Each entry of a crash's stack, with its address. Where inlined functions make its stack longer than its list of addresses,
 /// only an offset tells which address an entry has.
 fn entries_of_crash(crash: &Crash) -> Vec<(&Symbol, Option<u64>)> {
     if crash.stack.len() == crash.addresses.len() {

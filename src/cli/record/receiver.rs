@@ -32,7 +32,7 @@ pub(super) struct ReceivedSlices {
     pub(super) counts: Counts,
     /// The service and pid of each process that sent samples.
     pub(super) processes: HashSet<(String, u32)>,
-    /// Those of them that have a root frame of their own.
+    /// The `processes` that have a root frame of their own.
     roots: HashSet<(String, u32)>,
     pub(super) problems: BTreeSet<String>,
     /// The end of the latest slice.

@@ -106,7 +106,7 @@ impl<'a> Roots<'a> {
         }
         for Static { name, address, of_type } in values.types.thread_locals(&|name, _| crates.contains(name))
         {
-            // One that the linker has left out is still described.
+            // The debug information still describes a static that the linker has left out.
             if symbols.iter().any(|(symbol, place)| place.start == address && *symbol == name) {
                 let each = blocks
                     .iter()
@@ -146,7 +146,7 @@ impl<'a> Roots<'a> {
         }
     }
 
-    /// Those that are surest to own what they point to come first.
+    /// Walks first the roots that are surest to own what they point to.
     pub(super) fn walk(&self, measure: &mut Measure<'_>, values: &mut Values<'_, '_, '_>) {
         self.statics
             .iter()

@@ -28,7 +28,7 @@ const REMEASURE_CPU: Duration = Duration::from_millis(200);
 const SIGN_LASTS: Duration = Duration::from_secs(3);
 /// So many of a thread's waits are seen before it is left to its timer.
 const WAITS_TO_DECIDE: u32 = 4;
-/// And so many before it is signalled. The first few often fall in one burst of work, and miss a wait that a signal would fail.
+/// How many of a thread's waits are seen before it is signalled. The first few often fall in one burst of work, and miss a wait that a signal would fail.
 const WAITS_BEFORE_SIGNALS: u32 = 16;
 /// After this many, its waits are looked at less often.
 const WAITS_TO_KNOW_IT: u32 = 64;

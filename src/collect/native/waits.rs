@@ -12,7 +12,7 @@ use crate::model::order::set_of;
 use crate::model::{NEAR_BYTES, RawThread, ThreadState, Tid};
 use crate::target::{Image, Live};
 
-/// Of the threads that have one stack, so many are searched.
+/// How many threads with the same stack are searched.
 const MOST_ALIKE: usize = 16;
 const MOST_STACK_BYTES: u64 = 64 << 10;
 

@@ -85,7 +85,7 @@ struct Followed {
     clock: Duration,
     /// The wait that it is in, with the time not yet passed on.
     wait: Option<(Arc<[Frame]>, Doing, Weight)>,
-    /// Those of that wait, and those of its last CPU sample.
+    /// The labels of that wait, and the labels of the thread's last CPU sample.
     wait_labels: LabelSet,
     running_labels: LabelSet,
     owed: Weight,

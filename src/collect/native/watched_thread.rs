@@ -10,7 +10,7 @@ use crate::probe::labels::Entry;
 /// A stay is kept once the thread has used this much CPU time in it, or waited in the kernel. Time
 /// without a core does not count, or else a crowded host would make every poll long.
 pub(super) const LONG: Duration = Duration::from_millis(100);
-/// The same for a task that may have yielded between the looks.
+/// Takes the place of `LONG` for a task that may have yielded between the looks.
 const LONG_FOR_A_GUESS: Duration = Duration::from_millis(500);
 /// Such a task must also have run at so many looks. One of a few that take turns is met twice by chance.
 const LEAST_SIGHTINGS: u32 = 12;
@@ -51,7 +51,7 @@ pub(super) struct OpenSpan {
     /// How many looks found its task running, each after the thread had used more CPU time.
     pub(super) sightings: u32,
     pub(super) stacks: Option<Stacks>,
-    /// The same at the last scan that found its task. Later samples may be from after the poll.
+    /// What `stacks` was at the last scan that found its task. Later samples may be from after the poll.
     pub(super) confirmed: Option<Stacks>,
 }
 

@@ -21,7 +21,7 @@ pub(super) struct StillChild {
     blocked_on: Option<String>,
 }
 
-/// Those that have been still or blocked for `least`.
+/// The children that have not run, or have been blocked on a pipe, for `least`.
 pub(super) fn list(target: &dyn Live, least: Duration, most_names: usize) -> Vec<StillChild> {
     let all = children::list(target.process(), most_names.min(MOST_NAMES));
     let threads = all.iter().flat_map(|child| &child.threads);

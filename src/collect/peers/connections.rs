@@ -13,7 +13,7 @@ use crate::sys::socket::tcp_info::{self, Connection};
 /// For the kernel's list of sockets, which can be very long.
 const MOST_CPU_TIME: Duration = Duration::from_millis(500);
 
-/// Those of the whole network namespace, by inode.
+/// The connections of the whole network namespace, by inode.
 #[derive(Default)]
 pub(super) struct Connections {
     /// Each with the peer's port, if the peer is on this host.
@@ -51,7 +51,7 @@ impl Connections {
         self.silent.values().any(|(silent, _)| silent.is_due())
     }
 
-    /// Those that a process has, by descriptor. `links` are those of its descriptors.
+    /// The silent connections of one process, by descriptor. `links` has what each of its descriptors points to.
     pub(super) fn at_descriptors(mut self, links: &[(u32, String)]) -> Vec<(u64, Silent)> {
         let sockets = || links.iter().filter_map(|(number, link)| Some((*number, socket_inode(link)?)));
         let own_ports =

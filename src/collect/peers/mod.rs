@@ -59,7 +59,7 @@ pub(super) struct Peers {
     by_pid: HashMap<i32, Silent>,
 }
 
-/// Those that have been silent for `least`. Unless `is_wanted_anyway`, there are none if none surely owes something.
+/// The peers that have been silent for `least`. If no peer surely owes an answer, none is listed, unless `is_wanted_anyway`.
 ///
 /// Connections are not known where netlink is forbidden, or the process is in another network namespace.
 pub(super) fn silent(target: &dyn Live, least: Duration, is_wanted_anyway: bool) -> Peers {

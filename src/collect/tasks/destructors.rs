@@ -114,7 +114,7 @@ fn called_from(
         if let Some(found) = called.iter().find(|function| is_wanted(**function)) {
             return Some(*found);
         }
-        // One that calls several functions has the destructor inlined, and those may drop other tasks.
+        // A function that calls several others has the destructor inlined, and its callees may drop other tasks.
         functions = set_of(called);
         (functions.len() == 1).then_some(())?;
     }

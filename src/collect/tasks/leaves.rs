@@ -1,7 +1,7 @@
 //! The futures and guards that `layouts` knows: what each waits for, or holds.
 //!
 //! A task's memory also holds sockets, timers and channels that it is not waiting for just now.
-//! Those that it waits for are the ones that have been given a waker.
+//! The task waits only for the ones that have been given a waker.
 
 use std::rc::Rc;
 
@@ -61,9 +61,9 @@ pub(super) struct WaitOrGuard {
 /// What was seen of a lock's permits.
 #[derive(Clone, Copy)]
 pub(super) struct Permits {
-    /// Those that this guard or waiter seems to have.
+    /// The permits that this guard or waiter seems to have.
     pub(super) claimed: u64,
-    /// Those that the lock has given out, where its size is known.
+    /// The permits that the lock has given out, where its size is known.
     pub(super) given_out: Option<u64>,
     pub(super) has_waiters: bool,
 }
@@ -141,7 +141,7 @@ impl Values<'_, '_, '_> {
                 // Whoever gives it the last permit takes its waker.
                 (lacking > 0 || self.waker(value, waker).is_none()).then_some(())?;
                 let claimed = self.number(value, wanted)?.checked_sub(lacking)?;
-                // One that lacks nothing has been given the lock, and keeps it even if it is never polled.
+                // A waiter that lacks no permit has been given the lock, and keeps it even if it is never polled.
                 Some(WaitOrGuard { is_held: lacking == 0, ..self.permits(semaphore, role, Some(claimed))? })
             }
             Layout::Handle(handle) => self.look_at_handle(&handle, value, setting.is_awaited),

@@ -171,7 +171,7 @@ impl Reader<'_, '_> {
         let name = walked.function.unwrap_or_else(|| Rc::clone(&of_type.name));
         // Where there are awaits, they tell types apart.
         let full_name = if of_type.stage.is_some() { &name } else { &of_type.full_name };
-        // One that never holds still is read without its awaits.
+        // A task that changes at every reading is read without its awaits.
         let awaits_nothing_known = awaits_nothing_known || !with_awaits;
         let future = cell + of_type.table.id_offset..cell + of_type.table.trailer_offset;
         let is_unchanged = of_type.stage.is_none()

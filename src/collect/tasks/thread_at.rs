@@ -22,7 +22,7 @@ pub(crate) struct ThreadAt {
 }
 
 impl ThreadAt {
-    /// Those that have a stack.
+    /// An entry for each thread that has a stack.
     pub(crate) fn all(threads: &[Thread]) -> Vec<Self> {
         let at = |thread: &Thread| {
             let Thread { tid, cpu_seconds, .. } = *thread;

@@ -89,7 +89,7 @@ pub(crate) enum Code {
     CpuThrottled,
     CpuSpike,
     CpuStarved,
-    /// One that only a later version knows.
+    /// A code that only a later version knows.
     Unknown,
 }
 

@@ -60,7 +60,7 @@ pub(crate) struct Lock {
     pub(crate) has_known_holders: bool,
 }
 
-/// Those who wait for one resource, which is stuck only because another is.
+/// The waiters for one resource, which is stuck only because another resource is.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Behind {
     pub(crate) lock: Lock,

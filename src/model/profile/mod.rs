@@ -106,7 +106,7 @@ impl ValueType {
         if value < 0 { format!("-{figure}") } else { figure }
     }
 
-    /// The same with its sign: `+1.2s`.
+    /// A change of the value, with its sign: `+1.2s`.
     pub(crate) fn show_change(&self, change: i64) -> String {
         format!("{}{}", if change > 0 { "+" } else { "" }, self.show(change))
     }

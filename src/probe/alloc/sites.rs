@@ -61,7 +61,7 @@ pub(crate) struct When {
 }
 
 impl Site<'_> {
-    /// Those of its bytes of which the time is known, the latest first.
+    /// The site's bytes whose time of allocation is known, the latest first.
     pub(crate) fn times(&self) -> impl Iterator<Item = (When, u64)> {
         let numbered = |number: u64| self.times.get(number.checked_sub(1)? as usize);
         let times =

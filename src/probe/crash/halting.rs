@@ -32,7 +32,7 @@ use crate::sys::native::{keeping_errno, mask, task};
 const LEFT_ALONE: [c_int; 5] = [libc::SIGKILL, libc::SIGSTOP, libc::SIGURG, libc::SIGCHLD, libc::SIGPIPE];
 
 /// Once no thread has halted for this long, the rest are taken to be out of reach, as in a wait for a dead disk.
-/// One that only lacks a core has the signal pending, and halts before it runs the host's code.
+/// A thread that only lacks a core has the signal pending, and halts before it runs the host's code.
 const QUIET_MILLIS: u64 = 250;
 /// The wait for threads ends when only this much of the report's time is left.
 const LEFT_FOR_WRITING: Duration = Duration::from_millis(1500);

@@ -1,7 +1,7 @@
 //! Telling a fatal signal from one that the host handles. All but `install` runs in the handler.
 //!
 //! The handler that was there before ours is called first, with the stack and mask that it asked for.
-//! One that gives up, as std's does, puts the default action back and returns. Ours then takes that
+//! A handler that gives up, as std's does, puts the default action back and returns. Ours then takes that
 //! place again, so the fault happens once more, and this time nobody is left to handle it.
 
 use std::cell::UnsafeCell;

@@ -39,7 +39,7 @@ pub(super) type Files = [(Range<u64>, u64, String)];
 pub(crate) struct KnownParts {
     /// From the start of the file up to `pid`.
     pub(crate) head: String,
-    /// Those that follow `crash`.
+    /// The fields that follow `crash`.
     pub(crate) tail: String,
     /// The notes and the end of the file: for a report with only the failing thread, with some threads, and with all.
     pub(crate) notes: [String; 3],

@@ -45,8 +45,8 @@ impl Entry {
         LabelSet((self.0 & Self::SET) as u32)
     }
 
-    /// Two entries of one thread with the same stay were seen without its having left in between.
-    /// That is the outermost poll of a labelled future, or else the outermost span or closure.
+    /// Numbers the thread's current stay in labelled work. Two entries with the same number fell in the same stay.
+    /// A stay is the outermost poll of a labelled future, or else the outermost span or closure.
     #[inline]
     pub(crate) fn stay(self) -> Option<u64> {
         Some(self.0 & Self::STAY).filter(|stay| *stay != 0)

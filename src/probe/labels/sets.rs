@@ -16,7 +16,7 @@ use crate::model::{Label, Labels, text};
 pub(crate) const MAX_KEYS: usize = 32;
 pub(crate) const MAX_VALUES: usize = 1000;
 pub(crate) const MAX_SETS: usize = 65_536;
-/// Those further sets that end in `[other]`.
+/// Room beyond `MAX_SETS`, for sets that end in `[other]`.
 const SPARE_SETS: usize = 32_768;
 /// A longer key or value is cut.
 const MAX_TEXT_BYTES: usize = 128;

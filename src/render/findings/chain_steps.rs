@@ -7,9 +7,9 @@ use crate::model::finding::{
 use crate::model::order::set_of;
 use crate::model::{Primitive, text};
 
-/// So many of the queues behind a cause get a box of their own.
+/// How many of the queues behind a cause get a box of their own.
 const QUEUES: usize = 6;
-/// And so many parties of a circle.
+/// How many parties of a circle get a box of their own.
 const IN_CIRCLE: usize = 6;
 
 fn step(level: usize, who: String, what: String, place: Option<&Place>) -> ChainStep {
@@ -53,6 +53,11 @@ pub(super) fn of_deadlock(Deadlock { circle, more_waiting, behind, .. }: &Deadlo
     let in_circle = |WaitStep { waiter, lock, other, .. }: &WaitStep| {
         let what = match lock {
             Some(lock) if lock.is_reply() => format!("a reply from {}", other.name()),
+            Some(lock) if waiter.who == other.who => {
+                let (they, themselves) =
+                    if waiter.count() > 1 { ("they", "themselves") } else { ("it", "itself") };
+                format!("{lock}, which {they} {} {themselves}", holds(lock, waiter.count()))
+            }
             Some(lock) => format!("{lock}, which {} {}", other.name(), holds(lock, other.count())),
             None => other.name(),
         };

@@ -3,13 +3,16 @@
 use serde::Serialize;
 
 use crate::model::Observation;
-use crate::model::keepers::MemoryKeeper;
+use crate::model::keepers::{MemoryKeeper, NOTABLE_BYTES};
 use crate::model::text::{bytes, printable};
 
 /// In pixels.
 const ROW: usize = 22;
 /// So many names above a keeper are drawn.
 const MAX_WAY: usize = 12;
+/// In percent of the graph's width: a narrower box is not drawn, and a narrower label would cut its figure short.
+const LEAST_BOX: f64 = 0.3;
+const LEAST_FOR_A_FIGURE: f64 = 25.0;
 
 #[derive(Serialize)]
 pub(crate) struct KeepersGraph {
@@ -49,9 +52,11 @@ impl Branch {
         child
     }
 
-    fn add_keeper(&mut self, MemoryKeeper { field, root, through, mostly_in, .. }: &MemoryKeeper) {
+    fn add_keeper(&mut self, keeper: &MemoryKeeper) {
+        let MemoryKeeper { field, through, mostly_in, .. } = keeper;
         // A root can itself be the keeper.
-        let way = [root].into_iter().chain(through).filter(|name| **name != field.name).take(MAX_WAY);
+        let root = (keeper.root != field.name).then(|| keeper.root_in_words());
+        let way = root.iter().chain(through).take(MAX_WAY);
         let parent = way.fold(self, |branch, name| branch.grow(name.clone(), "way", field.bytes));
         let keeper = parent.grow(field.with_items(), "keeper", field.bytes);
         if let Some(inner) = mostly_in {
@@ -61,7 +66,7 @@ impl Branch {
 }
 
 impl KeepersGraph {
-    /// `None` if no keeper was read.
+    /// `None` if no keeper was read, or the heap is too small to matter.
     pub(crate) fn of(seen: &Observation) -> Option<Self> {
         let keepers =
             seen.keepers.as_ref().filter(|keepers| keepers.bytes > 0 && !keepers.largest.is_empty())?;
@@ -71,8 +76,9 @@ impl KeepersGraph {
         let not_reached = seen.resident.as_ref().map_or(0, |rows| rows.not_reached_bytes);
         heap.grow("not reached from any root".to_owned(), "rest", not_reached);
         heap.bytes = heap.children.iter().map(|child| child.bytes).fold(0, u64::saturating_add);
+        (heap.bytes >= NOTABLE_BYTES).then_some(())?;
         let mut graph = Self { height: 0, boxes: Vec::new() };
-        graph.place(&heap, 0, 0.0, heap.bytes.max(1) as f64);
+        graph.place(&heap, 0, 0.0, heap.bytes as f64);
         Some(graph)
     }
 
@@ -84,11 +90,17 @@ impl KeepersGraph {
         self.boxes.push(KeeperBox {
             class_name: branch.class,
             style: format!("left:{left:.2}%;width:{width:.2}%;top:{}px", depth * ROW),
-            text_content: format!("{size} {name}"),
+            text_content: if width < LEAST_FOR_A_FIGURE {
+                name.to_string()
+            } else {
+                format!("{size}  {name}")
+            },
             title: format!("{name}: {size}, {width:.1}% of the heap"),
         });
-        for child in branch.children.iter().filter(|child| child.bytes > 0) {
-            self.place(child, depth + 1, left, whole);
+        for child in &branch.children {
+            if percent(child) >= LEAST_BOX {
+                self.place(child, depth + 1, left, whole);
+            }
             left += percent(child);
         }
     }

@@ -23,7 +23,7 @@ pub(in crate::symbols) enum Variables {
     Nothing,
     /// A guard or a receiver may be among them.
     Types,
-    /// The same, and the place of the future that `block_on` polls.
+    /// As `Types`, and also the place of the future that `block_on` polls.
     PinnedFuture,
     /// They may keep memory.
     Places,

@@ -80,7 +80,7 @@ pub(crate) fn copy_by_kernel(address: u64, into: &mut [u8]) -> io::Result<usize>
     copy_from(crate::sys::thread::current_id().unwrap_or_default(), address, into)
 }
 
-/// The same from the memory that the thread `tid` has.
+/// Has the kernel copy from the address space of the thread `tid`.
 pub(super) fn copy_from(tid: libc::pid_t, address: u64, into: &mut [u8]) -> io::Result<usize> {
     let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
     let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: into.len() };

@@ -122,7 +122,7 @@ pub(crate) fn last_ran(process: Process, tid: Tid) -> Option<Duration> {
     last_ran_in(&String::from_utf8_lossy(read(process, tid, "sched", &mut [0; 256]).ok()?))
 }
 
-/// The same, from the text of the file `sched`.
+/// When the thread last ran, from the text of its file `sched`.
 pub(in crate::sys) fn last_ran_in(text: &str) -> Option<Duration> {
     let (_, milliseconds) = text.split_once("\nse.exec_start ")?.1.split_once('\n')?.0.split_once(':')?;
     Duration::try_from_secs_f64(milliseconds.trim().parse::<f64>().ok()? / 1e3).ok()

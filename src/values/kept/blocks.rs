@@ -104,7 +104,7 @@ impl Measure<'_> {
         self.count(inside, block, values).map(|()| inside)
     }
 
-    /// The same for a block with one `value` in it, which is visited.
+    /// Counts a block that has one `value` in it, and visits that value.
     pub(super) fn counted_value(
         &mut self,
         part: Part,

@@ -102,7 +102,7 @@ struct Sample {
     /// The share of all items that it has.
     share: f64,
     bytes_before_item: f64,
-    /// Of the items' bytes: how many there are, their sum, and the sum of their squares.
+    /// The number of sampled items, the sum of their bytes, and the sum of the squares of their bytes.
     sums: [f64; 3],
 }
 

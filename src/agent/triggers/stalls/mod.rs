@@ -285,7 +285,7 @@ impl StallWatch {
     }
 }
 
-/// Those of the queues that have stood still during the look.
+/// Takes the signs of progress of the queues that have stood still during the look.
 fn take_signs(verdict: &mut Verdict) -> Signs {
     verdict.seen.tasks.as_mut().map(|tasks| std::mem::take(&mut tasks.signs)).unwrap_or_default()
 }

@@ -71,7 +71,7 @@ impl Suspicion {
 
     /// For a look that has just ended.
     pub(super) fn pay(&mut self, cost: Duration) {
-        // One that was refused has cost nothing, and must not be tried again at every sweep for good.
+        // A look that was refused has cost nothing, and must not be tried again at every sweep for good.
         (self.last_look, self.last_cost) = (Instant::now(), cost.max(Duration::from_millis(20)));
         self.paid_until = self.paid_until.max(self.last_look) + self.last_cost * REST_WITH_NEWS;
     }

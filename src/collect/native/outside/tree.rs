@@ -45,7 +45,7 @@ pub(super) struct Family {
     next_search: Instant,
     search_cost: UsualCost,
     ended: Vec<Recorded>,
-    /// Those that could not be read, as in the middle of an `exec`, with whether they are new.
+    /// The processes that could not be read, as in the middle of an `exec`, with whether they are new.
     unread: Vec<(i32, bool)>,
     problems: BTreeSet<Note>,
 }

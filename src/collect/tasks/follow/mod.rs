@@ -82,7 +82,7 @@ struct Sweep {
     weight: f64,
     /// The places that a task has left, by ending or by going on to another.
     left: Vec<u32>,
-    /// Those at which a task was found again after it had changed.
+    /// The places at which a task was found again after it had changed.
     repeated: Vec<u32>,
     /// For the sockets that tasks were found to read from: the place, the task and the runtime's record of the socket.
     reads: Vec<(u32, u64, u64)>,

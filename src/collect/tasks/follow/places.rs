@@ -138,7 +138,7 @@ fn witness_of(wait: &WaitOrGuard, values: &mut Values<'_, '_, '_>) -> Option<u64
     wait.deadline_at.or(wait.events_at).or_else(position)
 }
 
-/// Those of `all` that lie neither in `own` nor in an earlier one, as whole words. Also whether some were left out.
+/// The ranges of `all` that lie neither in `own` nor in an earlier range, as whole words. Also whether some were left out.
 fn pieces_outside(own: &Range<u64>, all: impl Iterator<Item = Range<u64>>) -> (Vec<Range<u64>>, bool) {
     let mut pieces: Vec<Range<u64>> = Vec::new();
     for range in all.filter(|range| range.end < 1 << 56) {

@@ -162,7 +162,7 @@ impl Watched {
         self.rounds_of_short_polls >= MANY_ROUNDS
     }
 
-    /// One that is never seen between two polls is in one long poll.
+    /// A task that is never seen between two polls is in one long poll.
     fn mostly_runs(&self) -> bool {
         (1..self.running / 2).contains(&(self.ready + self.waiting))
     }

@@ -28,7 +28,7 @@ pub(in crate::collect::tasks) struct Roots {
     pub(super) sole_waits: Vec<(u64, u64)>,
     /// The cells of some tasks that ran or were ready to.
     pub(super) active: Vec<u64>,
-    /// Those of them that were seen to be polled all the time.
+    /// The cells in `active` that were seen to be polled all the time.
     pub(super) restless: Vec<u64>,
     /// The channels that a task waits to receive from.
     pub(super) listened_to: HashSet<u64>,
@@ -60,7 +60,7 @@ impl Roots {
         self.amid_message.contains(&root.wrapping_add(1))
     }
 
-    /// Those of `sole_waits` that are for a stuck lock with too few waiters to be stored for its own sake, by cell.
+    /// Takes the entries of `sole_waits` whose lock is stuck but has too few waiters to be stored. They are sorted by cell.
     pub(super) fn take_minor_waits(&mut self, still: &HashSet<u64>) -> Vec<(u64, u64)> {
         let (mut waits, mut waiters) = (std::mem::take(&mut self.sole_waits), HashMap::<u64, u64>::default());
         waits.retain(|(_, lock)| still.contains(lock));
