@@ -141,6 +141,10 @@ fn read_module<'r>(
     };
     let (mut notes, mut stuck, mut signs) = (Vec::new(), Stuck::default(), Default::default());
     let mut busy = Vec::new();
+    // Read before any timer is. The search and the second look take seconds, after which a timer that has fired
+    // and been set again many times would seem overdue.
+    let now =
+        target.live().and(crate::sys::read_clock(libc::CLOCK_MONOTONIC)).map(|now| now.as_millis() as i64);
     let read = Memory::new(&**target).and_then(|mut memory| {
         let mut gaps = reader.search(&mut memory)?;
         reader.add_running(&mut memory, &**target, threads);
@@ -184,8 +188,6 @@ fn read_module<'r>(
     if reader.groups.without_awaits > 0 {
         gaps.push(TaskNote::CountedWithoutAwaits { tasks: reader.groups.without_awaits });
     }
-    let now =
-        target.live().and(crate::sys::read_clock(libc::CLOCK_MONOTONIC)).map(|now| now.as_millis() as i64);
     let (groups, others): (Vec<_>, _) =
         reader.groups.finish(&reader.walker, now).into_iter().partition(|group| group.kind.is_task());
     let (total, complete) = (groups.iter().map(|group| group.count).sum(), gaps.is_empty());

@@ -56,9 +56,9 @@ pub(super) fn of_deadlock(Deadlock { circle, more_waiting, behind, .. }: &Deadlo
             Some(lock) if waiter.who == other.who => {
                 let (they, themselves) =
                     if waiter.count() > 1 { ("they", "themselves") } else { ("it", "itself") };
-                format!("{lock}, which {they} {} {themselves}", holds(lock, waiter.count()))
+                format!("{lock}, {} {they} {} {themselves}", lock.which(), holds(lock, waiter.count()))
             }
-            Some(lock) => format!("{lock}, which {} {}", other.name(), holds(lock, other.count())),
+            Some(lock) => format!("{lock}, {} {} {}", lock.which(), other.name(), holds(lock, other.count())),
             None => other.name(),
         };
         step(0, waiter.name(), waits_for(waiter.count(), what), Some(&waiter.place))

@@ -78,7 +78,10 @@ pub(super) fn deadlock(facts: &Deadlock, is_certain: bool) -> StoredFinding {
             )
         }
         _ if waiters().all(|waiter| waiter.noun() == noun) => {
-            let who = text::counted(circle.len() as u64, noun);
+            let who = match waiters().all(|waiter| waiter.count() == 1) {
+                true => text::counted(circle.len() as u64, noun),
+                false => format!("{} groups of {noun}s", circle.len()),
+            };
             format!("{who} {wait} for each other in {sites}{}", since(", and none has run"))
         }
         _ => format!("threads and tasks {wait} for each other in {sites}{}", since("")),
@@ -94,7 +97,7 @@ pub(super) fn deadlock(facts: &Deadlock, is_certain: bool) -> StoredFinding {
             Some(lock) if lock.is_reply() => format!("{who} {waits} in {place} for a reply from {other}"),
             Some(lock) => {
                 let holds = if are_others && lock.has_known_holders { "hold" } else { lock.holds() };
-                format!("{who} {waits} in {place} for {lock}, which {other} {holds}{unpolled}")
+                format!("{who} {waits} in {place} for {lock}, {} {other} {holds}{unpolled}", lock.which())
             }
             None => format!("{who} {waits} in {place} for {other}"),
         }

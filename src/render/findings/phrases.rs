@@ -49,7 +49,7 @@ impl Display for Lock {
         let Resource { kind, address, name, length, capacity, .. } = &self.resource;
         let figures = match (length.map(text::count), capacity.map(text::count)) {
             (_, Some(all)) if kind.is(Primitive::is_pool) => Some(format!("{all} of {all} in use")),
-            (Some(length), Some(all)) => Some(format!("{length} queued, with room for {all}")),
+            (Some(length), Some(all)) => Some(format!("{length} queued, of at most {all}")),
             (length, _) => length.map(|length| format!("{length} queued")),
         };
         if let Some(name) = name {
@@ -102,14 +102,15 @@ impl Display for Behind {
 impl Behind {
     /// `, which 8 hold in shop::refund at src/api.rs:42`, or nothing if no holder is seen.
     pub(super) fn held_by(&self) -> String {
+        let which = self.lock.which();
         match (self.holders, self.lock.has_known_holders) {
             (0, _) => String::new(),
             _ if self.lock.is_reply() || self.lock.resource.kind.is(Primitive::is_end) => {
                 format!(" from {}", self.held_in)
             }
-            (1, _) => format!(", which {} {}", self.held_in, self.lock.holds()),
-            (count, true) => format!(", which {} hold in {}", text::count(count), self.held_in),
-            (count, false) => format!(", which {} may hold in {}", text::count(count), self.held_in),
+            (1, _) => format!(", {which} {} {}", self.held_in, self.lock.holds()),
+            (count, true) => format!(", {which} {} hold in {}", text::count(count), self.held_in),
+            (count, false) => format!(", {which} {} may hold in {}", text::count(count), self.held_in),
         }
     }
 }
@@ -152,6 +153,11 @@ impl Lock {
             kind if kind.is(Primitive::is_queue) => format!("the receiver of {}", self.one()),
             _ => self.one(),
         }
+    }
+
+    /// Begins a clause about its holder. What is held of a channel is its receiver.
+    pub(super) fn which(&self) -> &'static str {
+        if self.resource.kind.is(Primitive::is_queue) { "whose receiver" } else { "which" }
     }
 
     pub(super) fn holds(&self) -> &'static str {

@@ -116,7 +116,7 @@ impl KeepersGraph {
         };
         format!(
             "<section><h2>Who keeps the heap</h2><div class=\"keepers\" style=\"height:{}px\">\n{}</div>\n<p class=\"hint\">\
-             Orange boxes are the largest keepers, and above each is the way to it. Width is bytes.</p></section>\n",
+             Orange boxes keep the memory, and width is bytes. A shared value is drawn under the first owner that was found.</p></section>\n",
             self.height,
             String::from_iter(self.boxes.iter().map(draw))
         )

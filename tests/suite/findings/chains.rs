@@ -190,15 +190,10 @@ fn hangs_on_channels() {
                 "full-channel",
                 "stalled",
                 ("write_slowly", "for_good"),
-                &["4 queued, with room for 4", "4 tasks wait"],
+                &["4 queued, of at most 4", "4 tasks wait"],
             ),
             ("futures-channel", "stalled", ("drain_slowly", "for_good"), &["3 tasks wait", "channels::feed"]),
-            (
-                "flume",
-                "stalled",
-                ("ship_slowly", "for_good"),
-                &["2 queued, with room for 2", "channels::pack"],
-            ),
+            ("flume", "stalled", ("ship_slowly", "for_good"), &["2 queued, of at most 2", "channels::pack"]),
             (
                 "lost-wake-up",
                 "stalled",

@@ -56,3 +56,20 @@ fn tasks_pile_up_only_if_they_get_more() {
         ],
     );
 }
+
+#[test]
+fn a_timer_that_keeps_firing_is_not_overdue_after_the_watch_of_a_stuck_lock() {
+    let child = Host::full_debug("incidents").args(["hung-lock", "healthy"]).start();
+    let mut taken = 0;
+    let ends_in_ms = eventually("a snapshot with the stuck lock and a timer", || {
+        child.signal(libc::SIGUSR2);
+        taken += 1;
+        let snapshot = child.wait_for_snapshot(taken);
+        let groups = snapshot["tasks"]["groups"].as_array()?;
+        let awaits = groups.iter().filter_map(|group| group["awaits"].as_array()).flatten();
+        let earliest = awaits.filter_map(|branch| branch["waits_on"]["ends_in_ms"].as_i64()).min();
+        earliest.filter(|_| snapshot["findings"][0]["code"] == "lock-held")
+    });
+    // The watch lasts 2 s.
+    assert!(ends_in_ms > -1500, "{ends_in_ms}");
+}

@@ -183,7 +183,7 @@ fn a_low_row_stays_where_it_was_clicked(browser: &Browser) {
         browser.set_width(width);
         browser.eval(&format!("(document.querySelector('{row}').scrollIntoView(), scrollBy(0, -100))"));
         let before = browser.top_of(row);
-        browser.click(row);
+        browser.click(&format!("{row} button"));
         assert!((browser.top_of(row) - before).abs() < 2.0);
         assert_eq!(browser.text("#chosen-name"), "shop::job_11");
         assert!((0.0..800.0).contains(&browser.top_of("#chosen-name")));

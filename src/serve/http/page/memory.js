@@ -35,5 +35,5 @@ function memoryView(memory) {
 function keepersSection({ height, boxes }) {
   return element("section", {}, element("h2", {}, "Who keeps the heap"),
     element("div", { className: "keepers", style: `height:${height}px` }, ...boxes.map((box) => element("div", box))),
-    element("p", { className: "hint" }, "Orange boxes are the largest keepers, and above each is the way to it. Width is bytes."));
+    element("p", { className: "hint" }, "Orange boxes keep the memory, and width is bytes. A shared value is drawn under the first owner that was found."));
 }
