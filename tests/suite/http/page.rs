@@ -272,6 +272,7 @@ fn a_finding_stays_until_a_dump_could_have_seen_it(browser: &Browser) {
     let is_held = |service: &Service| service.get("/tasks").text().contains("lock-held");
     eventually("the lock to hang", || is_held(&service).then_some(()));
     browser.go(&service.url("/"));
+    browser.wait_for_text("#overview", "No dumps yet");
     browser.click("#snapshot");
     browser.wait_for_text("#findings", "lock-held");
 
