@@ -215,13 +215,18 @@ impl Child {
 
     /// All of its threads, to the same core for every child.
     pub fn move_to_one_core(&self) {
-        let mut cores: libc::cpu_set_t = unsafe { std::mem::zeroed() };
-        assert_eq!(unsafe { libc::sched_getaffinity(0, size_of_val(&cores), &mut cores) }, 0);
-        let first = (0..).find(|core| unsafe { libc::CPU_ISSET(*core, &cores) }).unwrap();
-        unsafe { (libc::CPU_ZERO(&mut cores), libc::CPU_SET(first, &mut cores)) };
+        threads_of(self.pid()).iter().for_each(|thread| move_to_core(thread, 0));
+    }
+
+    /// Puts the host's threads on one core and sigdump's on another. The kernel does not always keep them apart.
+    pub fn give_sigdump_its_own_core(&self) {
+        // A thread names itself, and these two start all that a snapshot needs.
+        ["sigdump-signal", "sigdump-work"]
+            .into_iter()
+            .for_each(|name| _ = eventually(name, || self.threads_named(name).pop()));
         for thread in threads_of(self.pid()) {
-            let tid = thread.file_name().unwrap().to_str().unwrap().parse().unwrap();
-            unsafe { libc::sched_setaffinity(tid, size_of_val(&cores), &cores) };
+            let name = std::fs::read_to_string(thread.join("comm")).unwrap_or_default();
+            move_to_core(&thread, name.starts_with("sigdump-").into());
         }
     }
 
@@ -242,6 +247,18 @@ impl Child {
         };
         eventually("threads to sleep", || (asleep() >= count).then_some(()));
     }
+}
+
+/// `thread` is a directory in `/proc`, and `nth` counts the cores that the tests may use.
+fn move_to_core(thread: &std::path::Path, nth: usize) {
+    let mut cores: libc::cpu_set_t = unsafe { std::mem::zeroed() };
+    assert_eq!(unsafe { libc::sched_getaffinity(0, size_of_val(&cores), &mut cores) }, 0);
+    let mut allowed =
+        (0..libc::CPU_SETSIZE as usize).filter(|core| unsafe { libc::CPU_ISSET(*core, &cores) });
+    let core = allowed.nth(nth).expect("this test needs two cores");
+    unsafe { (libc::CPU_ZERO(&mut cores), libc::CPU_SET(core, &mut cores)) };
+    let tid = thread.file_name().unwrap().to_str().unwrap().parse().unwrap();
+    unsafe { libc::sched_setaffinity(tid, size_of_val(&cores), &cores) };
 }
 
 /// Their directories in `/proc`.

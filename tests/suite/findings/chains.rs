@@ -327,8 +327,12 @@ fn hangs_on_children() {
 
 #[test]
 fn a_task_that_spins_is_told_from_those_that_work() {
-    // It takes many glimpses of a worker that runs.
+    // It takes many glimpses of a worker while that runs, and so a second core.
     run_alone();
+    fn snapshot_from_another_core(child: &Child) -> Value {
+        child.give_sigdump_its_own_core();
+        snapshot(child)
+    }
     for hang in [
         (
             "wakes-itself",
@@ -340,10 +344,10 @@ fn a_task_that_spins_is_told_from_those_that_work() {
         ("yields", "busy-poll", ("await_leader", "yield_now"), &["again and again"]),
         ("spins-on-a-message", "stalled", ("ship", "poll_fn(until"), &["while it runs"]),
     ] {
-        check(&[hang], snapshot);
+        check(&[hang], snapshot_from_another_core);
     }
     for name in ["counts", "computes", "takes-turns"] {
-        assert_eq!(snapshot(&start(name))["findings"], json!([]), "{name}");
+        assert_eq!(snapshot_from_another_core(&start(name))["findings"], json!([]), "{name}");
     }
 }
 
