@@ -70,7 +70,7 @@ pub(crate) fn serve(core: &Arc<Core>, stream: &UnixStream, request: Request) {
 
 struct Client<'a> {
     core: &'a Arc<Core>,
-    /// It does not block.
+    /// The connection, in non-blocking mode.
     stream: &'a UnixStream,
     /// Set by the first write that has to wait.
     deadline: Option<Instant>,

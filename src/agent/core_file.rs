@@ -11,8 +11,8 @@ use crate::model::snapshot::Header;
 use crate::model::{Module, text};
 pub(crate) use crate::target::UnmatchedCore;
 
-/// `path` is that of the core. `offered` gives the files that were found for a module, the one that tells most first.
-/// Dumps go to `directory`, or where the command's variables say.
+/// A dumper for the core file at `path`. `offered` gives the files that were found for a module, the most informative
+/// first. Dumps go to `directory`, or where the command's variables say.
 pub(crate) fn dumper(
     core: UnmatchedCore,
     path: &Path,
@@ -26,7 +26,7 @@ pub(crate) fn dumper(
     outside::dumper_of(Subject::Core(Arc::new(core)), service, directory)
 }
 
-/// A dump of a core file tells of the time and the crash of that process, and nothing of this machine.
+/// Gives a core file's dump the time and the crash of the dead process, and removes the facts about this machine.
 pub(super) fn amend(header: Header, settings: &Settings) -> Header {
     let Subject::Core(core) = &settings.subject else { return header };
     let mut crash = core_threads::crash_of_core(core);

@@ -14,13 +14,13 @@ pub(crate) struct Delivery {
 }
 
 pub(crate) enum FileCopy {
-    /// With its length. It is to be read on the thread that opened it.
+    /// A file on disk, and its length. It must be read on the thread that opened it.
     Stored(File, u64),
     InMemory(Vec<u8>),
 }
 
 impl Delivery {
-    /// Opens those of the dump's files that end in one of `extensions`, in their order.
+    /// Opens the dump's files that end in one of `extensions`, in the order of `extensions`.
     pub(super) fn of_stored(dump: Dump, extensions: &[String]) -> Result<Self> {
         let find = |extension: &String| {
             dump.files.iter().find(|path| path.to_string_lossy().ends_with(&format!(".{extension}")))

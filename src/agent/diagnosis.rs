@@ -16,7 +16,8 @@ use crate::model::{Capture, Mode};
 use crate::sys::descriptors::on_private_thread;
 use crate::sys::resident;
 
-/// With the looks before and after, and the reading of symbols, this makes about ten seconds.
+/// How long a diagnosis samples. With the looks before and after, and the reading of symbols, it takes about ten
+/// seconds.
 const SAMPLING: Duration = Duration::from_secs(7);
 /// When memory is read, as shares of the sampling: after the samplers have started, and before they end.
 const READINGS: [f64; 3] = [0.15, 0.55, 0.95];

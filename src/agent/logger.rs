@@ -26,7 +26,7 @@ thread_local! {
 struct LogLine {
     level: Level,
     text: String,
-    /// It goes to stderr if the host's logger would not show it.
+    /// The line answers an operator's signal, so it goes to stderr if the host's logger would not show it.
     is_answer: bool,
 }
 

@@ -60,7 +60,7 @@ pub(crate) struct Core {
     /// Set when shutdown begins. Threads that serve the dumper sleep on it.
     pub(crate) stopping: Latch,
     pub(crate) vitals: vitals::Vitals,
-    /// Tells this run's dumps from those of an earlier process that had the same pid.
+    /// When sigdump started. This tells our dumps from the dumps of an earlier process that had the same pid.
     #[cfg(feature = "http")]
     pub(crate) started: std::time::SystemTime,
     trend: trend::Trend,

@@ -60,7 +60,7 @@ impl Observer<'_> {
         on_private_thread(|| memory::figures(&self.0.subject, self.0.extras))
     }
 
-    /// Without those figures that take long to read, whatever the settings say.
+    /// The memory figures that are quick to read. The slow ones are left out, whatever the settings say.
     pub(crate) fn cheap_memory(self) -> MemoryFigures {
         on_private_thread(|| memory::figures(&self.0.subject, Extras::default()))
     }
@@ -206,7 +206,8 @@ impl Observer<'_> {
         seen.panics = raw.into_iter().zip(stacks).map(named).collect();
     }
 
-    /// Without them, holders are told by the other signs alone. A crash report has no time for them.
+    /// Adds the types of the threads' variables, which help to find the holders of locks. A crash report has no time
+    /// for this, and relies on the other evidence.
     #[cfg(native)]
     fn add_types(self, threads: &mut [crate::model::snapshot::Thread], names: &Names) -> Option<Missing> {
         use collect::lock_types::{TIME_LIMIT, read};

@@ -11,7 +11,7 @@ use crate::probe::exit;
 use crate::sys::sync::Watched;
 use crate::sys::thread;
 
-/// By then, the history has rolled past the first of them.
+/// The most dumps that wait for the callback. With more, the history would have deleted the first of them anyway.
 const MOST_WAITING: usize = 64;
 
 type Callback = Box<dyn FnMut(&Dump) + Send>;
@@ -21,7 +21,7 @@ pub(crate) struct DumpListener(Watched<State>);
 
 #[derive(Default)]
 struct State {
-    /// It is lent to a thread for as long as dumps wait.
+    /// The host's callback. `None` while a thread has taken it to work through the waiting dumps.
     callback: Option<Callback>,
     is_lent: bool,
     waiting: VecDeque<Dump>,

@@ -1,4 +1,4 @@
-//! From samples to a profile's files, its `.meta.json` and its lines in the log.
+//! Turns samples into a profile's files, its `.meta.json` and its lines in the log.
 
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
@@ -20,11 +20,11 @@ use crate::sys::resident;
 /// What becomes of a profile that the dump directory does not take.
 #[derive(Clone)]
 pub(crate) enum WithoutDisk {
-    /// It is refused, before any sampling if that is known then.
+    /// The profile is refused. If the lack of space is known in advance, no sampling is done.
     Fail,
-    /// Its findings and its hottest functions are logged all the same, and then it fails.
+    /// The profile's findings and hottest functions are still logged, and then it fails.
     Log,
-    /// Its client gets these formats from memory. They are extensions, as for [`Delivery`].
+    /// The client gets these formats from memory. They are file extensions, as for [`Delivery`].
     Copy(Vec<String>),
 }
 
@@ -55,7 +55,8 @@ pub(super) struct Report<'a> {
     core: &'a Core,
     name: Name,
     meta: Meta,
-    /// Its `.meta.json`, whose lock tells other processes that we are alive. `None` if the directory took none.
+    /// The profile's `.meta.json`, whose lock tells other processes that we are alive. `None` if it could not be
+    /// written.
     running: Option<Published>,
     without_disk: WithoutDisk,
     /// Set for a profile that samples from now on.
@@ -143,7 +144,7 @@ impl<'a> Report<'a> {
                 logger::info(format_args!("wrote {}{}: {counts}", path.display(), others.collect::<String>()))
             });
         }
-        // Also when the disk is full: the log is then all that the operator gets.
+        // This is logged even when the disk is full, because the log is then all that the operator gets.
         profile.notes.iter().for_each(logger::warn);
         let hottest = profile.hottest(&about.own, 5);
         if let Some(keepers) = profile.describe_keepers() {
@@ -248,8 +249,8 @@ pub(crate) fn about(
     }
 }
 
-/// The value `samples` counts periods, of which one late signal stands for several, and `[unsampled]`
-/// has some too. Where its total is not the number taken, a reader is told of both.
+/// Says how many samples a profile has. The value `samples` counts sampling periods: one late signal stands for
+/// several, and `[unsampled]` has some too. If that total differs from the number of samples taken, both are given.
 fn samples_fact(profile: &Profile, counts: Counts) -> String {
     let column = profile.types.iter().position(|kind| kind.name == "samples");
     let total = column.map(|at| profile.samples.iter().map(|sample| sample.values[at].unsigned_abs()).sum());

@@ -1,5 +1,5 @@
-//! The one way to record. Signals, rules, the command, HTTP, push and `record` all begin a
-//! [`Session`], take captures from it, and have a [`Namer`](super::Namer) make profiles of those.
+//! The one way to record. Signals, rules, the command, HTTP, push and `record` all begin a [`Session`], take captures
+//! from it, and have a [`Namer`](super::Namer) turn the captures into profiles.
 
 use std::time::{Duration, Instant};
 

@@ -28,7 +28,7 @@ pub(super) struct Trend(Lock<Option<Record>>);
 struct Record {
     began: Instant,
     step: Duration,
-    /// These two have the oldest first.
+    /// This list and the next have the oldest entry first.
     readings: Vec<(Instant, u64)>,
     looks: Vec<(Instant, Observation)>,
     /// When the next look may be, and the size from which it is worth it.
@@ -65,7 +65,7 @@ pub(super) fn add_reading(core: &Arc<Core>) {
     }
 }
 
-/// Also logs a leak that has gone on for an hour.
+/// Adds a look at the keepers to the trend, and logs a leak that has gone on for an hour.
 fn add_look(core: &Core) {
     let MemoryReport { figures, keepers, resident } = memory::report(&core.settings);
     let seen = Observation { memory: figures, keepers, resident, ..Observation::default() };

@@ -7,14 +7,14 @@ use crate::layouts::{Path, glibc, tokio};
 use crate::model::{OwnCode, Symbol};
 
 pub(super) struct Activity<'a> {
-    /// The own functions, the innermost first. Without any, those of other crates.
+    /// The user's functions, the innermost first. If there are none, the functions of other crates.
     pub(super) leading: Vec<&'a Symbol>,
     pub(super) has_own_code: bool,
     /// The kind of lock that it is in the slow path of.
     pub(super) lock: Option<crate::model::Primitive>,
-    /// It waits for work or an event.
+    /// The thread waits for work or an event.
     pub(super) is_idle: bool,
-    /// Its innermost function has called a channel, and not to send.
+    /// The thread's innermost function has called a channel, for something other than sending.
     pub(super) is_in_channel: bool,
     pub(super) awaits_datagram: bool,
     pub(super) is_main: bool,

@@ -32,7 +32,7 @@ fn largest_first(changes: impl Iterator<Item = FunctionChange>) -> Vec<FunctionC
 }
 
 impl Profile {
-    /// The functions that differ from those of `old`, the largest change of own value first.
+    /// The functions whose values differ from their values in `old`, the largest change of own value first.
     #[cfg(feature = "cli")]
     pub(crate) fn changes_from(&self, old: &Self) -> Vec<FunctionChange> {
         let mut changes: BTreeMap<&str, FunctionChange> = BTreeMap::new();
@@ -68,7 +68,7 @@ impl Profile {
                 outside.set(side, label, value, value);
             }
             for row in top.rows {
-                // By name alone: one of the two builds may lack debug information.
+                // Functions are matched by name alone, because one of the two builds may lack debug information.
                 let change = changes.entry(without_closures(row.key.0)).or_default();
                 let sum = |before: i64, more: i64| before.saturating_add(more);
                 change.set(

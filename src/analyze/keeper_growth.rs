@@ -20,7 +20,8 @@ pub(super) fn of_keepers<'a>(earlier: &Observation, seen: &'a Observation) -> Ve
     let used = |keeper: &MemoryKeeper| keeper.field.bytes.saturating_sub(keeper.unused_bytes);
     let gain = |keeper: &'a MemoryKeeper| {
         let Some(old) = before.largest.iter().find(|old| old.subject == keeper.subject) else {
-            // It was too small to be listed, or other keepers had its bytes then.
+            // The keeper is missing from the earlier look: it was too small to be listed, or its bytes were counted for
+            // other keepers.
             let at_most =
                 before.largest.last().filter(|_| before.other_bytes > 0).map_or(0, |last| last.field.bytes);
             let bytes = used(keeper).saturating_sub(at_most).min(after.bytes.saturating_sub(before.bytes));

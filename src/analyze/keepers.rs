@@ -1,4 +1,4 @@
-//! From the tree that a walk has measured to the largest keepers, and to a profile.
+//! Finds the largest keepers in the tree that a walk has measured, and turns the tree into a profile.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use crate::model::order::Order;
 use crate::model::resident::MemoryReading;
 use crate::model::{Capture, Event, EventKind, Label, Labels, MemoryReport, Mode, Note, Symbol, Weight};
 
-/// So many keepers are stored.
+/// At most this many keepers are stored.
 const LISTED: usize = 20;
 /// The frame of what no root reaches.
 const NOT_REACHED: &str = "[not reached]";
@@ -42,7 +42,8 @@ pub(crate) fn report(reading: &MemoryReading) -> MemoryReport {
     }
 }
 
-/// The ids and names of the threads whose variables are roots. A worker's variables are those of a task.
+/// The ids and names of the threads whose variables are roots. Workers are left out, as their variables belong to a
+/// task.
 #[cfg(native)]
 pub(crate) fn threads_with_variables(
     threads: &[crate::model::snapshot::Thread],
@@ -63,8 +64,9 @@ struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    /// Of a field that each item of a collection has, there are many. So the innermost field that there is one of has
-    /// the collection. A library's field is the keeper only where none of the user's is above it.
+    /// Chooses the keeper of each node. A field inside the items of a collection exists many times, so the keeper is
+    /// the innermost field that exists only once. A library's field is the keeper only if no field of the user's is
+    /// above it.
     fn new(tree: &'a KeptTree) -> Self {
         let mut keeper_of = Vec::<usize>::with_capacity(tree.nodes.len());
         for (at, node) in tree.nodes.iter().enumerate() {
@@ -83,7 +85,7 @@ impl<'a> Tree<'a> {
         &self.tree.frames[self.tree.nodes[node].frame]
     }
 
-    /// A node and those above it.
+    /// A node and its ancestors.
     fn upwards(&self, node: usize) -> impl Iterator<Item = usize> + 'a {
         let nodes = &self.tree.nodes;
         std::iter::successors(Some(node), |at| nodes[*at].parent.map(|parent| parent as usize))
@@ -91,7 +93,8 @@ impl<'a> Tree<'a> {
 
     fn keepers(&self) -> Vec<MemoryKeeper> {
         let nodes = &self.tree.nodes;
-        // Each node's bytes with those below it that have the same keeper, and the same for its other sums.
+        // For each node, its bytes plus the bytes of its descendants that have the same keeper. Its other sums are
+        // added up likewise.
         let mut sums = Vec::from_iter(nodes.iter().map(|node| {
             [
                 node.bytes,

@@ -19,7 +19,7 @@ pub(super) enum MergedTime {
         moments: Moments,
         start: SystemTime,
         end: SystemTime,
-        /// `None` once parts have overlapped or left a gap, as those of several processes do.
+        /// `None` once the parts have overlapped or left a gap, as happens with profiles of several processes.
         usage: Option<Vec<Point>>,
         /// The times that the parts cover.
         recorded: Vec<Range<SystemTime>>,

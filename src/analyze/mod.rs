@@ -1,4 +1,4 @@
-//! From captures to profiles, and what can be worked out from those. All of it is pure.
+//! Turns captures into profiles, and works out findings from what was collected. Nothing here does any input or output.
 
 mod activity;
 #[cfg(any(feature = "cli", feature = "http"))]

@@ -1,4 +1,4 @@
-//! From a capture to a profile with names.
+//! Turns a capture into a profile with names.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::model::order::Order;
 use crate::model::profile::{Function, Line, Location, Mapping, Profile, ProfileBuilder, Sample, ValueType};
 use crate::model::{Actor, Address, Capture, Counts, Event, EventKind, Frame, Mode, Names, Symbol, Weight};
 
-/// The leaf for a closure that was inlined into its caller, where no debug information tells of it.
+/// The leaf for a closure that was inlined into its caller, in a build whose debug information does not show that.
 pub(super) const CLOSURE: &str = "[unnamed closure]";
 
 /// The profile of `capture`, given the names of its frames.
@@ -150,7 +150,7 @@ struct ProfileTables<'a> {
     names: &'a Names,
     builder: ProfileBuilder,
     symbols: HashMap<Frame, Vec<Symbol>>,
-    /// By frame, and by how many of its inlined functions are left out.
+    /// Each location's index. The key is a frame, and how many of its inlined functions are left out.
     locations: HashMap<(Frame, usize), u32>,
 }
 

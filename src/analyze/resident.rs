@@ -21,7 +21,7 @@ pub(super) fn rows(reading: &MemoryReading) -> Option<Resident> {
     let (reached, live) = ((tree.bytes() - tree.absent_bytes) as u64, figures.live_bytes());
     let live = live.map(|live| live.saturating_sub(tree.absent_bytes as u64));
     let of_dumps = heap.and_then(|heap| heap.dump_live_bytes).unwrap_or(0);
-    // Rust's heap may be that of an allocator which we do not know.
+    // Rust's heap may use an allocator that we do not know.
     let mut in_use =
         take(&mut left, sum(|it| it.in_use_bytes).max(live.map_or(reached, |live| live + of_dumps)));
     let reached_bytes = take(&mut in_use, reached.min(live.unwrap_or(u64::MAX)));

@@ -53,7 +53,7 @@ impl<'a> SortedStacks<'a> {
         Self { order, ..unsorted }
     }
 
-    /// Visits the stacks in order, each before those that it is the start of.
+    /// Visits the stacks in order. A stack comes before the longer stacks that begin with it.
     pub(crate) fn try_for_each<E>(
         &self,
         mut visit: impl FnMut(DistinctStack<'_>) -> Result<(), E>,
@@ -90,7 +90,7 @@ impl<'a> SortedStacks<'a> {
         &self.profile(number).0.samples[number.sample as usize]
     }
 
-    /// The names of a sample from its root on, but for those of the first `skipped` locations.
+    /// The names of a sample from its root on, leaving out the first `skipped` locations.
     fn path(&self, number: SampleNumber, skipped: usize) -> impl Iterator<Item = u32> {
         let (profile, name_of) = self.profile(number);
         let locations = self.sample(number).stack.iter().rev().skip(skipped);

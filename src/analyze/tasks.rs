@@ -45,7 +45,8 @@ pub(crate) fn arrange(tasks: &mut Tasks, own: &OwnCode) {
 fn part_in_stall(group: &TaskGroup, stuck: &Stuck) -> u8 {
     let is_in_group = |actor: &&Actor| {
         let has_wait = |wait: &Wait| group.awaits.iter().any(|branch| branch.stack == wait.stack);
-        // Both have only the first few ids, so those of a larger group may all be others.
+        // A group and an actor each list only their first few ids. So in a larger group, the lists may not overlap
+        // although the tasks do.
         let may_be_hidden = group.count > group.ids.len() as u64 && actor.future == group.future;
         actor.ids.iter().any(|id| group.ids.contains(id)) || may_be_hidden && actor.waits.iter().all(has_wait)
     };
@@ -64,7 +65,7 @@ fn is_for_shutdown(branch: &Await) -> bool {
     branch.waits_on.as_ref().is_some_and(|awaited| kinds.iter().any(|kind| awaited.kind == *kind))
 }
 
-/// From zero, for what should be over soonest.
+/// Ranks a branch by how soon its wait should be over. Zero is the soonest.
 fn urgency(branch: &Await) -> u8 {
     match &branch.waits_on {
         Some(awaited) if awaited.is_lock() => 0,

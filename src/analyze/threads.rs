@@ -46,7 +46,7 @@ pub(crate) fn name(threads: Vec<RawThread>, names: &Names) -> Observation {
         let (addresses, wait) = rest.unwrap_or((Arc::default(), Wait::Idle { runtime: None }));
         (evidence.addresses, evidence.futex) = (addresses, raw.futex);
         let lock = waited_lock(wait, &evidence);
-        // It is kept only where names may yet tell more.
+        // The futex is kept only if better names could still tell what the wait is.
         evidence.futex.take_if(|_| !matches!(wait, Wait::Unnamed | Wait::Unknown));
         let is_join = || stack.iter().flat_map(NamedStack::symbols).any(|it| waits::JOINS.has_symbol(it));
         Thread {

@@ -9,9 +9,9 @@ use crate::model::profile::Profile;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FunctionShare<'a> {
     pub(crate) name: &'a str,
-    /// In the function itself.
+    /// The value in the function itself.
     pub(crate) own: i64,
-    /// In it and all that it calls. Recursion counts once.
+    /// The value in the function and all that it calls. Recursion counts once.
     pub(crate) total: i64,
 }
 

@@ -10,9 +10,9 @@ pub(super) enum Wait {
     Lock { kind: LockKind, depth: usize },
     /// For work or an event. If it is a `runtime` that waits, it has nothing to run on this thread.
     Idle { runtime: Option<&'static str> },
-    /// In a function that is known as neither.
+    /// The thread waits in a function that is not known to be a lock or an idle wait.
     Unknown,
-    /// In a function without a name.
+    /// The thread waits in a function that has no name.
     Unnamed,
 }
 

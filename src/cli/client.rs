@@ -35,7 +35,7 @@ type Found = (OtherProcess, Result<GreetedService, ConnectError>);
 /// Why a process cannot be asked.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ConnectError {
-    /// It has no socket of its own, as far as we can tell.
+    /// As far as we can tell, the process has no sigdump socket.
     #[error("{0}")]
     Absent(String),
     #[error("{0}")]
@@ -52,8 +52,8 @@ fn check_platform() -> CommandResult {
     }
 }
 
-/// Says so if services share our network but not our pid namespace, as seen from a sidecar. With
-/// `pid`, only those count that have this pid in their own namespace.
+/// A hint for a sidecar, if there are services that share our network but not our pid namespace. With `pid`, only a
+/// service that has this pid in its own namespace counts.
 pub(super) fn hidden_services(pid: Option<i32>) -> Option<String> {
     let start = pid.map_or(String::new(), |pid| format!("{NAME_PREFIX}{pid}."));
     let names = control_sockets("self").into_iter().filter(|name| name.starts_with(&start));

@@ -48,7 +48,8 @@ pub(super) fn diagnose(service: &str, way: &Way, output: Option<&Path>, json: bo
     }
 }
 
-/// Also whether it is to be a page. Fails now if the file could not be written, rather than after the watch.
+/// Where the diagnosis goes, and whether it is to be a page. Fails now if the file cannot be written, rather than after
+/// the watch.
 fn destination(path: &Path, json: bool) -> CommandResult<(Destination, bool)> {
     let is_page = files::format_of(path) == Some(Format::Html);
     if !is_page && path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("json")) {

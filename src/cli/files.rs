@@ -59,7 +59,8 @@ impl LoadedProfile {
         Ok(loaded)
     }
 
-    /// A file states the labels of `SIGDUMP_LABELS` once, as facts. This puts those with one of the `keys` on each sample.
+    /// Copies the labels that have one of the `keys` to each sample. A file states the labels of `SIGDUMP_LABELS` only
+    /// once, as facts.
     pub(super) fn with_labels(mut self, keys: &[&str], path: &Path) -> CommandResult<Self> {
         if !keys.is_empty() && format_of(path) == Some(Format::Folded) {
             return Err(format!(
@@ -138,7 +139,7 @@ impl LoadedProfile {
     }
 }
 
-/// The crates that the command's own `SIGDUMP_OWN` names, or else those that the service's did.
+/// The crates that the command's `SIGDUMP_OWN` names. Without that variable, the crates that the service's named.
 pub(super) fn own_code(of_service: OwnCode) -> CommandResult<OwnCode> {
     let value = std::env::var_os("SIGDUMP_OWN").unwrap_or_default();
     match parse::bare(&value.to_string_lossy()) {
@@ -167,7 +168,7 @@ pub(super) fn different_kinds(files: [(&Path, &ValueType); 2]) -> String {
     format!("{one}, but {other}; use profiles of one kind")
 }
 
-/// One profile as it is, or the sum of several. `keys` are those of the labels that the user asks about.
+/// Loads one profile as it is, or the sum of several. `keys` are the label keys that the user asks about.
 pub(super) fn load(paths: &[PathBuf], value: Option<&str>, keys: &[&str]) -> CommandResult<LoadedProfile> {
     let one = |path: &Path| LoadedProfile::new(read(path)?, path, value)?.with_labels(keys, path);
     if let [path] = paths {
@@ -177,7 +178,7 @@ pub(super) fn load(paths: &[PathBuf], value: Option<&str>, keys: &[&str]) -> Com
     for path in paths {
         let LoadedProfile { mut profile, own: of_file, .. } = one(path)?;
         own.get_or_insert(of_file);
-        // That one host was idle, say, is not true of them all.
+        // A remark about one host, such as that it was idle, is not true of the sum.
         profile.notes.iter_mut().for_each(|note| {
             *note = ViewNote::InFile { path: path.display().to_string(), note: Box::new(note.clone()) }.into()
         });
@@ -282,7 +283,7 @@ impl Export {
         Ok(Self { to: Destination::new(path, 0o666, json)?, format })
     }
 
-    /// As asked for, or else `flamegraph` with the format's ending.
+    /// The output that was asked for, or else `flamegraph` with the format's ending.
     pub(super) fn or_default(output: &OutputOptions, json: bool) -> CommandResult<Self> {
         let default =
             Path::new(DEFAULT_GRAPH).with_extension(output.format.unwrap_or(Format::Svg).extension());

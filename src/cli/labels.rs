@@ -11,7 +11,7 @@ use crate::model::note::{Note, Portion, ViewNote};
 use crate::model::profile::{Profile, ValueType};
 use crate::model::{Labels, text};
 
-/// So many keys or values are offered in an error.
+/// An error suggests at most this many keys or values.
 const OFFERED: usize = 10;
 
 #[derive(Args, Default)]

@@ -119,7 +119,7 @@ pub(super) fn list(place: Option<PathBuf>, json: bool) -> CommandResult {
     listed
 }
 
-/// The names of the snapshots and profiles that a service has not named itself, such as those saved with `-o`.
+/// The snapshots and profiles whose names a service did not choose, such as files saved with `-o`.
 fn saved_by_hand(directory: &Path) -> Vec<String> {
     let is_dump = |name: &String| match Path::new(name).extension().and_then(|ending| ending.to_str()) {
         Some("json") => {

@@ -42,7 +42,7 @@ pub(super) fn note(line: impl Display) {
     say(format_args!("note: {line}"));
 }
 
-/// A heading that starts with `>` is that of a column of figures.
+/// Prints a table. A heading that starts with `>` marks a column of figures.
 pub(super) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

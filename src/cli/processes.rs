@@ -14,7 +14,7 @@ use crate::wire::control::NAME_PREFIX;
 #[derive(Clone)]
 pub(super) struct OtherProcess {
     pub(super) pid: i32,
-    /// Its pid in its own pid namespace.
+    /// The process's pid in its own pid namespace.
     pub(super) inner_pid: i32,
     pub(super) parent: i32,
     pub(super) name: String,

@@ -16,7 +16,7 @@ pub(super) struct TerminalProgress {
     /// The service and its pid.
     process: String,
     asked: Option<Duration>,
-    /// It draws on stderr, and only on a terminal.
+    /// The bar draws on stderr, and only if that is a terminal.
     bar: ProgressBar,
     began: Instant,
     length: Duration,

@@ -1,4 +1,4 @@
-//! The signals that the command sends, and those that it ends by.
+//! The signals that the command sends, and the signals that end it.
 
 use std::ffi::c_int;
 

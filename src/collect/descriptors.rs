@@ -10,10 +10,10 @@ use crate::sys::open_files::{self, OpenFiles, Socket};
 use crate::sys::pace;
 use crate::sys::process::Process;
 
-/// Of more than this, or than the budget allows, a sample is looked at.
+/// With more descriptors than this, or than the budget allows, only a sample of them is looked at.
 const MOST_LOOKED_AT: u64 = 32 << 10;
 const MOST_GROUPS: usize = 20;
-/// So many different files of one directory are one group, unless a file is open as often itself.
+/// This many different files of one directory form one group, unless a single file is open that often.
 const MANY: u64 = 8;
 /// For the kernel's tables of sockets, which can be very long.
 const MOST_CPU_TIME: Duration = Duration::from_secs(2);
@@ -53,7 +53,7 @@ fn read_at_most(of: Process, most: u64) -> Option<Descriptors> {
             None if files.link(number).as_deref().and_then(socket_inode) == Some(inode) => {
                 DescriptorGroup { state: Some(State::Unconnected), ..of_kind(Kind::Socket) }
             }
-            // It was closed meanwhile.
+            // The descriptor was closed meanwhile.
             None => continue,
         };
         *counts.entry(group).or_default() += step;

@@ -1,4 +1,4 @@
-//! The threads of a process that has crashed: the one that has failed, and those that were halted.
+//! The threads of a process that has crashed: the failed thread, and the threads that were halted.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -22,7 +22,8 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 /// The addresses, and the cycle among them with its count.
 type Walked = (Vec<u64>, Option<(Range<usize>, u64)>);
 
-/// By stack pointer. A failed thread's stack never changes, and an overflowed one is long.
+/// The stacks that were already walked, by stack pointer. A failed thread's stack never changes, and an overflowed one
+/// is slow to walk.
 static WALKED: PerProcess<Lock<BTreeMap<u64, Walked>>> = PerProcess::new();
 
 /// The modules that are loaded now, in order of address.

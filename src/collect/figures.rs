@@ -48,7 +48,7 @@ fn command_line(of: Process) -> Vec<String> {
     if of.is_this() { std::env::args_os().map(text).collect() } else { words_in(of, "cmdline") }
 }
 
-/// Of another process, the one that it was started with.
+/// A process's environment. For another process, this is the environment that it was started with.
 fn environment(of: Process) -> Vec<(String, String)> {
     if of.is_this() {
         return crate::sys::fork::hold_off(std::env::vars_os)

@@ -52,7 +52,7 @@ impl SiteStack {
         Self { labels: Labels::default(), frames: Arc::new([frame]) }
     }
 
-    /// `times` are those of the bytes for which that is known.
+    /// Adds the site to `capture`. `times` says when its bytes were allocated, as far as that is known.
     fn add_to(&self, capture: &mut Capture, mut weight: Weight, times: &[(sites::When, u64)]) {
         let event =
             Event::anonymous(SystemTime::now(), EventKind::Allocation, Arc::clone(&self.frames), weight);
@@ -172,7 +172,7 @@ impl Collector {
         }
     }
 
-    /// If the live sites are too many, those that hold least go too.
+    /// Drops the sites that have no live block. If too many sites remain, the smallest are dropped too.
     fn drop_dead_sites(&mut self) {
         let (mut known, mut bytes) = (std::mem::take(&mut self.sites), 0);
         for (id, stack) in live_by_site().iter().filter_map(|(id, _)| known.remove_entry(id)) {
@@ -186,7 +186,8 @@ impl Collector {
     }
 
     fn live(&mut self, max_bytes: usize) -> Capture {
-        // In this order, the site of each block that is seen has been logged by the time it is needed.
+        // The live blocks are read before the log of sites, so the site of each block is in the log by the time it is
+        // needed.
         let live = live_by_site();
         self.empty_logs(&live);
         let mut capture = Capture::new(Mode::Heap, INTERVAL.load(Relaxed), SystemTime::now());

@@ -38,7 +38,7 @@ struct Profiler {
 struct Running {
     guard: ProfilerGuard<'static>,
     frequency: u32,
-    /// Its counts when it was last read, and the CPU clock then.
+    /// The profiler's counts when it was last read, and the CPU clock at that time.
     counted: Option<pprof::UnresolvedReport>,
     clock: Duration,
 }
@@ -80,8 +80,8 @@ impl Profiler {
             return Err(taken(&"another profiler in this process handles SIGPROF"));
         }
         let builder = ProfilerGuardBuilder::default().frequency(frequency as i32);
-        // Its unwinder crashes on a thread that is itself unwinding. The longer list that the crate
-        // advises would drop most samples.
+        // pprof's unwinder crashes on a thread that is itself unwinding. The longer list that the crate advises would
+        // drop most samples.
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         let builder = builder.blocklist(&["libgcc", "libunwind"]);
         let guard = builder.build().map_err(|error| taken(&error))?;
@@ -219,7 +219,7 @@ impl ItimerSampler {
 
 impl Drop for ItimerSampler {
     fn drop(&mut self) {
-        // It fails only after shutdown, and then the profiler is left running.
+        // This fails only after shutdown, and then the profiler is left running.
         drop(on_itimer_thread(|| {
             let mut profiler = PROFILER.get().lock();
             profiler.recordings.remove(&self.id);

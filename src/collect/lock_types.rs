@@ -20,7 +20,7 @@ use crate::sys::time_limit::TimeLimit;
 use crate::target::Image;
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if cfg!(debug_assertions) { 20 } else { 4 });
-/// So many types are looked at inside one variable, or inside what one lock protects.
+/// At most this many types are looked at inside one variable, or inside what one lock protects.
 const MAX_TYPES: usize = 200;
 
 /// Only the executable's frames have an answer, and none has if there are no types. `None` if time ran out.
@@ -100,7 +100,7 @@ fn held_for_tasks(of_type: &Type, types: &mut Types<'_>) -> Option<(Primitive, O
     }
 }
 
-/// The type and those of its parts.
+/// The type `root` and the types of its parts.
 fn inside(root: TypeId, follows_pointers: bool, types: &mut Types<'_>) -> Vec<std::rc::Rc<Type>> {
     let (mut unread, mut seen, mut all) =
         (std::collections::VecDeque::from([root]), HashSet::default(), Vec::new());

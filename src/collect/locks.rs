@@ -13,7 +13,7 @@ pub(crate) fn find_in_code(subject: &Subject, threads: &mut [Thread], sought: &S
     let _ = (subject, threads, sought);
 }
 
-/// Reads the signs once more, and drops those of the resources that have moved.
+/// Reads the signs of progress once more, and drops the resources that have moved.
 pub(crate) fn look_again(subject: &Subject, signs: &mut Signs) {
     #[cfg(native)]
     super::tasks::look_again(signs, &*subject.target());

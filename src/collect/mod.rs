@@ -105,7 +105,7 @@ impl Recording {
         }
     }
 
-    /// Each of its captures is made by `take`, and tells of one moment.
+    /// A recording whose captures each show one moment. `take` makes them.
     pub(crate) fn of_moments(subject: Subject, take: impl FnMut() -> Capture + Send + 'static) -> Self {
         struct Moments<F>(F);
         impl<F: FnMut() -> Capture + Send> Sampler for Moments<F> {

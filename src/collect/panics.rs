@@ -14,7 +14,7 @@ use crate::sys::sync::Lock;
 use crate::target::{Interval, this_process};
 use crate::unwind::{self, Cache, Cursor, MAX_FRAMES, Modules};
 
-/// The panics of so many lines are kept.
+/// Panics are kept for at most this many source lines.
 const MOST: usize = 8;
 /// Enough to reach the poll of a task from most panics.
 const STACK_BYTES: usize = 32 << 10;
@@ -29,7 +29,7 @@ pub(crate) struct RawPanic {
     pub(crate) at: (SystemTime, Instant),
     pub(crate) thread: ThreadName,
     registers: Registers,
-    /// From the stack pointer upwards.
+    /// A copy of the stack, from the stack pointer upwards.
     stack: Arc<[u8]>,
 }
 

@@ -16,7 +16,8 @@ pub(super) enum Use {
     Jumps,
 }
 
-/// The addresses that the code seems to use, each after that of its instruction.
+/// The addresses that the code seems to use. Each entry has the address of the instruction, and then the address that
+/// it uses.
 pub(super) fn in_code(target: &dyn Image, code: Range<u64>) -> Vec<(u64, u64, Use)> {
     let mut bytes = vec![0; code.end.saturating_sub(code.start).min(MOST_CODE_BYTES) as usize];
     let length = target.read(code.start, &mut bytes).unwrap_or(0);

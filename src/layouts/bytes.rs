@@ -25,7 +25,7 @@ pub(crate) struct Buffer {
     pub(crate) owners: u64,
 }
 
-/// `capacity` is that of a `BytesMut`. `None` for a constant.
+/// `capacity` is given for a `BytesMut`. Returns `None` for a constant.
 pub(crate) fn buffer(
     [start, length, data]: [u64; 3],
     capacity: Option<u64>,

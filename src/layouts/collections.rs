@@ -29,7 +29,8 @@ pub(crate) enum Collection {
     },
     /// A ring in a boxed slice. Above its index, each end counts its laps. If it `can_close`, a bit for that comes first.
     Stamped { can_close: bool, head: Route, tail: Route, slots: Route, in_slot: Route },
-    /// Its generic argument is an array. Up to that length, `capacity` is the number of items, and they are `inline`.
+    /// A collection whose generic argument is an array. Up to that array's length, the items are `inline` and
+    /// `capacity` is their number.
     Small { capacity: Route, inline: Route, pointer: Route, length: Route },
 }
 

@@ -9,7 +9,7 @@ use super::types::{Amount, When};
 const LRU: Names = Names(&["lru::LruCache"]);
 const LRU_ENTRY: Names = Names(&["lru::LruEntry"]);
 
-/// Its data is an enum, or with the feature `union` a union.
+/// A `SmallVec`. Its data is an enum, or a union with the feature `union`.
 const SMALL_VEC: Collection = Collection::Small {
     capacity: &[Member("capacity")],
     inline: &[Member("data"), AnyOf(&[&[Member("inline")], &[Member("Inline"), Member("__0")]])],

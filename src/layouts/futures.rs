@@ -12,7 +12,7 @@ pub(super) const STREAM: Names = Names(&["futures_core::Stream"]);
 
 const LOCK: Role = Role::of(Primitive::FuturesMutex);
 const TO_MUTEX: Route = &[Member("mutex"), Pointee];
-/// Its waiters are in a slab, in no order.
+/// The mutex of `futures`. Its waiters are in a slab, in no order.
 const MUTEX: Shared = Shared {
     capacity: Amount::Is(1),
     progress: Progress::Hints(&[&[Member("waiters"), Member("next")], &[Member("state")]]),

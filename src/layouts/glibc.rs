@@ -35,9 +35,10 @@ pub(crate) const ARENA_BYTES: u64 = 64 << 20;
 
 /// Only the first thread has these on its stack.
 pub(crate) const ENTRY: Names = Names(&["main", "_start"]);
-/// The wait for one of its own locks, such as that of `malloc`, and the same in musl.
+/// The functions that wait for one of glibc's or musl's internal locks, such as the lock of `malloc`.
 pub(crate) const INNER_LOCK: Names = Names(&["*lll_lock*", "__lock"]);
-/// These make the system call, inside the function that is named after it. All but the first are musl's.
+/// The functions that make a system call, inside the function that is named after the call. All but the first are
+/// musl's.
 pub(crate) const ENTERS_KERNEL: Names =
     Names(&["*syscall_cancel*", "__syscall_cp*", "sccp", "__timedwait*", "__futex4_cp"]);
 
@@ -59,7 +60,7 @@ pub(crate) fn owners(bytes: [u8; 20]) -> [Option<Tid>; 2] {
 
 /// The heads of its lists of threads are among the variables of the files whose names begin so.
 pub(crate) const FILES_WITH_THREADS: [&str; 2] = [LOADER_FILE, "libpthread"];
-/// From a link of such a list to the id of its thread. See `struct pthread` in `nptl/descr.h`.
+/// The distance from a link of such a list to the id of its thread. See `struct pthread` in `nptl/descr.h`.
 pub(crate) const THREAD_ID_AFTER_LINK: u64 = 16;
 
 /// Where the executable's thread-locals begin for the thread of this link. A word at the thread pointer leads to the
@@ -71,7 +72,7 @@ pub(crate) fn thread_locals_of(link: u64, mut word_at: impl FnMut(u64) -> Option
         let start = link.checked_sub(704)?;
         block_by(start + 8).filter(|block| start.wrapping_sub(*block) < 1 << 30)
     } else {
-        // It is the end of the struct, whose size varies, and the thread-locals follow.
+        // This member is at the end of the struct, whose size varies, and the thread-locals follow it.
         let follows = |at: u64| block_by(at).filter(|block| (16..=256).contains(&block.wrapping_sub(at)));
         (link..link.checked_add(4096)?).step_by(16).find_map(follows)
     }

@@ -12,7 +12,7 @@ pub(super) const COLLECTIONS: Collections = &[(Names(&["hashbrown::RawTable"]), 
 /// The address of the control bytes, the number of buckets less one, and the number of items.
 pub(crate) const TABLE: [Route; 3] = [&[Member("ctrl")], &[Member("bucket_mask")], &[Member("items")]];
 
-/// Of eight control bytes, the highest bit of each whose bucket is full.
+/// Takes eight control bytes, and sets the highest bit of each byte whose bucket is full.
 pub(crate) fn full_among(control_bytes: u64) -> u64 {
     !control_bytes & 0x8080_8080_8080_8080
 }

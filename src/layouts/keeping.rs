@@ -14,7 +14,7 @@ pub(crate) enum Keeping {
     OwnedByPointer(Option<Route>),
     /// One word, which points to a value of its first generic argument. If it has this bit, the value is gone.
     TaggedPointer(u64),
-    /// Its first pointer is to the value inside an `Arc`, of which it is one owner.
+    /// The type's first pointer is to the value inside an `Arc`, of which it is one owner.
     InsideArc,
     /// The counts and the room of an `Arc` stay allocated for as long as it does.
     Weak,
@@ -22,15 +22,16 @@ pub(crate) enum Keeping {
     JoinHandle(Route),
     Bytes,
     BytesMut,
-    /// It shares a value with its true owner, as a sender does a queue. It counts only for what nothing else reaches.
+    /// The type shares a value with the true owner, as a sender shares a queue. It is charged only for what nothing
+    /// else reaches.
     Borrower,
-    /// It is the true owner of the next shared value inside it.
+    /// The type is the true owner of the next shared value inside it.
     Receiver,
-    /// Its first array holds collections, whose items count as its own.
+    /// The type's first array holds collections, whose items count as the type's own.
     Sharded,
-    /// It has so many items, whatever the collections inside it have.
+    /// The type has this many items, whatever the collections inside it have.
     Length(Amount),
-    /// It drops items once it has reached this size.
+    /// The type drops items once it has reached this size.
     Limit(Route),
 }
 
@@ -78,7 +79,7 @@ const CONTAINERS: Names = Names(&[
     "tracing_core::*",
 ]);
 
-/// As an item of another collection, one of these gets a frame of its own.
+/// These collections get a frame of their own when they are items of another collection.
 const NAMED_COLLECTIONS: Names = Names(&[
     "std::Vec",
     "std::VecDeque",

@@ -7,7 +7,7 @@
 use super::{Path, path, rustc, stdlib};
 use crate::model::order::Order;
 
-/// So many of the functions are named.
+/// At most this many of the merged functions are named.
 const MAX_LISTED: usize = 3;
 
 /// `std::[read or recv]`, or `core::fmt::[DebugList or DebugSet]::entry`. Copies of one generic function

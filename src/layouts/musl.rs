@@ -11,7 +11,7 @@ pub(crate) fn is_its_file(name: &str) -> bool {
     name == "libc.so" || name.starts_with("ld-musl") || name.starts_with("libc.musl")
 }
 
-/// Its waits for a lock go through one of these, which glibc lacks.
+/// musl's waits for a lock go through one of these functions, which glibc lacks.
 const SLEEPS: Names = Names(&["__timedwait", "__timedwait_cp"]);
 
 /// Whether a thread with this function on its stack sleeps in musl. A shared musl may have no names for its inner functions.
@@ -19,7 +19,7 @@ pub(crate) fn is_its_sleep(symbol: &Symbol, path: &Path<'_>) -> bool {
     symbol.unnamed_module().map_or_else(|| SLEEPS.has(path), is_its_file)
 }
 
-/// Its read-write lock begins with the word that threads sleep on, and does not record its writer.
+/// musl's read-write lock begins with the word that threads sleep on, and does not record its writer.
 pub(crate) const RW_LOCK: LockAddress = LockAddress::WordAt(0);
 
 /// A mutex has its kind, and then the word that threads sleep on. glibc's begins with that word.

@@ -17,7 +17,7 @@ impl Names {
         self.0.iter().any(|pattern| matches(pattern, path.segments.iter().copied()))
     }
 
-    /// It differs between any two that differ, as they are constants.
+    /// The address of the list. Lists are constants, so different lists have different addresses.
     pub(crate) fn address(self) -> usize {
         self.0.as_ptr().addr() + self.0.len()
     }

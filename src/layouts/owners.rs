@@ -30,7 +30,7 @@ const PLUMBING: Names = Names(&[
     "sigdump::*",
 ]);
 
-/// These lead into a runtime or a logger, which own nothing of the user's.
+/// These types lead into a runtime or a logger, which own nothing of the user's.
 const RUNTIMES_OWN: Names =
     Names(&["tokio::runtime::Handle", "tokio::Runtime", "tracing::Span", "tracing_core::*"]);
 

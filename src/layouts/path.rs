@@ -66,7 +66,7 @@ impl<'a> Path<'a> {
         self.segments.last().copied().unwrap_or_default()
     }
 
-    /// As it reads in the source: `shop::Till::pay` for `<shop::Till<u8> as Pay>::pay::{closure#0}`.
+    /// The path as it reads in the source: `shop::Till::pay` for `<shop::Till<u8> as Pay>::pay::{closure#0}`.
     pub(crate) fn plain(&self) -> String {
         match self.segments[..] {
             [function] => glibc::public_name(function).to_owned(),
@@ -97,7 +97,7 @@ pub(crate) fn first_generic(name: &str) -> Option<&str> {
     split(arguments.strip_suffix('>').unwrap_or(arguments), ",").next().map(str::trim)
 }
 
-/// The crate that a function's path begins with; for a method, those of its type and of its trait.
+/// The crate that a function's path begins with. For a method, the crates of its type and of its trait.
 pub(crate) fn crates_of(function: &str) -> [Option<&str>; 2] {
     match split_method(function) {
         Some((of_type, of_trait, _)) => [crate_of(of_type), of_trait.and_then(crate_of)],

@@ -2,5 +2,5 @@
 
 use super::Names;
 
-/// Its functions that take a stack. They and all inside them are in its signal handler.
+/// The functions of `pprof` that take a stack. They, and all that they call, run in its signal handler.
 pub(crate) const TAKES_STACK: Names = Names(&["pprof::backtrace::*"]);

@@ -34,7 +34,7 @@ pub(crate) fn is_async_fn(coroutine: &str) -> bool {
     coroutine.trim_end_matches(|it: char| it == '}' || it.is_ascii_digit()).ends_with("{async_fn_env#")
 }
 
-/// Whether a member is that of a tuple, or a variable that the source does not name.
+/// Whether a member belongs to a tuple, or is a variable that the source does not name.
 pub(crate) fn is_unnamed(member: &str) -> bool {
     member.strip_prefix("__").is_some_and(|number| number.bytes().all(|digit| digit.is_ascii_digit()))
 }
@@ -77,7 +77,7 @@ pub(crate) const FIRST_AWAIT: u64 = 3;
 pub(crate) const AWAITED: &str = "__awaitee";
 pub(crate) const RECEIVER: &str = "self";
 
-/// The members of a pointer to a `dyn`: the address of the value, and that of its table of functions.
+/// The members of a pointer to a `dyn`: the address of the value, and the address of its table of functions.
 pub(crate) const DYN_POINTER: [&str; 2] = ["pointer", "vtable"];
 /// The offsets in that table of the drop function, the size, and the first method.
 pub(crate) const DYN_TABLE: [u64; 3] = [0, 8, 24];
@@ -119,6 +119,6 @@ pub(crate) fn may_poll(function: &str) -> bool {
     function.starts_with("poll") || function.starts_with("{async_")
 }
 
-/// Their `read` and `write` are not those of a lock.
+/// Modules whose `read` and `write` functions have nothing to do with a lock.
 #[cfg(outside)]
 pub(crate) const RAW_ACCESS: Names = Names(&["std::ptr::*", "std::mem::*"]);

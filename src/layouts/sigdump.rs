@@ -7,12 +7,12 @@ use crate::model::Symbol;
 
 pub(crate) const CRATE: &str = "sigdump";
 pub(crate) const ANY: Names = Names(&["sigdump::*"]);
-/// These run the host's code under labels, or pass a signal on to its handler.
+/// Our functions that run the host's code under labels, or pass a signal on to the host's handler.
 pub(crate) const AROUND_HOST_CODE: Names =
     Names(&["sigdump::api::labels::*", "sigdump::crash::handler::*", "sigdump::sample_signal::*"]);
 /// Any other call of the host's code goes through this.
 pub(crate) const RUN_HOST_CODE: Names = Names(&["sigdump::run_host_code"]);
-/// In these, a thread of the host's waits for a dump that it has asked for.
+/// Our functions in which a thread of the host waits for a dump that it has asked for.
 pub(crate) const WAITS_FOR_DUMP: Names =
     Names(&["sigdump::agent::*", "sigdump::api::handle::*", "sigdump::sys::resident::*"]);
 

@@ -1,4 +1,4 @@
-//! The crates of smol, and those that runtimes make their system calls with.
+//! The crates of smol, and the crates that runtimes make their system calls with.
 
 use super::Names;
 use super::waits::{Meaning, Waits};

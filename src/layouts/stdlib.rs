@@ -43,7 +43,7 @@ pub(crate) const ARC: Names = Names(&["std::Arc"]);
 pub(crate) const ARC_INNER: (Names, Route) =
     (Names(&["std::ArcInner", "std::RcInner"]), &[Step::AnyOf(&[&[Member("data")], &[Member("value")]])]);
 pub(crate) const COUNTED: Names = Names(&["std::Arc", "std::Rc"]);
-/// The two counts come first, that of the owners and that of the weak pointers.
+/// An `Arc` or `Rc` begins with two counts: of its owners, and of its weak pointers.
 pub(crate) const COUNTS_BYTES: u64 = 16;
 /// The pipes from a child, and the handle that has them until they are taken out.
 pub(crate) const CHILDS_OUTPUT: Names = Names(&["std::ChildStdout", "std::ChildStderr"]);
@@ -55,7 +55,7 @@ pub(crate) const VEC: (Names, Route) = (Names(&["std::Vec"]), &[Member("len")]);
 pub(super) const FUTURE: Names = Names(&["std::Future"]);
 
 pub(super) const RAW_WAKER: Step = OfType(Names(&["std::RawWaker"]));
-/// From a `RawWaker` to its table of functions, and to what it wakes.
+/// The routes from a `RawWaker` to its table of functions, and to what it wakes.
 pub(crate) const WAKER: [Route; 2] = [&[Member("vtable")], &[Member("data")]];
 
 pub(super) const SECONDS: Route = &[OfType(Names(&["std::Instant"])), Member("tv_sec")];
@@ -84,7 +84,8 @@ pub(super) const COLLECTION_TYPES: Collections = &[
     ),
 ];
 
-/// From a `BTreeMap` to the number of its items, and what an inner node takes more than a leaf.
+/// The route from a `BTreeMap` to the number of its items. The next constant is how much larger an inner node is than a
+/// leaf.
 pub(crate) const TREE_LENGTH: Route = &[Member("length")];
 pub(crate) const TREE_EDGES_BYTES: u64 = 12 * 8;
 

@@ -131,7 +131,7 @@ pub(crate) enum Contents {
     Messages(Route, Collection),
 }
 
-/// A guard, an object of a pool, an end of a channel, or a future that waits for one of those.
+/// A guard, an object of a pool, an end of a channel, or a future that waits for any of these.
 #[derive(Clone, Copy)]
 pub(crate) struct Handle {
     pub(crate) role: Role,
@@ -146,13 +146,13 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
-    /// It always holds.
+    /// A handle that always holds its resource.
     pub(super) const fn guard(role: Role, to_shared: Route) -> Self {
         let (holds, waits, contents) = (When::Always, When::Never, Contents::Nothing);
         Self { role, to_shared, shared: &Shared::PLAIN, holds, waits, contents }
     }
 
-    /// It holds nothing.
+    /// A handle that waits for its resource, and holds nothing.
     pub(super) const fn future(role: Role, to_shared: Route, shared: &'static Shared, waits: When) -> Self {
         Self { role, to_shared, shared, holds: When::Never, waits, contents: Contents::Nothing }
     }
@@ -162,7 +162,7 @@ impl Handle {
 #[derive(Clone, Copy)]
 pub(crate) enum Layout {
     Handle(Handle),
-    /// It waits if it has a waker. The `address` is that of its channel.
+    /// A future that waits if it has a waker. `address` leads to its channel.
     Waiter {
         role: Role,
         waker: Route,
@@ -173,7 +173,7 @@ pub(crate) enum Layout {
         waker: Route,
         notify: Route,
     },
-    /// A wait for permits: those that it `wanted`, and those that it is still `lacking`.
+    /// A wait for permits: how many it `wanted`, and how many it is still `lacking`.
     Acquire {
         semaphore: Route,
         is_queued: Route,
@@ -187,7 +187,7 @@ pub(crate) enum Layout {
         /// To what the lock protects, where nobody else can use that.
         guarded: Option<Route>,
     },
-    /// It ends at this time on the monotonic clock.
+    /// A timer, with the time at which it ends on the monotonic clock.
     Timer {
         waker: Route,
         seconds: Route,
@@ -199,7 +199,7 @@ pub(crate) enum Layout {
         read_waker: Route,
         write_waker: Route,
     },
-    /// It always waits.
+    /// A future that always waits.
     Signal,
     JoinHandle {
         task: Route,

@@ -25,7 +25,7 @@ pub(crate) fn with_defining_crate(mangled: &str, demangled: &str) -> Option<Stri
 /// Where a function is defined.
 enum Start<'a> {
     Crate(&'a str),
-    /// It is a method that the trait provides.
+    /// A method that the trait provides.
     Trait,
 }
 

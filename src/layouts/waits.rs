@@ -9,13 +9,13 @@ pub(crate) enum Meaning {
     Lock(LockKind),
     /// The slow path of a `Once`. It also runs the initializer, so it counts as a wait only where it sleeps itself.
     Once(LockKind),
-    /// It waits for a channel's next message, or for room in it.
+    /// The function waits for a channel's next message, or for room in the channel.
     Channel,
-    /// It waits for work or an event.
+    /// The function waits for work or an event.
     Idle,
     /// Whoever calls it is idle, unless known as a lock.
     Park,
-    /// It sleeps for whoever calls it, and so tells nothing.
+    /// The function sleeps on behalf of any caller, so it does not show what the wait is for.
     Sleep,
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct LockKind {
 /// How a lock's address follows from the word that a thread sleeps on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum LockAddress {
-    /// The word is so many bytes into the lock.
+    /// The word that threads sleep on is this many bytes into the lock.
     WordAt(u64),
     /// The word is in the first eight bytes of a pthread mutex, which may also record its owner.
     PthreadMutex,
@@ -36,7 +36,7 @@ pub(crate) enum LockAddress {
     PthreadRwLock,
     /// The word is the thread's own, beside the key that `parking_lot_core` has parked it on.
     ParkedOn,
-    /// As before, but some waiters park on the address plus one.
+    /// Waiters park on the lock's address, or on that address plus one.
     ParkedOnOrAfter,
     Unknown,
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// In JSON it is a string in hex, since many readers of JSON round large numbers.
+/// An address. In JSON it is a string in hex, since many readers of JSON round large numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Address(pub(crate) u64);
 

@@ -100,7 +100,8 @@ impl Budget {
         )))
     }
 
-    /// Whether a process with so many threads can be given every kind of dump, with all its threads and tasks.
+    /// Whether there is enough memory for every kind of dump, with all threads and tasks, in a process that has
+    /// `threads` threads.
     #[cfg(target_os = "linux")]
     pub(crate) fn has_room_for_all(self, threads: u64, cores: u64) -> bool {
         self.spare >= SPARE_FOR_TASKS

@@ -16,7 +16,7 @@ use super::{
     Actor, Budget, Event, EventKind, Frame, FrameTable, Labels, Mode, Origin, PollSpan, Weight, text,
 };
 
-/// It holds addresses and its own tables, so it can be named later or elsewhere.
+/// Samples without names. A capture holds addresses and its own tables, so it can be named later or elsewhere.
 #[derive(Clone, Debug)]
 pub(crate) struct Capture {
     pub(crate) mode: Mode,
@@ -35,7 +35,7 @@ pub(crate) struct Capture {
     pub(crate) stays: Vec<PollSpan>,
     /// In the `tasks` mode, the tasks that the events were made from.
     pub(crate) tasks: Option<super::tasks::Tasks>,
-    /// In the `retained` mode, the keepers that they were made from.
+    /// In the `retained` mode, the keepers that the events were made from.
     pub(crate) memory: Option<Box<super::MemoryReport>>,
     rows: Rows,
     /// `None` where time is not kept.

@@ -35,7 +35,7 @@ words! {
 }
 
 impl DescriptorState {
-    /// From the kernel's number for a state of TCP.
+    /// Converts the kernel's number for a state of TCP.
     pub(crate) fn of_tcp(number: u8) -> Self {
         match number {
             1 => Self::Established,
@@ -53,7 +53,8 @@ pub(crate) struct Descriptors {
     pub(crate) open: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<u64>,
-    /// If they were too many to look at, so many were, and the counts below are estimates.
+    /// Set if there were too many descriptors to look at all. It is how many were looked at, and the counts below are
+    /// then estimates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sampled: Option<u64>,
     pub(crate) kinds: BTreeMap<DescriptorKind, u64>,
@@ -74,7 +75,7 @@ pub(crate) struct DescriptorGroup {
     /// The port that is listened on, or that the connections came in by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) port: Option<u16>,
-    /// With its port only if the service made the connection.
+    /// The other end. It includes the port only if the service made the connection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) peer: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,7 +83,7 @@ pub(crate) struct DescriptorGroup {
 }
 
 impl Descriptors {
-    /// How many it has that are like those of `group`.
+    /// How many of these descriptors are of the same kind as `group`.
     pub(crate) fn count_like(&self, group: &DescriptorGroup) -> u64 {
         let is_like = |own: &&DescriptorGroup| DescriptorGroup { count: own.count, ..group.clone() } == **own;
         self.groups.iter().find(is_like).map_or(0, |own| own.count)

@@ -1,4 +1,4 @@
-//! What callers are told of one dump.
+//! What callers learn about one dump.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -24,11 +24,11 @@ pub enum Kind {
 #[serde(rename_all = "UPPERCASE")]
 #[non_exhaustive]
 pub enum Status {
-    /// It is being sampled or written.
+    /// The dump is being sampled or written.
     Running,
-    /// Its files are whole.
+    /// The dump's files are complete.
     Finished,
-    /// It could not be made, or its process died. The message says why.
+    /// The dump could not be made, or its process died. The message says why.
     Failed,
 }
 

@@ -31,14 +31,14 @@ pub(crate) struct Keepers {
 pub(crate) struct MemoryKeeper {
     #[serde(flatten)]
     pub(crate) field: KeptIn,
-    /// It stays the same from dump to dump, whichever root reaches the keeper first.
+    /// A name for the keeper that stays the same from dump to dump, whichever root reaches the keeper first.
     pub(crate) subject: String,
     /// Only if a part of it was sampled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error_bytes: Option<u64>,
-    /// Of its bytes, the room that collections have for further items.
+    /// The part of the keeper's bytes that is spare room in collections.
     pub(crate) unused_bytes: u64,
-    /// It is a cache that drops items at a limit.
+    /// The keeper is a cache that drops items at a limit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) bounded: bool,
     pub(crate) root_kind: FrameKind,
@@ -70,7 +70,7 @@ pub(crate) enum FrameKind {
     ThreadLocal,
     Tasks,
     Thread,
-    /// It says what the memory is, such as a collection that is an item of another.
+    /// The frame says what the memory is, such as a collection that is an item of another.
     Remark,
     /// A member of a struct, or a variable.
     #[default]
@@ -107,7 +107,7 @@ pub(crate) struct Frame {
     pub(crate) is_own: bool,
 }
 
-/// The amounts leave out those of the nodes below it.
+/// A node of the tree. Its amounts do not include the nodes below it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Node {
     pub(crate) parent: Option<u32>,
@@ -120,12 +120,12 @@ pub(crate) struct Node {
     pub(crate) variance: f64,
     pub(crate) is_sampled: bool,
     pub(crate) is_bounded: bool,
-    /// It is a member of a value that can have several owners, any of which could have been its parent.
+    /// The node is a member of a value that can have several owners, any of which could have been its parent.
     pub(crate) is_in_shared_value: bool,
 }
 
 impl KeptTree {
-    /// For each node, its bytes with those of all below it.
+    /// For each node, its bytes plus the bytes of all nodes below it.
     pub(crate) fn totals(&self) -> Vec<f64> {
         let mut totals = Vec::from_iter(self.nodes.iter().map(|node| node.bytes));
         for (at, node) in self.nodes.iter().enumerate().rev() {
@@ -153,7 +153,7 @@ pub(crate) fn error_of(variance: f64) -> f64 {
 /// Where the tasks of the executable were when they were read.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TaskPlaces {
-    /// By the address of their table of functions.
+    /// The tasks' cells, by the address of their table of functions.
     pub(crate) cells: std::collections::BTreeMap<u64, Cells>,
     /// The future of each `block_on`: its thread, its address, and where its type is described.
     pub(crate) block_ons: Vec<(super::Tid, u64, [usize; 2])>,

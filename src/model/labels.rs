@@ -63,7 +63,7 @@ impl Labels {
         self.thread().is_some_and(|name| name.starts_with("sigdump-"))
     }
 
-    /// As JSON holds them.
+    /// The labels in the form that JSON holds them.
     pub(crate) fn to_map(&self) -> BTreeMap<String, String> {
         self.iter().map(|label| (label.key.to_string(), label.value.to_string())).collect()
     }

@@ -45,7 +45,7 @@ impl Mode {
         Self::Await,
     ];
 
-    /// It tells of one moment, so it takes no time and may run beside another profile.
+    /// Whether the mode shows one moment. Such a profile takes no time, and may run beside another.
     pub(crate) fn is_immediate(self) -> bool {
         matches!(self, Self::Heap | Self::Tasks | Self::Retained)
     }

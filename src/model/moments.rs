@@ -14,7 +14,7 @@ use crate::model::order::Order;
 pub(crate) const FINEST_SLOT: Duration = Duration::from_millis(100);
 /// Nearly seven minutes of the finest slots.
 pub(crate) const MAX_SLOTS: u32 = 4096;
-/// So many threads are told apart.
+/// At most this many threads are told apart.
 const MAX_THREADS: usize = 256;
 /// Fewer moments than this are not worth sorting.
 const FEW: usize = 1024;
@@ -50,7 +50,7 @@ impl Moments {
         Self { start, slot: FINEST_SLOT, list: Vec::new(), merged_to: 0, max_bytes }
     }
 
-    /// None yet, on the same slots.
+    /// A copy that has the same slots and no moments.
     pub(super) fn emptied(&self) -> Self {
         Self { slot: self.slot, ..Self::new(self.start, self.max_bytes) }
     }

@@ -23,7 +23,7 @@ pub(crate) struct Observation {
     /// What `SIGDUMP_OWN` names, so that a reader folds the same frames.
     #[serde(skip_serializing_if = "OwnCode::is_automatic")]
     pub(crate) own_crates: OwnCode,
-    /// It is from a core file, and so of one moment: nothing is known of how long anything has waited.
+    /// The observation is from a core file, and so of one moment: nothing is known of how long anything has waited.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) of_core: bool,
     /// Why threads, tasks or names are missing.
@@ -38,7 +38,7 @@ pub(crate) struct Observation {
     /// At the end of a profile: how many cores the host's threads have used during it, on average.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cores_used: Option<f64>,
-    /// These two are left out of a snapshot of a process that has little memory.
+    /// This field and the next are left out of a snapshot of a process that has little memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) keepers: Option<Keepers>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,7 +92,7 @@ pub(crate) struct Verdict {
 }
 
 impl Observation {
-    /// None where they were not listed.
+    /// The threads. Empty if they were not listed.
     pub(crate) fn threads(&self) -> &[Thread] {
         self.threads.as_deref().unwrap_or_default()
     }

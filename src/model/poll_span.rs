@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Address, Frame, Labels, Symbol, Tid};
 
-/// A capture keeps so many spans, and so many for threads of one name.
+/// A capture keeps at most this many spans. The next limit is for the threads that share one name.
 const MAX_STAYS: usize = 256;
 const MAX_STAYS_OF_A_NAME: usize = 64;
 
@@ -15,7 +15,7 @@ const MAX_STAYS_OF_A_NAME: usize = 64;
 /// so that `symbolize` can name it.
 pub(crate) type NamedPollSpan = PollSpan<Vec<(Symbol, Option<Address>)>>;
 
-/// Its stacks have the innermost frame first.
+/// A long time that a thread spent in one poll. Its stacks have the innermost frame first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PollSpan<Stack = Arc<[Frame]>> {
     pub(crate) tid: Tid,
@@ -23,10 +23,10 @@ pub(crate) struct PollSpan<Stack = Arc<[Frame]>> {
     #[serde(with = "labels_as_map")]
     pub(crate) labels: Labels,
     pub(crate) proof: Proof,
-    /// From the first to the last time that it was seen, so the stay was somewhat longer.
+    /// The span runs from the first to the last time that the poll was seen, so the poll was somewhat longer.
     pub(crate) start: SystemTime,
     pub(crate) duration: Duration,
-    /// It mostly waited in the kernel.
+    /// The thread mostly waited in the kernel.
     pub(crate) is_waiting: bool,
     pub(crate) is_over: bool,
     /// How many like it have ended, of which this is the longest.
@@ -57,20 +57,20 @@ mod labels_as_map {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Proof {
-    /// It was in one poll of a labelled future.
+    /// The thread was in one poll of a labelled future.
     Poll,
-    /// It was in one span or labelled closure, and was also seen outside it.
+    /// The thread was in one span or labelled closure, and was also seen outside it.
     Span,
-    /// It was in one span or labelled closure, which may hold a whole runtime.
+    /// The thread was in one span or labelled closure, which may hold a whole runtime.
     EndlessSpan,
-    /// It was in one wait, with no labels.
+    /// The thread was in one wait, with no labels.
     Wait,
     /// The same task was running at every look, with no labels. It may have yielded in between.
     Task,
 }
 
 impl PollSpan {
-    /// Adds this to `stays`, as one with those that were in the same call.
+    /// Adds this span to the list. It is merged with a span that was in the same call.
     pub(crate) fn add_to(mut self, stays: &mut Vec<Self>) {
         let is_alike =
             |other: &Self| other.proof == self.proof && other.stack.get(1..) == self.stack.get(1..);

@@ -28,13 +28,14 @@ pub(crate) struct SignsOf {
     pub(crate) is_awaited: bool,
     /// Healthy services await replies for good, as signals to shut down.
     pub(crate) is_reply: bool,
-    /// Its own words.
+    /// The words of the queue itself.
     pub(crate) queue: Vec<Word>,
     pub(crate) has_queue_moved: bool,
     /// Words of the tasks that hold it, which change when they go on.
     pub(crate) holders: Vec<Word>,
     pub(crate) moves_with: MovesWith,
-    /// If all of its holders wait for their turn elsewhere, the addresses of those queues. It moves if they all do.
+    /// If all of the queue's holders wait for their turn elsewhere, the addresses of the queues where they wait. This
+    /// queue moves if they all do.
     pub(crate) behind: Vec<u64>,
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Access, Frame, Primitive, Tid, parse_address};
 
-/// An address this far before a lock may be that of the `Arc` or struct that the lock is in.
+/// An address up to this far before a lock may point to the `Arc` or struct that the lock is in.
 pub(crate) const NEAR_BYTES: u64 = 256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,13 +43,14 @@ pub(crate) struct RawEvidence {
 #[cfg_attr(not(native), allow(dead_code))]
 pub(crate) enum CallFor {
     Descriptor(u64, Access),
-    /// By the pid that the process knows it by.
+    /// A child process, by the pid that its parent sees.
     Child(i32),
     /// The end of this thread, if its stack shows a join.
     Thread(Tid),
 }
 
-/// Each number stands for a type: that which a lock protects, or that of a channel's messages.
+/// The types that matter at one frame. Each number stands for the type that a lock protects, or the type of a channel's
+/// messages.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TypesAtFrame {
     /// The lock that is asked for there, and whether what it protects is plain data, on which nobody can wait for work.
@@ -65,7 +66,7 @@ pub(crate) struct TypesAtFrame {
     pub(crate) has_made_a_channel: bool,
     /// A child's output is in scope, apart from the child's handle.
     pub(crate) has_childs_output: bool,
-    /// The build tells of variables at all.
+    /// The build's debug information describes variables.
     pub(crate) has_variables: bool,
 }
 

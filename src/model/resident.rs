@@ -38,7 +38,7 @@ pub(crate) struct AllocatorFigures {
     pub(crate) name: AllocatorName,
     pub(crate) in_use_bytes: u64,
     pub(crate) free_bytes: u64,
-    /// Of what is free, the whole pages, which could be given back.
+    /// The free bytes that fill whole pages, and so could be given back.
     pub(crate) returnable_bytes: u64,
     /// The records that it keeps apart from the blocks.
     pub(crate) own_bytes: u64,
@@ -60,7 +60,7 @@ pub(crate) enum AllocatorName {
 /// All that one reading of the memory has found.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MemoryReading {
-    /// From just before the pages were looked at.
+    /// The figures from just before the pages were looked at.
     pub(crate) figures: MemoryFigures,
     pub(crate) allocators: Vec<AllocatorFigures>,
     pub(crate) stack_bytes: u64,

@@ -12,7 +12,7 @@ pub(super) struct Rows {
     stacks: Interner<Arc<[Frame]>>,
     labels: Interner<Labels>,
     keys: Interner<Key>,
-    /// By row.
+    /// The weight of each row.
     pub(super) weights: Vec<Weight>,
     frame_count: usize,
     label_count: usize,
@@ -45,7 +45,7 @@ impl Rows {
                 None => self.add_stack(&event.stack),
             };
             let labels = match labels {
-                // That is one row for each set at most, and keeps the sets' totals right.
+                // This adds at most one row for each set of labels, and keeps the sets' totals right.
                 Some(labels) if is_overflow || !is_crowded => labels,
                 _ if !is_crowded => self.add_labels(&event.labels),
                 _ => self.add_as_other(&event.labels, labels.is_some()),

@@ -123,13 +123,13 @@ figures! {
     }
     /// The limits beside the cgroup's: the machine's memory, and `ulimit -v`.
     LimitFigures { machine_bytes, virtual_bytes }
-    /// From our global allocator. What dumps allocate is only in the figures that begin with `dump_`.
+    /// The figures of our global allocator. What dumps allocate is only in the figures that begin with `dump_`.
     HeapFigures {
         live_bytes, live_objects, allocated_bytes, allocations, frees, dump_live_bytes, dump_allocated_bytes
     }
     CgroupFigures { version, usage_bytes, limit_bytes, peak_bytes, anon_bytes, file_bytes, oom_kills }
     SmapsFigures { pss_bytes, private_dirty_bytes, lazy_free_bytes, anon_huge_pages_bytes }
-    /// From glibc's `malloc`.
+    /// The figures of glibc's `malloc`.
     MallocFigures { in_use_bytes, free_bytes, system_bytes }
 }
 
@@ -163,21 +163,21 @@ pub(crate) struct Thread {
     /// The system call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waits_in: Option<String>,
-    /// It has not run for at least this long.
+    /// The thread has not run for at least this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waited_seconds: Option<f64>,
-    /// It is from a core file, which does not tell that.
+    /// The thread is from a core file, which does not record how long it has waited.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) of_core: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) lock: Option<WaitedLock>,
-    /// The locks that name it as their owner, of those that are waited for.
+    /// The locks that name this thread as their owner. Only locks that somebody waits for are listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) holds: Vec<WaitedLock>,
     /// The locks that record no owner, and of which it is among the likeliest holders.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_hold: Vec<WaitedLock>,
-    /// Its `lock` is known to protect no receiver or socket, so its holder is no idle worker.
+    /// The thread's `lock` is known to protect no receiver or socket, so the lock's holder is not an idle worker.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) lock_has_plain_data: bool,
     /// The full channel that it waits to send to, by a number that stands for the type of its messages.
@@ -186,7 +186,7 @@ pub(crate) struct Thread {
     /// The full channels, numbered as in `sends_to`, for which the thread has a receiver in scope.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) may_receive: Vec<u32>,
-    /// It is blocked in a job of rayon that has made a channel, so it waits for a reply and not for work.
+    /// The thread is blocked in a job of rayon that has made a channel, so it waits for a reply and not for work.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) awaits_reply: bool,
     /// The thread whose end it waits for.
@@ -197,7 +197,7 @@ pub(crate) struct Thread {
     pub(crate) peer: Option<Box<super::stuck::Peer>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stack: Option<NamedStack>,
-    /// In a raw crash report: the earlier thread whose stack it has too.
+    /// In a raw crash report: an earlier thread that has the same stack.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) same_stack_as: Option<Tid>,
     #[serde(rename = "raw", skip_serializing_if = "RawEvidence::is_empty")]
@@ -222,7 +222,7 @@ impl Thread {
         self.stack.iter().flat_map(NamedStack::symbols)
     }
 
-    /// Whether it has waited so long. In a core file, any thread that waits may have.
+    /// Whether the thread has waited for at least `least`. In a core file, any thread that waits may have.
     pub(crate) fn may_have_waited(&self, least: Duration) -> bool {
         self.waited() >= least || self.of_core && self.state == ThreadState::Sleeping
     }

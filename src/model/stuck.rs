@@ -32,7 +32,7 @@ pub(crate) struct Resource {
     pub(crate) length: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) capacity: Option<u64>,
-    /// With the watch: it has not moved for at least this long.
+    /// With the watch: the resource has not moved for at least this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) still_seconds: Option<u64>,
     /// A field that has its guard or receiver, and that belongs to no one task.
@@ -65,9 +65,9 @@ pub(crate) struct Peer {
     pub(crate) is_called: bool,
     /// The service itself listens at that address.
     pub(crate) is_itself: bool,
-    /// Its waiters wait to write.
+    /// The peer's waiters wait to write to it.
     pub(crate) takes_nothing: bool,
-    /// It has sent only a part of a message whose length it had announced.
+    /// The peer has sent only a part of a message whose length it had announced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_amid_message: bool,
     /// The longest time for which one of them has neither sent nor received.
@@ -133,7 +133,7 @@ pub(crate) struct Busy {
     pub(crate) watched_seconds: f64,
     pub(crate) future: String,
     pub(crate) id: u64,
-    /// It has the receiver of a channel without senders.
+    /// The task has the receiver of a channel that has no senders.
     pub(crate) has_closed_channel: bool,
     /// The awaits that it comes back to.
     pub(crate) waits: Vec<Wait>,
@@ -165,14 +165,14 @@ pub(crate) struct Wait {
     pub(crate) kind: Option<WaitKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) to: Option<Access>,
-    /// Its index in `resources`, if it stood still.
+    /// The resource's index in `resources`, if it stood still.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) resource: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hold {
-    /// Its index in `resources`.
+    /// The resource's index in `resources`.
     pub(crate) resource: usize,
     /// The `async` functions round the guard, the innermost first.
     pub(crate) stack: NamedStack,
@@ -198,13 +198,13 @@ pub(crate) enum Belief {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Keeper {
-    /// It waits for the very thing that the lock protects, such as a shared receiver.
+    /// The holder waits for the very thing that the lock protects, such as a shared receiver.
     UsesWhatIsGuarded,
-    /// It waits for its turn at another lock, pool or channel, which was seen to serve others.
+    /// The holder waits for its turn at another lock, pool or channel, which was seen to serve others.
     InMovingQueue,
-    /// It lies in a variable of its task, and the task awaits something else.
+    /// The holding future lies in a variable of its task, and the task awaits something else.
     NotPolled,
-    /// As `NotPolled`, and it was granted the lock or permit while it was not polled.
+    /// As `NotPolled`, and the future was granted the lock or permit while it was not polled.
     GivenButNotPolled,
     #[serde(other)]
     Polled,
@@ -215,7 +215,7 @@ impl Stuck {
         self.resources.is_empty()
     }
 
-    /// Adds those of another copy of tokio in the same process.
+    /// Adds what is stuck in another copy of tokio in the same process.
     pub(crate) fn append(&mut self, mut other: Self) {
         if self.is_empty() {
             *self = other;

@@ -51,7 +51,7 @@ impl Tasks {
                 .any(|note| matches!(note, Note::Tasks(TaskNote::NoNames | TaskNote::NoAwaits)))
     }
 
-    /// Adds those of another copy of tokio in the same process.
+    /// Adds the tasks of another copy of tokio in the same process.
     pub(crate) fn append(&mut self, other: Self) {
         self.total += other.total;
         self.stuck.append(other.stuck);
@@ -70,16 +70,16 @@ impl Tasks {
 pub(crate) enum NoTasks {
     NoTokio,
     Stripped,
-    /// It has tokio in it.
+    /// A stripped library has tokio in it.
     StrippedLibrary {
         path: String,
     },
-    /// Its file cannot be opened, so it is not known whether it has tokio.
+    /// The executable cannot be opened, so it is not known whether it has tokio.
     NoExecutable {
         path: String,
     },
     TurnedOff,
-    /// By the platform.
+    /// Tasks cannot be read on this platform.
     Unsupported,
     Unread(Unread),
 }
@@ -96,10 +96,10 @@ pub(crate) struct TaskGroup {
     /// Nothing can wake them, and they do not await `pending()`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_no_waker: bool,
-    /// In a diagnosis of a build without types: how many have the same bytes as at its first look.
+    /// In a diagnosis of a build without types: how many of the tasks have the same bytes as at the first look.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) unchanged: Option<u64>,
-    /// With the watch: one of them has waited here for at least this long.
+    /// With the watch: one of the tasks has waited here for at least this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waited_seconds: Option<u64>,
     /// The future that was spawned.
@@ -136,7 +136,7 @@ impl TaskKind {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TaskState {
     Running,
-    /// It was woken, or is new, and waits for a thread.
+    /// The task was woken, or is new, and waits for a thread.
     Ready,
     #[default]
     Waiting,
@@ -167,7 +167,7 @@ pub(crate) struct Await {
 #[serde(default)]
 pub(crate) struct Awaited {
     pub(crate) kind: WaitKind,
-    /// Of a lock or channel. A [`Guard`] of that lock has the same one.
+    /// The address of the lock or channel. A [`Guard`] of that lock has the same address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<Address>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -35,7 +35,7 @@ impl ThreadName {
 words! {
     #[derive(Default)]
     ThreadState {
-        /// It runs, or is ready to.
+        /// The thread runs, or is ready to.
         Running = "running",
         Sleeping = "sleeping",
         Uninterruptible = "uninterruptible",
@@ -48,7 +48,7 @@ words! {
 }
 
 impl ThreadState {
-    /// From the letter in `/proc/PID/stat`.
+    /// Converts the letter in `/proc/PID/stat`.
     pub(crate) fn of_letter(letter: u8) -> Self {
         match letter {
             b'R' => Self::Running,
@@ -79,7 +79,7 @@ pub(crate) struct RawThread {
     /// How long it has not run, at least.
     pub(crate) waited: Option<Duration>,
     pub(crate) evidence: super::RawEvidence,
-    /// Its stack, or why that could not be read. `None` where it was not asked for.
+    /// The thread's stack, or why it could not be read. `None` if it was not asked for.
     pub(crate) stack: Option<Result<Arc<[Frame]>, String>>,
 }
 

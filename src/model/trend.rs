@@ -26,13 +26,13 @@ pub(crate) struct TrendReading {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct EarlierLook {
     pub(crate) seconds_ago: u64,
-    /// It has only the figures, the keepers and the resident rows.
+    /// What was seen. It has only the figures, the keepers and the resident rows.
     pub(crate) seen: Box<Observation>,
 }
 
 impl MemoryTrend {
-    /// The lowest reading in each quarter of the last so many seconds, with its time since their start. A buffer that fills
-    /// and is flushed does not raise those.
+    /// The lowest reading in each quarter of the last `seconds`, with its time since the start of that period. A buffer
+    /// that fills and is flushed does not raise these floors.
     pub(crate) fn floors(&self, seconds: u64) -> Option<Vec<(Duration, u64)>> {
         let readings = Vec::from_iter(self.readings.iter().filter(|reading| reading.seconds_ago <= seconds));
         let floor = |quarter: usize| {
@@ -43,7 +43,7 @@ impl MemoryTrend {
         (0..4).map(floor).collect()
     }
 
-    /// Whether each of those floors is above the one before by a fair part of the whole gain.
+    /// Whether each of the floors is above the one before by a fair part of the whole gain.
     pub(crate) fn has_grown_steadily(&self, seconds: u64) -> bool {
         self.floors(seconds).is_some_and(|floors| {
             let least = floors[3].1.saturating_sub(floors[0].1) / 12;

@@ -117,7 +117,7 @@ impl Primitive {
     }
 }
 
-/// In JSON it is its name.
+/// What a task waits for. In JSON it is stored as its name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub(crate) enum WaitKind {
@@ -189,7 +189,7 @@ pub(crate) enum Access {
     Write,
     Send,
     Receive,
-    /// One that only a later version knows.
+    /// A kind of access that only a later version knows.
     #[serde(other)]
     Use,
 }

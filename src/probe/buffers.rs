@@ -38,7 +38,7 @@ impl<Walker> Buffers<Walker> {
         Self { lanes: Pool::new(), lost: AtomicU64::new(0) }
     }
 
-    /// Makes a lane of so many bytes for each walker.
+    /// Makes a lane of the given size for each walker.
     pub(super) fn open(
         &self,
         walkers: impl Iterator<Item = io::Result<Walker>>,

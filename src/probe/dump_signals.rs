@@ -109,7 +109,7 @@ pub(crate) fn die_of(number: c_int) {
     // A crash that has come meanwhile decides how the process ends.
     #[cfg(native)]
     super::crash::wait_for_the_end();
-    // It returns only for a signal that it does not know.
+    // This call returns only for a signal that it does not know.
     drop(signal_hook::low_level::emulate_default_handler(number));
 }
 

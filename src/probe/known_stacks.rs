@@ -28,7 +28,7 @@ pub(super) struct KnownStacks {
 struct Known {
     /// Where libc's record of the thread is, and the id in it. A later thread may reuse either.
     key: (u64, Tid),
-    /// As the kernel has it. After a raw `clone`, libc's is that of the parent.
+    /// The thread's id from the kernel. After a raw `clone`, libc still has the parent's id.
     tid: Tid,
     low: u64,
     high: u64,

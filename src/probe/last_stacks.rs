@@ -16,18 +16,18 @@ use crate::unwind::{Cursor, End, MAX_FRAMES, Stepper};
 
 /// Threads that share a place find each other's steps of no use.
 const PLACES: usize = 64;
-/// Of a deeper stack, the outermost are kept.
+/// The most steps that are kept for one stack. A deeper stack keeps its outermost steps.
 const MOST_STEPS: usize = 128;
 
 /// A frame's address, stack pointer and frame pointer, then two reads, each an address and its word, and
 /// last what stands for the frame in the stack. For a library from `dlopen`, that tells which library it was.
 type Step = [u64; 8];
-/// In place of the address of a read: the step needed no such read, or the step cannot be used again.
+/// Stored instead of the address of a read, if the step needed no such read or cannot be used again.
 const NO_READ: u64 = 0;
 const NOT_REPEATABLE: u64 = 1;
 
 pub(super) struct LastStacks {
-    /// The steps of the walk under way, and then those of each place, from the root inwards.
+    /// The steps of the walk under way, followed by the steps of each place, from the root inwards.
     steps: Pages,
     places: [Slot; PLACES],
 }
@@ -59,7 +59,7 @@ impl LastStacks {
         let Some((new, kept)) = steps.split_at_mut_checked(MAX_FRAMES) else { return (0, End::Stuck) };
         let Some(last) = kept.chunks_exact_mut(MOST_STEPS).nth(place) else { return (0, End::Stuck) };
         let place = &mut self.places[place];
-        // So many steps, from the root inwards, may still be of use.
+        // This many steps, from the root inwards, may still be of use.
         let mut valid = if place.generation == generation { place.length } else { 0 };
 
         let mut depth = 0;
@@ -74,7 +74,7 @@ impl LastStacks {
             if let Some((steps, rest)) =
                 last.get(..valid).zip(out.get_mut(depth..depth + valid)).filter(|_| is_met)
             {
-                // From the inside out, so that only words are read that a whole walk would read too.
+                // Steps are checked from the inside out, so that we read only words that a whole walk would read too.
                 match steps.iter().rposition(|step| !is_unchanged(step, stack, &mut stepper)) {
                     Some(changed) => valid = changed,
                     None => {

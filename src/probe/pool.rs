@@ -102,7 +102,7 @@ impl<T> Pool<T> {
         None
     }
 
-    /// Visits every value, waiting for those in use.
+    /// Visits every value, and waits for any that is in use.
     pub(crate) fn for_each(&self, mut visit: impl FnMut(&mut T)) {
         for place in &self.0 {
             match place.wait().value() {

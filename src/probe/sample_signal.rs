@@ -18,7 +18,7 @@ use crate::sys::{check, resident, signal};
 
 /// Stands in `si_errno` while a foreign signal is being passed on.
 const PASSING: c_int = 0x5D5D;
-/// Marks a handler's address as that of a function with three arguments.
+/// A mark in a handler's address, which means that the handler takes three arguments.
 const TAKES_INFO: u64 = 1 << 63;
 
 /// What a sample needs of the alternate stack before and after its walk, in a debug build.
@@ -32,7 +32,7 @@ pub(crate) struct Tick<'a> {
     /// How many periods this tick stands for: more than one when the kernel's tick is slower.
     pub(crate) periods: u32,
     pub(crate) registers: Registers,
-    /// It has the other registers.
+    /// The signal's context, which has the other registers.
     pub(crate) context: &'a libc::ucontext_t,
 }
 
@@ -151,7 +151,7 @@ extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void
     }
 }
 
-/// False if ours has broken into another handler on a small alternate stack, such as that of `setuid`.
+/// False if our handler has interrupted another handler on a small alternate stack, such as the handler for `setuid`.
 fn has_room(context: &libc::ucontext_t) -> bool {
     let (alternate, here) = (&context.uc_stack, (&raw const context).addr());
     let left = here.wrapping_sub(alternate.ss_sp.addr());
@@ -209,7 +209,7 @@ unsafe fn pass_on(info: *mut libc::siginfo_t, context: *mut c_void) {
         }
         let address = (next & !TAKES_INFO) as usize;
         if address != 0 {
-            // It may leave by `longjmp`, and the thread would keep the mask.
+            // The host's handler may leave by `longjmp`, and the thread would then keep our mask.
             let before = mask::bits(&(*context.cast::<libc::ucontext_t>()).uc_sigmask);
             mask::narrow_to(before | LATEST_MASK.load(SeqCst));
         }

@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use super::own_stack::is_readable;
 use crate::sys::native::keeping_errno;
 
-/// Asks the kernel whether both can be read, and then whether they tell of `signal`.
+/// Asks the kernel whether `info` and `context` can be read, and then checks that they describe `signal`.
 pub(super) fn are_there(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) -> bool {
     let is_object = |address: usize| address.is_multiple_of(8) && address != 0 && is_readable(address as u64);
     keeping_errno(|| {

@@ -56,7 +56,7 @@ impl Diagnosis {
 }
 
 impl Growth {
-    /// Its name for scripts, and its sentence.
+    /// The growth's name for scripts, and its sentence.
     pub(super) fn in_words(&self) -> (&'static str, String) {
         let (gain, span) = (text::bytes(self.gain), format!("{:.0}s", self.span.as_secs_f64()));
         let counts = format!("grew by {} in {span}, to {}", text::count(self.gain), text::count(self.now));

@@ -50,7 +50,7 @@ struct Lines<'a> {
 
 /// The innermost list or object, while it may yet fit on one line.
 struct Undecided {
-    /// Its items so far, with a newline before each. JSON itself has none.
+    /// The items so far, with a newline before each. The JSON of an item has no newline of its own.
     items: Vec<u8>,
     limit: usize,
 }

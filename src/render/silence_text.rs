@@ -1,4 +1,4 @@
-//! What any build tells of a stall: the peers that are silent, and the threads that sleep. Nothing here is escaped.
+//! What any build shows of a stall: the peers that are silent, and the threads that sleep. Nothing here is escaped.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use crate::model::order::Order;
 use crate::model::stuck::{Peer, Silence};
 use crate::model::{Observation, text};
 
-/// So many of each have a line.
+/// At most this many peers, and this many threads, get a line.
 const LINES: usize = 4;
 
 fn span(seconds: f64) -> String {

@@ -76,7 +76,8 @@ mod whole {
     }
 
     impl Snapshot {
-        /// Also returns whether the file has `findings`. An error completes a sentence that starts with the file.
+        /// Parses a snapshot, and returns whether the file has `findings`. An error completes a sentence that starts
+        /// with the file's name.
         fn read(json: &str) -> Result<(Self, bool), String> {
             let foreign = format!("is JSON, but not a snapshot of format {FORMAT}");
             let stored = serde_json::from_str(json).map_err(|error| match error.is_data() {
@@ -98,7 +99,7 @@ mod whole {
             Ok(Self::read(json)?.0)
         }
 
-        /// As [`parse`](Self::parse). A snapshot without findings gets those of its observation.
+        /// As [`parse`](Self::parse). If the file has no findings, they are worked out from its observation.
         pub(crate) fn parse_for_reading(json: &str) -> Result<Self, String> {
             let (mut snapshot, is_judged) = Self::read(json)?;
             if !is_judged {
@@ -108,7 +109,7 @@ mod whole {
             Ok(snapshot)
         }
 
-        /// In the service's own layout, and with its state byte for byte.
+        /// Writes the snapshot in the same layout as the service does, with its state byte for byte.
         pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
             write_start(&self.header, &self.seen, out)?;
             for (index, (name, section)) in self.state.iter().enumerate() {

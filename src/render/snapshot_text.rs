@@ -12,12 +12,12 @@ use crate::model::{Finding, Observation, OwnCode, text};
 const STATE_BYTES: usize = 300;
 /// Descriptors that are alike are worth a line from this many on.
 const MANY_DESCRIPTORS: u64 = 100;
-/// So many of the latest panics have a line.
+/// At most this many of the latest panics get a line.
 const PANICS: usize = 3;
 /// How many keepers of memory get a line.
 const KEEPERS: usize = 5;
 
-/// So many chains of waits in a core file have a line.
+/// At most this many chains of waits in a core file get a line.
 const CHAINS: usize = 5;
 
 impl Snapshot {

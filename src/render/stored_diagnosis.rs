@@ -12,7 +12,7 @@ use crate::model::snapshot::{Header, Snapshot};
 
 /// The field that has the lines which the command printed.
 const SCREEN: &str = "screen";
-/// In a page, the snapshot lies between these.
+/// In a page, the snapshot lies between these two tags.
 const DATA: [&str; 2] = ["<script id=\"diagnosis\" type=\"application/json\">", "</script>"];
 
 impl Diagnosis {
@@ -69,7 +69,7 @@ impl Snapshot {
         )?;
         let mut json = Vec::new();
         self.write(&mut json)?;
-        // In JSON this sign stands only inside strings, where its escape means the same.
+        // In JSON, `<` stands only inside strings, where its escape means the same.
         writeln!(out, "{}{}{}", DATA[0], String::from_utf8_lossy(&json).replace('<', "\\u003c"), DATA[1])
     }
 

@@ -6,7 +6,7 @@ use crate::model::order::Order;
 use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState, Tasks};
 use crate::model::{Access, Address, Finding, OwnCode, Primitive, Verdict, text};
 
-/// Unless all frames are wanted, so many groups are shown, and so many awaits of each.
+/// Unless all frames are wanted, these limits apply to the groups that are shown, and to the awaits of each.
 const GROUPS: usize = 100;
 const AWAITS: usize = 4;
 
@@ -36,7 +36,7 @@ impl Tasks {
         [summary].into_iter().chain(super::sentences(&self.notes)).collect()
     }
 
-    /// Blocks of lines: a summary, and then one for each group, those in the user's code first.
+    /// Blocks of lines: a summary, and then one block for each group. Groups in the user's code come first.
     pub(crate) fn describe(&self, own: &OwnCode, all_frames: bool) -> Vec<Vec<String>> {
         let mut blocks = vec![self.headlines()];
         let mut groups = Vec::from_iter(self.all());

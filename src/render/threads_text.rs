@@ -172,7 +172,7 @@ impl Thread {
     }
 }
 
-/// A line for each address that several of these threads sleep on, or for that of a thread that is alone.
+/// A line for each address that several of these threads sleep on. If there is only one thread, a line for its address.
 fn shared_words(threads: &[&Thread]) -> Vec<String> {
     let mut counts: BTreeMap<Address, u64> = BTreeMap::new();
     threads

@@ -21,7 +21,7 @@ pub(super) struct ExportedLabels {
     sent: Lock<Sent>,
 }
 
-/// None is forgotten, so a total under one value never moves to another.
+/// The label values that were sent. None is forgotten, so a total under one value never moves to another.
 #[derive(Default)]
 struct Sent {
     values: HashMap<Arc<str>, HashSet<Arc<str>>>,
@@ -65,7 +65,7 @@ impl ExportedLabels {
         admitted.iter().map(|label| Label::new(Arc::clone(&label.key), Labels::OTHER)).collect()
     }
 
-    /// Admits the labels in `capture`, those that weigh most first.
+    /// Admits the labels in `capture`, the heaviest first.
     pub(super) fn bound(&self, mut capture: Capture) -> Capture {
         let allowed = |labels: &Labels| -> Labels {
             labels.iter().filter(|label| self.keys.contains_key(&*label.key)).cloned().collect()

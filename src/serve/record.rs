@@ -82,7 +82,7 @@ fn follow(core: &Core, mut session: Session, stream: &UnixStream) -> io::Result<
 fn send_slice(capture: Capture, last: bool, namer: &Namer, mut stream: &UnixStream) -> io::Result<()> {
     // Naming the frames is much of a short run, and is not what was asked about.
     let Named { mut profile, counts } = namer.profile(capture.without_our_threads());
-    // That one slice was idle, say, is not true of the run.
+    // A remark about one slice, such as that it was idle, is not true of the whole run.
     profile.notes.retain(|note| !note.is_remark());
     let mut body = Vec::new();
     encode_pprof(&profile, &About::default(), &mut body)?;

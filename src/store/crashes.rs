@@ -25,7 +25,7 @@ impl Store {
         names
     }
 
-    /// Failing that, as on a full disk, the next start tells of it again.
+    /// Records that the crash was logged. If that fails, as on a full disk, the next start logs it again.
     pub(crate) fn mark_as_told(&self, name: &Name) {
         let Policy { directory, file_mode, .. } = &self.policy;
         if directory.join(name.file("json")).exists() {

@@ -110,7 +110,7 @@ impl DumpFiles {
         };
         match read_meta(meta) {
             Ok(meta) => {
-                // It may have finished since the directory was read.
+                // The profile may have finished since the directory was read.
                 let named = |format: &Format| {
                     Some(self.name.file(format.extension())).filter(|file| meta.files.contains(file))
                 };
@@ -158,8 +158,8 @@ impl DumpFiles {
     }
 }
 
-/// Of dumps that have the newest first, the index of the first since the last quiet time. The time of change of that one
-/// stands in for later ones that were removed, so that their gap is no quiet time.
+/// The index of the first dump since the last quiet time. `dumps` has the newest first. That dump's modification time
+/// stands in for later dumps that were removed, so that the gap which they left does not look like a quiet time.
 fn first_of_incident(dumps: &[&DumpFiles]) -> Option<usize> {
     let follows_a_quiet_time = |pair: &[&DumpFiles]| {
         let before = pair[1].modified.unwrap_or(pair[1].name.time).max(pair[1].name.time);
@@ -175,7 +175,7 @@ fn read_meta(path: &Path) -> io::Result<Meta> {
         let text: &mut dyn Read = &mut (&file).take(MAX_META_BYTES);
         let mut meta: Meta = serde_json::from_reader(BufReader::new(text))?;
         if meta.status == Status::Running && draft::is_abandoned(&file) {
-            // Its writer lets go of it only after putting the final one in its place.
+            // The writer releases its lock only after it has put the final file in this one's place.
             if file.metadata()?.ino() != path.symlink_metadata()?.ino() {
                 continue;
             }

@@ -36,7 +36,7 @@ impl Outline {
 }
 
 impl crate::model::Dump {
-    /// Reads those of a snapshot or a crash report from its file. A profile has its own already.
+    /// Reads the findings of a snapshot or a crash report from its file. A profile already has its findings.
     #[cfg(any(target_os = "linux", feature = "cli"))]
     pub(crate) fn with_findings(mut self) -> Self {
         if let Some(file) = self.files.first().filter(|_| self.mode.is_none()) {

@@ -51,7 +51,7 @@ impl DebugFile {
         Some(Self { path: path.to_owned(), detail, build_id, code })
     }
 
-    /// In hex. Empty if it has none.
+    /// The build id in hex. Empty if the file has none.
     pub(crate) fn build_id(&self) -> String {
         self.module(Path::new("")).build_id_hex()
     }

@@ -1,4 +1,4 @@
-//! From the linker's name of a function to the programmer's.
+//! Turns the linker's name of a function into the programmer's.
 
 use std::fmt::{self, Write};
 

@@ -42,8 +42,8 @@ use remembered::Remembered;
 
 /// A long-lived resolver forgets what it knows once that takes this much memory.
 const MAX_REMEMBERED_BYTES: usize = 4 << 20;
-/// A resolver that rests does so for a second for each so many bytes that it has decompressed,
-/// which holds decompression to about 1% of a core.
+/// A resolver that rests takes one second's rest each time that it has decompressed this many bytes. That holds
+/// decompression to about 1% of a core.
 const UNPACKED_PER_SECOND: usize = 4 << 20;
 /// Less work than this needs no rest.
 const SHORTEST_REST: Duration = Duration::from_secs(4);

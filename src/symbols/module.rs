@@ -39,8 +39,8 @@ pub(super) struct Found {
     pub(super) unpacked: usize,
 }
 
-/// Names sorted `addresses`, within `allowed` bytes of memory, those of the result included. `paths`
-/// gives the places where the loaded file may be, and `offered` is a debug file that the user has given.
+/// Names sorted `addresses`, within `allowed` bytes of memory, including the result. `paths` gives the places where the
+/// loaded file may be, and `offered` is a debug file that the user has given.
 pub(super) fn read<Paths: Iterator<Item = PathBuf>>(
     module: &Module,
     (paths, offered): (impl Fn() -> Paths, Option<PathBuf>),
@@ -158,7 +158,7 @@ fn look_up(
 /// Settles the name of the outermost function. `linked` is the one that the symbol table has, or empty.
 fn with_linked_name(mut symbols: Vec<Symbol>, linked: &str) -> Vec<Symbol> {
     let mut outermost = symbols.pop().unwrap_or_else(|| Symbol::bare(""));
-    // Debug information tells of only one of the functions that were merged here.
+    // Debug information describes only one of the functions that were merged here.
     if merged::is_of_several(linked) {
         let file = outermost.file.filter(|_| !stdlib::ANY.has(&layouts::Path::of(linked)));
         return vec![Symbol { file, ..Symbol::bare(linked) }];

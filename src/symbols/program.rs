@@ -34,7 +34,7 @@ impl Program {
         self.files.all().next().is_some()
     }
 
-    /// Whether `text` is among the constants of a module that may have Rust code. Stripping leaves those.
+    /// Whether `text` is among the constants of a module that may have Rust code. Stripping does not remove constants.
     pub(crate) fn has_rust_constant(&self, text: &str) -> bool {
         // All code that links std has tables for unwinding panics. Few C libraries have them.
         let Some(file) = self.files.loaded.as_ref().filter(|file| file.has(".gcc_except_table")) else {
@@ -64,7 +64,7 @@ impl Program {
         file.and_then(|file| self.reading.optional(table::statics_at(file, addresses))).unwrap_or_default()
     }
 
-    /// Each thread-local's name, and where it lies among those of the module.
+    /// Each thread-local's name, and where it lies in the module's block of thread-locals.
     pub(crate) fn thread_locals(&self) -> Vec<(String, std::ops::Range<u64>)> {
         let file = self.files.all().find(|file| file.has(".symtab"));
         file.and_then(|file| self.reading.optional(table::thread_locals(file))).unwrap_or_default()

@@ -30,7 +30,7 @@ pub(super) enum Problem {
     NewerPack(u32),
 }
 
-/// In which order sections are read.
+/// The order in which sections are read.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Order {
     Forwards,

@@ -83,7 +83,7 @@ pub(super) fn read(
 /// The start of a function, and the offset of another name for it.
 type Alias = (u64, u32);
 
-/// The function at each address, and the other names of those functions, sorted.
+/// The function at each address, and a sorted list of the other names that these functions have.
 fn functions_at(
     addresses: &[u64],
     mut entries: Cursor,
@@ -92,7 +92,7 @@ fn functions_at(
 ) -> Result<(Vec<Option<Function>>, Vec<Alias>)> {
     let mut found: Vec<Option<Function>> = vec![None; addresses.len()];
     let mut aliases = Vec::new();
-    // Of several names for one function, people know the plainest: `read`, not `__libc_read`.
+    // If a function has several names, people know the plainest: `read`, not `__libc_read`.
     let plainness = |function: Function| -> Result<_> {
         let name = texts.skipping(function.name as usize)?.until_zero()?;
         let name = name.split(|byte| *byte == b'@').next().unwrap_or_default();
@@ -146,7 +146,7 @@ fn add_sizeless(
         // The compiler's start-up code has no sizes either, and anything may follow it.
         let function = Function { size: function.size.max(is_static.into()), ..function };
         if let Some(place) = latest.get_mut(addresses.partition_point(|address| *address < function.start)) {
-            // Of two names for one start, the global one comes later, and is the one that people know.
+            // If two names have one start, the global name comes later, and is the one that people know.
             *place = place
                 .filter(|rival| (rival.start, rival.size) > (function.start, function.size))
                 .or(Some(function));
@@ -210,7 +210,7 @@ pub(super) fn statics_at(file: &Elf, addresses: &[u64]) -> Result<Vec<Option<Str
     Ok(names)
 }
 
-/// Each thread-local's name, and where it lies among those of the module.
+/// Each thread-local's name, and where it lies in the module's block of thread-locals.
 pub(super) fn thread_locals(file: &Elf) -> Result<Vec<(String, Range<u64>)>> {
     let Some((mut entries, texts)) = file.symbol_table(".symtab")? else { return Ok(Vec::new()) };
     let (mut found, mut lease) = (Vec::new(), file.reading.lease(0)?);

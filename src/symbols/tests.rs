@@ -129,7 +129,7 @@ const SEPARATE: &str = "objcopy --only-keep-debug lib.so kept.debug
     objcopy --strip-all --add-gnu-debuglink=kept.debug lib.so stripped
     cat stripped > lib.so";
 
-/// Assembly that puts so many mebibytes before the library's own lines.
+/// Assembly that puts `mebibytes` of padding before the library's own lines.
 fn padding(mebibytes: usize) -> String {
     format!("printf '.section .debug_line\\n.fill {}\\n.section .note.GNU-stack\\n' > pad.s", mebibytes << 20)
 }
@@ -166,7 +166,7 @@ fn cpp_names_have_their_namespaces() {
 
 #[test]
 fn a_function_that_the_linker_dropped_lends_no_name() {
-    // It is described as if it began at zero, and is long enough to reach the code that is there.
+    // The dropped function is described as if it began at zero, and is long enough to overlap real code.
     Library::build(
         "echo 'void gone(void) { __asm__(\".fill 99999\"); }' > gone.c; cat lib.c >> gone.c
          echo '{ global: enter; local: *; };' > exports

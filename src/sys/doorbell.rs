@@ -7,7 +7,7 @@ pub(crate) use futex::{prepare, ring, wait};
 #[cfg(not(target_os = "linux"))]
 pub(crate) use socket::{prepare, ring, wait};
 
-/// It takes no descriptor, so the host can neither close it nor leave us without one.
+/// A doorbell made of a futex. It takes no descriptor, so the host can neither close it nor leave us without one.
 #[cfg(target_os = "linux")]
 mod futex {
     use std::sync::atomic::Ordering::SeqCst;
@@ -43,7 +43,7 @@ mod futex {
     pub(crate) fn wait() {
         while RUNG.swap(0, SeqCst) == 0 {
             let timeout = KEEPS_RINGING.load(SeqCst).then_some(&BETWEEN_RINGS);
-            // It also fails if the bell has rung since, or a signal arrived.
+            // The wait also fails if the bell has rung since, or a signal arrived.
             if futex::wait(&RUNG, Flags::PRIVATE, 0, timeout) == Err(rustix::io::Errno::TIMEDOUT) {
                 return;
             }

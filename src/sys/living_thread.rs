@@ -12,7 +12,8 @@ use super::thread::NAME_PREFIX;
 /// The path of `file` for `process`, which is a pid or `self`.
 pub(crate) fn path(process: impl Display, file: impl Display) -> String {
     let file = file.to_string();
-    // These stay right, and a thread's own `stat` would have the start time of that thread.
+    // These files stay right after the first thread has ended, and a thread's own `stat` would have the start time of
+    // that thread.
     let is_about_all_threads = file == "stat" || file.starts_with("task");
     match (!is_about_all_threads).then(|| in_place_of_main(&process)).flatten() {
         Some(tid) => format!("/proc/{tid}/{file}"),

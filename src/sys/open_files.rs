@@ -12,7 +12,7 @@ use super::proc_cache::Lease;
 use super::process::{Process, read_text};
 use super::{pace, read_clock};
 
-/// A sample tries at most so many numbers for each that it expects to be in use.
+/// A sample tries at most this many descriptor numbers for each one that it expects to be in use.
 const MOST_TRIES: u64 = 4;
 
 pub(crate) struct OpenFiles {
@@ -88,8 +88,8 @@ pub(crate) enum Socket {
     },
 }
 
-/// The sockets that have these inodes, and whether the search was done within `most` CPU time. The kernel's
-/// tables are those of the whole network namespace, so they are read only as far as needed.
+/// The sockets that have these inodes, and whether the search was done within `most` CPU time. The kernel's tables
+/// cover the whole network namespace, so they are read only as far as needed.
 pub(crate) fn sockets(
     process: Process,
     inodes: &HashSet<u64>,
@@ -116,7 +116,7 @@ pub(crate) fn sockets(
     (found, has_read)
 }
 
-/// Not by `procfs-core`, which holds a whole table in memory.
+/// Parses one line of a table. `procfs-core` is not used, as it holds a whole table in memory.
 fn parse(table: &str, line: &str, wanted: &HashSet<u64>) -> Option<(u64, Socket)> {
     let inode = |field: Option<&str>| field?.parse().ok().filter(|inode| wanted.contains(inode));
     let mut fields = line.split_ascii_whitespace();

@@ -25,7 +25,7 @@ const LEAST_SHARE: f64 = 0.1;
 /// How often the host's use of the quota is measured, and how often the quota is looked for.
 const MEASUREMENT_AGE: Duration = Duration::from_millis(200);
 const QUOTA_AGE: Duration = Duration::from_secs(5);
-/// After so long without a rest, a new dump has begun, of which earlier measurements say nothing.
+/// After this long without a rest, a new dump has begun, and earlier measurements do not apply to it.
 const IDLE: Duration = Duration::from_secs(2);
 
 /// Tells whether the process is crashing or exiting. It is then held back only briefly, so nothing rests.
@@ -42,7 +42,7 @@ thread_local! {
 
 #[derive(Default)]
 struct Pacer {
-    /// With when it was looked for.
+    /// The CPU quota, and when it was last read.
     quota: Option<(Option<Quota>, Instant)>,
     measurement: Option<Measurement>,
     /// The CPU time of all paced work so far.

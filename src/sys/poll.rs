@@ -12,8 +12,8 @@ pub(crate) enum Interest {
     Write,
 }
 
-/// Sleeps until some of `wanted` are ready or broken, and returns those. Returns none if a signal
-/// arrives or the time is up.
+/// Sleeps until some of `wanted` are ready or broken, and returns them. Returns none if a signal arrives or the time is
+/// up.
 pub(crate) fn wait(
     wanted: &[(RawFd, Interest)],
     timeout: Option<Duration>,

@@ -22,7 +22,7 @@ const NAME_BYTES: u64 = 1 << 10;
 
 static CURRENT: PerProcess<Lock<Weak<Anchor>>> = PerProcess::new();
 
-/// Whether so many names take at most a quarter of the memory that is spare.
+/// Whether caching `names` names takes at most a quarter of the memory that is spare.
 pub(super) fn has_room_for(names: u64) -> bool {
     names < FEW_NAMES || process::memory_headroom().is_none_or(|spare| names * NAME_BYTES <= spare / 4)
 }
@@ -37,7 +37,7 @@ struct Anchor {
 pub(crate) struct Lease(Option<Arc<Anchor>>);
 
 impl Lease {
-    /// To be held while about so many `names` are read. Without a thread to be had, they stay cached.
+    /// A lease to hold while about `names` names are read. If no thread can be started, they stay cached.
     pub(crate) fn for_names(process: Process, names: u64) -> Self {
         let lease = Self::current(process);
         // A process that is ending needs no memory back, and may not be able to start a thread.
@@ -79,7 +79,7 @@ impl Anchor {
         let ((tell, told), (wakes_it, woken)) = (mpsc::sync_channel(1), mpsc::channel::<()>());
         thread::spawn("proc", move || _ = (tell.send(thread::current_id()), woken.recv())).ok()?;
         let anchor = Self { tid: told.recv().ok()??, _wakes_it: wakes_it };
-        // `/proc` may be that of another pid namespace, where the same number is another thread's.
+        // `/proc` may belong to another pid namespace, where the same number is another thread's.
         let is_our_namespace =
             std::fs::read_link("/proc/self").ok()?.to_str()?.parse() == Ok(std::process::id());
         (is_our_namespace && std::fs::metadata(format!("/proc/{}/task", anchor.tid)).is_ok())

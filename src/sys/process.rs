@@ -31,7 +31,8 @@ pub(crate) struct Process(Option<(i32, i32)>);
 impl Process {
     pub(crate) const THIS: Self = Self(None);
 
-    /// Its files in `/proc` are those of the thread `tid`. For the process as a whole, that is `pid` again.
+    /// Another process, whose files in `/proc` are read through its thread `tid`. For the process as a whole, pass
+    /// `pid` again.
     #[cfg(outside)]
     pub(crate) fn other(pid: i32, tid: i32) -> Self {
         Self(Some((pid, tid)))
@@ -63,7 +64,7 @@ impl Process {
         }
     }
 
-    /// Reads and parses one of those.
+    /// Reads and parses one of the process's files in `/proc`.
     pub(super) fn parse<T: FromRead>(self, file: &str) -> Option<T> {
         T::from_read(read_text(self.file(file)).ok()?.as_bytes()).ok()
     }

@@ -210,7 +210,8 @@ pub(crate) fn take_signals(signals: Vec<libc::c_int>) {
 /// the one that has them. Returns whether it did. Safe in a signal handler; changes `errno`.
 #[cfg(native)]
 pub(crate) fn hand_signal_over(signal: libc::c_int) -> bool {
-    // By name: in a shared library, the first use of a thread-local can allocate.
+    // Our threads are recognised by their name, because in a shared library the first use of a thread-local can
+    // allocate.
     let taker = SIGNAL_TAKER.load(SeqCst);
     let is_first = thread::current_id() == Some(std::process::id() as i32);
     let is_other = super::native::task::own_name().starts_with(thread::NAME_PREFIX.as_bytes())

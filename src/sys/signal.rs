@@ -60,7 +60,7 @@ fn change_mask(how: c_int, signals: impl IntoIterator<Item = c_int>) {
     unsafe { libc::pthread_sigmask(how, &set_of(signals), ptr::null_mut()) };
 }
 
-/// Takes away those of `signals` that are blocked and pending. Safe in a signal handler; changes `errno`.
+/// Discards each of `signals` that is blocked and pending. Safe in a signal handler; changes `errno`.
 #[cfg(native)]
 pub(crate) fn discard_pending(signals: impl IntoIterator<Item = c_int>) {
     let (set, at_once) = (set_of(signals), libc::timespec { tv_sec: 0, tv_nsec: 0 });
@@ -80,7 +80,7 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     }
 }
 
-/// Runs `work` with all signals blocked but faults and those in `open`.
+/// Runs `work` with all signals blocked, except faults and the signals in `open`.
 pub(crate) fn with_all_blocked<T>(open: &[c_int], work: impl FnOnce() -> T) -> T {
     let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS, libc::SIGTRAP];
     let mut blocked = MaybeUninit::<libc::sigset_t>::zeroed();

@@ -33,7 +33,8 @@ struct OpenFile {
 }
 
 impl OpenFile {
-    /// Not by `rustix`, which takes only descriptors that are known to be open.
+    /// Identifies the file at a descriptor. `rustix` is not used, as it takes only descriptors that are known to be
+    /// open.
     fn at(number: c_int) -> Option<Self> {
         let mut status = MaybeUninit::<libc::stat>::uninit();
         // SAFETY: both calls take any number, and `fstat` fills `status` when it succeeds.

@@ -20,7 +20,7 @@ pub(crate) const NAME_PREFIX: &str = "sigdump-";
 const DEEP_STACK_BYTES: usize = 8 << 20;
 /// glibc reserves 64 MiB of address space for a new thread's arena. As much must be left to the host.
 const SPARE_FOR_A_NEW_ARENA: u64 = 128 << 20;
-/// For a thread that can take over the arena of one that has ended.
+/// The spare address space that a thread needs if it can take over the arena of a thread that has ended.
 const SPARE_FOR_A_THREAD: u64 = 32 << 20;
 
 /// Stacks are small because `mlockall` makes all of a stack resident, and glibc keeps it afterwards.
@@ -54,11 +54,11 @@ static OURS: PerProcess<Lock<Ours>> = PerProcess::new();
 
 #[derive(Default)]
 struct Ours {
-    /// As the kernel keeps them.
+    /// Our threads' names, as the kernel keeps them.
     names: HashSet<Vec<u8>>,
     working: HashSet<Tid>,
     leaving: Vec<(Tid, Instant)>,
-    /// The CPU time of those that have done their work.
+    /// The CPU time of our threads that have done their work.
     spent: Duration,
     /// The most that have worked at once, since threads were first rationed.
     most: Option<usize>,

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use super::{pace, read_clock};
 
-/// However little the work has run, it ends after so many times its limit.
+/// However little CPU time the work has had, it ends after this many times its limit in real time.
 pub(crate) const MOST_STRETCH: u32 = 4;
 
-/// It belongs to the thread that has made it.
+/// A limit on CPU time. It applies to the thread that has made it.
 #[derive(Clone, Copy)]
 pub(crate) struct TimeLimit {
     earliest: Instant,

@@ -31,7 +31,7 @@ pub(crate) fn sighted_address(library: u8, in_file: u64) -> u64 {
 /// Never changes once made, and owns or outlives all that it points to, so a signal handler can
 /// use it while libraries come and go.
 pub(crate) struct CodeMap {
-    /// In order of address.
+    /// The loaded modules, in order of address.
     pub(crate) loaded: Vec<Loaded>,
     pub(super) changes: Changes,
     /// The number of each library that a signal handler has identified, in the order of the sightings.
@@ -44,7 +44,7 @@ pub(crate) struct CodeMap {
 #[cfg(outside)]
 #[derive(Clone)]
 pub(super) enum Elsewhere {
-    /// By one of its threads.
+    /// Another process, known by one of its threads.
     Process(crate::model::Tid),
     Core(std::sync::Arc<super::core_file::Segments>),
 }
@@ -55,7 +55,7 @@ pub(crate) struct Loaded {
     pub(crate) number: u16,
     pub(crate) bias: u64,
     pub(crate) code: Range<u64>,
-    /// It is never unloaded.
+    /// The module is never unloaded.
     pub(crate) permanent: bool,
     pub(crate) tables: Option<UnwindTables>,
     /// The entry point in the file, if the module is the dynamic loader.

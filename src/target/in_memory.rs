@@ -23,9 +23,9 @@ pub(crate) struct StoredThread {
 pub(crate) struct InMemory {
     /// A test may change them between two looks.
     pub(crate) threads: Lock<BTreeMap<Tid, StoredThread>>,
-    /// By their first address.
+    /// The pieces of memory, by their first address.
     pub(crate) memory: BTreeMap<u64, Vec<u8>>,
-    /// The first addresses of those that are mapped files. The others are heap.
+    /// The first addresses of the pieces that are mapped files. The other pieces are heap.
     pub(crate) files: Vec<u64>,
     pub(crate) is_swapped: bool,
     code: Arc<CodeMap>,

@@ -28,9 +28,9 @@ const LIMIT: u64 = 1 << 47;
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
     File(&'a File),
-    /// With the address of its first byte.
+    /// The memory of a live process, and the address of the module's first byte.
     Memory(Tid, u64),
-    /// With the address of its first byte.
+    /// A core file, and the address of the module's first byte.
     Core(&'a Segments, u64),
 }
 

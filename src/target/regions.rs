@@ -28,7 +28,7 @@ pub(crate) struct Region {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RegionKind {
     Heap,
-    /// It lies above a guard, as a stack does. The kernel may have joined some heap to its top.
+    /// The region lies above a guard, as a stack does. The kernel may have joined some heap to its top.
     Stack,
     File,
     /// Searching it could take much memory, as [nothing tells which pages are in use](super::without_pagemap).
@@ -40,11 +40,11 @@ pub(crate) enum RegionKind {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Residence {
     InMemory,
-    /// Or being moved, for a moment.
+    /// The page is swapped out, or is being moved for a moment.
     Swapped,
 }
 
-/// In the order of their addresses. No two overlap.
+/// The regions of a process, in the order of their addresses. No two overlap.
 pub(super) fn read(of: Process) -> io::Result<Vec<Region>> {
     let most = Budget::of(process::memory_headroom()).mappings();
     let (pagemap, has_swapped) = (File::open(of.file("pagemap")), has_swapped(of));

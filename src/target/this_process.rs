@@ -35,7 +35,7 @@ struct ThisProcess(Lock<Seen>);
 #[derive(Default)]
 struct Seen {
     modules: Vec<Arc<Module>>,
-    /// By all but their bias.
+    /// Each module's number. The key is the module without its bias.
     numbers: HashMap<Module, u16>,
     latest: Weak<CodeMap>,
 }

@@ -12,11 +12,11 @@ use crate::model::order::Order;
 use crate::sys::maps::Map;
 use crate::sys::process::{self, Process};
 
-/// A search reads at most so many unused bytes, or this part of the spare memory if that is less.
+/// A search reads at most this many unused bytes, or the share of the spare memory given next if that is less.
 const MOST_UNUSED: u64 = 2 << 20;
 const SPARE_PART: u64 = 8;
 
-/// Marks those of `regions` that are not to be searched.
+/// Marks the `regions` that are not to be searched.
 pub(super) fn mark_sparse(of: Process, regions: &mut [Region]) -> io::Result<()> {
     let resident = resident_bytes(of)?;
     let used = |region: &Region| resident.get(&region.range.end).copied();
@@ -41,7 +41,7 @@ pub(super) fn mark_sparse(of: Process, regions: &mut [Region]) -> io::Result<()>
     Ok(())
 }
 
-/// By the address at which each mapping ends.
+/// The resident bytes of each mapping, by the address at which it ends.
 fn resident_bytes(of: Process) -> io::Result<HashMap<u64, u64>> {
     let (mut resident, mut end) = (HashMap::new(), 0);
     for line in BufReader::new(File::open(of.file("smaps"))?).split(b'\n') {

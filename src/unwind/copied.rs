@@ -27,7 +27,7 @@ pub(crate) struct Walked {
     pub(crate) frames: Arc<[Frame]>,
     /// Where the stack ends, if the root is in the copy.
     pub(crate) stack_end: Option<u64>,
-    /// It is cut at a signal's frame, and a later sample can be followed further.
+    /// The stack is cut at a signal's frame, and a later sample can be followed further.
     pub(crate) needs_later_sample: bool,
 }
 

@@ -23,8 +23,8 @@ impl FullFrame {
     }
 }
 
-/// Nearly all frames need only the stack pointer and the frame pointer, so a step follows only those.
-/// The other registers are brought up to date when a frame needs one.
+/// Nearly all frames need only the stack pointer and the frame pointer, so a step follows only these two. The other
+/// registers are brought up to date when a frame needs one.
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor {
     /// As [`FullFrame::address`].

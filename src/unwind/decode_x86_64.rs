@@ -11,7 +11,7 @@ pub(super) struct Instruction {
     pub(super) length: u8,
     /// One after the byte `0f` is `0x0f00` more. Those of other maps, which leave the stack alone, are [`OTHER`].
     pub(super) opcode: u16,
-    /// It works on 64 bits.
+    /// The instruction works on 64 bits.
     pub(super) is_wide: bool,
     /// The register in the middle of the operand byte, or in the opcode. Some opcodes use it to choose an operation.
     pub(super) register: u8,
@@ -101,7 +101,7 @@ pub(super) fn decode(code: &[u8]) -> Option<Instruction> {
     let in_opcode = (byte & 7 | (rex & 1) << 3, Operand::Other);
     let (register, operand) = if has_operands { bytes.operands(rex)? } else { in_opcode };
     match (map, byte) {
-        // Of these groups, only `test` has a constant.
+        // In these groups of instructions, only `test` has a constant.
         (0, 0xf6 | 0xf7) if register & 7 > 1 => constant_bytes = 0,
         (0, 0xb8..=0xbf) if is_wide => constant_bytes = 8,
         _ => {}

@@ -11,8 +11,8 @@ use crate::target::{CodeMap, UnwindEntry};
 const INDEX_FORMAT: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 const INDEX_HEADER_BYTES: u64 = 12;
 
-/// Copies the entry for `address` into `room`. `index` is where the library's `.eh_frame_hdr` lies in
-/// memory, and the entry's addresses are those in memory too.
+/// Copies the entry for `address` into `room`. `index` is where the library's `.eh_frame_hdr` lies in memory. The
+/// entry's addresses are addresses in memory too.
 pub(super) fn fetch<'a>(
     code: &CodeMap,
     index: u64,

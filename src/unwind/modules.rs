@@ -23,7 +23,7 @@ impl Modules {
         Self::new(Arc::new(target.code().permanent()))
     }
 
-    /// The same value, unless libraries were loaded or unloaded since.
+    /// Returns these same modules, unless libraries were loaded or unloaded since.
     pub(crate) fn refreshed(self: &Arc<Self>, target: &dyn Image) -> Arc<Self> {
         let code = target.code();
         if Arc::ptr_eq(&code, &self.code) { Arc::clone(self) } else { Self::new(code) }

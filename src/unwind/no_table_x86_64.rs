@@ -40,7 +40,8 @@ fn attempt(
     if target.is_some_and(has_table) {
         return None;
     }
-    // Of several frames without tables, the outermost is known by the call. 0 shows as `[unknown]`.
+    // If several frames have no tables, only the outermost is known, from the call. The others are stored as 0, which
+    // shows as `[unknown]`.
     let mut passed = (own_frame_end..slot).step_by(8);
     let has_more_frames = passed.any(|slot| {
         let word = walk.stack.read(slot).filter(|word| modules.find(*word).is_some() && !has_table(word - 1));
@@ -50,8 +51,8 @@ fn attempt(
     out[1] = target.unwrap_or(0);
     let caller = Registers { pc: return_address, sp: slot + 8, fp: UNKNOWN, ..at };
     let (length, end) = walk.run_and_recover(Cursor::at_call(caller), &mut out[kept..]);
-    // Earlier calls have left return addresses in the frame's unused parts. A walk from one of those
-    // passes the true one, whose call does not lead to the frame before it.
+    // Earlier calls have left stale return addresses in the frame's unused parts. A walk from a stale one passes the
+    // true return address, whose call does not lead to the frame before it.
     let mut outer = out[kept..kept + length].iter().skip(1).take(CHECKED_FRAMES);
     let is_stale =
         outer.any(|call| callee(walk, call + 1).flatten().is_some_and(|target| !has_table(target)));

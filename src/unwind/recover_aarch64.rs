@@ -67,7 +67,7 @@ fn follow(walk: &mut Walk<'_>, mut record: u64, frames: &mut Vec<u64>, room: usi
     Some(End::Full)
 }
 
-/// The frame that a signal interrupted, if `return_address` is that of its handler. The kernel puts the
+/// The frame that a signal interrupted, if `return_address` belongs to the signal's handler. The kernel puts the
 /// handler's `next` record right above the signal's frame, whose size depends on the processor.
 fn interrupted_below(walk: &mut Walk<'_>, return_address: u64, next: u64) -> Option<FullFrame> {
     /// `mov x8, #139`, which is `rt_sigreturn`, and `svc #0`.

@@ -41,7 +41,7 @@ pub(super) enum Rule {
     Root,
     /// The code that a signal handler returns to.
     Signal,
-    /// It takes [`Row::caller`].
+    /// The rule is too complex for a quick step, and needs [`Row::caller`].
     Complex,
     /// No table has an entry for the address.
     Missing,
@@ -59,7 +59,7 @@ pub(super) struct Offsets {
 }
 
 impl Offsets {
-    /// In place of an offset: the value was not saved, and is still in its register.
+    /// Stored instead of an offset, if the value was not saved and is still in its register.
     pub(super) const IN_REGISTER: i16 = i16::MAX;
 }
 

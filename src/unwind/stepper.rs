@@ -46,7 +46,7 @@ impl<'a> Stepper<'a> {
         Self { caller: Some(caller), ..self }
     }
 
-    /// It differs between different sets of unwind tables.
+    /// A number that differs between different sets of unwind tables.
     pub(crate) fn generation(&self) -> u64 {
         self.modules.generation()
     }
@@ -155,8 +155,8 @@ impl<'a> Stepper<'a> {
         rule
     }
 
-    /// Evaluates the frame's rules. If they need a register that plain steps do not follow, those steps
-    /// are first taken again with all registers.
+    /// Evaluates the frame's rules. If they need a register that plain steps do not follow, the earlier steps are first
+    /// taken again with all registers.
     fn caller_in_full(
         &mut self,
         cursor: &Cursor,
@@ -200,7 +200,7 @@ impl<'a> Stepper<'a> {
         let (key, tables) = match self.sighted(address) {
             Some(sighted) => (sighted, TablesId::SIGHTED),
             None if self.modules.find(address).is_some() => (address, self.modules.id),
-            // Not cached, as a library may yet be loaded here.
+            // This result is not cached, as a library may yet be loaded here.
             None => return (address, Rule::Missing),
         };
         let rule = self.cache.get(key, tables).unwrap_or_else(|| {

@@ -15,7 +15,7 @@ const SIGNING: u64 = 0x1000;
 const LEAF: u64 = 0x1100;
 const BY_X19: u64 = 0x1200;
 const ROOT: u64 = 0x1300;
-/// In the module, but in no function.
+/// An address in the module, but in no function.
 const TRAMPOLINE: u64 = 0x1800;
 
 /// `.eh_frame` as GCC writes it for aarch64.
@@ -79,7 +79,7 @@ fn a_frame_that_needs_another_register_gets_it_or_is_cut() {
 
 #[test]
 fn a_signal_frame_without_a_table_leads_to_the_interrupted_leaf_and_its_caller() {
-    // In bytes from the frame's start: `uc_link`, x30, sp, pc and the first record.
+    // The offsets from the frame's start of `uc_link`, x30, sp, pc and the first record.
     let (link, x30, sp, pc, record) = (128 + 8, 312 + 8 * 30, 312 + 8 * 31, 312 + 8 * 32, 592);
     let frame = [(link, 0), (x30, ROOT + 8), (sp, SP + 0x2000), (pc, LEAF), (record, 0x210_4650_8001)];
     let whole = vec![LEAF + 8, TRAMPOLINE, LEAF, ROOT + 7];

@@ -35,7 +35,7 @@ pub(super) struct Walk<'a> {
     pub(super) modules: &'a Modules,
     pub(super) stack: &'a mut StackCopy,
     cache: &'a mut Cache,
-    /// If it is there, the registers of each frame are added to it, also those of failed attempts.
+    /// If this is set, the registers of each frame are added to it, even in attempts that fail.
     registers: Option<&'a mut Vec<Registers>>,
 }
 

@@ -11,10 +11,12 @@ use super::instructions_x86_64::Callee;
 use super::rules::{Offsets, Rule};
 use crate::target::CodeMap;
 
-/// So many instructions are followed in all, and so many branches are kept to be tried later.
+/// At most this many instructions are followed in all. The next limit is on the branches that are kept to be tried
+/// later.
 const MAX_STEPS: usize = 4000;
 const MAX_WAYS: usize = 64;
-/// A bit for each of so many bytes of code tells where a way has been. In a longer function, two bytes share one.
+/// One bit for each byte of code marks where the search has been, for this many bytes. In a longer function, two bytes
+/// share a bit.
 const REMEMBERED_BYTES: usize = 16 << 10;
 const WINDOW_BYTES: usize = 256;
 
@@ -37,9 +39,9 @@ impl Slot {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rbp {
-    /// It is the address of this slot.
+    /// `rbp` is the address of this slot.
     Is(Slot),
-    /// It has what this slot holds just now.
+    /// `rbp` has the value that this slot holds just now.
     From(Slot),
     Unknown,
 }

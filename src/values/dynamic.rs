@@ -52,7 +52,7 @@ impl DynTypes {
 }
 
 impl Values<'_, '_, '_> {
-    /// The type that the drop function in this table of a `dyn` is for. `bias` is that of the module.
+    /// The type that is dropped by the drop function in this table of a `dyn`. `bias` is the module's load bias.
     pub(crate) fn dropped_by(&mut self, table: u64, bias: u64) -> Option<TypeId> {
         let [drop, size, _] = rustc::DYN_TABLE.map(|offset| self.memory.word(table.wrapping_add(offset)));
         let dropped =

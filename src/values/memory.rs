@@ -61,7 +61,8 @@ impl<'a> Memory<'a> {
         Ok(length)
     }
 
-    /// Before the first of these ascending addresses is read: copies it in one call with those that follow closely.
+    /// Copies the first of these ascending addresses, and the ones close after it, in one call. Call this before the
+    /// first is read.
     pub(crate) fn load_ahead(&mut self, addresses: &[u64]) {
         let Some(&first) =
             addresses.first().filter(|first| !self.has_swapped && !self.window.contains(first))
@@ -77,7 +78,7 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// Also takes note of mappings that have grown or are new.
+    /// Drops what was copied, and takes note of mappings that have grown or are new.
     pub(crate) fn refresh(&mut self) {
         if let Ok(regions) = self.target.regions() {
             self.regions = regions;
@@ -142,7 +143,7 @@ impl<'a> Memory<'a> {
         LENT + (self.lent.len() - bytes.len()) as u64
     }
 
-    /// So many words, if all can be read.
+    /// `N` words, if all can be read.
     pub(crate) fn words<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
         let mut words = [0; N];
         for (word, index) in words.iter_mut().zip(0..) {

@@ -9,7 +9,8 @@ use crate::model::order::Order;
 use crate::sys::native::memory::PAGE;
 use crate::target::{Image, Region, RegionKind, Residence};
 
-/// A thread's record lies above its stack, and that of the first thread among the variables. So much of each is searched.
+/// A thread's record lies above its stack, and the first thread's record lies among the variables. This much of each
+/// place is searched.
 const SEARCHED_BYTES: u64 = 256 << 10;
 const SEARCHED_STACKS: usize = 8;
 const MAX_THREADS: usize = 1 << 16;

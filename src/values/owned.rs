@@ -15,7 +15,7 @@ use crate::symbols::types::{Type, TypeId};
 
 /// What a part takes while it waits for its turn, with its share of all else that a walk keeps.
 const PART_BYTES: usize = 1024;
-/// One root is followed through so many times as many parts as may wait at once.
+/// The steps for one root are limited to this many times the number of parts that may wait at once.
 const STEPS_A_PART: usize = 16;
 /// A count of owners above this is what an allocator has written into a freed block.
 pub(super) const MAX_OWNERS: u64 = 1 << 32;
@@ -28,9 +28,9 @@ pub(crate) struct Part {
     pub(crate) frame: Option<u32>,
     /// The innermost struct on the way that is no library's plumbing, and the index of its member.
     pub(crate) field: Option<(TypeId, u32)>,
-    /// It may be what a move or a drop has left behind in its frame.
+    /// The part may be what a move or a drop has left behind in its frame.
     pub(crate) is_doubtful: bool,
-    /// Its frame, or a frame around that, may be such a leftover. A frame that is being polled is no leftover.
+    /// The part's frame, or a frame around that, may be such a leftover. A frame that is being polled is no leftover.
     pub(crate) is_frame_doubtful: bool,
     /// The address of the lock that protects it, if the walk came through that lock's guard.
     pub(crate) under_lock: Option<u64>,
@@ -40,7 +40,7 @@ pub(crate) struct Part {
 
 #[derive(Default)]
 pub(crate) struct Owned {
-    /// So many parts may wait for their turn, and so many values behind shared `Arc`s are visited.
+    /// The most parts that may wait for their turn, and the most values behind shared `Arc`s that are visited.
     most_parts: usize,
     plans: Plans,
     dynamic: DynTypes,

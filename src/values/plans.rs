@@ -24,7 +24,7 @@ pub(crate) enum Known {
 pub(super) enum Plan {
     Nothing,
     Known(Known),
-    /// With whether its members are worth naming: it is no wrapper of a library.
+    /// A struct, and whether its members are worth naming. They are not if it is a library's wrapper.
     Struct(bool),
     Enum,
     Coroutine,

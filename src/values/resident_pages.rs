@@ -22,7 +22,7 @@ const WORD_BYTES: usize = 40;
 pub(crate) struct ResidentPages(BTreeMap<u64, u64>);
 
 impl ResidentPages {
-    /// `None` if that would take longer than the limit, or more than so many bytes.
+    /// `None` if reading would pass the `deadline`, or take more than `bytes` of memory.
     pub(crate) fn read(memory: &Memory<'_>, deadline: TimeLimit, bytes: usize) -> io::Result<Option<Self>> {
         let mut pages = Self::default();
         let is_private = |kind: RegionKind| matches!(kind, RegionKind::Heap | RegionKind::Stack);

@@ -69,7 +69,7 @@ impl Values<'_, '_, '_> {
     /// If there is a waker at the end of the route, whom that would wake. A future that has one has been polled.
     pub(crate) fn waker(&mut self, value: Value, route: Route) -> Option<u64> {
         let (waker, [table, woken]) = (self.reach(value, route)?, stdlib::WAKER);
-        // Its table of functions is a constant.
+        // A waker's table of functions is a constant, so it must lie in a mapped file.
         self.number(waker, table).filter(|table| self.memory.kind_at(*table) == Some(RegionKind::File))?;
         self.number(waker, woken)
     }

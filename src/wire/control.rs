@@ -86,7 +86,7 @@ pub(crate) struct Hello {
     #[serde(default)]
     pub(crate) revision: u32,
     pub(crate) service: String,
-    /// They include `hostname`.
+    /// The service's labels, which include `hostname`.
     #[serde(default)]
     pub(crate) labels: std::collections::BTreeMap<String, String>,
     pub(crate) directory: String,

@@ -119,7 +119,7 @@ fn walk_again(crash: &mut Crash, raw: &RawReport) {
     }
 }
 
-/// Not through the log: the host's logger may be what has crashed.
+/// Writes straight to stderr, not through the log, because the host's logger may be what crashed.
 fn say(raw: &RawReport, stack: &[String], last: String) {
     let lines = stack.iter().chain([&last]).map(|line| format!("sigdump: {}\n", text::printable(line)));
     let lines: String = lines.collect();

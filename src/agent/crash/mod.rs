@@ -77,7 +77,7 @@ fn arm(core: &Core) -> std::io::Result<()> {
 /// Keeps a panic's message for the report, in case the panic ends in an abort.
 pub(crate) fn note_panic(info: &std::panic::PanicHookInfo<'_>) {
     let message = crate::model::text::panic_message(info.payload());
-    // With these, std answers an earlier panic, whose message says more.
+    // std raises these panics in response to an earlier panic, whose message says more.
     if !["panic in a function that cannot unwind", "panic in a destructor during cleanup"].contains(&message)
     {
         let location = info.location().map(ToString::to_string).unwrap_or_default();

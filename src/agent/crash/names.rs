@@ -40,7 +40,7 @@ pub(in crate::agent) fn name(
     }));
     let of_threads = unnamed.iter().flat_map(|(_, frames)| frames.iter());
     let mut names = namer.names(&table, frames.iter().chain(of_threads).copied());
-    // These are from this process's own modules, and `addr2line` needs the very address anyway.
+    // The function starts belong to this process's own modules, and `addr2line` needs the exact address anyway.
     names.starts.clear();
     name_threads(unnamed, &names);
 

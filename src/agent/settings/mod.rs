@@ -135,7 +135,7 @@ impl Settings {
         self.duration.unwrap_or(DEFAULT_DURATION.min(self.max_duration))
     }
 
-    /// Of several from code, the last.
+    /// The rule `stalled`. If the code has added several, the last one counts.
     pub(crate) fn stall_rule(&self) -> Option<&Rule> {
         self.rules.iter().rfind(|rule| rule.metric == Metric::Stalled)
     }

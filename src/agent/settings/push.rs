@@ -119,7 +119,7 @@ fn server(text: &str) -> Result<Option<Url>, String> {
 
 fn proxy(text: &str) -> Result<Option<Url>, String> {
     match server(text) {
-        // It alone asks for no pushing.
+        // A proxy variable by itself does not ask for pushing, so it is no error.
         _ if !cfg!(feature = "pyroscope") => Ok(None),
         #[cfg(feature = "pyroscope")]
         Ok(Some(url)) if url.is_tls() || !url.path().is_empty() => {
@@ -148,7 +148,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 fn token(text: &str) -> Result<String, String> {
-    // It is often copied with the header's first word.
+    // A token is often copied together with the word `Bearer` from the header.
     let scheme = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     word(scheme.map_or(text, |(_, token)| token.trim_start()), MAX_CREDENTIAL_BYTES)
 }

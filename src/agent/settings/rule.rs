@@ -17,7 +17,7 @@ pub(crate) enum Metric {
     Cpu,
     Threads,
     Fds,
-    /// It has no threshold.
+    /// This metric has no threshold.
     Stalled,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Rule {
     pub(crate) hold: Duration,
     pub(crate) cooldown: Duration,
     pub(crate) per_hour: usize,
-    /// None means the metric's usual ones.
+    /// What the rule does when it fires. If this is empty, the metric's usual actions are taken.
     pub(crate) actions: Vec<Action>,
 }
 
@@ -88,7 +88,7 @@ impl Rule {
             "fds" | "descriptors" => Metric::Fds,
             _ => return Err(format!("{name:?} is not one of rss, cpu, threads, fds, stalled")),
         };
-        // The words after the `>`, then those after each keyword.
+        // Each keyword with the words that follow it, starting with the words after the `>`.
         let mut clauses: Vec<(&str, Vec<&str>)> = vec![(">", Vec::new())];
         for word in rest.split_whitespace() {
             match (
@@ -139,7 +139,7 @@ fn after_stalled(text: &str) -> Option<&str> {
     word.eq_ignore_ascii_case(STALLED).then_some(rest)
 }
 
-/// As it would be written.
+/// The rule as a user would write it.
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { condition, hold, cooldown, per_hour, actions, .. } = self;

@@ -74,11 +74,11 @@ fn is_secret(name: &str) -> bool {
 fn from_code<'a>(name: &str, text: &'a str) -> &'a str {
     match name {
         "SERVICE" | "DIR" => text,
-        // These can hold no line end, and one that was read from a file often has one.
+        // These values cannot contain a line end, but a value that was read from a file often ends in one.
         "PYROSCOPE_APPLICATION" | "PYROSCOPE_USER" | "PYROSCOPE_PASSWORD" | "PYROSCOPE_CA_FILE" => {
             text.trim_end_matches(['\r', '\n'])
         }
-        // These can hold quotes, but no spaces.
+        // These values can contain quotes, but no spaces.
         "HTTP_TOKEN" | "PYROSCOPE_TOKEN" | "PYROSCOPE_TENANT" => parse::trim(text),
         // Keywords, numbers and addresses, in which neither means anything.
         _ => parse::bare(text),

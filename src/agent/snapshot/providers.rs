@@ -49,7 +49,7 @@ enum Failure {
     Returned(String),
     Unserializable(String),
     Panicked(String),
-    /// In our words, such as a timeout.
+    /// A failure that sigdump describes itself, such as a timeout.
     Other(String),
 }
 
@@ -153,7 +153,7 @@ pub(crate) struct Limits {
     pub(crate) bytes: u64,
 }
 
-/// In the order in which they were added.
+/// The host's state providers, in the order in which they were added.
 #[derive(Default)]
 pub(crate) struct Providers(Lock<Vec<Arc<Provider>>>);
 

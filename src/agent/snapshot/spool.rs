@@ -48,7 +48,7 @@ fn too_late() -> io::Error {
 
 enum Rest {
     InSnapshot,
-    /// With how much it may take.
+    /// A separate file, and the most bytes that may be written to it.
     Apart(Held<File>, u64),
 }
 
@@ -110,7 +110,7 @@ impl Spool {
         };
         let Rest::Apart(file, allowance) = rest else { return disk.write(bytes) };
         if length > *allowance / 2 {
-            // It is on the disk twice while it is copied into the snapshot.
+            // The state is on the disk twice while it is copied into the snapshot.
             return Err(io::Error::other("too large for the free space on the disk"));
         }
         file.on_its_thread(|mut file| file.write_all(bytes))

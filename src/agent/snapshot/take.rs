@@ -105,7 +105,7 @@ impl Snapshots<'_> {
             true => observer.complete(figures, threads, SecondLook::Later),
             false => observer.complete_with_keepers(figures, threads),
         });
-        // Also when the directory takes no file: the log is then all that the operator gets.
+        // This is logged even when no file can be written, because the log is then all that the operator gets.
         log_findings(&verdict.findings);
         verdict.seen.tasks.iter().flat_map(|tasks| tasks.headlines()).for_each(logger::info);
         let Observation { keepers, resident, notes, silent_peers, .. } = &verdict.seen;

@@ -71,7 +71,7 @@ fn place(info: &PanicHookInfo<'_>) -> String {
 }
 
 fn on_panic(info: &PanicHookInfo<'_>) {
-    // It would wait for the very threads that take a snapshot.
+    // One of our own threads must not wait for a snapshot, since our threads are the ones that take it.
     if thread::current_is_ours() {
         return;
     }

@@ -20,7 +20,7 @@ type Work = Box<dyn FnMut(&Arc<Core>) + Send>;
 
 pub(crate) fn start(core: &Arc<Core>) -> Result<Option<Stop>> {
     let (settings, mut jobs, began) = (&core.settings, Vec::new(), Instant::now());
-    // They count from one moment, so that those that fall due together share a wake-up.
+    // All jobs count from the same moment, so jobs that fall due together share a wake-up.
     let mut add = |every: Duration, work| jobs.push(PeriodicJob { every, due: began + every, work });
     let of_figures = settings.rules.iter().filter(|rule| rule.metric != Metric::Stalled);
     let mut rules: Vec<_> =

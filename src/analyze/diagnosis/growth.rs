@@ -18,7 +18,7 @@ const LEAST_COUNT: u64 = 20;
 const LEAST_HEAP_BYTES: i64 = 2 << 20;
 /// Memory must gain this much between every two readings.
 const LEAST_STEP_BYTES: u64 = 1 << 20;
-/// How many places of one kind are told of.
+/// How many places of one kind are listed.
 const PLACES: usize = 2;
 
 /// Something that there is more of than some seconds before. Amounts are bytes or counts.
@@ -33,7 +33,7 @@ pub(crate) enum Grown {
     Tasks {
         place: String,
     },
-    /// With the group that gained most.
+    /// The number of descriptors has grown. This is the group that gained most.
     Descriptors(Option<DescriptorGroup>),
     Threads,
     Kept(Box<MemoryKeeper>),

@@ -1,4 +1,4 @@
-//! From some seconds of watching a process to what is wrong with it, wherever the data came from.
+//! Works out what is wrong with a process from some seconds of watching it, wherever the data came from.
 
 pub(super) mod growth;
 mod task_waits;
@@ -20,7 +20,7 @@ use crate::model::profile::{Profile, Sample};
 use crate::model::snapshot::MemoryFigures;
 use crate::model::{Finding, Mode, Observation, OwnCode, Symbol};
 
-/// From this much of a core on, the hottest code is always shown.
+/// If the process uses at least this much of a core, its hottest code is always shown.
 const BUSY_CORES: f64 = 0.05;
 /// Own code is shown from this much on: a hot loop on a crowded machine may get little more.
 const LEAST_CORES: f64 = 0.005;
@@ -209,7 +209,7 @@ impl Watch {
 }
 
 impl Profile {
-    /// How many cores or threads so many nanoseconds of this profile come to.
+    /// Converts `nanoseconds` of this profile to an average number of cores or threads.
     pub(crate) fn on_average(&self, nanoseconds: i64) -> f64 {
         nanoseconds as f64 / self.duration.as_nanos().max(1) as f64
     }

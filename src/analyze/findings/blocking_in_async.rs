@@ -15,7 +15,8 @@ use crate::model::{Finding, Observation, OwnCode, Symbol};
 
 /// Any task may wait a moment for a log line to be written, or a page to be read.
 const LONG_IO: Duration = Duration::from_millis(50);
-/// And for a lock, such as the allocator's, whose holder has lost its core.
+/// The same limit for a wait on a lock. It is longer, since the holder of a lock, such as the allocator's, may lose its
+/// core.
 const LONG_FUTEX: Duration = Duration::from_millis(500);
 
 pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {

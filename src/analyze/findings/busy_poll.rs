@@ -15,7 +15,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
     {
         let wait = waits.iter().min_by_key(|wait| wait.rank(own));
         let place = describe::place_of_task(future, wait.map(|wait| &wait.stack), own);
-        // Of several waits, it is not known which one wakes it.
+        // If the task has several waits, we do not know which one wakes it.
         let awaited = wait.filter(|_| waits.len() == 1).and_then(|wait| wait.kind.clone());
         let facts = by_place.entry(describe::subject(&place)).or_insert_with(|| BusyPoll {
             tasks: Party {
@@ -33,7 +33,7 @@ pub(super) fn find(seen: &Observation, own: &OwnCode) -> Vec<Finding> {
             ids.push(*id);
         }
     }
-    // It may keep its progress where that was not looked for, such as in a static.
+    // The task may keep its progress somewhere that we did not look, such as in a static.
     let finding =
         |(subject, facts)| Finding::new(Facts::BusyPoll(Box::new(facts)), Certainty::Inferred, subject);
     by_place.into_iter().map(finding).collect()

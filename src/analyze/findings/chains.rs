@@ -8,14 +8,14 @@ use crate::model::finding::Behind;
 use crate::model::order::{Order, map_of};
 use crate::model::{Finding, Observation, OwnCode, Primitive};
 
-/// So many ends are judged, those with the longest waits.
+/// The most ends of chains that are judged. The ends with the longest waits are taken.
 const MOST_ENDS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum End {
-    /// By its index among the circles.
+    /// The chain ends in the circle that has this index.
     Circle(usize),
-    /// By the index of its queue.
+    /// The chain ends at the queue that has this index.
     At(usize),
 }
 

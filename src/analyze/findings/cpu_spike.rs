@@ -16,17 +16,17 @@ use crate::model::{Finding, Label, OwnCode, Symbol};
 /// Anything shorter or smaller is a request, or the noise of sampling.
 const SHORTEST: Duration = Duration::from_millis(500);
 const LEAST_CPU: Duration = Duration::from_millis(300);
-/// One function's spike is so many times its usual use, and adds so many cores.
+/// A function has a spike if it uses this many times its usual CPU, and adds at least the number of cores given next.
 const FUNCTION_FACTOR: f64 = 4.0;
 const FUNCTION_CORES: f64 = 0.2;
-/// It also adds this part of what the process usually uses.
+/// A spike must also add this share of what the process usually uses.
 const LEAST_SHARE: f64 = 0.1;
 /// The factor and the added cores for a surge of the whole process. What one busy thread gets of a crowded host varies by less than a core.
 const SURGE_FACTOR: f64 = 2.5;
 const SURGE_CORES: f64 = 0.9;
 /// Chance gives such a stretch less than once in e to this power, and a profile has a million stretches.
 const SURPRISE: f64 = 18.0;
-/// So many of the largest functions are looked at.
+/// Only this many functions are checked, the largest first.
 const MOST_FUNCTIONS: usize = 200;
 
 /// The samples that are charged to one function.
@@ -147,7 +147,7 @@ impl Series {
         best
     }
 
-    /// Whether so many samples would hardly fall into `slots` by chance.
+    /// Whether it is very unlikely that chance alone put this function's samples into `slots`.
     fn is_beyond_chance(&self, slots: &Range<u32>, samples_a_slot: f64) -> bool {
         let (length, rest) = (slots.len() as f64, (self.0.len() - slots.len()) as f64);
         let seen = self.sum(slots) * samples_a_slot;

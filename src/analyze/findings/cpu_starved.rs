@@ -10,12 +10,12 @@ use crate::model::profile::Profile;
 const LEAST_WATCHED: Duration = Duration::from_secs(5);
 /// Some thread must have waited for a core at least half of the time.
 const LEAST_THREADS: f64 = 0.5;
-/// And for twice as long as threads ran. Many services have up to twice as many workers as cores, and they then wait
-/// as long as they run.
+/// Threads must also have waited twice as long as they ran. Many services have up to twice as many workers as cores,
+/// and their workers then wait as long as they run.
 const WAITING_TO_RUNNING: f64 = 2.0;
 
-/// How many of the host's threads waited for a core, on average. A `wall` profile counts them as running, so they
-/// are those that it has beyond the `cores` that were used meanwhile.
+/// How many of the host's threads waited for a core, on average. A `wall` profile counts such threads as running, so
+/// this is its number of running threads minus the `cores` that were really used.
 pub(in crate::analyze) fn ready_threads(wall: &Profile, cores: f64) -> f64 {
     let of_host = wall.samples.iter().filter(|sample| !sample.labels.is_on_our_thread());
     let running = of_host.filter(|sample| {

@@ -10,10 +10,10 @@ use crate::model::order::Order;
 use crate::model::stuck::Keeper;
 use crate::model::{Finding, OwnCode, Primitive};
 
-/// Where holders are only suspected, all threads in a circle must have waited so long. Busy threads that share
-/// two locks have the addresses of both.
+/// Where holders are only suspected, all threads in a circle must have waited this long. Busy threads that share two
+/// locks have the addresses of both.
 const SUSPECTED_AFTER: Duration = Duration::from_secs(1);
-/// Circles are looked for from so many resources.
+/// The search for circles starts from at most this many resources.
 const MOST_STARTS: usize = 200;
 
 /// Each is the index of a queue, and the step by which its holder waits in the next.

@@ -1,4 +1,4 @@
-//! The parts of a finding that tell of a stack or a thread.
+//! The parts of a finding that describe a stack or a thread.
 
 use crate::analyze::activity;
 use crate::analyze::own::short_name;

@@ -7,9 +7,9 @@ use crate::model::descriptors::{
 use crate::model::finding::{Certainty, Facts, ManyDescriptors};
 
 const NEAR_LIMIT: f64 = 0.8;
-/// Of one file, or of sockets that lead nowhere.
+/// This many descriptors of one file, or sockets that lead nowhere, look like a leak.
 const MANY_USELESS: u64 = 200;
-/// Of pipes, timers and the like. Files and connections can be many for good reasons.
+/// This many pipes, timers and the like look like a leak. Files and connections can be many for good reasons.
 const MANY_OTHERS: u64 = 1000;
 
 pub(super) fn find(descriptors: &Descriptors, earlier: Option<&Descriptors>) -> Option<Finding> {
@@ -31,7 +31,7 @@ pub(super) fn find(descriptors: &Descriptors, earlier: Option<&Descriptors>) -> 
 
 fn looks_leaked(group: &DescriptorGroup, all: &Descriptors) -> bool {
     match (&group.kind, &group.state) {
-        // These may be spread over many peers or paths.
+        // Descriptors in these states may be spread over many peers or paths.
         (_, Some(state @ (State::CloseWait | State::Unconnected | State::Deleted))) => {
             all.states.get(state).is_some_and(|count| *count >= MANY_USELESS)
         }

@@ -67,7 +67,7 @@ pub(super) fn find(stacks: &[WaitingStack<'_>], profile: &Profile) -> Vec<Findin
     by_function.into_iter().filter_map(finding).collect()
 }
 
-/// For how long threads ran in a function, and those that come there were ready to run, all added up.
+/// The total time that threads ran in a function, plus the time that the threads which use it were ready to run.
 fn running_in(profile: &Profile, function: &str) -> Duration {
     let names = |sample| profile.functions_of(sample).map(|at| profile.functions[at].name.as_str());
     let is_inside = |sample| names(sample).any(|name| name == function);

@@ -21,7 +21,7 @@ pub(super) const LONG: Duration = Duration::from_secs(1);
 /// A thread that has waited this long is kept from its work, even if others get the lock meanwhile.
 const STARVED: Duration = Duration::from_secs(10);
 
-/// A finding keeps so many holders, and so many waiters.
+/// A finding names at most this many holders, and this many waiters.
 const NAMED: usize = 3;
 
 /// Whether the queue's waiters are kept from going on, as far as the queue alone tells.
@@ -29,7 +29,7 @@ pub(super) fn is_held(queue: &Queue<'_>, seen: &Observation, own: &OwnCode) -> b
     match queue.waiters.first() {
         None => queue.resource.kind.is(Primitive::has_workers),
         Some(Node::Thread(thread)) if thread.state == ThreadState::Stopped => false,
-        // These have a queue only if they stand still, or lead to another queue.
+        // These holders have a queue only if they stand still, or lead to another queue.
         Some(Node::Thread(_))
             if queue
                 .resource
@@ -63,7 +63,7 @@ pub(super) fn is_held(queue: &Queue<'_>, seen: &Observation, own: &OwnCode) -> b
     }
 }
 
-/// Whether it is a `Once`, such as that of a `LazyLock`, whose initializer computes or sleeps, and so is on its way.
+/// Whether the queue is for a `Once`, such as a `LazyLock`'s, whose initializer computes or sleeps and so will finish.
 fn is_being_filled(queue: &Queue<'_>, threads: &[Thread]) -> bool {
     let fills = |thread: &Thread| {
         let is_once = |symbol| matches!(meaning_of(&Path::of_symbol(symbol)), Some(Meaning::Once(it)) if queue.resource.kind == it.name);

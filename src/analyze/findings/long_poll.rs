@@ -13,7 +13,7 @@ use crate::model::order::Order;
 use crate::model::profile::Profile;
 use crate::model::{Finding, NamedPollSpan, OwnCode, PollSpan, Proof, Symbol};
 
-/// So many lines of the stack are evidence.
+/// This many lines of the stack are shown as evidence.
 const FRAMES: usize = 8;
 
 fn symbols<Rest>(stack: &[(Symbol, Rest)]) -> Vec<&Symbol> {

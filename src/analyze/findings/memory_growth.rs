@@ -15,10 +15,11 @@ use crate::model::{Finding, Observation};
 
 /// Less could be what our own sampling takes meanwhile.
 const LEAST_GAIN: u64 = 2 << 20;
-/// In each step the process must grow by this part of what the gain comes to, as the allocator has some room at hand.
+/// In each step, the process must grow by at least this share of the keeper's gain. It need not be all of it, as the
+/// allocator has some free room.
 const STEADY: f64 = 0.25;
 
-/// A keeper that has less than so many times its gain has been filling for about a minute at most.
+/// A keeper is young if its size is less than this many times its gain: it has been filling for about a minute at most.
 const YOUNG: u64 = 8;
 
 type Row = fn(&Resident) -> u64;
@@ -38,7 +39,8 @@ pub(in crate::analyze) fn find(watched: &Watched<'_>) -> Vec<Finding> {
     for KeeperGain { keeper, bytes, items } in of_keepers(earlier, seen) {
         // A cache that warms up will stop at its limit. More tasks are more load, or else a `task-pileup`.
         let is_expected = keeper.bounded || keeper.field.kind == FrameKind::Tasks && items > 0;
-        // It has not been filling for long, and the process has been this large before and has shrunk again.
+        // The keeper may be a buffer: it has not been filling for long, and the process has shrunk from this size
+        // before.
         let may_be_flushed = keeper.field.bytes.saturating_sub(keeper.unused_bytes) / YOUNG < bytes
             && earlier.memory.peak_rss_bytes >= seen.memory.rss_bytes;
         let gain = watched.gain(bytes).filter(|_| !is_expected && !may_be_flushed);
@@ -90,7 +92,7 @@ pub(crate) fn of_trend(seen: &Observation) -> Vec<Finding> {
 }
 
 impl Watched<'_> {
-    /// `None` unless the process has grown steadily by about so much.
+    /// `None` unless the process has grown steadily by about `bytes`.
     fn gain(&self, bytes: u64) -> Option<Gain> {
         let has_grown = |pair: &[(Duration, MemoryFigures)]| {
             let step = pair[1].1.private_bytes()?.checked_sub(pair[0].1.private_bytes()?)?;
@@ -99,7 +101,7 @@ impl Watched<'_> {
         };
         let is_steady =
             self.readings.len() > 2 && self.readings.windows(2).all(|pair| has_grown(pair) == Some(true));
-        // With several that grow, nothing tells which function has allocated for which.
+        // If several keepers grow, nothing tells which function has allocated for which keeper.
         let alike = Vec::from_iter(
             self.allocated.iter().filter(|(_, gain)| (bytes / 2..=bytes.saturating_mul(2)).contains(gain)),
         );

@@ -6,7 +6,7 @@ use crate::model::{Finding, Observation};
 
 const NEAR: f64 = 0.85;
 
-/// With it come the findings about the keepers that have much of that memory.
+/// The finding that memory is near its limit, and a finding for each keeper that has much of that memory.
 pub(super) fn find(seen: &Observation) -> Vec<Finding> {
     let Some(facts) = facts(seen) else { return Vec::new() };
     let mut all = memory_retained::near_limit(seen, facts.used_bytes);

@@ -7,7 +7,8 @@ use super::{chains, describe};
 use crate::model::finding::{Certainty, Facts, SilentPeer};
 use crate::model::{Finding, OwnCode, Primitive};
 
-/// A long poll looks just like a call that hangs. A service may have so many, with nobody waiting behind them.
+/// A long poll looks just like a call that hangs. A healthy service may have this many, with nobody waiting behind
+/// them.
 pub(super) const FEW_CALLERS: u64 = 5;
 
 /// `others` lead to the peer's `queue`, each with its distance, the nearest first. `backlog` is a channel that does so too, in which only

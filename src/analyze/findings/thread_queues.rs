@@ -14,7 +14,7 @@ use crate::model::snapshot::Thread;
 use crate::model::stuck::{Belief, Resource};
 use crate::model::{OwnCode, Primitive, Tid};
 
-/// So many peers get a queue.
+/// At most this many peers get a queue.
 const MOST_PEERS: usize = 128;
 
 struct Builder<'q, 'a> {

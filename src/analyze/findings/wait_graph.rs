@@ -16,7 +16,7 @@ use crate::model::{Observation, OwnCode, Primitive, Symbol, Tid};
 #[derive(Clone, Copy)]
 pub(super) enum Node<'a> {
     Thread(&'a Thread),
-    /// With the wait that matters here.
+    /// A group of tasks, and which of their waits matters here.
     Tasks(&'a Actor, Option<&'a Wait>),
 }
 
@@ -31,7 +31,7 @@ pub(super) struct Holder<'a> {
 /// One of a resource's holders waits for another resource.
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
-    /// Its index among the holders.
+    /// The index of the holder that this step goes through.
     pub(super) holder: usize,
     /// The holder in that wait, or the thread that runs it.
     pub(super) waiter: Node<'a>,
@@ -113,7 +113,7 @@ impl<'a> Queue<'a> {
 
     /// `index` is its own.
     fn keep_likeliest_holders(&mut self, index: usize) {
-        // Of several that seem to have one mutex, one that waits for it has most likely let go of it before.
+        // If several tasks seem to hold one mutex, a task that also waits for it has most likely released it already.
         let waits_for_it = |holder: &Holder<'_>| matches!(holder.node, Node::Tasks(actor, _) if actor.waits.iter().any(|wait| wait.resource == Some(index)));
         // A channel that has given its room to a future which is not polled is not stuck on its receiver.
         let is_channel = self.resource.kind.is(Primitive::is_queue);
@@ -156,8 +156,8 @@ impl<'a> Queue<'a> {
         self.waiters.iter().all(|waiter| waiter.thread().is_none())
     }
 
-    /// Whether it is the end of a task or a thread, or a reply. Healthy services wait for those for good, so they are only ever
-    /// the way to something else that is stuck.
+    /// Whether the resource is a reply, or the end of a task or a thread. Healthy services wait for these for ever, so
+    /// such a wait only matters as a link to something else that is stuck.
     pub(super) fn is_only_a_link(&self) -> bool {
         let Resource { kind, address, peer, .. } = &self.resource;
         kind.is(Primitive::is_end)
@@ -173,7 +173,7 @@ impl<'a> Queue<'a> {
 }
 
 impl<'a> Holder<'a> {
-    /// What a task does while it runs is told by its thread.
+    /// Replaces a running task with its thread, whose stack shows what the task does.
     fn follow_to_thread(&mut self, threads: &'a [Thread]) {
         if let Node::Tasks(Actor { state: TaskState::Running, thread: Some(tid), .. }, _) = self.node
             && let Some(thread) = threads.iter().find(|thread| thread.tid == *tid)

@@ -32,11 +32,11 @@ type Key<'a> = (&'a str, &'a str, u32);
 /// One function's share of the shown values.
 pub(crate) struct OwnShare<'a> {
     pub(crate) key: Key<'a>,
-    /// Its name and hottest line, and the other code in which most of `own` is spent.
+    /// The function's name and hottest line, and the other code in which most of `own` is spent.
     pub(crate) label: String,
-    /// In it, and in what it calls that has no row.
+    /// The value in the function itself, and in the functions it calls that have no row of their own.
     pub(crate) own: i64,
-    /// In it and all that it calls. Recursion counts once.
+    /// The value in the function and all that it calls. Recursion counts once.
     pub(crate) total: i64,
 }
 

@@ -167,8 +167,8 @@ impl Profile {
 }
 
 impl Location {
-    /// Its lines but for those of std that were inlined, which are thus charged to their callers.
-    /// `homes` are the profile's. Never empty.
+    /// The location's lines. Inlined functions of std are left out, so that their callers are charged. `homes` belongs
+    /// to the profile. The result is never empty.
     pub(crate) fn charged_lines<'a>(
         &'a self,
         homes: &'a [Home<'a>],

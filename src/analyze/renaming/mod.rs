@@ -21,14 +21,14 @@ pub(crate) struct CodeFile {
     pub(crate) path: String,
     pub(crate) build_id: String,
     pub(crate) code_bytes: u64,
-    /// By their offset from the start of the code, which is the same in every process.
+    /// The frames, by their offset from the start of the code, which is the same in every process.
     pub(crate) frames: BTreeMap<u64, BareFrame>,
 }
 
 /// A frame without a line.
 pub(crate) struct BareFrame {
     stored: Symbol,
-    /// Its functions, the innermost inlined one first. Empty where none was found.
+    /// The frame's functions, the innermost inlined one first. Empty if none was found.
     pub(crate) found: Vec<Symbol>,
 }
 

@@ -128,7 +128,7 @@ struct Tables<'a> {
     mappings: Vec<u32>,
     symbols: Vec<Vec<Symbol>>,
     builder: ProfileBuilder,
-    /// By old location, and by how many of its inlined functions are left out.
+    /// Each new location's index. The key is the old location, and how many of its inlined functions are left out.
     locations: HashMap<(u32, usize), u32>,
     doubts: BTreeSet<Doubt>,
 }
@@ -144,7 +144,7 @@ impl Tables<'_> {
         old = &old[usize::from(old.first().is_some_and(|leaf| is_called(&leaf, CLOSURE)))..];
         let symbols = old.iter().flat_map(|location| &self.symbols[*location as usize]);
         let shown = match mode {
-            // It was known for a lock, whose own frames are gone.
+            // The wait was already known to be for a lock, and the lock's own frames have been removed.
             Mode::Lock if !was_doubtful => leaf::caller(symbols, 0, LOCK_CRATES),
             _ => leaf::shown_of(mode, symbols),
         };

@@ -26,15 +26,15 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// The default of `DEBUGINFOD_TIMEOUT`. A server may have to unpack a package first.
 const ANSWER_TIME: Duration = Duration::from_secs(90);
 const DOWNLOAD_TIME: Duration = Duration::from_secs(900);
-/// An empty file in the cache says for so long that no server has the file.
+/// An empty file in the cache means that no server has the file. It is believed for this long.
 const MISS_TIME: Duration = Duration::from_secs(600);
 const FILE_NAME: &str = "debuginfo";
 
 pub(super) struct Servers {
     urls: Vec<String>,
-    /// These have failed once, and are not asked again.
+    /// The servers that have failed once. They are not asked again.
     failed: RefCell<BTreeSet<String>>,
-    /// These build ids have been asked for in vain.
+    /// The build ids that no server has.
     missing: RefCell<BTreeSet<String>>,
     /// Serves as the cache if that cannot be written.
     scratch: OnceCell<Option<TempDir>>,
@@ -79,7 +79,7 @@ impl Servers {
     /// Says what it does, and what fails.
     pub(super) fn find(&self, needed: &Needed) -> Option<DebugFile> {
         let id = &needed.build_id;
-        // It may come from a stored dump, and goes into a path and a URL.
+        // The id may come from a stored dump, and it goes into a path and a URL, so it is checked first.
         if id.is_empty()
             || !id.bytes().all(|digit| digit.is_ascii_hexdigit())
             || self.missing.borrow().contains(id)
@@ -152,7 +152,7 @@ impl Servers {
         for (name, value) in headers.lines().filter_map(|line| line.split_once(':')) {
             request = request.header(name.trim(), value.trim());
         }
-        // They may hold a token, which is only for this server.
+        // The headers may hold a token that is only for this server, so redirects are not followed.
         let request = if headers.is_empty() { request } else { request.config().max_redirects(0).build() };
         let mut answer = match request.call() {
             Ok(answer) if answer.status().is_redirection() => {
@@ -191,7 +191,7 @@ fn agent() -> Agent {
     let known = rustls_native_certs::load_native_certs().certs;
     let known = Vec::from_iter(known.iter().map(|certificate| Certificate::from_der(certificate).to_owned()));
     let roots = if known.is_empty() { RootCerts::WebPki } else { known.into() };
-    // Its one lack is post-quantum key exchange, for which the command would have to build AWS-LC.
+    // `ring` lacks only post-quantum key exchange, for which the command would have to build AWS-LC.
     #[allow(deprecated)]
     let provider = std::sync::Arc::new(rustls::crypto::ring::default_provider());
     let config = Agent::config_builder()

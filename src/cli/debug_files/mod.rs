@@ -24,7 +24,7 @@ use crate::symbols::{DebugFile, Detail};
 /// A program or library that a debug file could add to.
 struct Needed {
     path: String,
-    /// In hex. Empty if it has none.
+    /// The build id in hex. Empty if the module has none.
     build_id: String,
     /// False if its lines and types are at hand.
     is_lacking: bool,
@@ -49,7 +49,7 @@ impl fmt::Display for Needed {
     }
 }
 
-/// It must outlive the use of the files that it finds, as a download may be in a temporary directory.
+/// Finds debug files. Keep this alive while the files are in use, as a download may be in a temporary directory.
 pub(super) struct DebugFiles {
     places: Vec<PathBuf>,
     servers: Option<Servers>,
@@ -110,7 +110,8 @@ impl DebugFiles {
         Ok(matches)
     }
 
-    /// By build id, the files that tell more than the process's own. There are none if we may not list its modules.
+    /// The files that have more debug information than the process's own, by build id. Empty if we may not list its
+    /// modules.
     pub(super) fn for_process(&self, pid: i32) -> CommandResult<BTreeMap<String, PathBuf>> {
         let modules = if self.are_none() { Vec::new() } else { agent::outside::modules(pid) };
         if modules.is_empty() {
@@ -139,8 +140,8 @@ impl DebugFiles {
         Ok(matches.0.into_iter().map(|(id, file)| (id, file.path)).collect())
     }
 
-    /// By build id, all files that were found for the modules of a core, the one that tells most first. A stripped
-    /// program has the code that its debug file lacks.
+    /// All files that were found for the modules of a core, by build id, the most informative first. All are needed,
+    /// because a stripped program has the code that its debug file lacks.
     pub(super) fn for_core<'a>(
         &self,
         modules: impl Iterator<Item = &'a Module>,

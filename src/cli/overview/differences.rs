@@ -12,7 +12,7 @@ use crate::cli::{files, show, tasks};
 use crate::model::snapshot::Snapshot;
 use crate::model::text;
 
-/// So many processes are told of, with so many lines each.
+/// At most this many processes are described, each in the number of lines given next.
 const PROCESSES: usize = 3;
 const LINES: usize = 8;
 

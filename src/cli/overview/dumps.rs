@@ -14,14 +14,14 @@ use crate::store::{META_EXTENSION, Name, Outline};
 
 /// A directory for each replica, and for each day, lies no deeper.
 const MAX_DEPTH: usize = 4;
-/// So many files that cannot be read are named.
+/// At most this many unreadable files are named.
 const NAMED: usize = 5;
 
-/// In containers, all replicas have the same pid.
+/// Identifies a process. The pid is not enough, because in containers all replicas have the same pid.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) struct Process {
     pub(super) service: String,
-    /// Its host's name, or else the directory of its dumps.
+    /// The name of the process's host, or else the directory of its dumps.
     place: String,
     pid: u32,
 }
@@ -37,7 +37,7 @@ pub(super) struct StoredDump {
     pub(super) process: Process,
     pub(super) time: String,
     pub(super) is_profile: bool,
-    /// Its cause and place.
+    /// For a crash report, the cause and the place of the crash.
     pub(super) crash: Option<String>,
     pub(super) findings: Vec<Finding>,
 }

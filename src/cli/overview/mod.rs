@@ -13,12 +13,12 @@ use super::{CommandResult, output, show};
 use crate::model::finding::Code;
 use crate::model::{Finding, text};
 
-/// So many processes are named for one finding.
+/// At most this many processes are named for one finding.
 const NAMED: usize = 4;
 
 /// A finding or a crash, with the dumps that have it, the oldest first.
 struct Recurring<'a> {
-    /// In the words of the latest dump. `None` for a crash.
+    /// The finding as the latest dump has it. `None` for a crash.
     finding: Option<&'a Finding>,
     headline: String,
     dumps: Vec<&'a StoredDump>,

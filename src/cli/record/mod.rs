@@ -42,7 +42,7 @@ pub(super) fn record(
         }
         Err(error) => {
             output::say(format_args!("sigdump: cannot run {}: {error}", program.display()));
-            // As a shell has it.
+            // These are the exit codes that a shell uses.
             return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
         }
     };

@@ -19,7 +19,7 @@ use crate::sys::thread;
 use crate::wire::control::random_word;
 use crate::wire::record::{Message, VERSION, socket_address};
 
-/// So many processes get a root frame each. Later ones share one for each service.
+/// At most this many processes get a root frame each. Later ones share one for each service.
 const MAX_ROOTS: usize = 32;
 const MAX_PROBLEMS: usize = 8;
 const MAX_LINE_BYTES: u64 = 16 << 10;
@@ -38,7 +38,7 @@ pub(super) struct ReceivedSlices {
     /// The end of the latest slice.
     ended: Option<SystemTime>,
     readers: usize,
-    /// By pid, as we know it.
+    /// The processes that have the library, by their pid in our namespace.
     linked: HashMap<i32, Linked>,
 }
 
@@ -133,7 +133,7 @@ fn admit(stream: UnixStream, secret: &str, received: &Arc<Watched<ReceivedSlices
     }
 }
 
-/// Its pid in our namespace, which need not be the one that it knows.
+/// The peer's pid in our namespace, which can differ from the pid that the peer sees.
 fn peer_of(stream: &UnixStream) -> Option<i32> {
     #[cfg(target_os = "linux")]
     return crate::sys::socket::peer(stream).ok().map(|peer| peer.pid);

@@ -46,9 +46,9 @@ impl Unlinked {
             Self::LeftOut | Self::Prepared(_) => return,
         };
         for ProgramProfile { name, pids, mut named } in programs {
-            // That one program was idle, say, is not true of the run.
+            // A remark about one program, such as that it was idle, is not true of the whole run.
             named.profile.notes.retain(|note| !note.is_remark());
-            // In the mode `lock`, most have waited for no lock.
+            // In the mode `lock`, most programs have not waited for any lock.
             let pids =
                 Vec::from_iter(pids.into_iter().filter(|_| named.counts.taken > 0).map(i32::unsigned_abs));
             let root = received.root(&name, &pids);

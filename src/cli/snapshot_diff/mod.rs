@@ -110,7 +110,8 @@ fn parse(text: String, path: &Path, is_folded: bool) -> CommandResult<(Document,
     Ok((document, tasks.map(|tasks| (tasks, own))))
 }
 
-/// With `own`, a stack that has own code is only its innermost own function.
+/// The thread as JSON for comparing. With `own`, a stack that has the user's code is reduced to the user's innermost
+/// function.
 fn with_flat_stack(mut thread: Thread, own: Option<&OwnCode>) -> Value {
     let stack = thread.stack.take();
     thread.evidence = Default::default();

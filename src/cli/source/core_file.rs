@@ -61,13 +61,13 @@ pub(in crate::cli) fn is_core(path: &Path) -> bool {
         })
 }
 
-/// Its dumps go to `directory`, or where the command's variables say.
+/// A dumper for the core file. Its dumps go to `directory`, or where the command's variables say.
 pub(super) fn dumper(path: &Path, debug: &DebugFiles, directory: Option<&Path>) -> CommandResult<Arc<Core>> {
     let name = path.display();
     let mut file = File::open(path).map_err(|error| format!("cannot open {name}: {error}"))?;
     let written = file.metadata()?.modified()?;
     if !starts_as_core(&file) {
-        // As for `coredumpctl`, since /tmp is often memory.
+        // `coredumpctl` uses /var/tmp too, since /tmp is often in memory.
         let place = std::env::var_os("TMPDIR").map_or(PathBuf::from("/var/tmp"), PathBuf::from);
         let source = unpacked(&file).ok_or_else(|| format!("{name} is not a core file"))?;
         output::say(format_args!("unpacking {name} into {}", place.display()));

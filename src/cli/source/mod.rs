@@ -105,7 +105,7 @@ fn fetch_file(fill: impl FnOnce(&mut SpooledTempFile) -> CommandResult) -> Comma
 
 /// How the user wants a process to be read.
 pub(super) struct Way {
-    /// From outside, even if it has the library.
+    /// Look at the process from outside, even if it has the library.
     is_forced: bool,
     pub(super) debug: DebugFiles,
 }
@@ -121,7 +121,7 @@ impl Way {
 pub(super) struct Need<'a> {
     pub(super) way: &'a Way,
     pub(super) work: Work,
-    /// From outside, the dump goes only there.
+    /// The user's output file. A dump from outside is written only there.
     pub(super) output: Option<&'a Path>,
 }
 
@@ -131,7 +131,7 @@ pub(super) enum Work {
     Memory,
     /// A profile checks for the rights that its mode needs.
     Profile(Option<Mode>),
-    /// Its threads and its memory are read.
+    /// The process's threads and memory are read.
     Look,
     /// A look, and the state that only the library has.
     Snapshot,

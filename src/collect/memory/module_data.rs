@@ -9,7 +9,8 @@ use crate::values::Memory;
 /// A module's header lies at the start of one of the last few mappings up to its code.
 const MAPPINGS: usize = 4;
 const MAX_SEGMENTS: u64 = 64;
-/// The offsets in the file's header of the place and the number of the segments' headers, and the size of one of those.
+/// Where the ELF header has the offset of the program headers, where it has their number, and the size of one program
+/// header.
 const SEGMENTS: (u64, u64, u64) = (32, 56, 56);
 
 /// The writable segments of each loaded module for which `is_wanted` holds.

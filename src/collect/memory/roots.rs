@@ -18,7 +18,7 @@ use crate::target::{Image, RegionKind};
 use crate::values::kept::Measure;
 use crate::values::{Memory, ResidentPages, Value, Values};
 
-/// So many words that point to the heap are looked up among the statics.
+/// At most this many words that point to the heap are looked up among the statics.
 const MAX_POINTERS: usize = 1 << 16;
 /// No more is searched of one segment, or of one thread-local.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
@@ -69,7 +69,7 @@ impl<'a> Roots<'a> {
         roots
     }
 
-    /// Only those that have a pointer to the heap are looked up.
+    /// Adds the statics as roots. Only statics that have a pointer to the heap are looked up.
     fn add_statics(&mut self, source: &Source<'_>, values: &mut Values<'_, '_, '_>) {
         let data = module_data::of_modules(values.memory, |module| module.is_executable);
         let (bias, mut pointers) = (source.module.bias, Vec::new());

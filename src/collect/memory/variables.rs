@@ -37,7 +37,7 @@ impl<'a> Finder<'a> {
         let (target, Module { code, bias, .. }) = (self.target, self.module);
         let stacks = self.stacks.get_or_insert_with(|| WaitingWalker::new(target.clone()));
         for _ in 0..ROUNDS {
-            // It has ended.
+            // The thread has ended.
             let Some(clock) = target.progress_of(tid) else { return Some(Vec::new()) };
             let frames = target.blocked(tid).ok().flatten().and_then(|at| stacks.all_registers(&at).ok());
             if let Some(frames) = frames.filter(|_| target.progress_of(tid) == Some(clock)) {

@@ -35,7 +35,7 @@ fn fatal_signal(core: &CoreFile) -> Option<(SignalFacts, &CoreThread)> {
     FATAL.contains(&facts.signal).then_some((facts, thread))
 }
 
-/// In the order of their ids.
+/// The threads of a core file, in the order of their ids.
 pub(crate) fn threads_of_core(core: &Arc<CoreFile>) -> Vec<RawThread> {
     let image: &dyn Image = &**core;
     let failed = fatal_signal(core).filter(|(facts, _)| !facts.was_sent()).map(|(_, thread)| thread.tid);
@@ -56,7 +56,7 @@ pub(crate) fn threads_of_core(core: &Arc<CoreFile>) -> Vec<RawThread> {
             describe_wait(&mut raw, &at, image);
         }
         let (frames, stack): (Arc<[Frame]>, Range<u64>) = match image.blocked(thread.tid) {
-            // It is in a library that is missing here.
+            // The address is in a library that is missing on this machine.
             Ok(Some(caller)) if caller != at => {
                 let callers = from_caller.walk(&caller).unwrap_or_default();
                 (
@@ -89,7 +89,8 @@ pub(crate) fn threads_of_core(core: &Arc<CoreFile>) -> Vec<RawThread> {
     threads
 }
 
-/// As the signal handler would report it, before it has names. `None` if the process has lived on.
+/// The crash as the signal handler would report it, still without names. `None` if the core was taken of a process that
+/// lived on.
 pub(crate) fn crash_of_core(core: &CoreFile) -> Option<Crash> {
     let ((facts, thread), image): (_, &dyn Image) = (fatal_signal(core)?, core);
     let mut cause = String::new();

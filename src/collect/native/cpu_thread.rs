@@ -43,7 +43,7 @@ pub(super) struct SampledThread {
     period: Duration,
     timer: Timer,
     perf: Option<Perf>,
-    /// Its CPU clock when sampling began, and at the last look.
+    /// The thread's CPU clock when sampling began, and at the last look.
     first_clock: Duration,
     pub(super) clock: Duration,
     /// The CPU time that its timer has sampled before there was a perf event.
@@ -52,7 +52,7 @@ pub(super) struct SampledThread {
     pub(super) rhythm: Rhythm,
     /// While it is in step with the tick: the reading of its clock up to which its time is accounted for.
     off_tick: Option<Duration>,
-    /// Its clock when it was last seen in a wait that bears a stray signal.
+    /// The thread's CPU clock when it was last seen in a wait that a stray signal does not disturb.
     wait_seen_at: Option<Duration>,
 }
 
@@ -126,8 +126,8 @@ impl SampledThread {
         self.off_tick.is_some()
     }
 
-    /// Chooses between its timer's samples and those between ticks. Returns the CPU time that no sample
-    /// will stand for.
+    /// Chooses whether the thread is sampled by its timer or between ticks. Returns the CPU time that no sample will
+    /// stand for.
     pub(super) fn set_off_tick(&mut self, is_in_step: bool) -> Duration {
         let accounted = self.off_tick.unwrap_or(self.clock);
         let may_get_samples = is_in_step && !self.rhythm.would_notice_signals();

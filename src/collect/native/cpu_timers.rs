@@ -18,7 +18,8 @@ use crate::sys::native::{perf, task};
 use crate::sys::process;
 use crate::sys::thread::{self, Tid};
 
-/// One look measures the rhythm of so many threads at most. With four times as many, it does not hurry the next.
+/// One look measures the rhythm of at most this many threads. If four times as many are due, the next look is not
+/// brought forward.
 const MOST_MEASURED: usize = 64;
 /// Less untimed CPU time than this is the noise of reading the clocks one after another.
 const NOISE: Duration = Duration::from_micros(500);
@@ -153,7 +154,7 @@ impl CpuTimers {
             self.off_tick.sample(self.period, &mut self.threads);
         }
         if self.short_lived.next_search().is_some_and(|time| time <= Instant::now()) {
-            // In real time, as gVisor's CPU clocks move only in steps of 10 ms.
+            // This is measured in real time, as gVisor's CPU clocks move only in steps of 10 ms.
             let began = Instant::now();
             // The cause of a failure is kept in `trouble`, and the next search tries again.
             drop(self.find_threads());
@@ -166,7 +167,7 @@ impl CpuTimers {
     pub(super) fn look(&mut self, samples_short_lived: bool) -> bool {
         let mut ran = Vec::new();
         self.threads.retain(|tid, thread| {
-            // A clock that has gone back is that of a new thread with an old id.
+            // If the clock has gone back, this is a new thread that has reused the id.
             let Some(now) = task::cpu_time(*tid).filter(|now| *now >= thread.clock) else { return false };
             let used = now - std::mem::replace(&mut thread.clock, now);
             ran.extend((!thread.is_ours && !used.is_zero()).then_some((used, *tid)));
@@ -205,7 +206,7 @@ impl CpuTimers {
         is_undecided || self.short_lived.is_about_to_start()
     }
 
-    /// Gives a perf event to those that can have one, in the order of `ran`.
+    /// Gives a perf event to each thread that can have one, in the order of `ran`.
     fn give_perf_events(&mut self, ran: &[Tid]) {
         if self.perf_started == 0 && self.perf_refusal.is_none() && !ran.is_empty() {
             self.perf_refusal = perf::obstacle().map(str::to_owned);

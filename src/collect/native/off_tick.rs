@@ -25,7 +25,8 @@ const MOST_DELAY: Duration = Duration::from_micros(200);
 const WAKING: Duration = Duration::from_micros(10);
 /// A period is at least this many times the cost of a round, which holds rounds to 4% of a core.
 const REST: u32 = 25;
-/// Reading a wait is the dearest part of a round, so a well-known thread's is read at one turn in so many.
+/// Reading a wait is the most costly part of a round, so a well-known thread's wait is read only once in this many
+/// turns.
 const TURNS_PER_LOOK: usize = 4;
 /// The golden ratio's fraction. Its multiples cover a period more evenly than random times, and fit no rhythm.
 const PHASE_STEP: f64 = 0.618_033_988_749_895;

@@ -16,7 +16,8 @@ use crate::sys::native::timer::kernel_tick;
 use crate::sys::native::wait::{OnSignal, Wait};
 use crate::sys::process::Process;
 
-/// Ticks misplace at most one of their own periods in each run, which is little of a run of so many.
+/// A run of this many ticks counts as long. Ticks misplace at most one tick's time in each run, which matters little in
+/// a long one.
 const LONG_RUN_TICKS: u32 = 10;
 /// A thread that uses less of a core gets a sample only every few seconds, from which no shares can be read.
 const LEAST_LOAD: f64 = 0.005;
@@ -26,7 +27,7 @@ const REMEASURE: Duration = Duration::from_secs(1);
 const REMEASURE_CPU: Duration = Duration::from_millis(200);
 /// A thread stays in step for this long after the last sign of it, as a crowded host blurs the signs.
 const SIGN_LASTS: Duration = Duration::from_secs(3);
-/// So many of a thread's waits are seen before it is left to its timer.
+/// This many waits of a thread are watched before the thread is left to its timer.
 const WAITS_TO_DECIDE: u32 = 4;
 /// How many of a thread's waits are seen before it is signalled. The first few often fall in one burst of work, and miss a wait that a signal would fail.
 const WAITS_BEFORE_SIGNALS: u32 = 16;
@@ -63,7 +64,7 @@ pub(super) struct Rhythm {
 struct Reading {
     at: Instant,
     clock: Duration,
-    /// Its count of sleeps, and its CPU time as ticks have counted it. The first reading has neither.
+    /// The thread's count of sleeps, and its CPU time as ticks have counted it. The first reading has neither.
     counts: Option<(u64, Duration)>,
 }
 
@@ -163,7 +164,7 @@ impl Rhythm {
         self.is_usual(self.polled)
     }
 
-    /// False for a thread that has stopped running, as only those that run are measured.
+    /// False for a thread that has stopped running, as only running threads are measured.
     pub(super) fn is_recent(&self) -> bool {
         self.last.at.elapsed() < REMEASURE * 4
     }
@@ -187,7 +188,7 @@ impl Rhythm {
         // A timer's thread may wake a few times for each time that it wakes another.
         let wakes_it = |pace: &f64| (pace / 4.0..pace * 2.0).contains(&self.wake_rate);
         let follows_another = || self.is_usual(self.parked) && paces.iter().any(wakes_it);
-        // By a factor of 1.5, and by four times what chance would do.
+        // The counts must differ by a factor of 1.5, and by four times what chance would do.
         let (fewer, more) =
             (self.ticks_met.min(self.ticks_expected), self.ticks_met.max(self.ticks_expected));
         let ticks_are_off = more > 1.5 * fewer && more - fewer > 4.0 * more.sqrt();

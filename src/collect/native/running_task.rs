@@ -7,7 +7,7 @@ use crate::layouts::tokio::cell::{ALIGNMENT, Header};
 use crate::model::tasks::TaskState;
 use crate::target::Image;
 
-/// So much of a stack is searched, and so many of its words are followed.
+/// This much of a stack is searched. The next limit is on how many of its words are followed.
 const MAX_BYTES: u64 = 64 << 10;
 const MAX_CANDIDATES: usize = 128;
 

@@ -37,7 +37,7 @@ pub(super) struct ShortLived {
     is_timer_ruled_out: bool,
     /// Untimed CPU time in the looks since the process's timer last gave a sample.
     futile: Duration,
-    /// It has given one since the last look.
+    /// The process's timer has given a sample since the last look.
     was_fruitful: bool,
     /// The untimed CPU time that its samples have not accounted for, in seconds. They run ahead between looks.
     missed: f64,

@@ -186,7 +186,7 @@ impl PollWatch {
         stay.confirmed.clone_from(&stay.stacks);
     }
 
-    /// Learns the names of new threads, and forgets those that have ended.
+    /// Learns the names of new threads, and forgets the threads that have ended.
     fn list_threads(&mut self) {
         if self.listed.is_some_and(|(at, _)| at.elapsed() < LIST_SOON) {
             return;

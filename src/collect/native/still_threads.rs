@@ -19,7 +19,7 @@ pub(crate) struct StillThreads(HashMap<Tid, Seen>);
 struct Seen {
     clock: Duration,
     since: Instant,
-    /// Its stack is read once, when it has stood still for long enough.
+    /// Where the thread waits. Its stack is read once, when it has stood still for long enough.
     site: Option<Site>,
 }
 

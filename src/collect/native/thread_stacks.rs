@@ -46,7 +46,7 @@ pub(crate) fn capture_threads(
 /// Gets the stacks of some of the threads, each an index and whether it must be woken.
 type Probe<'a> = dyn FnMut(&mut Reader, &mut [RawThread], &[(usize, bool)]) + 'a;
 
-/// With `most`, only so many threads are looked at, the oldest.
+/// With `most`, only that many threads are looked at, the oldest first.
 pub(super) fn capture_with(
     target: &Arc<dyn Live>,
     most: Option<usize>,
@@ -142,7 +142,7 @@ pub(super) fn describe_wait(thread: &mut RawThread, at: &task::Blocked, target: 
 
 fn call_for(at: &task::Blocked, target: &dyn Image) -> Option<CallFor> {
     let descriptor = at.descriptor(|address| target.array(address));
-    // With glibc, a join sleeps for as long as a word has the other thread's id.
+    // With glibc, a join sleeps on a word that holds the other thread's id.
     let thread = || {
         let word_at = &mut |address| target.array(address).map(u64::from_ne_bytes);
         let in_musl = musl::ThreadRecord::joined_on(at.futex()?, word_at);

@@ -11,11 +11,11 @@ use crate::target::Live;
 use crate::unwind::WaitingWalker;
 
 pub(super) enum Look {
-    /// It runs, is ready to, or ran while we looked.
+    /// The thread runs, is ready to, or ran while we looked.
     Running,
     /// The stack stays true for as long as the thread's CPU clock stands still.
     Waiting(Blocked, Arc<[Frame]>),
-    /// It waits, but its stack cannot be read, for this reason.
+    /// The thread waits, but its stack cannot be read, for this reason.
     Unreadable(String),
     Gone,
 }

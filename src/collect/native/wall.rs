@@ -32,7 +32,7 @@ pub(super) struct Span {
     pub(super) thread: ThreadName,
     pub(super) labels: LabelSet,
     pub(super) stack: Arc<[Frame]>,
-    /// Its count is 1 for the first span of a wait, and else 0.
+    /// The count in this weight is 1 for the first span of a wait, and 0 for later spans.
     pub(super) weight: Weight,
     pub(super) doing: Doing,
     /// How much of a wait a `wall` profile has counted as running instead.
@@ -40,7 +40,7 @@ pub(super) struct Span {
 }
 
 impl Span {
-    /// Adds it, as having ended at `time`, to those of `captures` whose mode counts it.
+    /// Adds the span, as having ended at `time`, to each of `captures` whose mode counts it.
     pub(super) fn add_to<'a>(self, time: SystemTime, captures: impl Iterator<Item = &'a mut Capture>) {
         let Self { tid, thread, labels, stack, weight, doing, overlap } = self;
         let mut event = Event {
@@ -64,7 +64,7 @@ impl Span {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Doing {
     Running,
-    /// It waits in `futex`, as for every lock, or we cannot tell.
+    /// The thread waits in `futex`, which every lock uses, or we cannot tell where it waits.
     MaybeLocking,
     OtherWait,
 }

@@ -12,7 +12,8 @@ use crate::probe::labels::Entry;
 pub(super) const LONG: Duration = Duration::from_millis(100);
 /// Takes the place of `LONG` for a task that may have yielded between the looks.
 const LONG_FOR_A_GUESS: Duration = Duration::from_millis(500);
-/// Such a task must also have run at so many looks. One of a few that take turns is met twice by chance.
+/// Such a task must also have been running at this many looks. If a few tasks take turns, one of them is easily met
+/// twice by chance.
 const LEAST_SIGHTINGS: u32 = 12;
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ pub(super) struct Watched {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Marker {
     Entry(u64),
-    /// With the CPU clock.
+    /// The thread is in a wait. This is its CPU clock.
     Wait(Duration),
     /// The task's address, and how often the thread has slept.
     Task(u64, Option<u64>),
@@ -44,7 +45,7 @@ pub(super) struct OpenSpan {
     /// The thread was seen elsewhere before.
     has_beginning: bool,
     pub(super) seen: Range<SystemTime>,
-    /// Its CPU time by the samples, and by the clock between looks. Each can miss some.
+    /// The span's CPU time, measured by the samples and by the clock between looks. Each method can miss some.
     pub(super) sampled: Duration,
     pub(super) clocked: Duration,
     pub(super) waited: Duration,
@@ -57,7 +58,7 @@ pub(super) struct OpenSpan {
 
 #[derive(Clone)]
 pub(super) struct Stacks {
-    /// By a running vote, the stack that was seen most, and its lead.
+    /// The stack that was seen most often, found by a running majority vote, and its lead over the others.
     usual: (Arc<[Frame]>, Duration),
     /// The stack that had the fewest frames in common with that, and how many.
     outlier: (Arc<[Frame]>, usize),
@@ -101,14 +102,14 @@ impl OpenSpan {
         }
     }
 
-    /// Its task was met again, but so seldom that it may be chance.
+    /// Whether the span's task was met again, but so seldom that it may be chance.
     pub(super) fn needs_more_looks(&self) -> bool {
         (2..LEAST_SIGHTINGS).contains(&self.sightings)
     }
 }
 
 impl Watched {
-    /// Its stay, if that is a long one.
+    /// The thread's current span, if that is a long one.
     pub(super) fn long_stay(&self, tid: Tid, is_over: bool) -> Option<PollSpan> {
         let stay = self.stay.as_ref().filter(|stay| stay.is_long())?;
         let Stacks { usual: (stack, _), outlier: (outlier, _) } =

@@ -42,7 +42,8 @@ pub(super) fn list(target: &dyn Live, least: Duration, most_names: usize) -> Vec
     all.into_iter().filter_map(judge).collect()
 }
 
-/// `links` are those of the service's descriptors.
+/// Finds the descriptors that lead to children which stand still. `links` has each descriptor of the service and what
+/// it links to.
 pub(super) fn at_descriptors(all: &[StillChild], links: &[(u32, String)], of: Process) -> Peers {
     // A child inherits the service's own standard streams, whose other ends are somebody else's.
     let is_inherited =

@@ -33,7 +33,7 @@ pub(super) struct Silent {
     pub(super) has_sent_last: bool,
     /// The kernel counts in ticks, and cannot tell the order of a question and an answer within one.
     pub(super) may_have_sent_last: bool,
-    /// It is the pipe that the child is blocked on.
+    /// The descriptor is the pipe that the child is blocked on.
     pub(super) is_full_pipe: bool,
 }
 
@@ -121,7 +121,7 @@ pub(crate) fn add_to_threads(target: &dyn Live, threads: &mut [Thread]) {
     }
 }
 
-/// Among `most` descriptors, those that are no files, with their links.
+/// The descriptors that are not plain files, each with what it links to. At most `most` are looked at.
 fn links_of(process: Process, most: u64) -> Option<Vec<(u32, String)>> {
     let open = process.open_fds()?;
     let files = OpenFiles::open(process, open.min(most)).ok()?;

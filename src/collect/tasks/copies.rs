@@ -7,7 +7,7 @@ use super::*;
 use crate::target::in_memory::InMemory;
 use crate::target::{Region, RegionKind, this_process};
 
-/// A process with this one's constants and statics, and with that part of its heap.
+/// A process image that has this process's constants and statics, and the part `heap` of its heap.
 pub(crate) fn copy_of(heap: Range<u64>) -> InMemory {
     let real = this_process();
     let (mut copy, code) = (InMemory::with_code_of(&*real), real.code());

@@ -14,7 +14,7 @@ use crate::sys::pace;
 use crate::target::CodeMap;
 use crate::values::Memory;
 
-/// The destructor is called from the function for freeing, or from one so many calls below it.
+/// The destructor is called by the function that frees a task, directly or through at most this many calls.
 const DEPTH: usize = 2;
 /// No more of the module's constants are searched for tables, on each side of the first that was seen.
 const SEARCHED_BYTES: u64 = 16 << 20;
@@ -45,7 +45,7 @@ impl<'a> Destructors<'a> {
         self.by_table.as_ref()?.get(&table).cloned()
     }
 
-    /// Types without a live task count too, since a destructor may have the name of one of those.
+    /// Types without a live task count too, since a destructor may be named after such a type.
     fn name_tables_around(
         &self,
         known: u64,

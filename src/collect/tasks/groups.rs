@@ -14,12 +14,12 @@ use crate::model::tasks::{Await, Awaited, Guard, TaskGroup, TaskKind, TaskState}
 use crate::model::{Labels, Tid};
 use crate::probe::labels::LabelSet;
 
-/// A group names so many of its tasks.
+/// A group lists the ids of at most this many of its tasks.
 pub(super) const MAX_IDS: usize = 8;
-/// Past so many groups, or locks in one task, tasks are no longer told apart by their locks.
+/// Past this many groups, or the limit on locks in one task, tasks are no longer told apart by their locks.
 const MAX_GROUPS_BY_LOCK: usize = 2048;
 const MAX_LOCKS_A_TASK: usize = 64;
-/// The permits of so many locks are added up.
+/// The permits of at most this many locks are added up.
 const MAX_LOCKS: usize = 1 << 14;
 /// What a group and each of its items take, here and once they have names.
 const GROUP_BYTES: usize = 512;
@@ -80,7 +80,7 @@ struct Item {
     lock: Option<u64>,
 }
 
-/// Of an item, what may differ within a group.
+/// The details of a wait or guard that may differ between the tasks of one group.
 #[derive(Clone, Copy)]
 struct Details {
     count: u64,
@@ -112,7 +112,7 @@ struct Members {
 #[derive(Default)]
 pub(super) struct Groups {
     groups: HashMap<Key, Members>,
-    /// For each lock, the permits that tasks seem to have, and those that it has given out.
+    /// For each lock, how many permits the tasks seem to have, and how many the lock has given out.
     permits: HashMap<u64, (u64, u64)>,
     labels: GroupLabels,
     bytes_left: usize,
@@ -162,7 +162,7 @@ impl Groups {
         members.threads.extend(task.thread.filter(|_| members.threads.len() < MAX_IDS));
     }
 
-    /// A task's waits and guards in a fixed order, those that are alike as one.
+    /// A task's waits and guards in a fixed order. Equal ones are merged.
     fn items(&mut self, sights: Vec<(Chain, WaitOrGuard)>) -> Vec<(Item, Details)> {
         let (mut items, mut held, mut locks) = (Vec::with_capacity(sights.len()), Vec::new(), Vec::new());
         for (chain, WaitOrGuard { subject, is_held, address, task, ends, lock, queued, is_doubtful, .. }) in

@@ -36,12 +36,12 @@ pub(super) struct WaitOrGuard {
     pub(super) is_held: bool,
     pub(super) address: Option<u64>,
     pub(super) task: Option<u64>,
-    /// In milliseconds on the monotonic clock.
+    /// When a timer ends, in milliseconds on the monotonic clock.
     pub(super) ends: Option<i64>,
     pub(super) lock: Option<Permits>,
     /// How many messages are in the channel that it waits to send to, or has the receiver of.
     pub(super) queued: Option<u64>,
-    /// The address that tells what is waited for or held from all else: that of the lock or channel, of the
+    /// The address that identifies what is waited for or held. It is the address of the lock or channel, of the
     /// runtime's record of a socket, of a timer, or of a task's cell.
     pub(super) key: Option<u64>,
     /// Where its figures and its signs of progress are.
@@ -54,7 +54,7 @@ pub(super) struct WaitOrGuard {
     pub(super) is_in_request: bool,
     /// The index of the walk's frame that it lies in.
     pub(super) frame: usize,
-    /// Its function has moved or dropped a variable, which may be this one.
+    /// The function has moved or dropped a variable, and it may have been this one.
     pub(super) is_doubtful: bool,
 }
 
@@ -92,7 +92,7 @@ impl WaitOrGuard {
         Self { address, ..Self::known_by(role, address) }
     }
 
-    /// Its address is of no use to a reader.
+    /// A wait or guard that is identified by `key`, an address which would mean nothing to a reader and is not shown.
     fn known_by(role: Role, key: Option<u64>) -> Self {
         Self { key, ..Self::of(Subject::Known(role)) }
     }

@@ -61,7 +61,7 @@ struct Unchecked {
     table: u64,
     task: Task,
     is_cut: bool,
-    /// It does not wait, or may only have yielded.
+    /// The task does not wait, or may only have yielded.
     may_be_active: bool,
 }
 
@@ -150,7 +150,7 @@ impl Reader<'_, '_> {
         if let Some(((offset, stage), types)) = of_type.stage.zip(self.types.as_deref_mut()) {
             let values = &mut Values { memory, types };
             match values.reach(Value { address: cell.wrapping_add(offset), of_type: stage }, FUTURE) {
-                // It has just ended, or this is what an earlier task left behind.
+                // The task has just ended, or this memory is what an earlier task left behind.
                 None if state != TaskState::Running => return None,
                 Some(_) if with_awaits && self.deadline.is_over() => walked.is_cut = true,
                 Some(future) if with_awaits => walked = self.walker.walk(values, future, Some(cell)),
@@ -158,7 +158,7 @@ impl Reader<'_, '_> {
             }
             self.signs.add_task(id);
             if state == TaskState::Running {
-                // It has left the await that its memory still tells of.
+                // A running task has left the await that its memory still shows, so only its guards count.
                 walked.sights.retain(|(_, sight)| sight.is_held);
                 self.signs.add_receivers(&walked, values);
             } else {

@@ -117,8 +117,8 @@ impl Reader<'_, '_> {
     }
 }
 
-/// `block_on` pins its future to a variable. The innermost such variable is the one that is polled;
-/// those further out are left over from moves.
+/// `block_on` pins its future to a variable. The innermost such variable is the one that is polled; the outer ones are
+/// left over from moves.
 fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Registers) -> Option<Walked> {
     let variables = values.types.pinned_futures(frame);
     variables.into_iter().find_map(|(of_type, location)| {

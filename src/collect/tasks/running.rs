@@ -1,4 +1,4 @@
-//! A running task's memory still tells of its last await, so its place is taken from its thread.
+//! A running task's memory still shows its last await, so its place is taken from its thread's stack.
 
 use super::reader::Reader;
 use super::thread_at::{ThreadAt, stood_still, task_frames};

@@ -20,7 +20,7 @@ const LARGE: u64 = 64 << 20;
 pub(super) struct Coverage {
     searched: u64,
     swapped: u64,
-    /// Of address space, used or not.
+    /// The bytes of address space that the search did not get to, whether they are used or not.
     not_reached: u64,
     sparse: u64,
 }

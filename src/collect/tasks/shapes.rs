@@ -23,7 +23,7 @@ pub(super) enum MayContain {
 pub(super) struct Shape {
     pub(super) way: Way,
     pub(super) may_contain: MayContain,
-    /// It polls its parts under labels or in a span.
+    /// Set if the future polls its parts under labels or in a span.
     pub(super) labels: Option<Source>,
     pub(super) serves_a_request: bool,
     /// Whether it has all the members that `layouts` expects. This is checked when a value of it is first met.

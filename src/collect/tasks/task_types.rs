@@ -20,10 +20,10 @@ use crate::values::{Memory, Values};
 /// Futures that are named after the one that they wrap.
 const WRAPPERS: [Names; 5] =
     [stdlib::PIN, stdlib::BOX, tracing::WRAPPERS, cell::BLOCKING_TASK, sigdump::LABELLED_FUTURE];
-/// So many addresses are remembered to be no table.
+/// At most this many addresses are remembered as not being a task's table of functions.
 const MAX_REMEMBERED: usize = 1 << 14;
 
-/// How much a build tells of its tasks.
+/// How much a build reveals about its tasks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
     Counts,
@@ -33,12 +33,12 @@ pub(super) enum Level {
 
 pub(super) struct TaskType {
     pub(super) table: Table,
-    /// As it reads in the source.
+    /// The name as it reads in the source.
     pub(super) name: Rc<str>,
-    /// As the compiler has it, which tells two blocks of one function apart.
+    /// The compiler's name, which tells two blocks of one function apart.
     pub(super) full_name: Rc<str>,
     pub(super) level: Level,
-    /// It is known to be work for `spawn_blocking`.
+    /// The task is known to be work for `spawn_blocking`.
     pub(super) is_blocking: bool,
     /// The future is not known to lie behind a pointer.
     pub(super) is_in_cell: bool,
@@ -245,7 +245,7 @@ fn jumps_from(function: u64, target: &dyn Image) -> Vec<u64> {
     (function..).zip(code.windows(6)).filter_map(jump).collect()
 }
 
-/// The name of a future, and then that of each future which it only wraps.
+/// The name of a future, followed by the names of the futures that it merely wraps.
 fn layers(future: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(future), |outer| {
         let path = Path::of(outer);

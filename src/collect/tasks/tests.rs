@@ -12,7 +12,7 @@ const TASKS: usize = 8;
 #[derive(Clone, Copy)]
 pub(in crate::collect) enum Damage {
     None,
-    /// One in so many words of the heap.
+    /// Damages words of the heap at a fixed rate.
     Words {
         seed: u64,
         one_in: u64,
@@ -152,7 +152,7 @@ fn read_damaged_copies() {
     let lock = Arc::new(tokio::sync::Mutex::new(()));
     let _held = lock.try_lock().unwrap();
     let handles = Vec::from_iter((0..TASKS).map(|_| runtime.spawn(wait_in_many_ways(Arc::clone(&lock)))));
-    // These end, and leave their cells behind.
+    // These tasks end, and leave their cells behind.
     runtime.block_on(async { futures_util::future::join_all((0..50).map(|_| tokio::spawn(async {}))).await });
 
     // A `FuturesUnordered` wakes its task once more after it has polled all its futures.

@@ -1,4 +1,4 @@
-//! What a thread's stack tells of the future that it polls.
+//! What a thread's stack shows about the future that it polls.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -9,12 +9,12 @@ use std::ops::Range;
 use crate::model::progress::SecondLook;
 use crate::values::Memory;
 
-/// No larger future is read. tokio puts those behind a pointer.
+/// No larger future is read. tokio puts larger futures behind a pointer.
 const MOST_BYTES: u64 = 32 << 10;
 
 /// A mark is a hash of a task's id and of its future's bytes.
 pub(super) struct Marks<'a> {
-    /// In ascending order.
+    /// The marks from the earlier look, in ascending order.
     earlier: &'a [u64],
     pub(super) now: Vec<u64>,
     most: usize,

@@ -1,4 +1,4 @@
-//! From a future in memory down to everything that it awaits or holds.
+//! Walks from a future in memory down to everything that it awaits or holds.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -55,7 +55,7 @@ struct Stop {
     function: Rc<str>,
     role: Option<Role>,
     awaited: Option<(u64, TypeId)>,
-    /// Its other variables that may be or hold guards.
+    /// The future's other variables, which may be guards or contain some.
     others: Vec<(u64, TypeId)>,
 }
 
@@ -85,7 +85,7 @@ struct Frame {
     has_moved_a_variable: bool,
     chain: Chain,
     depth: usize,
-    /// It is awaited, and so far nothing below it is known to be.
+    /// This future is awaited, and so far no future below it is known to be.
     is_innermost: bool,
     /// The name of the type that it awaits.
     awaits: Option<Rc<str>>,
@@ -258,7 +258,7 @@ impl Walker {
         Some(())
     }
 
-    /// Checks all the routes that `layouts` has for a type, and notes those that lead nowhere.
+    /// Checks all the routes that `layouts` has for a type, and notes the routes that lead nowhere.
     fn recognises(&mut self, shape: &Shape, value: Value, values: &mut Values<'_, '_, '_>) -> bool {
         let routes = match shape.way {
             Way::Known(layout) => layout.routes(),
@@ -363,7 +363,7 @@ impl Walker {
         });
         walked.function.get_or_insert_with(|| Rc::clone(&stop.function));
 
-        // A pool's function calls that of the semaphore which the pool is built on.
+        // A pool's function calls a function of the semaphore that the pool is built on.
         let of_pool = step.setting.role.filter(|role| role.kind.is_pool() && stop.role.is_some());
         let mut setting = Setting { role: of_pool.or(stop.role), ..step.setting };
         if let Some((variable, route)) = stop.role.and_then(|role| tokio::channel_in(role.kind)) {
@@ -417,7 +417,7 @@ impl Walker {
         self.frames.iter().skip(1).filter(|frame| frame.is_awaited).map(|frame| frame.id)
     }
 
-    /// The frame of the latest walk that has this index, and those round it.
+    /// The frame of the latest walk that has this index, and the frames that enclose it.
     pub(super) fn frames_round(&self, index: usize) -> impl Iterator<Item = FrameId> + '_ {
         let outwards = std::iter::successors(Some(index), |index| Some(self.frames.get(*index)?.outer));
         outwards.take_while(|index| *index > 0).filter_map(|index| Some(self.frames.get(index)?.id))

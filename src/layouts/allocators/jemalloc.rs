@@ -20,7 +20,7 @@ pub(crate) fn block(start: u64, [size, _, _, unused, unused_bytes]: [u64; 5]) ->
 }
 
 pub(crate) enum Use {
-    /// Small blocks of one size, of which so many bytes are taken.
+    /// A slab of small blocks of one size, in which this many bytes are taken.
     Slab(u64),
     Large,
     Free,

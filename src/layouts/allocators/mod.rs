@@ -7,7 +7,7 @@ pub(crate) mod musl;
 
 use crate::model::resident::AllocatorName;
 
-/// The room that an allocator takes for a request of so many bytes.
+/// The room that an allocator takes for a request of `bytes`.
 pub(crate) fn room_for(allocator: AllocatorName, bytes: u64) -> u64 {
     let step = match allocator {
         AllocatorName::Glibc => return bytes.saturating_add(8 + 15).max(32) & !15,

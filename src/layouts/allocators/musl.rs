@@ -7,7 +7,7 @@ use std::ops::Range;
 
 const PAGE: u64 = 4096;
 const UNIT: u64 = 16;
-/// So many bytes of a slot are the header of the next.
+/// This many bytes of a slot are the header of the next slot.
 const HEADER_BYTES: u64 = 4;
 /// The sizes of slots, in units.
 const CLASSES: [u64; 48] = [
@@ -56,7 +56,7 @@ impl Group {
     }
 }
 
-/// The room that it takes for a request of so many bytes.
+/// The room that musl's allocator takes for a request of `bytes`.
 pub(super) fn room_for(bytes: u64) -> u64 {
     let needed = bytes.saturating_add(HEADER_BYTES);
     let slot = CLASSES.iter().map(|units| units * UNIT).find(|slot| *slot >= needed);

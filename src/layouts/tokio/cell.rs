@@ -22,7 +22,8 @@ pub(crate) fn is_poll(name: &str) -> bool {
     Names(&["tokio::raw::poll"]).has(&Path::of(name)) || name.starts_with("_R") && name.contains("5tokio")
 }
 
-/// What the legacy symbols of the destructors of cells and stages have. Unlike other functions, those name their types.
+/// A part of the legacy symbol of every destructor of a cell or stage. Unlike other functions, destructors have their
+/// type in their name.
 pub(crate) const MANGLED_DROP: &str = "task..core..";
 
 /// The future of the cell or stage that a function with this name drops.
@@ -41,7 +42,7 @@ pub(crate) fn dropped_by(function: &str) -> Option<&str> {
 /// Where a table has the function that wakes its tasks, which is one for each scheduler, and the one that frees them.
 pub(crate) const SCHEDULE: u64 = 8;
 pub(crate) const DEALLOCATE: u64 = 16;
-/// `tokio::spawn` is compiled for so many schedulers.
+/// `tokio::spawn` is compiled once for each of this many schedulers.
 pub(crate) const SCHEDULERS: usize = 2;
 /// A stage of this size may have no more than a pointer to the future, since a result must fit in it too.
 pub(crate) const SMALL_STAGE_BYTES: u64 = 48;
@@ -52,7 +53,7 @@ pub(crate) const UNALIGNED: (Names, &str) =
 /// The future that runs a closure for `spawn_blocking`.
 pub(crate) const BLOCKING_TASK: Names = Names(&["tokio::BlockingTask"]);
 
-/// From a cell to each word of its [`Header`].
+/// The routes from a cell to each word of its [`Header`].
 pub(crate) const HEADER: [Route; 4] = [
     &[Member("header"), Member("state")],
     &[Member("header"), Member("queue_next")],
@@ -62,7 +63,7 @@ pub(crate) const HEADER: [Route; 4] = [
 pub(crate) const ID: Route = &[Member("core"), Member("task_id")];
 pub(crate) const TRAILER: Route = &[Member("trailer")];
 pub(crate) const STAGE: Route = &[Member("core"), Member("stage"), OfType(Names(&["tokio::Stage"]))];
-/// From the stage to the future. It leads nowhere once a result or nothing has taken the future's place.
+/// The route from the stage to the future. It leads nowhere once the future has finished or been dropped.
 pub(crate) const FUTURE: Route = &[Variant("Running"), Member("__0")];
 
 /// In debug information, the cell that `poll<T, S>` polls is `Cell<T, S>`.
@@ -82,7 +83,7 @@ const JOIN_INTEREST: u64 = 1 << 3;
 const JOIN_WAKER: u64 = 1 << 4;
 /// The count of references takes the bits from here on.
 const REFERENCES_SHIFT: u32 = 6;
-/// In a freed cell an allocator's pointer reads as more references than this.
+/// No live task has more references than this. In a freed cell, the allocator's pointer reads as a larger count.
 const MAX_REFERENCES: u64 = 1 << 24;
 /// Lists are numbered from one, as runtimes and local sets are made.
 const MAX_OWNER: u64 = 1 << 40;
@@ -97,7 +98,7 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// `None` unless these words could be those of a live task.
+    /// `None` unless these words could be the header of a live task.
     pub(crate) fn of([state, link, table, owner]: [u64; 4]) -> Option<Self> {
         let is_live = state & COMPLETE == 0 && (1..MAX_REFERENCES).contains(&(state >> REFERENCES_SHIFT));
         let is_plausible = link % ALIGNMENT == 0 && link >> 56 == 0 && table % 8 == 0 && owner < MAX_OWNER;
@@ -170,8 +171,8 @@ fn words_at<const N: usize>(address: u64, mut read: impl FnMut(u64) -> Option<u6
     std::array::from_fn(|index| read(address.wrapping_add(8 * index as u64)).unwrap_or(0))
 }
 
-/// The offsets of the id and the trailer. A table has seven functions, and then the offsets of the
-/// trailer, the scheduler and the id. The compiler may reorder those, so they are told by their size.
+/// The offsets of the id and the trailer. A table has seven functions, and then the offsets of the trailer, the
+/// scheduler and the id. The compiler may reorder the three offsets, so we tell them apart by their size.
 fn offsets(words: [u64; 10]) -> Option<[u64; 2]> {
     let mut offsets = [words[7], words[8], words[9]];
     offsets.order();

@@ -6,7 +6,7 @@
 use crate::layouts::types::Route;
 use crate::layouts::types::Step::{AnyOf, Member, Pointee};
 
-/// From a cell to the record of all tasks of its runtime or local set.
+/// The route from a cell to the record of all tasks of its runtime or local set.
 pub(crate) const OWNER: Route = &[
     Member("core"),
     Member("scheduler"),
@@ -14,12 +14,13 @@ pub(crate) const OWNER: Route = &[
     AnyOf(&[&[Member("local_state")], &[Member("shared")]]),
     Member("owned"),
 ];
-/// From that record to its id, which each of its tasks has in its header, and to the slice of its lists, if it has several.
+/// The routes from that record to its id, which each of its tasks has in its header, and to the slice of its lists, if
+/// it has several.
 pub(crate) const OWNERS_ID: Route = &[Member("id")];
 pub(crate) const LISTS: Route = &[Member("lists")];
-/// From a list, or a record that has only one, to its newest and its oldest task.
+/// The routes from a list, or a record that has only one list, to its newest and its oldest task.
 pub(crate) const ENDS: [Route; 2] = [&[Member("head")], &[Member("tail")]];
-/// From a cell to the next newer and the next older task.
+/// The routes from a cell to the next newer and the next older task.
 pub(crate) const LINKS: [Route; 2] = [
     &[Member("trailer"), Member("owned"), Member("prev")],
     &[Member("trailer"), Member("owned"), Member("next")],

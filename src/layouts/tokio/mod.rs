@@ -30,13 +30,13 @@ pub(super) const WORKER: Names = Names(&[
     "tokio::block_on::*",
     "tokio::blocking::pool::*",
 ]);
-/// They park as an idle worker does, but wait for something: `blocking_lock`, `blocking_recv`.
+/// Functions that park as an idle worker does, but wait for something, such as `blocking_lock` and `blocking_recv`.
 pub(crate) const BLOCKING_CALL: Names = Names(&["tokio::blocking_*"]);
 
 /// The functions that poll a task.
 pub(crate) const POLL: Names =
     Names(&["tokio::task::core::*poll*", "tokio::task::harness::*poll*", "tokio::task::raw::*poll*"]);
-/// Those, and the others that run a task's code, as when it is dropped.
+/// The functions that poll a task, and the others that run a task's code, as when it is dropped.
 pub(crate) const HARNESS: Names =
     Names(&["tokio::task::core::*", "tokio::task::harness::*", "tokio::task::raw::*"]);
 /// What lies between a poll and the scheduler or pool that has asked for it.
@@ -68,7 +68,7 @@ pub(crate) fn is_block_on(function: &str) -> bool {
     function.starts_with("block_on<")
 }
 
-/// Whether a variable of tokio's has the name of those that `block_on` pins its future to.
+/// Whether a variable of tokio's is named like the variables that `block_on` pins its future to.
 pub(crate) fn is_pinned_future(variable: &str) -> bool {
     matches!(variable, "f" | "future")
 }

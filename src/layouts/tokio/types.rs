@@ -163,7 +163,7 @@ pub(in crate::layouts) const COLLECTIONS: Collections = &[(
 /// Sockets and their halves. Several tasks may share one through a reference or an `Arc`.
 pub(crate) const SOCKETS: Names = Names(&["tokio::net::*"]);
 
-/// From a semaphore to its free permits, which [`free_permits`] decodes.
+/// The route from a semaphore to its free permits, which [`free_permits`] decodes.
 pub(crate) const PERMITS: Route = &[Member("permits")];
 pub(crate) const NEWEST_WAITER: Route = &[Member("waiters"), Member("head"), Pointee];
 /// This one ends at the pointer, not at the waiter.
@@ -174,8 +174,8 @@ pub(crate) fn free_permits(word: u64) -> u64 {
     word >> 1
 }
 
-/// How many permits the `RwLock` round a semaphore has in all. Its 32-bit member `mr` follows the semaphore,
-/// which is all that a read guard points to. `read` gives the number of so many bytes at an address.
+/// How many permits the `RwLock` round a semaphore has in all. The lock's 32-bit member `mr` follows the semaphore, and
+/// a read guard points only to the semaphore. `read` takes an address and a size, and returns the number stored there.
 pub(crate) fn max_readers(end_of_semaphore: u64, read: impl FnOnce(u64, u64) -> Option<u64>) -> Option<u64> {
     read(end_of_semaphore, 4).filter(|limit| (1..=u64::from(u32::MAX >> 3)).contains(limit))
 }
@@ -208,7 +208,7 @@ pub(in crate::layouts) const DESCRIPTOR: (Names, Route, Route) = (
     &[Member("io"), OfType(Names(&["std::OwnedFd"]))],
     &[Member("registration")],
 );
-/// From a `Registration` to a word that counts the events of its socket.
+/// The route from a `Registration` to a word that counts the events of its socket.
 pub(crate) const EVENTS_OF_SOCKET: Route = &[Member("shared"), Pointee, Member("readiness")];
 /// The bit of that word which is set while the socket has room to write.
 pub(crate) const WRITABLE: u64 = 1 << 1;

@@ -10,14 +10,14 @@ pub(crate) struct ManyDescriptors {
     pub(crate) is_near_limit: bool,
     /// The index of the group that the finding is about.
     pub(crate) main: Option<usize>,
-    /// No healthy service keeps so many of that group.
+    /// No healthy service keeps this many descriptors of that group.
     pub(crate) looks_leaked: bool,
 }
 
 /// The function with the largest share of a profile of what has run short.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Hottest {
-    /// With its line.
+    /// The function, with its line.
     pub(crate) function: String,
     pub(crate) amount: u64,
     pub(crate) total: u64,

@@ -54,7 +54,7 @@ pub(crate) struct MemoryWithoutKeeper {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unkept {
-    /// It is live in Rust's heap.
+    /// The memory is live in Rust's heap.
     InRustsHeap,
     /// An allocator has it in use, for Rust or for C.
     InUse,

@@ -44,7 +44,7 @@ pub(crate) enum Doing {
     Sleeps,
     WaitsForLock(WaitKind),
     WaitsForThread,
-    /// In this system call or C function.
+    /// The thread waits in this system call or C function.
     WaitsIn(String),
     WaitsInKernel,
     /// A task is ready to run.
@@ -56,7 +56,7 @@ pub(crate) enum Doing {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Lock {
     pub(crate) resource: Resource,
-    /// Its holders are known, and not only suspected.
+    /// The lock's holders are known, and not only suspected.
     pub(crate) has_known_holders: bool,
 }
 
@@ -178,7 +178,7 @@ pub(crate) struct Blocking {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LongPoll {
     pub(crate) place: Place,
-    /// Its `count` is that of all long polls in the function. Its stacks are left out.
+    /// The longest poll, without its stacks. Its `count` is the number of all long polls in the function.
     pub(crate) span: PollSpan<()>,
     /// The top of the stack, with other crates' frames folded.
     pub(crate) frames: Vec<String>,

@@ -8,7 +8,7 @@ pub(crate) enum CoreNote {
     Cut {
         missing_bytes: u64,
     },
-    /// Its list of threads and files cannot be read to the end.
+    /// The core's list of threads and files cannot be read to the end.
     DamagedNotes,
     /// Neither the core nor a file on this machine has the code of a module that threads are in.
     NoCode {

@@ -17,7 +17,7 @@ pub(crate) enum KeeperNote {
     /// The walk, or the reading of types, ran out of time or memory.
     Cut,
     TasksMissing,
-    /// They did not stop for long enough to be read.
+    /// These threads did not stop for long enough to be read.
     BusyThreads {
         threads: u64,
     },

@@ -52,7 +52,7 @@ pub(crate) enum Missing {
     /// The process died while its crash report was being completed.
     OtherThreadsOfCrash,
     TasksAndStateOfCrash,
-    /// It died before the threads that did not halt could be read in another way.
+    /// Some threads did not halt, and the process died before they could be read in another way.
     SomeThreadsOfCrash,
     /// The file is from before there were findings.
     StoredFindings,

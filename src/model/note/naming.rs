@@ -47,7 +47,7 @@ pub(crate) enum FileProblem {
     },
     /// The section that `sigdump pack` made fails its checks.
     DamagedPack,
-    /// That section has a later version of the format.
+    /// The packed section has a later version of the format.
     NewerPack {
         version: u32,
     },

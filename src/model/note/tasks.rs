@@ -25,7 +25,7 @@ pub(crate) enum TaskNote {
         bytes: u64,
     },
     UnknownTokio,
-    /// Its tasks lie where the search does not look.
+    /// This version of tokio keeps its tasks where the search does not look.
     OldTokio,
     /// A type that `layouts` knows lacks this member.
     NotRecognised {

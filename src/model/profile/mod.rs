@@ -129,7 +129,7 @@ impl Profile {
         self.samples.iter().fold(0, |total, sample| total.saturating_add(sample.values[self.shown]))
     }
 
-    /// Changes the addresses to those in the modules' files. Pyroscope looks an address up as it is.
+    /// Replaces each address with the address in its module's file, because Pyroscope looks an address up as it is.
     #[cfg(feature = "pyroscope")]
     pub(crate) fn use_file_addresses(&mut self) {
         for location in &mut self.locations {

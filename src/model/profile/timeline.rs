@@ -12,9 +12,9 @@ pub(crate) struct Timeline {
     pub(crate) start: SystemTime,
     /// 100 ms, or for a long profile that doubled a few times.
     pub(crate) slot: Duration,
-    /// From 1 to 4,096. Every moment lies within them.
+    /// The number of slots, from 1 to 4,096. Every moment lies within them.
     pub(crate) slots: u32,
-    /// In the order of time. Its steps are not those of the slots. It may be empty.
+    /// The use of CPU, in the order of time. Its steps differ from the slots. It may be empty.
     pub(crate) usage: Vec<Point>,
     /// The times that no part of a sum of profiles has recorded. They count from `start`, are in order, and do not overlap.
     pub(crate) gaps: Vec<Range<Duration>>,
@@ -34,7 +34,7 @@ pub(crate) struct Moment {
 /// The process's use of CPU since the point before, without our own, and its memory.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub(crate) struct Point {
-    /// From the timeline's start.
+    /// The time since the timeline's start.
     pub(crate) seconds: f64,
     pub(crate) cores: f64,
     pub(crate) rss_bytes: Option<u64>,

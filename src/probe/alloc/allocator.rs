@@ -43,8 +43,8 @@ fn allocated(block: *mut u8, size: usize) -> *mut u8 {
     block
 }
 
-// With these out of line, the usual paths end by jumping to the inner allocator. That halves what
-// the wrapper costs.
+// The rare paths. With these out of line, the usual paths end by jumping to the inner allocator, which halves what the
+// wrapper costs.
 impl<A: GlobalAlloc> Allocator<A> {
     /// # Safety
     /// As for `alloc`.

@@ -54,7 +54,7 @@ static SHARED: Counters = Counters::new();
 /// The key whose destructor tells us of a thread's exit, plus one.
 static EXIT_KEY: AtomicU64 = AtomicU64::new(0);
 
-// These have no destructors, so they can be read at any time in a thread's life.
+// These variables have no destructors, so they can be read at any time in a thread's life.
 thread_local! {
     static OWN: Cell<Option<&'static Counters>> = const { Cell::new(None) };
     static HAS_ASKED: Cell<bool> = const { Cell::new(false) };
@@ -241,7 +241,7 @@ fn all() -> impl Iterator<Item = &'static Counters> {
 /// Sends each thread's next allocation to the hook, so that it sees a new interval.
 pub(crate) fn make_all_due() {
     for counters in all() {
-        // Or else the allocation would pass for the end of a countdown, and be sampled for certain.
+        // Without this, the next allocation would look like the end of a countdown, and be sampled for certain.
         counters.interval.store(0, Relaxed);
         counters.sample_at.store(0, Relaxed);
         counters.usual_until.store(0, Relaxed);

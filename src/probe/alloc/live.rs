@@ -20,7 +20,7 @@ const SMALL_BUCKETS: usize = 256;
 const LARGE_BUCKETS: usize = 8192;
 const WAYS: usize = 16;
 const FILTER_SIZE: usize = 1 << 18;
-/// In the place of the address of a block that the inner allocator is moving.
+/// Stored instead of a block's address while the inner allocator is moving the block.
 const MOVING: usize = 1;
 
 /// Mapped only in a program that samples, since `mlockall` makes all of a static resident.

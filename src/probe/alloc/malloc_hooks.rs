@@ -17,7 +17,7 @@ static IS_TRACKED: AtomicBool = AtomicBool::new(false);
 /// How many threads have begun a countdown.
 static THREADS: AtomicU64 = AtomicU64::new(0);
 
-// These have no destructors, so they can be read at any time in a thread's life.
+// These variables have no destructors, so they can be read at any time in a thread's life.
 thread_local! {
     static COUNTDOWN: Counters = const { Counters::new() };
     static IS_FOR_RUST: Cell<bool> = const { Cell::new(false) };
@@ -98,8 +98,8 @@ pub fn reallocating(block: *mut c_void, size: usize, realloc: impl FnOnce() -> *
     allocated(moved, size)
 }
 
-/// `memalign`, by way of a `posix_memalign`. An alignment of `None` is that of a page. One that is no power of two is
-/// rounded up, as glibc did before 2.38.
+/// `memalign`, by way of a `posix_memalign`. An alignment of `None` means a page. An alignment that is not a power of
+/// two is rounded up, as glibc did before 2.38.
 #[inline(always)]
 pub fn aligned(
     alignment: Option<usize>,
@@ -123,7 +123,7 @@ pub fn page_size() -> usize {
     crate::sys::process::page_size() as usize
 }
 
-/// The functions that the program would have had without the macro: glibc's, or those of a preloaded allocator.
+/// The functions that the program would have had without the macro: glibc's, or a preloaded allocator's.
 pub mod next {
     use std::ffi::{CStr, c_int, c_void};
     use std::sync::atomic::AtomicPtr;

@@ -27,7 +27,7 @@ const HEADER_WORDS: usize = 9;
 /// Shorter records are padded, so that the index is at most half full.
 const MIN_RECORD_WORDS: usize = 32;
 const INDEX_WORDS: usize = 2 * RECORD_WORDS / MIN_RECORD_WORDS;
-/// So many times are kept. A site's samples on one thread share one while they come within `TIME_STEP`.
+/// At most this many times are kept. A site's samples on one thread share a time while they come within `TIME_STEP`.
 const TIMES: usize = 4096;
 const TIME_STEP: Duration = Duration::from_millis(20);
 /// A time is the number of the site's time before with the thread's id, the time itself, and the bytes.
@@ -233,7 +233,7 @@ mod tests {
     #[test]
     fn a_burst_of_new_stacks_keeps_their_innermost_frames() {
         let (mut log, who) = (Log::new().unwrap(), (ThreadName::new(b"worker"), LabelSet::default()));
-        // They differ in their outer frames, as those of a recursive parser do.
+        // The stacks differ in their outer frames, as in a recursive parser.
         for path in 0..100_000_u64 {
             let stack =
                 Vec::from_iter([7; 4].into_iter().chain((0..40).map(|at| 100 + (path >> (at % 17) & 1))));

@@ -67,7 +67,7 @@ impl Cause<'_> {
     fn read_abort_message<'a>(&self, text: &'a mut [u8]) -> Option<&'a [u8]> {
         let mut pointer = [0; 8];
         copy_by_kernel(Some(self.abort_message).filter(|at| *at != 0)?, &mut pointer).ok()?;
-        // It begins with its size, in four bytes.
+        // The message begins with its size, in four bytes.
         let start = Some(u64::from_ne_bytes(pointer)).filter(|at| *at != 0)?.wrapping_add(4);
         let length = copy_by_kernel(start, text).ok()?;
         text.get(..length)?.split(|byte| *byte == 0).next()

@@ -137,7 +137,8 @@ pub(super) unsafe fn end(arrival: Arrival, is_certain: bool) {
     }
 }
 
-/// From now on the process ends in time, whatever becomes of the owner. `halting` must have the signals.
+/// Starts the clock that ends the process in time, whatever happens to the thread that owns the crash. `halting` must
+/// have taken the signals.
 pub(super) fn start_clock() {
     DEADLINE.store(millis() + TIMEOUT.as_millis() as u64, SeqCst);
     bare_thread::use_from_now_on();
@@ -170,7 +171,7 @@ pub(crate) fn kill_if_overdue() {
 }
 
 fn end_report() {
-    // It would cut a core dump short.
+    // The kill timer would cut a core dump short.
     KILL.cancel();
     if halt::has_begun() {
         halting::ignore_other_signals();

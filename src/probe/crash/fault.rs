@@ -1,4 +1,4 @@
-//! What the kernel tells of a fatal signal. All of it runs in the handler.
+//! What the kernel reports about a fatal signal. All of this code runs in the handler.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering};

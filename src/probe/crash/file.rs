@@ -51,7 +51,7 @@ pub(crate) struct Destination {
     pub(crate) file_mode: u32,
     pub(crate) directory_mode: u32,
     pub(crate) history_size: usize,
-    /// As it stands in file names.
+    /// The service's name as it stands in file names.
     pub(crate) service: String,
 }
 
@@ -103,7 +103,7 @@ impl Destination {
     }
 
     fn make_directory(&self, directory: &CStr) -> Result<()> {
-        // It was made at the start, but may have been cleared away since.
+        // The directory was made at the start, but may have been removed since.
         let _ = fs::mkdir(directory, Mode::from_raw_mode(self.directory_mode));
         let found = fs::statat(fs::CWD, directory, fs::AtFlags::SYMLINK_NOFOLLOW)?;
         let is_ours = FileType::from_raw_mode(found.st_mode) == FileType::Directory

@@ -28,7 +28,7 @@ use crate::sys::cgroup::MemoryGauge;
 use crate::sys::halt;
 use crate::sys::native::{keeping_errno, mask, task};
 
-/// These keep what they have. `SIGURG` is the sampling signal, and `SIGPIPE` stays blocked.
+/// The signals whose handling is not changed. `SIGURG` is the sampling signal, and `SIGPIPE` stays blocked.
 const LEFT_ALONE: [c_int; 5] = [libc::SIGKILL, libc::SIGSTOP, libc::SIGURG, libc::SIGCHLD, libc::SIGPIPE];
 
 /// Once no thread has halted for this long, the rest are taken to be out of reach, as in a wait for a dead disk.

@@ -40,7 +40,7 @@ const ROOMY_BYTES: usize = 32 << 10;
 /// The handler that ours replaced.
 struct Earlier {
     is_replaced: AtomicBool,
-    /// Its marked address, or 0 for the default action.
+    /// The earlier handler's marked address, or 0 for the default action.
     handler: AtomicU64,
     /// 0, then when its first call began, then `TRIED`.
     first_call: AtomicU64,
@@ -162,7 +162,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
 
 /// What is known of a signal before the earlier handler is called.
 struct Turn {
-    /// From [`Earlier::take_turn`].
+    /// The handler that [`Earlier::take_turn`] returned.
     handler: u64,
     is_first: bool,
     top: libc::sighandler_t,
@@ -276,8 +276,8 @@ impl Earlier {
         (if handler & ONE_SHOT != 0 { self.handler.swap(0, SeqCst) } else { handler }, is_first)
     }
 
-    /// That call may end in a crash. The alternate stack has no room for the signal that halts the host then, so
-    /// this thread keeps that signal out, and halts by itself.
+    /// Waits for another thread's call of the earlier handler, which may end in a crash. The alternate stack has no
+    /// room for the signal that would then halt this thread, so the thread blocks that signal and halts by itself.
     #[inline(never)]
     fn wait_for_first_call(&self, context: Option<&libc::ucontext_t>) {
         let before = mask::block(mask::bit(halt::SIGNAL));

@@ -27,7 +27,7 @@ static BEGAN: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct LastRun {
     pub(crate) tid: Tid,
     pub(crate) core: usize,
-    /// By the clock of that core.
+    /// When the thread last ran, by the clock of that core.
     pub(crate) time: Duration,
     /// How often it had gone to sleep. If it was more often by the time it halted, it has run in between.
     pub(crate) sleeps: u64,

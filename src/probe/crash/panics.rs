@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI32, AtomicU8};
 use crate::sys::thread;
 
 pub(super) const MAX_BYTES: usize = 512;
-/// In `tid` while a note is written.
+/// The value of `tid` while a note is being written.
 const WRITING: i32 = -1;
 
 /// A thread's note goes to the place that its id picks, where it replaces any other.

@@ -27,7 +27,7 @@ use crate::unwind::{Cache, DeepStack, Modules};
 const TEXT_BYTES: usize = 512 << 10;
 /// The CPU time for the walk. What is left of a deeper stack is walked when the names are added.
 const WALK_TIME: Duration = Duration::from_millis(25);
-/// In a forked child, nobody walks it again.
+/// How long a forked child may walk its stack. This is generous, as nobody will walk that stack again.
 const CHILDS_WALK_TIME: Duration = Duration::from_secs(1);
 /// How many frames stderr gets when no names come.
 const PLAIN_FRAMES: usize = 8;
@@ -37,7 +37,7 @@ pub(super) type Files = [(Range<u64>, u64, String)];
 
 /// The parts of the report that are known before a crash. Each is a run of JSON fields.
 pub(crate) struct KnownParts {
-    /// From the start of the file up to `pid`.
+    /// The text from the start of the file up to `pid`.
     pub(crate) head: String,
     /// The fields that follow `crash`.
     pub(crate) tail: String,
@@ -59,7 +59,8 @@ pub(super) struct Writer {
     known: KnownParts,
     /// The list of modules, in JSON.
     listed: String,
-    /// Only those that came with the program: others may be gone by then, and their tables would need copies.
+    /// Only the modules that were loaded with the program. Others may be gone at the crash, and their tables would need
+    /// copies.
     modules: Arc<Modules>,
     files: Vec<(Range<u64>, u64, String)>,
     cache: Cache,
@@ -260,7 +261,7 @@ fn write_items<T>(
 }
 
 impl Facts<'_> {
-    /// The fields of `Header` from `pid`, and those of `Crash` up to `modules`.
+    /// Writes the fields of `Header` from `pid` on, and the fields of `Crash` up to `modules`.
     fn write_json(&self, forked_from: Option<u32>, files: &Files, out: &mut dyn Write) -> fmt::Result {
         let Self { fault, signal, stack, .. } = *self;
         let (cause, tid) = (Quoted(self.cause), thread::current_id().unwrap_or_default());

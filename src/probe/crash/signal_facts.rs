@@ -24,7 +24,7 @@ pub(crate) struct SignalFacts {
 }
 
 impl SignalFacts {
-    /// `info` is the start of a `siginfo_t`, and `pid` that of the process which took the signal.
+    /// `info` is the start of a `siginfo_t`, and `pid` is the process that took the signal.
     pub(crate) fn new(info: [u64; 4], pid: u32, at: Registers, is_write: Option<bool>) -> Self {
         let (signal, code) = (info[0] as c_int, info[1] as c_int);
         let origin = Origin::by(signal, code, || info[2] as u32 == pid);
@@ -47,7 +47,7 @@ impl SignalFacts {
         (self.origin == Origin::Instruction && self.code != libc::SI_KERNEL).then_some(self.details[0])
     }
 
-    /// `is_readable` tells that of the word at an address.
+    /// `is_readable` says whether the word at an address can be read.
     pub(crate) fn write_cause(&self, is_readable: &dyn Fn(u64) -> bool, out: &mut dyn Write) -> fmt::Result {
         if (self.signal, self.code) == (libc::SIGSYS, SYS_SECCOMP) {
             let number = self.details[1] as c_int;

@@ -23,7 +23,7 @@ use crate::sys::{fork, thread};
 static SLOTS: [AtomicPtr<Slot>; 256] = [const { AtomicPtr::new(ptr::null_mut()) }; 256];
 
 thread_local! {
-    /// It has no destructor, so it can be read at any time in a thread's life.
+    /// This variable has no destructor, so it can be read at any time in a thread's life.
     static OWN: Cell<Option<&'static Slot>> = const { Cell::new(None) };
     static RELEASE: ReleaseAtExit = const { ReleaseAtExit };
 }
@@ -150,7 +150,7 @@ fn slots_in(list: &AtomicPtr<Slot>) -> impl Iterator<Item = &'static Slot> + use
     std::iter::successors(follow(list), move |slot| follow(&slot.next))
 }
 
-/// While this exists, the thread works under a set of labels, inside those that it had.
+/// While this exists, the thread works under a set of labels, in addition to the labels that it had before.
 pub(crate) struct Entered(Option<(&'static Slot, Entry)>);
 
 impl Entered {

@@ -21,7 +21,7 @@ const SPARE_SETS: usize = 32_768;
 /// A longer key or value is cut.
 const MAX_TEXT_BYTES: usize = 128;
 
-/// Numbers of sets fit into so many bits, and three of them into a word.
+/// The number of a set fits into this many bits, so three numbers fit into a word.
 const SET_BITS: u32 = 18;
 
 static TABLES: AtomicPtr<Tables> = AtomicPtr::new(ptr::null_mut());
@@ -65,7 +65,7 @@ impl LabelSet {
         label.map_or(self, |label| tables.with(self, label))
     }
 
-    /// The labels of both sets. Where they share a key, the value is that of `inner`.
+    /// The labels of both sets. Where they share a key, the value of `inner` wins.
     #[inline]
     pub(crate) fn nest(self, inner: Self) -> Self {
         if self.0 == 0 { inner } else { Tables::get().map_or(inner, |tables| tables.nest(self, inner)) }
@@ -92,7 +92,8 @@ fn follow<T>(place: &AtomicPtr<T>) -> Option<&'static T> {
     unsafe { place.load(Acquire).as_ref() }
 }
 
-/// The place of the value that `is_wanted`. If there is none, that of what `make` gives.
+/// The place of the value for which `is_wanted` is true. If there is none, the value from `make` is added, and its
+/// place is returned.
 fn find_or_add<T: 'static>(
     places: &[AtomicPtr<T>],
     hashed: impl Hash,
@@ -184,7 +185,7 @@ impl Tables {
         self.join(smaller, label, MAX_SETS).or_else(with_other).or_else(only_other).unwrap_or_default()
     }
 
-    /// It recurses once for each key at most.
+    /// The set without `key`. This recurses at most once for each key.
     fn without(&self, set: LabelSet, key: &Key) -> LabelSet {
         if !self.steps(set).any(|(.., known)| ptr::eq(known.key, key)) {
             return set;
@@ -223,7 +224,7 @@ impl Tables {
         both
     }
 
-    /// It recurses once for each key at most.
+    /// The labels of both sets. This recurses at most once for each key.
     #[cold]
     fn merge(&self, outer: LabelSet, inner: LabelSet) -> LabelSet {
         self.split(inner).map_or(outer, |(smaller, label, _)| self.with(self.merge(outer, smaller), label))

@@ -1,4 +1,4 @@
-//! The boxes in the picture of a stall, from the cause down to those that wait behind it.
+//! The boxes in the picture of a stall, from the cause down to the waiters behind it.
 
 use super::chains::{count_of, no_holder};
 use crate::model::finding::{

@@ -8,7 +8,7 @@ use crate::model::finding::{Behind, Deadlock, HeldLock, Party, Place, StoredFind
 use crate::model::stuck::{Keeper, Resource};
 use crate::model::{Panic, Primitive, text};
 
-/// So many of the queues behind a finding have a line.
+/// At most this many of the queues behind a finding get a line.
 const QUEUES: usize = 3;
 
 const KEEP_POLLING: &str =

@@ -14,7 +14,7 @@ use crate::model::Finding;
 use crate::model::finding::{Certainty, Facts, StoredFinding};
 
 impl Finding {
-    /// Its sentences, places and figures.
+    /// The finding's sentences, places and figures.
     pub(crate) fn in_words(&self) -> StoredFinding {
         let is_certain = self.certainty == Certainty::Certain;
         let mut words = match &self.facts {

@@ -93,7 +93,7 @@ pub(super) fn long_poll(
     }
     evidence.extend(frames.iter().cloned());
 
-    // It is rounded down to the last digit shown, since it is told as a least length.
+    // The length is rounded down to the last digit shown, since the text says "at least".
     let millis = poll.duration.as_millis() as u64;
     let length = text::duration(Duration::from_millis(if millis < 1000 { millis } else { millis / 10 * 10 }));
     let kept = if is_certain { "kept" } else { "may have kept" };

@@ -6,9 +6,9 @@ use crate::model::Observation;
 use crate::model::keepers::{MemoryKeeper, NOTABLE_BYTES};
 use crate::model::text::{bytes, printable};
 
-/// In pixels.
+/// The height of a row, in pixels.
 const ROW: usize = 22;
-/// So many names above a keeper are drawn.
+/// At most this many names are drawn above a keeper.
 const MAX_WAY: usize = 12;
 /// In percent of the graph's width: a narrower box is not drawn, and a narrower label would cut its figure short.
 const LEAST_BOX: f64 = 0.3;
@@ -16,7 +16,7 @@ const LEAST_FOR_A_FIGURE: f64 = 25.0;
 
 #[derive(Serialize)]
 pub(crate) struct KeepersGraph {
-    /// In pixels.
+    /// The graph's height, in pixels.
     height: usize,
     boxes: Vec<KeeperBox>,
 }

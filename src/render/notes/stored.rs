@@ -39,7 +39,7 @@ impl Note {
         }
     }
 
-    /// Its fields as JSON, from which [`with_details`](Self::with_details) makes it again.
+    /// The note's fields as JSON, from which [`with_details`](Self::with_details) makes the note again.
     pub(in crate::render) fn details(&self) -> Value {
         Self::serialize(self, serde_json::value::Serializer).unwrap_or_default()
     }

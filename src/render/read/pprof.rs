@@ -1,4 +1,4 @@
-//! From pprof's `profile.proto` to a profile whose indices can be trusted.
+//! Reads pprof's `profile.proto` into a profile whose indices have been checked.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -272,7 +272,7 @@ impl<'a> Decoder<'a> {
         let default = self.text(message.default_sample_type)?;
         let nanos = |nanos: i64| Duration::from_nanos(nanos.try_into().unwrap_or(0));
         let period = message.period_type.as_ref().map(|kind| self.value_type(kind)).transpose()?;
-        // Of two with one name the last, as that is the default where none is named.
+        // If two types have the same name, the last is taken, as the last type is pprof's default too.
         let shown = types.iter().rposition(|kind| kind.name == default).unwrap_or(types.len() - 1);
         let timeline = message
             .timeline

@@ -37,7 +37,7 @@ pub(super) fn is_of_use(profile: &Profile, own: &OwnCode) -> bool {
     homes.contains(&Home::Own) && homes.iter().any(|home| !matches!(home, Home::Own | Home::Marker(_)))
 }
 
-/// It has only the shown value, and each distinct stack once.
+/// A profile with library frames folded. It has only the shown value, and each distinct stack once.
 pub(super) fn fold(profile: &Profile, own: &OwnCode) -> Profile {
     let homes = profile.homes(own);
     let mut folded = Profile { types: vec![profile.shown_type().clone()], ..Profile::default() };
@@ -63,7 +63,7 @@ pub(super) fn fold(profile: &Profile, own: &OwnCode) -> Profile {
     Profile { samples: stacks.into_iter().map(sample).collect(), ..folded }
 }
 
-/// From the root on. Markers such as `[running]` are kept where they begin a stack.
+/// The parts of a sample's stack, from the root on. Markers such as `[running]` are kept where they begin a stack.
 fn parts<'a>(profile: &'a Profile, homes: &'a [Home<'a>], sample: &Sample) -> Vec<Part<'a>> {
     let locations = sample.stack.iter().rev().map(|location| &profile.locations[*location as usize]);
     let (mut parts, mut run, mut has_own) = (Vec::new(), None, false);

@@ -18,7 +18,7 @@ use crate::model::order::Order;
 use crate::model::profile::{Profile, ValueType};
 use crate::model::text;
 
-/// In pixels. `graph.js` has the same.
+/// Sizes in pixels. `graph.js` has the same values.
 const MARGIN: f64 = 10.0;
 const WIDTH: f64 = 1180.0;
 const LETTER: f64 = 7.25;
@@ -26,7 +26,7 @@ const ROW: usize = 16;
 const MAX_NAME_BYTES: usize = 1000;
 const MAX_NOTE_BYTES: usize = 2000;
 const MAX_TITLE_BYTES: usize = 112;
-/// About how large the boxes of the whole graph may be, and those of the folded one.
+/// Roughly the most bytes for the boxes of the whole graph, and for the boxes of the folded graph.
 const MAX_BYTES: usize = 2_500_000;
 const MAX_FOLDED_BYTES: usize = 1_000_000;
 

@@ -215,15 +215,15 @@ pub(super) fn status(call: &RouteCall<'_>) -> HttpResult {
     }))
 }
 
-/// The file that the request names, and its length. Crash reports are among the snapshots.
-/// The name is only ever compared with those in the history, never made into a path.
+/// The file that the request names, and its length. Crash reports are among the snapshots. The name is only ever
+/// compared with the names in the history, never made into a path.
 pub(super) fn stored_file(call: &RouteCall<'_>, kind: Kind) -> HttpResult<(Held<File>, u64)> {
     let name = call.name;
     let unknown = || Refusal::new(StatusCode::NOT_FOUND, format!("{name:?} is not a file in the history"));
     let is_of_kind = |dump: &Dump| (dump.kind == Kind::Profile) == (kind == Kind::Profile);
     let mut paths = call.shared.core.history()?.into_iter().filter(is_of_kind).flat_map(|dump| dump.files);
     let path = paths.find(|path| file_name(path) == Some(name)).ok_or_else(unknown)?;
-    // It may have been removed just now, or replaced by a link or a pipe.
+    // The file may have been removed just now, or replaced by a link or a pipe.
     let file = match summaries::open(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(unknown()),
         opened => opened.context(format_args!("read {}", path.display()))?,

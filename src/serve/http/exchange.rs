@@ -36,7 +36,7 @@ pub(super) struct Exchange(Watched<ExchangeState>);
 #[derive(Default)]
 struct ExchangeState {
     request_body: Option<HttpResult<Vec<u8>>>,
-    /// With the length of what follows.
+    /// The head of the response. In place of a body, it has the body's length.
     head: Option<Response<u64>>,
     chunk: Option<io::Result<Bytes>>,
     waker: Option<Waker>,

@@ -35,7 +35,7 @@ const PROFILES: [(&str, &str, &str); 10] = [
     ("tasks", "?debug=1", "Where every tokio task waits."),
 ];
 
-/// Its links are relative, so they work under any prefix.
+/// The index page. Its links are relative, so they work under any prefix.
 pub(super) fn index(ends_in_slash: bool) -> HttpReply {
     let base = if ends_in_slash { "" } else { "pprof/" };
     let row = |(name, query, what)| format!("<dt><a href=\"{base}{name}{query}\">{name}</a><dd>{what}\n");
@@ -198,7 +198,7 @@ fn threads<'a>(call: &'a RouteCall<'_>, change: Option<Duration>) -> HttpResult<
     }))
 }
 
-/// The stacks of the threads `now`, less those of `before`.
+/// The stacks of the threads `now`, minus the stacks of `before`.
 fn difference(
     call: &RouteCall<'_>,
     now: Vec<RawThread>,

@@ -25,7 +25,7 @@ pub(super) type HttpResult<T = HttpReply> = Result<T, Refusal>;
 
 pub(super) enum ReplyBody {
     Whole(Bytes),
-    /// With its length.
+    /// A file, and its length.
     File(Held<File>, u64),
 }
 

@@ -1,4 +1,4 @@
-//! From a method and a path to a handler.
+//! Chooses the handler for a method and a path.
 
 use http::{Method, StatusCode, header};
 

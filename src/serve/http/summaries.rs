@@ -35,7 +35,7 @@ impl Summary {
 pub(super) struct Summaries(Lock<HashMap<PathBuf, Arc<Summary>>>);
 
 impl Summaries {
-    /// It is empty for a file that cannot be read. Opening that tells why.
+    /// The dump's summary. It is empty if the file cannot be read; opening the dump shows why.
     pub(super) fn of(&self, dump: &Dump) -> Arc<Summary> {
         let Some(first) = dump.files.first().filter(|_| dump.status == Status::Finished) else {
             return Arc::default();

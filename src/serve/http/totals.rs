@@ -33,7 +33,7 @@ pub(super) struct ScrapeTotals {
 #[derive(Default)]
 struct Scrapes {
     namer: Arc<Namer>,
-    /// When the last one came, and the last one for locks while those are sampled.
+    /// When the last scrape came, and, while locks are sampled, when the last scrape of locks came.
     last: Option<Instant>,
     last_for_locks: Option<Instant>,
     thread: Option<Worker<()>>,

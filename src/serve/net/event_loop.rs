@@ -43,7 +43,7 @@ pub(super) fn forget(socket: RawFd) {
 
 pub(crate) struct EventLoop {
     pipe: Arc<WakePipe>,
-    /// Of its reading end.
+    /// The descriptor number of the pipe's reading end.
     pipe_number: RawFd,
     /// For a loop that runs beside the host.
     waiter: Option<Waiter>,

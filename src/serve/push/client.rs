@@ -63,7 +63,7 @@ impl PushClient {
             let request = Request::connect(&to).header(HOST, &to);
             with(request, PROXY_AUTHORIZATION.as_str(), for_proxy.take()).body(Bytes::new())
         });
-        // A proxy that is no tunnel is told the whole URL.
+        // A plain proxy, unlike a tunnel, gets the whole URL in the request line.
         let origin = if proxy.is_some() && tunnel.is_none() { url.to_string() } else { String::new() };
         let head = Request::post(format!("{origin}{}{ROUTE}", url.path().trim_end_matches(ROUTE)))
             .header(HOST, url.authority())

@@ -107,7 +107,7 @@ impl WindowCollector {
     fn enqueue(&mut self, capture: Capture, namer: &Namer, queue: &UploadQueue) -> io::Result<()> {
         let (mode, started) = (capture.mode, capture.started);
         let Named { profile, .. } = namer.profile(self.labels.bound(capture));
-        // The notes travel as the profile's comments, but a reader of graphs does not see those.
+        // The notes travel as the profile's comments, but a reader of graphs does not see comments.
         profile
             .notes
             .iter()

@@ -25,7 +25,7 @@ const MAX_HEADERS: usize = 128;
 const MAX_BODY_BYTES: usize = 4 << 10;
 
 pub(super) type Deadline<'a> = &'a dyn Fn() -> Instant;
-/// It has a body only if it is a failure, and then only the beginning.
+/// The server's answer. The body is kept only for a failure, and then only its beginning.
 pub(super) type Answer = Response<Vec<u8>>;
 
 /// Fails every call once its deadline has passed, even if the peer never makes it wait.

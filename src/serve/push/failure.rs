@@ -106,9 +106,9 @@ fn retry(answer: &Answer) -> Retry {
     match answer.status().as_u16() {
         // Only new series are refused, so the other modes may well be taken.
         429 if is_over_series_limit(answer) => Retry::Never,
-        // Its rate limit passes within seconds, but never for a profile that is larger than the burst.
+        // Pyroscope's rate limit passes within seconds, but never for a profile that is larger than its burst size.
         429 if pyroscope_message(answer).is_some() => Retry::FewTimes,
-        // Also the answer to a profile that it cannot read.
+        // Pyroscope also gives this answer for a profile that it cannot read.
         500 => Retry::FewTimes,
         408 | 429 | 501.. => Retry::Always,
         _ => Retry::Never,

@@ -41,7 +41,7 @@ pub(super) fn of(settings: &Settings, instance: &str) -> Result<SeriesLabels> {
     labels.entry(INSTANCE.to_owned()).or_insert_with(|| instance.to_owned());
     labels
         .insert(SERVICE.to_owned(), settings.push.application.as_ref().unwrap_or(&settings.service).clone());
-    // Or else the older storage would subtract each push of `alloc` from the next.
+    // Without this label, Pyroscope's older storage would subtract each push of `alloc` from the next.
     labels.insert("__delta__".to_owned(), "false".to_owned());
     let mut of_samples = BTreeSet::from_iter(settings.push.thread_label.then(|| "thread".to_owned()));
     for key in &settings.export_labels {

@@ -11,7 +11,7 @@ const LONGEST_RECOVERY: Duration = Duration::from_secs(600);
 /// Each kind is logged once in an outage, since each asks something else of the reader.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Problem {
-    /// It may pass, so the request is tried again.
+    /// The problem may pass, so the request is tried again.
     Unavailable,
     /// The server answered with this status, and would do so again.
     Refused(u16),

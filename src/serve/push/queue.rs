@@ -87,7 +87,7 @@ impl UploadQueue {
         self.end_try(|state| state.outages.delivered(Instant::now(), state.uploads.is_empty()));
     }
 
-    /// It has not. Unless the request is handed back to be tried `again`, it is dropped.
+    /// Records that an upload has failed. Unless the request is handed back to be tried `again`, it is dropped.
     pub(super) fn failed(&self, problem: Problem, why: &str, again: Option<Upload>) {
         self.end_try(|state| {
             state.outages.failed(Instant::now(), problem, why, u64::from(again.is_none()));
@@ -155,7 +155,7 @@ impl QueueState {
 mod tests {
     use super::*;
 
-    /// Adds uploads of these sizes and ages. Returns the numbers of those that come out.
+    /// Adds uploads of these sizes and ages. Returns the numbers of the uploads that the queue has kept.
     fn survivors(uploads: impl Iterator<Item = (usize, Duration)>) -> Vec<u32> {
         let queue = UploadQueue::new("server".to_owned(), Duration::from_secs(10));
         let mut added = 0;

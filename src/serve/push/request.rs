@@ -61,7 +61,7 @@ impl RequestEncoder {
         Ok(PushRequest { series: vec![RawProfileSeries { labels, samples: vec![sample] }] }.encode_to_vec())
     }
 
-    /// Of version 4.
+    /// A random UUID of version 4.
     fn uuid(&mut self) -> String {
         let (start, end) = (self.random.u32(..), self.random.u64(..1 << 48));
         let (middle, version, variant) =

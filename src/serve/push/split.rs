@@ -44,10 +44,10 @@ pub(super) fn encode(
     if mode.is_immediate() { emit(&thinned(profile, samples)?) } else { in_parts(profile, &samples, emit) }
 }
 
-/// Adds up the samples that have the same stack and labels, and drops those that weigh nothing.
+/// Adds up the samples that have the same stack and labels, and drops the samples that weigh nothing.
 fn merge_samples(samples: &mut Vec<Sample>) {
     samples.retain(|sample| sample.values.iter().any(|value| *value > 0));
-    // By the root first, so that the samples of one part share their frames.
+    // Stacks are sorted from the root, so that the samples of one part share their frames.
     samples.sort_unstable_by(|a, b| {
         a.stack.iter().rev().cmp(b.stack.iter().rev()).then_with(|| a.labels.cmp(&b.labels))
     });
@@ -115,7 +115,7 @@ fn encode_part(whole: &Profile, samples: &[Sample], depth: usize) -> io::Result<
     Ok(bytes)
 }
 
-/// `samples`, at most `depth` deep, with only those of `whole`'s tables that they use.
+/// A profile of `samples`, cut to `depth`, with only the entries of `whole`'s tables that they use.
 fn part(whole: &Profile, samples: &[Sample], depth: usize) -> Profile {
     let mut tables = PartTables { whole, builder: ProfileBuilder::default(), locations: HashMap::new() };
     // The executable stays first.
@@ -142,7 +142,7 @@ fn part(whole: &Profile, samples: &[Sample], depth: usize) -> Profile {
 struct PartTables<'a> {
     whole: &'a Profile,
     builder: ProfileBuilder,
-    /// From the whole's indices to the part's.
+    /// Maps an index in the whole profile to the index in the part.
     locations: HashMap<u32, u32>,
 }
 

@@ -35,7 +35,7 @@ impl Tls {
                 refuse("PYROSCOPE_CA_FILE", &path.to_string_lossy(), accepted)
             })?,
         };
-        // Its one lack is post-quantum key exchange, for which every host would have to build AWS-LC.
+        // `ring` lacks only post-quantum key exchange, for which every host would have to build AWS-LC.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ClientConfig::builder_with_provider(provider)

@@ -56,8 +56,8 @@ impl Calls {
                 }
             };
             let entry = Entry::read(&mut entries, abbreviation, drop)?;
-            // It takes over addresses from its caller only. So where the linker has merged equal
-            // functions, the first of them keeps them all.
+            // An inlined call takes over addresses only from its caller. So where the linker has merged equal
+            // functions, the first of them keeps all the addresses.
             let (call, mut taken) = (self.list.len() as u32, 0);
             unit.code_of(&entry, |code| {
                 for owner in innermost[addresses.within(code)].iter_mut().filter(|owner| **owner == caller) {

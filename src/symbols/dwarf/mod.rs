@@ -40,7 +40,7 @@ impl Addresses<'_> {
         start < self.floor.max(1)
     }
 
-    /// The indices of those in `code`.
+    /// The indices of the addresses that lie in `code`.
     fn within(self, code: Range<u64>) -> Range<usize> {
         let first = self.sorted.partition_point(|address| *address < code.start);
         if self.is_discarded(code.start) || self.sorted.get(first).is_none_or(|first| *first >= code.end) {
@@ -176,7 +176,7 @@ impl Details {
     }
 }
 
-/// The file's units, and those that `dwz` moved out of it.
+/// The file's units, and the units that `dwz` moved out of it.
 fn open_units(file: &Elf) -> Result<(Units, Option<Units>)> {
     let reading = &file.reading;
     let load = |file: &Elf| Dwarf::load(|id| file.section(id.name()));

@@ -66,7 +66,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// Reads the attributes that follow `abbreviation`. `other` gets those that we do not keep.
+    /// Reads the attributes that follow `abbreviation`. `other` gets the attributes that we do not keep.
     pub(super) fn read(
         entries: &mut EntriesRaw<'_, Cursor>,
         abbreviation: &Abbreviation,
@@ -165,7 +165,7 @@ impl Units {
 }
 
 impl Unit<'_> {
-    /// Its offsets in `.debug_info`.
+    /// The unit's offsets in `.debug_info`.
     pub(super) fn span(&self) -> Range<usize> {
         span(&self.parsed.header)
     }

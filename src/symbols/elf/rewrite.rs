@@ -20,7 +20,7 @@ pub(in crate::symbols) struct Rewritten<'a> {
     pub(in crate::symbols) program: &'a Elf,
     /// Gives its symbols to a program that has none.
     pub(in crate::symbols) debug: Option<&'a Elf>,
-    /// It takes the place of any section with its name.
+    /// The name and bytes of the section to add. It replaces any section of that name.
     pub(in crate::symbols) added: (&'a str, &'a [u8]),
 }
 
@@ -167,7 +167,8 @@ impl Rewritten<'_> {
                 [NAMES, SYMBOLS, self.added.0].contains(&name.as_str()) || symbol_names == Some(index);
             !is_loaded(header) && (is_made_anew || is_debug_information(name))
         };
-        // Loaded symbols have the numbers of loaded sections, so a section before one of those leaves an empty entry.
+        // Loaded symbols refer to loaded sections by number. So a removed section that comes before a loaded one leaves
+        // an empty entry.
         let last_loaded = program.sections.iter().rposition(|(_, header)| is_loaded(header)).unwrap_or(0);
         let (mut sections, mut numbers) = (Vec::new(), Vec::new());
         for (index, section @ (name, header)) in program.sections.iter().enumerate() {

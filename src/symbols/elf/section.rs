@@ -30,7 +30,7 @@ struct Section {
     reading: Rc<Reading>,
     stored: Extent,
     packing: Option<Packing>,
-    /// Its length once it is decompressed.
+    /// The section's length once it is decompressed.
     size: usize,
     /// The most that the window may hold. Without compression, that is one stride or all of it.
     capacity: usize,

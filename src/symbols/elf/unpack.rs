@@ -30,7 +30,7 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    /// `size` is that of the decompressed bytes.
+    /// `size` is the length after decompression.
     pub(super) fn new(packing: Packing, stored: Extent, size: usize, reading: &Rc<Reading>) -> Result<Self> {
         let mut lease = reading.lease(INPUT_BYTES)?;
         let mut input = BufReader::with_capacity(INPUT_BYTES, stored);
@@ -42,7 +42,7 @@ impl Decoder {
             Packing::Zstd => {
                 let start = input.fill_buf().map_err(|error| reading.unreadable(error))?;
                 let history = zstd_history(start).unwrap_or(size);
-                // Its ring of history grows by doubling.
+                // zstd's buffer of history grows by doubling.
                 lease.grow(history.saturating_mul(2).saturating_add(ZSTD_BYTES))?;
                 let mut frame = FrameDecoder::new();
                 frame.set_max_window_size(history as u64);

@@ -275,7 +275,7 @@ impl Blocks<Functions> {
 }
 
 pub(super) struct TypeRows {
-    /// Its links are plain numbers.
+    /// The columns of the block. Links between types are plain numbers here.
     pub(super) columns: TypeBlock,
     /// For each type, where its links end.
     ends: Vec<usize>,

@@ -16,7 +16,7 @@ pub(in crate::symbols) struct FunctionCode {
     pub(in crate::symbols) frame_base: Option<u16>,
     /// The function itself comes first, and each scope after the one around it.
     pub(in crate::symbols) scopes: Vec<CodeScope>,
-    /// They follow each other without gaps.
+    /// The function's runs of code, which follow each other without gaps.
     pub(in crate::symbols) runs: Vec<Run>,
 }
 
@@ -51,11 +51,12 @@ pub(in crate::symbols) struct CodeVariable {
     pub(in crate::symbols) locations: Vec<(Range<u32>, Vec<u8>)>,
 }
 
-/// A file and line, counted from those of the routine that it lies in. So all inlined copies of a function read alike.
+/// A file and line, relative to the file and line of the routine that it lies in. So all inlined copies of a function
+/// read alike.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(in crate::symbols) struct Place {
-    /// Its lowest bit is set if there is no line. The other bits are 0 for the routine's file, 1 for no file, and else
-    /// 2 more than the file's number.
+    /// The lowest bit is set if there is no line. The other bits are 0 for the routine's file, 1 for no file, and
+    /// otherwise the file's number plus 2.
     file: u32,
     line: i32,
 }
@@ -101,7 +102,7 @@ impl FunctionCode {
             .find(|run| left.checked_sub(run.bytes.into()).map(|rest| left = rest).is_none())
     }
 
-    /// The scope of a run, and those around it.
+    /// The scope of a run, and the scopes that enclose it.
     pub(super) fn scopes_around(&self, run: Run) -> impl Iterator<Item = &CodeScope> {
         let outer =
             |inner: &u32| self.scopes.get(*inner as usize).filter(|_| *inner > 0).map(|scope| scope.outer);
@@ -112,7 +113,7 @@ impl FunctionCode {
 /// Each column has one value for every function, scope, run, variable or location, as its name says.
 #[derive(Message)]
 pub(super) struct CodeBlock {
-    /// From the end of the function before, or from the block's key.
+    /// Each function's distance from the end of the function before, or from the block's key.
     #[prost(uint64, repeated, tag = "1")]
     function_gaps: Vec<u64>,
     /// An optional register.
@@ -139,12 +140,12 @@ pub(super) struct CodeBlock {
     scope_variables: Vec<u32>,
     #[prost(uint32, repeated, tag = "11")]
     run_bytes: Vec<u32>,
-    /// From the scope of the run before.
+    /// Each run's scope, relative to the scope of the run before.
     #[prost(sint32, repeated, tag = "12")]
     run_scopes: Vec<i32>,
     #[prost(uint32, repeated, tag = "13")]
     run_files: Vec<u32>,
-    /// From the last line in the same scope.
+    /// Each run's line, relative to the last line in the same scope.
     #[prost(sint32, repeated, tag = "14")]
     run_lines: Vec<i32>,
     #[prost(uint32, repeated, tag = "15")]
@@ -154,7 +155,7 @@ pub(super) struct CodeBlock {
     variable_names: Vec<u32>,
     #[prost(uint32, repeated, tag = "17")]
     variable_locations: Vec<u32>,
-    /// From the end of the variable's location before.
+    /// Each location's distance from the end of the variable's previous location.
     #[prost(sint32, repeated, tag = "18")]
     location_gaps: Vec<i32>,
     /// Zero reaches to the end of the function.

@@ -15,7 +15,7 @@ use prost::Message;
 pub(super) const MAGIC: [u8; 8] = *b"SIGDUMP\0";
 pub(super) const VERSION: u32 = 1;
 
-/// In the order of the directory. All but `Code` and `Types` are lists of [`Records`].
+/// The tables of the section, in the order of its directory. All but `Code` and `Types` are lists of [`Records`].
 #[derive(Clone, Copy)]
 pub(super) enum Table {
     /// [`CodeBlock`](super::code::CodeBlock)s.
@@ -94,7 +94,7 @@ pub(super) struct Routine {
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub(in crate::symbols) struct Signature {
-    /// It ends at its `<`, unless the generic arguments are wanted as text.
+    /// The name up to its `<`, unless the generic arguments are wanted as text.
     #[prost(string, tag = "1")]
     pub(in crate::symbols) name: String,
     #[prost(uint32, repeated, tag = "2")]
@@ -207,11 +207,11 @@ pub(in crate::symbols) fn checksum(bytes: &[u8]) -> u32 {
     sum.sum()
 }
 
-/// So many types are looked at for one short name.
+/// At most this many types are looked at for one short name.
 pub(super) const TYPES_IN_A_NAME: usize = 24;
 
-/// The last part of a type's path, with those of its generic arguments: `Vec<Option<Event>>`. `read` gives a type's
-/// name and its generic arguments. This is part of the format, so it must stay as it is.
+/// The last part of a type's path, with its generic arguments shortened likewise: `Vec<Option<Event>>`. `read` gives a
+/// type's name and its generic arguments. This is part of the format, so it must stay as it is.
 pub(super) fn usual_short_name<Id>(
     id: Id,
     types_left: &mut usize,

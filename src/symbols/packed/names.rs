@@ -31,7 +31,7 @@ impl Details {
         let mut details = Self { calls, ends: Vec::with_capacity(addresses.len()), routines, files, lease };
         details.read_calls(&section, addresses)?;
         details.read_texts(&section)?;
-        // Each call gets a copy of its texts, so there must be room for those of any one address.
+        // Each call gets a copy of its texts, so there must be room for all the texts of any one address.
         let most = (0..addresses.len()).map(|index| {
             details
                 .calls_at(index)

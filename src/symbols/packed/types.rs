@@ -125,7 +125,7 @@ impl PackedTypes {
     fn read_statics(&mut self, which: Statics<'_>, is_wanted: IsWanted<'_>) -> Result<Vec<Static>> {
         let (mut wanted_crates, mut found) = (Vec::new(), Vec::new());
         self.for_each_crate(&mut |name, file| wanted_crates.push(is_wanted(name, file)));
-        // They are in order of address. Only the last that begins at or before an address can have it.
+        // Statics are in order of address. Only the last that begins at or before an address can contain it.
         let (mut before, mut lease) = (None::<StaticRecord>, self.section.reading.lease(0)?);
         let mut settle = |record: StaticRecord, next: u64| {
             let is_near = match which {

@@ -11,7 +11,7 @@ const MAX_BYTES: u64 = 512;
 const MAX_OPERATIONS: u32 = 256;
 
 type Bytes<'a> = EndianSlice<'a, NativeEndian>;
-/// Reads a number of so many bytes at an address.
+/// Reads a number at an address. The second argument is its size in bytes.
 type ReadNumber<'a> = &'a mut dyn FnMut(u64, u64) -> Option<u64>;
 
 pub(crate) struct Variable {
@@ -24,7 +24,7 @@ pub(crate) struct Variable {
 
 pub(crate) enum Stored {
     At(u64),
-    /// It has no address. Some of its bytes may not be known.
+    /// The value has no address, so these are its bytes. Some of them may not be known.
     InPieces(Vec<Option<u8>>),
 }
 

@@ -1,4 +1,4 @@
-//! The types that a source has met, and those of them that it has read.
+//! The types that a source has met so far, and the ones among them that it has read.
 
 use std::rc::Rc;
 

@@ -4,7 +4,7 @@ use super::{Reference, TypeId};
 
 #[derive(Default)]
 pub(crate) struct Type {
-    /// With its path, up to its first generic argument: `tokio::time::sleep::Sleep`, `&mut u8`,
+    /// The name with its path, up to its first generic argument: `tokio::time::sleep::Sleep`, `&mut u8`,
     /// `shop::{impl#1}::pay::{async_fn_env#0}`.
     pub(crate) name: String,
     /// Tells apart the types of one path, such as two closures, or one for two generic arguments.
@@ -24,9 +24,9 @@ pub(crate) enum Form {
     Pointer(TypeId),
     Array(TypeId, u64),
     Struct(Vec<Member>),
-    /// Or a coroutine, which has a variant for each of its awaits.
+    /// An enum, or a coroutine, which has a variant for each of its awaits.
     Enum {
-        /// Its offset and size. An enum with one variant may have none.
+        /// The tag's offset and size. An enum with one variant may have no tag.
         tag: Option<(u64, u64)>,
         variants: Vec<Variant>,
     },

@@ -43,7 +43,7 @@ impl TypeId {
 pub(crate) struct Function {
     /// Without its path, but with its generic arguments.
     pub(crate) name: String,
-    /// The types of those arguments. Line tables do not have them.
+    /// The types of the generic arguments. Line tables do not have them.
     pub(crate) generics: Vec<TypeId>,
     pub(crate) first_parameter: Option<TypeId>,
     /// The unit of DWARF that describes it.
@@ -52,7 +52,7 @@ pub(crate) struct Function {
 
 pub(crate) struct Static {
     pub(crate) name: String,
-    /// In the file. For a thread-local, from the start of the module's thread-locals.
+    /// The address in the file. For a thread-local, the offset in the module's block of thread-locals.
     pub(crate) address: u64,
     pub(crate) of_type: TypeId,
 }
@@ -113,7 +113,7 @@ impl<'a> Types<'a> {
         self.source.get(id)
     }
 
-    /// As it reads in the source, and cut if it is long: `HashMap<u64, Event>`.
+    /// The type's name as it reads in the source, cut if it is long: `HashMap<u64, Event>`.
     pub(crate) fn short_name(&mut self, id: TypeId) -> String {
         self.reading.optional(self.source.short_name(id)).unwrap_or_default()
     }
@@ -128,16 +128,16 @@ impl<'a> Types<'a> {
         self.reading.optional(self.source.function_at(address)).flatten()
     }
 
-    /// Of the function at `address` in the file and those inlined there, the ones that take a lock, send or run a
-    /// future. The innermost comes first.
+    /// The functions at `address` in the file, inlined ones included, that take a lock, send or run a future. The
+    /// innermost comes first.
     pub(crate) fn calls_at(&mut self, address: u64) -> Vec<Function> {
         let mut calls = self.reading.optional(self.source.calls_at(address)).unwrap_or_default();
         calls.retain(|call| wanted::is_telling_call(&call.name));
         calls
     }
 
-    /// The struct of this name, generic arguments and all, among those aligned to 128 bytes. It was most likely
-    /// compiled together with `near`.
+    /// Finds the struct of this name, generic arguments and all, among the structs that are aligned to 128 bytes. It
+    /// was most likely compiled together with `near`.
     pub(crate) fn aligned_struct(&mut self, name: &str, near: &Function) -> Option<TypeId> {
         self.reading.optional(self.source.aligned_struct(name, near)).flatten()
     }

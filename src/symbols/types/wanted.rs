@@ -19,13 +19,13 @@ pub(in crate::symbols) fn is_telling_call(name: &str) -> bool {
 /// What is wanted of a function's variables.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::symbols) enum Variables {
-    /// They only repeat what the callers have.
+    /// The function's variables only repeat what its callers have.
     Nothing,
     /// A guard or a receiver may be among them.
     Types,
     /// As `Types`, and also the place of the future that `block_on` polls.
     PinnedFuture,
-    /// They may keep memory.
+    /// The places of the variables too, since they may keep memory.
     Places,
 }
 

@@ -49,7 +49,7 @@ pub(crate) fn cpu_quota() -> Option<f64> {
 /// The figures of the group that has the lowest CPU quota.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Throttling {
-    /// In cores.
+    /// The quota, in cores.
     pub(crate) quota: f64,
     pub(crate) period: Duration,
     pub(crate) periods: u64,
@@ -166,7 +166,7 @@ impl Group {
             .filter_map(|level| Some((level, files.iter().filter_map(|file| number(level, file)).min()?)))
             .collect();
         let stat = read(own, "memory.stat");
-        // v1 also tells of limits above the mount.
+        // cgroup v1 also reports limits that are set above the mount.
         limits.extend(keyed(&stat, "hierarchical_memory_limit").map(|limit| (own, limit)));
         limits.retain(|(_, limit)| *limit < UNLIMITED);
         let room = |&(level, limit): &(&Path, u64)| {

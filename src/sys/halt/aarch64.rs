@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicIsize;
 use super::{Activity, ReadAll, SIGNAL, Slot};
 use crate::sys::native::Registers;
 
-/// From `x0` to `x30`, then `sp` and `pc`.
+/// The registers `x0` to `x30`, then `sp` and `pc`.
 pub(super) const REGISTER_COUNT: usize = 33;
 
 const SVC: u32 = 0xd400_0001;
@@ -32,7 +32,7 @@ pub(crate) fn activity(saved: &[u64; REGISTER_COUNT], read: ReadAll<'_>) -> Acti
     if is_call(pc) {
         Activity::Waiting(Some((number, arguments(first))))
     } else if first as i64 == -i64::from(libc::EINTR) && is_call(pc.wrapping_sub(4)) {
-        // Of a futex, readers would take the first argument for the lock.
+        // A futex call is left out, because readers would mistake its overwritten first argument for the lock.
         Activity::Waiting((number != libc::SYS_futex).then_some((number, arguments(0))))
     } else {
         Activity::Running

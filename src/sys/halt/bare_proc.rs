@@ -42,10 +42,10 @@ fn read<'a>(tid: Tid, name: &str, room: &'a mut [u8]) -> Option<&'a [u8]> {
     room.get(..length)
 }
 
-/// From a thread's `stat`.
+/// The fields that we need from a thread's `stat`.
 pub(crate) struct Stat<'a> {
     pub(crate) name: &'a [u8],
-    /// It waits, and not for a core or a disk.
+    /// The thread waits, and not for a core or a disk.
     pub(crate) is_asleep: bool,
     pub(crate) has_ended: bool,
     /// The core that it last ran on.

@@ -72,14 +72,14 @@ pub(crate) struct Halted {
     pub(crate) tid: Tid,
     /// Padded with zeroes.
     pub(crate) name: [u8; 16],
-    /// It met a fatal signal of its own.
+    /// The thread met a fatal signal of its own.
     pub(crate) has_failed: bool,
     /// How often it had gone to sleep in its life.
     pub(crate) sleeps: u64,
     saved: SavedRegisters,
 }
 
-/// In the order of a signal's context.
+/// The registers, in the order of a signal's context.
 pub(crate) type SavedRegisters = [u64; arch::REGISTER_COUNT];
 
 /// Fills its second argument from the memory at an address, and returns whether it could.
@@ -88,7 +88,8 @@ pub(crate) type ReadAll<'a> = &'a dyn Fn(u64, &mut [u8]) -> bool;
 #[cfg(outside)]
 pub(crate) use arch::{activity as activity_of, registers as registers_of};
 
-/// The name and the registers that a thread of a core file had when it was halted, if it was. `now` are those in the core.
+/// The name and the registers that a thread of a core file had when it was halted, if it was. `now` are its registers
+/// in the core.
 #[cfg(outside)]
 pub(crate) fn find_in_core(
     tid: Tid,
@@ -106,7 +107,7 @@ pub(crate) fn find_in_core(
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Activity {
     Running,
-    /// With the system call's number and arguments, unless the signal has overwritten what tells the call.
+    /// The thread waits. This has the system call's number and arguments, unless the signal has overwritten them.
     Waiting(Option<(i64, [u64; 6])>),
 }
 
@@ -187,7 +188,7 @@ pub(crate) fn pass_on(context: &mut libc::ucontext_t) {
     send();
 }
 
-/// Keeps the registers in `context`, which is that of the running handler, and sleeps until the process ends.
+/// Saves the registers in `context`, which belongs to the running handler, and sleeps until the process ends.
 #[inline(never)]
 pub(crate) fn halt_here(context: &libc::ucontext_t, has_failed: bool) -> ! {
     mask::block(u64::MAX);
@@ -279,7 +280,7 @@ pub(crate) fn find(tid: Tid) -> Option<Halted> {
     slots().iter().take(ARRIVED.load(SeqCst)).find(|slot| slot.tid.load(SeqCst) == tid)?.read()
 }
 
-/// How many threads have halted, also those for which the table had no room.
+/// How many threads have halted, including threads for which the table had no room.
 pub(crate) fn count() -> usize {
     HALTED.load(SeqCst)
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicIsize;
 use super::{Activity, ReadAll, SIGNAL, Slot};
 use crate::sys::native::Registers;
 
-/// From `r8` to `rip`.
+/// The registers from `r8` to `rip`.
 pub(super) const REGISTER_COUNT: usize = 17;
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];

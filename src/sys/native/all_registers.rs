@@ -45,7 +45,7 @@ impl Cpu {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct AllRegisters {
     pub(crate) pc: u64,
-    /// By DWARF's numbers.
+    /// The registers' values, indexed by DWARF's numbers.
     pub(crate) values: [u64; 32],
 }
 
@@ -54,7 +54,7 @@ impl AllRegisters {
     pub(crate) const X86_64_CONTEXT_ORDER: [usize; 16] =
         [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7];
 
-    /// From pairs of a DWARF number and a value. The other registers are unknown.
+    /// Takes pairs of a DWARF number and a value. The other registers are unknown.
     #[inline]
     pub(crate) fn new(pc: u64, known: impl IntoIterator<Item = (usize, u64)>) -> Self {
         let mut values = [UNKNOWN; 32];
@@ -64,7 +64,7 @@ impl AllRegisters {
         Self { pc, values }
     }
 
-    /// From the words in which the kernel saves them for a signal handler, in their order there.
+    /// Takes the registers as the kernel saves them for a signal handler, in the kernel's order.
     #[inline]
     pub(crate) fn from_saved(saved: &[u64]) -> Self {
         let (pc, values) =

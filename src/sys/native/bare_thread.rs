@@ -36,7 +36,7 @@ pub(crate) fn start(
     extern "C" fn run(job: *mut c_void) -> *mut c_void {
         // SAFETY: it is the box from below, and only this thread gets it.
         let (name, work) = *unsafe { Box::from_raw(job.cast::<Job>()) };
-        // It keeps the inherited name if this fails.
+        // The thread keeps the inherited name if this fails.
         let _ = rustix::thread::set_name(&name);
         work();
         ptr::null_mut()

@@ -23,7 +23,7 @@ const GOOD_ENOUGH: f64 = 0.05;
 const ROUNDING: f64 = 0.03;
 /// The scheduler's clocks start before `CLOCK_MONOTONIC_RAW`, by this many seconds at most.
 const HEAD_START: f64 = 10.0;
-/// They are calibrated separately, so their rates can differ by this much.
+/// The cores' clocks are calibrated separately, so their rates can differ by this much.
 const DRIFT: f64 = 1e-4;
 /// A core may be taken by a real-time thread for good.
 const TIMEOUT: Duration = Duration::from_millis(50);
@@ -62,7 +62,7 @@ fn read_here(then: Instant) -> Option<(usize, Duration)> {
     })
 }
 
-/// Reads the clock of the core that a new thread is given, which is seldom ours, and then those of `cores`.
+/// Reads the clock of the core that a new thread is given, which is seldom ours, and then the clocks of `cores`.
 fn visit(cores: Vec<usize>, then: Instant) -> Vec<(usize, Duration)> {
     let ((readings, received), deadline) = (mpsc::channel(), Instant::now() + TIMEOUT);
     let visitor = thread::spawn("clocks", move || {

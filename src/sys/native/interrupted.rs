@@ -20,7 +20,7 @@ pub(crate) struct CallSite {
 }
 
 impl CallSite {
-    /// With the value that the call's result will overwrite.
+    /// The call site of a waiting thread, and the value that the call's result will overwrite.
     pub(crate) fn of_waiting(at: &Blocked) -> Option<(Self, u64)> {
         let (number, [first, second_argument, ..]) = at.call?;
         let (kept, lost) =

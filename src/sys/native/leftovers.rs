@@ -18,7 +18,7 @@ use crate::sys::{check, pace, process};
 const BLOCK_BYTES: [usize; 3] = [120 << 10, 32 << 10, 12 << 10];
 /// Less than this is not worth the calls.
 const LEAST_BYTES: usize = 128 << 10;
-/// After so many blocks in a row from memory that was not in use, no more of their size are expected.
+/// After this many blocks in a row from memory that was not in use, no more blocks of their size are expected.
 const MOST_MISSES: usize = 3;
 /// A thread that has touched this much may have long runs of such blocks between resident ones.
 const MUCH_BYTES: usize = 32 << 20;

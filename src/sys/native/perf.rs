@@ -42,7 +42,7 @@ pub(super) struct Attributes {
 }
 
 impl Attributes {
-    /// Of an event that fires after each `period` of a thread's CPU time.
+    /// The attributes of an event that fires after each `period` of a thread's CPU time.
     pub(super) fn task_clock(period: Duration) -> Self {
         const SOFTWARE: u32 = 1;
         const TASK_CLOCK: u64 = 1;

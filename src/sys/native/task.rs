@@ -102,7 +102,7 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    /// From the file `stat`.
+    /// Parses the file `stat`.
     pub(in crate::sys) fn parse(stat: &[u8]) -> Option<Self> {
         let open = stat.iter().position(|byte| *byte == b'(')?;
         let close = stat.iter().rposition(|byte| *byte == b')')?;
@@ -193,7 +193,7 @@ impl Blocked {
             (libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg, [number, ..]) => {
                 Some((number, true))
             }
-            // A child's two outputs are read together. A longer list is that of an event loop.
+            // A child's two outputs are polled together. A longer list belongs to an event loop.
             (call, [list, 1 | 2, ..]) if POLLS.contains(&call) => {
                 let [number @ .., low, high, _, _] = read(list)?;
                 Some((

@@ -13,14 +13,14 @@ use super::task::Blocked;
 use crate::sys::thread::Tid;
 use crate::sys::{process, read_clock};
 
-/// From the best case to the worst.
+/// What a signal does to a wait, from the best case to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum OnSignal {
     /// The kernel lets the call go on, or makes it again.
     Unaffected,
-    /// It fails with `EINTR`. Made again, it ends when it would have ended.
+    /// The call fails with `EINTR`. Made again, it ends when it would have ended.
     Repeatable,
-    /// It may fail with `EINTR`. Made again, it waits for its whole timeout once more.
+    /// The call may fail with `EINTR`. Made again, it waits for its whole timeout once more.
     RepeatableFromStart,
     /// The caller would notice: by a short count, say.
     Noticed,
@@ -31,7 +31,7 @@ pub(crate) struct Wait {
     pub(crate) on_signal: OnSignal,
     /// The most time that is left until a deadline ends it. A pause of a fixed length has no deadline.
     pub(crate) until_deadline: Option<Duration>,
-    /// It waits on a futex until another thread wakes it.
+    /// The thread waits on a futex until another thread wakes it.
     pub(crate) is_parked: bool,
     /// The call fails with `EINTR` even if its time is already up, as `poll` does.
     pub(crate) fails_at_its_end: bool,
@@ -102,7 +102,7 @@ impl Wait {
             libc::SYS_clock_nanosleep if second as i32 & libc::TIMER_ABSTIME == 0 => sleep(third, fourth),
             libc::SYS_clock_nanosleep => timed(OnSignal::Repeatable, time_until(third, first as i32)),
             POLL => Self { fails_at_its_end: true, ..in_milliseconds(third) },
-            // These three write the time that is left into their timeout.
+            // These three calls write the time that is left into their timeout.
             libc::SYS_ppoll => timed(OnSignal::Repeatable, time_at(third, 1)),
             libc::SYS_pselect6 => timed(OnSignal::Repeatable, time_at(fifth, 1)),
             SELECT => timed(OnSignal::Repeatable, time_at(fifth, 1000)),
@@ -154,7 +154,7 @@ enum File {
 impl File {
     fn of(tid: Tid, descriptor: i32) -> Self {
         let path = process::own(format_args!("task/{tid}/fd/{descriptor}"));
-        // From the kernel's cache, as asking a network file system could hang.
+        // The file's type is taken from the kernel's cache, as asking a network file system could hang.
         let is_regular = || {
             statx(CWD, &path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE)
                 .is_ok_and(|file| FileType::from_raw_mode(file.stx_mode.into()) == FileType::RegularFile)
@@ -175,7 +175,7 @@ fn read<const N: usize>(address: u64) -> Option<[u8; N]> {
     (address != 0 && memory::copy_by_kernel(address, &mut bytes).ok()? == N).then_some(bytes)
 }
 
-/// The seconds and the fraction at `address`, whose unit is so many nanoseconds.
+/// The seconds and the fraction at `address`. The fraction counts in steps of `unit` nanoseconds.
 fn time_at(address: u64, unit: u32) -> Option<Duration> {
     let bytes: [u8; 16] = read(address)?;
     let [seconds, fraction] = [0, 1].map(|at| u64::from_ne_bytes(bytes.as_chunks().0[at]));

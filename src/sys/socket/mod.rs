@@ -52,6 +52,6 @@ pub(crate) fn wait<'a>(
 
 /// Refuses new clients, and wakes the thread that waits for them.
 pub(crate) fn stop_listening(listener: &UnixListener) {
-    // It fails only if the host has closed our descriptor.
+    // This fails only if the host has closed our descriptor.
     _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
 }

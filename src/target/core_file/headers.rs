@@ -16,17 +16,17 @@ pub(super) const START_BYTES: usize = 18;
 const MAX_SEGMENTS: u64 = 1 << 20;
 /// `e_phnum` has this value where the number is too large for it. The first section's header then has the number.
 const MANY_SEGMENTS: u16 = 0xffff;
-/// No process has memory from here on, and no file is so long.
+/// No process has memory at or above this address, and no file is this long.
 pub(super) const LIMIT: u64 = 1 << 56;
 
 pub(super) struct Headers {
-    /// In order of address. No two overlap.
+    /// The segments, in order of address. No two overlap.
     pub(super) loads: Vec<Segment>,
     /// Parts of the file.
     pub(super) notes: Vec<Range<u64>>,
 }
 
-/// Of any processor.
+/// Whether these bytes begin a core file, of any processor.
 pub(super) fn is_core(start: &[u8]) -> bool {
     start.starts_with(&elf::ELFMAG) && matches!(start.get(16..START_BYTES), Some([4, 0] | [0, 4]))
 }

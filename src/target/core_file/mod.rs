@@ -53,7 +53,7 @@ pub(crate) struct CoreFile {
 }
 
 impl UnmatchedCore {
-    /// So many bytes of a file tell whether it is a core.
+    /// This many bytes of a file tell whether it is a core.
     pub(crate) const START_BYTES: usize = headers::START_BYTES;
 
     pub(crate) fn is_start_of_core(start: &[u8]) -> bool {

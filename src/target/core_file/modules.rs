@@ -81,8 +81,8 @@ impl CoreModule {
         Some(Self { module: Arc::new(module), start, ranges, program: None, debug_file: None, file: None })
     }
 
-    /// Of `offered`, the file that tells most comes first. Fails if nothing is found of the executable, and the error
-    /// then completes a sentence that starts with the core.
+    /// Matches each module with its files. `offered` gives the most informative file first. Fails if nothing is found
+    /// of the executable, and the error then completes a sentence that starts with the core.
     pub(super) fn match_files(
         &mut self,
         directory: &Path,
@@ -132,7 +132,7 @@ impl CoreModule {
             || segments.read(self.module.code_in_memory().end.saturating_sub(1), &mut [0]) == 1
     }
 
-    /// Its unwind tables are taken from `room`.
+    /// The module as the unwinder needs it. The size of its unwind tables is subtracted from `room`.
     pub(super) fn loaded(&self, number: u16, segments: &Segments, room: &mut usize) -> Loaded {
         let source = self.file.as_deref().map_or(Source::Core(segments, self.start), Source::File);
         let image = Image::open(source).filter(|_| self.has_code(segments));

@@ -50,7 +50,7 @@ pub(super) struct Notes {
     pub(super) threads: Vec<CoreThread>,
     pub(super) signal: Option<[u8; 128]>,
     pub(super) mappings: Vec<MappedFile>,
-    /// These three are addresses.
+    /// This field and the next two are addresses.
     pub(super) in_executable: Option<u64>,
     pub(super) vdso: Option<u64>,
     pub(super) in_main_stack: Option<u64>,

@@ -16,7 +16,7 @@ use crate::target::{Region, RegionKind};
 pub(super) struct Segment {
     pub(super) range: Range<u64>,
     pub(super) offset: u64,
-    /// How many of its first bytes were to be written, and how many of those the file has.
+    /// How many of the segment's first bytes the kernel meant to write, and how many of them the file has.
     pub(super) promised: u64,
     pub(super) stored: u64,
     pub(super) is_writable: bool,
@@ -24,9 +24,9 @@ pub(super) struct Segment {
 
 pub(in crate::target) struct Segments {
     file: File,
-    /// In order of address. No two overlap.
+    /// The segments, in order of address. No two overlap.
     all: Vec<Segment>,
-    /// By their first address: the end, the file and the offset of each loaded part of a module.
+    /// For each loaded part of a module, by its first address: its end, its file and its offset in the file.
     of_modules: BTreeMap<u64, (u64, Arc<File>, u64)>,
 }
 
@@ -86,7 +86,7 @@ impl Segments {
         (address < end).then(|| (&**file, offset + (address - start), end - address))
     }
 
-    /// The pages of `range` that the file has. The kernel leaves holes for those that were never used.
+    /// The pages of `range` that the file has. The kernel leaves holes for pages that were never used.
     pub(super) fn stored_in(&self, range: Range<u64>) -> Vec<Range<u64>> {
         let mut found = Vec::new();
         for segment in self.from(range.start).iter().take_while(|segment| segment.range.start < range.end) {

@@ -31,7 +31,7 @@ pub(crate) struct Catalog(Lock<Entries>);
 struct Entries {
     /// Module `n` is at `n - 1`.
     all: Vec<Entry>,
-    /// By device and inode.
+    /// The latest entry for each file, by device and inode.
     latest: HashMap<(u32, u32, u64), usize>,
     table_bytes: usize,
 }
@@ -42,7 +42,7 @@ struct Entry {
     data: Vec<Segment>,
     loaders_entry: Option<u64>,
     tables: Option<UnwindTables>,
-    /// With when it was last written.
+    /// The open file, and when it was last written.
     file: Option<(File, Option<SystemTime>)>,
     root: Option<File>,
 }

@@ -35,7 +35,7 @@ const LISTING_REST: u32 = 200;
 pub(crate) struct OtherProcess {
     process: Process,
     catalog: Arc<Catalog>,
-    /// Its `maps`, which belongs to the program that ran when it was opened. `None` if we may not read it.
+    /// The process's `maps`, which belongs to the program that ran when it was opened. `None` if we may not read it.
     maps: Option<File>,
     /// The thread through which its memory is read: the main one, for as long as that lives.
     reader: AtomicI32,
@@ -150,7 +150,7 @@ impl OtherProcess {
             .map_err(|_| if self.has_ended() { GONE.to_owned() } else { rights::why_refused(self.process) })
     }
 
-    /// Its mappings of code, as the kernel lists them now.
+    /// The process's mappings of code, as the kernel lists them now.
     pub(crate) fn mappings(&self) -> Option<Vec<Mapping>> {
         other::code_mappings(self.process).ok().filter(|_| !self.has_ended())
     }

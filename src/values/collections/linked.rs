@@ -6,7 +6,7 @@ use crate::layouts::types::Route;
 use crate::symbols::types::{Form, TypeId};
 use crate::values::{Value, Values};
 
-/// So many links are followed for each item that is wanted.
+/// At most this many links are followed for each item that is wanted.
 const LINKS_AN_ITEM: u64 = 8;
 /// A length above this is damage.
 const MAX_LENGTH: u64 = 1 << 36;

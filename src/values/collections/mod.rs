@@ -22,12 +22,12 @@ pub(super) struct Contents {
     pub(super) count: u64,
     /// All of them, or some that are spread evenly.
     pub(super) items: Vec<Item>,
-    /// How many items those stand for.
+    /// How many items the sampled items stand for.
     pub(super) represented: u64,
     pub(super) storage: Storage,
 }
 
-/// The blocks of the heap that a collection has for its items, without what those own.
+/// The blocks of the heap that a collection has for its items, without what the items own.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Storage {
     /// The address of one of the blocks, by which the collection is known.
@@ -63,7 +63,8 @@ pub(super) fn spread(count: u64, most: u64, seed: u64) -> impl Iterator<Item = u
     (0..parts).map(move |part| part_of(count, parts, part, seed).start)
 }
 
-/// The end of one of so many equal `parts` of the numbers below `count`, from a place in it that `seed` picks.
+/// Splits the numbers below `count` into `parts` equal parts. Returns the end of the part numbered `part`, from a place
+/// in it that `seed` picks.
 fn part_of(count: u64, parts: u64, part: u64, seed: u64) -> Range<u64> {
     let [start, end] =
         [part, part + 1].map(|it| (u128::from(it) * u128::from(count) / u128::from(parts)) as u64);

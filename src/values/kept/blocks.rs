@@ -28,7 +28,7 @@ impl Measure<'_> {
         if blocks == 0 {
             return Some(());
         }
-        // Of several blocks, the first may be smaller than the others.
+        // If there are several blocks, the first may be smaller than the others.
         let range = first..first.checked_add(if blocks == 1 { block_bytes } else { 1 })?;
         if !values.memory.may_be_heap(&range)
             || blocks > 1 && blocks.saturating_mul(block_bytes) > self.setting.most_bytes
@@ -57,8 +57,8 @@ impl Measure<'_> {
         node.unused_bytes += part.weight * unused_bytes as f64;
     }
 
-    /// Counts a block that has so many `owners`, and keeps nothing further. In a sample each owner has its share, which
-    /// holds even where several of them are in one item.
+    /// Counts a block that has `owners` owners and points to nothing further. In a sample each owner gets its share,
+    /// which is right even if several owners are in one item.
     pub(super) fn shared_buffer(
         &mut self,
         part: Part,
@@ -84,7 +84,7 @@ impl Measure<'_> {
         Some(())
     }
 
-    /// Counts a block that has so many `owners`. Returns the part that its contents are.
+    /// Counts a block that has `owners` owners. Returns the part to use for the block's contents.
     pub(super) fn counted(
         &mut self,
         part: Part,
@@ -99,7 +99,7 @@ impl Measure<'_> {
             inside.weight = if chance >= CERTAIN { 1.0 } else { 1.0 / chance };
             inside.quota = (part.quota * owners).min(QUOTA * self.walk.effort);
         }
-        // It may have another owner at the next dump.
+        // The value may be reached through another owner at the next dump.
         inside.is_shared |= !part.is_receiver;
         self.count(inside, block, values).map(|()| inside)
     }

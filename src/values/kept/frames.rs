@@ -21,7 +21,7 @@ pub(super) struct Frames<'a> {
     is_own: &'a dyn Fn(&str) -> bool,
     frames: Vec<(Frame, Option<TypeId>)>,
     by_path: HashMap<(FrameKind, String), FrameId>,
-    /// By a type and one of its members. A collection that is an item has no member.
+    /// The frames, by a type and one of its members. A collection that is an item has no member.
     by_type: HashMap<(TypeId, Option<usize>), FrameId>,
     pub(super) nodes: Vec<(Node, FrameId)>,
     children: HashMap<(Option<u32>, FrameId), u32>,

@@ -26,12 +26,13 @@ use crate::sys::time_limit::TimeLimit;
 use frames::Frames;
 use shapes::Shapes;
 
-/// At an effort of one, so many items of a collection are read, and so many in all with those of the collections in them.
+/// At an effort of one, this many items of a collection are read. The next limit includes the items of the collections
+/// inside them.
 const SAMPLE: f64 = 256.0;
 const QUOTA: f64 = 4096.0;
-/// However deep a collection lies, so many of its items are read.
+/// However deep a collection lies, at least this many of its items are read.
 const LEAST_SAMPLE: f64 = 2.0;
-/// The time is checked once in so many steps.
+/// The time is checked once in this many steps.
 const STEPS_BETWEEN_CHECKS: u64 = 256;
 
 /// Where the future or the result of a task lies in its cell.
@@ -63,7 +64,7 @@ pub(crate) struct Setting<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Counting {
     Yes,
-    /// The next array has shards, and the collections in those count.
+    /// The next array has shards, and the items of the collections in the shards are counted.
     AfterShards,
     /// A layout has told the number.
     Done,
@@ -80,23 +81,23 @@ struct Part {
     /// How many items may be read inside it.
     quota: f64,
     counting: Counting,
-    /// It is the true owner of the next shared value.
+    /// The part is the true owner of the next shared value.
     is_receiver: bool,
     /// The walk has gone through a shared value since the last frame.
     is_shared: bool,
-    /// It was put off, and its turn has come.
+    /// The part was put off, and its turn has now come.
     is_late: bool,
 }
 
 enum Job {
     Visit(Part),
-    /// The value's address is that of the task's cell.
+    /// A task. The address of the part's value is the address of the task's cell.
     Task(Part, TaskCell),
     EndOfItem,
     EndOfSample,
 }
 
-/// The outermost sample that is being read. The errors of those inside it show in the spread of its items.
+/// The outermost sample that is being read. The errors of the samples inside it show in the spread of its items.
 struct Sample {
     node: u32,
     /// The share of all items that it has.
@@ -195,7 +196,7 @@ impl<'a> Measure<'a> {
         let each = self.begin_sample(root, picked.len(), count);
         for address in picked {
             self.push(Job::EndOfItem);
-            // It may have ended since it was found.
+            // The task may have ended since it was found.
             if values.memory.header(address).is_some_and(|header| header.table == table) {
                 self.push(Job::Task(Part { value: Value { address, ..any }, ..each }, cell));
             }

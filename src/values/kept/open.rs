@@ -13,7 +13,7 @@ use crate::values::dynamic::Dyn;
 use crate::values::plans::Plan;
 use crate::values::{Value, Values};
 
-/// A table of up to so many pointers is read whole, as most of them may be null.
+/// A table of up to this many pointers is read whole, as most of them may be null.
 const SCANNED_POINTERS: u64 = 8192;
 /// A limit above this stands for none.
 const MAX_LIMIT: u64 = 1 << 48;
@@ -254,7 +254,7 @@ impl Measure<'_> {
         self.collection(part, Some(contents), size > 1 && is_boxed, values)
     }
 
-    /// `offset` is that of the `dyn` in the value that the `Arc` has.
+    /// `offset` is where the `dyn` lies in the value that the `Arc` has.
     fn counted_dyn(
         &mut self,
         part: Part,

@@ -39,9 +39,9 @@ pub(super) struct Shape {
     pub(super) is_sharded: bool,
     pub(super) length: Option<Amount>,
     pub(super) limit: Option<Route>,
-    /// Its members get frames.
+    /// The type's members get frames.
     pub(super) has_named_members: bool,
-    /// As an item of another collection, it gets a frame.
+    /// The type gets a frame when it is an item of another collection.
     pub(super) is_named_collection: bool,
 }
 
@@ -59,7 +59,7 @@ impl Shapes {
             return known.clone();
         }
         let shape = Rc::new(Shape::of(types.get(id), types));
-        // It is entered first, as damaged debug information could make a type a part of itself.
+        // The shape is stored before it is filled in, as damaged debug information could make a type a part of itself.
         self.0.insert(id, Some(Rc::clone(&shape)));
         let keeps_any = match &shape.way {
             Way::ByForm(Plan::Nothing) | Way::ByLayout(Keeping::Parts([])) => false,

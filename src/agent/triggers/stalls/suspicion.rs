@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::model::progress::{SignsOf, Site, Standstill};
 
-/// Without news, looks are so many times their cost apart.
+/// Without news, the time between two looks is this many times the cost of one.
 const REST: u32 = 4000;
 /// With news, this many looks may follow each other without a pause.
 const BURST: u32 = 20;

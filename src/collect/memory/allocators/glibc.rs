@@ -13,10 +13,10 @@ use crate::target::RegionKind;
 const MAX_ARENAS: usize = 4096;
 /// A list that changes while it is followed is begun again this often.
 const TRIES: usize = 3;
-/// So many pages are looked at in vain for the start of a block that has its own mapping.
+/// The search for blocks that have their own mapping gives up after this many pages that begin no block.
 const MAX_MISSES: usize = 8192;
 
-/// Resident bytes: all that are free, and those in whole pages.
+/// Free resident bytes: first all of them, then the part that fills whole pages.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 struct Free(u64, u64);
 
@@ -30,7 +30,7 @@ impl Heaps<'_, '_> {
         let (mut arena, mut arenas) = (first?, Vec::new());
         while arenas.len() < MAX_ARENAS {
             let mut heaps = self.heaps_of(arena, arenas.is_empty());
-            // Its top may have moved to pages that were not mapped a moment ago.
+            // The arena's top may have moved to pages that were not mapped a moment ago, so the reading is tried again.
             for _ in 0..TRIES {
                 if heaps.is_empty() && !self.has_missed_an_arena {
                     self.memory.refresh();
@@ -139,7 +139,7 @@ impl Heaps<'_, '_> {
         }
     }
 
-    /// Its chunks are all of one size, and link only forwards.
+    /// Adds up a fast bin, whose chunks are all of one size and link only forwards.
     fn follow_fast_bin(&mut self, bin: u64, heaps: &[Range<u64>], sum: &mut Free) -> Option<()> {
         let mut chunk = self.memory.word(bin)?;
         let size = self.size_of(chunk).filter(|size| *size <= malloc::LARGEST_FAST_CHUNK)?;

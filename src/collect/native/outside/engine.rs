@@ -31,7 +31,7 @@ const WATCH: Duration = Duration::from_millis(40);
 
 /// How running threads are sampled.
 pub(super) enum Way {
-    /// They are not, as in the mode `lock`.
+    /// Running threads are not sampled, as in the mode `lock`.
     None,
     Events(Events),
     Pauses {

@@ -55,7 +55,7 @@ impl Attached {
 }
 
 fn choose_way(target: &OtherProcess, period: Duration) -> Result<Way> {
-    // If there is no room for all, those that have worked most are sampled.
+    // If there is no room to sample all threads, the busiest are chosen.
     let mut tids = target.threads().map_err(|error| Error::Failed(error.to_string()))?;
     tids.sort_by_cached_key(|tid| std::cmp::Reverse(target.cpu_time(*tid)));
     Events::open(Scope::Family(&tids), period).map(Way::Events).or_else(|no_events| {

@@ -50,7 +50,7 @@ pub(super) struct Pauses {
 
 #[derive(Default)]
 struct Thread {
-    /// Its CPU clock when it was last read, and as far as samples have been given it.
+    /// The thread's CPU clock when it was last read, and how much of that time samples already stand for.
     clock: Duration,
     shared_out: Duration,
     moved: Option<Instant>,
@@ -58,7 +58,7 @@ struct Thread {
     read: Option<Instant>,
     load: f64,
     stack_end: Option<u64>,
-    /// Its clock when it was last seen waiting.
+    /// The thread's CPU clock when it was last seen waiting.
     waited_at: Option<Duration>,
     samples: Vec<Hit>,
 }

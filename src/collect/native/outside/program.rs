@@ -28,7 +28,7 @@ pub(super) struct Program {
     pub(super) capture: Capture,
     /// The process's CPU clock when it was last read.
     pub(super) cpu_time: Duration,
-    /// As perf events tell of them, which they do even for a process that has ended.
+    /// The names that perf events have reported. Events report them even for a process that has ended.
     pub(super) thread_names: HashMap<Tid, ThreadName>,
     told: Option<Told>,
     /// `None` while it is known only by what perf events tell, and once it has ended.
@@ -81,7 +81,7 @@ impl Program {
 
     /// Begins to read the living process.
     pub(super) fn attach(&mut self, target: Arc<OtherProcess>, way: &Way) {
-        // Its files may be out of reach by the time of its first sample.
+        // The program's files are opened now, as they may be out of reach by the time of its first sample.
         self.modules = self.modules.take().or_else(|| Some(Modules::of(&*target)));
         self.pauses = matches!(way, Way::Pauses { .. }).then(|| Pauses::start(&target));
         self.wall = (self.capture.mode != Mode::Cpu)
@@ -97,7 +97,7 @@ impl Program {
         self.stays = target.map(|target| PollWatch::new(target));
     }
 
-    /// Takes the mappings from the kernel's list. From then on, perf events must tell of changes.
+    /// Takes the mappings from the kernel's list. Later changes must come from perf events.
     pub(super) fn list_mappings(&mut self, target: &OtherProcess) {
         if let Some(mappings) = target.mappings() {
             (self.told, self.modules) =

@@ -20,7 +20,8 @@ use crate::sys::native::other::{self, field, filter};
 use crate::sys::process::{Process, read_text};
 use crate::target::{Catalog, OtherProcess};
 
-/// So many programs are kept apart. Later ones are added up by name, and past so many names, all together.
+/// At most this many programs are kept apart. Later ones are added up by name, and past the limit on names, all
+/// together.
 const MOST_APART: usize = 32;
 const MOST_NAMES: usize = 64;
 const MOST_PROBLEMS: usize = 8;
@@ -161,8 +162,8 @@ impl Family {
             found.push(new.swap_remove(at).0);
             self.known.extend(found.last().map(|pid| (*pid, true)));
         }
-        // The others are not ours, but for those with an ancestor that has just gone. They may have
-        // become our children, and are read again next time.
+        // The other processes are not ours, unless one of their ancestors has just ended. Such a process may have
+        // become our child, so it is read again next time.
         while let Some(at) =
             new.iter().position(|(_, parent)| *parent == 0 || self.known.contains_key(parent))
         {

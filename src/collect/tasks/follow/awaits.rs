@@ -25,7 +25,7 @@ use crate::sys::{random_number, thread};
 use crate::target::Image;
 
 const EFFORT: Effort = Effort { still: 0, overdue: Duration::MAX, by_chance: 96 };
-/// A pause is so many times as long as a sweep's work, which keeps that under a hundredth of a core.
+/// A pause lasts this many times as long as a sweep's work, which keeps the cost under a hundredth of a core.
 const REST: u32 = 140;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 /// Each has the program's types open.
@@ -56,9 +56,9 @@ struct Exchange {
 /// Where a task is found.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Spot {
-    /// By the number of the place.
+    /// The task waits at the place that has this number.
     Waits(u32),
-    /// It has been woken. By its table of functions.
+    /// The task has been woken. This is the address of its table of functions.
     Ready(u64),
 }
 
@@ -130,7 +130,7 @@ struct Recorder<'a, 't> {
     follower: Follower<'a, 't>,
     own: OwnCode,
     evidence: Evidence,
-    /// In place of a stack, each event has the frame that `spots` has for its spot.
+    /// The events so far. Instead of a stack, each has the single frame that `spots` gives for its spot.
     capture: Capture,
     spots: HashMap<Spot, Arc<[Frame]>>,
     /// The capture's start, the last sweep, and how many there were between.

@@ -22,8 +22,8 @@ const MAX_RUNTIMES: usize = 4096;
 const MAX_LISTS: u64 = 1 << 16;
 /// A list is given up for this sweep once it has changed under us so often.
 const MAX_BREAKS: usize = 32;
-/// The heap is searched again after so many times what the last search has cost. The first figure holds for a
-/// while as long as no runtime is known, and whenever the process has opened more descriptors meanwhile.
+/// The heap is searched again after this many times the cost of the last search. The first figure applies for a while
+/// if no runtime is known, and whenever the process has opened more descriptors. Otherwise the second does.
 const RESTS: [u32; 2] = [200, 5000];
 const EAGER_SEARCHES: u32 = 16;
 const LEAST_REST: Duration = Duration::from_millis(200);
@@ -44,7 +44,7 @@ struct Search {
     descriptors: Option<u64>,
 }
 
-/// Or a local set.
+/// A tokio runtime or a `LocalSet`.
 struct Runtime {
     id: u64,
     /// Where it has that id, for as long as it exists.

@@ -28,7 +28,7 @@ static AGES: PerProcess<Watched<Ages>> = PerProcess::new();
 
 #[derive(Default)]
 struct Ages {
-    /// It is lent to the lookout during a sweep.
+    /// The table of tasks. The lookout takes it for the length of a sweep.
     table: Table,
     is_lent: bool,
     /// The addresses of the locks, pools and channels of a stall, each with since when it has not moved.

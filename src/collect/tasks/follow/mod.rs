@@ -63,11 +63,11 @@ struct Follower<'a, 't> {
 /// Which of the tasks that have changed are read in a sweep.
 #[derive(Clone, Copy)]
 struct Effort {
-    /// So many of those that have stood still since, the longest first.
+    /// How many of the tasks that have stood still since are read, the longest waits first.
     still: usize,
     /// All that have done so for this long.
     overdue: Duration,
-    /// So many of the others, by chance.
+    /// How many of the other tasks are read, chosen at random.
     by_chance: usize,
 }
 

@@ -13,10 +13,10 @@ use crate::model::tasks::TaskState;
 use crate::model::{Access, Primitive};
 use crate::values::{Value, Values};
 
-/// Past so many places, or so many waits of one, further ones are not told apart.
+/// Past this many places, or the limit on the waits of one place, further ones are not told apart.
 const MAX_PLACES: usize = 8192;
 const MAX_BRANCHES: usize = 16;
-/// So many pieces of memory outside a task's cell are compared.
+/// At most this many pieces of memory outside a task's cell are compared.
 const MAX_PIECES: usize = 8;
 
 /// What tasks that wait alike have in common.
@@ -99,7 +99,7 @@ impl Follower<'_, '_> {
         (task.elsewhere, task.mark, task.since, task.age) = (elsewhere.into(), mark, now, Age::OfThisSweep);
     }
 
-    /// From the same copy that the walk has read.
+    /// A hash of the memory in `range`, taken from the same copy that the walk has read.
     fn hash_of(&mut self, range: &Range<u64>) -> Option<u64> {
         let words = range.clone().step_by(8).map(|address| self.memory.word(address).map(u64::to_ne_bytes));
         Some(hash(words.collect::<Option<Vec<_>>>()?.as_flattened()))

@@ -19,9 +19,9 @@ pub(super) const TASK_BYTES: usize = 160;
 
 /// A task, or the future of a `block_on`.
 pub(super) struct Followed {
-    /// Its cell up to the end of its future, or else the future.
+    /// The task's cell up to the end of its future. For a `block_on`, just the future.
     pub(super) own: Range<u64>,
-    /// Its table of functions, its id, and where the cell has that. All are zero for a `block_on`.
+    /// The task's table of functions, its id, and where the cell has the id. All are zero for a `block_on`.
     pub(super) of_type: u64,
     pub(super) id: u64,
     pub(super) id_offset: u32,
@@ -33,7 +33,7 @@ pub(super) struct Followed {
     pub(super) mark: u64,
     /// Since when it has had that mark.
     pub(super) since: Instant,
-    /// It had it at the last sweep too.
+    /// The task had the same mark at the last sweep.
     pub(super) is_still: bool,
     pub(super) reading: Option<Reading>,
     pub(super) age: Age,
@@ -44,9 +44,10 @@ pub(super) struct Followed {
 pub(super) struct Reading {
     pub(super) place: u32,
     pub(super) labels: LabelSet,
-    /// Its mark changes whenever one of its waits ends. A loop round a lock or a `Notify` may leave no trace.
+    /// The task's mark changes whenever one of its waits ends. That is not so for a loop round a lock or a `Notify`,
+    /// which may leave no trace.
     pub(super) is_dated: bool,
-    /// It awaits more futures than its mark covers.
+    /// The task awaits more futures than its mark covers.
     pub(super) is_partial: bool,
 }
 
@@ -61,7 +62,7 @@ pub(super) enum Age {
 
 #[derive(Default)]
 pub(super) struct Table {
-    /// In order of address.
+    /// The tasks, in order of address.
     pub(super) tasks: Vec<Followed>,
 }
 
@@ -89,7 +90,8 @@ impl Followed {
         }
     }
 
-    /// Its state and its own part of the mark, by the bytes of [`own`](Self::own). `None` if it has ended.
+    /// The task's state and its own part of the mark, worked out from the bytes of [`own`](Self::own). `None` if the
+    /// task has ended.
     pub(super) fn check(&self, bytes: &[u8]) -> Option<(TaskState, u64)> {
         let future = bytes.get(self.id_offset as usize..)?;
         if self.id == 0 {
@@ -133,7 +135,7 @@ impl Table {
         }
     }
 
-    /// Reads each task's mark again, and drops those that have ended. Returns the places of those.
+    /// Reads each task's mark again, and drops the tasks that have ended. Returns the places where they were.
     pub(super) fn compare(&mut self, memory: &mut Memory<'_>, now: Instant) -> Vec<u32> {
         let pieces = self.pieces();
         let mut found = vec![(None, 0_u64); self.tasks.len()];
@@ -181,7 +183,8 @@ impl Table {
     }
 }
 
-/// The first piece with those that follow closely, to be copied in one call. No page is read that has none of them in it.
+/// A range that covers the first piece and the pieces close after it, so that one call copies them all. It includes no
+/// page that has none of the pieces.
 fn run_from(pieces: &[(Range<u64>, u32)]) -> Range<u64> {
     let (first, _) = &pieces[0];
     let mut run = first.start - first.start % ALIGNMENT..first.end;

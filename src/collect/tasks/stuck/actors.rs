@@ -14,9 +14,9 @@ use crate::model::stuck::{Keeper, Peer};
 use crate::model::tasks::TaskState;
 use crate::model::{Access, Primitive};
 
-/// So many different waits of one task are kept, and so many of the tasks that it awaits are followed.
+/// For one task, the most different waits that are kept, and the most awaited tasks that are followed.
 const MAX_WAITS: usize = 64;
-/// So many tasks are followed in all only because a holder awaits them.
+/// In total, at most this many tasks are followed only because a holder awaits them.
 const MAX_JOINED: usize = 4096;
 
 pub(super) struct Actors<'h> {
@@ -28,7 +28,7 @@ pub(super) struct Actors<'h> {
     pub(super) graph: Graph,
 }
 
-/// One wait, before those that are alike are made one.
+/// One wait of a task, before equal waits are merged.
 struct Branch {
     key: WaitKey,
     /// The index of its frame in the walk. `None` for a socket that the walk did not come to.
@@ -54,7 +54,7 @@ impl<'h> Actors<'h> {
             || self.joined.contains(&root)
     }
 
-    /// Takes note of the tasks that a holder awaits, and returns the cells of those that are new.
+    /// Takes note of the tasks that a holder awaits, and returns the cells of the ones that were not yet known.
     pub(super) fn add_joined(&mut self, walked: &Walked) -> Vec<u64> {
         let joins = walked.sights.iter().filter(|(_, sight)| sight.role() == Some(Role::of(Primitive::Task)));
         let cells = joins.filter_map(|(_, sight)| sight.key).take(MAX_WAITS);
@@ -67,8 +67,8 @@ impl<'h> Actors<'h> {
         let is_awaited = self.joined.contains(&root.address);
         let is_needed = is_awaited || !claims.is_empty();
         let branches = match root.state {
-            // It has left the await that its memory still tells of. That is still the best place for one that
-            // comes back to it all the time.
+            // A running task has left the await that its memory still shows. That await is still the best place to name
+            // for a task that keeps coming back to it.
             TaskState::Running => Vec::new(),
             _ => self.branches(root, walked, &claims, is_needed, roots),
         };

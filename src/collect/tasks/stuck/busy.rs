@@ -23,7 +23,7 @@ use crate::sys::pace;
 use crate::target::Image;
 use crate::values::{Known, Memory, Owned, Values};
 
-/// So many tasks are watched, and the memory of so many of them.
+/// At most this many tasks are watched. The next limit is on how many of them have their memory watched too.
 const MOST_TASKS: usize = 32;
 const MOST_SEARCHED: usize = 8;
 const MOST_WORDS: usize = 1024;
@@ -36,8 +36,8 @@ const PAUSE: Duration = Duration::from_millis(4);
 /// are shared out among the tasks.
 const READINGS_A_ROUND: usize = 512;
 
-/// Polls are short if the state has changed so often within one round, in so many rounds. A task that works takes
-/// few turns in that time, even if we lose our core meanwhile.
+/// Polls count as short if the state has changed this often within one round, in the number of rounds given next. A
+/// task that does real work takes few turns in that time, even if we lose our core meanwhile.
 const MANY_CHANGES: usize = 8;
 const MANY_ROUNDS: usize = 3;
 /// A poll may set a word to several values and back. A counter has more.
@@ -74,7 +74,7 @@ impl Roots {
 }
 
 impl Reader<'_, '_> {
-    /// `bias` is that of the module, and `bytes` the budget.
+    /// `bias` is the module's load bias, and `bytes` is the memory budget.
     pub(in crate::collect::tasks) fn read_busy(
         &mut self,
         memory: &mut Memory<'_>,
@@ -144,7 +144,7 @@ impl Reader<'_, '_> {
         })
     }
 
-    /// Its outermost function, and its awaits.
+    /// The task's outermost function, and its awaits.
     fn read_awaits(&mut self, root: &Root, memory: &mut Memory<'_>) -> Option<(Option<Rc<str>>, Vec<Wait>)> {
         memory.forget();
         let values = &mut Values { memory, types: self.types.as_deref_mut()? };
@@ -167,7 +167,8 @@ impl Watched {
         (1..self.running / 2).contains(&(self.ready + self.waiting))
     }
 
-    /// Reads its state so many times. Returns false if it has ended, or has waited throughout two rounds in a row.
+    /// Reads the task's state `readings` times. Returns false if the task has ended, or has waited throughout two
+    /// rounds in a row.
     fn is_active(&mut self, readings: usize, memory: &dyn Image) -> bool {
         let (mut last, mut changes) = (None, 0);
         for _ in 0..readings {

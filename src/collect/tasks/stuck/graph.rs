@@ -21,7 +21,8 @@ use crate::values::{Value, Values};
 
 /// What a group of tasks takes, with its waits and its share of the resources.
 const ACTOR_BYTES: usize = 512;
-/// The resources with the most waiters are stored, so many of them, with all that their holders wait for.
+/// At most this many resources are stored, the ones with the most waiters, together with all that their holders wait
+/// for.
 pub(super) const MOST_STORED: usize = 128;
 /// But no more than this in all.
 const MAX_STORED: usize = 1024;
@@ -36,7 +37,7 @@ pub(super) enum Key {
     RepliesIn(String),
     /// The end of the task with this cell.
     End(u64),
-    /// With whether tasks wait to write to it.
+    /// A peer, and whether tasks wait to write to it.
     Peer(String, bool),
 }
 
@@ -68,7 +69,7 @@ pub(super) struct HoldKey {
 }
 
 impl HoldKey {
-    /// A task keeps those waiting that await its end, until all of its `waits` are over.
+    /// The hold that a task has on the tasks that await its end. It lasts until all of its `waits` are over.
     pub(super) fn of_whole_task(resource: usize, waits: usize) -> Self {
         Self {
             resource,
@@ -85,7 +86,7 @@ pub(super) struct Graph {
     most_actors: usize,
     numbers: HashMap<Key, usize>,
     resources: Vec<(Key, Primitive)>,
-    /// By the number of the resource.
+    /// The peers, by the number of their resource.
     peers: HashMap<usize, Peer>,
     /// By address: the channels that senders wait for.
     pub(super) channels: HashMap<u64, (Value, &'static Shared)>,

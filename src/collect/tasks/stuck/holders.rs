@@ -15,11 +15,11 @@ use crate::symbols::types::TypeId;
 use crate::sys::time_limit::TimeLimit;
 use crate::values::{Known, Owned, Part, Value, Values};
 
-/// So many claims are kept for one resource.
+/// At most this many claims are kept for one resource.
 const MAX_CLAIMS_OF_ONE: usize = 512;
 /// What a claim takes, with its entries in the tables.
 const CLAIM_BYTES: usize = 512;
-/// Of a channel's senders it only matters whether one task has them all.
+/// Few senders of a channel are kept, since it only matters whether one task has them all.
 const MAX_SENDERS: usize = 4;
 
 /// A guard, a permit, an object of a pool or an end of a channel, where it was found.
@@ -30,7 +30,7 @@ pub(super) struct Claim {
     /// The innermost `async` function or block round it, and all of them.
     pub(super) frame: Option<FrameId>,
     pub(super) chain: Chain,
-    /// It is a waiter that has been given its turn, and has not yet taken it.
+    /// The claim is by a waiter that has been given its turn, and has not yet taken it.
     pub(super) is_given: bool,
     pub(super) in_channel: Option<u64>,
     pub(super) field: Option<String>,
@@ -57,7 +57,7 @@ pub(super) struct Holders {
     /// The addresses of the resources that have not moved.
     pub(super) still: HashSet<u64>,
     listened_to: HashSet<u64>,
-    /// By descriptor.
+    /// The silent peers, by descriptor.
     pub(super) silent: HashMap<u64, Silent>,
     recognised: HashMap<TypeId, bool>,
     roles: HashMap<TypeId, Option<Role>>,
@@ -67,7 +67,7 @@ pub(super) struct Holders {
     claims: HashMap<u64, Vec<Claim>>,
     pub(super) names: HashMap<u64, String>,
     pub(super) figures: HashMap<u64, (Value, &'static Shared)>,
-    /// These are by root.
+    /// This map and the following ones have a root as their key.
     pub(super) held_by: HashMap<u64, Vec<u64>>,
     pub(super) sockets: HashMap<u64, Vec<SocketWait>>,
     /// Each is a lock, and a receiver, socket or timer that it protects.

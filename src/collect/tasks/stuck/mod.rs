@@ -50,7 +50,7 @@ use roots::Root;
 const BLOCKING_POOL: u64 = 1;
 
 impl Reader<'_, '_> {
-    /// `still` has what did not move. `bias` is that of the module.
+    /// `still` has the resources that did not move. `bias` is the module's load bias.
     pub(super) fn read_stuck(
         &mut self,
         memory: &mut Memory<'_>,
@@ -106,7 +106,7 @@ impl Reader<'_, '_> {
 
         let mut actors = Actors::new(&holders, &still.at_first, bytes);
         self.add_joined(memory, &mut actors);
-        // Of thousands of stuck locks only some are stored, so the waiters of the others need not be read again.
+        // If thousands of locks are stuck, only some are stored, so the waiters of the others need not be read again.
         let mut minor = self.roots.take_minor_waits(&holders.still);
         minor.retain(|(after_cell, _)| !actors.is_more_than_a_waiter(after_cell - 1));
         roots.retain(|root| minor.binary_search_by_key(&root.wrapping_add(1), |(cell, _)| *cell).is_err());

@@ -34,11 +34,11 @@ pub(in crate::collect::tasks) struct Gatherer {
 #[derive(Default)]
 struct Candidate {
     signs: SignsOf,
-    /// Its words tell for sure whether it has served anybody.
+    /// The resource's own words tell for sure whether it has served anybody.
     is_exact: bool,
     /// Several wait, each at an address of its own, so the oldest is another one after each turn.
     has_queue: bool,
-    /// The places in it that the watched holders have, and those that are taken in all.
+    /// How many of the resource's places the watched holders have, and how many are taken in all.
     claimed: u64,
     taken: Option<u64>,
     /// One of its holders waits in no other queue.

@@ -11,10 +11,10 @@ use crate::target::Image;
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(70)];
 /// A pause is also this many times as long as the reading before it took.
 const REST: u32 = 10;
-/// A queue that moves is taken to move so many behind it.
+/// A queue that moves is assumed to move at most this many queues behind it.
 const LONGEST_CHAIN: usize = 16;
 
-/// Reads the signs once more, and drops those of the resources that have moved.
+/// Reads the signs of progress once more, and drops the resources that have moved.
 pub(crate) fn look_again(signs: &mut Signs, memory: &dyn Image) {
     let mut before = signs.of.len();
     signs.of.retain_mut(|resource| !has_moved(resource, memory));

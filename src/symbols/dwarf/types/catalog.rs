@@ -228,7 +228,7 @@ impl<'a> Catalog<'a> {
         Some(Reference { unit, offset: offset.checked_sub(self.spans[unit].offsets.start)? })
     }
 
-    /// The entry at `at`, and then those that describe the same thing.
+    /// The entry at `at`, and then the other entries that describe the same thing.
     pub(super) fn with_origins(&mut self, at: Reference) -> Result<Vec<Described>> {
         let (mut entries, mut next) = (Vec::new(), Some(at));
         while let Some(at) = next.filter(|_| entries.len() < MAX_ORIGINS) {

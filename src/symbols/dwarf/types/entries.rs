@@ -1,4 +1,4 @@
-//! Reading one entry of a unit, or those below it.
+//! Reading one entry of a unit, or the entries below it.
 
 use std::cell::{OnceCell, RefCell};
 

@@ -10,7 +10,7 @@ use crate::symbols::types::{Function, Reference};
 impl DwarfTypes<'_> {
     pub(super) fn read_function(&mut self, entry: Reference) -> Result<Function> {
         let mut function = Function { unit: entry.unit, ..Function::default() };
-        // Its code, its abstract form and its declaration may each have an entry.
+        // A function's code, its abstract form and its declaration may each have an entry.
         for part in self.catalog.with_origins(entry)? {
             let (mut generics, mut parameter) = (Vec::new(), None);
             let wanted = [gimli::DW_TAG_template_type_parameter, gimli::DW_TAG_formal_parameter];
@@ -44,7 +44,7 @@ impl DwarfTypes<'_> {
         Ok(String::new())
     }
 
-    /// The function at `address` and those inlined there, the innermost first.
+    /// The function at `address` and the functions inlined there, the innermost first.
     pub(super) fn read_calls(&mut self, address: u64) -> Result<Vec<Function>> {
         let Some((_, function)) = self.catalog.function_around(address)? else { return Ok(Vec::new()) };
         let (unit, mut calls) = (self.catalog.unit(function.unit)?, vec![function]);

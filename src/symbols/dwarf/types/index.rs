@@ -12,7 +12,7 @@ use crate::symbols::reading::{Lease, MALLOC_OVERHEAD};
 use crate::symbols::types::Reference;
 
 pub(super) struct Index {
-    /// In the order of the unit, so each comes after those around it.
+    /// The namespaces in the order of the unit, so each comes after the namespaces that enclose it.
     namespaces: Vec<Namespace>,
     /// The code of each function, and the offset of its entry.
     pub(super) functions: Vec<(Range<u64>, usize)>,

@@ -20,7 +20,7 @@ pub(super) const SCOPES_AND_VARIABLES: [DwTag; 4] =
 #[derive(Clone)]
 pub(super) struct Declaration {
     pub(super) of_type: TypeId,
-    /// It has one only if its place is wanted.
+    /// The variable's name. It is read only if the variable's place is wanted.
     pub(super) name: Option<String>,
     pub(super) is_pinned_future: bool,
 }

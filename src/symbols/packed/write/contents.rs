@@ -15,7 +15,7 @@ pub(in crate::symbols) type SourceLine = (Option<u32>, u32);
 
 #[derive(Default)]
 pub(in crate::symbols) struct Contents {
-    /// In no order, and without overlaps.
+    /// The code of the functions, in no order, and without overlaps.
     pub(in crate::symbols) code: Vec<FunctionCode>,
     pub(in crate::symbols) files: Interner<Rc<str>>,
     pub(in crate::symbols) routines: Interner<Rc<str>>,

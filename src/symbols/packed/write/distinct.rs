@@ -11,7 +11,7 @@ use foldhash::quality::FixedState;
 
 use crate::symbols::types::{Form, Source, Type, TypeId};
 
-/// Its links, each with its offset, in the order of the format.
+/// The type's links to other types, each with its offset, in the order of the format.
 pub(super) fn links_of(of_type: &Type) -> impl Iterator<Item = (TypeId, u64)> {
     let (members, inner) = match &of_type.form {
         Form::Struct(members) | Form::Union(members) => (&members[..], None),

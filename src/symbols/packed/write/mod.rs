@@ -30,15 +30,15 @@ const NO_HURRY: Duration = Duration::from_secs(86_400);
 /// Why a program cannot be packed.
 #[derive(Debug)]
 pub(crate) enum Refusal {
-    /// It is no 64-bit ELF program or library for x86-64 or aarch64.
+    /// The file is not a 64-bit ELF program or library for x86-64 or aarch64.
     NoProgram,
     NoDebugInformation,
-    /// It has lines, but its Rust code has no types.
+    /// The file has line tables, but its Rust code has no types.
     NoTypes,
     NoSymbols,
-    /// So many bytes follow its last section.
+    /// This many bytes follow the file's last section.
     TrailingData(u64),
-    /// Its debug information lies among what is loaded, which must not move.
+    /// The file's debug information lies between loaded sections, which must not move.
     Rearranged,
     TooLarge,
     File(FileProblem),
@@ -48,7 +48,7 @@ pub(crate) enum Refusal {
 pub(crate) struct Repacked {
     files: Files,
     section: Vec<u8>,
-    /// It had no DWARF, but a sound section from before.
+    /// The file had no DWARF, but it had a valid packed section from before.
     pub(crate) was_packed: bool,
 }
 

@@ -15,7 +15,8 @@ use crate::symbols::packed::code::CodeBlock;
 use crate::symbols::packed::format::{self, BlockList, Directory, MAGIC, Records, Routine, VERSION};
 use crate::symbols::types::{Source, TypeId};
 
-/// A block is ended once it has so much. Larger ones compress better, and take longer to unpack for one question.
+/// A block is ended once it has this many bytes. Larger blocks compress better, but take longer to unpack for one
+/// question.
 const RECORD_BYTES: usize = 48 << 10;
 const CODE_ROWS: usize = 10_000;
 /// A column of this many bytes is worth a Huffman code of its own.
@@ -54,7 +55,7 @@ impl PackedBlock {
 
 pub(super) fn bytes_of(mut contents: Contents, source: &mut dyn Source) -> Result<Vec<u8>> {
     contents.code.sort_unstable_by_key(|function| function.start);
-    // Of statics at one address, all but the last are empty.
+    // If several statics have one address, all but the last are empty.
     contents
         .statics
         .sort_by_cached_key(|it| (it.is_per_thread, it.address, source.get(TypeId(it.of_type)).size));
@@ -73,7 +74,7 @@ pub(super) fn bytes_of(mut contents: Contents, source: &mut dyn Source) -> Resul
     for scope in code.iter_mut().flat_map(|function| &mut function.scopes) {
         scope.routine = scope.routine.map(|number| routine_numbers[number as usize]);
         scope.signature = scope.signature.map(|number| distinct_signatures.add(&signatures[number as usize]));
-        // One type is enough for those that have no place.
+        // Among the statics that have no place, one of each type is enough.
         let mut seen = std::collections::BTreeSet::new();
         scope.variables.retain(|it| seen.insert(it.of_type) || !it.locations.is_empty());
     }

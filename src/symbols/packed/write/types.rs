@@ -17,13 +17,13 @@ use crate::symbols::types::{Form, Source, Type, TypeId};
 
 const TYPES_IN_A_BLOCK: usize = 2048;
 
-/// Gives each distinct type its number. The numbers of those that one type leads to lie close together.
+/// Gives each distinct type its number. The types that one type leads to get numbers that lie close together.
 pub(super) struct Numbering {
     classes: Vec<u64>,
     numbers: HashMap<u64, u32>,
     /// One type of each class, by its number.
     order: Vec<TypeId>,
-    /// So many of those have had their links numbered.
+    /// This many of the numbered types have had their links numbered too.
     followed: usize,
 }
 
@@ -56,7 +56,7 @@ impl Numbering {
         }
     }
 
-    /// The blocks of the types, and those of their shapes. Words and files are added to `contents`.
+    /// The blocks of the types, and the blocks of their shapes. Words and files are added to `contents`.
     pub(super) fn tables(
         mut self,
         source: &mut dyn Source,

@@ -56,7 +56,7 @@ pub(crate) struct Object<'a> {
     pub(crate) path: &'a Path,
     /// What is added to an address in the file to get the address in memory.
     pub(crate) bias: u64,
-    /// It was loaded with the program, and so is never unloaded.
+    /// The object was loaded with the program, and so is never unloaded.
     pub(crate) permanent: bool,
     pub(crate) changes: Changes,
     is_loader: bool,

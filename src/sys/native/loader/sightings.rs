@@ -88,7 +88,7 @@ impl Library {
         self.build_id.0.get(..self.build_id.1).unwrap_or_default()
     }
 
-    /// As it was given to the loader, so it may be relative.
+    /// The path as it was given to the loader, so it may be relative.
     pub(crate) fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(CStr::from_bytes_until_nul(&self.path).unwrap_or_default().to_bytes()))
     }
@@ -97,10 +97,10 @@ impl Library {
 /// A library at the place where it is loaded now.
 #[derive(Clone)]
 pub(crate) struct Sighting {
-    /// Its place in [`all`].
+    /// The library's place in [`all`].
     pub(crate) index: u8,
     pub(crate) bias: u64,
-    /// These two are addresses in memory.
+    /// This range and the next are addresses in memory.
     pub(crate) mapped: Range<u64>,
     pub(crate) eh_frame_hdr: u64,
 }
@@ -113,8 +113,8 @@ pub(crate) struct Identified {
 }
 
 impl Identified {
-    /// The library at `address`, if there is one and it has a build id. `address` must be that of a frame
-    /// of the calling thread, which is `caller`.
+    /// The library at `address`, if there is one and it has a build id. `address` must be in a frame of the calling
+    /// thread, which is `caller`.
     pub(crate) fn identify(&mut self, caller: Tid, address: u64) -> Option<Sighting> {
         let (find, mut found) = ((*FIND_OBJECT.get()?)?, FoundObject::default());
         // SAFETY: the function only compares the address, and writes no more than `found`.

@@ -46,7 +46,7 @@ const COUNTER_PLACE: usize = if cfg!(target_arch = "x86_64") { 8 } else { 32 };
 #[derive(Clone, Copy)]
 pub(crate) enum Scope<'a> {
     Only(&'a [Tid]),
-    /// These, as many as there is room for, and all that they start.
+    /// These threads, as many as there is room for, and all threads and processes that they start.
     Family(&'a [Tid]),
     /// The programs that the calling thread starts from now on, and all that they start.
     Commands,
@@ -63,7 +63,7 @@ pub(crate) struct Record {
 pub(crate) enum News {
     /// Without a stack in a 32-bit program.
     Sample(Option<CopiedStack>),
-    /// Of code. Its path is not absolute if it has no file.
+    /// A new mapping of code. Its path is not absolute if it has no file.
     Mapped(Mapping),
     Named {
         name: Vec<u8>,
@@ -74,7 +74,7 @@ pub(crate) enum News {
         parent_tid: Tid,
     },
     Exited,
-    /// So many records did not fit.
+    /// This many records did not fit into the buffer.
     Lost(u64),
 }
 
@@ -190,8 +190,8 @@ impl Events {
     }
 }
 
-/// From the lines `cpu0` and so on, which a container has even without `/sys`. lxcfs lists fewer cores there, under
-/// other numbers, so those that we or any of `tids` may run on are added.
+/// The online cores, from the lines `cpu0` and so on, which a container has even without `/sys`. lxcfs lists fewer
+/// cores there, under other numbers, so the cores that we or any of `tids` may run on are added.
 fn online_cores(tids: &[Tid]) -> io::Result<Vec<c_int>> {
     let listed = process::read_text("/proc/stat")?;
     let mut cores = std::collections::BTreeSet::from_iter(

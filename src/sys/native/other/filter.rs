@@ -34,7 +34,7 @@ fn survives(call: Call) -> bool {
                 libc::prctl(libc::PR_SET_DUMPABLE, 0_usize, 0_usize, 0_usize, 0_usize);
                 let failed = libc::syscall(number, first, 0_usize, 0_usize, 0_usize, 0_usize, 0_usize) == -1;
                 let error = *libc::__errno_location();
-                // These come from the call itself, which the filter has then let through.
+                // These errors come from the call itself, so the filter has let it through.
                 libc::_exit((failed && ![libc::ESRCH, libc::EFAULT].contains(&error)).into())
             }
             -1 => return false,

@@ -17,7 +17,7 @@ pub(crate) struct Mapping {
     pub(crate) offset: u64,
     /// The device's two numbers, and the inode.
     pub(crate) file: (u32, u32, u64),
-    /// As the process sees it. The vDSO is `[vdso]`.
+    /// The path as the process sees it. The vDSO is `[vdso]`.
     pub(crate) path: PathBuf,
     /// Set if this mapping is of the file's data, and stands for anonymous code beside it. A program that
     /// wants huge pages copies its code to such memory, at the same address.

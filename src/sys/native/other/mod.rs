@@ -31,7 +31,7 @@ const DESCRIPTORS: &str = "/proc/thread-self/fd";
 pub(crate) struct CopiedStack {
     pub(crate) registers: AllRegisters,
     pub(crate) bytes: Vec<u8>,
-    /// It was copied at this time or later.
+    /// The stack was copied at this time or later.
     pub(crate) taken: SystemTime,
 }
 

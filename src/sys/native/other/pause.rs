@@ -28,7 +28,7 @@ use crate::sys::thread::{self, Tid};
 use crate::sys::{check, signal};
 
 const MOST_AT_ONCE: usize = 128;
-/// Of a stack whose end is not known, and of one whose end is.
+/// How much is copied of a stack whose end is not known. The next limit is for a stack whose end is known.
 const GUESSED_STACK_BYTES: u64 = 128 << 10;
 const MOST_STACK_BYTES: u64 = 1 << 20;
 /// How long the command puts off its own stop or exit. A thread that is stuck in the kernel may not reach
@@ -57,9 +57,9 @@ pub(crate) struct Request {
 
 pub(crate) struct Paused {
     pub(crate) stack: CopiedStack,
-    /// It had been woken from a wait, and was yet to get a core.
+    /// The thread had been woken from a wait, and had not yet got a core.
     pub(crate) was_waking: bool,
-    /// It had no core, and stood at the end of a system call.
+    /// The thread had no core, and stood at the end of a system call.
     pub(crate) was_queued_in_call: bool,
 }
 
@@ -244,8 +244,8 @@ fn read_registers(tid: Tid) -> io::Result<(AllRegisters, Option<Call>)> {
     };
 }
 
-/// The kernel repeats most waits that a pause breaks into, but fails some with `EINTR`. This has it
-/// repeat those too, unless a signal handler runs first. One word is written, so a kill cannot tear it.
+/// The kernel repeats most waits that a pause interrupts, but fails some with `EINTR`. This makes it repeat these waits
+/// too, unless a signal handler runs first. Only one word is written, so killing us cannot leave the change half done.
 #[cfg(target_arch = "x86_64")]
 fn repeat_call(tid: Tid, call: Option<Call>, is_filtered: bool) -> io::Result<()> {
     const REPEAT_UNLESS_HANDLED: i64 = -514;
@@ -308,7 +308,7 @@ fn prepare() {
     }
 }
 
-/// Lets no further pause begin, and waits for those under way.
+/// Lets no further pause begin, and waits for the pauses that are under way.
 fn hold(timeout: Duration) {
     PAUSES.get().lock().are_held = true;
     drop(PAUSES.get().wait(Some(Instant::now() + timeout), |pauses| pauses.under_way.is_empty()));
