@@ -1,4 +1,4 @@
-//! A profile with its findings: those of its samples, and those of the process at its end.
+//! A profile with its findings. Some come from its samples, and some from a look at the process when it ends.
 //!
 //! A CPU profile of a deadlocked service is empty, so its samples alone would not say what is wrong.
 

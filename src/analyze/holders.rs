@@ -1,8 +1,8 @@
 //! Which threads hold the locks that others wait for.
 //!
-//! A pthread lock records its owner. Those of std and `parking_lot` do not, so each other thread
-//! gets points for the signs that it uses the lock, and those with most may hold it. A guard of the
-//! lock's type among its variables counts for more than all other signs.
+//! A pthread lock records its owner. The locks of std and `parking_lot` do not. So each other thread gets points for
+//! any evidence that it uses the lock, and the threads with the most points are the suspects. A guard of the lock's
+//! type among its variables counts for more than all other signs.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};

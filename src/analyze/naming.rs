@@ -83,7 +83,7 @@ pub(crate) fn to_profile(capture: &Capture, names: &Names) -> (Profile, Counts) 
         duration,
         timeline,
         samples,
-        polls: capture.stays.iter().map(|stay| stay.map(|stack| functions(stack))).collect(),
+        polls: capture.poll_spans.iter().map(|span| span.map(|stack| functions(stack))).collect(),
         notes,
         ..Profile::default()
     };

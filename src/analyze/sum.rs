@@ -8,7 +8,7 @@ use crate::model::profile::{Function, Line, Location, Profile, ProfileBuilder, S
 use crate::model::{Names, RawThread, ThreadName};
 
 /// Adds profiles up, each times its factor, with a column for every sample type among them. The notes are merged, and
-/// all other fields come from the first profile. Stacks that add up to zero are left out.
+/// the period and times come from the first profile. Stacks that add up to zero are left out.
 pub(crate) fn sum(parts: &[(&Profile, i64)]) -> Profile {
     let mut all = Profile::default();
     if let Some((first, _)) = parts.first() {

@@ -15,11 +15,11 @@ use crate::probe::labels::spans::{self, SpanSets};
 /// A little more than a label keeps, so that it is seen to be cut.
 const ENOUGH_BYTES: usize = 256;
 
-/// A layer for `tracing_subscriber` that labels what is done in a span: with those of its fields
-/// that are named here, with its parents' likewise, and with its name as `span`.
+/// A layer for `tracing_subscriber` that labels what is done in a span. The labels are the fields named here, from the
+/// span and its parents, and the span's name as `span`.
 ///
-/// Fields that are recorded later count from then on. A span that a filter disables has no labels.
-/// The limits are those of [`Labelled::labelled`](crate::Labelled::labelled).
+/// Fields that are recorded later count from then on. A span that a filter disables has no labels. The limits are the
+/// same as for [`Labelled::labelled`](crate::Labelled::labelled).
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;

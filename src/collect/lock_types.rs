@@ -1,4 +1,4 @@
-//! What the types on the threads' stacks tell of the locks and channels that they use.
+//! What the types on the threads' stacks reveal about the locks and channels that they use.
 //!
 //! An optimised build seldom says where a thread's variable is, but it does say which variables are in scope. A guard
 //! and its lock have the same generic argument, and so have the two ends of a channel. A variable stays in scope

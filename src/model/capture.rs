@@ -32,7 +32,7 @@ pub(crate) struct Capture {
     pub(crate) max_bytes: usize,
     /// The process's use of CPU and memory, from `started` on.
     pub(crate) usage: Vec<Point>,
-    pub(crate) stays: Vec<PollSpan>,
+    pub(crate) poll_spans: Vec<PollSpan>,
     /// In the `tasks` mode, the tasks that the events were made from.
     pub(crate) tasks: Option<super::tasks::Tasks>,
     /// In the `retained` mode, the keepers that the events were made from.
@@ -54,7 +54,7 @@ impl Capture {
             frame_table: FrameTable::default(),
             max_bytes: Budget::of(None).stacks(),
             usage: Vec::new(),
-            stays: Vec::new(),
+            poll_spans: Vec::new(),
             tasks: None,
             memory: None,
             rows: Rows::default(),
@@ -142,7 +142,7 @@ impl Capture {
         self.lost += later.lost;
         self.notes.extend(later.notes.iter().cloned());
         self.frame_table.modules.clone_from(&later.frame_table.modules);
-        later.stays.iter().for_each(|stay| stay.clone().add_to(&mut self.stays));
+        later.poll_spans.iter().for_each(|span| span.clone().add_to(&mut self.poll_spans));
         let mut events = Vec::from_iter(later.events());
         for event in events.iter_mut().filter(|event| event.stack.iter().any(|frame| frame.is_named())) {
             let adopt = |frame: &Frame| match later.frame_table.origin(*frame) {
@@ -184,7 +184,7 @@ impl Capture {
     /// Gives each event the labels that `relabel` makes of its own.
     #[cfg(any(feature = "http", feature = "pyroscope"))]
     pub(crate) fn relabel(&mut self, relabel: impl Fn(&Labels) -> Labels) {
-        self.stays.clear();
+        self.poll_spans.clear();
         if self.labels().iter().any(|labels| relabel(labels) != *labels) {
             let relabelled = |event: Event| Event { labels: relabel(&event.labels), ..event };
             self.replace_rows(self.events().map(relabelled).enumerate().collect());
@@ -216,9 +216,9 @@ impl Capture {
         self.rows.bytes() + self.moments.as_ref().map_or(0, |moments| moments.bytes(self.rows.weights.len()))
     }
 
-    /// Holds time to a quarter of `bytes`, and then drops stacks until about `bytes` are left. Each
-    /// stack is kept with a chance in proportion to its amount and stands in for those dropped, so
-    /// that shares stay right on average.
+    /// Shrinks the timeline to a quarter of `bytes`, and then drops stacks until about `bytes` are left. Each stack is
+    /// kept with a chance in proportion to its amount and stands in for the dropped ones, so that shares stay right on
+    /// average.
     pub(crate) fn thin(&mut self, bytes: usize) {
         if self.bytes() > bytes {
             self.moments.iter_mut().for_each(|moments| moments.shrink_to(bytes / 4));
@@ -250,8 +250,8 @@ impl Capture {
 
     /// Every frame, with repeats.
     pub(crate) fn frames(&self) -> impl Iterator<Item = Frame> + '_ {
-        let stays = self.stays.iter().flat_map(|stay| [&stay.stack, &stay.outlier]);
-        self.rows.stacks().iter().chain(stays).flat_map(|stack| stack.iter().copied())
+        let poll_spans = self.poll_spans.iter().flat_map(|span| [&span.stack, &span.outlier]);
+        self.rows.stacks().iter().chain(poll_spans).flat_map(|stack| stack.iter().copied())
     }
 }
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Address, Frame, Labels, Symbol, Tid};
 
 /// A capture keeps at most this many spans. The next limit is for the threads that share one name.
-const MAX_STAYS: usize = 256;
-const MAX_STAYS_OF_A_NAME: usize = 64;
+const MAX_SPANS: usize = 256;
+const MAX_SPANS_OF_A_NAME: usize = 64;
 
 /// A span as a profile holds it. Each function of its stacks has its address in memory if it has no line,
 /// so that `symbolize` can name it.
@@ -71,10 +71,10 @@ pub(crate) enum Proof {
 
 impl PollSpan {
     /// Adds this span to the list. It is merged with a span that was in the same call.
-    pub(crate) fn add_to(mut self, stays: &mut Vec<Self>) {
+    pub(crate) fn add_to(mut self, spans: &mut Vec<Self>) {
         let is_alike =
             |other: &Self| other.proof == self.proof && other.stack.get(1..) == self.stack.get(1..);
-        if let Some(alike) = stays.iter_mut().find(|other| is_alike(other)) {
+        if let Some(alike) = spans.iter_mut().find(|other| is_alike(other)) {
             self.count += alike.count;
             alike.count = self.count;
             if self.duration >= alike.duration {
@@ -84,13 +84,13 @@ impl PollSpan {
         }
         // Threads that are no runtime's workers stay long by nature, and must not crowd out the rest.
         let name = self.labels.thread().cloned();
-        stays.push(self);
+        spans.push(self);
         let is_crowded =
-            stays.iter().filter(|stay| stay.labels.thread() == name.as_ref()).count() > MAX_STAYS_OF_A_NAME;
-        if is_crowded || stays.len() > MAX_STAYS {
+            spans.iter().filter(|span| span.labels.thread() == name.as_ref()).count() > MAX_SPANS_OF_A_NAME;
+        if is_crowded || spans.len() > MAX_SPANS {
             let rivals =
-                (0..stays.len()).filter(|at| !is_crowded || stays[*at].labels.thread() == name.as_ref());
-            rivals.min_by_key(|at| stays[*at].duration).map(|at| stays.swap_remove(at));
+                (0..spans.len()).filter(|at| !is_crowded || spans[*at].labels.thread() == name.as_ref());
+            rivals.min_by_key(|at| spans[*at].duration).map(|at| spans.swap_remove(at));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A snapshot, as its JSON file holds it. The fields' names and order here are the file's.
 //!
-//! The service writes the [`Header`] and the figures, streams the state, and then writes the findings and
-//! the rest of the observation. A reader passes over fields that a later version has added, and does
-//! without those that someone has removed with `jq`.
+//! The service writes the [`Header`] and the figures, streams the state, and then writes the findings and the rest of
+//! the observation. A reader passes over fields that a later version has added, and does without fields that someone
+//! has removed with `jq`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,10 +1,10 @@
 //! Making a system call again that the sampling signal has failed with `EINTR`, before the host sees that.
 //!
-//! A thread's CPU timer never meets a call. But a signal that is sent between ticks can meet a thread that has
-//! just entered one, and that of the process's timer can stray to a waiting thread. To repeat the call, the
-//! handler needs the register that the result has overwritten. It finds that among the waits that the sampling
-//! thread has seen in `/proc`, or else in the code. If it cannot, it says so in a flag, and neither kind of
-//! signal is sent again for as long as the process lives.
+//! A thread's CPU timer never meets a call. But a signal that is sent between ticks can meet a thread that has just
+//! entered one, and the signal of the process's timer can stray to a waiting thread. To repeat the call, the handler
+//! needs the register that the result has overwritten. It finds the register's value among the waits that the sampling
+//! thread has seen in `/proc`, or else in the code. If it cannot, it says so in a flag, and neither kind of signal is
+//! sent again for as long as the process lives.
 //!
 //! An `EINTR` that one of the host's own signals has caused must stay. So nothing is repeated while such a signal is
 //! pending, and nothing is sent while a handler of the host would hold ours back. One case cannot be told apart: our

@@ -1,10 +1,9 @@
 //! From frames to function names, by reading the modules' files.
 //!
-//! [`locate`] finds a module's files, [`elf`] reads their sections through small windows, [`table`]
-//! and [`dwarf`] or [`packed`] look addresses up in those, and [`module`] puts the answers together.
-//! [`Program`] reads [`types`] from the same files. No file is mapped,
-//! and nothing of one stays open or parsed between calls: a file may change at any time, and
-//! what we allocate comes out of the host's memory.
+//! [`locate`] finds a module's files, [`elf`] reads their sections through small windows, [`table`] and [`dwarf`] or
+//! [`packed`] look addresses up in the sections, and [`module`] puts the answers together. [`Program`] reads [`types`]
+//! from the same files. No file is mapped, and nothing of one stays open or parsed between calls: a file may change at
+//! any time, and what we allocate comes out of the host's memory.
 
 mod constants;
 #[cfg(feature = "cli")]

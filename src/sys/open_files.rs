@@ -30,8 +30,8 @@ impl OpenFiles {
 
     /// The numbers to look at, and how many of the `open` descriptors each stands for.
     ///
-    /// A listing makes the kernel allocate for each entry. So of more than `most`, every so many numbers
-    /// are given, whether or not they are in use.
+    /// A listing makes the kernel allocate for each entry. So if more than `most` are open, evenly spaced
+    /// numbers are given, whether or not they are in use.
     pub(crate) fn numbers(&self, open: u64, most: u64) -> io::Result<(Vec<u32>, u64)> {
         if open <= most {
             let entries = fs::read_dir(self.lease.descriptors(self.process))?.inspect(|_| pace::rest());

@@ -3,7 +3,7 @@
 //! musl is built without tables. Compiled code has the same depth of stack at an instruction however it gets there, so any
 //! one way out of the function tells where the return address lies. Nothing is run, and the stack is not read.
 //!
-//! A call may never return, and the bytes after it are then another function's. A way through those would find a
+//! A call may never return, and the bytes after it are then another function's. A way through these bytes would find a
 //! `ret` with as much on the stack as the call had, which no compiled function does, so such a way does not count.
 
 use super::decode_x86_64::{self, Instruction, Operand};

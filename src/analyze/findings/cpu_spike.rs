@@ -1,7 +1,7 @@
 //! `cpu-spike`: for a part of the profile, the process used clearly more CPU than in the rest.
 //!
-//! A stretch is looked for in each function's own series, where a spike stands out even on a busy
-//! host, and in that of the whole process, for a surge that no one function explains.
+//! A stretch is looked for in each function's own series, where a spike stands out even on a busy host, and in the
+//! series of the whole process, for a surge that no one function explains.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;

@@ -1,4 +1,4 @@
-//! Debug files from elsewhere: those that `--debug` names, and those that a debuginfod server has.
+//! Debug files from elsewhere: from `--debug`, or from a debuginfod server.
 //!
 //! A file counts only by its build id. Only the command does this, so a service never uses the network for it.
 

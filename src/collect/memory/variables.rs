@@ -14,7 +14,7 @@ use crate::target::Image;
 use crate::unwind::WaitingWalker;
 use crate::values::{Value, Values};
 
-/// Threads that run are looked at again so often, after such a pause.
+/// Threads that run are looked at again up to this many times, with the pause given next.
 const ROUNDS: usize = 100;
 const PAUSE: Duration = Duration::from_micros(700);
 

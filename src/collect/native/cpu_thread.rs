@@ -1,10 +1,10 @@
 //! Sampling the CPU time of one thread.
 //!
-//! It begins with a timer on the thread's CPU clock. The kernel checks such timers only at its
-//! tick, so work that is in step with the tick is misread. Where perf events are allowed, one takes
-//! over for user code. It does not see the kernel, so the timer stays for the ticks that fall
-//! there; those share out the CPU time that the perf event has not accounted for. Where they are
-//! not, a thread that is in step with the tick is sampled [between ticks](super::off_tick) instead.
+//! It begins with a timer on the thread's CPU clock. The kernel checks such timers only at its tick, so work that is in
+//! step with the tick is misread. Where perf events are allowed, one takes over for user code. It does not see the
+//! kernel, so the timer stays for the ticks that fall there. These ticks share out the CPU time that the perf event has
+//! not accounted for. Where perf events are not allowed, a thread that is in step with the tick is sampled [between
+//! ticks](super::off_tick) instead.
 
 use std::io;
 use std::time::{Duration, Instant};

@@ -1,8 +1,8 @@
 //! The timers that sample running threads: one for each thread.
 //!
-//! New threads are found by looking again whenever the process's clock has run ahead of the sum
-//! of the known threads' clocks. Threads that live too briefly for that are left to
-//! [`ShortLived`], and those in step with the kernel's tick to [`OffTick`].
+//! New threads are found by looking again whenever the process's clock has run ahead of the sum of the known threads'
+//! clocks. Threads that live too briefly for that are left to [`ShortLived`], and threads in step with the kernel's
+//! tick to [`OffTick`].
 
 use std::collections::HashMap;
 use std::io;

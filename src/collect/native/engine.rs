@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::cpu_timers::{Coverage, CpuTimers};
+use super::poll_watch::PollWatch;
 use super::random_part;
 use super::running_events::RunningEvents;
-use super::stays::PollWatch;
 use super::wall::WallSampler;
 use crate::collect::{Options, Sampler};
 use crate::model::error::{Context, Result};
@@ -58,7 +58,7 @@ pub(super) struct Engine {
     cpu: Option<CpuTimers>,
     wall: Option<WallSampler>,
     lanes: Option<Lanes>,
-    stays: Option<PollWatch>,
+    poll_watch: Option<PollWatch>,
     /// The stacks and labels that probes have brought. `Some` while someone waits for them.
     pub(super) probed: Option<HashMap<Tid, Probed>>,
 }
@@ -147,18 +147,18 @@ impl Sampler for Subscription {
             engine.cpu.as_ref().and_then(|cpu| cpu.trouble.clone()).filter(|_| self.1 != Mode::Lock);
         let wall_trouble =
             engine.wall.as_ref().and_then(|wall| wall.trouble.clone()).filter(|_| self.1 != Mode::Cpu);
-        let Engine { recordings, cpu: timers, stays, .. } = &mut *engine;
+        let Engine { recordings, cpu: timers, poll_watch, .. } = &mut *engine;
         let Some(recording) = recordings.get_mut(&self.0) else {
             return Capture::new(self.1, 1, SystemTime::now());
         };
         let mut capture =
             recording.capture.restart(now - std::mem::replace(&mut recording.since, now), SystemTime::now());
         capture.notes.extend(cpu_trouble.into_iter().chain(wall_trouble));
-        stays
+        poll_watch
             .iter()
             .flat_map(PollWatch::present)
             .filter(|_| recording.options.keeps_time)
-            .for_each(|stay| stay.add_to(&mut capture.stays));
+            .for_each(|poll_span| poll_span.add_to(&mut capture.poll_spans));
         let ticks = std::mem::take(&mut recording.ticks).max(1);
         let used = cpu.saturating_sub(std::mem::replace(&mut recording.cpu_since, cpu));
         if let Some(timers) = timers.as_ref().filter(|_| self.1 != Mode::Lock) {
@@ -214,8 +214,9 @@ impl Engine {
         self.cpu.take_if(|_| cpu_period.is_none());
         self.wall.take_if(|_| !wants_wall);
         self.lanes.take_if(|_| !wants_lanes);
-        let wants_stays = self.recordings.values().any(|recording| recording.options.keeps_time);
-        self.stays = wants_stays.then(|| self.stays.take().unwrap_or_else(|| PollWatch::new(this_process())));
+        let wants_poll_spans = self.recordings.values().any(|recording| recording.options.keeps_time);
+        self.poll_watch = wants_poll_spans
+            .then(|| self.poll_watch.take().unwrap_or_else(|| PollWatch::new(this_process())));
         if !self.has_thread && !self.recordings.is_empty() {
             thread::spawn("sample", serve).context("start the sampling thread")?;
             self.has_thread = true;
@@ -249,7 +250,7 @@ impl Engine {
         self.drain();
         self.wall.iter_mut().for_each(WallSampler::flush);
         self.share_spans();
-        self.share_stays();
+        self.share_poll_spans();
     }
 
     pub(super) fn drain(&mut self) {
@@ -270,7 +271,7 @@ impl Engine {
         }
         let mut events = RunningEvents::default();
         for (hit, weight) in self.cpu.as_mut().map(|cpu| cpu.weigh(hits)).unwrap_or_default() {
-            self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, weight));
+            self.poll_watch.iter_mut().for_each(|poll_watch| poll_watch.saw_running(&hit, weight));
             if weight.is_zero() {
                 continue;
             }
@@ -316,19 +317,19 @@ impl Engine {
         }
     }
 
-    fn share_stays(&mut self) {
-        for stay in self.stays.iter_mut().flat_map(|stays| stays.ended.drain(..)) {
+    fn share_poll_spans(&mut self) {
+        for poll_span in self.poll_watch.iter_mut().flat_map(|poll_watch| poll_watch.ended.drain(..)) {
             let wanting = self.recordings.values_mut().filter(|recording| recording.options.keeps_time);
-            wanting.for_each(|recording| stay.clone().add_to(&mut recording.capture.stays));
+            wanting.for_each(|recording| poll_span.clone().add_to(&mut recording.capture.poll_spans));
         }
     }
 
     /// Watches for long polls. Returns how long until it should do so again, if that is before the next look.
-    fn watch_stays(&mut self) -> Option<Duration> {
-        let (is_worthwhile, cost) = costed(|| self.stays.as_mut().is_some_and(PollWatch::look));
-        self.share_stays();
+    fn watch_poll_spans(&mut self) -> Option<Duration> {
+        let (is_worthwhile, cost) = costed(|| self.poll_watch.as_mut().is_some_and(PollWatch::look));
+        self.share_poll_spans();
         let is_awaited = self.recordings.values().any(|recording| !recording.options.continuous);
-        let is_unsettled = self.stays.as_ref().is_some_and(PollWatch::needs_more_looks);
+        let is_unsettled = self.poll_watch.as_ref().is_some_and(PollWatch::needs_more_looks);
         let rest = cost * if is_unsettled { SUSPICION_REST } else { WATCH_REST };
         (is_worthwhile && (is_awaited || is_unsettled)).then(|| rest.clamp(WATCH, LOOK_SELDOM))
     }
@@ -407,7 +408,7 @@ fn serve() {
             engine.drain();
         }
         if now >= next_watch.unwrap_or(next_look) {
-            next_watch = engine.watch_stays().map(|pause| now + pause);
+            next_watch = engine.watch_poll_spans().map(|pause| now + pause);
         }
         if now >= next_look {
             engine.drain();

@@ -9,11 +9,11 @@ mod lock_code;
 mod off_tick;
 #[cfg(outside)]
 pub(crate) mod outside;
+mod poll_watch;
 mod rhythm;
 mod running_events;
 mod running_task;
 mod short_lived;
-mod stays;
 mod still_threads;
 mod thread_stacks;
 mod waiting_thread;

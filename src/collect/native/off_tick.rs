@@ -1,8 +1,8 @@
 //! Sampling between the kernel's ticks, for threads whose [rhythm](super::rhythm) would mislead a CPU timer.
 //!
-//! The sampling thread wakes once in each period, and signals those of them that are on a core just then. A
-//! waiting thread is never signalled. One may enter a call in the microseconds that the signal takes, so the
-//! [handler repeats that call](crate::probe::failed_calls).
+//! The sampling thread wakes once in each period, and signals each such thread that is on a core just then. A waiting
+//! thread is never signalled. One may enter a call in the microseconds that the signal takes, so the [handler repeats
+//! that call](crate::probe::failed_calls).
 //!
 //! Each moment of a thread's work must have the same chance. So a round that begins late is left out, since the
 //! scheduler then chose its time. Rounds also miss a thread that shares our core. The samples that do come share

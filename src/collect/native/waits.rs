@@ -1,7 +1,7 @@
 //! How long the threads have waited, and what hints at the holders of their locks.
 //!
-//! All of it is read after the stacks, and kept only for a thread that has slept throughout. So
-//! the owners of all pthread locks are those of one moment, and a cycle among them is real.
+//! All of it is read after the stacks, and kept only for a thread that has slept throughout. So the owners of all
+//! pthread locks are from the same moment, and a cycle among them is real.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;

@@ -27,7 +27,7 @@ pub(super) struct Watched {
     pub(super) scanned: Option<(Instant, Duration)>,
     /// The entry of its last sample or look.
     pub(super) last_entry: Option<Entry>,
-    pub(super) stay: Option<OpenSpan>,
+    pub(super) span: Option<OpenSpan>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -110,23 +110,23 @@ impl OpenSpan {
 
 impl Watched {
     /// The thread's current span, if that is a long one.
-    pub(super) fn long_stay(&self, tid: Tid, is_over: bool) -> Option<PollSpan> {
-        let stay = self.stay.as_ref().filter(|stay| stay.is_long())?;
+    pub(super) fn long_span(&self, tid: Tid, is_over: bool) -> Option<PollSpan> {
+        let span = self.span.as_ref().filter(|span| span.is_long())?;
         let Stacks { usual: (stack, _), outlier: (outlier, _) } =
-            if matches!(stay.place, Marker::Task(..)) { &stay.confirmed } else { &stay.stacks }.as_ref()?;
+            if matches!(span.place, Marker::Task(..)) { &span.confirmed } else { &span.stacks }.as_ref()?;
         Some(PollSpan {
             tid,
-            labels: stay.entry.set().labels().on_thread(self.name),
-            proof: match stay.place {
-                Marker::Entry(_) if stay.entry.is_poll() => Proof::Poll,
-                Marker::Entry(_) if is_over || stay.has_beginning => Proof::Span,
+            labels: span.entry.set().labels().on_thread(self.name),
+            proof: match span.place {
+                Marker::Entry(_) if span.entry.is_poll() => Proof::Poll,
+                Marker::Entry(_) if is_over || span.has_beginning => Proof::Span,
                 Marker::Entry(_) => Proof::EndlessSpan,
                 Marker::Wait(_) => Proof::Wait,
                 Marker::Task(..) => Proof::Task,
             },
-            start: stay.seen.start,
-            duration: stay.duration(),
-            is_waiting: stay.waited > stay.ran(),
+            start: span.seen.start,
+            duration: span.duration(),
+            is_waiting: span.waited > span.ran(),
             is_over,
             count: is_over.into(),
             stack: Arc::clone(stack),
@@ -135,11 +135,11 @@ impl Watched {
     }
 
     pub(super) fn leave(&mut self, tid: Tid, ended: &mut Vec<PollSpan>) {
-        ended.extend(self.long_stay(tid, true));
-        self.stay = None;
+        ended.extend(self.long_span(tid, true));
+        self.span = None;
     }
 
-    /// The thread was at `place` at that time. Returns its stay there.
+    /// The thread was at `place` at that time. Returns its poll span there.
     pub(super) fn reach(
         &mut self,
         tid: Tid,
@@ -148,12 +148,13 @@ impl Watched {
         time: SystemTime,
         ended: &mut Vec<PollSpan>,
     ) -> &mut OpenSpan {
-        if self.stay.as_ref().is_some_and(|stay| stay.place != place) {
+        if self.span.as_ref().is_some_and(|span| span.place != place) {
             self.leave(tid, ended);
         }
-        let has_beginning = self.last_entry.replace(entry).is_some_and(|last| last.stay() != entry.stay());
+        let has_beginning =
+            self.last_entry.replace(entry).is_some_and(|last| last.poll_span() != entry.poll_span());
         let (sampled, clocked, waited) = Default::default();
-        let stay = self.stay.get_or_insert(OpenSpan {
+        let span = self.span.get_or_insert(OpenSpan {
             place,
             entry,
             has_beginning,
@@ -165,14 +166,14 @@ impl Watched {
             stacks: None,
             confirmed: None,
         });
-        stay.seen.end = stay.seen.end.max(time);
-        stay
+        span.seen.end = span.seen.end.max(time);
+        span
     }
 
     /// The thread is under no labels.
     pub(super) fn leave_entry(&mut self, tid: Tid, ended: &mut Vec<PollSpan>) {
         self.last_entry = Some(Entry::default());
-        if self.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Entry(_))) {
+        if self.span.as_ref().is_some_and(|span| matches!(span.place, Marker::Entry(_))) {
             self.leave(tid, ended);
         }
     }
@@ -183,17 +184,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_task_that_few_looks_have_met_is_no_long_stay_however_far_apart_they_were() {
+    fn a_task_that_few_looks_have_met_is_no_long_span_however_far_apart_they_were() {
         let (mut thread, stack) = (Watched::default(), Arc::from([Frame::new(1, 64)]));
         for look in 1..=LEAST_SIGHTINGS {
-            assert!(thread.long_stay(1, false).is_none(), "before look {look}");
+            assert!(thread.long_span(1, false).is_none(), "before look {look}");
             let (step, entry) = (Duration::from_secs(1), Entry::default());
             let time = SystemTime::UNIX_EPOCH + step * look;
-            let stay = thread.reach(1, Marker::Task(128, Some(0)), entry, time, &mut Vec::new());
-            stay.add_stack(&stack, step, entry);
-            (stay.clocked, stay.sightings, stay.confirmed) = (step * look, look, stay.stacks.clone());
-            assert_eq!(stay.needs_more_looks(), look > 1 && look < LEAST_SIGHTINGS);
+            let span = thread.reach(1, Marker::Task(128, Some(0)), entry, time, &mut Vec::new());
+            span.add_stack(&stack, step, entry);
+            (span.clocked, span.sightings, span.confirmed) = (step * look, look, span.stacks.clone());
+            assert_eq!(span.needs_more_looks(), look > 1 && look < LEAST_SIGHTINGS);
         }
-        assert!(thread.long_stay(1, false).is_some_and(|stay| stay.proof == Proof::Task));
+        assert!(thread.long_span(1, false).is_some_and(|span| span.proof == Proof::Task));
     }
 }

@@ -38,7 +38,7 @@ pub(super) struct Task {
     pub(super) labels: LabelSet,
     pub(super) has_no_waker: bool,
     pub(super) is_unchanged: bool,
-    pub(super) sights: Vec<(Chain, WaitOrGuard)>,
+    pub(super) waits_and_guards: Vec<(Chain, WaitOrGuard)>,
 }
 
 impl Task {
@@ -54,7 +54,7 @@ impl Task {
             labels: LabelSet::default(),
             has_no_waker: false,
             is_unchanged: false,
-            sights: Vec::new(),
+            waits_and_guards: Vec::new(),
         }
     }
 }
@@ -126,7 +126,7 @@ impl Groups {
     }
 
     pub(super) fn add(&mut self, task: Task) {
-        let (items, mut details) = self.items(task.sights).into_iter().unzip();
+        let (items, mut details) = self.items(task.waits_and_guards).into_iter().unzip();
         let Task { kind, state, future, running_at, has_no_waker, .. } = task;
         let mut key = Key {
             kind,
@@ -163,10 +163,11 @@ impl Groups {
     }
 
     /// A task's waits and guards in a fixed order. Equal ones are merged.
-    fn items(&mut self, sights: Vec<(Chain, WaitOrGuard)>) -> Vec<(Item, Details)> {
-        let (mut items, mut held, mut locks) = (Vec::with_capacity(sights.len()), Vec::new(), Vec::new());
+    fn items(&mut self, waits_and_guards: Vec<(Chain, WaitOrGuard)>) -> Vec<(Item, Details)> {
+        let (mut items, mut held, mut locks) =
+            (Vec::with_capacity(waits_and_guards.len()), Vec::new(), Vec::new());
         for (chain, WaitOrGuard { subject, is_held, address, task, ends, lock, queued, is_doubtful, .. }) in
-            sights
+            waits_and_guards
         {
             let has_backlog = queued > Some(0) && !is_doubtful;
             // A guard that was moved is found both where it was and where it is.

@@ -118,12 +118,12 @@ pub(super) struct Setting {
 impl Values<'_, '_, '_> {
     /// `None` where nothing is waited for or held.
     pub(super) fn look_at(&mut self, layout: &Layout, value: Value, setting: Setting) -> Option<WaitOrGuard> {
-        let mut sight = self.look_at_layout(layout, value, setting)?;
+        let mut wait_or_guard = self.look_at_layout(layout, value, setting)?;
         let has_messages =
-            |role: Role| role.kind.is_queue() && sight.is_held == (role.to == Some(Access::Receive));
-        let channel = sight.shared.filter(|_| sight.role().is_some_and(has_messages));
-        sight.queued = channel.and_then(|(value, shared)| self.amount(value, shared.length));
-        Some(WaitOrGuard { is_in_request: setting.is_in_request, ..sight })
+            |role: Role| role.kind.is_queue() && wait_or_guard.is_held == (role.to == Some(Access::Receive));
+        let channel = wait_or_guard.shared.filter(|_| wait_or_guard.role().is_some_and(has_messages));
+        wait_or_guard.queued = channel.and_then(|(value, shared)| self.amount(value, shared.length));
+        Some(WaitOrGuard { is_in_request: setting.is_in_request, ..wait_or_guard })
     }
 
     fn look_at_layout(&mut self, layout: &Layout, value: Value, setting: Setting) -> Option<WaitOrGuard> {

@@ -86,7 +86,7 @@ impl Reader<'_, '_> {
                 read.extend(self.read_task(memory, cell, true));
             }
         }
-        if read.iter().any(|unchecked| !unchecked.task.sights.is_empty()) {
+        if read.iter().any(|unchecked| !unchecked.task.waits_and_guards.is_empty()) {
             // A cell that reaches past the window gets one of its own.
             let (end, is_same) = (start + memory.window().1.len() as u64, memory.compare());
             let may_gain = |it: &Unchecked| it.is_cut && self.second_tries > 0;
@@ -159,7 +159,7 @@ impl Reader<'_, '_> {
             self.signs.add_task(id);
             if state == TaskState::Running {
                 // A running task has left the await that its memory still shows, so only its guards count.
-                walked.sights.retain(|(_, sight)| sight.is_held);
+                walked.waits_and_guards.retain(|(_, wait_or_guard)| wait_or_guard.is_held);
                 self.signs.add_receivers(&walked, values);
             } else {
                 self.signs.add(&walked, Some((cell, cell + of_type.table.id_offset)), &self.walker, values);
@@ -183,7 +183,7 @@ impl Reader<'_, '_> {
             id: Some(id),
             labels: walked.labels.set(),
             has_no_waker,
-            sights: walked.sights,
+            waits_and_guards: walked.waits_and_guards,
             ..Task::new(TaskKind::Task, state, &name, full_name)
         };
         let may_be_active = state != TaskState::Waiting || awaits_nothing_known && !has_no_waker;

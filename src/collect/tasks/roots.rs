@@ -53,7 +53,7 @@ impl Reader<'_, '_> {
                 ),
             };
             match read {
-                Ok(Walked { function, sights, root, .. }) => {
+                Ok(Walked { function, waits_and_guards, root, .. }) => {
                     let name = function.unwrap_or_else(|| "[a future]".into());
                     if let Some((future, types)) = root.zip(self.types.as_deref_mut()) {
                         let values = &mut Values { memory, types };
@@ -69,7 +69,7 @@ impl Reader<'_, '_> {
                     self.groups.add(Task {
                         thread: Some(thread.tid),
                         running_at: runs.then(|| NamedStack(frames.into())),
-                        sights,
+                        waits_and_guards,
                         ..Task::new(
                             TaskKind::BlockOn,
                             if runs { TaskState::Running } else { TaskState::Waiting },
@@ -127,9 +127,9 @@ fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Regi
     })
 }
 
-/// An optimised build may not tell of that variable. Then each place is tried, and one counts if
-/// it fits the type better than any that reads differently. Of those that read alike, the one that is polled has a
-/// pointer to it on the stack.
+/// An optimised build may not say where that variable is. Then each place in the frame is tried. A place wins if it
+/// fits the type better than every place with different contents. Among copies with equal contents, the polled one is
+/// the copy that a pointer on the stack leads to.
 fn anywhere_in(
     stack: Range<u64>,
     of_type: TypeId,
@@ -148,8 +148,9 @@ fn anywhere_in(
         if evidence(&walked) > evidence(&best) {
             (best, is_alone) = (walked, true);
         } else if evidence(&walked) == evidence(&best) {
-            let [one, other] =
-                [&walked, &best].map(|it| it.sights.iter().map(|(chain, sight)| (chain, &sight.subject)));
+            let [one, other] = [&walked, &best].map(|it| {
+                it.waits_and_guards.iter().map(|(chain, wait_or_guard)| (chain, &wait_or_guard.subject))
+            });
             is_alone &= one.eq(other);
             if pointed_to.contains(&address)
                 && !best.root.is_some_and(|root| pointed_to.contains(&root.address))
@@ -170,8 +171,9 @@ fn evidence(walked: &Walked) -> u8 {
         Subject::Other(_) => u8::from(walked.function.is_some()),
         Subject::Unknown => 0,
     };
-    let waits = walked.sights.iter().filter(|(_, sight)| !sight.is_held && !walked.is_cut);
-    waits.map(|(_, sight)| of(&sight.subject)).max().unwrap_or(0)
+    let waits =
+        walked.waits_and_guards.iter().filter(|(_, wait_or_guard)| !wait_or_guard.is_held && !walked.is_cut);
+    waits.map(|(_, wait_or_guard)| of(&wait_or_guard.subject)).max().unwrap_or(0)
 }
 
 /// The body of an `async` function is a closure to the compiler.

@@ -29,7 +29,7 @@ pub(super) type Chain = Option<u32>;
 /// What one future awaits and holds.
 #[derive(Default)]
 pub(super) struct Walked {
-    pub(super) sights: Vec<(Chain, WaitOrGuard)>,
+    pub(super) waits_and_guards: Vec<(Chain, WaitOrGuard)>,
     /// The outermost function that was passed.
     pub(super) function: Option<Rc<str>>,
     pub(super) labels: Shared,
@@ -42,10 +42,13 @@ pub(super) struct Walked {
 impl Walked {
     /// Whether each of its waits is in a future of an unknown kind, and none is `pending()`.
     pub(super) fn ends_in_futures_that_should_wake(&self) -> bool {
-        let mut waits = self.sights.iter().filter(|(_, sight)| !sight.is_held).peekable();
+        let mut waits =
+            self.waits_and_guards.iter().filter(|(_, wait_or_guard)| !wait_or_guard.is_held).peekable();
         let should_wake =
             |subject: &Subject| matches!(subject, Subject::Other(name) if !futures::PENDING.has_type(name));
-        !self.is_cut && waits.peek().is_some() && waits.all(|(_, sight)| should_wake(&sight.subject))
+        !self.is_cut
+            && waits.peek().is_some()
+            && waits.all(|(_, wait_or_guard)| should_wake(&wait_or_guard.subject))
     }
 }
 
@@ -161,7 +164,7 @@ impl Walker {
         for (index, frame) in self.frames.iter_mut().enumerate().filter(|(_, frame)| frame.is_innermost) {
             let subject = frame.awaits.take().map_or(Subject::Unknown, Subject::Other);
             if frame.chain.is_some() || subject != Subject::Unknown {
-                walked.sights.push((
+                walked.waits_and_guards.push((
                     frame.chain,
                     WaitOrGuard {
                         frame: index,
@@ -222,14 +225,16 @@ impl Walker {
                 self.steps.extend(future.map(|value| Step { value, task: None, ..step }));
             }
             Way::Known(layout) if step.setting.is_awaited || layout.can_hold() => {
-                let sight =
+                let wait_or_guard =
                     self.visited.insert(value).then(|| values.look_at(layout, value, step.setting)).flatten();
-                if let Some(sight) = sight.filter(|sight| step.setting.is_awaited || sight.is_held) {
-                    frame.is_innermost &= sight.is_held;
+                if let Some(wait_or_guard) =
+                    wait_or_guard.filter(|wait_or_guard| step.setting.is_awaited || wait_or_guard.is_held)
+                {
+                    frame.is_innermost &= wait_or_guard.is_held;
                     let is_doubtful = frame.has_moved_a_variable && !step.setting.is_awaited;
                     walked
-                        .sights
-                        .push((frame.chain, WaitOrGuard { frame: step.frame, is_doubtful, ..sight }));
+                        .waits_and_guards
+                        .push((frame.chain, WaitOrGuard { frame: step.frame, is_doubtful, ..wait_or_guard }));
                 }
             }
             _ if !step.setting.is_awaited || !self.visited.insert(value) => {}

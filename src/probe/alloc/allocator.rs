@@ -70,7 +70,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 }
 
-// These stay out of line, as the default allocator's do. Inlined, they changed how the host's own code was
+// These functions stay out of line, as the default allocator's do. Inlined, they changed how the host's own code was
 // compiled, which cost a JSON service more than all their work.
 //
 // SAFETY: every call goes to the inner allocator with its arguments unchanged, and its result

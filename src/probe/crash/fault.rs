@@ -173,7 +173,7 @@ impl Fault {
         }
     }
 
-    /// Makes a running handler's details those of this fault, and returns its signal.
+    /// Overwrites a running handler's details with the details of this fault, and returns its signal.
     ///
     /// # Safety
     /// `arrival` must have its details, and the thread must not go on from them.

@@ -252,9 +252,9 @@ fn conclude(&Turn { handler, is_first, top, origin }: &Turn, arrival: Arrival) {
 impl Earlier {
     /// The handler to call, and whether this is its first call.
     ///
-    /// Between a handler's giving up and our taking over again, another thread's fault would end the process
-    /// with no report. So the first call is made alone, after a moment in which such threads can get here.
-    /// `context` is that of the signal, if the kernel itself has called our handler.
+    /// Between a handler's giving up and our taking over again, another thread's fault would end the process with no
+    /// report. So the first call is made alone, after a moment in which such threads can get here. `context` is the
+    /// signal's context, if the kernel itself has called our handler.
     fn take_turn(&self, context: Option<&libc::ucontext_t>) -> (u64, bool) {
         let mut is_first = false;
         if self.handler.load(SeqCst) != 0 && self.first_call.load(SeqCst) != TRIED {

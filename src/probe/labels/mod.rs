@@ -29,7 +29,7 @@ thread_local! {
 }
 
 /// What a thread is inside, in one word: the set (24 bits), whether it is a labelled future's
-/// poll (1), the number of that stay (32), and the depth of nesting (7, wrapping).
+/// poll (1), the number of the poll span (32), and the depth of nesting (7, wrapping).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Entry(pub(super) u64);
 
@@ -37,7 +37,7 @@ impl Entry {
     const SET: u64 = (1 << 24) - 1;
     const IS_POLL: u64 = 1 << 24;
     const NUMBER_SHIFT: u32 = 25;
-    const STAY: u64 = (u32::MAX as u64) << Self::NUMBER_SHIFT | Self::IS_POLL;
+    const POLL_SPAN: u64 = (u32::MAX as u64) << Self::NUMBER_SHIFT | Self::IS_POLL;
     const ONE_DEEPER: u64 = 1 << 57;
 
     #[inline]
@@ -45,11 +45,11 @@ impl Entry {
         LabelSet((self.0 & Self::SET) as u32)
     }
 
-    /// Numbers the thread's current stay in labelled work. Two entries with the same number fell in the same stay.
-    /// A stay is the outermost poll of a labelled future, or else the outermost span or closure.
+    /// Numbers the thread's current poll span. Two entries with the same number fell in the same poll span. That is
+    /// the outermost poll of a labelled future, or else the outermost `tracing` span or labelled closure.
     #[inline]
-    pub(crate) fn stay(self) -> Option<u64> {
-        Some(self.0 & Self::STAY).filter(|stay| *stay != 0)
+    pub(crate) fn poll_span(self) -> Option<u64> {
+        Some(self.0 & Self::POLL_SPAN).filter(|poll_span| *poll_span != 0)
     }
 
     #[inline]
@@ -70,7 +70,7 @@ struct Slot {
     /// The fork generation and the thread's id; 0 while it is free.
     owner: AtomicU64,
     entry: AtomicU64,
-    stays: AtomicU32,
+    poll_spans: AtomicU32,
     /// A span has changed or ended below a closure or a poll, which must not return to its old entry.
     #[cfg(feature = "tracing")]
     has_outdated: std::sync::atomic::AtomicBool,
@@ -114,11 +114,11 @@ impl Slot {
     fn enter(&self, set: LabelSet, is_poll: bool) -> (Entry, Entry) {
         let before = self.entry();
         let mut after = Entry(before.0.wrapping_add(Entry::ONE_DEEPER)).with_set(before.set().nest(set));
-        if before.stay().is_none() || is_poll && !before.is_poll() {
-            let number = self.stays.load(Relaxed).wrapping_add(1).max(1);
-            self.stays.store(number, Relaxed);
+        if before.poll_span().is_none() || is_poll && !before.is_poll() {
+            let number = self.poll_spans.load(Relaxed).wrapping_add(1).max(1);
+            self.poll_spans.store(number, Relaxed);
             let kind = if is_poll { Entry::IS_POLL } else { 0 };
-            after.0 = after.0 & !Entry::STAY | u64::from(number) << Entry::NUMBER_SHIFT | kind;
+            after.0 = after.0 & !Entry::POLL_SPAN | u64::from(number) << Entry::NUMBER_SHIFT | kind;
         }
         self.entry.store(after.0, Release);
         (before, after)

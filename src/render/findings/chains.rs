@@ -102,7 +102,8 @@ pub(super) fn deadlock(facts: &Deadlock, is_certain: bool) -> StoredFinding {
             None => format!("{who} {waits} in {place} for {other}"),
         }
     };
-    let more = (*more_waiting > 0).then(|| format!("{} more wait for the same", text::count(*more_waiting)));
+    let more =
+        (*more_waiting > 0).then(|| format!("{} more wait behind this circle", text::count(*more_waiting)));
     let has = |question: fn(Primitive) -> bool| {
         circle.iter().flat_map(|step| &step.lock).any(|it| it.resource.kind.is(question))
     };

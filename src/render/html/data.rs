@@ -135,9 +135,9 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// For each sample: how many locations it shares with the one before, from the root on; the count
-    /// of the others, and those; its labels; its values; and the count of its moments. For each of
-    /// these: how many steps it is after the one before, its length in steps, its thread and its amount.
+    /// Each sample is written as: how many locations it shares with the sample before, from the root on; the count of
+    /// its other locations, and these locations; its labels; its values; and the count of its moments. Each moment is
+    /// written as: how many steps it is after the one before, its length in steps, its thread and its amount.
     fn write_samples(&mut self, profile: &'a Profile, out: &mut Numbers<'_>) -> io::Result<Value> {
         let from_root = |sample: usize| profile.samples[sample].stack.iter().rev().map(|at| *at as usize);
         let mut order = Vec::from_iter(0..profile.samples.len());

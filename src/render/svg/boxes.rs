@@ -10,8 +10,8 @@ const BOX_BYTES: usize = 200;
 
 /// A function at one place in the tree of calls.
 ///
-/// The order is that of importance: the wider first, and then the one nearer the root. So a caller
-/// always outranks its callees, and no box is kept without the boxes under it.
+/// Boxes are ordered by importance: the wider first, and then the one nearer the root. So a caller always outranks its
+/// callees, and no box is kept without the boxes under it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FlameBox {
     /// The sizes of its stacks' values added up.

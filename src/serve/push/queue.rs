@@ -1,4 +1,4 @@
-//! The requests that wait to be sent, in bounded memory, and the count of those that never were.
+//! The requests that wait to be sent, in bounded memory, and the count of requests that were dropped.
 //!
 //! The collector adds at the back and never waits. The sender takes from the front, and puts back
 //! there what is to be tried again. When the queue is full the oldest requests go.

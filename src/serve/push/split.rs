@@ -1,7 +1,7 @@
 //! Fitting a profile to the server's limits, with its total unchanged.
 //!
-//! The server adds up the profiles of a stretch of time, so a large window is cut into parts. It
-//! does not add up those of live memory, each of which is a level, so these are thinned instead.
+//! The server adds up the profiles of a stretch of time, so a large window is cut into parts. It does not add up
+//! profiles of live memory, each of which shows one moment, so these are thinned instead.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;

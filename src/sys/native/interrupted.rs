@@ -1,9 +1,9 @@
 //! A system call that a signal has cut short, as the handler sees it. All of it is safe in a signal handler,
 //! and may change `errno`.
 //!
-//! The result has overwritten one register: that of the call's number on x86-64, and that of its first
-//! argument on aarch64. With that value back and the instruction pointer on the call, the thread makes the
-//! call again when the handler returns. The kernel does the same for `SA_RESTART`.
+//! The result has overwritten one register. On x86-64 it held the call's number, and on aarch64 the call's first
+//! argument. With that value back and the instruction pointer on the call, the thread makes the call again when the
+//! handler returns. The kernel does the same for `SA_RESTART`.
 
 use super::Registers;
 use super::task::Blocked;

@@ -1,6 +1,6 @@
 //! What a core file tells besides memory: its threads, its signal and its mapped files.
 //!
-//! The records are those of Linux's `include/linux/elfcore.h` and `fs/binfmt_elf.c`.
+//! The records are defined in Linux's `include/linux/elfcore.h` and `fs/binfmt_elf.c`.
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -9,7 +9,7 @@ use crate::model::finding::Code;
 use crate::model::progress::{Signs, Site, Standstill};
 use crate::model::{Finding, Verdict, text};
 
-/// A stall's findings may name other places as more get stuck. So many are remembered.
+/// A stall's findings may name other places as more get stuck. This many are remembered.
 const MOST_KNOWN: usize = 64;
 
 #[derive(Default)]

@@ -1,12 +1,13 @@
 //! The rule `stalled`. It works in two steps, so that a healthy service pays little.
 //!
 //! 1. Every few seconds, a cheap *sweep* tells where threads and tasks stand still, and which queues do.
-//! 2. Where that is news, by the rules in [`suspicion`], a whole *look* is taken, as for a snapshot. Only its
+//! 2. Where that is news, by the rules in [`suspicion`], a whole [`look`] is taken, as for a snapshot. Only its
 //!    findings can fire the rule, once they have lasted as long as the rule asks.
 //!
-//! [`incident`] keeps what has been logged, so that a stall is told of once, and again when it ends.
+//! [`incident`] keeps what has been logged, so that a stall is logged once, and again when it ends.
 
 mod incident;
+mod look;
 mod slow_peers;
 mod suspicion;
 
@@ -14,24 +15,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::incident::Incident;
-use self::slow_peers::{Callers, SlowPeers, peer_of};
+use self::slow_peers::SlowPeers;
 use self::suspicion::Suspicion;
 use super::limiter::Limiter;
 use super::{Stop, rules, signals};
-use crate::agent::settings::{Action, Rule};
-use crate::agent::{Core, DumpRequest, log_findings, logger};
-use crate::analyze::findings;
+use crate::agent::settings::Rule;
+use crate::agent::{Core, logger};
 use crate::collect::heap_figures::LastingMemory;
 use crate::collect::tasks::{Lookout, SweepCosts};
 use crate::collect::{self, StillThreads};
 use crate::model::error::{Context, Result};
 use crate::model::note::{Note, TaskNote};
-use crate::model::progress::{STUCK_AFTER, SecondLook, Signs, Standstill};
+use crate::model::progress::{STUCK_AFTER, Signs};
 use crate::model::tasks::NoTasks;
-use crate::model::{Finding, Verdict};
 use crate::sys::native::leftovers;
+use crate::sys::thread;
 use crate::sys::time_limit::cpu_time;
-use crate::sys::{resident, thread};
 
 const TRIGGER: &str = "rule stalled";
 /// The shortest pause between two sweeps, and the longest usual one.
@@ -178,114 +177,4 @@ impl StallWatch {
         }
         queues.is_any_awaited()
     }
-
-    fn observe(&self, second_look: SecondLook) -> Option<Verdict> {
-        let (_active, observer) = (self.core.admit().ok()?, self.core.observer());
-        collect::budget().admit_look().ok()?;
-        let look = || {
-            findings::judge(observer.complete(observer.figures(), observer.raw_threads(true), second_look))
-        };
-        Some(resident::on_worker_thread(Duration::ZERO, look)).filter(|_| !self.core.stopping.is_set())
-    }
-
-    /// For how long the longest of the stalls that are not yet known has lasted.
-    fn longest_new(&self, verdict: &Verdict) -> Option<Duration> {
-        verdict
-            .findings
-            .iter()
-            .filter(|finding| !self.incident.has(finding))
-            .filter_map(Finding::stuck_for)
-            .max()
-    }
-
-    /// A look, and whether a slow peer was left out of its findings, and so is to be looked at again.
-    fn observe_until_sure(&mut self) -> Option<(Verdict, bool)> {
-        let subject = &self.core.settings.subject;
-        let is_new_peer = |finding: &Finding| peer_of(finding).is_some() && !self.incident.has(finding);
-        let callers =
-            |verdict: &Verdict| verdict.findings.iter().any(is_new_peer).then(|| Callers::now(subject));
-        let verdict = self.observe(SecondLook::Now)?;
-        let earlier = callers(&verdict);
-        let mut verdict = self.once_old_enough(verdict)?;
-        let callers = earlier.or_else(|| callers(&verdict));
-        callers.iter().for_each(|callers| self.core.last_call.sleep_until(callers.recount_at()));
-        // There is no later look at a service that is told to end.
-        let callers = callers.filter(|_| self.core.last_call.asked().is_none());
-        let serving = callers.map(|callers| callers.served_by(subject)).unwrap_or_default();
-        let is_slow =
-            |it: &Finding| is_new_peer(it) && serving.iter().any(|peer| Some(&**peer) == peer_of(it));
-        let has_lasted = |it: &Finding| is_slow(it) && it.stuck_for() >= Some(self.rule.hold);
-        let is_excused = self.slow_peers.excuses(verdict.findings.iter().any(has_lasted));
-        verdict.findings.retain(|finding| !(is_excused && is_slow(finding)));
-        Some((verdict, is_excused))
-    }
-
-    /// If a look has found a stall that is too young, that is watched until it is old enough, and looked at again.
-    fn once_old_enough(&self, mut verdict: Verdict) -> Option<Verdict> {
-        let lacking = self.longest_new(&verdict).map(|longest| self.rule.hold.saturating_sub(longest));
-        let Some(lacking) = lacking.filter(|lacking| !lacking.is_zero()) else { return Some(verdict) };
-        let (mut queues, until) = (take_signs(&mut verdict), Instant::now() + lacking);
-        while Instant::now() < until && !self.core.stopping.is_set() && self.core.last_call.asked().is_none()
-        {
-            if !self.stands_still(&mut queues, Duration::from_millis(250)) {
-                self.core.last_call.sleep_until(until);
-            }
-        }
-        // The last pauses may have come to a little less than the real time.
-        if self.core.last_call.asked().is_none() {
-            let rest = self.rule.hold.saturating_sub(queues.watched).min(lacking);
-            self.stands_still(&mut queues, rest);
-        }
-        self.observe(SecondLook::Done(queues))
-    }
-
-    fn look(&mut self, still: &[Standstill], lookout: Option<&mut Lookout<'_, '_>>) {
-        let began = thread::own_cpu_time();
-        let verdict = self.observe_until_sure();
-        self.suspicion.pay(thread::own_cpu_time().saturating_sub(began));
-        let Some((mut verdict, is_in_doubt)) = verdict else { return };
-        lookout.zip(verdict.seen.tasks.as_ref()).into_iter().for_each(|(it, tasks)| it.adopt(&tasks.places));
-        let (ending, longest) = (self.core.last_call.asked(), self.longest_new(&verdict));
-        let is_new = longest.is_some_and(|longest| longest >= self.rule.hold || ending.is_some());
-        if longest.is_some() && !is_new {
-            return self.suspicion.put_off();
-        }
-        let (queues, suspects) = (take_signs(&mut verdict), self.suspicion.news_among(still));
-        let has_ended = self.incident.update(&verdict, &queues, suspects, still);
-        self.suspicion.settle(still, has_ended, if self.incident.is_on() { &[] } else { &queues.of });
-        if is_in_doubt {
-            self.suspicion.put_off();
-        }
-        self.core.vitals.set_stalls(self.incident.codes(), self.incident.since());
-        match ending {
-            Some(trigger) if self.incident.is_on() => self.fire(&trigger, verdict, &[Action::Snapshot]),
-            None if is_new => {
-                let actions = if self.limiter.allows(Instant::now()) { &self.rule.actions[..] } else { &[] };
-                self.fire(TRIGGER, verdict, actions);
-            }
-            _ => {}
-        }
-        if self.core.last_call.asked().is_some() {
-            self.core.last_call.answer();
-        }
-    }
-
-    fn fire(&self, trigger: &str, verdict: Verdict, actions: &[Action]) {
-        let rest = if actions.is_empty() { "; no dump, as the rule has had its share for now" } else { "" };
-        logger::warn(format_args!("{trigger}: something is stuck{rest}"));
-        log_findings(&verdict.findings);
-        if actions.contains(&Action::Snapshot) {
-            drop(self.core.snapshots().store_on_worker_thread(trigger, verdict.seen));
-        }
-        let actions = Vec::from_iter(actions.iter().copied().filter(|action| *action != Action::Snapshot));
-        if !actions.is_empty() {
-            self.core
-                .submit(trigger, DumpRequest { trigger: trigger.to_owned(), actions, by_operator: false });
-        }
-    }
-}
-
-/// Takes the signs of progress of the queues that have stood still during the look.
-fn take_signs(verdict: &mut Verdict) -> Signs {
-    verdict.seen.tasks.as_mut().map(|tasks| std::mem::take(&mut tasks.signs)).unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! Telling a peer that is stuck from one that works through a burst.
 //!
 //! Both are silent on most of their connections, and one look cannot tell them apart. But only the second answers some
-//! of those who have waited longest.
+//! of the callers that have waited longest.
 
 use std::time::{Duration, Instant};
 

@@ -1,7 +1,8 @@
 //! When the watch for stalls takes a whole look.
 //!
-//! Every service has idle threads and tasks. Once a look has found no fault with those at a site, they are no news until
-//! they have more than doubled. So a healthy service gets a few looks at first, and then hardly any.
+//! Every service has idle threads and tasks. Once a look has found no fault with the waiters at a site, they cause no
+//! further look until their number has more than doubled. So a healthy service gets a few looks at first, and then
+//! hardly any.
 
 use std::time::{Duration, Instant};
 

@@ -1,6 +1,6 @@
 //! What each allocator has in use and keeps free, read from its records in memory.
 //!
-//! Asking the allocator would take its locks, and glibc holds those for most of a second on a fragmented heap. Each
+//! Asking the allocator would take its locks, and glibc holds them for most of a second on a fragmented heap. Each
 //! reader takes its pages from the list of resident ones, so none is counted twice.
 
 mod glibc;

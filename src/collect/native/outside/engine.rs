@@ -255,7 +255,7 @@ fn serve(shared: &Watched<Engine>) {
             next_tick = now + period * 3 / 4 + random_part(period / 2);
         }
         if now >= next_watch {
-            let ((), cost) = costed(|| engine.programs.values_mut().for_each(Program::look_for_stays));
+            let ((), cost) = costed(|| engine.programs.values_mut().for_each(Program::look_for_poll_spans));
             next_watch = now + (cost * WATCH_REST).clamp(WATCH, LONGEST_REST);
         }
         let wake = next_tick.min(now + (engine.period * 5 / 2).min(WATCH));

@@ -48,7 +48,7 @@ impl Attached {
         if let Way::Events(_) = engine.way {
             program.list_mappings(target);
         }
-        program.watch_stays();
+        program.watch_poll_spans();
         engine.programs.insert(program.pid, program);
         Ok(Self { running: engine.start()?, target: Arc::clone(target), since, cpu_since })
     }

@@ -1,8 +1,8 @@
 //! Sampling running threads without perf events.
 //!
-//! At each tick, the threads that have used the CPU of late are looked at, and those that run are
-//! paused. A thread's samples then share the CPU time that its clock shows, in equal parts. So a
-//! thread that is mostly waiting for a core counts for no more than it has used.
+//! At each tick, the threads that have used the CPU of late are looked at, and each that is running is paused. A
+//! thread's samples then share the CPU time that its clock shows, in equal parts. So a thread that is mostly waiting
+//! for a core counts for no more than it has used.
 
 use std::collections::HashMap;
 use std::io;

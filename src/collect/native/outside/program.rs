@@ -8,8 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::engine::Way;
 use super::pauses::{Answer, Pauses};
+use crate::collect::native::poll_watch::PollWatch;
 use crate::collect::native::running_events::RunningEvents;
-use crate::collect::native::stays::PollWatch;
 use crate::collect::native::wall::WallSampler;
 use crate::model::{Capture, Frame, Mode, ThreadName, Tid};
 use crate::probe::lanes::Hit;
@@ -37,7 +37,7 @@ pub(super) struct Program {
     modules: Option<Arc<Modules>>,
     pub(super) pauses: Option<Pauses>,
     wall: Option<WallSampler>,
-    stays: Option<PollWatch>,
+    poll_watch: Option<PollWatch>,
     is_left_to_library: bool,
     /// The kernel has reported its `exec`, and no sample has come since.
     pub(super) may_be_in_exec: bool,
@@ -51,7 +51,7 @@ struct Told {
 
 impl Program {
     pub(super) fn new(pid: i32, name: Vec<u8>, capture: Capture) -> Self {
-        let (cpu_time, thread_names, told, target, modules, pauses, wall, stays) = Default::default();
+        let (cpu_time, thread_names, told, target, modules, pauses, wall, poll_watch) = Default::default();
         let name = String::from_utf8_lossy(&name).into_owned();
         Self {
             pid,
@@ -64,7 +64,7 @@ impl Program {
             modules,
             pauses,
             wall,
-            stays,
+            poll_watch,
             is_left_to_library: false,
             may_be_in_exec: false,
         }
@@ -91,10 +91,10 @@ impl Program {
         self.target = Some(target);
     }
 
-    pub(super) fn watch_stays(&mut self) {
+    pub(super) fn watch_poll_spans(&mut self) {
         let target =
             self.target.clone().filter(|target| self.capture.keeps_time() && target.check_memory().is_ok());
-        self.stays = target.map(|target| PollWatch::new(target));
+        self.poll_watch = target.map(|target| PollWatch::new(target));
     }
 
     /// Takes the mappings from the kernel's list. Later changes must come from perf events.
@@ -177,7 +177,7 @@ impl Program {
         };
         let period = Duration::from_nanos(self.capture.period);
         self.wall.iter_mut().for_each(|wall| wall.saw_running(&hit, period, false));
-        self.stays.iter_mut().for_each(|stays| stays.saw_running(&hit, period));
+        self.poll_watch.iter_mut().for_each(|poll_watch| poll_watch.saw_running(&hit, period));
         match &mut self.pauses {
             Some(pauses) => pauses.add(hit, end),
             None => self.add_weighed(vec![(hit, period)]),
@@ -234,10 +234,10 @@ impl Program {
             .for_each(|span| span.add_to(time, [&mut self.capture].into_iter()));
     }
 
-    pub(super) fn look_for_stays(&mut self) {
-        if let Some(stays) = &mut self.stays {
-            stays.look();
-            stays.ended.drain(..).for_each(|stay| stay.add_to(&mut self.capture.stays));
+    pub(super) fn look_for_poll_spans(&mut self) {
+        if let Some(poll_watch) = &mut self.poll_watch {
+            poll_watch.look();
+            poll_watch.ended.drain(..).for_each(|poll_span| poll_span.add_to(&mut self.capture.poll_spans));
         }
     }
 
@@ -247,7 +247,10 @@ impl Program {
         self.add_weighed(weighed);
         self.wall.iter_mut().for_each(WallSampler::flush);
         self.add_spans();
-        self.stays.iter().flat_map(PollWatch::present).for_each(|stay| stay.add_to(&mut self.capture.stays));
+        self.poll_watch
+            .iter()
+            .flat_map(PollWatch::present)
+            .for_each(|poll_span| poll_span.add_to(&mut self.capture.poll_spans));
         if !self.has_ended() {
             self.capture.notes.extend(self.wall.as_ref().and_then(|wall| wall.trouble.clone()));
         }
@@ -255,7 +258,7 @@ impl Program {
 
     pub(super) fn detach(&mut self) {
         self.flush();
-        (self.target, self.pauses, self.wall, self.stays) = Default::default();
+        (self.target, self.pauses, self.wall, self.poll_watch) = Default::default();
     }
 
     /// The library in it has taken over. What is not yet in the capture may be in the library's too.

@@ -1,7 +1,7 @@
 //! Sampling all that a command starts.
 //!
-//! Perf events are inherited, and tell of each `fork`, `exec` and exit. Without them, `/proc` is
-//! searched for new descendants. A process that has the library samples itself, and is left to it.
+//! Perf events are inherited, and report each `fork`, `exec` and exit. Without them, `/proc` is searched for new
+//! descendants. A process that has the library samples itself, and is left to it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;

@@ -20,7 +20,7 @@ use crate::values::{Value, Values};
 
 const MAX_RUNTIMES: usize = 4096;
 const MAX_LISTS: u64 = 1 << 16;
-/// A list is given up for this sweep once it has changed under us so often.
+/// A list is given up for this sweep once it has changed under us this many times.
 const MAX_BREAKS: usize = 32;
 /// The heap is searched again after this many times the cost of the last search. The first figure applies for a while
 /// if no runtime is known, and whenever the process has opened more descriptors. Otherwise the second does.

@@ -70,7 +70,13 @@ impl Follower<'_, '_> {
         }
         let values = &mut Values { memory: &mut self.memory, types: self.types };
         sweep.signs.add(&walked, cell.map(|cell| (cell, id_at)), &self.walker, values);
-        let waits = || walked.sights.iter().map(|(_, sight)| sight).filter(|sight| !sight.is_held);
+        let waits = || {
+            walked
+                .waits_and_guards
+                .iter()
+                .map(|(_, wait_or_guard)| wait_or_guard)
+                .filter(|wait_or_guard| !wait_or_guard.is_held)
+        };
         let witnesses = Vec::from_iter(waits().take(MAX_PIECES).filter_map(|wait| witness_of(wait, values)));
         let frames = self.walker.polled_frames().map(|(start, size)| start..start.saturating_add(size));
         let (elsewhere, is_partial) =
@@ -108,15 +114,17 @@ impl Follower<'_, '_> {
 
 fn place_of(walked: &Walked, of_type: u64, has_no_waker: bool) -> Place {
     let (mut branches, mut held) = (Vec::new(), Vec::new());
-    for (chain, sight) in &walked.sights {
-        if !sight.is_held {
+    for (chain, wait_or_guard) in &walked.waits_and_guards {
+        if !wait_or_guard.is_held {
             branches.push(Branch {
                 chain: *chain,
-                subject: sight.subject.clone(),
-                is_in_request: sight.is_in_request,
+                subject: wait_or_guard.subject.clone(),
+                is_in_request: wait_or_guard.is_in_request,
             });
-        } else if !sight.is_doubtful {
-            held.extend(sight.role().map(|role| role.kind).filter(|kind| kind.is_acquired_by_tasks()));
+        } else if !wait_or_guard.is_doubtful {
+            held.extend(
+                wait_or_guard.role().map(|role| role.kind).filter(|kind| kind.is_acquired_by_tasks()),
+            );
         }
     }
     branches.sort_unstable();

@@ -1,4 +1,4 @@
-//! Telling the waits that hold up work from those for the next piece of work.
+//! Telling the waits that hold up work from the idle waits for the next piece of work.
 //!
 //! | A wait for | Counts |
 //! |---|---|
@@ -21,7 +21,7 @@ use crate::layouts::types::{Layout, Role};
 use crate::model::{Access, OwnCode, Primitive};
 use crate::values::{Known, Owned, Values};
 
-/// The kernel is asked so often about the sockets that are read at one place.
+/// The kernel is asked at most this many times about the sockets that are read at one place.
 const MAX_QUESTIONS: u8 = 4;
 const READS: Role = Role::to(Primitive::Socket, Access::Read);
 

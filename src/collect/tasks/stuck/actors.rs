@@ -56,8 +56,11 @@ impl<'h> Actors<'h> {
 
     /// Takes note of the tasks that a holder awaits, and returns the cells of the ones that were not yet known.
     pub(super) fn add_joined(&mut self, walked: &Walked) -> Vec<u64> {
-        let joins = walked.sights.iter().filter(|(_, sight)| sight.role() == Some(Role::of(Primitive::Task)));
-        let cells = joins.filter_map(|(_, sight)| sight.key).take(MAX_WAITS);
+        let joins = walked
+            .waits_and_guards
+            .iter()
+            .filter(|(_, wait_or_guard)| wait_or_guard.role() == Some(Role::of(Primitive::Task)));
+        let cells = joins.filter_map(|(_, wait_or_guard)| wait_or_guard.key).take(MAX_WAITS);
         cells.filter(|cell| self.joined.len() < MAX_JOINED && self.joined.insert(*cell)).collect()
     }
 
@@ -138,7 +141,8 @@ impl<'h> Actors<'h> {
         let name = walked.function.clone().unwrap_or_else(|| root.name.clone());
         let is_restless = roots.restless.contains(&root.address.wrapping_add(1));
         let (kind, state, thread) = (root.kind, root.state, root.thread.filter(|_| !is_restless));
-        let last_awaits = walked.sights.iter().filter(|(_, sight)| is_restless && !sight.is_held);
+        let last_awaits =
+            walked.waits_and_guards.iter().filter(|(_, wait_or_guard)| is_restless && !wait_or_guard.is_held);
         let last_await = last_awaits.map(|(chain, _)| walker.stack(*chain)).max_by_key(|stack| stack.0.len());
         let running_at =
             thread.and(roots.running.get(&root.address)).map(|(_, stack)| stack.clone()).or(last_await);
@@ -181,13 +185,16 @@ impl<'h> Actors<'h> {
         roots: &Roots,
     ) -> Vec<Branch> {
         let mut branches = Vec::new();
-        for (chain, sight) in walked.sights.iter().filter(|(_, sight)| !sight.is_held) {
-            let resource =
-                self.key_of(sight, is_needed, roots).map(|(key, kind)| self.graph.resource(key, kind));
-            let is_for_room = resource.is_some() && sight.queued.is_some();
-            self.graph.channels.extend(sight.key.zip(sight.shared).filter(|_| is_for_room));
-            let key = WaitKey { resource, subject: sight.subject.clone(), chain: *chain };
-            branches.push(Branch { key, frame: Some(sight.frame), address: sight.key });
+        for (chain, wait_or_guard) in
+            walked.waits_and_guards.iter().filter(|(_, wait_or_guard)| !wait_or_guard.is_held)
+        {
+            let resource = self
+                .key_of(wait_or_guard, is_needed, roots)
+                .map(|(key, kind)| self.graph.resource(key, kind));
+            let is_for_room = resource.is_some() && wait_or_guard.queued.is_some();
+            self.graph.channels.extend(wait_or_guard.key.zip(wait_or_guard.shared).filter(|_| is_for_room));
+            let key = WaitKey { resource, subject: wait_or_guard.subject.clone(), chain: *chain };
+            branches.push(Branch { key, frame: Some(wait_or_guard.frame), address: wait_or_guard.key });
         }
         for socket in self.holders.sockets.get(&root.address).into_iter().flatten() {
             let Some(resource) = self.peer_of(root, socket, claims, walked) else { continue };
@@ -237,9 +244,8 @@ impl<'h> Actors<'h> {
         }
     }
 
-    /// An answer is due on a connection that the service has made, if it has sent last, somebody awaits a reply, or
-    /// a message has broken off.
-    /// `claims` are those of the task that waits for the socket.
+    /// An answer is due on a connection that the service has made, if it has sent last, somebody awaits a reply, or a
+    /// message has broken off. `claims` belong to the task that waits for the socket.
     fn peer_of(
         &mut self,
         root: &Root,
@@ -250,7 +256,11 @@ impl<'h> Actors<'h> {
         let silent = self.holders.silent.get(&socket.descriptor)?;
         let is_needed =
             claims.iter().any(|(_, claim)| claim.role.kind.is_reply() || silent.may_have_sent_last);
-        let mut waits = walked.sights.iter().filter(|(_, sight)| !sight.is_held).map(|(_, sight)| sight);
+        let mut waits = walked
+            .waits_and_guards
+            .iter()
+            .filter(|(_, wait_or_guard)| !wait_or_guard.is_held)
+            .map(|(_, wait_or_guard)| wait_or_guard);
         let is_amid_message = waits.clone().any(|wait| wait.role() == Some(hyper::AMID_BODY));
         let mut peer = Peer { is_amid_message, ..silent.keeping(socket.to, is_needed || is_amid_message)? };
         if let Some(child) = &mut peer.child {

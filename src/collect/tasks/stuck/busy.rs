@@ -42,7 +42,7 @@ const MANY_CHANGES: usize = 8;
 const MANY_ROUNDS: usize = 3;
 /// A poll may set a word to several values and back. A counter has more.
 const MOST_VALUES: usize = 4;
-/// A busy task's awaits are read so often, and the deepest count.
+/// A busy task's awaits are read this many times, and the deepest reading is used.
 const WALKS: usize = 32;
 
 #[derive(Default)]
@@ -149,10 +149,12 @@ impl Reader<'_, '_> {
         memory.forget();
         let values = &mut Values { memory, types: self.types.as_deref_mut()? };
         let walked = self.walker.walk(values, root.future, Some(root.address));
-        let waits = walked.sights.iter().filter(|(_, sight)| !sight.is_held).map(|(chain, sight)| {
-            let (kind, to) = sight.subject.in_dump();
-            Wait { stack: self.walker.stack(*chain), kind, to, resource: None }
-        });
+        let waits = walked.waits_and_guards.iter().filter(|(_, wait_or_guard)| !wait_or_guard.is_held).map(
+            |(chain, wait_or_guard)| {
+                let (kind, to) = wait_or_guard.subject.in_dump();
+                Wait { stack: self.walker.stack(*chain), kind, to, resource: None }
+            },
+        );
         Some((walked.function.clone(), waits.take(MOST_SEARCHED).collect()))
     }
 }

@@ -208,10 +208,19 @@ impl Holders {
                 {
                     let setting =
                         Setting { role: self.role_of_waiter(layout, &part, values), ..Setting::default() };
-                    let Some(sight) = values.look_at(layout, part.value, setting) else { continue };
-                    if let Some((role, resource)) = sight.role().zip(sight.key).filter(|_| sight.is_held) {
-                        self.add_claim(owner, &part, (layout, &sight), (role, resource), walker, values);
-                        self.follow_contents(part, (layout, &sight), resource, values);
+                    let Some(wait_or_guard) = values.look_at(layout, part.value, setting) else { continue };
+                    if let Some((role, resource)) =
+                        wait_or_guard.role().zip(wait_or_guard.key).filter(|_| wait_or_guard.is_held)
+                    {
+                        self.add_claim(
+                            owner,
+                            &part,
+                            (layout, &wait_or_guard),
+                            (role, resource),
+                            walker,
+                            values,
+                        );
+                        self.follow_contents(part, (layout, &wait_or_guard), resource, values);
                     }
                 }
                 Known::Layout(_) => {}
@@ -250,7 +259,7 @@ impl Holders {
         &mut self,
         owner: Option<u64>,
         part: &Part,
-        (layout, sight): (&Layout, &WaitOrGuard),
+        (layout, wait_or_guard): (&Layout, &WaitOrGuard),
         (role, resource): (Role, u64),
         walker: &mut Walker,
         values: &mut Values<'_, '_, '_>,
@@ -268,12 +277,15 @@ impl Holders {
             return;
         }
         self.figures.extend(
-            sight.shared.filter(|_| matches!(layout, Layout::Handle(_))).map(|shared| (resource, shared)),
+            wait_or_guard
+                .shared
+                .filter(|_| matches!(layout, Layout::Handle(_)))
+                .map(|shared| (resource, shared)),
         );
         let is_sole = role.kind.is_mutex()
             || role.kind.is_reply()
             || matches!(role.to, Some(Access::Write | Access::Receive));
-        let taken = match (sight.lock, sight.shared) {
+        let taken = match (wait_or_guard.lock, wait_or_guard.shared) {
             (Some(lock), _) => lock.given_out,
             _ if is_sole => Some(1),
             (_, shared) => shared.and_then(|(value, shared)| values.amount(value, shared.capacity)),
@@ -290,7 +302,7 @@ impl Holders {
             of_type: part.value.of_type,
             is_doubtful: part.is_doubtful,
             is_frame_doubtful: part.is_frame_doubtful,
-            places: sight.lock.map_or(1, |lock| lock.claimed),
+            places: wait_or_guard.lock.map_or(1, |lock| lock.claimed),
             taken,
         };
         // A waiter's own words say that it has its turn, and a drop would have given that up.
@@ -317,11 +329,12 @@ impl Holders {
     fn follow_contents(
         &mut self,
         part: Part,
-        (layout, sight): (&Layout, &WaitOrGuard),
+        (layout, wait_or_guard): (&Layout, &WaitOrGuard),
         resource: u64,
         values: &mut Values<'_, '_, '_>,
     ) -> Option<()> {
-        let (shared, guarded) = (sight.shared?.0, |value| Part { value, under_lock: Some(resource), ..part });
+        let (shared, guarded) =
+            (wait_or_guard.shared?.0, |value| Part { value, under_lock: Some(resource), ..part });
         match *layout {
             Layout::Guard { guarded: route, .. } => {
                 self.owned.follow(guarded(values.reach(part.value, route?)?))

@@ -68,49 +68,53 @@ impl Gatherer {
         values: &mut Values<'_, '_, '_>,
     ) {
         let mut waits =
-            walked.sights.iter().filter(|(_, it)| !it.is_held && it.role().is_some_and(is_service));
+            walked.waits_and_guards.iter().filter(|(_, it)| !it.is_held && it.role().is_some_and(is_service));
         if let (Some((_, wait)), None, Some((cell, _))) = (waits.next(), waits.next(), task)
             && wait.role().is_some_and(|role| role.kind.is_acquired_by_tasks())
             && self.sole_waits.len() < self.most * RESOURCE_BYTES / size_of::<[u64; 4]>()
         {
             self.sole_waits.extend(wait.key.map(|lock| (cell + 1, lock)));
         }
-        for (_, sight) in &walked.sights {
-            let (Some(role), Some(address), Some(shared)) = (sight.role(), sight.key, sight.shared) else {
+        for (_, wait_or_guard) in &walked.waits_and_guards {
+            let (Some(role), Some(address), Some(shared)) =
+                (wait_or_guard.role(), wait_or_guard.key, wait_or_guard.shared)
+            else {
                 continue;
             };
             if role == hyper::AMID_BODY && self.amid_message.len() < self.most {
                 self.amid_message.extend(task.map(|(cell, _)| cell + 1));
             }
             let is_receiver = role.kind.is_queue() && role.to == Some(Access::Receive);
-            if is_receiver && !sight.is_held && self.listened_to.len() < self.most {
+            if is_receiver && !wait_or_guard.is_held && self.listened_to.len() < self.most {
                 self.listened_to.insert(address);
             }
-            let matters = match sight.is_held {
-                true if is_receiver => sight.queued > Some(0),
-                true => role.kind.is_acquired_by_tasks() && sight.lock.is_none_or(|lock| lock.has_waiters),
+            let matters = match wait_or_guard.is_held {
+                true if is_receiver => wait_or_guard.queued > Some(0),
+                true => {
+                    role.kind.is_acquired_by_tasks() && wait_or_guard.lock.is_none_or(|lock| lock.has_waiters)
+                }
                 false => is_service(role),
             };
             let Some(candidate) = matters.then(|| self.candidate(address, role)).flatten() else { continue };
-            candidate.signs.is_awaited |= !sight.is_held;
+            candidate.signs.is_awaited |= !wait_or_guard.is_held;
             candidate.read_own_words(shared, values);
-            if sight.is_held && candidate.signs.behind.len() < MAX_HOLDER_WORDS {
-                let queue = queue_of_holder(sight, walked, walker).filter(|queue| *queue != address);
+            if wait_or_guard.is_held && candidate.signs.behind.len() < MAX_HOLDER_WORDS {
+                let queue = queue_of_holder(wait_or_guard, walked, walker).filter(|queue| *queue != address);
                 candidate.has_free_holder |= queue.is_none();
                 candidate.signs.behind.extend(queue);
             }
             let of_task = task.into_iter().flat_map(|(cell, id)| [(cell, cell::COMPLETE), (id, u64::MAX)]);
             if role.kind.is_reply() && candidate.signs.queue.len() < MAX_HOLDER_WORDS {
                 candidate.signs.queue.extend(words(of_task, values.memory));
-            } else if sight.is_held
+            } else if wait_or_guard.is_held
                 && !is_receiver
-                && !sight.is_doubtful
+                && !wait_or_guard.is_doubtful
                 && candidate.signs.holders.len() < MAX_HOLDER_WORDS
             {
-                let of_future = places_of_holder(sight, walked, walker);
+                let of_future = places_of_holder(wait_or_guard, walked, walker);
                 candidate.signs.holders.extend(words(of_task.chain(of_future), values.memory));
-                candidate.claimed += sight.lock.map_or(1, |lock| lock.claimed);
-                let taken = sight
+                candidate.claimed += wait_or_guard.lock.map_or(1, |lock| lock.claimed);
+                let taken = wait_or_guard
                     .lock
                     .map_or_else(|| values.amount(shared.0, shared.1.capacity), |lock| lock.given_out);
                 candidate.taken = taken.or(candidate.taken);
@@ -124,8 +128,13 @@ impl Gatherer {
         walked: &Walked,
         values: &mut Values<'_, '_, '_>,
     ) {
-        for (_, sight) in walked.sights.iter().filter(|(_, sight)| sight.is_held && sight.queued > Some(0)) {
-            if let (Some(role), Some(address), Some(shared)) = (sight.role(), sight.key, sight.shared)
+        for (_, wait_or_guard) in walked
+            .waits_and_guards
+            .iter()
+            .filter(|(_, wait_or_guard)| wait_or_guard.is_held && wait_or_guard.queued > Some(0))
+        {
+            if let (Some(role), Some(address), Some(shared)) =
+                (wait_or_guard.role(), wait_or_guard.key, wait_or_guard.shared)
                 && let Some(candidate) = self.candidate(address, role)
             {
                 candidate.read_own_words(shared, values);
@@ -225,14 +234,24 @@ fn queue_of_holder(guard: &WaitOrGuard, walked: &Walked, walker: &Walker) -> Opt
         let is_for_turn = wait.role().is_some_and(|role| is_service(role) && !role.kind.is_reply());
         !wait.is_held && is_for_turn && walker.frames_round(wait.frame).any(|frame| Some(frame) == holder)
     };
-    walked.sights.iter().map(|(_, sight)| sight).take(MAX_HOLDER_WORDS).find(is_queue)?.key
+    walked
+        .waits_and_guards
+        .iter()
+        .map(|(_, wait_or_guard)| wait_or_guard)
+        .take(MAX_HOLDER_WORDS)
+        .find(is_queue)?
+        .key
 }
 
 /// What changes when the function that has a guard goes on: its await, or the timers that it waits for.
 fn places_of_holder(guard: &WaitOrGuard, walked: &Walked, walker: &Walker) -> Vec<(u64, u64)> {
     let holder = walker.frames_round(guard.frame).next();
     let is_inside = |wait: &&WaitOrGuard| walker.frames_round(wait.frame).any(|frame| Some(frame) == holder);
-    let timers = walked.sights.iter().map(|(_, sight)| sight).filter(|sight| sight.deadline_at.is_some());
+    let timers = walked
+        .waits_and_guards
+        .iter()
+        .map(|(_, wait_or_guard)| wait_or_guard)
+        .filter(|wait_or_guard| wait_or_guard.deadline_at.is_some());
     let deadlines = timers
         .take(MAX_HOLDER_WORDS)
         .filter(is_inside)

@@ -1,7 +1,7 @@
 //! Reading all of a program's DWARF for `sigdump pack`, one unit at a time.
 //!
-//! [`tree`] reads a function's scopes and variables, and [`runs`] lays those and the lines over its code. Types are only
-//! referred to here. They are read later, as far as something leads to them.
+//! [`tree`] reads a function's scopes and variables, and [`runs`] lays the scopes and the lines over its code. Types
+//! are only referred to here. They are read later, as far as something leads to them.
 
 mod runs;
 mod tree;

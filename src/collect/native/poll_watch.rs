@@ -1,8 +1,8 @@
 //! Noticing a thread that stays long in one poll, whether it computes or waits.
 //!
-//! With labels, the thread's entry tells whether it has left. Without, a wait is one for as long as
-//! the thread's CPU clock stands still, and a busy thread is followed by the task that it runs.
-//! Which stays were inside a task is told later, from the names of their frames.
+//! With labels, the thread's entry tells whether it has left. Without labels, a wait counts as the same wait for as
+//! long as the thread's CPU clock stands still, and a busy thread is followed by the task that it runs. Which of these
+//! spans were inside a task is decided later, from the names of their frames.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -51,24 +51,24 @@ impl PollWatch {
     /// Takes a CPU sample that stands for `cpu_time`.
     pub(super) fn saw_running(&mut self, hit: &Hit, cpu_time: Duration) {
         let thread = self.threads.entry(hit.tid).or_default();
-        // Samples from several lanes come out of order, and an older one must not end a stay.
-        if thread.stay.as_ref().is_some_and(|stay| hit.time < stay.seen.start) {
+        // Samples from several lanes come out of order, and an older one must not end a poll span.
+        if thread.span.as_ref().is_some_and(|span| hit.time < span.seen.start) {
             return;
         }
         thread.name = hit.thread;
-        if let Some(number) = hit.entry.stay() {
-            let stay = thread.reach(hit.tid, Marker::Entry(number), hit.entry, hit.time, &mut self.ended);
-            let since_start = hit.time.duration_since(stay.seen.start).unwrap_or_default();
-            // The first sample stands for time before the stay was seen.
+        if let Some(number) = hit.entry.poll_span() {
+            let span = thread.reach(hit.tid, Marker::Entry(number), hit.entry, hit.time, &mut self.ended);
+            let since_start = hit.time.duration_since(span.seen.start).unwrap_or_default();
+            // The first sample stands for time before the poll span was seen.
             if !since_start.is_zero() {
-                stay.sampled = (stay.sampled + cpu_time).min(since_start);
+                span.sampled = (span.sampled + cpu_time).min(since_start);
             }
-            return stay.add_stack(&hit.stack, cpu_time, hit.entry);
+            return span.add_stack(&hit.stack, cpu_time, hit.entry);
         }
         thread.leave_entry(hit.tid, &mut self.ended);
         thread.sampled = Some(hit.stack_in_use.clone());
-        if let Some(stay) = thread.stay.as_mut().filter(|stay| matches!(stay.place, Marker::Task(..))) {
-            stay.add_stack(&hit.stack, cpu_time, hit.entry);
+        if let Some(span) = thread.span.as_mut().filter(|span| matches!(span.place, Marker::Task(..))) {
+            span.add_stack(&hit.stack, cpu_time, hit.entry);
         }
     }
 
@@ -79,7 +79,7 @@ impl PollWatch {
         let (mut threads, mut reads, mut is_worthwhile) = (std::mem::take(&mut self.threads), 0, false);
         threads.retain(|&tid, thread| {
             let is_worker = tokio::is_its_thread(&thread.name.0) || self.workers.contains(&thread.name);
-            if !is_worker && !labelled.contains(&tid) && thread.sampled.is_none() && thread.stay.is_none() {
+            if !is_worker && !labelled.contains(&tid) && thread.sampled.is_none() && thread.span.is_none() {
                 return true;
             }
             let Some(clock) = self.target.cpu_time(tid) else {
@@ -96,7 +96,7 @@ impl PollWatch {
 
     /// Whether a few looks in quick succession would settle if a task keeps its worker.
     pub(super) fn needs_more_looks(&self) -> bool {
-        self.threads.values().filter_map(|thread| thread.stay.as_ref()).any(OpenSpan::needs_more_looks)
+        self.threads.values().filter_map(|thread| thread.span.as_ref()).any(OpenSpan::needs_more_looks)
     }
 
     fn look_at(
@@ -111,17 +111,17 @@ impl PollWatch {
         let (then, clock_then, entry_then) =
             thread.looked.replace((now, clock, entry)).unwrap_or((now, clock, entry));
         let (step, ran) = (now.duration_since(then).unwrap_or_default(), clock.saturating_sub(clock_then));
-        let stay = if let Some(number) = entry.stay() {
+        let span = if let Some(number) = entry.poll_span() {
             thread.sampled = None;
             thread.reach(tid, Marker::Entry(number), entry, now, &mut self.ended)
         } else {
             thread.leave_entry(tid, &mut self.ended);
-            if thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Wait(at) if at != clock))
+            if thread.span.as_ref().is_some_and(|span| matches!(span.place, Marker::Wait(at) if at != clock))
             {
                 thread.leave(tid, &mut self.ended);
             }
             // A task's thread may only be without a core.
-            let has_task = thread.stay.as_ref().is_some_and(|stay| matches!(stay.place, Marker::Task(..)));
+            let has_task = thread.span.as_ref().is_some_and(|span| matches!(span.place, Marker::Task(..)));
             let is_still = is_worker && ran.is_zero() && !step.is_zero();
             if !is_still || has_task && matches!(self.target.blocked(tid), Ok(None)) {
                 return self.follow_task(tid, thread, ran, now);
@@ -129,35 +129,35 @@ impl PollWatch {
             thread.reach(tid, Marker::Wait(clock), entry, then, &mut self.ended);
             thread.reach(tid, Marker::Wait(clock), entry, now, &mut self.ended)
         };
-        if step.is_zero() || entry.stay() != entry_then.stay() {
+        if step.is_zero() || entry.poll_span() != entry_then.poll_span() {
             return;
         }
-        stay.clocked += ran;
+        span.clocked += ran;
         if ran > step / 2 {
             return;
         }
-        if stay.waited >= LONG {
-            return stay.waited += step - ran;
+        if span.waited >= LONG {
+            return span.waited += step - ran;
         }
         if *reads < MAX_READS {
             *reads += 1;
             let walker = self.walker.get_or_insert_with(|| WaitingWalker::new(self.target.clone()));
             walker.refresh();
             if let Look::Waiting(_, stack) = waiting_thread::look(&*self.target, walker, tid, clock) {
-                stay.waited += step - ran;
-                stay.add_stack(&stack, step - ran, entry);
+                span.waited += step - ran;
+                span.add_stack(&stack, step - ran, entry);
             }
         }
     }
 
     /// For a thread without labels, which has used `ran` of CPU time since the last look.
     fn follow_task(&mut self, tid: Tid, thread: &mut Watched, ran: Duration, now: SystemTime) {
-        if let Some(stay) = &mut thread.stay {
-            stay.clocked += ran;
+        if let Some(span) = &mut thread.span {
+            span.clocked += ran;
             // One read tells whether the task has yielded, so that is asked at every look.
-            match stay.place {
+            match span.place {
                 Marker::Task(..) if ran.is_zero() => {}
-                Marker::Task(address, _) if is_running_task(&*self.target, address) => stay.sightings += 1,
+                Marker::Task(address, _) if is_running_task(&*self.target, address) => span.sightings += 1,
                 Marker::Task(..) => thread.leave(tid, &mut self.ended),
                 _ => {}
             }
@@ -175,15 +175,15 @@ impl PollWatch {
             self.workers.insert(thread.name);
         }
         // A worker that has slept had nothing to poll.
-        let stay = thread.reach(
+        let span = thread.reach(
             tid,
             Marker::Task(address, task::sleeps(self.target.process(), tid)),
             Entry::default(),
             now,
             &mut self.ended,
         );
-        stay.sightings = stay.sightings.max(1);
-        stay.confirmed.clone_from(&stay.stacks);
+        span.sightings = span.sightings.max(1);
+        span.confirmed.clone_from(&span.stacks);
     }
 
     /// Learns the names of new threads, and forgets the threads that have ended.
@@ -210,8 +210,8 @@ impl PollWatch {
         known.iter_mut().for_each(|(tid, thread)| thread.leave(*tid, &mut self.ended));
     }
 
-    /// The long stays that have not ended.
+    /// The long poll spans that have not ended.
     pub(super) fn present(&self) -> impl Iterator<Item = PollSpan> {
-        self.threads.iter().filter_map(|(tid, thread)| thread.long_stay(*tid, false))
+        self.threads.iter().filter_map(|(tid, thread)| thread.long_span(*tid, false))
     }
 }
