@@ -46,6 +46,10 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
     stderr::remember();
     #[cfg(native)]
     crate::sys::native::loader::stay_loaded();
+    #[cfg(native)]
+    if core.settings.enabled {
+        refuse_under_dlopen()?;
+    }
     triggers::signals::catch(&core.settings)?;
     collect::heap_figures::count_our_threads_apart();
     #[cfg(native)]
@@ -68,6 +72,19 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
         }
     }
     *process.running.lock() = Some((Arc::clone(core), stops));
+    Ok(())
+}
+
+/// Starting waits for new threads, and these cannot run until a `dlopen` on the calling thread has returned.
+#[cfg(native)]
+fn refuse_under_dlopen() -> Result<()> {
+    use crate::sys::native::loader;
+    let mutex_owner = |bytes| crate::layouts::glibc::owners(bytes)[0];
+    if loader::own_library().is_some() && loader::lock::is_held_by_caller(mutex_owner) {
+        let why = "sigdump cannot start in a constructor that dlopen runs, as no new thread can run until dlopen returns; \
+                   start it from a function that is called afterwards, or from a new thread";
+        return Err(Error::Unsupported(why.to_owned()));
+    }
     Ok(())
 }
 

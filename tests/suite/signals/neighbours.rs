@@ -86,7 +86,7 @@ fn with_the_manuals_setting_a_jvm_leaves_us_the_signal() {
 
 #[test]
 #[ignore = "slow"]
-fn slow_a_library_that_has_started_sigdump_outlives_dlclose() {
+fn slow_a_library_from_dlopen_starts_sigdump_only_after_its_constructor_and_outlives_dlclose() {
     let messages = build_hosts(&["--release", "--example", "preload"]);
     let library = messages.split('"').find(|word| word.ends_with("libpreload.so")).unwrap();
     let directory = scratch_dir();
@@ -96,7 +96,11 @@ fn slow_a_library_that_has_started_sigdump_outlives_dlclose() {
     let code = r#"#include <dlfcn.h>
         #include <pthread.h>
         #include <stdio.h>
-        static void *load(void *path) { return dlopen(path, RTLD_NOW); }
+        static void *load(void *path) {
+            void *library = dlopen(path, RTLD_NOW);
+            if (library) ((void (*)(void))dlsym(library, "start_sigdump"))();
+            return library;
+        }
         int main(int count, char **words) {
             pthread_t thread;
             void *library;
@@ -110,6 +114,7 @@ fn slow_a_library_that_has_started_sigdump_outlives_dlclose() {
     std::fs::write(&source, code).unwrap();
     output(c_compiler().arg("-o").args([&program, &source]).args(["-ldl", "-pthread"]));
     let mut child = Host::at(&program).args([&copy]).start();
+    child.wait_for("not started: sigdump cannot start in a constructor that dlopen runs");
     child.signal(SIGUSR2);
     child.wait_for("wrote /");
     child.finish();

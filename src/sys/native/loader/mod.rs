@@ -1,8 +1,9 @@
 //! The executable and the shared libraries, as the dynamic loader lists them.
 
+pub(crate) mod lock;
 pub(crate) mod sightings;
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::{ControlFlow, Deref, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -218,24 +219,26 @@ pub(crate) fn changes() -> Changes {
     changes
 }
 
+/// The path of the library that holds this code, if that library came from `dlopen`.
+pub(crate) fn own_library() -> Option<CString> {
+    let (here, mut library) = (own_library as fn() -> _ as usize as u64, None);
+    for_each(|object| {
+        let holds_us = object.code().is_some_and(|(code, _)| code.contains(&here.wrapping_sub(object.bias)));
+        if holds_us && !object.permanent {
+            library = CString::new(object.path.as_os_str().as_bytes()).ok();
+        }
+        ControlFlow::Continue(())
+    });
+    library.filter(|path| !path.is_empty())
+}
+
 /// Keeps the shared library that holds this code, if any, from ever being unloaded. Our signal
 /// handlers and hooks point into it for good.
 pub(crate) fn stay_loaded() {
     // A program that is linked statically is no shared library, and linking `dlopen` into it is warned of.
     #[cfg(not(target_feature = "crt-static"))]
-    {
-        let (here, mut library) = (stay_loaded as fn() as usize as u64, None);
-        for_each(|object| {
-            let holds_us =
-                object.code().is_some_and(|(code, _)| code.contains(&here.wrapping_sub(object.bias)));
-            if holds_us && !object.permanent {
-                library = std::ffi::CString::new(object.path.as_os_str().as_bytes()).ok();
-            }
-            ControlFlow::Continue(())
-        });
-        if let Some(path) = library.filter(|path| !path.is_empty()) {
-            // SAFETY: the library is loaded already, so none of its code is run. The handle is never closed.
-            unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
-        }
+    if let Some(path) = own_library() {
+        // SAFETY: the library is loaded already, so none of its code is run. The handle is never closed.
+        unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
     }
 }
