@@ -21,6 +21,8 @@ const DESCRIPTOR_BYTES: usize = PROC_ENTRY_BYTES + 768;
 /// A mapping in the list of regions and in the order of the search, either of which may be half empty.
 #[cfg(native)]
 const MAPPING_BYTES: usize = 80;
+/// A state provider's two threads and their buffers, while it writes a large section. They measured 500 KiB.
+const PROVIDER_BYTES: usize = 640 << 10;
 /// The unwinders and buffers that the signal handler has for each core.
 const CORE_BYTES: u64 = 128 << 10;
 
@@ -118,6 +120,16 @@ impl Budget {
     /// How many threads can be looked at.
     pub(crate) fn threads(self) -> usize {
         self.bytes() / THREAD_BYTES
+    }
+
+    /// How many state providers can run at once. They may take half of what is spare, so that even little is enough for one.
+    pub(crate) fn providers(self) -> usize {
+        2 * self.bytes() / PROVIDER_BYTES
+    }
+
+    /// The bytes for the starts of the providers' sections, which stay in memory until the snapshot is written.
+    pub(crate) fn sections(self) -> usize {
+        self.bytes()
     }
 
     /// How many descriptors can be looked at.

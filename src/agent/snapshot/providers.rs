@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use super::pipeline::Pipeline;
 use super::spool::{Disk, Progress, Spool};
-use crate::model::text;
+use crate::model::{Budget, text};
 use crate::probe::exit;
 use crate::render::any_json;
 use crate::sys::sync::{Gate, Lock, Watched};
@@ -32,6 +32,7 @@ const PROGRESS_BYTES: u64 = 1 << 20;
 const MAX_EXTENSIONS: u32 = 15;
 /// How much of a section the log shows.
 const LOGGED_BYTES: usize = 4096;
+const MEMORY_IS_SHORT: &str = "not called: memory is short; raise the limit";
 
 thread_local! {
     static CALLS_PROVIDERS: Cell<bool> = const { Cell::new(false) };
@@ -187,13 +188,16 @@ impl Providers {
             self.0.lock().iter().map(|provider| (Arc::clone(provider), Arc::default())).collect();
         let answers =
             Watched::new(Answers { sections: jobs.iter().map(|_| None).collect(), missing: jobs.len() });
+        let budget = if jobs.is_empty() { Budget::of(None) } else { crate::collect::budget() };
         let deadline = Instant::now() + limits.timeout;
         #[cfg(native)]
         if !jobs.is_empty() {
             crate::probe::crash::expect_a_wait(limits.timeout);
         }
+        let (next, kept_bytes) = Default::default();
         let mut asked = Asked {
-            round: Arc::new(Round { jobs, next: AtomicUsize::new(0), answers, disk, limits, deadline }),
+            round: Arc::new(Round { jobs, next, kept_bytes, budget, answers, disk, limits, deadline }),
+            threads: 0,
             trouble: None,
         };
         asked.add_threads();
@@ -205,6 +209,9 @@ impl Providers {
 struct Round {
     jobs: Vec<(Arc<Provider>, Arc<Progress>)>,
     next: AtomicUsize,
+    /// What the finished sections hold in memory.
+    kept_bytes: AtomicUsize,
+    budget: Budget,
     answers: Watched<Answers>,
     disk: Option<Arc<Disk>>,
     limits: Limits,
@@ -224,7 +231,12 @@ impl Round {
             let Some((provider, progress)) = self.jobs.get(index) else { return };
             let spool =
                 Spool::new(&provider.name, self.disk.clone(), self.limits.bytes, Arc::clone(progress));
-            let section = provider.run(spool, self.limits.timeout, self.deadline);
+            let section = if self.kept_bytes.load(Relaxed) < self.budget.sections() {
+                provider.run(spool, self.limits.timeout, self.deadline)
+            } else {
+                Err(Failure::Other(MEMORY_IS_SHORT.to_owned()))
+            };
+            self.kept_bytes.fetch_add(section.as_ref().map_or(0, |spool| spool.head.capacity()), Relaxed);
             self.answers.update(|answers| {
                 if let Some(place) = answers.sections.get_mut(index) {
                     *place = Some(section);
@@ -245,6 +257,8 @@ impl Round {
 
 pub(crate) struct Asked {
     round: Arc<Round>,
+    /// How many threads were started.
+    threads: usize,
     /// Why no more threads could be started.
     trouble: Option<String>,
 }
@@ -252,17 +266,24 @@ pub(crate) struct Asked {
 impl Asked {
     fn add_threads(&mut self) {
         for _ in 0..self.round.uncalled().min(THREADS_AT_A_TIME) {
+            if self.threads >= self.round.budget.providers() {
+                self.trouble = Some(MEMORY_IS_SHORT.to_owned());
+                return;
+            }
             let round = Arc::clone(&self.round);
             if let Err(error) = thread::spawn_beside_host("state", move || round.work()) {
                 self.trouble = Some(format!("not called: cannot start a thread: {error}"));
                 return;
             }
+            self.threads += 1;
         }
     }
 
     pub(crate) fn wait(mut self) -> Sections {
         let round = Arc::clone(&self.round);
-        while round.uncalled() > 0
+        let can_be_called = round.budget.providers() > 0;
+        while can_be_called
+            && round.uncalled() > 0
             && !round.is_done_by(Instant::now() + STEP)
             && Instant::now() < round.deadline
         {
@@ -272,7 +293,7 @@ impl Asked {
             || round.jobs.iter().map(|(_, progress)| progress.bytes.load(Relaxed)).collect::<Vec<u64>>();
         let (mut deadline, mut before) = (round.deadline, vec![0; round.jobs.len()]);
         for _ in 0..=MAX_EXTENSIONS {
-            if round.is_done_by(deadline) {
+            if !can_be_called || round.is_done_by(deadline) {
                 break;
             }
             let (now, answers) = (written(), round.answers.lock());

@@ -63,6 +63,11 @@ fn dumped(trigger: Trigger, (thing, count): (&str, u64), spare: u64) -> Limited 
             (held["timers"].as_u64().unwrap() + 5 >= held["threads"].as_u64().unwrap()).then_some(())
         });
     }
+    // The kernel sets aside 256 KiB of the limit for each core that the service has run on. On a busy machine it may
+    // kill the service for a single page before it has taken that back from another core.
+    if spare < MIB {
+        service.child.move_to_one_core();
+    }
     service.leave_spare(spare);
     match trigger {
         Trigger::SnapshotSignal | Trigger::ProfileSignal => {
@@ -145,6 +150,20 @@ fn with_next_to_no_room_no_trigger_gets_a_service_killed() {
     assert_eq!(kills(&quick, &THINGS[..1], &[256 * KIB, MIB]), [""; 0]);
     let refused = dumped(Trigger::SnapshotSignal, THINGS[0], 256 * KIB);
     assert_has(refused.child.log(), &["snapshot failed: memory is short", "raise the limit"]);
+}
+
+#[test]
+#[ignore = "needs root and a memory cgroup to write to"]
+fn a_large_state_is_left_out_where_writing_it_could_get_a_service_killed() {
+    let (triggers, state) = ([Trigger::SnapshotSignal, Trigger::Crash], THINGS[7]);
+    assert_eq!(
+        kills(&triggers, &[state], &[576, 640, 704, 768, 1024, 1536].map(|spare| spare * KIB)),
+        [""; 0]
+    );
+    let snapshot = dumped(Trigger::SnapshotSignal, state, 1100 * KIB).child.wait_for_snapshot(1);
+    assert_has(&snapshot["errors"], &["not called: memory is short"]);
+    let snapshot = dumped(Trigger::SnapshotSignal, state, 3 * MIB).child.wait_for_snapshot(1);
+    assert_eq!(snapshot["state"]["rows"].as_array().unwrap().len(), 100_000);
 }
 
 #[test]
