@@ -142,11 +142,14 @@ fn each_parking_lot_has_its_locks_and_its_idle_waits() {
         use parking_lot::*;
         static MUTEX: Mutex<()> = Mutex::new(());
         static RW_LOCK: RwLock<()> = RwLock::new(());
+        // Closures of one function have one name, and would share a line of the profile.
+        fn lock_the_mutex() { drop(MUTEX.lock()) }
+        fn write_the_lock() { drop(RW_LOCK.write()) }
         fn main() {
             let _held = (MUTEX.lock(), RW_LOCK.read());
             let start = |name: &str, wait: fn()| std::thread::Builder::new().name(name.into()).spawn(wait).unwrap();
-            start("w_mutex", || drop(MUTEX.lock()));
-            start("w_rw_lock", || drop(RW_LOCK.write()));
+            start("w_mutex", lock_the_mutex);
+            start("w_rw_lock", write_the_lock);
             start("w_idle", || Condvar::new().wait(&mut Mutex::new(()).lock()));
             println!("reply [\"{:p}\", \"{:p}\"]\nready", &MUTEX, &RW_LOCK);
             std::io::stdin().lines().count();
