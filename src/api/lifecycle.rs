@@ -78,9 +78,7 @@ pub(super) fn start(core: &Arc<Core>, heartbeats: &Heartbeats, warnings: Vec<Str
 /// Starting waits for new threads, and these cannot run until a `dlopen` on the calling thread has returned.
 #[cfg(native)]
 fn refuse_under_dlopen() -> Result<()> {
-    use crate::sys::native::loader;
-    let mutex_owner = |bytes| crate::layouts::glibc::owners(bytes)[0];
-    if loader::own_library().is_some() && loader::lock::is_held_by_caller(mutex_owner) {
+    if crate::sys::native::loader::own_library().is_some() && collect::locks::holds_loaders_lock() {
         let why = "sigdump cannot start in a constructor that dlopen runs, as no new thread can run until dlopen returns; \
                    start it from a function that is called afterwards, or from a new thread";
         return Err(Error::Unsupported(why.to_owned()));

@@ -13,6 +13,12 @@ pub(crate) fn find_in_code(subject: &Subject, threads: &mut [Thread], sought: &S
     let _ = (subject, threads, sought);
 }
 
+/// Whether the calling thread holds the dynamic loader's lock. This starts a thread.
+#[cfg(native)]
+pub(crate) fn holds_loaders_lock() -> bool {
+    crate::sys::native::loader::lock::is_held_by_caller(|mutex| crate::layouts::glibc::owners(mutex)[0])
+}
+
 /// Reads the signs of progress once more, and drops the resources that have moved.
 pub(crate) fn look_again(subject: &Subject, signs: &mut Signs) {
     #[cfg(native)]
