@@ -259,7 +259,7 @@ impl Observer<'_> {
         // Once names are added, any wait that is not understood now may turn out to be for a lock.
         let unknown = threads.iter().filter_map(|thread| thread.evidence.futex);
         let mut words = locks.clone();
-        words.extend(unknown.map(|(word, parked_on)| parked_on.unwrap_or(word)));
+        words.extend(unknown.flat_map(|(word, parked_on)| [word, parked_on.unwrap_or(word)]));
         if !words.is_empty() {
             let sought = holders::sought_in_code(&threads, words, names, &self.0.own);
             on_private_thread(|| collect::locks::find_in_code(&self.0.subject, &mut threads, &sought));

@@ -71,7 +71,8 @@ pub(super) fn add_clues(target: &dyn Image, threads: &mut [RawThread], looks: &[
         let of_its_word = thread.futex.and_then(|(word, _)| *owners.get(&word)?);
         [thread.evidence.mutex_owner, thread.evidence.writer] = of_its_word.unwrap_or_default();
     }
-    let words = set_of(futexes.iter().map(|(word, parked_on)| parked_on.unwrap_or(*word)));
+    // Only the names will tell which of the two is the lock: any lock's neighbour can look like `parked_on`.
+    let words = set_of(futexes.iter().flat_map(|(word, parked_on)| [*word, parked_on.unwrap_or(*word)]));
     let (words, mut copy) = (Vec::from_iter(words), Vec::new());
     for at in searched.into_iter().filter(|_| !words.is_empty()) {
         let Some(stack) = &looks[at].stack else { continue };

@@ -53,6 +53,7 @@ fn a_deadlock_is_certain_only_where_the_locks_record_their_owners() {
         ("pthread", ["2 threads wait for each other in", "faults::transfer"]),
         ("itself", ["a thread waits in counted_tokio::faults::transfer", "that it holds itself"]),
         ("mutex", ["2 threads may wait for each other in", "faults::transfer"]),
+        ("beside-a-pointer", ["2 threads may wait for each other in", "faults::transfer"]),
         ("parking_lot", ["2 threads may wait for each other in", "faults::transfer"]),
         ("static", ["faults::restock", "faults::reprice"]),
     ] {

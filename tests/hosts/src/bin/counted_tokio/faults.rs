@@ -226,6 +226,16 @@ fn deadlock(kind: &str) {
     let both_have_one: &Barrier = Box::leak(Box::new(Barrier::new(2)));
     match kind {
         "mutex" => crosswise([0, 0].map(Mutex::new), both_have_one),
+        "beside-a-pointer" => {
+            // 32 bytes before each lock is what `parking_lot` has there: a pointer to a byte with a low bit set.
+            #[repr(C, align(512))]
+            struct Decoyed(&'static u64, [u64; 3], Mutex<u64>);
+            let [one, other] =
+                [&1, &3].map(|decoy| &Box::leak(Box::new(Decoyed(decoy, [0; 3], Mutex::new(0)))).2);
+            for (from, to) in [(one, other), (other, one)] {
+                spawn("mover", move || transfer(from, to, both_have_one));
+            }
+        }
         "parking_lot" => crosswise([0, 0].map(parking_lot::Mutex::new), both_have_one),
         "pthread" => crosswise([pthread(), pthread()], both_have_one),
         "static" => _ = [restock, reprice].map(|work| spawn("mover", move || work(both_have_one))),
