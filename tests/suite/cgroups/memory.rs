@@ -69,6 +69,10 @@ fn dumped(trigger: Trigger, (thing, count): (&str, u64), spare: u64) -> Limited 
         service.child.move_to_one_core();
     }
     service.leave_spare(spare);
+    // Nor could it page in any code, ours or its own. Read from here, the pages count for another cgroup.
+    if spare < MIB {
+        fs::read(format!("/proc/{}/exe", service.child.pid())).unwrap();
+    }
     match trigger {
         Trigger::SnapshotSignal | Trigger::ProfileSignal => {
             service.child.signal(if trigger == Trigger::ProfileSignal {
