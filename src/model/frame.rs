@@ -26,6 +26,11 @@ impl Module {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    /// Whether this is the code that the kernel maps into every process, for calls such as `clock_gettime`.
+    pub(crate) fn is_vdso(&self) -> bool {
+        self.file_name().starts_with("linux-vdso")
+    }
+
     pub(crate) fn build_id_hex(&self) -> String {
         self.build_id.iter().map(|byte| format!("{byte:02x}")).collect()
     }

@@ -32,9 +32,7 @@ impl Names {
         }
         vec![match self.table.origin(frame) {
             Origin::Named(symbol) => symbol,
-            Origin::Code { module, .. } if module.file_name().starts_with("linux-vdso") => {
-                Symbol::bare("[vdso]")
-            }
+            Origin::Code { module, .. } if module.is_vdso() => Symbol::bare("[vdso]"),
             Origin::Code { module, address } => Symbol::bare(format!(
                 "{}+{:#x}",
                 module.file_name(),

@@ -57,6 +57,7 @@ pub(crate) struct Loaded {
     pub(crate) code: Range<u64>,
     /// The module is never unloaded.
     pub(crate) permanent: bool,
+    pub(crate) is_vdso: bool,
     pub(crate) tables: Option<UnwindTables>,
     /// The entry point in the file, if the module is the dynamic loader.
     pub(super) loaders_entry: Option<u64>,
@@ -92,7 +93,8 @@ impl CodeMap {
     #[cfg(test)]
     pub(crate) fn of_one_table(code: Range<u64>, frames: Vec<u8>, rows: Vec<[u64; 2]>) -> Self {
         let tables = Some(UnwindTables::with_new_index(0, frames, rows));
-        let loaded = Loaded { number: 1, bias: 0, code, permanent: true, tables, loaders_entry: None };
+        let loaded =
+            Loaded { number: 1, bias: 0, code, permanent: true, is_vdso: false, tables, loaders_entry: None };
         Self::new(vec![loaded], Changes::default())
     }
 

@@ -164,8 +164,7 @@ impl Seen {
                 bias: object.bias,
             };
             // The kernel's list is long, so it is read only for what the loader does not know.
-            let is_relative =
-                module.path.is_relative() && !module.path.to_string_lossy().starts_with("linux-vdso");
+            let is_relative = module.path.is_relative() && !module.is_vdso();
             if (is_relative || module.build_id.is_empty())
                 && let Some(MappedFile { path, inode, .. }) =
                     file_at(in_memory.start).or_else(|| file_at(object.start()?))
@@ -173,6 +172,7 @@ impl Seen {
                 module.inode = module.build_id.is_empty().then_some(inode);
                 module.path = if is_relative { without_deleted_mark(path) } else { module.path };
             }
+            let is_vdso = module.is_vdso();
             if let Some(number) = self.number(module) {
                 let known = previous.and_then(|previous| previous.numbered(number)?.tables.clone());
                 let tables = known.or_else(|| UnwindTables::read(object));
@@ -181,6 +181,7 @@ impl Seen {
                     bias: object.bias,
                     code: in_memory,
                     permanent: object.permanent,
+                    is_vdso,
                     tables,
                     loaders_entry: object.loaders_entry(),
                 });

@@ -26,6 +26,7 @@ mod signal_frame;
 mod stepper;
 #[cfg(test)]
 mod tests;
+mod vdso_aarch64;
 mod waiting;
 mod walk;
 #[cfg(target_arch = "x86_64")]

@@ -3,7 +3,7 @@
 use super::cache::{Cache, TablesId};
 use super::cursor::{Cursor, FullFrame};
 use super::rules::{Offsets, Row, Rule};
-use super::{End, MAX_FRAMES, Modules, by_code, live_entry, signal_frame};
+use super::{End, MAX_FRAMES, Modules, by_code, live_entry, signal_frame, vdso_aarch64};
 use crate::model::Tid;
 use crate::sys::native::Registers;
 use crate::sys::native::all_registers::{AllRegisters, Cpu, UNKNOWN};
@@ -113,7 +113,7 @@ impl<'a> Stepper<'a> {
             Rule::Plain(offsets) => return self.step_by_offsets(address, offsets, cursor, &mut read),
             Rule::Root => return Step { is_repeatable: true, ..ended(End::Root) },
             Rule::Damaged => None,
-            Rule::Missing => match by_code::caller(self.modules, cursor, read) {
+            Rule::Missing => match self.caller_without_table(cursor, read) {
                 Some(caller) => cursor.move_up(caller).map(|()| cursor.forget_other_registers(cpu)),
                 None if by_code::is_after_clone(self.modules, cursor) => return ended(End::Root),
                 None => return ended(End::Unknown),
@@ -123,6 +123,21 @@ impl<'a> Stepper<'a> {
             }
         };
         moved.map_or(ended(End::Stuck), |()| Step { address, end: None, is_repeatable: false })
+    }
+
+    /// The caller's return address, stack pointer and frame pointer.
+    fn caller_without_table(
+        &mut self,
+        cursor: &Cursor,
+        read: &mut dyn FnMut(u64) -> Option<u64>,
+    ) -> Option<[u64; 3]> {
+        if self.cpu() == Cpu::Aarch64
+            && let Some([return_address, fp]) = vdso_aarch64::way_out(self.modules, cursor, read)
+        {
+            let (_, rule) = self.rule_at(return_address.wrapping_sub(1));
+            return Some([return_address, vdso_aarch64::callers_sp(cursor, fp, rule)?, fp]);
+        }
+        by_code::caller(self.modules, cursor, read)
     }
 
     /// What the instructions say of a frame without a table, if a call stands before the return address that they lead to.

@@ -144,6 +144,7 @@ impl CoreModule {
             bias: self.module.bias,
             code: self.module.code_in_memory(),
             permanent: true,
+            is_vdso: self.module.is_vdso(),
             tables,
             loaders_entry: image.filter(|_| is_loader).map(|image| image.entry_point()),
         }

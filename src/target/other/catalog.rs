@@ -77,6 +77,7 @@ impl Catalog {
                     bias,
                     code: start..end,
                     permanent: true,
+                    is_vdso: entry.module.is_vdso(),
                     tables: entry.tables.clone(),
                     loaders_entry: entry.loaders_entry,
                 }),
@@ -95,6 +96,7 @@ impl Catalog {
             bias: 0,
             code: 0..0,
             permanent: true,
+            is_vdso: entry.module.is_vdso(),
             tables: entry.tables.clone(),
             loaders_entry: entry.loaders_entry,
         };
