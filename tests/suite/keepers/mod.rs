@@ -55,7 +55,7 @@ fn each_container_is_measured_within_a_tenth_and_no_value_is_written() {
     assert!(profile.under("Kept.emptied;[unused capacity]") > MIB);
     assert_has(profile.message(), &["an estimate, within"]);
     assert_has(
-        child.wait_for("Kept.nested"),
+        child.wait_for("Kept.nested ("),
         &["(HashMap<u8, Vec<Event>>): 4 items; mostly in Vec<Event>, with 20,000 items"],
     );
 
