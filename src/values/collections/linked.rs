@@ -10,25 +10,42 @@ use crate::values::{Value, Values};
 const LINKS_AN_ITEM: u64 = 8;
 /// A length above this is damage.
 const MAX_LENGTH: u64 = 1 << 36;
+/// A list that has fewer entries than its length says is read at most this many times.
+const READINGS: usize = 3;
 
 impl Values<'_, '_, '_> {
     pub(super) fn list(&mut self, of: Value, layout: &Collection, most: u64) -> Option<Contents> {
         let Collection::List { first, next, item, length, others } = *layout else { return None };
-        let length = self.amount(of, length).filter(|length| *length < MAX_LENGTH);
-        // A queue may have one entry more than items.
-        let longest = length.map_or(most + 1, |length| (length + 1).min(LINKS_AN_ITEM * most.max(1)));
-        let entries = self.entries(of, first, next, longest);
-        let count = length.unwrap_or(entries.len() as u64);
-        let others = others.map(|first| self.entries(of, first, next, longest)).unwrap_or_default();
-        let Some(any) = entries.first().or(others.first()) else { return Some(Contents::default()) };
+        let mut readings = 1..READINGS;
+        let (entries, others, count, longest) = loop {
+            let length = self.amount(of, length).filter(|length| *length < MAX_LENGTH);
+            // A queue may have one entry more than items.
+            let longest = length.map_or(most + 1, |length| (length + 1).min(LINKS_AN_ITEM * most.max(1)));
+            let entries = self.entries(of, first, next, longest);
+            let count = length.unwrap_or(entries.len() as u64);
+            let others = others.map(|first| self.entries(of, first, next, longest)).unwrap_or_default();
+            if (entries.len() + others.len()) as u64 >= count.min(longest) || readings.next().is_none() {
+                break (entries, others, count, longest);
+            }
+            // A link may have led to an entry that is newer than our copy of its page.
+            self.memory.forget();
+        };
+        // The newest entries may lie where the heap has only just grown.
+        let is_in_heap =
+            |entry: &&Value| self.memory.may_be_heap(&(entry.address..entry.address.saturating_add(1)));
+        let all = || entries.iter().chain(&others);
+        let Some(any) = all().find(is_in_heap).or_else(|| all().next()) else {
+            return Some(Contents::default());
+        };
         let storage =
             Storage { blocks: count, ..Storage::one(any.address, self.types.get(any.of_type).size) };
         let found = entries.len() as u64;
         let items =
             spread(found, most, of.address).filter_map(|index| self.reach(entries[index as usize], item));
         let contents = Contents::of(count, items, storage);
-        // With two lists, one that ends early has ended. With one, it may have changed as it was read.
-        let is_all = found <= most && found >= count || found < longest && !others.is_empty();
+        // If the other list was too long to follow, the rest of the count is in that one. Otherwise a list that ends
+        // early has changed as it was read.
+        let is_all = found <= most && found >= count || found < longest && others.len() as u64 == longest;
         let represented = if is_all { found } else { count.saturating_sub(others.len() as u64) };
         Some(Contents { represented, ..contents })
     }
