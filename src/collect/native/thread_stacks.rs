@@ -109,9 +109,17 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// Leaves the stack unset if the thread runs. Returns whether it waits but cannot be read.
-    pub(super) fn read(&mut self, thread: &mut RawThread) -> bool {
-        let look = self.target.cpu_time(thread.tid).map_or(Look::Gone, |clock| {
+    /// For a thread that ran at the last look. Its CPU time is renewed, since the readers of tasks
+    /// compare it with the clock to tell whether the stack is still true.
+    pub(super) fn read_again(&mut self, thread: &mut RawThread) -> bool {
+        thread.cpu_time = self.target.cpu_time(thread.tid).or(thread.cpu_time);
+        self.read(thread)
+    }
+
+    /// Leaves the stack unset if the thread has run since its `cpu_time` was read. Returns whether
+    /// it waits but cannot be read.
+    fn read(&mut self, thread: &mut RawThread) -> bool {
+        let look = thread.cpu_time.map_or(Look::Gone, |clock| {
             thread.labels = labels::of_thread(thread.tid).set().labels();
             waiting_thread::look(&*self.target, &mut self.walker, thread.tid, clock)
         });
@@ -185,7 +193,7 @@ fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool
                 (thread.stack, thread.labels) = (Some(Ok(stack)), set.labels());
                 return false;
             }
-            if !*wake && reader.read(thread) && options.signal_waiting {
+            if !*wake && reader.read_again(thread) && options.signal_waiting {
                 (*wake, *timer) = (true, arm(thread.tid, true));
             }
             *wake || thread.stack.is_none()
@@ -202,4 +210,40 @@ fn probe(reader: &mut Reader, threads: &mut [RawThread], pending: &[(usize, bool
         // Less is needed than before, so there is nothing to start that could fail.
         drop(engine.adjust_samplers());
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_falls_asleep_during_the_look_has_the_cpu_time_of_its_stack() {
+        static MAY_SLEEP: AtomicBool = AtomicBool::new(false);
+        let ((tell_id, id), (mut pipe, _open_end)) = (mpsc::channel(), std::io::pipe().unwrap());
+        std::thread::spawn(move || {
+            tell_id.send(crate::sys::thread::current_id().unwrap()).unwrap();
+            while !MAY_SLEEP.load(Ordering::Relaxed) {
+                std::hint::spin_loop();
+            }
+            _ = pipe.read_to_end(&mut Vec::new());
+        });
+        let (tid, target) = (id.recv().unwrap(), crate::target::this_process());
+        let mut while_spinning = None;
+        let threads = capture_with(&target, None, true, false, &mut |reader, threads, _| {
+            let thread = threads.iter_mut().find(|thread| thread.tid == tid).unwrap();
+            while_spinning = thread.cpu_time;
+            MAY_SLEEP.store(true, Ordering::Relaxed);
+            let deadline = Instant::now() + Duration::from_secs(90);
+            while thread.waits_in.as_deref() != Some("read") && Instant::now() < deadline {
+                reader.read_again(thread);
+            }
+        });
+        let thread = threads.unwrap().into_iter().find(|thread| thread.tid == tid).unwrap();
+        assert_eq!(thread.waits_in.as_deref(), Some("read"));
+        assert!(thread.cpu_time.unwrap() > while_spinning.unwrap());
+    }
 }

@@ -75,7 +75,7 @@ fn sample(target: &OtherProcess, reader: &mut Reader, threads: &mut [RawThread],
                     walked if walked.needs_later_sample => _ = cut_stacks.insert(*index, walked.frames),
                     walked => thread.stack = Some(Ok(walked.frames)),
                 },
-                None => _ = reader.read(thread),
+                None => _ = reader.read_again(thread),
             }
             thread.stack.is_none()
         });
