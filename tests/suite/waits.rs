@@ -100,7 +100,7 @@ fn idle_waits_have_whole_stacks_and_are_no_contention() {
 #[test]
 fn a_running_thread_is_caught_and_one_that_cannot_be_says_why() {
     let mut child = Host::new("work").args(["named", "spinner"]).start();
-    let snapshot = eventually("the thread to spin", || {
+    let snapshot = settled("the thread to spin", || {
         Some(child.snapshot()).filter(|snapshot| snapshot.to_string().contains("work::leaf"))
     });
     assert_eq!(thread(&snapshot, "spinner")["state"], "running");

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{json, ok, refused};
 use crate::common::{
     Child, Host, Stacks, assert_has, eventually, for_longer_if_noisy, go_pprof, near, read_json, run_alone,
-    thread,
+    settled, thread,
 };
 
 pub(super) fn start() -> Child {
@@ -244,7 +244,7 @@ fn waiting_tasks_have_the_labels_of_their_futures_and_spans() {
     let mut child = Host::full_debug("labelled").start();
     child.ask("park");
     let pid = child.pid().to_string();
-    let groups = eventually("the tasks to wait", || {
+    let groups = settled("the tasks to wait", || {
         let groups = json(&["tasks", &pid])["tasks"]["groups"].as_array()?.clone();
         groups.iter().all(|group| group["state"] == "waiting").then_some(groups)
     });

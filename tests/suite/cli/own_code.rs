@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::diagnose::shop;
 use super::{json, ok, refused, run, run_command, sigdump};
-use crate::common::{Host, assert_has, eventually, output, read_json, scratch_dir};
+use crate::common::{Host, assert_has, eventually, output, read_json, scratch_dir, settled};
 
 const HASH_ROUNDS: &str = "incidents::hash_rounds at examples/incidents.rs:";
 
@@ -27,7 +27,7 @@ fn threads_of_an_idle_tokio_service_fit_in_ten_lines_with_and_without_debug_info
         let pid = service.pid().to_string();
         service.wait_until_asleep("tokio", 4);
         service.wait_until_asleep("incidents", 1);
-        let threads = eventually("all to be idle", || {
+        let threads = settled("all to be idle", || {
             Some(ok(&["threads", &pid])).filter(|threads| threads.contains(" 0 running"))
         });
         assert!(threads.lines().count() <= 10, "{threads}");

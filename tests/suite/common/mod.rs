@@ -46,6 +46,14 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// For a state that lasts once it is reached. A dump is read part by part, so the first one that
+/// shows the state may have parts from before it. This gives a later one.
+#[track_caller]
+pub fn settled<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    eventually(what, &mut probe);
+    eventually(what, probe)
+}
+
 /// What stands under a heading of a page of the manual, up to the next heading.
 #[track_caller]
 pub fn section(page: &str, heading: &str) -> String {

@@ -131,7 +131,7 @@ fn a_watchdogs_signal_shows_the_hang_as_a_snapshot_does() {
     child.ask("deadlock");
     let has_deadlock =
         |dump: &Value| dump["findings"].as_array().unwrap().iter().any(|it| it["code"] == "deadlock");
-    let before = eventually("the deadlock", || Some(child.snapshot()).filter(has_deadlock));
+    let before = settled("the deadlock", || Some(child.snapshot()).filter(has_deadlock));
     // The kernel gives the signal to the main thread, which is no part of the hang.
     child.signal(SIGABRT);
     let report = report(&mut child, SIGABRT);

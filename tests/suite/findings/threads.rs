@@ -86,7 +86,7 @@ fn a_worker_that_blocks_is_named_with_its_line() {
 #[test]
 fn blocking_where_tokio_allows_it_is_no_finding() {
     let mut child = started(with_lines(), &["block allowed"]);
-    let snapshot = eventually("both to sleep", || {
+    let snapshot = settled("both to sleep", || {
         let snapshot = child.snapshot();
         let threads = snapshot["threads"].as_array().unwrap().iter();
         (threads.filter(|thread| functions(thread).contains("render_invoice")).count() == 2)

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{MUTEX, at_rest, awaited, check_awaits, count, groups, snapshot, through};
-use crate::common::{Child, Host, assert_has, eventually};
+use crate::common::{Child, Host, assert_has, settled};
 
 /// With [`check_awaits`], this meets every type in `src/layouts`. A dump is complete only if each type that
 /// was met has all the members that are expected of it.
@@ -93,7 +93,7 @@ fn a_known_type_that_lacks_a_member_is_not_recognised() {
     let child = renamed(&lacking.map(|(_, member)| (member, "other")));
     let notes =
         lacking.map(|(name, member)| format!("::{name} is not recognised, as it lacks the member {member},"));
-    let tasks = eventually("all of those types to be met", || {
+    let tasks = settled("all of those types to be met", || {
         let tasks = snapshot(&child)["tasks"].clone();
         let rests = groups(&tasks).all(|group| group["state"] == "waiting");
         rests.then_some(tasks)

@@ -8,7 +8,7 @@ pub(crate) mod slow;
 
 use serde_json::{Value, json};
 
-use crate::common::{Child, Host, assert_has, eventually, functions, read_json};
+use crate::common::{Child, Host, assert_has, eventually, functions, read_json, settled};
 
 const SOURCE: &str = include_str!("../../hosts/src/bin/tasks.rs");
 /// The tasks of the host's two runtimes, and those of its local set, which tokio does not count.
@@ -185,7 +185,7 @@ fn with_every_worker_blocked_the_running_and_the_queued_are_shown() {
     at_rest(&mut child);
     child.ask("export");
     let alive = child.ask("block")["alive"].as_u64().unwrap();
-    let tasks = eventually("the workers to sleep", || {
+    let tasks = settled("the workers to sleep", || {
         let snapshot = snapshot(&child);
         let dozes = |thread: &&Value| thread["state"] == "sleeping" && functions(thread).contains("doze");
         (snapshot["threads"].as_array().unwrap().iter().filter(dozes).count() == 4)
