@@ -117,7 +117,11 @@ fn wall_tells_running_from_waiting_and_adds_up_for_each_thread() {
     for_longer_if_noisy(3.0, |seconds| {
         let profile = child.profile("wall", seconds);
         let duration = profile.dump["seconds"].as_f64().unwrap() * 1e9;
-        assert_eq!(profile.under("sigdump::sys::thread::spawn"), 0.0, "our own threads are in it");
+        // The main thread is in that module too, while it starts the profile's thread.
+        let is_ours = |stack: &str| {
+            stack.contains("sigdump::sys::thread") && !stack.contains("sigdump_hosts::serve_with")
+        };
+        assert_eq!(profile.sum(is_ours), 0.0, "our own threads are in it");
         let main = profile.under("sigdump_hosts::serve_with");
         near("the main thread", main, duration, duration * 0.05)?;
         near("the worker", profile.total() - main, duration, duration * 0.05)?;

@@ -45,7 +45,7 @@ fn check(hangs: &[Hang], look: fn(&Child) -> Value) {
     at_once(hangs, |(name, code, (function, text), parts)| {
         let snapshot = look(&start(name));
         let (finding, tasks) = (&snapshot["findings"][0], &snapshot["tasks"]);
-        assert_eq!(codes(&snapshot), [*code], "{name}: {:#} {:#}", snapshot["findings"], tasks["stuck"]);
+        assert_eq!(codes(&snapshot), [*code], "{name}: {snapshot}");
         let source = SOURCES.iter().find(|source| source.contains(&format!("fn {function}("))).unwrap();
         let place = &finding["places"][0];
         assert!(
