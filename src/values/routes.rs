@@ -116,6 +116,26 @@ impl Values<'_, '_, '_> {
         })
     }
 
+    /// How many of the pointers in `value` itself are sound: they lead to mapped memory, or are the alignment that
+    /// an empty collection has in their place. Stray bytes that are read as a type have few.
+    pub(crate) fn count_of_sound_pointers(&mut self, value: Value) -> usize {
+        const MOST_PARTS: usize = 4096;
+        const LARGEST_ALIGNMENT: u64 = 128;
+        let (mut count, mut parts) = (0, vec![value]);
+        for _ in 0..MOST_PARTS {
+            let Some(part) = parts.pop() else { break };
+            let of_type = self.types.get(part.of_type);
+            if let (Form::Pointer(_), Some(word)) = (&of_type.form, self.memory.word(part.address)) {
+                let is_of_empty = word.is_power_of_two() && word <= LARGEST_ALIGNMENT;
+                count += usize::from(is_of_empty || self.memory.kind_at(word).is_some());
+            }
+            let contents = self.variant(part.address, &of_type).map(|variant| &variant.contents);
+            let members = of_type.members().iter().chain(contents);
+            parts.extend(members.map(|member| part.part(member.offset, member.of_type)));
+        }
+        count
+    }
+
     /// A thread's variable. For a pointer that is stored nowhere, what it points to.
     pub(crate) fn at(&mut self, location: Location, of_type: TypeId) -> Option<Value> {
         Some(match location {

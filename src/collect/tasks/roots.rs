@@ -110,10 +110,13 @@ impl Reader<'_, '_> {
             let mut calls = values.types.calls_at(frame.pc).into_iter();
             let future = *calls.find(|call| tokio::is_block_on(&call.name))?.generics.first()?;
             let stack = frames[0].sp.max(pair[1].sp.saturating_sub(SEARCHED_STACK_BYTES))..pair[1].sp;
-            in_variable(walker, values, frame)
-                .or_else(|| anywhere_in(stack, future, walker, values, self.deadline))
+            let walked = in_variable(walker, values, frame)
+                .or_else(|| anywhere_in(stack, future, walker, values, self.deadline))?;
+            Some((walked.root.map(|root| values.count_of_sound_pointers(root)), walked))
         });
-        found.min_by_key(|walked| Reverse(evidence(walked)))
+        // The future lies in one of these frames. In each of the others, stray bytes may have looked like it.
+        let best = found.min_by_key(|(sound_pointers, walked)| Reverse((evidence(walked), *sound_pointers)));
+        best.map(|(_, walked)| walked)
     }
 }
 
@@ -128,8 +131,10 @@ fn in_variable(walker: &mut Walker, values: &mut Values<'_, '_, '_>, frame: Regi
 }
 
 /// An optimised build may not say where that variable is. Then each place in the frame is tried. A place wins if it
-/// fits the type better than every place with different contents. Among copies with equal contents, the polled one is
-/// the copy that a pointer on the stack leads to.
+/// fits the type better than every place that seems to wait for something else.
+///
+/// Several places may seem to wait for the same, as one stray byte can read as the future's state. The real future has
+/// the most sound pointers. Among copies of it, the polled one is the copy that a pointer on the stack leads to.
 fn anywhere_in(
     stack: Range<u64>,
     of_type: TypeId,
@@ -152,9 +157,10 @@ fn anywhere_in(
                 it.waits_and_guards.iter().map(|(chain, wait_or_guard)| (chain, &wait_or_guard.subject))
             });
             is_alone &= one.eq(other);
-            if pointed_to.contains(&address)
-                && !best.root.is_some_and(|root| pointed_to.contains(&root.address))
-            {
+            let mut likelihood = |it: &Walked| {
+                it.root.map(|root| (values.count_of_sound_pointers(root), pointed_to.contains(&root.address)))
+            };
+            if evidence(&walked) > 0 && likelihood(&walked) > likelihood(&best) {
                 best = walked;
             }
         }
