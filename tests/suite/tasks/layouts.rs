@@ -3,8 +3,8 @@
 
 use serde_json::{Value, json};
 
-use super::{MUTEX, at_rest, awaited, check_awaits, count, groups, snapshot, through};
-use crate::common::{Child, Host, assert_has, settled};
+use super::{MUTEX, at_rest, awaited, check_awaits, count, groups, through, waiting_tasks};
+use crate::common::{Child, Host, assert_has};
 
 /// With [`check_awaits`], this meets every type in `src/layouts`. A dump is complete only if each type that
 /// was met has all the members that are expected of it.
@@ -93,11 +93,7 @@ fn a_known_type_that_lacks_a_member_is_not_recognised() {
     let child = renamed(&lacking.map(|(_, member)| (member, "other")));
     let notes =
         lacking.map(|(name, member)| format!("::{name} is not recognised, as it lacks the member {member},"));
-    let tasks = settled("all of those types to be met", || {
-        let tasks = snapshot(&child)["tasks"].clone();
-        let rests = groups(&tasks).all(|group| group["state"] == "waiting");
-        rests.then_some(tasks)
-    });
+    let tasks = waiting_tasks(&child);
     assert_has(&tasks["notes"], &notes.each_ref().map(String::as_str));
     assert_eq!(tasks["complete"], false);
     assert_eq!(awaited(&tasks, "charge"), ["tokio::sync::batch_semaphore::Acquire"]);

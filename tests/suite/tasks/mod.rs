@@ -50,6 +50,16 @@ fn at_rest(child: &mut Child) -> Value {
     })
 }
 
+/// As [`at_rest`], for a service with any number of tasks, which need not all be readable.
+#[track_caller]
+fn waiting_tasks(child: &Child) -> Value {
+    settled("all tasks to wait", || {
+        let tasks = snapshot(child)["tasks"].clone();
+        let rests = groups(&tasks).all(|group| group["state"] == "waiting");
+        rests.then_some(tasks)
+    })
+}
+
 fn line_of(mark: &str) -> usize {
     SOURCE.lines().position(|line| line.ends_with(&format!("// at {mark}"))).unwrap() + 1
 }

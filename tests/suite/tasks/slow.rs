@@ -10,7 +10,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::layouts::check_known_types;
-use super::{ALIVE, MUTEX, SOURCE, check_awaits, groups, snapshot};
+use super::{ALIVE, MUTEX, SOURCE, check_awaits, groups, snapshot, waiting_tasks};
 use crate::common::{Host, assert_has, build_hosts, cargo, eventually, output, thread};
 
 fn builds() -> PathBuf {
@@ -110,10 +110,7 @@ fn sleepers(package: &str, tokio: &str, option: &str, has_types: bool) -> Value 
     let host = program(package, "sleepers", &SLEEPERS.replace("OPTION", option), &manifest);
     output(Command::new("objcopy").args((!has_types).then_some("--strip-debug")).arg(&host.executable));
     let child = host.start();
-    eventually("all to wait", || {
-        Some(snapshot(&child)["tasks"].clone())
-            .filter(|tasks| groups(tasks).all(|group| group["state"] == "waiting"))
-    })
+    waiting_tasks(&child)
 }
 
 #[test]
@@ -186,10 +183,7 @@ fn a_hung_tonic_call_is_shown_at_both_ends() {
     let manifest =
         "tokio = { version = \"1\", features = [\"full\"] }\ntonic = \"0.14\"\ntonic-prost = \"0.14\"";
     let child = program("grpc", "grpc", source, manifest).start();
-    let tasks = eventually("all to wait", || {
-        Some(snapshot(&child)["tasks"].clone())
-            .filter(|tasks| groups(tasks).all(|group| group["state"] == "waiting"))
-    });
+    let tasks = waiting_tasks(&child);
     assert_eq!((&tasks["complete"], &tasks["notes"]), (&json!(true), &Value::Null));
     for function in ["Shop::reserve", "order", "main"] {
         let mark = format!("// at {}", function.rsplit("::").next().unwrap());
