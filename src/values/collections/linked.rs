@@ -13,23 +13,36 @@ const MAX_LENGTH: u64 = 1 << 36;
 /// A list that has fewer entries than its length says is read at most this many times.
 const READINGS: usize = 3;
 
+/// What one walk along a list has found.
+struct Reading {
+    entries: Vec<Value>,
+    /// The entries of a second list that shares the length.
+    others: Vec<Value>,
+    /// The length that the list states, or else the number of entries.
+    count: u64,
+    /// No more links than this were followed in each list.
+    longest: u64,
+}
+
+impl Reading {
+    fn ends_early(&self) -> bool {
+        ((self.entries.len() + self.others.len()) as u64) < self.count.min(self.longest)
+    }
+}
+
 impl Values<'_, '_, '_> {
     pub(super) fn list(&mut self, of: Value, layout: &Collection, most: u64) -> Option<Contents> {
-        let Collection::List { first, next, item, length, others } = *layout else { return None };
-        let mut readings = 1..READINGS;
-        let (entries, others, count, longest) = loop {
-            let length = self.amount(of, length).filter(|length| *length < MAX_LENGTH);
-            // A queue may have one entry more than items.
-            let longest = length.map_or(most + 1, |length| (length + 1).min(LINKS_AN_ITEM * most.max(1)));
-            let entries = self.entries(of, first, next, longest);
-            let count = length.unwrap_or(entries.len() as u64);
-            let others = others.map(|first| self.entries(of, first, next, longest)).unwrap_or_default();
-            if (entries.len() + others.len()) as u64 >= count.min(longest) || readings.next().is_none() {
-                break (entries, others, count, longest);
+        let Collection::List { item, .. } = *layout else { return None };
+        let mut reading = self.read_list(of, layout, most)?;
+        for _ in 1..READINGS {
+            if !reading.ends_early() {
+                break;
             }
             // A link may have led to an entry that is newer than our copy of its page.
             self.memory.forget();
-        };
+            reading = self.read_list(of, layout, most)?;
+        }
+        let Reading { entries, others, count, longest } = reading;
         // The newest entries may lie where the heap has only just grown.
         let is_in_heap =
             |entry: &&Value| self.memory.may_be_heap(&(entry.address..entry.address.saturating_add(1)));
@@ -48,6 +61,17 @@ impl Values<'_, '_, '_> {
         let is_all = found <= most && found >= count || found < longest && others.len() as u64 == longest;
         let represented = if is_all { found } else { count.saturating_sub(others.len() as u64) };
         Some(Contents { represented, ..contents })
+    }
+
+    fn read_list(&mut self, of: Value, layout: &Collection, most: u64) -> Option<Reading> {
+        let Collection::List { first, next, length, others, .. } = *layout else { return None };
+        let length = self.amount(of, length).filter(|length| *length < MAX_LENGTH);
+        // A queue may have one entry more than items.
+        let longest = length.map_or(most + 1, |length| (length + 1).min(LINKS_AN_ITEM * most.max(1)));
+        let entries = self.entries(of, first, next, longest);
+        let count = length.unwrap_or(entries.len() as u64);
+        let others = others.map(|first| self.entries(of, first, next, longest)).unwrap_or_default();
+        Some(Reading { entries, others, count, longest })
     }
 
     fn entries(&mut self, of: Value, first: Route, next: Route, most: u64) -> Vec<Value> {
