@@ -15,7 +15,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::task;
 use crate::sys::process::Process;
-use crate::sys::{process, read_clock, thread};
+use crate::sys::{pace, process, read_clock, thread};
 
 /// A bound that is good to this many seconds is not worth a visit to the core.
 const GOOD_ENOUGH: f64 = 0.05;
@@ -25,8 +25,11 @@ const ROUNDING: f64 = 0.03;
 const HEAD_START: f64 = 10.0;
 /// The cores' clocks are calibrated separately, so their rates can differ by this much.
 const DRIFT: f64 = 1e-4;
-/// A core may be taken by a real-time thread for good.
-const TIMEOUT: Duration = Duration::from_millis(50);
+/// On a crowded core, or under a CPU quota, our turn can be tenths of a second away. If a real-time thread has taken
+/// the core, it may never come.
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// A crash or an exit has little time to spare.
+const TIMEOUT_IN_A_HURRY: Duration = Duration::from_millis(50);
 
 /// For each of `cores`, a time that its clock had reached at the moment of this call.
 pub(crate) fn read(cores: &BTreeSet<usize>) -> BTreeMap<usize, Duration> {
@@ -64,7 +67,8 @@ fn read_here(then: Instant) -> Option<(usize, Duration)> {
 
 /// Reads the clock of the core that a new thread is given, which is seldom ours, and then the clocks of `cores`.
 fn visit(cores: Vec<usize>, then: Instant) -> Vec<(usize, Duration)> {
-    let ((readings, received), deadline) = (mpsc::channel(), Instant::now() + TIMEOUT);
+    let deadline = Instant::now() + if pace::is_hurried() { TIMEOUT_IN_A_HURRY } else { TIMEOUT };
+    let (readings, received) = mpsc::channel();
     let visitor = thread::spawn("clocks", move || {
         readings.send(read_here(then)?).ok()?;
         let allowed = sched_getaffinity(None).ok()?;
