@@ -53,7 +53,19 @@ pub(super) fn show(places: &[PathBuf], json: bool) -> CommandResult {
     blocks.extend(all.iter().map(|it| it.lines(processes.len())));
     blocks.extend(all.is_empty().then(|| vec!["none of them has a finding".to_owned()]));
     blocks.extend(differences::describe(&differences, &dumps));
+    blocks.extend(about_profiles(&dumps));
     show::blocks(&blocks)
+}
+
+/// Hot code is no finding, so without these lines a profile that shows it would go unnoticed.
+fn about_profiles(dumps: &[StoredDump]) -> Option<Vec<String>> {
+    let profiles = Vec::from_iter(dumps.iter().filter(|dump| dump.is_profile));
+    let latest = profiles.last()?.path.display();
+    let count = text::counted(profiles.len() as u64, "profile");
+    Some(vec![
+        format!("{count}, {}; `sigdump show FILE` lists the top functions of one", span(&profiles)),
+        format!("    the latest: {latest}"),
+    ])
 }
 
 /// Crashes come first, and then the gravest findings.

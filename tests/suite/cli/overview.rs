@@ -60,6 +60,17 @@ fn of_five_replicas_the_sick_one_is_picked_out() {
 }
 
 #[test]
+fn a_profile_is_named_though_it_has_no_finding() {
+    let service = shop("idle").set("DURATION", "1s").start();
+    service.signal(libc::SIGUSR1);
+    service.wait_for("] wrote ");
+    let shown = ok(&["show", text(&service.dumps)]);
+    assert_has(&shown, &["none of them has a finding", "1 profile, at "]);
+    let latest = shown.lines().find_map(|line| line.strip_prefix("    the latest: ")).unwrap();
+    assert!(ok(&["show", latest]).starts_with("cpu profile of shop"), "{shown}");
+}
+
+#[test]
 fn the_history_keeps_the_first_dump_of_an_incident() {
     let host = || Host::full_debug("hangs").args(["deadpool-twice"]).set("HISTORY_SIZE", "2");
     let first_run = host().start();
