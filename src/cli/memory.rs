@@ -5,7 +5,6 @@ use serde_json::{Map, Value, json};
 use super::source::{self, Need, Way, Work};
 use super::{CommandResult, output};
 use crate::model::keepers::Keepers;
-use crate::model::resident::Resident;
 use crate::model::snapshot::MemoryFigures;
 use crate::model::{MemoryReport, text};
 
@@ -18,7 +17,7 @@ pub(super) fn memory(service: &str, way: &Way, json: bool) -> CommandResult {
     }
     let MemoryReport { figures, keepers, resident } = report;
     let largest = keepers.as_ref().and_then(|keepers| keepers.describe(KEEPERS, resident.as_ref()));
-    for block in largest.into_iter().chain(resident.as_ref().map(Resident::describe)) {
+    for block in largest.into_iter().chain(resident.as_ref().map(|rows| rows.describe(figures.rss_bytes))) {
         output::lines(block.into_iter().chain([String::new()]))?;
     }
     // A core file has none.

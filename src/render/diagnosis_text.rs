@@ -99,9 +99,12 @@ impl Diagnosis {
         let rows = resident
             .iter()
             .filter(|_| !has_keepers && self.latest.memory.private_bytes() >= Some(NOTABLE_BYTES));
-        lines.extend(rows.flat_map(|rows| rows.describe().into_iter().take(1 + FUNCTIONS)));
+        lines.extend(
+            rows.flat_map(|rows| rows.describe(self.latest.memory.rss_bytes).into_iter().take(1 + FUNCTIONS)),
+        );
         if let Some(heap) = &self.heap {
-            lines.push(format!("who allocated the heap's {}:", heap.shown_type().show(heap.total())));
+            let total = heap.shown_type().show(heap.total());
+            lines.push(format!("who allocated the heap, by samples that stand for about {total}:"));
             lines.extend(heap.hottest(own, FUNCTIONS));
         }
         lines.extend(figures(&self.latest));

@@ -159,12 +159,19 @@ impl Resident {
         rows
     }
 
+    /// `rss_before` is the resident size that the same report shows elsewhere. It was read before the rows.
     #[cfg(any(feature = "cli", feature = "http"))]
-    pub(crate) fn describe(&self) -> Vec<String> {
+    pub(crate) fn describe(&self, rss_before: Option<u64>) -> Vec<String> {
         let line = |(size, what): (u64, String)| {
             format!("{:>10} {:3.0}%  {what}", bytes(size), 100.0 * size as f64 / self.rss_bytes.max(1) as f64)
         };
-        let heading = format!("what the resident {} is:", bytes(self.rss_bytes));
+        let size = bytes(self.rss_bytes);
+        let heading = match rss_before.map(bytes).filter(|before| *before != size) {
+            Some(before) => {
+                format!("what the resident {size} is (it was {before} when sigdump began to read):")
+            }
+            None => format!("what the resident {size} is:"),
+        };
         [heading].into_iter().chain(self.in_words().into_iter().map(line)).collect()
     }
 }
@@ -176,5 +183,20 @@ impl crate::model::profile::Profile {
         let unread =
             || vec!["no keeper could be read, so the profile does not tell who keeps the heap".to_owned()];
         Some(seen.keepers.as_ref()?.describe(5, seen.resident.as_ref()).unwrap_or_else(unread))
+    }
+}
+
+#[cfg(all(test, feature = "cli"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resident_size_that_differs_from_the_earlier_one_is_explained() {
+        let heading =
+            |before| Resident { rss_bytes: 12 << 20, ..Resident::default() }.describe(before).remove(0);
+        assert!(heading(Some(10 << 20)).contains("it was 10.0 MiB when"));
+        for same in [None, Some((12 << 20) - 1)] {
+            assert_eq!(heading(same), "what the resident 12.0 MiB is:");
+        }
     }
 }

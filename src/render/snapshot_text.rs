@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::threads_text;
-use crate::model::resident::Resident;
 use crate::model::snapshot::{Header, Snapshot};
 use crate::model::trend::{MemoryTrend, TrendReading};
 use crate::model::{Finding, Observation, OwnCode, text};
@@ -43,7 +42,7 @@ impl Snapshot {
         blocks.push(figures(seen).into_iter().chain(panics(seen)).collect());
         let keepers =
             seen.keepers.iter().map(|keepers| keepers.describe_if_large(KEEPERS, seen.resident.as_ref()));
-        blocks.extend(keepers.chain(seen.resident.iter().map(Resident::describe)));
+        blocks.extend(keepers.chain(seen.resident.iter().map(|rows| rows.describe(seen.memory.rss_bytes))));
         blocks.extend(seen.tasks.iter().flat_map(|tasks| tasks.describe(own, all_frames)));
         blocks.extend(self.describe_threads(own, all_frames));
         let sections = state.iter().map(|(name, json)| {
