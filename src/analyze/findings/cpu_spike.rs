@@ -89,7 +89,7 @@ fn by_function<'a>(profile: &'a Profile, own: &OwnCode) -> Vec<Charged<'a>> {
         let Some(line) = lines().find(|line| is_own[line.function as usize]).or(lines().next()) else {
             continue;
         };
-        let name = profile.functions[line.function as usize].name.as_str();
+        let name = profile.functions[line.function as usize].charged_name();
         let charged = functions.entry(name).or_insert(Charged { name, samples: Vec::new(), total: 0 });
         charged.samples.push((sample, *line));
         charged.total = charged.total.saturating_add(sample.values[profile.shown]);
@@ -217,8 +217,12 @@ mod tests {
     use super::*;
     use crate::model::profile::{Function, Location, Moment, ValueType};
 
-    /// A minute at 19 Hz. `cores` gives a function's use in a slot, and samples fall by chance.
     fn findings(seed: u64, cores: impl Fn(u32, u32) -> f64) -> Vec<Finding> {
+        find(&minute(seed, cores), &OwnCode::default())
+    }
+
+    /// A minute at 19 Hz. `cores` gives a function's use in a slot, and samples fall by chance.
+    fn minute(seed: u64, cores: impl Fn(u32, u32) -> f64) -> Profile {
         let (mut random, period) = (fastrand::Rng::with_seed(seed), 52_631_579);
         let mut profile = Profile { types: vec![ValueType::new("cpu", "nanoseconds")], ..Profile::default() };
         profile.period = Some((profile.types[0].clone(), period));
@@ -239,7 +243,7 @@ mod tests {
             });
             profile.samples.push(Sample { stack: vec![function], values, moments, ..Sample::default() });
         }
-        find(&profile, &OwnCode::default())
+        profile
     }
 
     #[test]
@@ -259,6 +263,19 @@ mod tests {
             );
             assert!(found.summary.ends_with("in shop::f7"), "{}", found.summary);
         }
+    }
+
+    #[test]
+    fn a_spike_counts_the_closures_of_its_function() {
+        let mut profile =
+            minute(1, |function, slot| f64::from(function < 3 && (300..400).contains(&slot)) / 3.0);
+        let names = ["shop::sort", "shop::sort::{{closure}}", "shop::sort::{{closure}}::{{closure}}"];
+        for (function, name) in profile.functions.iter_mut().zip(names) {
+            *function = Function { name: name.to_owned(), file: "src/main.rs".to_owned() };
+        }
+        let [found] = &find(&profile, &OwnCode::default())[..] else { panic!("not one spike") };
+        let summary = found.in_words().summary;
+        assert!(summary.ends_with("100% of it in shop::sort in src/main.rs"), "{summary}");
     }
 
     #[test]

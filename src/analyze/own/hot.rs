@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Home, place, short_file, short_name, without_closures};
+use super::{Home, place, short_file, short_name};
 use crate::model::OwnCode;
 use crate::model::order::Order;
 use crate::model::profile::{Line, Profile};
@@ -74,9 +74,8 @@ impl Profile {
         // Names are looked up once for each line of code, and not for each frame of each sample.
         let (mut rows, mut sums) = (HashMap::<Key<'_>, usize>::new(), Vec::<Sums<'_>>::new());
         let mut row_of = |line: &Line| {
-            let file = short_file(&self.functions[line.function as usize].file);
-            // Where lines tell them apart, a function's closures are a part of it.
-            let name = if file.is_empty() { name(line) } else { without_closures(name(line)) };
+            let function = &self.functions[line.function as usize];
+            let (name, file) = (function.charged_name(), short_file(&function.file));
             *rows.entry((name, file, if by_line { line.line } else { 0 })).or_insert_with(|| {
                 sums.push(Sums::default());
                 sums.len() - 1

@@ -8,7 +8,7 @@ pub(crate) use home::Home;
 
 use crate::layouts::path;
 pub(super) use crate::layouts::path::without_closures;
-use crate::model::profile::{Line, Location, Profile};
+use crate::model::profile::{Function, Line, Location, Profile};
 use crate::model::{OwnCode, Symbol, text};
 
 /// What the line of an own frame begins with. Other lines begin with as many spaces.
@@ -163,6 +163,14 @@ impl Profile {
     /// For each of its functions, where that comes from.
     pub(crate) fn homes(&self, own: &OwnCode) -> Vec<Home<'_>> {
         self.functions.iter().map(|function| own.home(&function.name, &function.file)).collect()
+    }
+}
+
+impl Function {
+    /// The name under which its samples are added up. Where a file and a line can tell closures apart, they are
+    /// [shown](place) under the name of their function, so they also count as a part of it.
+    pub(crate) fn charged_name(&self) -> &str {
+        if self.file.is_empty() { &self.name } else { without_closures(&self.name) }
     }
 }
 

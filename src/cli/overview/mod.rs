@@ -57,7 +57,7 @@ pub(super) fn show(places: &[PathBuf], json: bool) -> CommandResult {
     show::blocks(&blocks)
 }
 
-/// Hot code is no finding, so without these lines a profile that shows it would go unnoticed.
+/// Steadily hot code is no finding, so without these lines a profile that shows it would go unnoticed.
 fn about_profiles(dumps: &[StoredDump]) -> Option<Vec<String>> {
     let profiles = Vec::from_iter(dumps.iter().filter(|dump| dump.is_profile));
     let latest = profiles.last()?.path.display();
