@@ -79,7 +79,9 @@ impl Growth {
                 let now = text::bytes(self.now);
                 (
                     "heap",
-                    format!("the heap grew by about {gain} in {span}, to {now}, allocated by {function}"),
+                    format!(
+                        "the memory allocated by {function} grew by about {gain} in {span}, to about {now}"
+                    ),
                 )
             }
             Grown::OutsideHeap => (
