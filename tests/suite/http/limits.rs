@@ -85,6 +85,8 @@ fn a_large_file_is_streamed_and_a_client_that_stops_reading_is_dropped() {
 fn shutdown_ends_scrapes_and_leaves_nothing_behind() {
     let mut service = Service::start(host());
     assert_eq!(service.get("/debug/pprof/mutex").status, 200);
+    // That request's thread outlives its answer, and must not be taken for the scrape's.
+    service.wait_for_threads("serve", 0);
     let (scrape, _silent) = (service.begin(LONG_SCRAPE), service.connect(""));
     service.wait_for_threads("serve", 1);
     service.child.ask("shutdown");
