@@ -142,7 +142,7 @@ fn anywhere_in(
     values: &mut Values<'_, '_, '_>,
     deadline: TimeLimit,
 ) -> Option<Walked> {
-    let (mut best, mut is_alone) = (Walked::default(), false);
+    let (mut best, mut best_likelihood, mut is_alone) = (Walked::default(), None, false);
     let last = stack.end.checked_sub(values.types.get(of_type).size)?;
     let pointed_to = set_of(
         stack.clone().step_by(8).filter_map(|at| values.memory.word(at)).filter(|word| stack.contains(word)),
@@ -150,19 +150,22 @@ fn anywhere_in(
     for address in (stack.start..=last).step_by(8) {
         (!deadline.is_over()).then_some(())?;
         let walked = walker.walk(values, Value { address, of_type }, None);
+        if evidence(&walked) == 0 || evidence(&walked) < evidence(&best) {
+            continue;
+        }
+        let likelihood = walked
+            .root
+            .map(|root| (values.count_of_sound_pointers(root), pointed_to.contains(&root.address)));
         if evidence(&walked) > evidence(&best) {
-            (best, is_alone) = (walked, true);
-        } else if evidence(&walked) == evidence(&best) {
-            let [one, other] = [&walked, &best].map(|it| {
-                it.waits_and_guards.iter().map(|(chain, wait_or_guard)| (chain, &wait_or_guard.subject))
-            });
-            is_alone &= one.eq(other);
-            let mut likelihood = |it: &Walked| {
-                it.root.map(|root| (values.count_of_sound_pointers(root), pointed_to.contains(&root.address)))
-            };
-            if evidence(&walked) > 0 && likelihood(&walked) > likelihood(&best) {
-                best = walked;
-            }
+            (best, best_likelihood, is_alone) = (walked, likelihood, true);
+            continue;
+        }
+        let [one, other] = [&walked, &best].map(|it| {
+            it.waits_and_guards.iter().map(|(chain, wait_or_guard)| (chain, &wait_or_guard.subject))
+        });
+        is_alone &= one.eq(other);
+        if likelihood > best_likelihood {
+            (best, best_likelihood) = (walked, likelihood);
         }
     }
     // Any word of a stack may point to a byte that reads as a state.
