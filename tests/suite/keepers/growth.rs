@@ -94,6 +94,17 @@ fn what_grows_without_a_keeper_is_told_apart() {
 }
 
 #[test]
+fn without_types_the_growth_is_said_of_the_function_that_allocated_it() {
+    let child = Host::new("keepers").args(["map"]).start();
+    let text = ok(&["diagnose", &child.pid().to_string()]);
+    assert_has(
+        &text,
+        &["\ngrowing: the memory allocated by keepers::growing::", " grew by about ", ", to about "],
+    );
+    assert!(!text.contains("\nmemory-"), "{text}");
+}
+
+#[test]
 fn from_outside_the_same_is_found_without_the_allocator() {
     let cases =
         [("map", &["memory-retained: App.pending"][..]), ("cycle", &["memory-unreachable: ", "C code's"])];
