@@ -147,10 +147,7 @@ impl Watch {
     }
 
     pub(crate) fn diagnose(mut self, own: &OwnCode) -> Diagnosis {
-        for profile in [&mut self.cpu, &mut self.wall].into_iter().flatten() {
-            profile.samples.retain(|sample| !sample.labels.is_on_our_thread());
-            profile.notes.retain(|note| !matches!(note, Note::Remark(Remark::SigdumpsWork { .. })));
-        }
+        [&mut self.cpu, &mut self.wall].into_iter().flatten().for_each(leave_out_our_threads);
         let (growth, findings) = (growth::of(&self, own), self.findings(own));
         let last_reading = self.memory.last().map(|(at, _)| *at);
         let span = self.looks.last().map(|look| look.at).max(last_reading).unwrap_or_default();
@@ -223,6 +220,17 @@ impl Profile {
     }
 }
 
+/// A share that a note gives was counted with these threads, and would differ from the one in the table.
+fn leave_out_our_threads(profile: &mut Profile) {
+    profile.samples.retain(|sample| !sample.labels.is_on_our_thread());
+    profile.notes.retain(|note| !matches!(note, Note::Remark(Remark::SigdumpsWork { .. })));
+    for note in profile.notes.iter_mut() {
+        if matches!(note, Note::Remark(Remark::Unsampled { .. })) {
+            *note = Remark::SomeUnsampled.into();
+        }
+    }
+}
+
 fn waits_within_work(mut wall: Profile, own: &OwnCode) -> Profile {
     let mut samples = std::mem::take(&mut wall.samples);
     samples.retain(|sample| {
@@ -238,4 +246,18 @@ fn waits_within_work(mut wall: Profile, own: &OwnCode) -> Profile {
             && !waits_for_work()
     });
     Profile { samples, ..wall }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_note_keeps_a_share_that_was_counted_with_our_threads() {
+        let notes =
+            [Remark::Unsampled { percent: 18 }, Remark::SigdumpsWork { percent: 42 }, Remark::TooShort];
+        let mut profile = Profile { notes: notes.map(Note::from).into(), ..Profile::default() };
+        leave_out_our_threads(&mut profile);
+        assert_eq!(profile.notes, [Remark::SomeUnsampled, Remark::TooShort].map(Note::from));
+    }
 }

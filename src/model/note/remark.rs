@@ -27,6 +27,7 @@ pub(crate) enum Remark {
     NothingRecorded {
         duration: Duration,
     },
+    /// This share and the next two are of all that was recorded. A view may show only a part of that.
     Unsampled {
         percent: u32,
     },
@@ -36,6 +37,8 @@ pub(crate) enum Remark {
     Overflow {
         permille: u32,
     },
+    /// In place of `Unsampled`, where the reader is never shown all that was recorded.
+    SomeUnsampled,
     /// In a lock profile, some waits may or may not be for a lock.
     WaitsWithoutSymbols,
     WaitsOnUnknownFutex,

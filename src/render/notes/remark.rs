@@ -33,13 +33,15 @@ impl Display for Remark {
                 duration(length)
             ),
             Self::Unsampled { percent } => {
-                write!(f, "{percent}% is [unsampled]: it was spent, but no sample shows where")
+                write!(f, "{percent}% of the whole recording is [unsampled]: it was spent, but no sample shows where")
             }
+            Self::SomeUnsampled => f.write_str("[unsampled] is time that was spent, but no sample shows where"),
             Self::SigdumpsWork { percent } => {
-                write!(f, "{percent}% is sigdump's own work, on the threads called sigdump-…")
+                write!(f, "{percent}% of the whole recording is sigdump's own work, on the threads called sigdump-…")
             }
             Self::Overflow { permille } => {
-                write!(f, "{:.1}% is [overflow]: the table of stacks was full", f64::from(permille) / 10.0)
+                let percent = f64::from(permille) / 10.0;
+                write!(f, "{percent:.1}% of the whole recording is [overflow]: the table of stacks was full")
             }
             Self::WaitsWithoutSymbols => f.write_str(
                 "without symbols a wait for a lock cannot be told from an idle one, so both are under \

@@ -106,7 +106,8 @@ impl Display for SamplingNote {
             Self::NoThread { cause } => write!(f, "samples are missing: cannot start a thread: {cause}"),
             Self::ShortProcessesUnsampled { percent, period } => write!(
                 f,
-                "{percent}% is [unsampled]: a process or thread that uses under {period:.0?} of CPU gets no sample"
+                "{percent}% of the whole recording is [unsampled]: a process or thread that uses under {period:.0?} of CPU \
+                 gets no sample"
             ),
             Self::ProgramLeftOut { name, cause } => write!(f, "{name} was left out: {cause}"),
         }
