@@ -43,7 +43,7 @@ pub(crate) use session::{Pace, Session};
 
 use crate::agent::settings::Settings;
 use crate::agent::snapshot::Providers;
-use crate::collect::heap_figures;
+pub(crate) use crate::collect::heap_figures::CountedAsDump;
 use crate::model::error::{Error, Result};
 use crate::model::{Dump, Finding};
 use crate::store::{Name, Store};
@@ -75,16 +75,11 @@ pub(crate) struct Core {
 }
 
 /// Shutdown waits for these.
-pub(crate) struct Active(Arc<Core>);
+pub(crate) struct Active(Arc<Core>, CountedAsDump);
 
 impl Drop for Active {
     fn drop(&mut self) {
-        self.0.active.update(|count| {
-            *count -= 1;
-            if *count == 0 {
-                heap_figures::dumps_end();
-            }
-        });
+        self.0.active.update(|count| *count -= 1);
     }
 }
 
@@ -160,13 +155,8 @@ impl Core {
     /// Admits one piece of work, which shutdown then waits for.
     pub(crate) fn admit(self: &Arc<Self>) -> Result<Active> {
         self.check_process()?;
-        let mut count = self.active.lock();
-        if *count == 0 {
-            heap_figures::dumps_begin();
-        }
-        *count += 1;
-        drop(count);
-        let active = Active(Arc::clone(self));
+        *self.active.lock() += 1;
+        let active = Active(Arc::clone(self), CountedAsDump::begin());
         self.check_running().map(|()| active)
     }
 

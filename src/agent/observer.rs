@@ -6,7 +6,7 @@ use super::settings::Settings;
 use super::trend::Trend;
 use super::{Namer, memory, tasks};
 use crate::analyze::{self, findings, holders};
-use crate::collect::{self, figures::Extras};
+use crate::collect::{self, figures::Extras, heap_figures::CountedAsDump};
 use crate::model::error::{Error, Result};
 use crate::model::keepers::NOTABLE_BYTES;
 use crate::model::note::Missing;
@@ -67,6 +67,7 @@ impl Observer<'_> {
 
     /// The figures, the keepers, and what the resident memory is made of.
     pub(crate) fn memory_report(self) -> MemoryReport {
+        let _counted = CountedAsDump::begin();
         resident::on_worker_thread(Duration::ZERO, || memory::report(self.0))
     }
 
@@ -100,6 +101,7 @@ impl Observer<'_> {
 
     /// The threads alone, with their stacks whatever the setting for snapshots says.
     pub(crate) fn threads(self) -> Result<Verdict> {
+        let _counted = CountedAsDump::begin();
         let mut seen = self.blank();
         let names = self.name_threads(&mut seen, self.raw_threads(true)?);
         self.answer_open_questions(&mut seen, &names);
@@ -108,6 +110,7 @@ impl Observer<'_> {
 
     /// The tasks, with the findings of a whole look.
     pub(crate) fn tasks(self) -> Result<Verdict> {
+        let _counted = CountedAsDump::begin();
         let (seen, no_tasks) =
             on_private_thread(|| self.look_at(self.plain_figures(), self.raw_threads(true), SecondLook::Now));
         if let Some(why) = no_tasks {

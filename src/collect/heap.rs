@@ -74,7 +74,7 @@ impl SiteStack {
 
 /// Samples an allocation for every `interval` bytes from now on, if our allocator is in use.
 pub(crate) fn start(interval: u64) -> io::Result<()> {
-    if counters::stats().is_some() {
+    if counters::live_bytes().is_some() {
         live::prepare()?;
         let modules = Modules::of(&*this_process());
         let recorder = |place| {
@@ -258,7 +258,7 @@ impl Sampler for HeapSampler {
 
 /// Compares a heap profile with the exact count of live bytes.
 fn account_for_the_rest(capture: &mut Capture) {
-    let exact = counters::stats().map_or(0, |stats| stats.live_bytes);
+    let exact = counters::live_bytes().unwrap_or(0);
     let amount = exact.saturating_sub(capture.amount()).min(live::LEFT_OUT.load(Relaxed));
     if amount > 0 {
         capture.add_marker(Frame::OVERFLOW, EventKind::Allocation, Weight { amount, ..Weight::default() });

@@ -2,7 +2,7 @@
 //!
 //! Totals are split by the thread that allocated. What is live cannot be, since a few blocks pass
 //! between the host's threads and ours, and the error would grow for good. So what dumps hold is
-//! counted from the last moment at which none was under way.
+//! counted from the last moment at which none was under way. Each round of the watch for stalls counts as a dump.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,8 +12,14 @@ use crate::sys::fork::PerProcess;
 use crate::sys::sync::Lock;
 use crate::sys::thread;
 
-/// Our threads' tally when the dumps that are under way began, and what was kept for good by then.
-static BEFORE_DUMPS: PerProcess<Lock<Option<(Tally, Kept)>>> = PerProcess::new();
+static UNDER_WAY: PerProcess<Lock<DumpsUnderWay>> = PerProcess::new();
+
+#[derive(Default)]
+struct DumpsUnderWay {
+    count: usize,
+    /// Our threads' tally when the first of them began, and what was kept for good by then.
+    before: Option<(Tally, Kept)>,
+}
 
 /// The bytes and the objects that earlier dumps have left for good. The child of a `fork` has them too.
 static KEPT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
@@ -38,14 +44,24 @@ pub(crate) struct LastingMemory {
     /// The thread's own counters, when they were last read. They wrap.
     read: Kept,
     held: Kept,
+    /// While the thread works, `held` is out of date, so its work counts as a dump.
+    round: Option<CountedAsDump>,
 }
 
 #[cfg(native)]
 impl LastingMemory {
-    pub(crate) fn begin() -> Self {
-        let mut memory = Self { read: counters::held_by_this_thread(), held: [0; 2] };
-        memory.publish();
-        memory
+    /// For when the thread holds nothing.
+    pub(crate) fn start_anew(&mut self) {
+        (self.read, self.held) = (counters::held_by_this_thread(), [0; 2]);
+        self.rest(|| ());
+    }
+
+    /// Ends a round of work, runs `pause`, and begins the next round.
+    pub(crate) fn rest(&mut self, pause: impl FnOnce()) {
+        self.publish();
+        drop(self.round.take());
+        pause();
+        self.round = Some(CountedAsDump::begin());
     }
 
     pub(crate) fn publish(&mut self) {
@@ -79,27 +95,50 @@ pub(crate) fn count_our_threads_apart() {
     thread::AT_START.get_or_init(|| counters::count_apart);
 }
 
-pub(crate) fn dumps_begin() {
-    *BEFORE_DUMPS.get().lock() = Some((counters::tally(true), kept()));
+/// While one of these exists, what our threads gain is counted as a dump's, and not as the host's.
+pub(crate) struct CountedAsDump(());
+
+impl CountedAsDump {
+    pub(crate) fn begin() -> Self {
+        let mut dumps = UNDER_WAY.get().lock();
+        dumps.count += 1;
+        dumps.before.get_or_insert_with(|| (counters::tally(true), kept()));
+        Self(())
+    }
 }
 
-pub(crate) fn dumps_end() {
-    *BEFORE_DUMPS.get().lock() = None;
+impl Drop for CountedAsDump {
+    fn drop(&mut self) {
+        let mut dumps = UNDER_WAY.get().lock();
+        dumps.count = dumps.count.saturating_sub(1);
+        if dumps.count == 0 {
+            dumps.before = None;
+        }
+    }
 }
 
 /// `None` unless our allocator is in use.
 pub(super) fn read() -> Option<HeapFigures> {
-    let (before, kept_before) = BEFORE_DUMPS.get().lock().unzip();
+    // No dump can begin or end while the counters are read.
+    let dumps = UNDER_WAY.get().lock();
+    let (before, kept_before) = dumps.before.unzip();
     let [kept_bytes, kept_objects] = kept_before.unwrap_or_else(kept);
-    let (all, ours, hosts) = (counters::stats()?, counters::tally(true), counters::tally(false));
+    let (ours, hosts) = (counters::tally(true), counters::tally(false));
+    drop(dumps);
+    if hosts.allocations == 0 {
+        return None;
+    }
     let held_by_dumps = |live: fn(Tally) -> u64| {
         let grown = live(ours).wrapping_sub(live(before.unwrap_or(ours)));
         grown.cast_signed().max(0).cast_unsigned()
     };
     let bytes = kept_bytes + held_by_dumps(|tally| tally.allocated_bytes.wrapping_sub(tally.freed_bytes));
     let objects = kept_objects + held_by_dumps(|tally| tally.allocations.wrapping_sub(tally.frees));
-    let (live_bytes, live_objects) =
-        (all.live_bytes.saturating_sub(bytes), all.live_objects.saturating_sub(objects));
+    // The whole and our part of it come from one reading, as a dump may free much between two.
+    let live_bytes = (hosts.allocated_bytes + ours.allocated_bytes)
+        .saturating_sub(hosts.freed_bytes + ours.freed_bytes + bytes);
+    let live_objects =
+        (hosts.allocations + ours.allocations).saturating_sub(hosts.frees + ours.frees + objects);
     // What our threads hold apart from dumps counts as live, so it must count as allocated too.
     let held_between_dumps = |most: &AtomicU64, allocated: u64, freed: u64, by_dumps: u64| {
         let held = allocated.wrapping_sub(freed).wrapping_sub(by_dumps).cast_signed().max(0).cast_unsigned();

@@ -167,7 +167,7 @@ pub(crate) fn check(mode: Mode) -> Result<()> {
         Mode::Cpu | Mode::Itimer => Err(no_itimer()),
         _ if !cfg!(native) => Err(unsupported(&format!("the {mode} mode"))),
         Mode::Wall | Mode::Lock | Mode::Await | Mode::Tasks | Mode::Retained => Ok(()),
-        Mode::Alloc | Mode::Heap if alloc::stats().is_some() => Ok(()),
+        Mode::Alloc | Mode::Heap if alloc::live_bytes().is_some() => Ok(()),
         Mode::Alloc | Mode::Heap => Err(Error::Unsupported(format!(
             "the {mode} mode needs sigdump's allocator; add this line to the program: \
              #[global_allocator] static ALLOC: sigdump::Allocator = sigdump::Allocator::system();"

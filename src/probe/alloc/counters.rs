@@ -248,26 +248,15 @@ pub(crate) fn make_all_due() {
     }
 }
 
-/// What Rust code holds, on any thread.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Stats {
-    pub(crate) live_bytes: u64,
-    pub(crate) live_objects: u64,
-}
-
-/// `None` unless our allocator is in use.
-pub(crate) fn stats() -> Option<Stats> {
+/// What Rust code holds, on any thread. `None` unless our allocator is in use.
+pub(crate) fn live_bytes() -> Option<u64> {
     let sum = |counter: fn(&Counters) -> &AtomicU64| {
         all().fold(0, |sum: u64, counters| sum.wrapping_add(counter(counters).load(Acquire)))
     };
     // Frees are read first, so that a free is never counted without its allocation.
-    let (freed, frees) = (sum(|counters| &counters.freed), sum(|counters| &counters.frees));
-    let (allocated_bytes, allocations) =
-        (sum(|counters| &counters.allocated), sum(|counters| &counters.allocations));
-    (allocations > 0).then_some(Stats {
-        live_bytes: allocated_bytes.saturating_sub(freed),
-        live_objects: allocations.saturating_sub(frees),
-    })
+    let freed = sum(|counters| &counters.freed);
+    let allocated = sum(|counters| &counters.allocated);
+    (allocated > 0).then(|| allocated.saturating_sub(freed))
 }
 
 /// What one side's threads have allocated and freed. A block that passes from one side to the other

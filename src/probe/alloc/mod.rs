@@ -40,7 +40,7 @@ pub mod malloc_hooks;
 pub(crate) mod sites;
 
 pub use allocator::Allocator;
-pub(crate) use counters::stats;
+pub(crate) use counters::live_bytes;
 
 /// Without our unwinder, allocations are only counted.
 #[cfg(not(native))]

@@ -10,7 +10,7 @@ use super::reply::{self, HttpReply, HttpResult, Refusal};
 use super::route::RouteCall;
 use super::totals::IDLE;
 use crate::agent::settings::parse;
-use crate::agent::{Named, Pace, Session};
+use crate::agent::{CountedAsDump, Named, Pace, Session};
 use crate::analyze::sum;
 use crate::model::note::SamplingNote;
 use crate::model::profile::Profile;
@@ -88,6 +88,7 @@ pub(super) fn scrape(call: &RouteCall<'_>) -> HttpResult {
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("unknown profile; there are {names}")));
         }
     };
+    let _counted = CountedAsDump::begin();
     resident::on_worker_thread(resident::LARGE_WORK_TIMEOUT, || answer(call, sampled()?, as_text))
 }
 

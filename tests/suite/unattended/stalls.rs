@@ -108,12 +108,19 @@ fn what_the_watch_keeps_is_not_in_the_hosts_heap() {
         Host::full_debug("incidents").args(["hung-lock"]).set("WATCH", watch).set("RECENT", "off").start()
     };
     let (plain, watched) = (shop("false"), shop("true"));
-    watched.wait_for_snapshot(1);
     let heap = |child: &Child| crate::cli::json(&["memory", &child.pid().to_string()])["heap"].take();
     let bytes = |child: &Child, figure: &str| heap(child)[figure].as_f64().unwrap();
+    // The watch holds the most in the middle of a round, so the heap is read all along.
+    let mut most = 0.0_f64;
+    eventually("the watch's snapshot", || {
+        most = most.max(bytes(&watched, "live_bytes"));
+        watched.log().contains("something is stuck").then_some(())
+    });
+    watched.wait_for_snapshot(1);
     let ours = bytes(&watched, "dump_live_bytes");
     assert!(ours > 1e5, "{ours}");
     near("the host's heap", bytes(&watched, "live_bytes"), bytes(&plain, "live_bytes"), 4e5).unwrap();
+    near("the host's heap at its largest", most, bytes(&plain, "live_bytes"), 4e5).unwrap();
 }
 
 /// The heading of the group of tasks in this function, once it tells for how long they have waited.

@@ -83,7 +83,7 @@ impl StallWatch {
         // A service's start has enough to do.
         let has_stopped = self.core.stopping.wait(Instant::now() + PAUSES[0]);
         self.core.last_call.set_watching(true);
-        self.memory = LastingMemory::begin();
+        self.memory.start_anew();
         if !has_stopped && !signals::catch_for_stalls(&self.core.settings) {
             logger::info(format_args!(
                 "{TRIGGER}: there is no look on SIGTERM, as the service ignores it or has a handler of a special kind"
@@ -95,12 +95,12 @@ impl StallWatch {
                 self.watch(None);
                 continue;
             }
-            self.memory = LastingMemory::begin();
+            self.memory.start_anew();
             Lookout::open(budget, |lookout| match lookout {
                 Ok(mut lookout) => self.watch(Some(&mut lookout)),
                 Err(why) => self.do_without_tasks(&why),
             });
-            self.memory = LastingMemory::begin();
+            self.memory.start_anew();
             self.suspicion.forget_tasks();
             leftovers::give_back();
         }
@@ -155,10 +155,8 @@ impl StallWatch {
             if ending.is_some() {
                 self.core.last_call.answer();
             }
-            self.memory.publish();
-            self.core
-                .last_call
-                .sleep_until(swept + (cost * REST).clamp(PAUSES[0], PAUSES[1]).max(cost * LEAST_REST));
+            let next_sweep = swept + (cost * REST).clamp(PAUSES[0], PAUSES[1]).max(cost * LEAST_REST);
+            self.memory.rest(|| self.core.last_call.sleep_until(next_sweep));
         }
     }
 
