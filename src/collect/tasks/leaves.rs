@@ -138,8 +138,12 @@ impl Values<'_, '_, '_> {
                     return (lacking > 0)
                         .then(|| WaitOrGuard { shared, ..WaitOrGuard::at(role, Some(semaphore.address)) });
                 }
-                // Whoever gives it the last permit takes its waker.
-                (lacking > 0 || self.waker(value, waker).is_none()).then_some(())?;
+                // Whoever gives it the last permit takes it out of the queue, and takes its waker.
+                if lacking == 0 {
+                    let is_linked =
+                        tokio::NEIGHBOURS_IN_QUEUE.iter().any(|route| self.reach(value, route).is_some());
+                    (!is_linked && self.waker(value, waker).is_none()).then_some(())?;
+                }
                 let claimed = self.number(value, wanted)?.checked_sub(lacking)?;
                 // A waiter that lacks no permit has been given the lock, and keeps it even if it is never polled.
                 Some(WaitOrGuard { is_held: lacking == 0, ..self.permits(semaphore, role, Some(claimed))? })

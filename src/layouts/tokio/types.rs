@@ -168,6 +168,11 @@ pub(crate) const PERMITS: Route = &[Member("permits")];
 pub(crate) const NEWEST_WAITER: Route = &[Member("waiters"), Member("head"), Pointee];
 /// This one ends at the pointer, not at the waiter.
 pub(crate) const OLDEST_WAITER: Route = &[Member("waiters"), Member("tail")];
+/// The routes from a future that acquires permits to the waiters before and after it in the queue.
+pub(crate) const NEIGHBOURS_IN_QUEUE: [Route; 2] = [
+    &[Member("node"), Member("pointers"), Member("prev"), Pointee],
+    &[Member("node"), Member("pointers"), Member("next"), Pointee],
+];
 
 /// The lowest bit says that the semaphore is closed.
 pub(crate) fn free_permits(word: u64) -> u64 {
