@@ -200,8 +200,11 @@ extern "C" fn made_in_c(_: *mut c_void) -> *mut c_void {
     black_box(ptr::null_mut())
 }
 
+static STANDING_BY: AtomicUsize = AtomicUsize::new(0);
+
 #[inline(never)]
 fn stand_by() {
+    STANDING_BY.fetch_add(1, SeqCst);
     loop {
         std::thread::park();
     }

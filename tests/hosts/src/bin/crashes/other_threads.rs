@@ -141,7 +141,13 @@ pub fn command(words: &[&str]) -> Value {
         ["no_queued_signals"] => json!(super::limit(libc::RLIMIT_SIGPENDING as c_int, 0)),
         ["beside_holder", lock] => json!(crash_beside_holder(lock)),
         ["idle", count] => {
-            json!((0..count.parse().unwrap()).for_each(|_: u32| _ = spawn("idle", super::stand_by)))
+            let count: usize = count.parse().unwrap();
+            (0..count).for_each(|_| _ = spawn("idle", super::stand_by));
+            // A thread may have its name and not yet be in that function. The bystander is one more.
+            while super::STANDING_BY.load(SeqCst) <= count {
+                std::thread::yield_now();
+            }
+            Value::Null
         }
         ["deadlock"] => {
             static LOCKS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
