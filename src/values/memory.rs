@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use crate::layouts::tokio::cell::Header;
 use crate::sys::native::memory::{PAGE, Pages};
@@ -19,6 +20,11 @@ const SHIFT: usize = 64;
 /// The address of the first of the variables that have none of their own. No process has memory there.
 const LENT: u64 = 0xfff0 << 48;
 
+/// An allocator's new mappings lie within this range. A word outside it is no pointer to one.
+const NEW_MAPPINGS: Range<u64> = 1 << 16..1 << 48;
+/// After [`Memory::follow_growth`], this much time may go to listing the mappings again.
+const TIME_FOR_LISTINGS: Duration = Duration::from_millis(50);
+
 pub(crate) struct Memory<'a> {
     pub(crate) target: &'a dyn Image,
     pub(crate) regions: Vec<Region>,
@@ -31,6 +37,8 @@ pub(crate) struct Memory<'a> {
     pages: Pages,
     /// The bytes from `LENT` on.
     lent: Vec<Option<u8>>,
+    /// The time that [`Self::look_for`] may still take.
+    time_for_listings: Duration,
 }
 
 impl<'a> Memory<'a> {
@@ -44,6 +52,7 @@ impl<'a> Memory<'a> {
             second_copy: Pages::new(SHIFT + WINDOW_BYTES)?,
             kept: vec![0; KEPT_PAGES],
             lent: Vec::new(),
+            time_for_listings: Duration::ZERO,
             pages: Pages::new(SHIFT + KEPT_PAGES * PAGE as usize)?,
         };
         super::musl_threads::split_stacks(&mut memory);
@@ -80,12 +89,33 @@ impl<'a> Memory<'a> {
 
     /// Drops what was copied, and takes note of mappings that have grown or are new.
     pub(crate) fn refresh(&mut self) {
+        // The reads that this makes must not start another listing.
+        let time_for_listings = std::mem::take(&mut self.time_for_listings);
         if let Ok(regions) = self.target.regions() {
             self.regions = regions;
             self.forget();
             super::musl_threads::split_stacks(self);
         }
         self.forget();
+        self.time_for_listings = time_for_listings;
+    }
+
+    /// From now on, a read outside the known mappings has them listed again, which drops what was copied. A growing
+    /// heap has its newest blocks there, and one of those may be the only way to a whole collection.
+    pub(crate) fn follow_growth(&mut self) {
+        self.time_for_listings = TIME_FOR_LISTINGS;
+    }
+
+    /// Lists the mappings again if `address` is in none of them, and [`Self::follow_growth`] has left time for it.
+    pub(crate) fn look_for(&mut self, address: u64) {
+        if !self.time_for_listings.is_zero()
+            && NEW_MAPPINGS.contains(&address)
+            && self.kind_at(address).is_none()
+        {
+            let began = Instant::now();
+            self.refresh();
+            self.time_for_listings = self.time_for_listings.saturating_sub(began.elapsed());
+        }
     }
 
     pub(crate) fn forget(&mut self) {
@@ -180,6 +210,7 @@ impl<'a> Memory<'a> {
         let place = (address / PAGE) as usize % KEPT_PAGES;
         let bytes = SHIFT + place * PAGE as usize..SHIFT + (place + 1) * PAGE as usize;
         if self.kept[place] != address + 1 {
+            self.look_for(address);
             self.kind_at(address).filter(|_| !self.is_swapped(address))?;
             self.kept[place] = 0;
             let into = &mut self.pages.bytes_mut()[bytes.clone()];

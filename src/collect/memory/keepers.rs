@@ -93,8 +93,9 @@ fn best_walk(
     (deadline, reading): (TimeLimit, &MemoryReading),
 ) -> KeptTree {
     let mut walk = |effort: f64, deadline: TimeLimit| {
-        // The heap may have grown while types were read.
+        // The heap may have grown while types were read, and may grow on during the walk.
         values.memory.refresh();
+        values.memory.follow_growth();
         measure.begin(effort, deadline);
         roots.walk(measure, values);
         measure.finish(values)
@@ -129,6 +130,7 @@ fn may_improve(tree: &KeptTree, reading: &MemoryReading) -> bool {
     };
     let (heap, reached) =
         (reading.figures.live_bytes().map_or_else(in_use, |live| live as f64), tree.bytes());
-    tree.nodes.iter().any(|node| node.is_sampled)
-        && (tree.error_bytes() > GOOD_ERROR * reached || (heap - reached).abs() > GOOD_GAP * heap)
+    // What is missing may be in an item that no sample had, or in a collection that was caught amid a change.
+    let may_have_missed = tree.has_met_change || tree.nodes.iter().any(|node| node.is_sampled);
+    tree.error_bytes() > GOOD_ERROR * reached || may_have_missed && (heap - reached).abs() > GOOD_GAP * heap
 }

@@ -75,14 +75,27 @@ fn walk_damaged_copies() {
             allocator: None,
         });
         // The members of our own types get no frames, so the rows are told by their sum.
-        let mut walk = |copy: &dyn Image| {
-            let values = &mut Values { memory: &mut Memory::new(copy).unwrap(), types: &mut *types };
+        let mut walk_in = |memory: &mut Memory<'_>| {
+            let values = &mut Values { memory, types: &mut *types };
             measure.begin(1.0, later);
             measure.add_root(FrameKind::Static, "hoard", root, values);
             measure.finish(values)
         };
-        let whole = walk(&sound);
+        let whole = walk_in(&mut Memory::new(&sound).unwrap());
         assert!(!whole.is_cut && !whole.has_met_change && whole.bytes() > 70_000.0, "{whole:?}");
+
+        // The heap has grown since its mappings were listed.
+        let mut grown = Memory::new(&sound).unwrap();
+        grown.regions.retain(|region| !region.range.contains(&near));
+        assert!(walk_in(&mut grown).bytes() < whole.bytes() / 2.0);
+        grown.follow_growth();
+        assert_eq!(walk_in(&mut grown).bytes().round(), whole.bytes().round());
+
+        let mut walk = |copy: &dyn Image| {
+            let mut memory = Memory::new(copy).unwrap();
+            memory.follow_growth();
+            walk_in(&mut memory)
+        };
 
         let mut torn = copy_of(0..0);
         (torn.memory, torn.files) = (sound.memory.clone(), sound.files.clone());

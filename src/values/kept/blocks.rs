@@ -1,5 +1,7 @@
 //! Counting the blocks of the heap that a walk meets.
 
+use std::ops::Range;
+
 use super::{Counting, Job, Measure, Part, QUOTA, TaskCell};
 use crate::layouts::allocators::room_for;
 use crate::layouts::bytes;
@@ -30,7 +32,7 @@ impl Measure<'_> {
         }
         // If there are several blocks, the first may be smaller than the others.
         let range = first..first.checked_add(if blocks == 1 { block_bytes } else { 1 })?;
-        if !values.memory.may_be_heap(&range)
+        if !is_in_heap(&range, values)
             || blocks > 1 && blocks.saturating_mul(block_bytes) > self.setting.most_bytes
         {
             self.walk.tree.has_met_change = true;
@@ -70,7 +72,7 @@ impl Measure<'_> {
         if owners == 1 || part.weight == 1.0 && !self.walk.shared_out.contains(&block.first) {
             return self.count(part, block, values);
         }
-        let is_heap = values.memory.may_be_heap(&(block.first..block.first.checked_add(block.block_bytes)?));
+        let is_heap = is_in_heap(&(block.first..block.first.checked_add(block.block_bytes)?), values);
         (is_heap && !self.walk.counted.contains(&block.first)).then(|| {
             self.walk.shared_out.insert(block.first);
             self.add(Part { weight: share, ..part }, block);
@@ -193,4 +195,10 @@ impl Measure<'_> {
             }));
         }
     }
+}
+
+fn is_in_heap(block: &Range<u64>, values: &mut Values<'_, '_, '_>) -> bool {
+    // The heap may have grown under the block's end since its mappings were listed.
+    values.memory.look_for(block.end.saturating_sub(1));
+    values.memory.may_be_heap(block)
 }
