@@ -68,9 +68,11 @@ impl Values<'_, '_, '_> {
         let length = self.amount(of, length).filter(|length| *length < MAX_LENGTH);
         // A queue may have one entry more than items.
         let longest = length.map_or(most + 1, |length| (length + 1).min(LINKS_AN_ITEM * most.max(1)));
-        let entries = self.entries(of, first, next, longest);
+        let mut entries = self.entries(of, first, next, longest);
         let count = length.unwrap_or(entries.len() as u64);
-        let others = others.map(|first| self.entries(of, first, next, longest)).unwrap_or_default();
+        let mut others = others.map(|first| self.entries(of, first, next, longest)).unwrap_or_default();
+        end_where_it_joins(&mut others, &entries);
+        end_where_it_joins(&mut entries, &others);
         Some(Reading { entries, others, count, longest })
     }
 
@@ -120,5 +122,29 @@ impl Values<'_, '_, '_> {
             items.push(block.part(in_block, item));
         }
         Some(Contents::of(count, items, storage))
+    }
+}
+
+/// An entry that moves to the front of the `other` list while we read it leads us on into that list. What we read from
+/// there on is not part of `list`.
+fn end_where_it_joins<T: PartialEq>(list: &mut Vec<T>, other: &[T]) {
+    if let Some(joint) = list.iter().position(|entry| Some(entry) == other.first()) {
+        list.truncate(joint);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::end_where_it_joins;
+
+    #[test]
+    fn a_list_that_ran_into_another_keeps_only_its_own_entries() {
+        let ended = |mut list: Vec<u32>, other: &[u32]| {
+            end_where_it_joins(&mut list, other);
+            list
+        };
+        assert_eq!(ended(vec![5, 4, 3, 2], &[3, 2, 1]), [5, 4]);
+        assert_eq!(ended(vec![5, 4], &[3, 2, 1]), [5, 4]);
+        assert_eq!(ended(vec![5, 4], &[]), [5, 4]);
     }
 }
